@@ -1,0 +1,33 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::HubError;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{name} {reason}; a model is a checkpoint folder, or a hub id like Qwen/Qwen2.5-VL-3B-Instruct")]
+    NotAModel { name: String, reason: &'static str },
+    #[error("{place} has no {what}")]
+    Lacks { place: String, what: String },
+    #[error("cannot read {path}: {reason}")]
+    Unreadable { path: PathBuf, reason: io::Error },
+    #[error("{file} is damaged: {reason}")]
+    Damaged { file: String, reason: String },
+    #[error("tensor {name} has the shape {found:?}, but the model's config calls for {expected:?}")]
+    Shape { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error("tensor {name} is stored as {stored}; vdiag reads F32, F16 and BF16")]
+    StoredType { name: String, stored: String },
+    #[error("cannot get {model}: {reason}")]
+    Hub { model: String, reason: HubError },
+}
+
+impl Error {
+    pub(crate) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |reason| Self::Unreadable { path: path.to_owned(), reason }
+    }
+
+    pub(crate) fn damaged(file: impl std::fmt::Display, reason: impl ToString) -> Self {
+        Self::Damaged { file: file.to_string(), reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,86 @@
+//! The files of a checkpoint in transformers' layout.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Error;
+use crate::header::Wanted;
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const PREPROCESSOR: &str = "preprocessor_config.json";
+/// Newer releases of transformers nest the image processor's settings in this file.
+pub(crate) const PROCESSOR: &str = "processor_config.json";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// A checkpoint's settings.
+pub(crate) struct Settings {
+    pub(crate) config: Value,
+    pub(crate) preprocessor: Option<Value>,
+}
+
+impl Settings {
+    /// `file` gives the JSON of a file by name, if it exists.
+    pub(crate) fn gather(
+        place: &str,
+        mut file: impl FnMut(&str) -> Result<Option<Value>, Error>,
+    ) -> Result<Self, Error> {
+        let config = file(CONFIG)?.ok_or_else(|| Error::Lacks { place: place.into(), what: CONFIG.into() })?;
+        let nested = file(PROCESSOR)?.and_then(|processor| processor.get("image_processor").cloned());
+        Ok(Self { config, preprocessor: if nested.is_some() { nested } else { file(PREPROCESSOR)? } })
+    }
+
+    pub(crate) fn read(folder: &Path) -> Result<Self, Error> {
+        Self::gather(&folder.display().to_string(), |name| read_json(&folder.join(name)))
+    }
+}
+
+pub(crate) fn parse_json(bytes: &[u8], file: impl std::fmt::Display) -> Result<Value, Error> {
+    // Some editors add a byte order mark.
+    let text = String::from_utf8_lossy(bytes);
+    match serde_json::from_str(text.trim_start_matches('\u{FEFF}')) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err(Error::damaged(file, "it is not a JSON object")),
+        Err(error) => Err(Error::damaged(file, format!("it is not JSON ({error})"))),
+    }
+}
+
+fn read_json(path: &Path) -> Result<Option<Value>, Error> {
+    match fs::read(path) {
+        Ok(bytes) => parse_json(&bytes, path.display()).map(Some),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::unreadable(path)(error)),
+    }
+}
+
+/// The shards that an index lists for the wanted tensors.
+pub(crate) fn shards_in_index(index: &Value, wanted: Wanted) -> Result<BTreeSet<String>, Error> {
+    let map = BTreeMap::<String, String>::deserialize(&index["weight_map"])
+        .map_err(|_| Error::damaged(INDEX, "it has no weight_map from names to files"))?;
+    let shards: BTreeSet<String> =
+        map.into_iter().filter(|(name, _)| wanted.includes(name)).map(|(_, file)| file).collect();
+    let leaves = |shard: &&String| !Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
+    match shards.iter().find(leaves) {
+        Some(shard) => Err(Error::damaged(INDEX, format!("it names {shard}, which is outside the checkpoint"))),
+        None => Ok(shards),
+    }
+}
+
+/// The files of `folder` that hold the wanted tensors. Other shards need not be there.
+pub(crate) fn weight_files(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>, Error> {
+    let lacks = |what: String| Error::Lacks { place: folder.display().to_string(), what };
+    if folder.join(WEIGHTS).is_file() {
+        return Ok(vec![folder.join(WEIGHTS)]);
+    }
+    let index = read_json(&folder.join(INDEX))?.ok_or_else(|| lacks(format!("{WEIGHTS} or {INDEX}")))?;
+    let present = |shard: String| match folder.join(&shard) {
+        path if path.is_file() => Ok(path),
+        _ => Err(lacks(format!("{shard}, which its index names"))),
+    };
+    shards_in_index(&index, wanted)?.into_iter().map(present).collect()
+}

@@ -1,0 +1,111 @@
+//! Copies the wanted tensors out of a model's shards on the hub into one local safetensors file.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use super::client::Client;
+use super::{HubError, Repository};
+use crate::Error;
+use crate::folder::{INDEX, WEIGHTS, parse_json, shards_in_index};
+use crate::header::{Entry, Header, Wanted, write_header};
+
+/// What to fetch, and the header of the file that it makes.
+pub(super) struct Download {
+    header: Vec<u8>,
+    /// Runs of neighbouring tensors, each in a shard.
+    pieces: Vec<(String, Range<u64>)>,
+}
+
+impl Download {
+    /// Reads the index and the shards' headers, and nothing more.
+    pub(super) fn plan(client: &Client, repository: &Repository, wanted: Wanted) -> Result<Self, Error> {
+        let lacks = |what: String| Error::Lacks { place: repository.to_string(), what };
+        let shards = match client.small_file(INDEX).map_err(repository.failed())? {
+            Some(index) => shards_in_index(&parse_json(&index, INDEX)?, wanted)?,
+            None => BTreeSet::from([WEIGHTS.to_owned()]),
+        };
+        let (mut entries, mut origin) = (Vec::<Entry>::new(), String::new());
+        let mut pieces = Vec::<(String, Range<u64>)>::new();
+        for shard in shards {
+            let tag = client.tag(&shard).map_err(repository.failed())?.ok_or_else(|| lacks(shard.clone()))?;
+            // The tags go into the new header, so that a part of other weights is never resumed.
+            origin += &format!("{shard} {tag} ");
+            for entry in fetch_header(client, repository, &shard)?.entries {
+                if !wanted.includes(&entry.name) {
+                    continue;
+                }
+                match pieces.last_mut() {
+                    Some((file, run)) if *file == shard && run.end == entry.bytes.start => run.end = entry.bytes.end,
+                    _ => pieces.push((shard.clone(), entry.bytes.clone())),
+                }
+                entries.push(entry);
+            }
+        }
+        if entries.is_empty() {
+            return Err(lacks(format!("tensors whose names start with {}", wanted.0.join(" or "))));
+        }
+        Ok(Self { header: write_header(entries.iter(), origin.trim_end()), pieces })
+    }
+
+    /// Appends what `part` still lacks, and then renames it to `target`.
+    pub(super) fn run(
+        &self,
+        client: &Client,
+        part: &Path,
+        target: &Path,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<(), HubError> {
+        let total: u64 = self.pieces.iter().map(|(_, run)| run.end - run.start).sum();
+        let (mut file, mut done) = self.resume(part, total).map_err(HubError::cache(part))?;
+        progress(done, total);
+        let mut skip = done;
+        for (shard, run) in &self.pieces {
+            let skipped = skip.min(run.end - run.start);
+            skip -= skipped;
+            client.stream(shard, run.start + skipped..run.end, &mut |bytes| {
+                file.write_all(bytes).map_err(HubError::cache(part))?;
+                done += bytes.len() as u64;
+                progress(done, total);
+                Ok(())
+            })?;
+        }
+        file.sync_all().map_err(HubError::cache(part))?;
+        drop(file);
+        fs::rename(part, target).map_err(HubError::cache(target))
+    }
+
+    /// Opens `part` at its end, with the number of tensor bytes in it. A part of another download is emptied.
+    fn resume(&self, part: &Path, total: u64) -> io::Result<(File, u64)> {
+        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(part)?;
+        let mut start = vec![0; self.header.len()];
+        if file.read_exact(&mut start).is_ok() && start == self.header {
+            let done = file.seek(SeekFrom::End(0))? - start.len() as u64;
+            if done <= total {
+                return Ok((file, done));
+            }
+        }
+        file.set_len(0)?;
+        file.rewind()?;
+        file.write_all(&self.header)?;
+        Ok((file, 0))
+    }
+}
+
+fn fetch_header(client: &Client, repository: &Repository, shard: &str) -> Result<Header, Error> {
+    let damaged = |reason: String| Error::damaged(format!("{shard} of {repository}"), reason);
+    let fetch = |range: Range<u64>| {
+        let mut all = Vec::new();
+        let mut keep = |bytes: &[u8]| {
+            all.extend(bytes);
+            Ok(())
+        };
+        client.stream(shard, range, &mut keep).map_err(repository.failed())?;
+        Ok::<_, Error>(all)
+    };
+    let start = fetch(0..8)?;
+    let length = Header::json_length(std::array::from_fn(|index| start[index])).map_err(damaged)?;
+    Header::parse(&fetch(8..8 + length)?).map_err(damaged)
+}

@@ -1,0 +1,135 @@
+//! The Hugging Face hub: its settings, and the names of its models.
+
+mod client;
+mod download;
+mod snapshot;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, fs, io};
+
+pub(crate) use snapshot::Snapshot;
+
+use crate::Error;
+
+/// Where the hub is, and where its files are kept.
+#[derive(Clone)]
+pub struct Hub {
+    endpoint: String,
+    token: Option<String>,
+    offline: bool,
+    /// How long the hub may be silent.
+    timeout: Duration,
+    /// The cache of Hugging Face's own tools, which is only read.
+    shared_cache: PathBuf,
+    own_cache: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HubError {
+    #[error("there is no such folder, and the hub has no such model or revision (if it is private, set HF_TOKEN)")]
+    NoSuchModel,
+    #[error("the hub refused it with HTTP {status} ({message}); a gated model needs HF_TOKEN")]
+    Refused { status: u16, message: String },
+    #[error("the hub cannot be reached ({0}); check the network, HF_ENDPOINT and the proxy settings")]
+    Unreachable(String),
+    #[error("the hub's answer makes no sense ({0})")]
+    Nonsense(String),
+    #[error("it is not in the cache, and HF_HUB_OFFLINE is set")]
+    Offline,
+    #[error("cannot write {path} ({reason}); HF_HOME moves the cache")]
+    Cache { path: PathBuf, reason: io::Error },
+}
+
+impl HubError {
+    fn cache(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |reason| Self::Cache { path: path.to_owned(), reason }
+    }
+}
+
+impl Hub {
+    /// Reads the variables that Hugging Face's own tools read, and the token that they saved.
+    pub fn from_env() -> Self {
+        let variable =
+            |name: &str| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let user_home = env::home_dir().unwrap_or_default();
+        let path = |name: &str| {
+            variable(name)
+                .map(|path| Path::new(&path).strip_prefix("~").map_or(path.clone().into(), |rest| user_home.join(rest)))
+        };
+        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user_home.join(".cache"));
+        let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
+        let saved_token = || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
+        let is_true = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        Self {
+            endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()).trim_end_matches('/').into(),
+            token: variable("HF_TOKEN")
+                .or_else(saved_token)
+                .map(|token| token.trim().into())
+                .filter(|token| token != ""),
+            offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
+            timeout: Duration::from_secs(seconds.unwrap_or(20).clamp(1, 86_400)),
+            shared_cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
+            own_cache: home.join("vdiag"),
+        }
+    }
+
+    /// The folder that downloads go to.
+    pub fn cache(&self) -> &Path {
+        &self.own_cache
+    }
+}
+
+/// A model on the hub, and a branch, tag or commit of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Repository {
+    id: String,
+    revision: String,
+}
+
+/// Whether `part` is safe both in a URL and as the name of a file.
+fn is_plain(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+impl Repository {
+    /// Reads `owner/name` or `owner/name@revision`.
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (id, revision) = name.split_once('@').unwrap_or((name, "main"));
+        let (owner, model) = id.split_once('/')?;
+        [owner, model, revision].into_iter().all(is_plain).then(|| Self { id: id.into(), revision: revision.into() })
+    }
+
+    /// The model's folder in `cache`. Both caches have the same layout.
+    fn folder(&self, cache: &Path) -> PathBuf {
+        cache.join(format!("models--{}", self.id.replace('/', "--")))
+    }
+
+    fn failed(&self) -> impl Fn(HubError) -> Error {
+        |reason| Error::Hub { model: self.to_string(), reason }
+    }
+}
+
+impl fmt::Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.revision == "main" { f.write_str(&self.id) } else { write!(f, "{}@{}", self.id, self.revision) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_not_hub_ids() {
+        for name in ["Qwen/Qwen2.5-VL-3B-Instruct", "a/b@v1.0"] {
+            assert_eq!(Repository::parse(name).unwrap().to_string(), name);
+        }
+        for name in ["model", "./model", "../a", "/a", "a/b/c", "a/", "~/a", "a/b@../c", "a/b?x", "a b/c"] {
+            assert_eq!(Repository::parse(name), None, "{name}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! One commit of a model: taken from a cache if it is there, and else fetched into ours.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::client::Client;
+use super::download::Download;
+use super::{Hub, HubError, Repository, is_plain};
+use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, parse_json, weight_files};
+use crate::header::Wanted;
+use crate::{Error, Tensors};
+
+/// Holds the tensors' hash from when they arrived, to catch later damage.
+const CHECKSUM: &str = "sha256";
+
+pub(crate) struct Snapshot {
+    hub: Hub,
+    repository: Repository,
+    commit: String,
+}
+
+impl Snapshot {
+    /// Asks the hub only if no cache has the model.
+    pub(crate) fn find(hub: &Hub, repository: Repository) -> Result<(Self, Settings), Error> {
+        let at = |commit: String| Self { hub: hub.clone(), repository: repository.clone(), commit };
+        for cache in [&hub.own_cache, &hub.shared_cache] {
+            let named = fs::read_to_string(repository.folder(cache).join("refs").join(&repository.revision)).ok();
+            let named = named.map(|commit| commit.trim().to_owned()).filter(|commit| is_plain(commit));
+            let snapshot = at(named.unwrap_or_else(|| repository.revision.clone()));
+            let folder = snapshot.folder(cache);
+            let has_weights = [WEIGHTS, INDEX, CHECKSUM].iter().any(|file| folder.join(file).is_file());
+            if let (true, Ok(settings @ Settings { preprocessor: Some(_), .. })) =
+                (has_weights, Settings::read(&folder))
+            {
+                return Ok((snapshot, settings));
+            }
+        }
+
+        let client = |revision: &str| Client::new(hub, &repository, revision).map_err(repository.failed());
+        let commit = client(&repository.revision)?.commit(CONFIG).map_err(repository.failed())?;
+        let snapshot = at(commit.unwrap_or_else(|| repository.revision.clone()));
+        let client = client(&snapshot.commit)?;
+        let settings = Settings::gather(&repository.to_string(), |file| {
+            let nonsense = |error: Error| repository.failed()(HubError::Nonsense(error.to_string()));
+            match client.small_file(file).map_err(repository.failed())? {
+                Some(bytes) => parse_json(&bytes, file).map(Some).map_err(nonsense),
+                None if file == CONFIG => Err(repository.failed()(HubError::NoSuchModel)),
+                None => Ok(None),
+            }
+        })?;
+        Ok((snapshot, settings))
+    }
+
+    pub(crate) fn commit(&self) -> &str {
+        &self.commit
+    }
+
+    fn folder(&self, cache: &Path) -> PathBuf {
+        self.repository.folder(cache).join("snapshots").join(&self.commit)
+    }
+
+    pub(crate) fn tensors(
+        &self,
+        settings: &Settings,
+        wanted: Wanted,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Tensors, Error> {
+        let (name, failed) = (self.repository.to_string(), self.repository.failed());
+        let folder = self.folder(&self.hub.own_cache);
+        let open_own = || Tensors::open(&name, &[folder.join(WEIGHTS)], wanted);
+        let cached = || {
+            let checksum = fs::read_to_string(folder.join(CHECKSUM)).ok()?;
+            open_own().ok().filter(|tensors| tensors.sha256() == checksum)
+        };
+        if let Some(tensors) = cached() {
+            return Ok(tensors);
+        }
+        if let Ok(files) = weight_files(&self.folder(&self.hub.shared_cache), wanted) {
+            return Tensors::open(&name, &files, wanted);
+        }
+
+        let client = Client::new(&self.hub, &self.repository, &self.commit).map_err(&failed)?;
+        let download = Download::plan(&client, &self.repository, wanted)?;
+        let _lock = lock(&folder).map_err(HubError::cache(&folder)).map_err(&failed)?;
+        // Another copy of vdiag may have finished while this one waited.
+        if let Some(tensors) = cached() {
+            return Ok(tensors);
+        }
+        download.run(&client, &folder.join("model.part"), &folder.join(WEIGHTS), progress).map_err(&failed)?;
+        let tensors = open_own()?;
+        self.publish(&folder, settings, &tensors).map_err(HubError::cache(&folder)).map_err(&failed)?;
+        Ok(tensors)
+    }
+
+    /// Makes `folder` an ordinary checkpoint folder, and lets the revision's name lead to it.
+    fn publish(&self, folder: &Path, settings: &Settings, tensors: &Tensors) -> io::Result<()> {
+        write_whole(&folder.join(CONFIG), &format!("{:#}", settings.config))?;
+        if let Some(preprocessor) = &settings.preprocessor {
+            write_whole(&folder.join(PREPROCESSOR), &format!("{preprocessor:#}"))?;
+        }
+        write_whole(&folder.join(CHECKSUM), tensors.sha256())?;
+        let refs = self.repository.folder(&self.hub.own_cache).join("refs");
+        fs::create_dir_all(&refs)?;
+        write_whole(&refs.join(&self.repository.revision), &self.commit)
+    }
+}
+
+/// Keeps other processes out of `folder` until the file is dropped.
+fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::create(folder.join("lock"))?;
+    match file.lock() {
+        // Some network file systems have no locks.
+        Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
+        _ => Ok(file),
+    }
+}
+
+/// Only the holder of the lock writes, so one temporary name is enough.
+fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+    let temporary = path.with_extension("new");
+    File::create(&temporary)?.write_all(text.as_bytes())?;
+    fs::rename(temporary, path)
+}

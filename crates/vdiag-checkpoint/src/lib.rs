@@ -1,0 +1,25 @@
+//! Finds a model's checkpoint, in a folder or on the Hugging Face hub, and reads its vision tensors.
+//!
+//! The settings come first, so that the caller can choose tensors before any are downloaded.
+//!
+//! ```no_run
+//! use vdiag_checkpoint::{Checkpoint, Hub};
+//!
+//! let checkpoint = Checkpoint::find("HuggingFaceTB/SmolVLM-256M-Instruct", &Hub::from_env())?;
+//! assert_eq!(checkpoint.config()["model_type"], "idefics3");
+//! let tensors = checkpoint.tensors(&["vision_model."], &mut |_fetched, _total| {})?;
+//! let weight = tensors.get("vision_model.post_layernorm.weight", &[768])?.read()?;
+//! # Ok::<(), vdiag_checkpoint::Error>(())
+//! ```
+
+mod checkpoint;
+mod error;
+mod folder;
+mod header;
+mod hub;
+mod tensors;
+
+pub use checkpoint::Checkpoint;
+pub use error::Error;
+pub use hub::{Hub, HubError};
+pub use tensors::{Tensor, Tensors};

@@ -1,0 +1,27 @@
+use crate::size::{MAX_PIXELS, Size};
+
+/// What can be wrong with an image or a preprocessor's settings. The caller names the file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("no such file")]
+    Missing,
+    #[error("cannot be read: {0}")]
+    Unreadable(std::io::Error),
+    #[error("this is {0}; vdiag reads PNG, JPEG, WebP, GIF, BMP and TIFF images")]
+    NotAnImage(&'static str),
+    #[error("this {format} file is truncated or damaged ({reason})")]
+    Damaged { format: &'static str, reason: String },
+    #[error("this kind of {format} file is not supported ({reason}); save it as PNG")]
+    Unsupported { format: &'static str, reason: String },
+    #[error("too large: {0} is over the limit of {MAX_PIXELS} pixels")]
+    TooLarge(Size),
+    #[error("too thin: the sides of {0} differ more than 200 times, which this model's preprocessing refuses")]
+    TooThin(Size),
+    #[error("{0:?} is not a size; write width and height, as in 1350x1800")]
+    NotASize(String),
+    #[error("the preprocessor's settings are wrong: {0}")]
+    Settings(String),
+    #[error("cannot be written: {0}")]
+    Encode(String),
+}

@@ -1,0 +1,116 @@
+//! Images that can be shared in place of a private one. The same settings always give the same pixels.
+
+use image::{Rgb, RgbImage};
+
+use crate::{Error, Size};
+
+/// `cell` is the side of one check, stripe, ring or grain in pixels. `offset` slides a pattern left and up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pattern {
+    /// Black at the top left corner.
+    Checker {
+        cell: u32,
+        offset: (i32, i32),
+    },
+    Stripes {
+        cell: u32,
+        offset: (i32, i32),
+        direction: Direction,
+    },
+    /// Around the image's centre, which is black.
+    Rings {
+        cell: u32,
+        offset: (i32, i32),
+    },
+    /// Uniform and independent in each colour.
+    Noise {
+        cell: u32,
+        seed: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Vertical,
+    Horizontal,
+    Diagonal,
+}
+
+impl Pattern {
+    pub fn draw(self, size: Size) -> Result<RgbImage, Error> {
+        let Size { width, height } = size.within_limit()?;
+        Ok(RgbImage::from_fn(width, height, |x, y| self.pixel(x.into(), y.into(), size)))
+    }
+
+    fn pixel(self, x: i64, y: i64, size: Size) -> Rgb<u8> {
+        let index = |position: i64, cell: u32| position.div_euclid(cell.max(1).into());
+        let slid = |(right, down): (i32, i32)| (x + i64::from(right), y + i64::from(down));
+        let band = match self {
+            Self::Checker { cell, offset } => index(slid(offset).0, cell) + index(slid(offset).1, cell),
+            Self::Stripes { cell, offset, direction } => match (direction, slid(offset)) {
+                (Direction::Vertical, (x, _)) => index(x, cell),
+                (Direction::Horizontal, (_, y)) => index(y, cell),
+                (Direction::Diagonal, (x, y)) => index(x + y, cell),
+            },
+            Self::Rings { cell, offset } => {
+                let (x, y) = slid(offset);
+                let (x, y) = ((x - i64::from(size.width / 2)) as f64, (y - i64::from(size.height / 2)) as f64);
+                index((x * x + y * y).sqrt() as i64, cell)
+            }
+            Self::Noise { cell, seed } => {
+                let grain = (index(y, cell) << 32 | index(x, cell)) as u64;
+                let [r, g, b, ..] = scramble(scramble(seed) ^ grain).to_le_bytes();
+                return Rgb([r, g, b]);
+            }
+        };
+        Rgb([if band % 2 == 0 { 0 } else { 255 }; 3])
+    }
+}
+
+/// One step of SplitMix64. It is fixed here so that a seed means the same image in every release.
+fn scramble(state: u64) -> u64 {
+    let z = state.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    z ^ (z >> 31)
+}
+
+/// Copies of `image` side by side from the top left corner, until they fill `size`.
+pub fn repeat(image: &RgbImage, size: Size) -> Result<RgbImage, Error> {
+    let Size { width, height } = size.within_limit()?;
+    Ok(RgbImage::from_fn(width, height, |x, y| image[(x % image.width(), y % image.height())]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sketch(pattern: Pattern, size: &str) -> String {
+        let image = pattern.draw(size.parse().unwrap()).unwrap();
+        let rows: Vec<String> =
+            image.rows().map(|row| row.map(|p| if p[0] == 0 { '#' } else { '.' }).collect()).collect();
+        rows.join(" ")
+    }
+
+    #[test]
+    fn shapes() {
+        assert_eq!(sketch(Pattern::Checker { cell: 2, offset: (0, 0) }, "5x3"), "##..# ##..# ..##.");
+        assert_eq!(sketch(Pattern::Checker { cell: 2, offset: (1, -1) }, "5x3"), ".##.. #..## #..##");
+        let stripes = |direction| sketch(Pattern::Stripes { cell: 2, offset: (0, 0), direction }, "4x3");
+        assert_eq!(stripes(Direction::Vertical), "##.. ##.. ##..");
+        assert_eq!(stripes(Direction::Horizontal), "#### #### ....");
+        assert_eq!(stripes(Direction::Diagonal), "##.. #..# ..##");
+        assert_eq!(sketch(Pattern::Rings { cell: 1, offset: (0, 0) }, "7x3"), ".#...#. .#.#.#. .#...#.");
+    }
+
+    #[test]
+    fn noise_follows_its_seed_and_not_the_size() {
+        assert_eq!(scramble(0), 0xE220_A839_7B1D_CDAF, "SplitMix64's first output for the seed 0");
+        let draw = |seed, side| Pattern::Noise { cell: 1, seed }.draw(Size::new(side, side)).unwrap();
+        assert_eq!(repeat(&draw(7, 90), Size::new(64, 64)).unwrap(), draw(7, 64));
+        assert_ne!(draw(7, 64), draw(8, 64));
+        let mean = draw(7, 64).iter().map(|&level| f64::from(level)).sum::<f64>() / (3.0 * 64.0 * 64.0);
+        assert!((mean - 127.5).abs() < 2.0, "{mean}");
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads `preprocessor_config.json`, with transformers' defaults for what it leaves out.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::preprocess::Sizing;
+use crate::{Error, Filter, Preprocessor};
+
+const CLIP_MEAN: [f64; 3] = [0.481_454_66, 0.457_827_5, 0.408_210_73];
+const CLIP_STD: [f64; 3] = [0.268_629_54, 0.261_302_58, 0.275_777_11];
+
+struct Settings<'a>(&'a Value);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected one number or three")]
+enum PerChannel {
+    Same(f64),
+    Each([f64; 3]),
+}
+
+impl Preprocessor {
+    /// Qwen2-VL's and Qwen2.5-VL's. `step` is the tower's patch size times its merge size.
+    pub fn qwen(config: &Value, step: u32) -> Result<Self, Error> {
+        let settings = Settings(config);
+        let own_step = settings.count(&["/patch_size"], 14)?.saturating_mul(settings.count(&["/merge_size"], 2)?);
+        if own_step != u64::from(step) {
+            return Err(Error::Settings(format!("they cut squares of {own_step} px, and the tower takes {step} px")));
+        }
+        // Older files have the first keys, and transformers lets those win.
+        let (min_pixels, max_pixels) = match settings.enabled("/do_resize")? {
+            true => (
+                settings.count(&["/min_pixels", "/size/shortest_edge", "/size/min_pixels"], 56 * 56)?,
+                settings.count(&["/max_pixels", "/size/longest_edge", "/size/max_pixels"], 28 * 28 * 1280)?,
+            ),
+            false => (1, u64::MAX),
+        };
+        settings.preprocessor(Sizing::Multiples { step, min_pixels, max_pixels }, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
+    }
+
+    /// Idefics3's and SmolVLM's.
+    pub fn idefics3(config: &Value) -> Result<Self, Error> {
+        let settings = Settings(config);
+        let side = |key, default| Ok::<_, Error>(settings.count(&[key], default)?.min(u16::MAX.into()) as u32);
+        let sizing = Sizing::Tiles {
+            longest_edge: settings.enabled("/do_resize")?.then_some(side("/size/longest_edge", 4 * 364)?),
+            tile: side("/max_image_size/longest_edge", 364)?,
+            split: settings.enabled("/do_image_splitting")?,
+        };
+        settings.preprocessor(sizing, Filter::Lanczos, [0.5; 3], [0.5; 3])
+    }
+}
+
+impl<'a> Settings<'a> {
+    fn get<T: Deserialize<'a>>(&self, pointer: &str) -> Result<Option<T>, Error> {
+        let value = self.0.pointer(pointer).unwrap_or(&Value::Null);
+        Option::deserialize(value).map_err(|error| wrong(pointer, error))
+    }
+
+    fn enabled(&self, pointer: &str) -> Result<bool, Error> {
+        Ok(self.get(pointer)?.unwrap_or(true))
+    }
+
+    /// The first of the keys that is set.
+    fn count(&self, pointers: &[&str], default: u64) -> Result<u64, Error> {
+        for pointer in pointers {
+            match self.get::<f64>(pointer)? {
+                Some(count) if count >= 1.0 => return Ok(count as u64),
+                Some(_) => return Err(wrong(pointer, "it must be at least 1")),
+                None => {}
+            }
+        }
+        Ok(default)
+    }
+
+    fn per_channel(&self, pointer: &str, default: [f64; 3]) -> Result<[f32; 3], Error> {
+        let values = match self.get(pointer)? {
+            Some(PerChannel::Same(value)) => [value; 3],
+            Some(PerChannel::Each(values)) => values,
+            None => default,
+        };
+        Ok(values.map(|value| value as f32))
+    }
+
+    fn preprocessor(
+        &self,
+        sizing: Sizing,
+        filter: Filter,
+        mean: [f64; 3],
+        std: [f64; 3],
+    ) -> Result<Preprocessor, Error> {
+        let filter = match self.get("/resample")? {
+            Some(number) => {
+                Filter::from_pillow(number).ok_or_else(|| wrong("/resample", "Pillow has no such filter"))?
+            }
+            None => filter,
+        };
+        let factor =
+            if self.enabled("/do_rescale")? { self.get("/rescale_factor")?.unwrap_or(1.0 / 255.0) } else { 1.0 };
+        let (mean, std) = match self.enabled("/do_normalize")? {
+            true => (self.per_channel("/image_mean", mean)?, self.per_channel("/image_std", std)?),
+            false => ([0.0; 3], [1.0; 3]),
+        };
+        // transformers rescales in f64 and normalises in f32.
+        let levels =
+            [0, 1, 2].map(|c| std::array::from_fn(|level| ((level as f64 * factor) as f32 - mean[c]) / std[c]));
+        if !levels.as_flattened().iter().all(|value| value.is_finite()) {
+            return Err(wrong("/image_std", "it makes pixel values infinite"));
+        }
+        Ok(Preprocessor { sizing, filter, levels })
+    }
+}
+
+fn wrong(pointer: &str, reason: impl std::fmt::Display) -> Error {
+    Error::Settings(format!("{}: {reason}", pointer[1..].replace('/', ".")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Size;
+
+    fn canvas(config: Value, size: &str) -> String {
+        Preprocessor::qwen(&config, 28).unwrap().plan(size.parse::<Size>().unwrap()).unwrap().canvas().to_string()
+    }
+
+    #[test]
+    fn pixel_limits_in_each_spelling() {
+        assert_eq!(canvas(json!({}), "1350x1800"), "840x1148");
+        for config in [
+            json!({"min_pixels": 3136, "max_pixels": 12845056}),
+            json!({"size": {"shortest_edge": 3136, "longest_edge": 12845056}, "max_pixels": null}),
+            json!({"size": {"min_pixels": 3136, "max_pixels": 12845056}}),
+            json!({"max_pixels": 12845056.0, "size": {"shortest_edge": 3136, "longest_edge": 5000}}),
+        ] {
+            assert_eq!(canvas(config, "1350x1800"), "1344x1792");
+        }
+    }
+
+    #[test]
+    fn wrong_settings_are_named() {
+        for (config, named) in [
+            (json!({"max_pixels": "many"}), "max_pixels"),
+            (json!({"size": {"longest_edge": 0}}), "size.longest_edge"),
+            (json!({"image_std": [1, 0, 1]}), "image_std"),
+            (json!({"image_mean": [1, 0]}), "image_mean"),
+            (json!({"resample": 9}), "resample"),
+            (json!({"patch_size": 16}), "32 px"),
+        ] {
+            let message = Preprocessor::qwen(&config, 28).unwrap_err().to_string();
+            assert!(message.contains(named), "{message}");
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The result of running a tower over images.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Number;
+
+/// The largest finite f16. Shares are fractions of it.
+pub const CEILING: f32 = 65_504.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activations {
+    /// The version of vdiag that made it.
+    pub version: String,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    /// The arguments that repeat the run, from `vdiag` on.
+    pub command: Vec<String>,
+    pub model: Model,
+    pub engine: String,
+    pub device: Device,
+    /// The lanes, in the order asked for.
+    pub compute: Vec<String>,
+    pub margin: f32,
+    /// What-ifs. With any, the figures are not those of the model as it is.
+    pub scales: Vec<Scale>,
+    pub images: Vec<Image>,
+    /// Images that the run had not finished when this was saved.
+    pub not_measured: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// The hub id or folder, as given.
+    pub name: String,
+    pub family: String,
+    /// The hub's commit.
+    pub revision: Option<String>,
+    /// Of the vision tensors alone, however they are sharded.
+    pub sha256: String,
+    /// Set if this model ran only because another could not be had.
+    pub stand_in_for: Option<StandIn>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StandIn {
+    pub model: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub kind: String,
+    /// The architecture whose tensor cores were emulated. Without one, the figures were measured.
+    pub emulates: Option<String>,
+    /// Whether every f16 product was exact, and not only those that could overflow.
+    pub exact: bool,
+    pub kernels: String,
+    pub threads: usize,
+    pub platform: String,
+}
+
+/// One GEMM's weights multiplied by a factor.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scale {
+    pub gemm: String,
+    pub factor: f32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub path: String,
+    pub sha256: String,
+    /// Width and height, after EXIF rotation.
+    pub size: [u32; 2],
+    /// Width and height as the tower gets it, before any cutting into tiles.
+    pub resized: [u32; 2],
+    pub tiles: usize,
+    pub patches: usize,
+    pub tokens: usize,
+    /// `None` where the run cannot tell: a stand-in model, or no lane that judges f16.
+    pub verdict: Option<Verdict>,
+    pub first_overflow: Option<Overflow>,
+    /// How each GEMM fares in f16, in the order that they run.
+    pub headroom: Vec<Headroom>,
+    pub hottest: Option<Hottest>,
+    pub lanes: BTreeMap<String, Lane>,
+    /// A small JPEG of the image, in base64.
+    pub preview: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Safe,
+    Marginal,
+    Overflows,
+}
+
+/// One of the values of a GEMM that must fit in f16.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Input,
+    Weight,
+    PartialSum,
+    #[default]
+    Output,
+}
+
+/// The worst overflow of one GEMM.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overflow {
+    pub gemm: String,
+    pub cause: Part,
+    /// The size of the value that did not fit, computed in wide arithmetic.
+    pub size: Number,
+    /// The size of that output's true result, where the cause is a sum.
+    pub result: Option<Number>,
+    /// Whether it is proven that no summation order avoids it.
+    pub every_order: bool,
+    /// How many of the GEMM's outputs became non-finite.
+    pub outputs: u64,
+    pub at: Place,
+}
+
+/// Where a value lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub channel: usize,
+    /// Counted along the rows of each tile in turn. From the projector on it counts tokens.
+    pub patch: usize,
+    /// The patch's centre, in the image's pixels.
+    pub x: u32,
+    pub y: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Headroom {
+    pub gemm: String,
+    pub status: Status,
+    /// Which value comes closest to the ceiling.
+    pub part: Part,
+    pub max_abs: Number,
+    /// No partial sum exceeds this in any summation order.
+    pub bound: Number,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// No lane brought it finite input.
+    #[default]
+    NotMeasured,
+    Fits,
+    /// A value reaches the margin.
+    NearCeiling,
+    /// It fits in the emulated order, but the bound does not clear every order.
+    DependsOnOrder,
+    Overflows,
+}
+
+/// The GEMM that overflows first, or else is most at risk, by patch and by channel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hottest {
+    pub gemm: String,
+    /// The lane that the figures come from.
+    pub lane: String,
+    /// Whether `patches` ranks the GEMM's input or its output.
+    pub part: Part,
+    pub patches: Vec<HotPatch>,
+    pub median_patch: Number,
+    pub input: Outliers,
+    pub output: Outliers,
+}
+
+/// A rectangle in the image's pixels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HotPatch {
+    pub x: f32,
+    pub y: f32,
+    pub width: f32,
+    pub height: f32,
+    pub max_abs: Number,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outliers {
+    pub channels: Vec<Channel>,
+    /// The median of all channels' peaks.
+    pub median: Number,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Channel {
+    pub channel: usize,
+    pub max_abs: Number,
+}
+
+/// One whole run of the tower under one compute type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lane {
+    /// The forward pass, meters included.
+    pub seconds: f64,
+    pub stages: Vec<Stage>,
+    pub gemms: Vec<Gemm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub max_abs: Number,
+    pub non_finite: u64,
+    pub at: Place,
+    /// `‖lane − f32‖ / ‖f32‖` over the whole tensor, if there is an f32 lane and this is another.
+    pub error: Option<Number>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gemm {
+    pub name: String,
+    pub compute: String,
+    /// Rows, k and columns.
+    pub shape: [usize; 3],
+    pub input_max: Number,
+    /// Before the bias.
+    pub output_max: Number,
+    /// In the f16 lane, what happened. In the f32 lane, what f16 would make of the same input.
+    pub in_f16: Option<InF16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InF16 {
+    /// `None` where the bound made emulation needless.
+    pub partial_max: Option<Number>,
+    pub bound: Number,
+    /// Whether the bound leaves an overflow open in some summation order.
+    pub may_overflow: bool,
+    pub exact_rows: usize,
+    pub overflow: Option<Overflow>,
+}
+
+impl Image {
+    /// The GEMM that overflows first, or else the one most at risk.
+    pub fn tightest(&self) -> Option<&Headroom> {
+        match &self.first_overflow {
+            Some(overflow) => self.headroom.iter().find(|headroom| headroom.gemm == overflow.gemm),
+            None => Headroom::tightest(&self.headroom),
+        }
+    }
+}
+
+impl Headroom {
+    /// The measured GEMM with the worst status, and among those the largest value.
+    pub fn tightest<'a>(among: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        let measured = among.into_iter().filter(|headroom| headroom.status != Status::NotMeasured);
+        measured.max_by(|a, b| a.status.cmp(&b.status).then(a.max_abs.0.total_cmp(&b.max_abs.0)))
+    }
+}
+
+impl Lane {
+    pub fn stage(&self, name: &str) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.name == name)
+    }
+
+    /// The first stage that holds a non-finite value.
+    pub fn first_non_finite(&self) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.non_finite > 0)
+    }
+}

@@ -1,0 +1,72 @@
+//! The results that vdiag saves, as plain types. docs/results.md describes each field.
+//!
+//! Later releases add fields, so build these structs with `..Default::default()`.
+//!
+//! ```
+//! use vdiag_record::{Activations, Record};
+//!
+//! let record = Record::Activations(Activations::default());
+//! assert_eq!(Record::from_json(&record.to_json())?, record);
+//! # Ok::<(), vdiag_record::ReadError>(())
+//! ```
+
+mod activations;
+mod number;
+
+use serde::{Deserialize, Serialize};
+
+pub use activations::*;
+pub use number::Number;
+
+/// The version of the format that this release writes.
+pub const SCHEMA: u32 = 1;
+
+/// One saved run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Record {
+    Activations(Activations),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    #[error("this result has schema {0}, and this vdiag reads schema {SCHEMA}: upgrade vdiag")]
+    Newer(u32),
+    #[error("not a result of vdiag: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    schema: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+impl Record {
+    pub fn to_json(&self) -> String {
+        let versioned = Versioned { schema: SCHEMA, body: self };
+        serde_json::to_string_pretty(&versioned).expect("a record holds only what JSON can") + "\n"
+    }
+
+    pub fn from_json(text: &str) -> Result<Self, ReadError> {
+        let versioned: Versioned<serde_json::Value> = serde_json::from_str(text)?;
+        if versioned.schema > SCHEMA {
+            return Err(ReadError::Newer(versioned.schema));
+        }
+        Ok(serde_json::from_value(versioned.body)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_schema_is_refused_before_its_fields_are_read() {
+        assert!(matches!(Record::from_json(r#"{"schema": 2, "kind": "new"}"#), Err(ReadError::Newer(2))));
+        assert!(matches!(Record::from_json(r#"{"kind": "activations"}"#), Err(ReadError::Malformed(_))));
+    }
+}

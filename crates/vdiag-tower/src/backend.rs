@@ -1,0 +1,102 @@
+//! What a device must do to run a tower.
+
+use std::fmt;
+use std::ops::Range;
+
+use ndarray::Array2;
+use vdiag_numerics::{Activation, HalfMeter, NormKind, Peaks};
+use vdiag_record::Device;
+
+use crate::Error;
+
+/// The arithmetic of a GEMM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compute {
+    /// f16 operands and an f16 accumulator.
+    F16,
+    /// bf16 operands, summed in f32.
+    Bf16,
+    F32,
+}
+
+impl Compute {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+        }
+    }
+}
+
+impl fmt::Display for Compute {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Operations on matrices that live on a device. A run reads only meters back.
+///
+/// Every operation must pass NaN and infinity on as IEEE arithmetic does.
+pub trait Backend {
+    /// An f32 matrix with a row for each patch. Cloning shares it, and a later change to one clone must not show in the other.
+    type Tensor: Clone;
+    /// A GEMM's weights, in whatever forms the compute types need.
+    type Weights;
+
+    fn device(&self) -> Device;
+
+    /// Roughly how long a GEMM takes against one in f32. It serves only to show progress.
+    fn cost(&self, compute: Compute) -> f64;
+
+    fn upload(&self, values: Array2<f32>) -> Result<Self::Tensor, Error>;
+
+    fn download(&self, x: &Self::Tensor) -> Result<Array2<f32>, Error>;
+
+    /// `values` is `[outputs, inputs]`.
+    fn upload_weights(&self, values: Array2<f32>) -> Result<Self::Weights, Error>;
+
+    /// `x · weightsᵀ`, and a meter if the accumulator is f16. Its bound must be tight from `watch` up.
+    fn matmul(
+        &self,
+        x: &Self::Tensor,
+        weights: &Self::Weights,
+        compute: Compute,
+        watch: f32,
+    ) -> Result<(Self::Tensor, Option<HalfMeter>), Error>;
+
+    /// The meter that [`Backend::matmul`] would give in f16, at as little cost as the bound allows.
+    fn judge_in_f16(&self, x: &Self::Tensor, weights: &Self::Weights, watch: f32) -> Result<HalfMeter, Error>;
+
+    /// `x + y`, where the rows of `y` repeat if it has fewer.
+    fn add(&self, x: Self::Tensor, y: &Self::Tensor) -> Result<Self::Tensor, Error>;
+
+    /// `x · y`, value by value.
+    fn multiply(&self, x: Self::Tensor, y: &Self::Tensor) -> Result<Self::Tensor, Error>;
+
+    fn activate(&self, x: Self::Tensor, activation: Activation) -> Result<Self::Tensor, Error>;
+
+    /// Each row normalised and multiplied by the one row of `weight`.
+    fn normalise(
+        &self,
+        x: &Self::Tensor,
+        kind: NormKind,
+        weight: &Self::Tensor,
+        epsilon: f32,
+    ) -> Result<Self::Tensor, Error>;
+
+    /// Rotary position embedding. `cos` and `sin` are half a head wide.
+    fn rotate(&self, x: Self::Tensor, cos: &Self::Tensor, sin: &Self::Tensor) -> Result<Self::Tensor, Error>;
+
+    /// Attention within each of `spans`, in f32 and in memory linear in the rows.
+    fn attention(&self, qkv: [&Self::Tensor; 3], heads: usize, spans: &[Range<usize>]) -> Result<Self::Tensor, Error>;
+
+    /// The rows of `x` taken in `order`, with each `group` of them joined into one.
+    fn regroup(&self, x: &Self::Tensor, order: &[usize], group: usize) -> Result<Self::Tensor, Error>;
+
+    fn peaks(&self, x: &Self::Tensor) -> Result<Peaks, Error>;
+
+    /// `‖x − reference‖ / ‖reference‖`.
+    fn relative_error(&self, x: &Self::Tensor, reference: &Self::Tensor) -> Result<f32, Error>;
+}

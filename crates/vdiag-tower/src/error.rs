@@ -1,0 +1,22 @@
+use vdiag_image::Size;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Checkpoint(#[from] vdiag_checkpoint::Error),
+    #[error(transparent)]
+    Image(#[from] vdiag_image::Error),
+    #[error("{model} is of the family {found:?}, which vdiag does not know; it knows {known}")]
+    UnknownFamily { model: String, found: String, known: &'static str },
+    #[error("the model's config is wrong: {0}")]
+    Config(String),
+    #[error("too small: {size} is less than one patch of {patch}x{patch} pixels")]
+    TooSmall { size: Size, patch: usize },
+    #[error(
+        "too large: {size} makes {patches} patches, and the limit is {limit}; lower the pixel limit (--max-pixels)"
+    )]
+    TooManyPatches { size: Size, patches: u64, limit: u64 },
+    #[error("{model} has no GEMM named {name:?}; it has {known}")]
+    UnknownGemm { model: String, name: String, known: String },
+}

@@ -1,0 +1,171 @@
+//! Which patch of the image each row of a tensor is, and which rows belong together.
+
+use std::ops::Range;
+
+use ndarray::Array2;
+use vdiag_image::{Plan, Preprocessor, RgbImage, Size};
+use vdiag_record::{HotPatch, Number, Place};
+
+/// How a family cuts a tile.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    /// The side of a patch in pixels.
+    pub(crate) patch: usize,
+    /// The side of a token in patches.
+    pub(crate) merge: usize,
+    /// How often a still image is repeated in time.
+    pub(crate) frames: usize,
+    /// The side of an attention window in tokens. Without one, the patches stay in reading order.
+    pub(crate) window: Option<usize>,
+    pub(crate) rope: Option<Rope>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rope {
+    pub(crate) head_size: usize,
+    pub(crate) base: f32,
+}
+
+/// How far a row's attention reaches.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Window,
+    Tile,
+}
+
+/// What the rows of a tensor are.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rows {
+    Patches,
+    Tokens,
+}
+
+/// A patch or a token, by its position in its tile.
+#[derive(Clone, Copy)]
+struct Cell {
+    tile: usize,
+    row: usize,
+    column: usize,
+}
+
+pub(crate) struct Layout {
+    pub(crate) plan: Plan,
+    image: Size,
+    geometry: Geometry,
+    /// The rows and columns of patches in a tile.
+    grid: (usize, usize),
+    patches: Vec<Cell>,
+    tokens: Vec<Cell>,
+    windows: Vec<Range<usize>>,
+    tiles: Vec<Range<usize>>,
+}
+
+/// The cells of a rectangle, in reading order.
+fn cells(tile: usize, rows: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = Cell> {
+    rows.flat_map(move |row| columns.clone().map(move |column| Cell { tile, row, column }))
+}
+
+impl Geometry {
+    fn patches_of(self, token: Cell) -> impl Iterator<Item = Cell> {
+        let span = |index: usize| index * self.merge..(index + 1) * self.merge;
+        cells(token.tile, span(token.row), span(token.column))
+    }
+}
+
+impl Layout {
+    pub(crate) fn new(image: Size, plan: Plan, geometry: Geometry) -> Self {
+        let grid = (plan.tile().height as usize / geometry.patch, plan.tile().width as usize / geometry.patch);
+        let (rows, columns) = (grid.0 / geometry.merge, grid.1 / geometry.merge);
+        let (mut patches, mut tokens, mut windows, mut tiles) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for tile in 0..plan.regions().len() {
+            let tile_start = patches.len();
+            if let Some(side) = geometry.window {
+                // A window's rows follow one another. Those at the right and bottom edges are smaller.
+                for window in cells(tile, 0..rows.div_ceil(side), 0..columns.div_ceil(side)) {
+                    let span = |index: usize, end: usize| index * side..end.min((index + 1) * side);
+                    let inside = cells(tile, span(window.row, rows), span(window.column, columns));
+                    let start = patches.len();
+                    patches.extend(inside.flat_map(|token| geometry.patches_of(token)));
+                    windows.push(start..patches.len());
+                }
+            } else {
+                patches.extend(cells(tile, 0..grid.0, 0..grid.1));
+            }
+            tiles.push(tile_start..patches.len());
+            tokens.extend(cells(tile, 0..rows, 0..columns));
+        }
+        Self { plan, image, geometry, grid, patches, tokens, windows, tiles }
+    }
+
+    pub(crate) fn count(&self, rows: Rows) -> usize {
+        if rows == Rows::Patches { self.patches.len() } else { self.tokens.len() }
+    }
+
+    pub(crate) fn spans(&self, reach: Reach) -> &[Range<usize>] {
+        if reach == Reach::Window { &self.windows } else { &self.tiles }
+    }
+
+    fn reading_index(&self, patch: Cell) -> usize {
+        (patch.tile * self.grid.0 + patch.row) * self.grid.1 + patch.column
+    }
+
+    /// The rows that make up each token in turn, with the tokens in reading order.
+    pub(crate) fn rows_by_token(&self) -> Vec<usize> {
+        let mut row_of = vec![0; self.patches.len()];
+        self.patches.iter().enumerate().for_each(|(row, &patch)| row_of[self.reading_index(patch)] = row);
+        let patches = self.tokens.iter().flat_map(|&token| self.geometry.patches_of(token));
+        patches.map(|patch| row_of[self.reading_index(patch)]).collect()
+    }
+
+    /// Each patch's normalised pixels, ordered by channel, time, y and x.
+    pub(crate) fn pixels(&self, image: &RgbImage, preprocessor: &Preprocessor) -> Array2<f32> {
+        let (Geometry { patch: side, frames, .. }, tiles) = (self.geometry, self.plan.cut(image));
+        let mut values = Vec::with_capacity(self.patches.len() * 3 * frames * side * side);
+        for patch in &self.patches {
+            let (tile, left, top) = (&tiles[patch.tile], patch.column * side, patch.row * side);
+            for channel in (0..3).flat_map(|channel| std::iter::repeat_n(channel, frames)) {
+                for y in top..top + side {
+                    let line = &tile.as_raw().as_chunks::<3>().0[y * tile.width() as usize + left..][..side];
+                    values.extend(line.iter().map(|pixel| preprocessor.normalised(channel, pixel[channel])));
+                }
+            }
+        }
+        Array2::from_shape_vec((self.patches.len(), 3 * frames * side * side), values).expect("each patch fills a row")
+    }
+
+    /// Each patch's rotary angles: its row times each frequency, then its column times each.
+    pub(crate) fn angles(&self) -> Option<Array2<f32>> {
+        let Rope { head_size, base } = self.geometry.rope?;
+        let count = head_size / 4;
+        let frequencies: Vec<f32> = (0..count).map(|index| 1.0 / base.powf(index as f32 / count as f32)).collect();
+        Some(Array2::from_shape_fn((self.patches.len(), 2 * count), |(row, index)| {
+            let position = if index < count { self.patches[row].row } else { self.patches[row].column };
+            position as f32 * frequencies[index % count]
+        }))
+    }
+
+    /// The rectangle of the image that a row stands for.
+    pub(crate) fn area(&self, rows: Rows, row: usize, max_abs: f32) -> HotPatch {
+        let (cell, side) = match rows {
+            Rows::Patches => (self.patches[row], self.geometry.patch),
+            Rows::Tokens => (self.tokens[row], self.geometry.patch * self.geometry.merge),
+        };
+        let (region, tile) = (self.plan.regions()[cell.tile], self.plan.tile());
+        let (image_width, image_height) = (self.image.width as f32, self.image.height as f32);
+        let width = side as f32 / tile.width as f32 * region.width * image_width;
+        let height = side as f32 / tile.height as f32 * region.height * image_height;
+        HotPatch {
+            x: region.left * image_width + cell.column as f32 * width,
+            y: region.top * image_height + cell.row as f32 * height,
+            width,
+            height,
+            max_abs: Number(max_abs),
+        }
+    }
+
+    pub(crate) fn place(&self, rows: Rows, (row, channel): (usize, usize)) -> Place {
+        let area = self.area(rows, row, 0.0);
+        let patch = if rows == Rows::Patches { self.reading_index(self.patches[row]) } else { row };
+        Place { channel, patch, x: (area.x + area.width / 2.0) as u32, y: (area.y + area.height / 2.0) as u32 }
+    }
+}

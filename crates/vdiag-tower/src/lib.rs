@@ -1,0 +1,33 @@
+//! Vision towers, each written once against a [`Backend`], metered and run under several compute types.
+//!
+//! ```no_run
+//! use vdiag_checkpoint::Hub;
+//! use vdiag_tower::{Architecture, Cpu, Model, Options};
+//!
+//! let image = vdiag_image::ImageFile::read("page.png".as_ref())?.decode()?;
+//! let tower = Model::find("HuggingFaceTB/SmolVLM-256M-Instruct", &Hub::from_env())?.load(&mut |_, _| {})?;
+//! let run = tower.run(&Cpu::new(Architecture::Ampere, false), &image, &Options::default(), &mut |_| {})?;
+//! println!("{:?}", run.image.verdict);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod config;
+mod cpu;
+mod error;
+mod families;
+mod hottest;
+mod lane;
+mod layers;
+mod layout;
+mod model;
+mod options;
+mod tower;
+mod verdict;
+
+pub use backend::{Backend, Compute};
+pub use cpu::{Architecture, Cpu};
+pub use error::Error;
+pub use model::Model;
+pub use options::Options;
+pub use tower::{Run, Tower};

@@ -1,0 +1,32 @@
+use vdiag_record::{CEILING, Scale};
+
+use crate::Compute;
+
+/// How to run a tower.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// One lane runs for each of these types.
+    pub lanes: Vec<Compute>,
+    /// The share of the ceiling from which a value makes an image marginal.
+    pub margin: f32,
+    /// What-ifs. Each multiplies one GEMM's weights, and leaves its bias as it is.
+    pub scales: Vec<Scale>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { lanes: vec![Compute::F16, Compute::Bf16, Compute::F32], margin: 0.75, scales: Vec::new() }
+    }
+}
+
+impl Options {
+    pub(crate) fn watched_level(&self) -> f32 {
+        self.margin * CEILING
+    }
+
+    /// Each lane once, with f32 ahead of those that are compared with it.
+    pub(crate) fn running_order(&self) -> Vec<Compute> {
+        [Compute::F32, Compute::Bf16, Compute::F16].into_iter().filter(|compute| self.lanes.contains(compute)).collect()
+    }
+}

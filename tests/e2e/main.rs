@@ -1,0 +1,2 @@
+mod pixels;
+mod support;

@@ -1,0 +1,145 @@
+#!/usr/bin/env python3
+"""Write image files of many kinds, and record what Pillow and transformers make of each.
+
+pillow_cases.py OUT_DIR [--resizes N] [--photo]
+
+OUT_DIR/cases.json gives the SHA-256 of the expected RGB bytes of each decoding and resizing.
+"""
+
+import argparse
+import hashlib
+import json
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from transformers.image_transforms import convert_to_rgb
+
+ORIENTATION = 0x0112
+
+
+def picture(width: int, height: int, rng: np.random.Generator) -> Image.Image:
+    """Gradients, hard edges and grain, in RGBA."""
+    y, x = np.mgrid[:height, :width]
+    planes = [x * 255 // width, y * 255 // height, (x // 5 + y // 3) % 2 * 255, (x * 9 + y * 5) % 256]
+    grain = rng.integers(-25, 25, (height, width, 4))
+    return Image.fromarray((np.dstack(planes) + grain).clip(0, 255).astype(np.uint8))
+
+
+def write_png16(path: Path, samples: np.ndarray, colour_type: int) -> None:
+    """Pillow reads 16-bit colour but does not write it."""
+
+    def chunk(kind: bytes, body: bytes) -> bytes:
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", samples.shape[1], samples.shape[0], 16, colour_type, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def turned(orientation: int) -> dict[str, Any]:
+    exif = Image.Exif()
+    exif[ORIENTATION] = orientation
+    return {"exif": exif}
+
+
+def write_files(out: Path, rng: np.random.Generator) -> None:
+    rgba = picture(37, 23, rng)
+    rgb = rgba.convert("RGB")
+    grey, palette, mono = rgb.convert("L"), rgb.quantize(60), rgb.convert("1")
+    cmyk = Image.frombytes("CMYK", rgba.size, rgba.tobytes())
+    grey16 = Image.fromarray(rng.integers(0, 65536, (23, 37), dtype=np.uint16))
+    level, alpha = np.mgrid[:256, :256].astype(np.uint8)
+    frames = {"save_all": True, "append_images": [ImageOps.invert(rgb)]}
+    files: dict[str, tuple[Image.Image, dict[str, Any]]] = {
+        "rgb.png": (rgb, {}),
+        "rgba.png": (rgba, {}),
+        "grey.png": (grey, {}),
+        "grey16.png": (grey16, {}),
+        "every-alpha.png": (Image.fromarray(np.dstack([level, alpha])), {}),
+        "mono.png": (mono, {}),
+        "palette.png": (palette, {}),
+        "palette-transparent.png": (palette, {"transparency": 3}),
+        "turned.png": (rgb, turned(6)),
+        "animated.png": (rgb, frames),
+        "png-named.jpg": (rgb, {"format": "PNG"}),
+        "444.jpg": (rgb, {"subsampling": 0, "quality": 95}),
+        "422.jpg": (rgb, {"subsampling": 1}),
+        "420.jpg": (rgb, {"subsampling": 2}),
+        "progressive.jpg": (rgb, {"progressive": True}),
+        "restarts.jpg": (rgb, {"restart_marker_blocks": 1}),
+        "grey.jpg": (grey, {}),
+        "cmyk.jpg": (cmyk, {}),
+        **{f"turned-{number}.jpg": (rgb, turned(number)) for number in range(2, 9)},
+        "lossless.webp": (rgba, {"lossless": True}),
+        "lossy.webp": (rgb, {}),
+        "lossy-alpha.webp": (rgba, {}),
+        "turned.webp": (rgb, {"lossless": True, **turned(8)}),
+        "palette.gif": (palette, {}),
+        "transparent.gif": (palette, {"transparency": 3}),
+        "animated.gif": (rgb, frames),
+        "rgb.bmp": (rgb, {}),
+        "palette.bmp": (palette, {}),
+        "mono.bmp": (mono, {}),
+        "rgb.tiff": (rgb, {"compression": "tiff_lzw"}),
+        "rgba.tiff": (rgba, {"compression": "tiff_adobe_deflate"}),
+        "grey.tiff": (grey, {"compression": "packbits"}),
+        "grey-alpha.tiff": (rgba.convert("LA"), {}),
+        "grey16.tiff": (grey16, {}),
+        "palette.tiff": (palette, {"compression": "tiff_lzw"}),
+        "fax.tiff": (mono, {"compression": "group4"}),
+        "cmyk.tiff": (cmyk, {}),
+        "turned.tiff": (rgb, turned(3)),
+    }
+    for name, (image, options) in files.items():
+        image.save(out / name, **options)
+    write_png16(out / "rgb16.png", rng.integers(0, 65536, (23, 37, 3)), colour_type=2)
+    write_png16(out / "rgba16.png", rng.integers(0, 65536, (23, 37, 4)), colour_type=6)
+    picture(3, 330, rng).convert("RGB").save(out / "tall.png")
+
+
+def decoded(path: Path) -> Image.Image:
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode.startswith("I;16"):
+        # Pillow clips 16-bit grey to white. vdiag keeps the high byte, as both do for 16-bit colour.
+        image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
+    return Image.fromarray(convert_to_rgb(image, return_numpy=True))
+
+
+def described(image: Image.Image) -> dict[str, Any]:
+    return {"size": image.size, "sha256": hashlib.sha256(image.tobytes()).hexdigest()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--resizes", type=int, default=6, help="random sizes for each filter")
+    parser.add_argument("--photo", action="store_true", help="add a large JPEG, and resize that too")
+    args = parser.parse_args()
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    write_files(args.out, rng)
+    largest = {"rgb.png": 90}
+    if args.photo:
+        picture(1351, 1013, rng).convert("RGB").save(args.out / "photo.jpg")
+        largest["photo.jpg"] = 2100
+
+    names = sorted(path.name for path in args.out.iterdir() if path.suffix != ".json")
+    cases = [{"file": name, **described(decoded(args.out / name))} for name in names]
+    for resample in range(6):
+        sizes = [("tall.png", (7, 100)), ("rgb.png", (37, 9)), ("rgb.png", (1, 1))]
+        for name, side in largest.items():
+            sizes += [(name, tuple(rng.integers(1, side, 2).tolist())) for _ in range(args.resizes)]
+        for name, size in sizes:
+            resized = decoded(args.out / name).resize(size, resample)
+            cases.append({"file": name, "resample": resample, **described(resized)})
+    (args.out / "cases.json").write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n")
+
+
+if __name__ == "__main__":
+    main()
