@@ -1,0 +1,104 @@
+//! Numbers, names and commands as people read them.
+
+use vdiag_record::{CEILING, Number};
+
+/// `text` with control characters, and those that reorder a line, written as escapes.
+pub fn printable(text: &str) -> String {
+    let show = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(show).collect()
+}
+
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A whole number with its thousands apart.
+pub(crate) fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+/// At least three significant digits.
+pub(crate) fn amount(Number(value): Number) -> String {
+    match value.abs() {
+        size if !size.is_finite() => value.to_string(),
+        0.0 => "0".into(),
+        1e9.. | ..0.01 => format!("{value:.2e}"),
+        99.95.. => count(value.abs().round() as u64),
+        9.995.. => format!("{value:.1}"),
+        1.0.. => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    }
+}
+
+/// `value` as a fraction of the ceiling, or nothing if it is not finite.
+pub(crate) fn share(Number(value): Number) -> String {
+    match value / CEILING {
+        share if !share.is_finite() => String::new(),
+        ..9.9995 => format!("{:.3}", value / CEILING),
+        share => amount(Number(share)),
+    }
+}
+
+pub(crate) fn percent(Number(fraction): Number) -> String {
+    if fraction.is_finite() { format!("{}%", amount(Number(fraction * 100.0))) } else { fraction.to_string() }
+}
+
+pub(crate) fn size([width, height]: [u32; 2]) -> String {
+    format!("{width}x{height}")
+}
+
+/// `a`, `a and b`, or `a, b and c`.
+pub(crate) fn listed(names: &[&str]) -> String {
+    match names {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+/// One line that a shell splits into exactly these arguments.
+pub(crate) fn command_line(arguments: &[String]) -> String {
+    let quote = |argument: &String| {
+        if argument.contains(is_unsafe) {
+            let byte = |byte: u8| {
+                if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\x{byte:02x}") }
+            };
+            format!("$'{}'", argument.bytes().map(byte).collect::<String>())
+        } else if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=@:+".contains(c))
+        {
+            argument.clone()
+        } else {
+            format!("'{}'", argument.replace('\'', r"'\''"))
+        }
+    };
+    arguments.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts() {
+        let values = [0.0, 0.00123, 0.5, 3.256, 42.04, 99.99, 69_120.4, 3e12, f32::INFINITY, f32::NAN];
+        let want = ["0", "1.23e-3", "0.500", "3.26", "42.0", "100", "69,120", "3.00e12", "inf", "NaN"];
+        assert_eq!(values.map(|value| amount(Number(value))), want);
+        assert_eq!([69_120.0, 7e6, f32::NAN].map(|value| share(Number(value))), ["1.055", "107", ""]);
+    }
+
+    #[test]
+    fn escapes_cannot_reach_the_terminal() {
+        assert_eq!(printable("a\x1b[2J\n\u{202E}é"), r"a\u{1b}[2J\n\u{202e}é");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_shell_reads_the_command_back() {
+        let arguments = ["plain.png", "", "a b", "it's", "$(id)`id`;*", "new\nline\x1b", "猫!", "~"].map(String::from);
+        let script = format!(r"printf '%s\0' {}", command_line(&arguments));
+        let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), arguments.join("\0") + "\0");
+    }
+}

@@ -1,0 +1,115 @@
+//! A result as text for the terminal.
+
+use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyle};
+use textwrap::{WordSeparator, WordSplitter};
+use vdiag_record::{Activations, Image};
+
+use crate::format::printable;
+use crate::table::{Cell, Table, Tone};
+use crate::{tables, words};
+
+/// Longer lines of prose are hard to read.
+const WIDEST_PROSE: u16 = 100;
+
+/// Where the text will be shown. The default suits a file or a pipe.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terminal {
+    width: Option<u16>,
+    colour: bool,
+}
+
+impl Terminal {
+    pub fn new(width: Option<u16>, colour: bool) -> Self {
+        Self { width, colour }
+    }
+
+    /// What was run, and what to know before reading on. It needs no finished image.
+    pub fn heading(&self, result: &Activations) -> String {
+        let mut text =
+            self.painted(&words::model_name(result), Tone::Plain) + "\n" + &self.prose(&words::basis(result), "");
+        for (title, notice) in words::notices(result) {
+            text += &self.labelled(title, Tone::Warning, &notice);
+        }
+        text
+    }
+
+    /// One image's table and verdict.
+    pub fn image(&self, result: &Activations, image: &Image) -> String {
+        let mut text = format!("\n{}  {}\n", self.painted(&printable(&image.path), Tone::Plain), words::shape(image));
+        text += "Max abs of each block's output in each lane, and its share of the f16 ceiling (65,504):\n\n";
+        text += &self.table(&tables::by_block(result, image));
+        let finding = words::finding(result, image);
+        text += &format!("\n{}", self.labelled(&finding.label, finding.tone, &finding.headline));
+        text + &finding.details.iter().map(|detail| self.prose(detail, "")).collect::<String>()
+    }
+
+    /// The images side by side, if there are several, and what to do.
+    pub fn summary(&self, result: &Activations) -> String {
+        let mut text = String::new();
+        if let Some(stage) = tables::hottest_branch(result).filter(|_| result.images.len() > 1) {
+            let mark = words::mark(result).map_or(String::new(), |mark| format!(" ({mark})"));
+            text += &format!("\nMax abs at {}, and its share of the ceiling{mark}:\n\n", printable(stage));
+            text += &self.table(&tables::side_by_side(result, stage));
+        }
+        let advice = words::advice(result);
+        if !advice.is_empty() {
+            text += &format!("\n{}\n", self.painted("What to do", Tone::Plain));
+            text.extend(advice.iter().map(|step| self.prose(&format!("- {step}"), "  ")));
+        }
+        text
+    }
+
+    fn prose(&self, text: &str, hanging: &str) -> String {
+        // Names and settings are never broken, so that they can be copied.
+        let options = textwrap::Options::new(self.width.unwrap_or(WIDEST_PROSE).min(WIDEST_PROSE).into())
+            .subsequent_indent(hanging)
+            .break_words(false)
+            .word_separator(WordSeparator::AsciiSpace)
+            .word_splitter(WordSplitter::NoHyphenation);
+        textwrap::fill(text, options) + "\n"
+    }
+
+    fn labelled(&self, label: &str, tone: Tone, text: &str) -> String {
+        self.prose(&format!("{}: {text}", self.painted(&label.to_uppercase(), tone)), "")
+    }
+
+    /// Bold, and coloured by its tone.
+    fn painted(&self, text: &str, tone: Tone) -> String {
+        let code = match tone {
+            Tone::Plain => "1",
+            Tone::Good => "1;32",
+            Tone::Warning => "1;33",
+            Tone::Bad => "1;31",
+        };
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    fn table(&self, table: &Table) -> String {
+        let mut drawn = comfy_table::Table::new();
+        drawn.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─'))).force_no_tty();
+        if self.colour {
+            drawn.enforce_styling();
+        }
+        if let Some(width) = self.width {
+            drawn.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
+        }
+        drawn.set_header(table.header.iter().map(drawn_cell));
+        drawn.add_rows(table.rows.iter().map(|row| row.iter().map(drawn_cell)));
+        drawn.trim_fmt() + "\n"
+    }
+}
+
+fn drawn_cell(cell: &Cell) -> comfy_table::Cell {
+    let text = cell.share.as_ref().map_or(cell.text.clone(), |share| format!("{} {share:>5}", cell.text));
+    let drawn = comfy_table::Cell::new(text).set_alignment(if cell.numeric {
+        CellAlignment::Right
+    } else {
+        CellAlignment::Left
+    });
+    match cell.tone {
+        Tone::Plain => drawn,
+        Tone::Good => drawn.fg(Color::DarkGreen),
+        Tone::Warning => drawn.fg(Color::DarkYellow),
+        Tone::Bad => drawn.fg(Color::DarkRed),
+    }
+}

@@ -1,0 +1,156 @@
+//! `vdiag pattern`
+
+use std::path::{Path, PathBuf};
+
+use clap::{Subcommand, ValueEnum};
+use vdiag_image::{Direction, Filter, ImageFile, Pattern, RgbImage, Size, encode, repeat, resize};
+use vdiag_record::SCHEMA;
+use vdiag_report::printable;
+
+use crate::exit::{Failure, Status};
+use crate::output::print;
+use crate::run_folder::write_whole;
+
+/// Draw a test image that can be shared, or enlarge or tile one of yours
+#[derive(clap::Args)]
+#[command(after_help = "Example: vdiag pattern checker --cell 56 --size 1350x1800 -o checks.png")]
+pub struct Args {
+    #[command(subcommand)]
+    kind: Kind,
+    /// The file to write. Its extension chooses the format
+    #[arg(long, short, global = true, value_name = "FILE", visible_alias = "output")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Kind {
+    /// Black and white checks, black at the top left
+    #[command(visible_alias = "checks", alias = "checkerboard")]
+    Checker(Bands),
+    /// Black and white stripes
+    Stripes {
+        #[command(flatten)]
+        bands: Bands,
+        #[arg(long, value_enum, default_value = "vertical", ignore_case = true)]
+        direction: Stripes,
+    },
+    /// Black and white rings around the centre
+    Rings(Bands),
+    /// Coloured noise. The same seed always gives the same image
+    Noise {
+        /// The side of one grain, in pixels
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        cell: u32,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[arg(long, value_name = "WxH", default_value = USUAL_SIZE)]
+        size: Size,
+    },
+    /// Resize an image with Pillow's bicubic filter
+    Enlarge {
+        image: PathBuf,
+        /// The new size
+        #[arg(long, value_name = "WxH", conflicts_with = "factor")]
+        size: Option<Size>,
+        /// What to multiply both sides by
+        #[arg(long, default_value_t = 2.0, value_parser = factor)]
+        factor: f64,
+    },
+    /// Repeat an image side by side
+    Tile {
+        image: PathBuf,
+        /// The number of copies across and down [default: 2x2, or as many as fill --size]
+        #[arg(long, value_name = "COLUMNSxROWS")]
+        grid: Option<Size>,
+        /// The size of the result. With --grid the copies are stretched to it
+        #[arg(long, value_name = "WxH")]
+        size: Option<Size>,
+    },
+}
+
+/// The size at which checks were found to overflow Qwen2.5-VL-3B.
+const USUAL_SIZE: &str = "1350x1800";
+
+#[derive(clap::Args)]
+struct Bands {
+    /// The width of one check, stripe or ring, in pixels
+    #[arg(long, default_value_t = 56, value_parser = clap::value_parser!(u32).range(1..))]
+    cell: u32,
+    /// Slide the pattern left and up by this many pixels
+    #[arg(long, value_name = "X,Y", default_value = "0,0", allow_hyphen_values = true, value_parser = offset)]
+    offset: (i32, i32),
+    #[arg(long, value_name = "WxH", default_value = USUAL_SIZE)]
+    size: Size,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stripes {
+    Vertical,
+    Horizontal,
+    Diagonal,
+}
+
+pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
+    let out =
+        args.out.as_deref().ok_or_else(|| Failure::bad_input("name the file to write with -o, as in -o checks.png"))?;
+    let image = draw(&args.kind, out)?;
+    let bytes = encode(&image, out).map_err(|error| Failure::bad_file(out, error))?;
+    write_whole(out, &bytes).map_err(|error| Failure::bad_file(out, format!("cannot be written: {error}")))?;
+    let path = out.display().to_string();
+    print(&match json {
+        true => format!(
+            "{:#}\n",
+            serde_json::json!({"schema": SCHEMA, "kind": "pattern", "path": path, "size": image.dimensions()})
+        ),
+        false => format!("Wrote {} ({})\n", printable(&path), Size::of(&image)),
+    })?;
+    Ok(Status::NothingFound)
+}
+
+fn draw(kind: &Kind, out: &Path) -> Result<RgbImage, Failure> {
+    let stretched = |image: &RgbImage, size: Size| Ok(resize(image, size.within_limit()?, Filter::Bicubic));
+    let drawn = match *kind {
+        Kind::Checker(Bands { cell, offset, size }) => Pattern::Checker { cell, offset }.draw(size),
+        Kind::Rings(Bands { cell, offset, size }) => Pattern::Rings { cell, offset }.draw(size),
+        Kind::Noise { cell, seed, size } => Pattern::Noise { cell, seed }.draw(size),
+        Kind::Stripes { bands: Bands { cell, offset, size }, direction } => {
+            let direction = match direction {
+                Stripes::Vertical => Direction::Vertical,
+                Stripes::Horizontal => Direction::Horizontal,
+                Stripes::Diagonal => Direction::Diagonal,
+            };
+            Pattern::Stripes { cell, offset, direction }.draw(size)
+        }
+        Kind::Enlarge { ref image, size, factor } => {
+            let image = read_source(image, out)?;
+            stretched(&image, size.unwrap_or(Size::of(&image).map(|side| (side * factor).round())))
+        }
+        Kind::Tile { ref image, grid, size } => {
+            let image = read_source(image, out)?;
+            let copies = grid.unwrap_or(Size::new(2, 2));
+            let whole =
+                Size::new(image.width().saturating_mul(copies.width), image.height().saturating_mul(copies.height));
+            match (grid, size) {
+                (Some(_), Some(size)) => repeat(&image, whole).and_then(|tiled| stretched(&tiled, size)),
+                _ => repeat(&image, size.unwrap_or(whole)),
+            }
+        }
+    };
+    drawn.map_err(Failure::bad_input)
+}
+
+fn read_source(path: &Path, out: &Path) -> Result<RgbImage, Failure> {
+    if path.canonicalize().is_ok_and(|source| out.canonicalize().is_ok_and(|out| out == source)) {
+        return Err(Failure::bad_file(out, "this would overwrite the source image; choose another name"));
+    }
+    ImageFile::read(path).and_then(|file| file.decode()).map_err(|error| Failure::bad_file(path, error))
+}
+
+fn offset(text: &str) -> Result<(i32, i32), &'static str> {
+    let (x, y) = text.split_once([',', 'x']).unwrap_or((text, text));
+    x.trim().parse().ok().zip(y.trim().parse().ok()).ok_or("write it as X,Y in pixels, as in 37,35")
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor: &f64| factor.is_finite() && *factor > 0.0).ok_or("it must be a positive number")
+}

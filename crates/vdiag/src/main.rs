@@ -1,0 +1,45 @@
+//! The `vdiag` command: arguments, progress and exit statuses.
+
+mod commands;
+mod exit;
+mod output;
+mod progress;
+mod run_folder;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{activations, doctor, pattern};
+
+/// Finds the f16 matrix product that makes a vision-language model answer garbage.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON, and nothing else
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Activations(activations::Args),
+    Pattern(pattern::Args),
+    Doctor(doctor::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let outcome = match command {
+        Command::Activations(args) => activations::run(&args, json),
+        Command::Pattern(args) => pattern::run(&args, json),
+        Command::Doctor(args) => doctor::run(&args, json),
+    };
+    let status = outcome.unwrap_or_else(|failure| {
+        output::note(&format!("error: {}", failure.message));
+        failure.status
+    });
+    ExitCode::from(status as u8)
+}

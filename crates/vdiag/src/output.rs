@@ -1,0 +1,28 @@
+//! Standard output for results, standard error for everything else. A closed pipe stops neither.
+
+use std::io::{self, ErrorKind, Write};
+
+use console::Term;
+use vdiag_report::{Terminal, printable};
+
+use crate::exit::Failure;
+
+pub fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::could_not_test(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One line on standard error. It may quote users and servers, so it is made safe to print.
+pub fn note(line: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn terminal() -> Terminal {
+    Terminal::new(Term::stdout().size_checked().map(|(_, columns)| columns), console::colors_enabled())
+}
