@@ -6,7 +6,7 @@ use gemm::Parallelism;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use crate::elementwise::{ROW_MAJOR, exp};
+use crate::elementwise::{ROW_MAJOR, exp, zeros};
 use crate::isa::{sum_of, vectorised};
 use crate::matmul::{Update, product};
 
@@ -24,7 +24,7 @@ pub fn attention(
     spans: &[Range<usize>],
 ) -> Array2<f32> {
     let head_size = q.ncols() / heads;
-    let mut out = Array2::zeros(q.dim());
+    let mut out = zeros(q.dim());
     let mut tasks = Vec::new();
     let mut rest = out.view_mut();
     for span in spans {

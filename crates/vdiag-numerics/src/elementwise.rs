@@ -25,6 +25,12 @@ pub enum NormKind {
 
 pub(crate) const ROW_MAJOR: &str = "matrices are row-major without gaps";
 
+/// Filled on all threads: on one, clearing the outputs holds the others up for a twentieth of a run.
+pub(crate) fn zeros(shape: (usize, usize)) -> Array2<f32> {
+    let values = (0..shape.0 * shape.1).into_par_iter().with_min_len(1 << 16).map(|_| 0.0).collect();
+    Array2::from_shape_vec(shape, values).expect("there is a value for each place")
+}
+
 /// Applies `work` to each row and its index, on all threads.
 pub(crate) fn for_each_row(x: ArrayViewMut2<f32>, work: impl Fn(usize, &mut [f32]) + Sync) {
     let width = x.ncols().max(1);
@@ -62,7 +68,7 @@ fn apply(x: ArrayViewMut2<f32>, f: impl Fn(f32) -> f32 + Sync) {
 
 /// A new matrix of `f(x)`.
 pub(crate) fn mapped(x: ArrayView2<f32>, f: impl Fn(f32) -> f32 + Sync) -> Array2<f32> {
-    let mut out = Array2::zeros(x.dim());
+    let mut out = zeros(x.dim());
     combine(out.view_mut(), x, |_, x| f(x));
     out
 }
@@ -119,7 +125,8 @@ pub(crate) fn exp(x: f32) -> f32 {
     let n = shifted - SHIFTER;
     let r = x - n * LN_2_HIGH - n * LN_2_LOW;
     let r2 = r * r;
-    let series = (1.0 + r) + r2 * ((0.5 + r * (1.0 / 6.0)) + r2 * ((1.0 / 24.0 + r * (1.0 / 120.0)) + r2 / 720.0));
+    let series =
+        (1.0 + r) + r2 * ((0.5 + r * (1.0 / 6.0)) + r2 * ((1.0 / 24.0 + r * (1.0 / 120.0)) + r2 * (1.0 / 720.0)));
     let value = series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     let value = if x < -87.0 { 0.0 } else { value };
     if x > 88.0 { f32::INFINITY } else { value }
@@ -128,7 +135,7 @@ pub(crate) fn exp(x: f32) -> f32 {
 /// Each row divided by its spread, then multiplied by `weight`.
 pub fn normalise(x: ArrayView2<f32>, kind: NormKind, weight: ArrayView2<f32>, epsilon: f32) -> Array2<f32> {
     assert_eq!(weight.dim(), (1, x.ncols()), "a norm has one weight for each channel");
-    let mut out = Array2::zeros(x.dim());
+    let mut out = zeros(x.dim());
     for_each_row(
         out.view_mut(),
         #[inline(always)]
@@ -182,7 +189,8 @@ mod tests {
 
     #[test]
     fn activations_equal_their_definitions() {
-        let definitions: [(Activation, fn(f64) -> f64); 4] = [
+        type Definition = fn(f64) -> f64;
+        let definitions: [(Activation, Definition); 4] = [
             (Activation::Gelu, |x| 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt()))),
             (Activation::GeluTanh, |x| {
                 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())

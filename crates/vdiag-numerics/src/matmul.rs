@@ -3,9 +3,11 @@
 use gemm::Parallelism;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
+use crate::elementwise::zeros;
+
 /// `x · weightsᵀ` in f32, on all threads.
 pub fn matmul(x: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
-    let mut out = Array2::zeros((x.nrows(), weights.nrows()));
+    let mut out = zeros((x.nrows(), weights.nrows()));
     product(out.view_mut(), x, weights.t(), Update::Replace, Parallelism::Rayon(0));
     out
 }

@@ -78,7 +78,7 @@ fn marker(canvas: &Canvas, (x, y): (i32, i32), style: usize) -> Drawn<()> {
     match (style + style / SERIES.len()) % 5 {
         0 => canvas.draw(&Circle::new((x, y), 7, line)),
         1 => canvas.draw(&Rectangle::new([(x - 4, y - 4), (x + 4, y + 4)], line)),
-        2 => canvas.draw(&Circle::new((x, y), 2.5, solid)),
+        2 => canvas.draw(&Circle::new((x, y), 3, solid)),
         3 => canvas.draw(&TriangleMarker::new((x, y), 5, solid)),
         _ => canvas.draw(&Cross::new((x, y), 4, line)),
     }
@@ -90,9 +90,9 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
     let always = if quantity == Quantity::Peak { f64::from(CEILING) * 1.3 } else { 0.01 };
     let decades = values().chain([always]).filter(|value| value.is_finite() && *value > 0.0).map(f64::log10);
     let (low, high) = decades.fold((f64::MAX, f64::MIN), |(low, high), decade| (low.min(decade), high.max(decade)));
-    let (low, high) = ((low - 0.1).floor(), (high + 0.1).ceil());
+    let (low, high) = ((low - 0.1).floor(), high + 0.15);
     // Non-finite values get a line of their own above the scale.
-    let beyond = values().any(|value| !value.is_finite()).then_some(high + 0.11 * (high - low));
+    let beyond = values().any(|value| !value.is_finite()).then_some(high + 0.08 * (high - low));
     let top = beyond.unwrap_or(high);
 
     let mut chart = ChartBuilder::on(canvas)
@@ -105,8 +105,9 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
     };
     let across = |value: f64| vec![(-0.5, value), (steps as f64 - 0.5, value)];
 
-    let ticks =
-        (low as i32..=high as i32).step_by(((high - low) / 8.0).ceil() as usize).map(|decade| 10f64.powi(decade));
+    let ticks = (low as i32..=high.floor() as i32)
+        .step_by(((high - low) / 8.0).ceil() as usize)
+        .map(|decade| 10f64.powi(decade));
     let ticks = ticks.map(|value| (value, tick_label(quantity, value)));
     for (value, text) in ticks.chain(beyond.map(|decade| (10f64.powf(decade), "inf, NaN".into()))) {
         chart.draw_series(LineSeries::new(across(value), GRID))?;

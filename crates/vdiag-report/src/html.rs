@@ -10,7 +10,7 @@ use crate::words::Finding;
 use crate::{tables, words};
 
 const GEMMS_SHOWN_FIRST: usize = 8;
-const NUMBERED_PATCHES: usize = 5;
+const NUMBERED_PATCHES: usize = 8;
 /// The style of the GEMMs' line. Those before it are the usual lanes'.
 const GEMM_STYLE: usize = 3;
 

@@ -55,7 +55,7 @@ pub(crate) fn by_block(result: &Activations, image: &Image) -> Table {
     let mut header = vec![Cell::text("stage")];
     header.extend(lanes.iter().map(|(name, _)| Cell::number(name)));
     if !image.headroom.is_empty() {
-        header.extend([Cell::text("top GEMM"), Cell::number("must hold")]);
+        header.extend([Cell::text("top GEMM"), Cell::number("its peak")]);
     }
     let row = |block: &str| {
         let mut row = vec![Cell::text(block)];
@@ -134,7 +134,7 @@ pub(crate) fn by_lane(result: &Activations, image: &Image) -> Table {
 pub(crate) fn gemms(result: &Activations, image: &Image, indexes: impl Iterator<Item = usize>) -> Table {
     let mut header = vec![Cell::text("GEMM")];
     header.extend(["k", "input", "output", "partial sums", "bound"].map(Cell::number));
-    header.extend([Cell::text("largest"), Cell::number("must hold"), Cell::text("in f16")]);
+    header.extend([Cell::text("largest"), Cell::number("peak"), Cell::text("in f16")]);
     let in_lane = |lane: &str, index: usize| image.lanes.get(lane)?.gemms.get(index);
     let row = |index: usize| {
         let gemm = widest_lane(image)?.1.gemms.get(index)?;
@@ -160,7 +160,7 @@ pub(crate) fn gemms(result: &Activations, image: &Image, indexes: impl Iterator<
 }
 
 fn times_median(value: Number, median: Number) -> Cell {
-    if median.0 > 0.0 { Cell::number(format!("{}×", amount(Number(value.0 / median.0)))) } else { Cell::missing() }
+    if median.0 > 0.0 { Cell::number(amount(Number(value.0 / median.0))) } else { Cell::missing() }
 }
 
 pub(crate) fn outliers(outliers: &Outliers, margin: f32) -> Table {
@@ -168,7 +168,7 @@ pub(crate) fn outliers(outliers: &Outliers, margin: f32) -> Table {
         let peak = Cell::peak_with_share(channel.max_abs, margin);
         vec![Cell::number(channel.channel.to_string()), peak, times_median(channel.max_abs, outliers.median)]
     });
-    Table { header: ["channel", "max abs", "of the median"].map(Cell::number).into(), rows: rows.collect() }
+    Table { header: ["channel", "max abs", "× median"].map(Cell::number).into(), rows: rows.collect() }
 }
 
 pub(crate) fn hot_patches(hottest: &Hottest, margin: f32, most: usize) -> Table {
@@ -184,5 +184,5 @@ pub(crate) fn hot_patches(hottest: &Hottest, margin: f32, most: usize) -> Table 
             times_median(patch.max_abs, hottest.median_patch),
         ]
     });
-    Table { header: ["#", "x, y", "max abs", "of the median"].map(Cell::number).into(), rows: rows.collect() }
+    Table { header: ["#", "x, y", "max abs", "× median"].map(Cell::number).into(), rows: rows.collect() }
 }

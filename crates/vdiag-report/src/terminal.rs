@@ -36,7 +36,9 @@ impl Terminal {
     /// One image's table and verdict.
     pub fn image(&self, result: &Activations, image: &Image) -> String {
         let mut text = format!("\n{}  {}\n", self.painted(&printable(&image.path), Tone::Plain), words::shape(image));
-        text += "Max abs of each block's output in each lane, and its share of the f16 ceiling (65,504):\n\n";
+        let caption = "Max abs of each block's output in each lane, then of the largest value that one of its GEMMs \
+                       must hold in f16, each with its share of the f16 ceiling (65,504):";
+        text += &(self.prose(caption, "") + "\n");
         text += &self.table(&tables::by_block(result, image));
         let finding = words::finding(result, image);
         text += &format!("\n{}", self.labelled(&finding.label, finding.tone, &finding.headline));
@@ -95,6 +97,7 @@ impl Terminal {
         }
         drawn.set_header(table.header.iter().map(drawn_cell));
         drawn.add_rows(table.rows.iter().map(|row| row.iter().map(drawn_cell)));
+        drawn.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
         drawn.trim_fmt() + "\n"
     }
 }

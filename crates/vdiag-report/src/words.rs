@@ -177,7 +177,7 @@ fn marginal(result: &Activations, image: &Image, tightest: &Headroom) -> (String
         ),
         _ => format!("It fits in any order, but {}, and the margin is {}.", reaches(tightest), result.margin),
     };
-    let mut details = vec![why, "A server's own resizing or JPEG decoder can move a peak by more than this.".into()];
+    let mut details = vec![why, "A server's own resizing or JPEG decoder can be enough to tip it over.".into()];
     let at_risk = [Status::NearCeiling, Status::DependsOnOrder, Status::Overflows];
     details.extend(others(image, gemm, &at_risk, "These are at risk too"));
     (format!("f16 stays finite, but {gemm} is at risk."), details)

@@ -12,6 +12,11 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{activations, doctor, pattern};
 
+/// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
+/// kernel, and the page faults then cost a tenth of the run.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Finds the f16 matrix product that makes a vision-language model answer garbage.
 #[derive(Parser)]
 #[command(version, after_help = exit::HELP)]

@@ -36,9 +36,10 @@ impl Progress {
     pub fn set(&mut self, done: f64) {
         let elapsed = self.started.elapsed();
         let left = Duration::try_from_secs_f64(elapsed.as_secs_f64() * (1.0 - done) / (done - self.head_start));
+        let is_long = left.as_ref().is_ok_and(|&left| left >= FIRST_LINE_AFTER);
         let left = left.map_or(String::new(), |left| format!(", about {} left", HumanDuration(left)));
         let line = format!("{:.0}%{left}: {}", done * 100.0, self.task);
-        if self.bar.is_hidden() && elapsed >= self.next_line {
+        if self.bar.is_hidden() && elapsed >= self.next_line && is_long {
             self.next_line = elapsed + LINES_APART;
             note(&line);
         }

@@ -1,9 +1,15 @@
 //! What the end-to-end tests share.
 
+pub mod checkpoint;
+pub mod hub;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
+use tempfile::TempDir;
+
+pub const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
@@ -27,4 +33,120 @@ pub fn oracle(script: &str, args: &[&str]) -> String {
 
 pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
+}
+
+/// A folder to run vdiag in. It holds `a.png`, the sample images, and the tiny checkpoints `qwen` and `smol`.
+pub struct Sandbox {
+    folder: TempDir,
+    online: bool,
+}
+
+impl Sandbox {
+    /// vdiag sees an empty cache, no network and none of the user's settings.
+    pub fn new() -> Self {
+        let sandbox = Self { folder: tempfile::tempdir().unwrap(), online: false };
+        std::fs::copy(fixture("pillow/rgb.png"), sandbox.path("a.png")).unwrap();
+        let folders = [
+            (fixture("tiny/qwen2_5_vl"), "qwen"),
+            (fixture("tiny/idefics3"), "smol"),
+            (root().join("probes/images"), ""),
+        ];
+        for (from, to) in folders {
+            for file in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+                sandbox.write(text(&Path::new(to).join(file.file_name())), std::fs::read(file.path()).unwrap());
+            }
+        }
+        sandbox
+    }
+
+    /// vdiag sees the user's own hub settings and cache.
+    pub fn online() -> Self {
+        Self { online: true, ..Self::new() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// vdiag with the words of `line` as its arguments.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vdiag"));
+        command.current_dir(self.folder.path()).args(line.split_whitespace());
+        if !self.online {
+            command.env_clear().env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
+        }
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(&mut self.command(line))
+    }
+
+    /// The first image of the result of `vdiag activations LINE`, which must exit with `status`.
+    pub fn measure(&self, line: &str, status: i32) -> Value {
+        self.run(&format!("activations {line} --json")).exits(status).json()["images"][0].take()
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}\n{:.3000}", self.stderr, self.stdout);
+        self
+    }
+
+    /// Checks that standard output holds `words`, however its lines are wrapped and padded.
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        let flowing = self.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(flowing.contains(words), "{words:?} is not in:\n{}", self.stdout);
+        self
+    }
+
+    /// Checks for one line of error that holds `words`, and no result.
+    #[track_caller]
+    pub fn fails(self, status: i32, words: &str) -> Self {
+        let errors: Vec<&str> = self.stderr.lines().filter(|line| line.starts_with("error: ")).collect();
+        assert!(errors.len() == 1 && errors[0].contains(words), "{words:?} is not the error in:\n{}", self.stderr);
+        assert_eq!(self.stdout, "");
+        self.exits(status)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// The entry called `name` in a list of stages or GEMMs.
+#[track_caller]
+pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|entry| entry["name"] == name || entry["gemm"] == name).unwrap()
+}
+
+/// A finite number. The words for the others fail.
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a finite number"))
 }

@@ -67,8 +67,8 @@ impl Hub {
             endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()).trim_end_matches('/').into(),
             token: variable("HF_TOKEN")
                 .or_else(saved_token)
-                .map(|token| token.trim().into())
-                .filter(|token| token != ""),
+                .map(|token| token.trim().to_owned())
+                .filter(|token| !token.is_empty()),
             offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
             timeout: Duration::from_secs(seconds.unwrap_or(20).clamp(1, 86_400)),
             shared_cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),

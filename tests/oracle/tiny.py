@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Write a tiny random-weight checkpoint of each family, and what transformers makes of some images.
+
+Each image is SOURCE resized with Pillow's bicubic filter. OUT_DIR/FAMILY/expected.json has the cases.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers as hf
+from PIL import Image
+
+from hooks import Reference, open_upright, processor_options
+
+
+class Case(NamedTuple):
+    size: tuple[int, int]
+    purpose: str
+    max_pixels: int | None = None
+    no_split: bool = False
+    whole_output: bool = False
+
+
+CASES = {
+    "qwen2_5_vl": [
+        Case((224, 112), "whole windows"),
+        Case((210, 154), "ties that round up, and partial windows", whole_output=True),
+        Case((182, 294), "ties that round down, and partial windows on both edges"),
+        Case((30, 20), "below the least area"),
+        Case((900, 700), "above the greatest area"),
+        Case((600, 9), "a side that rounds to nothing"),
+        Case((500, 333), "a limit of the user's", max_pixels=50_000),
+    ],
+    "idefics3": [
+        Case((200, 90), "a wide grid", whole_output=True),
+        Case((91, 400), "a tall grid, with an odd side made even"),
+        Case((64, 64), "enlarged to a square grid"),
+        Case((300, 170), "one tile", no_split=True),
+    ],
+}
+
+
+def families() -> dict[str, tuple[Any, Any]]:
+    """Each family's model config and image processor. An MLP of 68, like Qwen's 3420, is no multiple of 8."""
+    text = {"vocab_size": 32, "hidden_size": 24, "intermediate_size": 8, "num_hidden_layers": 1}
+    text |= {
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    mrope = text | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 2, 2]}}
+    tower = {"hidden_size": 32, "intermediate_size": 68, "patch_size": 14}
+    qwen = tower | {"depth": 3, "num_heads": 2, "out_hidden_size": 24, "fullatt_block_indexes": [1]}
+    # 88 is no multiple of the patch, like SmolVLM 2.2B's 384.
+    siglip = tower | {"num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 88}
+    return {
+        "qwen2_5_vl": (
+            hf.Qwen2_5_VLConfig(text_config=mrope, vision_config=qwen),
+            hf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 640 * 640}),
+        ),
+        "idefics3": (
+            hf.Idefics3Config(text_config=text, vision_config=siglip, scale_factor=3, pad_token_id=0),
+            hf.Idefics3ImageProcessor(size={"longest_edge": 264}, max_image_size={"longest_edge": 88}),
+        ),
+    }
+
+
+def randomise(model: torch.nn.Module) -> None:
+    """Default weights leave norms at 1, biases at 0 and attention flat, which would hide most mistakes."""
+    for key, weight in model.named_parameters():
+        if weight.dim() == 1:
+            weight.data.normal_(1.0 if key.endswith("weight") else 0.0, 0.3)
+        else:
+            weight.data.normal_(0.0, 1.5 * weight[0].numel() ** -0.5)
+
+
+def expected(reference: Reference, source: Image.Image, case: Case) -> dict[str, Any]:
+    image = source.resize(case.size, Image.Resampling.BICUBIC)
+    measured = reference.measure(image, processor_options(case.max_pixels, case.no_split), case.whole_output)
+    del measured["seconds"]
+    flags = (["--max-pixels", str(case.max_pixels)] if case.max_pixels else []) + ["--no-split"] * case.no_split
+    return {"purpose": case.purpose, "size": "{}x{}".format(*case.size), "flags": flags} | measured
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+
+    for name, (config, processor) in families().items():
+        folder = args.out / name
+        torch.manual_seed(args.seed)
+        model = hf.AutoModelForImageTextToText.from_config(config)
+        randomise(model)
+        model.to(torch.bfloat16).save_pretrained(folder)
+        processor.save_pretrained(folder)
+        (folder / "generation_config.json").unlink()
+        reference = Reference(str(folder))
+        cases = [json.dumps(expected(reference, open_upright(args.source), case)) for case in CASES[name]]
+        (folder / "expected.json").write_text("[\n" + ",\n".join(cases) + "\n]\n")
+
+
+if __name__ == "__main__":
+    main()
