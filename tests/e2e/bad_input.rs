@@ -114,8 +114,10 @@ fn bad_checkpoint_files() {
 #[test]
 fn bad_arguments() {
     let sandbox = Sandbox::new();
+    sandbox.write("qwen/other_model.safetensors", sandbox.read("qwen/model.safetensors"));
     for (flags, words) in [
         ("--model ./absent", "./absent does not exist"),
+        ("--model qwen/other_model.safetensors", "is a file of another kind"),
         ("--model a.png", "a.png is a file of another kind"),
         ("--model qwen --scale blocks.3.mlp.down=2", "for N from 0 to 2"),
         ("--model smol --scale blocks.0.mlp.gate=2", "no GEMM named \"blocks.0.mlp.gate\""),

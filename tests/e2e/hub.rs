@@ -143,6 +143,16 @@ fn a_snapshot_in_the_hugging_face_cache_is_used_as_it_is() {
 }
 
 #[test]
+fn a_newer_snapshot_in_the_hugging_face_cache_wins() {
+    let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[(ID, &Tiny::qwen())]));
+    Ran::of(&mut fetch(&sandbox, &hub)).exits(0);
+    Tiny::qwen().save(&sandbox, "hf/hub/models--acme--tower/snapshots/newer");
+    sandbox.write("hf/hub/models--acme--tower/refs/main", "newer");
+    let result = Ran::of(&mut fetch(&sandbox, &hub)).exits(0).json();
+    assert!(result["model"]["revision"] == "newer" && result["command"][4] == "acme/tower@newer");
+}
+
+#[test]
 fn the_token_goes_to_the_hub_alone() {
     let [hub, store] = [(); 2].map(|()| TestHub::new(&[(ID, &Tiny::qwen())]));
     hub.state().token = Some("hf_secret".into());

@@ -64,8 +64,25 @@ fn the_terminal_shows_each_block_and_the_images_side_by_side() {
     let ran =
         sandbox.run(&format!("activations {line}")).exits(0).says("Emulated on the CPU, not measured on a GPU: ampere");
     let ran = ran.says(&format!("blocks.2 {} mlp.down", cell("blocks.2"))).says("Max abs at blocks.2.mlp,");
-    let ran = ran.says(&format!("a.png 37x23 6 {} safe red-circle.png 448x448 256", cell("blocks.2.mlp")));
+    let ran = ran.says(&format!("a.png safe 37x23 6 {}", cell("blocks.2.mlp"))).says("red-circle.png safe 448x448 256");
     assert!(!ran.stdout.contains('\x1b'), "a pipe gets no colours");
+}
+
+#[test]
+fn images_are_compared_where_the_overflow_is() {
+    let ran = Sandbox::new().run("activations a.png red-circle.png --model qwen --scale projector.1=3e4").exits(1);
+    ran.says("Max abs at output, and the largest value inside projector.1").says("a.png overflows 37x23 6 inf");
+}
+
+#[test]
+fn what_a_verdict_leaves_out_is_said() {
+    let (sandbox, mut tiny) = (Sandbox::new(), crate::support::checkpoint::Tiny::qwen());
+    tiny.config["vision_config"]["depth"] = 2.into();
+    tiny.tensor("visual.merger.mlp.2.bias")[0] = 1e5;
+    tiny.save(&sandbox, "odd");
+    let ran =
+        sandbox.run("activations a.png --model odd").exits(0).says("UNUSED WEIGHTS: The config does not call for 12");
+    ran.says("transformers and vLLM in float16 could not hold it");
 }
 
 #[test]

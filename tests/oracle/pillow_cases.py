@@ -29,11 +29,12 @@ def picture(width: int, height: int, rng: np.random.Generator) -> Image.Image:
     return Image.fromarray((np.dstack(planes) + grain).clip(0, 255).astype(np.uint8))
 
 
+def chunk(kind: bytes, body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
 def write_png16(path: Path, samples: np.ndarray, colour_type: int) -> None:
     """Pillow reads 16-bit colour but does not write it."""
-
-    def chunk(kind: bytes, body: bytes) -> bytes:
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
     header = struct.pack(">IIBBBBB", samples.shape[1], samples.shape[0], 16, colour_type, 0, 0, 0)
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
@@ -82,6 +83,8 @@ def write_files(out: Path, rng: np.random.Generator) -> None:
         "palette.gif": (palette, {}),
         "transparent.gif": (palette, {"transparency": 3}),
         "animated.gif": (rgb, frames),
+        "xmp-turned.jpg": (rgb, {"xmp": b'<rdf:Description tiff:Orientation="6"/>'}),
+        "big.tiff": (rgb, {"big_tiff": True}),
         "rgb.bmp": (rgb, {}),
         "palette.bmp": (palette, {}),
         "mono.bmp": (mono, {}),
@@ -97,6 +100,8 @@ def write_files(out: Path, rng: np.random.Generator) -> None:
     }
     for name, (image, options) in files.items():
         image.save(out / name, **options)
+    plain, exif = (out / "rgb.png").read_bytes(), turned(6)["exif"].tobytes().removeprefix(b"Exif\0\0")
+    (out / "late-exif.png").write_bytes(plain[:-12] + chunk(b"eXIf", exif) + plain[-12:])
     write_png16(out / "rgb16.png", rng.integers(0, 65536, (23, 37, 3)), colour_type=2)
     write_png16(out / "rgba16.png", rng.integers(0, 65536, (23, 37, 4)), colour_type=6)
     picture(3, 330, rng).convert("RGB").save(out / "tall.png")

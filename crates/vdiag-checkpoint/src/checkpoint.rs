@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::folder::{CONFIG, PREPROCESSOR, Settings, weight_files};
+use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, weight_files};
 use crate::header::Wanted;
 use crate::hub::{Repository, Snapshot};
 use crate::{Error, Hub, Tensors};
@@ -29,8 +29,7 @@ impl Checkpoint {
         let folder = if path.is_dir() {
             Some(path)
         } else if path.is_file() {
-            let is_part =
-                path.ends_with(CONFIG) || name.ends_with("model.safetensors") || name.ends_with(".index.json");
+            let is_part = [CONFIG, WEIGHTS, INDEX].iter().any(|file| path.ends_with(file));
             let folder = path.parent().filter(|_| is_part).ok_or_else(|| not_a_model("is a file of another kind"))?;
             Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
         } else {

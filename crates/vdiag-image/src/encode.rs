@@ -18,7 +18,7 @@ pub fn encode(image: &RgbImage, path: &Path) -> Result<Vec<u8>, Error> {
         return Err(Error::Encode("end its name in .png, .jpg, .webp, .gif, .bmp or .tiff".into()));
     };
     let mut bytes = Cursor::new(Vec::new());
-    image.write_to(&mut bytes, format).map_err(|error| Error::Encode(error.to_string()))?;
+    image.write_to(&mut bytes, format).map_err(|error| Error::Encode(error.to_string().replace('\n', " ")))?;
     Ok(bytes.into_inner())
 }
 

@@ -37,7 +37,30 @@ pub enum Direction {
     Diagonal,
 }
 
+impl std::str::FromStr for Direction {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "vertical" => Ok(Self::Vertical),
+            "horizontal" => Ok(Self::Horizontal),
+            "diagonal" => Ok(Self::Diagonal),
+            _ => Err("the directions are vertical, horizontal and diagonal"),
+        }
+    }
+}
+
 impl Pattern {
+    /// The checks that are reported to overflow Qwen2.5-VL-3B have this cell and size.
+    pub const USUAL_CELL: u32 = 56;
+    pub const USUAL_SIZE: Size = Size { width: 1350, height: 1800 };
+
+    /// Reads `X,Y`, or one number for both.
+    pub fn parse_offset(text: &str) -> Result<(i32, i32), &'static str> {
+        let (x, y) = text.split_once([',', 'x']).unwrap_or((text, text));
+        x.trim().parse().ok().zip(y.trim().parse().ok()).ok_or("write an offset as X,Y in pixels, as in 37,35")
+    }
+
     pub fn draw(self, size: Size) -> Result<RgbImage, Error> {
         let Size { width, height } = size.within_limit()?;
         Ok(RgbImage::from_fn(width, height, |x, y| self.pixel(x.into(), y.into(), size)))

@@ -44,8 +44,8 @@ pub struct Plan {
 impl Preprocessor {
     /// Replaces the limit on the resized area. Returns whether this kind of preprocessing has one.
     pub fn set_max_pixels(&mut self, limit: u64) -> bool {
-        let Sizing::Multiples { max_pixels, .. } = &mut self.sizing else { return false };
-        *max_pixels = limit;
+        let Sizing::Multiples { min_pixels, max_pixels, .. } = &mut self.sizing else { return false };
+        (*min_pixels, *max_pixels) = (limit.min(*min_pixels), limit);
         true
     }
 

@@ -41,6 +41,8 @@ pub struct Model {
     pub sha256: String,
     /// Set if this model ran only because another could not be had.
     pub stand_in_for: Option<StandIn>,
+    /// Vision tensors in the files that the config does not call for, such as an unmerged adapter's.
+    pub unused_tensors: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -239,6 +241,17 @@ pub struct InF16 {
     pub may_overflow: bool,
     pub exact_rows: usize,
     pub overflow: Option<Overflow>,
+}
+
+impl std::str::FromStr for Scale {
+    type Err = &'static str;
+
+    /// Reads `GEMM=FACTOR`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (gemm, factor) = text.split_once('=').ok_or("write it as GEMM=FACTOR, as in blocks.11.mlp.down=128")?;
+        let factor = factor.trim().parse().ok().filter(|factor: &f32| factor.is_finite());
+        Ok(Self { gemm: gemm.trim().into(), factor: factor.ok_or("the factor must be a finite number")? })
+    }
 }
 
 impl Image {

@@ -11,11 +11,13 @@
 //! ```
 
 mod activations;
+mod matrix;
 mod number;
 
 use serde::{Deserialize, Serialize};
 
 pub use activations::*;
+pub use matrix::*;
 pub use number::Number;
 
 /// The version of the format that this release writes.
@@ -27,6 +29,7 @@ pub const SCHEMA: u32 = 1;
 #[non_exhaustive]
 pub enum Record {
     Activations(Activations),
+    Matrix(Matrix),
 }
 
 #[derive(Debug, thiserror::Error)]

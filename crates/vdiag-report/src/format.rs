@@ -8,6 +8,14 @@ pub fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
+/// As [`printable`], but lines and tabs stay.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.split('\n')
+        .map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t"))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
@@ -59,7 +67,7 @@ pub(crate) fn listed(names: &[&str]) -> String {
 }
 
 /// One line that a shell splits into exactly these arguments.
-pub(crate) fn command_line(arguments: &[String]) -> String {
+pub fn command_line(arguments: &[String]) -> String {
     let quote = |argument: &String| {
         if argument.contains(is_unsafe) {
             let byte = |byte: u8| {

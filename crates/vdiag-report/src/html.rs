@@ -1,7 +1,7 @@
 //! A result as one HTML file that needs no script and no network.
 
 use askama::Template;
-use vdiag_record::{Activations, Hottest, Image, Lane, Stage};
+use vdiag_record::{Activations, Hottest, Image, Lane, Part, Stage, Status};
 
 use crate::chart::{Chart, Quantity, Series};
 use crate::format::{command_line, printable};
@@ -30,7 +30,7 @@ struct Page<'a> {
 }
 
 struct Comparison {
-    stage: String,
+    caption: String,
     table: Table,
     chart: Chart,
 }
@@ -60,6 +60,10 @@ struct HotSpots {
     width: u32,
     aspect: [u32; 2],
     boxes: Vec<HotBox>,
+    /// Where the first overflow is, in percent of the picture.
+    overflow: Option<[f32; 2]>,
+    /// Whether the values at risk are partial sums, which the boxes and channels do not show.
+    misses_the_risk: bool,
     patches: Table,
     inputs: Table,
     outputs: Table,
@@ -101,11 +105,11 @@ fn gemm_peaks(image: &Image) -> Vec<Option<f32>> {
 }
 
 fn comparison(result: &Activations) -> Option<Comparison> {
-    let stage = tables::hottest_branch(result).filter(|_| result.images.len() > 1)?;
+    let place = tables::compared_at(result)?;
     let line =
         |(style, image): (usize, &Image)| Series { name: printable(&image.path), style, values: gemm_peaks(image) };
     let chart = Chart::new(Quantity::Peak, result.images.iter().enumerate().map(line).collect());
-    Some(Comparison { stage: stage.into(), table: tables::side_by_side(result, stage), chart })
+    Some(Comparison { caption: words::comparison(result, place), table: tables::side_by_side(result, place), chart })
 }
 
 fn section(result: &Activations, image: &Image) -> Section {
@@ -164,6 +168,10 @@ fn hot_spots(image: &Image, hottest: &Hottest, margin: f32) -> HotSpots {
         preview: image.preview.clone(),
         width: (520.0 * (across / down).min(1.0)).max(40.0) as u32,
         aspect: image.size,
+        overflow: image.first_overflow.as_ref().map(|first| [first.at.x as f32 / across, first.at.y as f32 / down]),
+        misses_the_risk: image
+            .tightest()
+            .is_some_and(|gemm| gemm.part == Part::PartialSum || gemm.status == Status::DependsOnOrder),
         // The hottest are drawn last, so that nothing covers their numbers.
         boxes: boxes.collect::<Vec<_>>().into_iter().rev().collect(),
         patches: tables::hot_patches(hottest, margin, NUMBERED_PATCHES),

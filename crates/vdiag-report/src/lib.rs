@@ -1,4 +1,4 @@
-//! Turns saved results into text for the terminal and into HTML. It knows nothing of how they were made.
+//! Turns saved results into text for the terminal, HTML, Markdown and CSV. It knows nothing of how they were made.
 //!
 //! Every string of a result is treated as text from a stranger.
 //!
@@ -8,13 +8,18 @@
 //! ```
 
 mod chart;
+mod export;
 mod format;
 mod html;
+mod markdown;
+mod matrix;
 mod table;
 mod tables;
 mod terminal;
 mod words;
 
-pub use format::printable;
+pub use export::{Format, render};
+pub use format::{command_line, printable};
 pub use html::html;
+pub use matrix::matrix_html;
 pub use terminal::Terminal;

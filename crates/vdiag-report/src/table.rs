@@ -15,6 +15,8 @@ pub(crate) struct Cell {
     /// The value's share of the ceiling.
     pub(crate) share: Option<String>,
     pub(crate) numeric: bool,
+    /// Whether each letter of the text has a tone of its own.
+    pub(crate) is_pattern: bool,
     pub(crate) tone: Tone,
 }
 
@@ -44,6 +46,14 @@ impl Tone {
             Some(Verdict::Safe) => Self::Good,
             Some(Verdict::Marginal) => Self::Warning,
             Some(Verdict::Overflows) => Self::Bad,
+        }
+    }
+
+    pub(crate) fn of_letter(letter: char) -> Self {
+        match letter {
+            'H' => Self::Good,
+            'X' => Self::Bad,
+            _ => Self::Warning,
         }
     }
 

@@ -69,22 +69,29 @@ pub(crate) fn by_block(result: &Activations, image: &Image) -> Table {
     Table { rows: blocks(image).into_iter().map(row).collect(), header }
 }
 
-/// The branch whose finite peak is highest in any image. A block's own output is f32 between GEMMs, and need not fit.
-pub(crate) fn hottest_branch(result: &Activations) -> Option<&str> {
-    let branches = result.images.iter().flat_map(stages).filter(|stage| is_branch(stage) && !stage.max_abs.0.is_nan());
-    branches.max_by(|a, b| a.max_abs.0.total_cmp(&b.max_abs.0)).map(|stage| stage.name.as_str())
+/// Where several images are compared: the GEMM most at risk in any of them, and the stage that it feeds.
+pub(crate) fn compared_at(result: &Activations) -> Option<(&str, &str)> {
+    let tightest = Headroom::tightest(result.images.iter().filter_map(Image::tightest));
+    let gemm = tightest.map_or("", |tightest| tightest.gemm.as_str());
+    let stage = match gemm.rsplit_once('.') {
+        Some((branch, _)) if gemm.starts_with("blocks.") => branch,
+        _ if gemm == "patch_embed" => gemm,
+        _ => "output",
+    };
+    (result.images.len() > 1).then_some((gemm, stage))
 }
 
-/// All images at one stage.
-pub(crate) fn side_by_side(result: &Activations, stage: &str) -> Table {
-    let mut header = vec![Cell::text("image"), Cell::number("size"), Cell::number("tokens")];
+pub(crate) fn side_by_side(result: &Activations, (gemm, stage): (&str, &str)) -> Table {
+    let mut header = vec![Cell::text("image"), Cell::text("verdict"), Cell::number("size"), Cell::number("tokens")];
     header.extend(result.compute.iter().map(Cell::number));
-    header.push(Cell::text("verdict"));
+    header.extend((!gemm.is_empty()).then(|| Cell::number("inside the GEMM")));
     let row = |image: &Image| {
-        let mut row =
-            vec![Cell::text(&image.path), Cell::number(size(image.size)), Cell::number(count(image.tokens as u64))];
+        let verdict = Cell::text(verdict_name(image.verdict)).toned(Tone::of_verdict(image.verdict));
+        let mut row = vec![Cell::text(&image.path), verdict];
+        row.extend([size(image.size), count(image.tokens as u64)].map(Cell::number));
         row.extend(result.compute.iter().map(|lane| stage_peak(image.lanes.get(lane), stage, result.margin)));
-        row.push(Cell::text(verdict_name(image.verdict)).toned(Tone::of_verdict(image.verdict)));
+        let inside = image.headroom.iter().find(|headroom| headroom.gemm == gemm);
+        row.extend(inside.map(|headroom| headroom_cell(headroom, result.margin)));
         row
     };
     Table { header, rows: result.images.iter().map(row).collect() }

@@ -25,8 +25,11 @@ impl Terminal {
 
     /// What was run, and what to know before reading on. It needs no finished image.
     pub fn heading(&self, result: &Activations) -> String {
-        let mut text =
-            self.painted(&words::model_name(result), Tone::Plain) + "\n" + &self.prose(&words::basis(result), "");
+        let revision = result.model.revision.as_ref().map_or(String::new(), |commit| format!(" at {commit:.12}"));
+        let mut text = self.painted(&words::model_name(result), Tone::Plain)
+            + &printable(&revision)
+            + "\n"
+            + &self.prose(&words::basis(result), "");
         for (title, notice) in words::notices(result) {
             text += &self.labelled(title, Tone::Warning, &notice);
         }
@@ -48,10 +51,9 @@ impl Terminal {
     /// The images side by side, if there are several, and what to do.
     pub fn summary(&self, result: &Activations) -> String {
         let mut text = String::new();
-        if let Some(stage) = tables::hottest_branch(result).filter(|_| result.images.len() > 1) {
-            let mark = words::mark(result).map_or(String::new(), |mark| format!(" ({mark})"));
-            text += &format!("\nMax abs at {}, and its share of the ceiling{mark}:\n\n", printable(stage));
-            text += &self.table(&tables::side_by_side(result, stage));
+        if let Some(place) = tables::compared_at(result) {
+            text += &format!("\n{}\n", self.prose(&words::comparison(result, place), ""));
+            text += &self.table(&tables::side_by_side(result, place));
         }
         let advice = words::advice(result);
         if !advice.is_empty() {
@@ -61,7 +63,7 @@ impl Terminal {
         text
     }
 
-    fn prose(&self, text: &str, hanging: &str) -> String {
+    pub(crate) fn prose(&self, text: &str, hanging: &str) -> String {
         // Names and settings are never broken, so that they can be copied.
         let options = textwrap::Options::new(self.width.unwrap_or(WIDEST_PROSE).min(WIDEST_PROSE).into())
             .subsequent_indent(hanging)
@@ -75,8 +77,13 @@ impl Terminal {
         self.prose(&format!("{}: {text}", self.painted(&label.to_uppercase(), tone)), "")
     }
 
+    fn letters(&self, cell: &Cell) -> comfy_table::Cell {
+        let paint = |letter: char| self.painted(&letter.to_string(), Tone::of_letter(letter));
+        comfy_table::Cell::new(cell.text.chars().map(paint).collect::<String>())
+    }
+
     /// Bold, and coloured by its tone.
-    fn painted(&self, text: &str, tone: Tone) -> String {
+    pub(crate) fn painted(&self, text: &str, tone: Tone) -> String {
         let code = match tone {
             Tone::Plain => "1",
             Tone::Good => "1;32",
@@ -86,7 +93,7 @@ impl Terminal {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
 
-    fn table(&self, table: &Table) -> String {
+    pub(crate) fn table(&self, table: &Table) -> String {
         let mut drawn = comfy_table::Table::new();
         drawn.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─'))).force_no_tty();
         if self.colour {
@@ -96,7 +103,12 @@ impl Terminal {
             drawn.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
         }
         drawn.set_header(table.header.iter().map(drawn_cell));
-        drawn.add_rows(table.rows.iter().map(|row| row.iter().map(drawn_cell)));
+        drawn.add_rows(
+            table
+                .rows
+                .iter()
+                .map(|row| row.iter().map(|cell| if cell.is_pattern { self.letters(cell) } else { drawn_cell(cell) })),
+        );
         drawn.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
         drawn.trim_fmt() + "\n"
     }

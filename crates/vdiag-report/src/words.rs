@@ -1,6 +1,6 @@
 //! The verdict in plain words: what overflows, why, and what to do.
 
-use vdiag_record::{Activations, Headroom, Image, Number, Overflow, Part, Status, Verdict};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Overflow, Part, Status, Verdict};
 
 use crate::format::{amount, count, listed, printable, share, size};
 use crate::table::Tone;
@@ -73,6 +73,19 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
         );
         notices.push(("What-if", text));
     }
+    if let Some(first) = result.model.unused_tensors.first() {
+        let count = result.model.unused_tensors.len();
+        let text = format!(
+            "The config does not call for {count} of the vision tensors, such as {first}. They had no part in this run."
+        );
+        notices.push(("Unused weights", text));
+    }
+    if result.device.emulates.as_deref() == Some("volta") {
+        notices.push((
+            "Volta",
+            "llama.cpp sums in f32 on Volta. The f16 lane shows what an f16 accumulator would do.".into(),
+        ));
+    }
     if !result.not_measured.is_empty() {
         notices.push(("Incomplete", format!("The run had not measured {}.", result.not_measured.join(", "))));
     }
@@ -91,6 +104,13 @@ pub(crate) fn basis(result: &Activations) -> String {
     })
 }
 
+/// The caption of the table of all images.
+pub(crate) fn comparison(result: &Activations, (gemm, stage): (&str, &str)) -> String {
+    let inside = if gemm.is_empty() { String::new() } else { format!(" and the largest value inside {gemm},") };
+    let mark = mark(result).map_or(String::new(), |mark| format!(" ({mark})"));
+    printable(&format!("Max abs at {stage},{inside} with shares of the ceiling{mark}:"))
+}
+
 pub(crate) fn shape(image: &Image) -> String {
     let tiles = if image.tiles > 1 { format!(" in {} tiles", image.tiles) } else { String::new() };
     let (patches, tokens) = (count(image.patches as u64), count(image.tokens as u64));
@@ -102,7 +122,7 @@ fn of_ceiling(value: Number) -> String {
 }
 
 pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
-    let (headline, details) = match (image.verdict, &image.first_overflow, image.tightest()) {
+    let (headline, mut details) = match (image.verdict, &image.first_overflow, image.tightest()) {
         (Some(_), Some(overflow), _) => overflows(image, overflow),
         (Some(Verdict::Marginal), None, Some(tightest)) => marginal(result, image, tightest),
         (Some(Verdict::Safe), None, Some(tightest)) => (
@@ -115,6 +135,16 @@ pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
         }
         _ => ("The tower went non-finite outside its GEMMs, so f16 could not be judged.".into(), lane_fates(image)),
     };
+    let mut stages = image.lanes.values().flat_map(|lane| &lane.stages);
+    if let (Some(Verdict::Safe | Verdict::Marginal), Some(stage)) =
+        (image.verdict, stages.find(|stage| stage.max_abs.0 > CEILING))
+    {
+        details.push(format!(
+            "Between GEMMs, {} reaches {}. ggml keeps that in f32, but transformers and vLLM in float16 could not hold it.",
+            stage.name,
+            of_ceiling(stage.max_abs)
+        ));
+    }
     let name = verdict_name(image.verdict);
     Finding {
         tone: Tone::of_verdict(image.verdict),
@@ -139,6 +169,9 @@ fn overflows(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
         Part::Input => format!("Its input reaches {size} at {place}, and becomes infinite as it is converted to f16."),
         Part::Weight => format!("A weight of channel {} is {size}, and becomes infinite in f16.", at.channel),
         Part::Output => format!("Its output reaches {size} at {place}."),
+        Part::PartialSum if overflow.size.0 <= CEILING => {
+            format!("A sum reaches {size} at {place}, and the roundings on the way carry it over.")
+        }
         Part::PartialSum => format!(
             "A partial sum reaches {size} at {place}, although the result, {}, would fit. Hooks on a module's \
              output cannot see this.",
@@ -180,7 +213,9 @@ fn marginal(result: &Activations, image: &Image, tightest: &Headroom) -> (String
     let mut details = vec![why, "A server's own resizing or JPEG decoder can be enough to tip it over.".into()];
     let at_risk = [Status::NearCeiling, Status::DependsOnOrder, Status::Overflows];
     details.extend(others(image, gemm, &at_risk, "These are at risk too"));
-    (format!("f16 stays finite, but {gemm} is at risk."), details)
+    let fate =
+        if image.lanes.contains_key("f16") { "f16 stays finite" } else { "On the f32 lane's input nothing overflows" };
+    (format!("{fate}, but {gemm} is at risk."), details)
 }
 
 /// Names the GEMMs other than `gemm` that have one of `statuses`.

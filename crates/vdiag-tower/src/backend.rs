@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::str::FromStr;
 
 use ndarray::Array2;
 use vdiag_numerics::{Activation, HalfMeter, NormKind, Peaks};
@@ -26,6 +27,19 @@ impl Compute {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
+        }
+    }
+}
+
+impl FromStr for Compute {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_lowercase().as_str() {
+            "f16" | "fp16" | "float16" => Ok(Self::F16),
+            "bf16" | "bfloat16" => Ok(Self::Bf16),
+            "f32" | "fp32" | "float32" => Ok(Self::F32),
+            _ => Err("the types are f16, bf16 and f32"),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::env::consts;
 use std::ops::Range;
+use std::str::FromStr;
 use std::sync::OnceLock;
 
 use ndarray::{ArcArray2, Array2, Axis};
@@ -42,6 +43,15 @@ impl Architecture {
             Self::Turing | Self::Ampere | Self::Ada => Family::Ampere,
             Self::Hopper | Self::Blackwell => Family::Hopper,
         }
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.iter().find(|architecture| architecture.name().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or("the GPUs are volta, turing, ampere, ada, hopper and blackwell")
     }
 }
 

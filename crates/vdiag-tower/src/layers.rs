@@ -1,5 +1,7 @@
 //! Handles on a tower's weights. Shapes are checked on loading; values are read when a lane needs them.
 
+use std::collections::BTreeSet;
+
 use ndarray::Array2;
 use vdiag_checkpoint::{Tensor, Tensors};
 use vdiag_numerics::NormKind;
@@ -44,9 +46,15 @@ pub(crate) struct Loader<'a> {
     pub(crate) tensors: &'a Tensors,
     /// Families load their GEMMs in the order that they run.
     pub(crate) gemms: Vec<Linear>,
+    pub(crate) unused: BTreeSet<&'a str>,
 }
 
 impl Loader<'_> {
+    pub(crate) fn tensor(&mut self, stored: &str, shape: &[usize]) -> Result<Tensor, Error> {
+        self.unused.remove(stored);
+        Ok(self.tensors.get(stored, shape)?)
+    }
+
     pub(crate) fn linear(&mut self, name: &str, stored: &str, shape: &[usize], bias: Bias) -> Result<Linear, Error> {
         let [linear] = self.fused([name], stored, shape, bias)?;
         Ok(linear)
@@ -61,9 +69,8 @@ impl Loader<'_> {
         bias: Bias,
     ) -> Result<[Linear; N], Error> {
         let (outputs, inputs) = (shape[0], &shape[1..]);
-        let weight = self.tensors.get(&format!("{stored}.weight"), &[&[N * outputs], inputs].concat())?;
-        let bias =
-            (bias == Bias::With).then(|| self.tensors.get(&format!("{stored}.bias"), &[N * outputs])).transpose()?;
+        let weight = self.tensor(&format!("{stored}.weight"), &[&[N * outputs], inputs].concat())?;
+        let bias = (bias == Bias::With).then(|| self.tensor(&format!("{stored}.bias"), &[N * outputs])).transpose()?;
         let linears = std::array::from_fn(|index| {
             let part = |tensor: &Tensor| tensor.rows(index * outputs..(index + 1) * outputs);
             Linear { name: names[index].to_owned(), weight: part(&weight), bias: bias.as_ref().map(part) }
@@ -72,8 +79,8 @@ impl Loader<'_> {
         Ok(linears)
     }
 
-    pub(crate) fn norm(&self, kind: NormKind, stored: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
-        let part = |part: &str| self.tensors.get(&format!("{stored}.{part}"), &[width]);
+    pub(crate) fn norm(&mut self, kind: NormKind, stored: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
+        let mut part = |part: &str| self.tensor(&format!("{stored}.{part}"), &[width]);
         let bias = (kind == NormKind::Layer).then(|| part("bias")).transpose()?;
         Ok(Norm { kind, weight: part("weight")?, bias, epsilon })
     }

@@ -28,6 +28,6 @@ mod verdict;
 pub use backend::{Backend, Compute};
 pub use cpu::{Architecture, Cpu};
 pub use error::Error;
-pub use model::Model;
+pub use model::{DEFAULT_MODEL, Model};
 pub use options::Options;
 pub use tower::{Run, Tower};

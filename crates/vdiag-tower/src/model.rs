@@ -9,6 +9,9 @@ use crate::layers::Loader;
 use crate::layout::Layout;
 use crate::{Error, Tower};
 
+/// The model to use where none is named.
+pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-VL-3B-Instruct";
+
 /// Twice what Qwen2.5-VL's own pixel limit allows.
 const MAX_PATCHES: u64 = 131_072;
 
@@ -54,7 +57,7 @@ impl Model {
     /// Gets the weights and checks them. If they must be downloaded, `progress` gets the bytes so far and the total.
     pub fn load(self, progress: &mut dyn FnMut(u64, u64)) -> Result<Tower, Error> {
         let tensors = self.checkpoint.tensors(self.design.prefixes(), progress)?;
-        let mut loader = Loader { tensors: &tensors, gemms: Vec::new() };
+        let mut loader = Loader { tensors: &tensors, gemms: Vec::new(), unused: tensors.names().collect() };
         let weights = self.design.load(&mut loader)?;
         let identity = record::Model {
             name: self.checkpoint.name().into(),
@@ -62,6 +65,7 @@ impl Model {
             revision: self.checkpoint.revision().map(Into::into),
             sha256: tensors.sha256().into(),
             stand_in_for: None,
+            unused_tensors: loader.unused.iter().map(|&name| name.into()).collect(),
         };
         Ok(Tower { gemms: loader.gemms, model: self, weights, identity })
     }

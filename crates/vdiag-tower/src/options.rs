@@ -21,6 +21,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Reads a margin as users write it.
+    pub fn parse_margin(text: &str) -> Result<f32, &'static str> {
+        text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("it must be above 0 and at most 1")
+    }
+
     pub(crate) fn watched_level(&self) -> f32 {
         self.margin * CEILING
     }

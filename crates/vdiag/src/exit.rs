@@ -14,6 +14,8 @@ pub enum Status {
     BadInput = 2,
     /// `git bisect run` skips a commit that gives this.
     CouldNotTest = 125,
+    /// As a shell reports Ctrl-C.
+    Interrupted = 130,
 }
 
 impl Status {
@@ -60,6 +62,20 @@ impl From<vdiag_tower::Error> for Failure {
             HubError::Cache { .. } => Self::could_not_test(error),
             HubError::NoSuchModel => Self { withheld, ..Self::bad_input(error) },
             _ => Self { withheld, ..Self::could_not_test(error) },
+        }
+    }
+}
+
+impl From<vdiag_experiment::Error> for Failure {
+    fn from(error: vdiag_experiment::Error) -> Self {
+        match error {
+            vdiag_experiment::Error::Tower(error) => error.into(),
+            vdiag_experiment::Error::Interrupted => {
+                let message =
+                    "interrupted; the finished cells are saved, and `vdiag matrix --resume` goes on from them";
+                Self { status: Status::Interrupted, ..Self::could_not_test(message) }
+            }
+            other => Self::bad_input(other),
         }
     }
 }

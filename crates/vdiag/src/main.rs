@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{activations, doctor, pattern};
+use crate::commands::{activations, classify, doctor, matrix, pattern, probe, report};
 
 /// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
 /// kernel, and the page faults then cost a tenth of the run.
@@ -31,7 +31,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Activations(activations::Args),
+    Probe(probe::Args),
+    Matrix(matrix::Args),
+    Classify(classify::Args),
     Pattern(pattern::Args),
+    Report(report::Args),
     Doctor(doctor::Args),
 }
 
@@ -39,6 +43,10 @@ fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
     let outcome = match command {
         Command::Activations(args) => activations::run(&args, json),
+        Command::Probe(args) => probe::run(&args, json),
+        Command::Matrix(args) => matrix::run(&args, json),
+        Command::Classify(args) => classify::run(&args, json),
+        Command::Report(args) => report::run(&args, json),
         Command::Pattern(args) => pattern::run(&args, json),
         Command::Doctor(args) => doctor::run(&args, json),
     };

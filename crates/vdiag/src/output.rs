@@ -1,6 +1,7 @@
 //! Standard output for results, standard error for everything else. A closed pipe stops neither.
 
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 
 use console::Term;
 use vdiag_report::{Terminal, printable};
@@ -21,6 +22,16 @@ pub fn print(text: &str) -> Result<(), Failure> {
 pub fn note(line: &str) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Says where a report is. With `--json`, standard output is kept for the result.
+pub fn announce(report: &Path, json: bool) -> Result<(), Failure> {
+    let line = format!("Report: {}", report.display());
+    if json {
+        note(&line);
+        return Ok(());
+    }
+    print(&format!("\n{}\n", printable(&line)))
 }
 
 pub fn terminal() -> Terminal {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
+use vdiag_record::Record;
 
 use crate::exit::Failure;
 
@@ -24,6 +25,10 @@ impl RunFolder {
         create().map(Self).map_err(|error| Failure::bad_file(parent, format!("cannot save there ({error}); see --out")))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn report(&self) -> PathBuf {
         self.0.join("report.html")
     }
@@ -34,6 +39,15 @@ impl RunFolder {
             write_whole(&path, text.as_bytes()).map_err(failed)
         })
     }
+}
+
+/// A saved run and its folder. `path` is that folder, or the result in it.
+pub fn read_result(path: &Path) -> Result<(PathBuf, Record), Failure> {
+    let file = if path.is_file() { path.to_owned() } else { path.join("result.json") };
+    let record =
+        Record::from_json(&vdiag_experiment::read_text(&file)?).map_err(|error| Failure::bad_file(&file, error))?;
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    Ok((folder.to_owned(), record))
 }
 
 fn new_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {

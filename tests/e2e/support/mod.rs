@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 pub mod hub;
+pub mod server;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -37,6 +37,9 @@ impl Client {
         if hub.offline {
             return Err(HubError::Offline);
         }
+        if hub.token.as_ref().is_some_and(|token| !token.chars().all(|c| c.is_ascii_graphic())) {
+            return Err(HubError::MalformedToken);
+        }
         let http = reqwest::blocking::Client::builder()
             .user_agent(concat!("vdiag/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())

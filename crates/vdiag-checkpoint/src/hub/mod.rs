@@ -36,6 +36,8 @@ pub enum HubError {
     Unreachable(String),
     #[error("the hub's answer makes no sense ({0})")]
     Nonsense(String),
+    #[error("HF_TOKEN, or the saved token, holds characters that no token has")]
+    MalformedToken,
     #[error("it is not in the cache, and HF_HUB_OFFLINE is set")]
     Offline,
     #[error("cannot write {path} ({reason}); HF_HOME moves the cache")]

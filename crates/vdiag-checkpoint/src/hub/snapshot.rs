@@ -1,5 +1,6 @@
 //! One commit of a model: taken from a cache if it is there, and else fetched into ours.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -24,8 +25,12 @@ impl Snapshot {
     /// Asks the hub only if no cache has the model.
     pub(crate) fn find(hub: &Hub, repository: Repository) -> Result<(Self, Settings), Error> {
         let at = |commit: String| Self { hub: hub.clone(), repository: repository.clone(), commit };
-        for cache in [&hub.own_cache, &hub.shared_cache] {
-            let named = fs::read_to_string(repository.folder(cache).join("refs").join(&repository.revision)).ok();
+        let name_in = |cache: &Path| repository.folder(cache).join("refs").join(&repository.revision);
+        // The cache that last heard from the hub knows best what the revision means.
+        let mut caches = [&hub.own_cache, &hub.shared_cache];
+        caches.sort_by_key(|cache| Reverse(name_in(cache).metadata().and_then(|file| file.modified()).ok()));
+        for cache in caches {
+            let named = fs::read_to_string(name_in(cache)).ok();
             let named = named.map(|commit| commit.trim().to_owned()).filter(|commit| is_plain(commit));
             let snapshot = at(named.unwrap_or_else(|| repository.revision.clone()));
             let folder = snapshot.folder(cache);

@@ -1,6 +1,7 @@
 //! From a file to upright 8-bit RGB.
 
 mod jpeg;
+mod orientation;
 mod tiff;
 
 use std::fs::File;
@@ -44,6 +45,15 @@ impl ImageFile {
         Ok(Self { bytes, format, format_name })
     }
 
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
+        let (format, format_name) = recognise(&bytes[..bytes.len().min(512)])?;
+        Ok(Self { bytes, format, format_name })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn sha256(&self) -> String {
         Sha256::digest(&self.bytes).iter().map(|byte| format!("{byte:02x}")).collect()
     }
@@ -60,6 +70,7 @@ impl ImageFile {
             return Err(damaged(self.format_name, "it has no pixels"));
         }
         let mut image = DynamicImage::from(image);
+        let orientation = orientation.or_else(|| orientation::elsewhere(&self.bytes));
         image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
         Ok(image.into_rgb8())
     }
@@ -79,7 +90,8 @@ impl ImageFile {
         let (width, height) = decoder.dimensions();
         Size::new(width, height).within_limit()?;
         // Broken EXIF data is no reason to refuse good pixels.
-        let orientation = decoder.orientation().ok();
+        let has_exif = self.format == ImageFormat::Tiff || decoder.exif_metadata().is_ok_and(|exif| exif.is_some());
+        let orientation = decoder.orientation().ok().filter(|_| has_exif);
         Ok((to_rgb(DynamicImage::from_decoder(decoder).map_err(failed)?), orientation))
     }
 }
@@ -98,7 +110,8 @@ fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str), Error> {
         ImageFormat::Tiff => Some("TIFF"),
         _ => None,
     };
-    let known = image::guess_format(start).ok().and_then(|format| Some((format, name(format)?)));
+    let big_tiff = (start.starts_with(b"II+\0") || start.starts_with(b"MM\0+")).then_some(ImageFormat::Tiff);
+    let known = image::guess_format(start).ok().or(big_tiff).and_then(|format| Some((format, name(format)?)));
     known.ok_or_else(|| Error::NotAnImage(describe_other(start)))
 }
 

@@ -158,9 +158,7 @@ impl Design for Sizes {
                 &kernel,
                 Bias::With,
             )?,
-            positions: loader
-                .tensors
-                .get("vision_model.embeddings.position_embedding.weight", &[side * side, width])?,
+            positions: loader.tensor("vision_model.embeddings.position_embedding.weight", &[side * side, width])?,
             blocks: (0..self.depth).map(|index| self.block(loader, index)).collect::<Result<_, _>>()?,
             last_norm: loader.norm(NormKind::Layer, "vision_model.post_layernorm", width, self.epsilon)?,
             projector: loader.linear(

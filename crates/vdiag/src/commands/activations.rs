@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use vdiag_checkpoint::Hub;
 use vdiag_image::{ImageFile, RgbImage, Size};
 use vdiag_record::{Activations, Model as Identity, Record, StandIn, Verdict};
-use vdiag_tower::{Backend, Model, Tower};
+use vdiag_tower::{Backend, DEFAULT_MODEL, Model, Tower};
 
-use super::tower_args::{DEFAULT_MODEL, TowerArgs};
+use super::tower_args::TowerArgs;
 use crate::exit::{self, Failure, Status};
 use crate::output::{self, note, print};
 use crate::progress::Progress;
@@ -75,7 +75,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let mut result = Activations {
         version: env!("CARGO_PKG_VERSION").into(),
         started: started.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-        command: repeated(args),
+        command: repeated(args, tower.identity().revision.as_deref()),
         model: Identity { stand_in_for, ..tower.identity().clone() },
         engine: args.tower.engine().into(),
         device: backend.device(),
@@ -109,13 +109,8 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     }
     drop(progress);
 
-    let report = format!("Report: {}", folder.report().display());
-    if json {
-        print(&saved)?;
-        note(&report);
-    } else {
-        print(&format!("{}\n{}\n", terminal.summary(&result), vdiag_report::printable(&report)))?;
-    }
+    print(&if json { saved } else { terminal.summary(&result) })?;
+    output::announce(&folder.report(), json)?;
     let level = if args.fail_on == FailOn::Marginal { Verdict::Marginal } else { Verdict::Overflows };
     let verdicts = || result.images.iter().map(|image| image.verdict);
     Ok(Status::of(verdicts().any(|verdict| verdict >= Some(level)), verdicts().any(|verdict| verdict.is_none())))
@@ -162,12 +157,16 @@ fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::E
 }
 
 /// The command that makes the same run, without the options that only say where its output goes.
-fn repeated(args: &Args) -> Vec<String> {
+fn repeated(args: &Args, commit: Option<&str>) -> Vec<String> {
     let not_a_flag = |text: String| if text.starts_with('-') { format!("./{text}") } else { text };
+    let pinned = |model: &str| match commit {
+        Some(commit) => format!("{}@{commit}", model.split_once('@').map_or(model, |(id, _)| id)),
+        None => model.to_owned(),
+    };
     let mut command = vec!["vdiag".to_owned(), "activations".to_owned()];
     command.extend(args.images.iter().map(|path| not_a_flag(path.display().to_string())));
     // An unnamed model stays unnamed: naming a stand-in would turn its figures into a verdict.
-    command.extend(args.tower.model.iter().flat_map(|model| ["--model".into(), not_a_flag(model.clone())]));
+    command.extend(args.tower.model.iter().flat_map(|model| ["--model".into(), not_a_flag(pinned(model))]));
     command.extend(args.tower.repeated());
     command.extend(
         (args.fail_on == FailOn::Marginal).then_some(["--fail-on", "marginal"]).into_iter().flatten().map(Into::into),

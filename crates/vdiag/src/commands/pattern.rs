@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use vdiag_image::{Direction, Filter, ImageFile, Pattern, RgbImage, Size, encode, repeat, resize};
 use vdiag_record::SCHEMA;
 use vdiag_report::printable;
@@ -31,8 +31,9 @@ enum Kind {
     Stripes {
         #[command(flatten)]
         bands: Bands,
-        #[arg(long, value_enum, default_value = "vertical", ignore_case = true)]
-        direction: Stripes,
+        /// vertical, horizontal or diagonal
+        #[arg(long, default_value = "vertical")]
+        direction: Direction,
     },
     /// Black and white rings around the centre
     Rings(Bands),
@@ -43,7 +44,7 @@ enum Kind {
         cell: u32,
         #[arg(long, default_value_t = 0)]
         seed: u64,
-        #[arg(long, value_name = "WxH", default_value = USUAL_SIZE)]
+        #[arg(long, value_name = "WxH", default_value_t = Pattern::USUAL_SIZE)]
         size: Size,
     },
     /// Resize an image with Pillow's bicubic filter
@@ -68,26 +69,16 @@ enum Kind {
     },
 }
 
-/// The size at which checks were found to overflow Qwen2.5-VL-3B.
-const USUAL_SIZE: &str = "1350x1800";
-
 #[derive(clap::Args)]
 struct Bands {
     /// The width of one check, stripe or ring, in pixels
-    #[arg(long, default_value_t = 56, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = Pattern::USUAL_CELL, value_parser = clap::value_parser!(u32).range(1..))]
     cell: u32,
     /// Slide the pattern left and up by this many pixels
-    #[arg(long, value_name = "X,Y", default_value = "0,0", allow_hyphen_values = true, value_parser = offset)]
+    #[arg(long, value_name = "X,Y", default_value = "0,0", allow_hyphen_values = true, value_parser = Pattern::parse_offset)]
     offset: (i32, i32),
-    #[arg(long, value_name = "WxH", default_value = USUAL_SIZE)]
+    #[arg(long, value_name = "WxH", default_value_t = Pattern::USUAL_SIZE)]
     size: Size,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Stripes {
-    Vertical,
-    Horizontal,
-    Diagonal,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
@@ -114,11 +105,6 @@ fn draw(kind: &Kind, out: &Path) -> Result<RgbImage, Failure> {
         Kind::Rings(Bands { cell, offset, size }) => Pattern::Rings { cell, offset }.draw(size),
         Kind::Noise { cell, seed, size } => Pattern::Noise { cell, seed }.draw(size),
         Kind::Stripes { bands: Bands { cell, offset, size }, direction } => {
-            let direction = match direction {
-                Stripes::Vertical => Direction::Vertical,
-                Stripes::Horizontal => Direction::Horizontal,
-                Stripes::Diagonal => Direction::Diagonal,
-            };
             Pattern::Stripes { cell, offset, direction }.draw(size)
         }
         Kind::Enlarge { ref image, size, factor } => {
@@ -144,11 +130,6 @@ fn read_source(path: &Path, out: &Path) -> Result<RgbImage, Failure> {
         return Err(Failure::bad_file(out, "this would overwrite the source image; choose another name"));
     }
     ImageFile::read(path).and_then(|file| file.decode()).map_err(|error| Failure::bad_file(path, error))
-}
-
-fn offset(text: &str) -> Result<(i32, i32), &'static str> {
-    let (x, y) = text.split_once([',', 'x']).unwrap_or((text, text));
-    x.trim().parse().ok().zip(y.trim().parse().ok()).ok_or("write it as X,Y in pixels, as in 37,35")
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

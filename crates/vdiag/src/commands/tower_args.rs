@@ -8,15 +8,13 @@ use vdiag_tower::{Architecture, Compute, Cpu, Model, Options};
 use crate::exit::Failure;
 use crate::output::note;
 
-pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-VL-3B-Instruct";
-
 #[derive(clap::Args)]
 pub struct TowerArgs {
     /// A hub id or a checkpoint folder [default: Qwen/Qwen2.5-VL-3B-Instruct]
     #[arg(long, short)]
     pub model: Option<String>,
     /// The lanes to run
-    #[arg(long, value_name = "TYPES", value_delimiter = ',', default_value = "f16,bf16,f32", value_parser = compute)]
+    #[arg(long, value_name = "TYPES", value_delimiter = ',', default_value = "f16,bf16,f32")]
     compute: Vec<Compute>,
     /// What decides the pixels and where a lane rounds
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
@@ -37,10 +35,10 @@ pub struct TowerArgs {
     #[arg(long)]
     no_split: bool,
     /// A what-if: multiply one GEMM's weights, as in blocks.11.mlp.down=128. May be repeated
-    #[arg(long, value_name = "GEMM=FACTOR", value_parser = scale)]
+    #[arg(long, value_name = "GEMM=FACTOR")]
     scale: Vec<Scale>,
     /// The share of the f16 ceiling from which an image is marginal
-    #[arg(long, value_name = "SHARE", default_value_t = Options::default().margin, value_parser = margin)]
+    #[arg(long, value_name = "SHARE", default_value_t = Options::default().margin, value_parser = Options::parse_margin)]
     margin: f32,
 }
 
@@ -113,15 +111,6 @@ impl TowerArgs {
     }
 }
 
-fn compute(text: &str) -> Result<Compute, &'static str> {
-    match text.trim().to_lowercase().as_str() {
-        "f16" | "fp16" | "float16" => Ok(Compute::F16),
-        "bf16" | "bfloat16" => Ok(Compute::Bf16),
-        "f32" | "fp32" | "float32" => Ok(Compute::F32),
-        _ => Err("the types are f16, bf16 and f32"),
-    }
-}
-
 fn device(text: &str) -> Result<Device, &'static str> {
     match text.to_lowercase().as_str() {
         "auto" => Ok(Device::Auto),
@@ -133,18 +122,6 @@ fn device(text: &str) -> Result<Device, &'static str> {
 }
 
 fn architecture() -> impl TypedValueParser<Value = Architecture> {
-    PossibleValuesParser::new(Architecture::ALL.iter().map(|architecture| architecture.name())).try_map(|name| {
-        let is_named = |architecture: &Architecture| architecture.name().eq_ignore_ascii_case(&name);
-        Architecture::ALL.iter().copied().find(is_named).ok_or("no such GPU")
-    })
-}
-
-fn scale(text: &str) -> Result<Scale, &'static str> {
-    let (gemm, factor) = text.split_once('=').ok_or("write it as GEMM=FACTOR, as in blocks.11.mlp.down=128")?;
-    let factor = factor.trim().parse().ok().filter(|factor: &f32| factor.is_finite());
-    Ok(Scale { gemm: gemm.trim().into(), factor: factor.ok_or("the factor must be a finite number")? })
-}
-
-fn margin(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("it must be above 0 and at most 1")
+    let names = Architecture::ALL.iter().map(|architecture| architecture.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Architecture>())
 }

@@ -1,0 +1,126 @@
+//! From how an exchange went to its outcome. A failure that says nothing about the image is not measured.
+
+use std::time::Duration;
+
+use vdiag_record::Outcome;
+
+use crate::classify::{Judgement, classify_with_thinking};
+use crate::wire::Reader;
+
+/// Ollama gives up after more repeats of one token than this.
+const OLLAMA_REPEAT_LIMIT: u64 = 30;
+const REPEAT_GUARD: &str = "Ollama's repeat guard ended the reply, which by itself proves no overflow";
+
+/// How the transfer ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The server ended the body properly.
+    Clean,
+    Unreachable(String),
+    Broken(String),
+    NoFirstToken(Duration),
+    TooSlow(Duration),
+    /// vdiag hung up on a reply that was past saving.
+    RanAway,
+    /// vdiag hung up on a reply of no sensible length.
+    Endless,
+    Interrupted,
+}
+
+/// `honest_tokens` is the most that the prompt could really cost.
+pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Judgement {
+    let reply = &reader.reply;
+    let status = reply.status.filter(|&status| status >= 300).or(reader.error_code);
+    let by_text = || classify_with_thinking(&reply.text, &reply.thinking, reply.finish_reason.as_deref());
+    // Garbage that arrived before the end says more than the end does.
+    let garbage_or = |outcome: Outcome, reason: String| match by_text() {
+        Judgement { outcome: Outcome::Healthy | Outcome::Empty, .. } => Judgement::new(outcome, reason),
+        Judgement { outcome, reason: why } => Judgement::new(outcome, format!("{}; {reason}", why.unwrap_or_default())),
+    };
+    match ending {
+        Ending::Interrupted => Judgement::new(Outcome::NotMeasured, "interrupted"),
+        _ if reply.error.is_some() || status.is_some() => {
+            let words = reply.error.as_deref().unwrap_or(&reader.leftover);
+            refusal(status, words, reader.pieces > 0, honest_tokens)
+        }
+        _ if reader.finished => by_text(),
+        Ending::RanAway => garbage_or(by_text().outcome, "vdiag stopped the reply early".into()),
+        Ending::Unreachable(why) => Judgement::new(Outcome::Crash, format!("the server is down ({why})")),
+        Ending::Broken(why) => Judgement::new(Outcome::Crash, format!("the connection broke ({why})")),
+        Ending::NoFirstToken(limit) => Judgement::new(Outcome::Hang, format!("no token came within {limit:?}")),
+        Ending::TooSlow(limit) => garbage_or(Outcome::Hang, format!("the reply did not end within {limit:?}")),
+        Ending::Endless => garbage_or(Outcome::Loop, "the reply ran far past its token limit".into()),
+        Ending::Clean if !reader.understood && !reader.leftover.is_empty() && !reader.leftover.starts_with('{') => {
+            Judgement::new(Outcome::NotMeasured, format!("the answer is no chat reply: {}", excerpt(&reader.leftover)))
+        }
+        Ending::Clean if reader.streak.1 >= OLLAMA_REPEAT_LIMIT => Judgement::new(
+            Outcome::GlyphRun,
+            format!("{:?} repeats {} times; {REPEAT_GUARD}", reader.streak.0, reader.streak.1),
+        ),
+        Ending::Clean => garbage_or(Outcome::Crash, "the reply ended without its final message".into()),
+    }
+}
+
+/// Whether an error says that the server could not write NaN as JSON.
+pub(crate) fn blames_nan(error: &str) -> bool {
+    error.contains("unsupported value: NaN") || error.contains("Out of range float values")
+}
+
+/// Servers put errors under any status, 200 included, so their words count first.
+pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_tokens: u64) -> Judgement {
+    let lower = words.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+    let quoted = |outcome, meaning: &str| {
+        let status = status.map_or(String::new(), |status| format!("HTTP {status}: "));
+        Judgement::new(outcome, format!("{meaning} ({status}{})", excerpt(words)))
+    };
+    let untested = |meaning: &str| quoted(Outcome::NotMeasured, meaning);
+    let claimed_tokens = lower.split_once("given: ").and_then(|(_, rest)| rest.split(' ').next()?.parse::<u64>().ok());
+
+    match status {
+        _ if says(&["token repeat limit"]) => quoted(Outcome::GlyphRun, REPEAT_GUARD),
+        _ if blames_nan(words) => quoted(Outcome::Gibberish, "the model's output is NaN"),
+        Some(401 | 403) => untested("the server wants another API key"),
+        _ if says(&["api key", "unauthorized"]) => untested("the server wants another API key"),
+        Some(429) => untested("the server is limiting requests"),
+        _ if says(&["rate limit", "overloaded", "server busy"]) => untested("the server is limiting requests"),
+        _ if says(&["`inputs`"]) && claimed_tokens.is_some_and(|tokens| tokens > honest_tokens) => {
+            quoted(Outcome::Rejected, "the server counts far more tokens than an image of this size has")
+        }
+        _ if says(&[
+            "`inputs`",
+            "context size",
+            "context length",
+            "context window",
+            "maximum model length",
+            "overflows",
+        ]) =>
+        {
+            untested("the request does not fit the context")
+        }
+        _ if says(&["image input", "support image", "not a multimodal", "support vision", "support multimodal"]) => {
+            untested("the model takes no images")
+        }
+        _ if says(&["load model", "loading model", "load the model", "no models loaded", "more system memory"]) => {
+            untested("the model does not load")
+        }
+        _ if says(&["model"]) && says(&["not found", "does not exist", "is required"]) => {
+            untested("the server has no such model")
+        }
+        Some(300..=399 | 404 | 405) => untested("the server has no chat API at this address"),
+        _ if says(&["unexpected endpoint"]) => untested("the server has no chat API at this address"),
+        Some(503) if !mid_reply => untested("the server is not available"),
+        Some(504) => quoted(Outcome::Hang, "a gateway gave up waiting"),
+        Some(424 | 500..) => quoted(Outcome::Crash, "the server failed"),
+        _ if mid_reply || says(&["crashed", "unexpectedly stopped", "terminated"]) => {
+            quoted(Outcome::Crash, "the server failed")
+        }
+        _ => quoted(Outcome::Rejected, "the server refused the request"),
+    }
+}
+
+pub(crate) fn excerpt(words: &str) -> String {
+    const LONGEST: usize = 400;
+    let cut = if words.chars().nth(LONGEST).is_some() { "…" } else { "" };
+    words.trim().chars().take(LONGEST).collect::<String>() + cut
+}

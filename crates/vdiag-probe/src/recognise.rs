@@ -1,0 +1,74 @@
+//! Finds out which server is at an address, and whether it is ready. Bodies decide: some servers answer 200 to anything.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::Dialect;
+use crate::http::{Answer, Http};
+use crate::judge::Ending;
+
+pub(crate) struct Identity {
+    pub(crate) dialect: Dialect,
+    pub(crate) version: Option<String>,
+    /// The models to choose from if none is named.
+    pub(crate) models: Vec<String>,
+}
+
+pub(crate) enum NotReady {
+    /// Nothing answers, which may change only if the server is starting.
+    Silent(String),
+    Loading,
+    WrongKey,
+}
+
+pub(crate) fn recognise(http: &Http, named: Option<Dialect>, limit: Duration) -> Result<Identity, NotReady> {
+    let get = |path: &str| match http.ask(path, None, limit) {
+        Ok(Answer { status: 502 | 503, .. }) => Err(NotReady::Loading),
+        Ok(answer) => Ok(answer),
+        Err(Ending::Unreachable(why) | Ending::Broken(why)) => Err(NotReady::Silent(why)),
+        Err(_) => Err(NotReady::Silent("it does not answer".into())),
+    };
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    let names = |list: &Value, field: &str| {
+        list.as_array().into_iter().flatten().filter_map(|entry| text(&entry[field])).collect()
+    };
+
+    let first = get("/api/version")?;
+    let ollama_version = text(&first.body["version"]).filter(|_| first.server != "llama.cpp");
+    if named.map_or(ollama_version.is_some(), |named| named == Dialect::Ollama) {
+        let (loaded, stored): (Vec<String>, _) = (names(&get("/api/ps")?.body["models"], "name"), get("/api/tags")?);
+        if matches!(stored.status, 401 | 403) {
+            return Err(NotReady::WrongKey);
+        }
+        let models = if loaded.len() == 1 { loaded } else { names(&stored.body["models"], "name") };
+        return Ok(Identity { dialect: Dialect::Ollama, version: ollama_version, models });
+    }
+
+    let listing = get("/v1/models")?;
+    if matches!(listing.status, 401 | 403) {
+        return Err(NotReady::WrongKey);
+    }
+    get("/health")?;
+    let models = names(&listing.body["data"], "id");
+    let owner = listing.body["data"][0]["owned_by"].as_str().unwrap_or_default();
+    // A path that only this server has, a field that proves it, and the field with its version.
+    let signs = [
+        (Dialect::LlamaServer, "/props", "total_slots", "build_info"),
+        (Dialect::Tgi, "/info", "router", "version"),
+        (Dialect::LmStudio, "/api/v0/models", "data", ""),
+        (Dialect::Sglang, "/server_info", "model_path", "version"),
+        (Dialect::Sglang, "/get_server_info", "model_path", "version"),
+        (Dialect::Vllm, "/version", "version", "version"),
+    ];
+    let by_name =
+        named.or(owner.parse().ok().filter(|&dialect| dialect != Dialect::Ollama)).or(listing.server.parse().ok());
+    for (dialect, path, proof, version) in signs.into_iter().filter(|sign| by_name.is_none_or(|named| named == sign.0))
+    {
+        let body = get(path)?.body;
+        if !body[proof].is_null() {
+            return Ok(Identity { dialect, version: text(&body[version]), models });
+        }
+    }
+    Ok(Identity { dialect: by_name.unwrap_or(Dialect::OpenAi), version: ollama_version, models })
+}

@@ -1,0 +1,105 @@
+//! Whether a server could read an environment variable at all. A name that is nowhere in its code is inert.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::process::{locate, members};
+use super::{Program, Running};
+
+/// Every program that can start another holds this name, so not finding it means that the search is broken.
+const CONTROL: &str = "PATH";
+/// Larger files among a command's arguments are models, not scripts.
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+
+/// Searches, and remembers the answers: a matrix asks the same question of the same files in every cell.
+#[derive(Default)]
+pub struct Mentions {
+    /// By file or container image, and word.
+    known: HashMap<(PathBuf, String), bool>,
+}
+
+impl Mentions {
+    /// The server's variables that its program and libraries never mention. `None` if that cannot be told.
+    pub fn unread(&mut self, server: &Running) -> Option<Vec<String>> {
+        let mut names: Vec<String> =
+            server.launch.env.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
+        if names.is_empty() {
+            return Some(names);
+        }
+        let files = match &server.program {
+            Program::Command(command) => code_files(command, server),
+            Program::Container(container) => vec![container.image.clone().into()],
+        };
+        let mut is_mentioned = |word: &str| {
+            files.iter().any(|file| {
+                let key = (file.clone(), word.to_owned());
+                let found = self.known.get(&key).copied().or_else(|| match &server.program {
+                    Program::Command(_) => holds(file, word),
+                    Program::Container(container) => {
+                        container.mentions(word, &server.launch).filter(|&found| found || word != CONTROL)
+                    }
+                });
+                self.known.extend(found.map(|found| (key, found)));
+                // What could not be searched may hold anything, but cannot vouch for the search.
+                found.unwrap_or(word != CONTROL)
+            })
+        };
+        is_mentioned(CONTROL).then(|| {
+            names.retain(|name| !is_mentioned(name));
+            names
+        })
+    }
+}
+
+/// The program, the scripts among its arguments, all code that its processes have mapped, and Ollama's backends.
+fn code_files(command: &[String], server: &Running) -> Vec<PathBuf> {
+    let program = locate(&command[0], &server.launch);
+    let is_script = |path: &PathBuf| {
+        let mut start = [0; 2];
+        let has_shebang = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
+        has_shebang
+            || path.extension().is_some_and(|extension| ["py", "sh", "js"].iter().any(|known| extension == *known))
+    };
+    let arguments = command[1..].iter().map(|argument| server.launch.folder.join(argument));
+    let small =
+        arguments.filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() < MAX_SCRIPT_BYTES));
+    let mut files: BTreeSet<PathBuf> = small.filter(is_script).collect();
+    for process in members(server.group.id()) {
+        let maps = fs::read_to_string(process.join("maps")).unwrap_or_default();
+        files.extend(
+            maps.lines().filter(|line| line.contains(" r-x")).filter_map(|line| Some(line[line.find('/')?..].into())),
+        );
+    }
+    // A runner that crashed has taken its libraries out of sight.
+    let folder = program.canonicalize().ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
+    for place in [".", "../lib", "lib/ollama", "../lib/ollama"] {
+        add_backends(&folder.join(place), place.contains("ollama"), &mut files);
+    }
+    [program].into_iter().chain(files).filter(|file| file.is_file()).collect()
+}
+
+fn add_backends(folder: &Path, descend: bool, files: &mut BTreeSet<PathBuf>) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if ["ggml", "llama", "mtmd"].iter().any(|part| name.trim_start_matches("lib").starts_with(part))
+            && name.contains('.')
+        {
+            files.extend(entry.path().canonicalize());
+        } else if descend && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            add_backends(&entry.path(), descend, files);
+        }
+    }
+}
+
+fn holds(path: &Path, word: &str) -> Option<bool> {
+    let (mut file, mut window) = (File::open(path).ok()?, Vec::new());
+    while file.by_ref().take(1 << 20).read_to_end(&mut window).ok()? > 0 {
+        if memchr::memmem::find(&window, word.as_bytes()).is_some() {
+            return Some(true);
+        }
+        window.drain(..window.len().saturating_sub(word.len()));
+    }
+    Some(false)
+}

@@ -1,0 +1,161 @@
+//! A process group with its output captured.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use super::Launch;
+use super::log::{Capture, LogFacts};
+use crate::{Error, Interrupt};
+
+/// How long a server may take over a polite request to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// All its processes are ended when it is dropped.
+pub(super) struct Group {
+    child: Child,
+    output: Output,
+    stopped: Option<LogFacts>,
+}
+
+enum Output {
+    Piped(Capture),
+    /// A nameless file, which what the command leaves running can go on writing to.
+    Spooled(File, Launch),
+}
+
+/// `program` as it will be found from `launch`'s folder, which `Command` leaves to the platform.
+pub(super) fn locate(program: &str, launch: &Launch) -> PathBuf {
+    if Path::new(program).components().count() > 1 {
+        return launch.folder.join(program);
+    }
+    let path = launch
+        .env
+        .get("PATH")
+        .cloned()
+        .flatten()
+        .map(Into::into)
+        .or_else(|| std::env::var_os("PATH"))
+        .unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).map(|folder| launch.folder.join(folder).join(program));
+    candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| program.into())
+}
+
+impl Group {
+    pub(super) fn spawn(words: &[String], launch: &Launch, log_file: &Path) -> Result<Self, Error> {
+        Self::start(words, launch, || {
+            log_file.parent().map(fs::create_dir_all).transpose()?;
+            let (reader, writer) = io::pipe()?;
+            let capture = Capture::start(reader, File::create(log_file)?, launch.secrets.clone());
+            Ok(([writer.try_clone()?.into(), writer.into()], Output::Piped(capture)))
+        })
+    }
+
+    pub(super) fn spawn_detached(words: &[String], launch: &Launch) -> Result<Self, Error> {
+        Self::start(words, launch, || {
+            let file = tempfile::tempfile()?;
+            Ok(([file.try_clone()?.into(), file.try_clone()?.into()], Output::Spooled(file, launch.clone())))
+        })
+    }
+
+    fn start(
+        words: &[String],
+        launch: &Launch,
+        open: impl FnOnce() -> io::Result<([Stdio; 2], Output)>,
+    ) -> Result<Self, Error> {
+        let (program, arguments) = words.split_first().ok_or(Error::Command("a command is empty".into()))?;
+        let mut command = Command::new(locate(program, launch));
+        command.args(arguments).current_dir(&launch.folder).stdin(Stdio::null());
+        for (name, value) in &launch.env {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let started =
+            open().and_then(|([stdout, stderr], output)| Ok((command.stdout(stdout).stderr(stderr).spawn()?, output)));
+        let (child, output) = started.map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
+        Ok(Self { child, output, stopped: None })
+    }
+
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// How the first process ended, if it has.
+    pub(super) fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.is_some()
+    }
+
+    /// Leaves the processes to themselves.
+    pub(super) fn release(&mut self) -> LogFacts {
+        let output = &mut self.output;
+        let read = || match output {
+            Output::Piped(capture) => capture.finish(),
+            Output::Spooled(file, launch) => {
+                let _ = file.rewind();
+                LogFacts::read(file, &launch.secrets)
+            }
+        };
+        self.stopped.get_or_insert_with(read).clone()
+    }
+
+    /// Asks politely, and then kills whatever is left: Ollama's runner outlives its parent.
+    pub(super) fn stop(&mut self) -> LogFacts {
+        if !self.is_stopped() {
+            let patiently = Interrupt::default();
+            self.signal(false);
+            let _ = patiently.wait_for(GRACE, || Ok(self.status()));
+            self.signal(true);
+            let _ = self.child.wait();
+            // The next cell needs the memory that they hold.
+            let _ = patiently.wait_for(GRACE, || Ok((!self.has_members()).then_some(())));
+        }
+        self.release()
+    }
+
+    #[cfg(unix)]
+    fn signal(&mut self, kill: bool) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+        // This fails only if the group is gone already.
+        let _ = kill_process_group(Pid::from_child(&self.child), if kill { Signal::KILL } else { Signal::TERM });
+    }
+
+    #[cfg(not(unix))]
+    fn signal(&mut self, _kill: bool) {
+        let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &self.id().to_string()]).output();
+    }
+
+    /// Whether any process of the group still runs. Only Linux can tell.
+    pub(super) fn has_members(&self) -> bool {
+        #[cfg(unix)]
+        if rustix::process::test_kill_process_group(rustix::process::Pid::from_child(&self.child)).is_err() {
+            return false;
+        }
+        !members(self.id()).is_empty()
+    }
+}
+
+/// The folders in `/proc` of a group's living processes.
+pub(super) fn members(group: u32) -> Vec<PathBuf> {
+    let is_member = |folder: &PathBuf| {
+        let stat = fs::read_to_string(folder.join("stat")).unwrap_or_default();
+        let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().splitn(4, ' ').collect();
+        matches!(fields[..], [state, _, id, _] if state != "Z" && id.parse() == Ok(group))
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_member).collect()
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,267 @@
+//! The result of sending sequences of requests to servers, or of predicting them on a tower.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Verdict;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Matrix {
+    /// The version of vdiag that made it.
+    pub version: String,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    /// The arguments that repeat the run, from `vdiag` on.
+    pub command: Vec<String>,
+    pub title: String,
+    /// The names that tell cells apart, in the file's order.
+    pub axes: Vec<String>,
+    /// How many cells the whole run has. A run that was stopped saved fewer.
+    pub planned: usize,
+    pub cells: Vec<Cell>,
+    pub effects: Vec<Effect>,
+    /// Doubts that come from comparing cells.
+    pub warnings: Vec<String>,
+    /// Servers that vdiag did not start, and that were still failing when it left them.
+    pub left_broken: Vec<Server>,
+}
+
+/// One combination of settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    pub axes: BTreeMap<String, Value>,
+    /// A hash of everything that defines the cell, by which a resumed run knows it.
+    pub key: String,
+    /// Of all repeats, the first with the most failures.
+    #[serde(flatten)]
+    pub shown: Attempt,
+    pub other_repeats: Vec<Attempt>,
+    /// How often each pattern occurred.
+    pub rates: BTreeMap<String, usize>,
+    pub expect: Option<String>,
+    /// What the tower predicts, where a server was run as well.
+    pub prediction: Option<Attempt>,
+}
+
+/// One pass through a sequence.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// A letter for each step: `H`, `X` or `-`.
+    pub pattern: String,
+    pub reading: Reading,
+    pub steps: Vec<Step>,
+    /// The server that was observed.
+    pub server: Option<Server>,
+    /// The tower that the letters are predicted from.
+    pub tower: Option<PredictingTower>,
+    /// Reasons to doubt the letters.
+    pub warnings: Vec<String>,
+}
+
+/// What a pattern means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reading {
+    Healthy,
+    /// The suspect fails, and what follows it is healthy.
+    Recovers,
+    /// The suspect fails, and so does the last request.
+    StaysPoisoned,
+    /// The suspect fails, and nothing shows what follows.
+    Fails,
+    /// The suspect passes, and a later request fails.
+    FailsAfterwards,
+    BrokenFromTheStart,
+    #[default]
+    NotMeasured,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// The image's name in the sequence, or `text` for a request without one.
+    pub name: String,
+    pub outcome: Outcome,
+    /// Why it failed, or was not measured.
+    pub reason: Option<String>,
+    /// Whether a request for log-probabilities showed NaN. `None` if none was made or answered.
+    pub nan_confirmed: Option<bool>,
+    /// The tower's verdict, in a prediction.
+    pub verdict: Option<Verdict>,
+    pub request: Request,
+    pub reply: Option<Reply>,
+    /// The prompt's tokens less those of the same prompt without the image, markers included.
+    pub image_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Healthy,
+    GlyphRun,
+    Loop,
+    Gibberish,
+    Empty,
+    Crash,
+    Hang,
+    Rejected,
+    WrongImage,
+    #[default]
+    NotMeasured,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// The image's file, or the pattern that draws it.
+    pub image: Option<String>,
+    /// Of the image as given. Only a suspect is sent with exactly those bytes.
+    pub image_sha256: Option<String>,
+    pub prompt: String,
+    pub max_tokens: u32,
+    pub options: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub status: Option<u16>,
+    pub text: String,
+    pub thinking: String,
+    pub finish_reason: Option<String>,
+    /// The server's own words.
+    pub error: Option<String>,
+    pub prompt_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub completion_tokens: Option<u64>,
+    pub first_token_seconds: Option<f64>,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub url: String,
+    /// What started it. Empty if vdiag did not.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub dialect: Option<String>,
+    pub version: Option<String>,
+    pub model: Option<String>,
+    /// The share of the model that is on a GPU, from 0 to 1.
+    pub gpu_share: Option<f32>,
+    /// Where the vision encoder ran.
+    pub tower: Option<Processor>,
+    /// Where it had to run.
+    pub required_tower: Option<Processor>,
+    /// What shows where it ran.
+    pub tower_evidence: Option<String>,
+    /// Variables of `env` that the server's program and libraries never mention.
+    pub unread_env: Vec<String>,
+    pub startup_seconds: Option<f64>,
+    pub log_tail: Vec<String>,
+    /// The whole log, relative to the result's folder.
+    pub log_file: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Processor {
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PredictingTower {
+    pub model: crate::Model,
+    pub device: crate::Device,
+    pub compute: Vec<String>,
+    pub scales: Vec<crate::Scale>,
+}
+
+/// What changing one axis did, among cells that differ in nothing else.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Effect {
+    pub axis: String,
+    pub change: Change,
+    /// The first value that could be compared, as a label.
+    pub first: Option<String>,
+    /// The values that never gave another pattern than `first` did.
+    pub same_as_first: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    /// No two steady, fully measured cells differ in this axis alone.
+    #[default]
+    NotCompared,
+    Nothing,
+    /// Only what follows the suspect.
+    Recovery,
+    /// Whether the suspect, or what precedes it, fails.
+    Failure,
+}
+
+impl Outcome {
+    pub fn letter(self) -> char {
+        match self {
+            Self::Healthy => 'H',
+            Self::NotMeasured => '-',
+            _ => 'X',
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::GlyphRun => "glyph-run",
+            Self::Loop => "loop",
+            Self::Gibberish => "gibberish",
+            Self::Empty => "empty",
+            Self::Crash => "crash",
+            Self::Hang => "hang",
+            Self::Rejected => "rejected",
+            Self::WrongImage => "wrong-image",
+            Self::NotMeasured => "not-measured",
+        }
+    }
+}
+
+impl Step {
+    /// Every image is a suspect, except those whose names start with `good`.
+    pub fn is_suspect(&self) -> bool {
+        !self.name.starts_with("good") && self.request.image.is_some()
+    }
+}
+
+impl Cell {
+    /// Every repeat.
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        std::iter::once(&self.shown).chain(&self.other_repeats)
+    }
+
+    /// Whether a measured letter is not the expected one. Without an expectation, that is any X.
+    pub fn has_fault(&self) -> bool {
+        self.attempts().any(|attempt| {
+            let expected = self.expect.as_deref().unwrap_or_default().chars().chain(std::iter::repeat('H'));
+            attempt.pattern.chars().zip(expected).any(|(letter, expected)| letter != '-' && letter != expected)
+        })
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.attempts().any(|attempt| attempt.pattern.contains('-'))
+    }
+
+    /// The cell's value on `axis`, in words.
+    pub fn label(&self, axis: &str) -> String {
+        self.axes.get(axis).map_or_else(String::new, label)
+    }
+}
+
+/// An axis value in words: a string as it is, a list with spaces, anything else as JSON.
+pub fn label(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) if !items.is_empty() => items.iter().map(label).collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}

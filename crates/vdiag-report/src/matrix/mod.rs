@@ -1,0 +1,45 @@
+//! A `matrix` result in each format.
+
+mod html;
+mod terminal;
+mod text;
+mod words;
+
+use vdiag_record::{Cell as Measured, Matrix};
+
+pub use self::html::matrix_html;
+pub(crate) use self::text::{csv_rows, markdown};
+use crate::table::{Cell, Table, Tone};
+
+/// One row for each cell: its axes, its letters, and what they mean.
+fn grid(matrix: &Matrix) -> Table {
+    let has = |test: fn(&Measured) -> bool| matrix.cells.iter().any(test);
+    let (has_predictions, has_expectations) =
+        (has(|cell| cell.prediction.is_some()), has(|cell| cell.expect.is_some()));
+    let mut header: Vec<Cell> = matrix.axes.iter().map(Cell::text).collect();
+    header.push(Cell::text(if has(|cell| cell.shown.server.is_some()) { "observed" } else { "predicted" }));
+    header.extend(has_predictions.then(|| Cell::text("predicted")));
+    header.extend(has_expectations.then(|| Cell::text("expected")));
+    header.push(Cell::text("reading"));
+
+    let row = |cell: &Measured| {
+        let mut row: Vec<Cell> = matrix.axes.iter().map(|axis| Cell::text(cell.label(axis))).collect();
+        row.push(letters(&cell.shown.pattern));
+        row.extend(
+            has_predictions.then(|| letters(cell.prediction.as_ref().map_or("", |prediction| &prediction.pattern))),
+        );
+        row.extend(has_expectations.then(|| match &cell.expect {
+            Some(expect) if cell.has_fault() => Cell::text(format!("{expect}, not met")).toned(Tone::Bad),
+            Some(expect) if cell.has_gaps() => Cell::text(format!("{expect}, not tested")).toned(Tone::Warning),
+            Some(expect) => Cell::text(format!("{expect}, met")),
+            None => Cell::text(""),
+        }));
+        row.push(Cell::text(words::cell_reading(cell)));
+        row
+    };
+    Table { rows: matrix.cells.iter().map(row).collect(), header }
+}
+
+fn letters(pattern: &str) -> Cell {
+    Cell { is_pattern: true, ..Cell::text(pattern) }
+}

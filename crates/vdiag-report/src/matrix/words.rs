@@ -1,0 +1,273 @@
+//! Letters in words. Nothing here is escaped yet.
+
+use std::collections::BTreeMap;
+
+use vdiag_record::{Attempt, Cell, Change, Effect, Matrix, Outcome, Processor, Reading, Step, Verdict};
+
+use crate::format::{command_line, count, listed};
+
+/// How many cells a note names before it only counts them.
+const NAMED_CELLS: usize = 4;
+
+pub(super) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
+    let labels: Vec<String> = matrix.axes.iter().map(|axis| format!("{axis} = {}", cell.label(axis))).collect();
+    if labels.is_empty() { "the only cell".into() } else { labels.join(", ") }
+}
+
+pub(super) fn reading(attempt: &Attempt) -> String {
+    let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
+    let mut words = match attempt.reading {
+        Reading::Healthy => "healthy",
+        Reading::Recovers => "fails, then recovers",
+        Reading::StaysPoisoned if is_down => "fails, and stays down",
+        Reading::StaysPoisoned => "fails, and stays poisoned",
+        Reading::Fails if attempt.tower.is_some() => "predicted to fail",
+        Reading::Fails => "fails",
+        Reading::FailsAfterwards => "fails after the suspect",
+        Reading::BrokenFromTheStart => "broken from the start",
+        Reading::NotMeasured => "not measured",
+    }
+    .to_owned();
+    match attempt.steps.iter().find(|step| step.outcome.letter() == 'X') {
+        Some(_) if attempt.tower.is_some() => words += " (overflow)",
+        Some(step) if step.nan_confirmed == Some(true) => {
+            words += &format!(" ({}, NaN confirmed)", step.outcome.name())
+        }
+        Some(step) => words += &format!(" ({})", step.outcome.name()),
+        None if attempt.steps.iter().any(|step| step.verdict == Some(Verdict::Marginal)) => words += ", but marginal",
+        None => {}
+    }
+    words
+}
+
+pub(super) fn cell_reading(cell: &Cell) -> String {
+    let (mut words, repeats) = (reading(&cell.shown), cell.rates.values().sum::<usize>());
+    if repeats > 1 {
+        let rates: Vec<String> =
+            cell.rates.iter().map(|(pattern, times)| format!("{pattern} {times} of {repeats}")).collect();
+        words += &format!("; {}{}", if rates.len() > 1 { "flaky: " } else { "" }, rates.join(", "));
+    }
+    if let Some(prediction) = cell.prediction.as_ref().map(reading).filter(|words| words.contains("marginal")) {
+        words += &format!("; predicted {prediction}");
+    }
+    if cell.attempts().any(|attempt| !attempt.warnings.is_empty()) {
+        words += "; see the warnings";
+    }
+    words
+}
+
+/// What the letters are, and where they come from.
+pub(super) fn legend(matrix: &Matrix) -> String {
+    let steps: Vec<&str> =
+        matrix.cells.iter().take(1).flat_map(|cell| &cell.shown.steps).map(|step| step.name.as_str()).collect();
+    let mut words = format!("Each letter is one request ({}): H healthy, X failed, - not measured.", steps.join(", "));
+    let towers = || {
+        matrix
+            .cells
+            .iter()
+            .flat_map(|cell| cell.prediction.iter().chain([&cell.shown]))
+            .flat_map(|attempt| &attempt.tower)
+    };
+    if towers().next().is_some() {
+        words += " Predicted letters come from the tower on emulated tensor cores, not from a server.";
+    }
+    if towers().any(|tower| !tower.scales.is_empty()) {
+        words += " Cells that scale a GEMM are what-ifs, not the model as it is.";
+    }
+    words
+}
+
+pub(super) fn headline(matrix: &Matrix) -> String {
+    let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
+    let parts = [
+        (cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X'))), "with a failure"),
+        (cells(|cell| cell.attempts().all(|attempt| attempt.reading == Reading::Healthy)), "healthy"),
+        (cells(Cell::has_gaps), "not fully measured"),
+        (cells(|cell| cell.expect.is_some() && cell.has_fault()), "not as expected"),
+        (matrix.planned.saturating_sub(matrix.cells.len()), "not run"),
+    ];
+    let parts: Vec<String> = parts
+        .iter()
+        .filter(|part| part.0 > 0)
+        .map(|(number, words)| format!("{} {words}", count(*number as u64)))
+        .collect();
+    format!(
+        "{} {}: {}.",
+        count(matrix.planned as u64),
+        if matrix.planned == 1 { "cell" } else { "cells" },
+        parts.join(", ")
+    )
+}
+
+fn effect(Effect { axis, change, first, same_as_first }: &Effect) -> String {
+    let same = match (first, &same_as_first[..]) {
+        (Some(first), [_, ..]) if same_as_first.len() <= 12 => {
+            format!(" The same as {first}: {}.", listed(&same_as_first.iter().map(String::as_str).collect::<Vec<_>>()))
+        }
+        _ => String::new(),
+    };
+    match change {
+        Change::Failure => format!("{axis} changed the outcome.{same}"),
+        Change::Recovery => format!("{axis} changed the outcome, but only whether the server recovers.{same}"),
+        Change::Nothing => format!("{axis} did not change the outcome."),
+        Change::NotCompared => {
+            format!("{axis} could not be compared: no two steady, measured cells differ in it alone.")
+        }
+    }
+}
+
+/// Each of `texts` once, with the cells that it is about.
+fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -> Vec<String> {
+    let mut cells = BTreeMap::<String, Vec<&Cell>>::new();
+    for cell in &matrix.cells {
+        for text in cell.attempts().chain(&cell.prediction).flat_map(&texts) {
+            let named = cells.entry(text).or_default();
+            named.extend(Some(cell).filter(|_| named.last().is_none_or(|last| !std::ptr::eq(*last, cell))));
+        }
+    }
+    let line = |(text, cells): (String, Vec<&Cell>)| match cells.len() {
+        1 if matrix.cells.len() == 1 => text,
+        number if number == matrix.cells.len() => format!("In every cell: {text}"),
+        ..=NAMED_CELLS => {
+            format!("{}: {text}", cells.iter().map(|cell| cell_name(matrix, cell)).collect::<Vec<_>>().join("; "))
+        }
+        number => format!("In {number} cells: {text}"),
+    };
+    cells.into_iter().map(line).collect()
+}
+
+/// What a reader should take from the run, under headings. Empty ones are left out.
+pub(super) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
+    let reasons = |attempt: &Attempt, letter: char| {
+        let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter);
+        first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
+    };
+    let left_broken = matrix.left_broken.iter().map(|server| {
+        let cure = match (server.dialect.as_deref(), &server.model) {
+            (Some("ollama"), Some(model)) => {
+                format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
+            }
+            (Some("lm-studio"), _) => "Eject the model and load it again, or restart the server.".into(),
+            _ => "Restart the server to reset it.".into(),
+        };
+        format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
+    });
+    let mut sections = vec![
+        ("Reset your server", left_broken.collect()),
+        ("What mattered", matrix.effects.iter().map(effect).collect()),
+        ("Failures", by_cell(matrix, |attempt| reasons(attempt, 'X'))),
+        ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
+        ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
+    ];
+    sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
+    for (_, lines) in &mut sections {
+        const MOST: usize = 20;
+        if lines.len() > MOST {
+            let more = format!("And {} more, with their cells.", lines.len() - MOST);
+            lines.splice(MOST.., [more]);
+        }
+    }
+    sections
+}
+
+/// What is known of the server or tower, as names and values.
+pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    if let Some(server) = &attempt.server {
+        let (dialect, version) =
+            (server.dialect.as_deref().unwrap_or("unknown"), server.version.as_deref().unwrap_or("unknown"));
+        facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
+        facts.extend(server.model.clone().map(|model| ("Model", model)));
+        facts.push((
+            "On a GPU",
+            server.gpu_share.map_or("unknown".into(), |share| format!("{:.0}% of the model", share * 100.0)),
+        ));
+        let place = server
+            .tower
+            .map(|place| if place == Processor::Gpu { "GPU" } else { "CPU" })
+            .zip(server.tower_evidence.as_ref());
+        facts.push((
+            "Vision encoder",
+            place.map_or("unknown".into(), |(place, evidence)| format!("{place} ({evidence})")),
+        ));
+        facts.extend((!server.command.is_empty()).then(|| ("Command", command_line(&server.command))));
+        let variables: Vec<String> = server.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        facts.extend((!variables.is_empty()).then(|| ("Environment", command_line(&variables))));
+        facts.extend(server.startup_seconds.map(|seconds| ("Start-up", format!("{seconds:.1} s"))));
+    }
+    if let Some(tower) = &attempt.tower {
+        let emulated = tower.device.emulates.as_deref().unwrap_or("no");
+        facts.push((
+            "Predicted from",
+            format!("{} in {}, on emulated {emulated} tensor cores", tower.model.name, tower.compute.join(", ")),
+        ));
+        facts.extend(
+            tower
+                .scales
+                .iter()
+                .map(|scale| ("What-if", format!("the weights of {} times {}", scale.gemm, scale.factor))),
+        );
+    }
+    facts
+}
+
+pub(super) fn outcome(step: &Step) -> String {
+    let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
+    let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    let nan = match step.nan_confirmed {
+        Some(true) => ". Log-probabilities confirm NaN",
+        Some(false) => ". The first token's log-probability was finite",
+        None => "",
+    };
+    format!("{}{marginal}{reason}{nan}", step.outcome.name())
+}
+
+pub(super) fn request(step: &Step) -> String {
+    let request = &step.request;
+    let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
+    format!(
+        "{}, {:?}, at most {} tokens{options}",
+        request.image.as_deref().unwrap_or("no image"),
+        request.prompt,
+        request.max_tokens
+    )
+}
+
+/// The counts and times of a step that was sent.
+pub(super) fn measures(step: &Step) -> String {
+    let Some(reply) = &step.reply else { return String::new() };
+    let parts = [
+        reply.status.map(|status| format!("HTTP {status}")),
+        reply.finish_reason.as_ref().map(|reason| format!("ended by {reason}")),
+        reply.prompt_tokens.map(|tokens| format!("{tokens} prompt tokens")),
+        step.image_tokens.map(|tokens| format!("{tokens} of them for the image")),
+        reply.completion_tokens.map(|tokens| format!("{tokens} generated")),
+        reply.first_token_seconds.map(|seconds| format!("first token after {seconds:.2} s")),
+        Some(format!("{:.2} s in all", reply.seconds)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// What the server sent, as names and texts.
+pub(super) fn texts(step: &Step) -> Vec<(&'static str, &str)> {
+    let Some(reply) = &step.reply else { return Vec::new() };
+    let all = [
+        ("thinking", reply.thinking.as_str()),
+        ("reply", &reply.text),
+        ("error", reply.error.as_deref().unwrap_or_default()),
+    ];
+    all.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+}
+
+/// A cell's passes, each with a title where there are several.
+pub(super) fn passes(cell: &Cell) -> Vec<(String, &Attempt)> {
+    let title = |attempt: &Attempt| {
+        format!(
+            "{} {}: {}",
+            if attempt.tower.is_some() { "Predicted" } else { "Observed" },
+            attempt.pattern,
+            reading(attempt)
+        )
+    };
+    cell.attempts().chain(&cell.prediction).map(|attempt| (title(attempt), attempt)).collect()
+}

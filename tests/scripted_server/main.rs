@@ -1,0 +1,177 @@
+//! A server for tests, with the faults that real ones cannot be made to show. It takes `NAME=VALUE` arguments.
+//!
+//! It fails on the bytes of the file `suspect`, as `fault` says, and appends each POST to `requests.jsonl`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Result, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+struct Server {
+    settings: HashMap<String, String>,
+    poisoned: AtomicBool,
+    /// When an unloaded model is really gone.
+    unloads_at: Mutex<Option<Instant>>,
+}
+
+fn main() -> Result<()> {
+    let settings =
+        std::env::args().filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into())));
+    let server = Arc::new(Server { settings: settings.collect(), poisoned: false.into(), unloads_at: None.into() });
+    let listener = TcpListener::bind(format!("127.0.0.1:{}", server.get("port")))?;
+    println!("{}", listener.local_addr()?);
+    eprintln!("{}", server.get("log"));
+    if server.has("exit") {
+        std::process::exit(3);
+    }
+    let child = server
+        .has("child")
+        .then(|| std::process::Command::new("sh").args(["-c", "trap '' TERM; exec sleep 60"]).spawn());
+    append(
+        "pids",
+        &format!("{} {}", std::process::id(), child.transpose()?.map_or(String::new(), |child| child.id().to_string())),
+    )?;
+    for stream in listener.incoming() {
+        let server = server.clone();
+        std::thread::spawn(move || server.serve(stream?));
+    }
+    Ok(())
+}
+
+fn append(file: &str, line: &str) -> Result<()> {
+    File::options().create(true).append(true).open(file)?.write_all(format!("{line}\n").as_bytes())
+}
+
+fn whole(mut stream: &TcpStream, status: u16, body: Value) -> Result<()> {
+    write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}")
+}
+
+impl Server {
+    fn get(&self, name: &str) -> &str {
+        self.settings.get(name).map_or("", String::as_str)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        !["", "false"].contains(&self.get(name))
+    }
+
+    fn serve(&self, stream: TcpStream) -> Result<()> {
+        stream.set_nodelay(true)?;
+        let mut reader = BufReader::new(&stream);
+        let head: Vec<String> =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
+        reader.read_exact(&mut body)?;
+        let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if body.is_object() {
+            append("requests.jsonl", &json!({"path": path, "body": body}).to_string())?;
+        }
+        if self.unloads_at.lock().unwrap().is_some_and(|at| at <= Instant::now()) && !self.has("unhealable")
+            || fs::remove_file("reset").is_ok()
+        {
+            self.poisoned.store(false, SeqCst);
+        }
+
+        let model = json!([{"name": "eye:latest", "id": "eye", "size": 100, "size_vram": self.get("vram").parse().unwrap_or(0)}]);
+        let answer = match (self.get("kind"), path) {
+            _ if self.has("loading") => return whole(&stream, 503, json!({"error": {"message": "Loading model"}})),
+            _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
+                return whole(&stream, 401, json!({}));
+            }
+            ("ollama", "/api/chat") | (_, "/v1/chat/completions") => return self.chat(&stream, &body),
+            ("ollama", "/api/version") | ("vllm", "/version") => json!({"version": "1.2"}),
+            ("ollama", "/api/show") => {
+                json!({"capabilities": if self.has("blind") { ["completion"] } else { ["vision"] }})
+            }
+            ("ollama", "/api/generate") if self.has("unloadable") => {
+                return whole(&stream, 500, json!({"error": "no memory"}));
+            }
+            ("ollama", "/api/generate") => {
+                *self.unloads_at.lock().unwrap() =
+                    (body["keep_alive"] == 0).then(|| Instant::now() + Duration::from_millis(100));
+                json!({"done": true})
+            }
+            ("ollama", "/api/ps")
+                if self.unloads_at.lock().unwrap().is_some_and(|at| at <= Instant::now())
+                    && !self.poisoned.load(SeqCst) =>
+            {
+                json!({"models": []})
+            }
+            ("ollama", "/api/ps" | "/api/tags") => json!({"models": model}),
+            (_, "/v1/models") | ("lm-studio", "/api/v0/models") => json!({"data": model}),
+            ("llama-server", "/props") => json!({"total_slots": 1, "build_info": "1.2"}),
+            ("tgi", "/info") => json!({"router": "text-generation-router", "version": "1.2"}),
+            ("sglang", "/server_info") => json!({"model_path": "eye", "version": "1.2"}),
+            ("lm-studio", _) => json!({"error": "Unexpected endpoint or method."}),
+            _ => return whole(&stream, 404, json!({"error": "not found"})),
+        };
+        whole(&stream, 200, answer)
+    }
+
+    fn chat(&self, mut stream: &TcpStream, body: &Value) -> Result<()> {
+        let message = &body["messages"][0];
+        let image = message["images"][0].as_str().or(message["content"][0]["image_url"]["url"].as_str());
+        let image = image.map(|text| BASE64_STANDARD.decode(text.rsplit(',').next().unwrap()).unwrap());
+        let starts = fs::read_to_string("pids")?.lines().count();
+        let is_spared = std::env::var("SCRIPTED_HEALED").is_ok() || (self.has("flaky") && starts % 2 == 1);
+        let is_suspect = image.is_some() && image == fs::read(self.get("suspect")).ok() && !is_spared;
+        self.poisoned.fetch_or(is_suspect && self.has("sticky"), SeqCst);
+        let fault = if is_suspect || self.poisoned.load(SeqCst) { self.get("fault") } else { "" };
+        match fault {
+            "422" => {
+                return whole(stream, 422, json!({"error": "`inputs` must be <= 4096. Given: 96721 `inputs` tokens"}));
+            }
+            "error-200" => {
+                return whole(
+                    stream,
+                    200,
+                    json!({"error": format!("cannot process this image for {}", self.get("key"))}),
+                );
+            }
+            _ => {}
+        }
+
+        let is_ollama = self.get("kind") == "ollama";
+        write!(stream, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+        let mut send = |message: Value| {
+            let line = if is_ollama { format!("{message}\n") } else { format!("data: {message}\n\n") };
+            stream.write_all(format!("{:x}\r\n{line}\r\n", line.len()).as_bytes())
+        };
+        let piece = |text: &str| match is_ollama {
+            true => json!({"message": {"content": text}, "done": false}),
+            false => {
+                let logprobs = (body["logprobs"] == true)
+                    .then(|| json!({"content": [{"logprob": (fault != "glyphs").then_some(-0.5)}]}));
+                json!({"choices": [{"delta": {"content": text}, "logprobs": logprobs}]})
+            }
+        };
+        match fault {
+            "glyphs" | "zeros" => (0..31).try_for_each(|_| send(piece(if fault == "zeros" { "0" } else { "?" })))?,
+            "endless" => (0..1_000_000).try_for_each(|_| send(piece(" and the jar")))?,
+            "hang" => std::thread::sleep(Duration::from_secs(60)),
+            "stall" | "crash" => {
+                send(piece("A red"))?;
+                std::thread::sleep(Duration::from_millis(if fault == "stall" { 60_000 } else { 20 }));
+                std::process::exit(1);
+            }
+            _ => send(piece(self.settings.get("say").map_or("A red circle.", String::as_str)))?,
+        }
+        let prompt = 10 + if image.is_some() { 64 } else { 0 };
+        match is_ollama {
+            true if fault == "glyphs" => {}
+            true => send(json!({"done": true, "done_reason": "stop", "prompt_eval_count": prompt, "eval_count": 4}))?,
+            false => send(
+                json!({"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": prompt, "completion_tokens": 31}}),
+            )?,
+        }
+        write!(stream, "0\r\n\r\n")
+    }
+}
