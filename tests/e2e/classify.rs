@@ -25,6 +25,12 @@ fn the_labelled_replies() {
 }
 
 #[test]
+fn a_loop_that_breaks_off_is_still_a_loop() {
+    let text = format!("A hall with a door, and{} end. That is all.", " the".repeat(40));
+    assert_eq!(vdiag_probe::classify(&text, Some("stop")).reason.unwrap(), "\"the\" repeats 40 times");
+}
+
+#[test]
 fn logs_as_people_have_them() {
     let sandbox = Sandbox::new();
     let log = "\u{FEFF}{\"text\": \"Yes\"}\r\n\r\n{\"id\": 7, \"text\": null, \"thinking\": \"A cat.\"}\r\n";

@@ -74,3 +74,34 @@ pub(crate) fn about_the_steps(
     }
     doubts
 }
+
+#[cfg(test)]
+mod tests {
+    use vdiag_record::{Reply, Request};
+
+    use super::*;
+
+    fn step(name: &str, outcome: Outcome, [prompt, image, cached]: [u64; 3]) -> Step {
+        Step {
+            name: name.into(),
+            outcome,
+            request: Request { image: Some(String::new()), ..Request::default() },
+            reply: Some(Reply { prompt_tokens: Some(prompt), cached_tokens: Some(cached), ..Reply::default() }),
+            image_tokens: Some(image),
+            ..Step::default()
+        }
+    }
+
+    #[test]
+    fn token_counts_give_the_traps_away() {
+        let doubts = |last: [u64; 3], context_length| {
+            let steps = [step("suspect", Outcome::GlyphRun, [36, 21, 0]), step("good", Outcome::Healthy, last)];
+            about_the_steps(&steps, &[31, 10], Some(context_length), &LogFacts::default()).concat()
+        };
+        assert_eq!(doubts([36, 21, 4], 2048), "");
+        assert!(doubts([36, 21, 35], 2048).contains("came from the server's cache"));
+        assert!(doubts([20, 5, 0], 2048).contains("may have dropped it"));
+        assert!(doubts([67, 52, 0], 2048).contains("may have cured the server"));
+        assert!(doubts([36, 21, 0], 36).contains("cut a prompt"));
+    }
+}

@@ -53,7 +53,9 @@ pub(super) fn run(chars: &[char], end: End) -> Option<Judgement> {
         runs.extend(runs_of(chars, period).into_iter().filter(is_new).collect::<Vec<_>>());
     }
     let run = runs.iter().find(|run| is_degenerate(chars, run, &runs, end))?;
-    let unit = &chars[run.start..][..run.period];
+    // The run may begin inside a word.
+    let skip = chars[run.start..][..run.period].iter().position(|c| c.is_whitespace()).unwrap_or(0);
+    let unit = &chars[run.start + skip..][..run.period];
     let outcome = if matches!(unit_of(unit), Unit::Row | Unit::Phrase) { Outcome::Loop } else { Outcome::GlyphRun };
     Some(Judgement::new(outcome, format!("{} repeats {} times", quoted(unit), run.len() / run.period)))
 }
@@ -113,10 +115,14 @@ fn is_degenerate(chars: &[char], run: &Run, all: &[Run], end: End) -> bool {
     let reaches = |least_repeats: f64, least_length: usize| repeats >= least_repeats && length >= least_length;
 
     if after > SLACK {
-        let dominates = 5 * run.len() >= 3 * chars.len();
-        return dominates
-            && (matches!(kind, Unit::Token | Unit::Digit) && reaches(100.0, 0)
-                || kind == Unit::Phrase && reaches(10.0, 400));
+        // Healthy text has long rules and rows of zeros in its midst, but no long runs of words.
+        let has_letters = unit.iter().any(|c| c.is_alphabetic());
+        return match kind {
+            Unit::Token if has_letters => reaches(30.0, 120),
+            Unit::Token | Unit::Digit => reaches(100.0, 0) && 5 * run.len() >= 3 * chars.len(),
+            Unit::Phrase => reaches(10.0, 300) || reaches(4.0, 600),
+            _ => false,
+        };
     }
     if before == 0 && after == 0 && matches!(kind, Unit::Filler | Unit::Digit | Unit::Token) {
         return repeats >= end.pick(8.0, 15.0);
