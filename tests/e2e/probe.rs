@@ -119,6 +119,30 @@ fn a_poisoned_server_is_reset_or_not_trusted_again() {
 }
 
 #[test]
+fn a_resumed_run_remembers_that_it_left_the_server_poisoned() {
+    for (kind, want) in [("openai", "---"), ("ollama", "HHH")] {
+        let sandbox = Sandbox::new();
+        let server = Scripted::start(&sandbox, &format!("kind={kind}; sticky=1"));
+        let file = |suspects: &str| format!("images.suspect = [{suspects}]\nserver.url = '{}'", server.address);
+        sandbox.write("m.toml", file("'page.png'"));
+        sandbox.run("matrix m.toml -o out").exits(1);
+        sandbox.write("m.toml", file("'page.png', 'a.png'"));
+        let result = sandbox.run("matrix m.toml --resume out --json").exits(1).json();
+        assert_eq!(patterns(&result), ["HXX", want]);
+        assert_eq!(result["left_broken"].as_array().unwrap().is_empty(), want == "HHH");
+    }
+}
+
+#[test]
+fn a_key_on_the_command_line_is_not_saved() {
+    let sandbox = Sandbox::new();
+    let server = Scripted::start(&sandbox, "key=sk-s3cret");
+    let mut command = sandbox.command(&format!("probe a.png --json --option user=sk-s3cret --url {}", server.address));
+    let saved = Ran::of(command.env("VDIAG_API_KEY", "sk-s3cret")).exits(0).stdout;
+    assert!(saved.contains("user=[hidden]") && !saved.contains("s3cret"));
+}
+
+#[test]
 fn sequences_are_built_in_or_files() {
     assert_eq!(patterns(&probe("sticky=1", "--sequence text-after", 1).2), ["HXXX"]);
     assert_eq!(patterns(&probe("", "--sequence flaky", 1).2), ["HXXXH"]);

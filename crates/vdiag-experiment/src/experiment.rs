@@ -44,6 +44,7 @@ impl<'a> Experiment<'a> {
 
     /// Takes over the cells of an earlier run. It is refused if that would lose a measurement.
     pub fn resume(&mut self, saved: Matrix) -> Result<(), Error> {
+        self.servers.resume(&saved);
         let mut places = HashMap::<&str, Vec<usize>>::new();
         self.plan
             .cells
@@ -88,7 +89,7 @@ impl<'a> Experiment<'a> {
         let letters = |index: &usize| ['X', 'H'].map(|letter| attempts[*index].pattern.matches(letter).count());
         let worst = (0..attempts.len()).rev().max_by_key(letters).expect("a cell has a target");
         Ok(self.done[index].insert(Cell {
-            axes: plan.axes.clone(),
+            axes: self.plan.shown_axes(plan),
             key: plan.key.clone(),
             shown: attempts.remove(worst),
             other_repeats: attempts,

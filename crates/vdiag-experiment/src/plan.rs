@@ -153,6 +153,21 @@ impl Plan {
         &self.axes
     }
 
+    /// `text` without the keys of the first cell's server, for a command line that is saved.
+    pub fn hide_secrets(&self, text: &str) -> String {
+        let server = self.cells.first().and_then(|cell| cell.server.as_ref());
+        server.map_or_else(|| text.into(), |server| server.launch(&self.folder).secrets.hide(text))
+    }
+
+    /// A cell's values, of which one may be a key.
+    pub(crate) fn shown_axes(&self, cell: &CellPlan) -> BTreeMap<String, Value> {
+        let mut axes = cell.axes.clone();
+        if let Some(launch) = cell.server.as_ref().map(|server| server.launch(&self.folder)) {
+            axes.values_mut().for_each(|value| launch.secrets.hide_in(value));
+        }
+        axes
+    }
+
     /// What is allowed but probably not meant.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -179,7 +194,7 @@ impl Plan {
                 .iter()
                 .flat_map(|(stage, all)| all.iter().map(|words| (*stage, words.iter().map(hide).collect())));
             Rehearsal {
-                axes: cell.axes.clone(),
+                axes: self.shown_axes(cell),
                 env: server.env.iter().map(|(name, value)| (name.clone(), value.as_ref().map(hide))).collect(),
                 commands: commands.collect(),
                 url: cell.server.is_some().then_some(server.url),

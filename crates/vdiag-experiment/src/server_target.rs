@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use vdiag_probe::{BaseUrl, Client, Interrupt, Launch, LogFacts, Mentions, Program, Running, free_port, run_command};
-use vdiag_record::{Attempt, Outcome, Reading, Server, Step};
+use vdiag_record::{Attempt, Matrix, Outcome, Reading, Server, Step};
 
 use crate::experiment::{Event, Target};
 use crate::plan::{CellPlan, ServerPlan};
@@ -25,7 +25,8 @@ pub(crate) struct ServerTarget {
 }
 
 struct Borrowed {
-    client: Client,
+    /// `None` if that cell was in a run that is now resumed.
+    client: Option<Client>,
     /// Set if its last request failed.
     broken: Option<Server>,
 }
@@ -34,6 +35,15 @@ impl ServerTarget {
     pub(crate) fn new(folder: &Path, out: &Path, interrupt: &Interrupt) -> Self {
         let (folder, out, interrupt) = (folder.to_owned(), out.to_owned(), interrupt.clone());
         Self { folder, out, interrupt, mentions: Mentions::default(), prepared: Vec::new(), borrowed: BTreeMap::new() }
+    }
+
+    /// Remembers how a saved run left the servers that it did not start.
+    pub(crate) fn resume(&mut self, saved: &Matrix) {
+        let used = saved.cells.iter().flat_map(|cell| &cell.shown.server).filter(|server| server.command.is_empty());
+        for server in used {
+            let broken = saved.left_broken.iter().find(|broken| broken.url == server.url).cloned();
+            self.borrowed.insert(server.url.clone(), Borrowed { client: None, broken });
+        }
     }
 
     pub(crate) fn left_broken(&self) -> Vec<Server> {
@@ -65,11 +75,15 @@ impl ServerTarget {
             (Some(client.dialect().name().into()), client.version().map(Into::into));
         visit.server.model = Some(client.choose_model(plan.model.as_deref())?.into());
 
+        if plan.reset.is_empty() && self.borrowed.get(&visit.server.url).is_some_and(|resumed| resumed.client.is_none())
+        {
+            client.unload();
+        }
         visit.send_all(&client, notify)?;
         if was_broken && findings::attempt(visit.steps.clone()).reading == Reading::BrokenFromTheStart {
             visit.steps.iter_mut().for_each(|step| step.outcome = Outcome::NotMeasured);
             visit.steps.iter_mut().for_each(|step| {
-                step.reason = Some("an earlier cell broke the server, and the reset did not heal it".into())
+                step.reason = Some("an earlier cell broke the server, and it has not been healed".into())
             });
         }
         visit.client = Some(client);
@@ -103,7 +117,10 @@ impl ServerTarget {
         let by_command = earlier.is_some() && !reset.is_empty();
         if by_command {
             run_all(reset, &visit.plan, &visit.launch)?;
-        } else if !earlier.is_none_or(|earlier| earlier.client.unload()) && was_broken {
+        } else if earlier.and_then(|earlier| earlier.client.as_ref()).is_some_and(|client| !client.unload())
+            && was_broken
+            && before.is_empty()
+        {
             return Err(Untested::NotReady(
                 "an earlier cell left the server broken, and there is no reset command".into(),
             ));
@@ -162,7 +179,7 @@ impl Target for ServerTarget {
         }
         if let (Some(client), None) = (visit.client.take(), &visit.plan.program) {
             let broken = visit.is_broken.then(|| visit.server.clone());
-            self.borrowed.insert(visit.server.url.clone(), Borrowed { client, broken });
+            self.borrowed.insert(visit.server.url.clone(), Borrowed { client: Some(client), broken });
         }
         if self.interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(Some(visit.conclude(log))) }
     }

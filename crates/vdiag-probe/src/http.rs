@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::classify::runs_away;
 use crate::judge::Ending;
 use crate::wire::Reader;
-use crate::{Error, Interrupt, Timeouts};
+use crate::{Error, Interrupt, Secrets, Timeouts};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_TEXT_BYTES: usize = 256 << 10;
@@ -160,6 +160,9 @@ impl Http {
             Ok(Ending::Clean)
         });
         reader.finish();
+        // Errors are quoted in part, and a key that is cut in two would no longer be found.
+        let secrets = Secrets::new(self.key.as_deref(), []);
+        [&mut reader.leftover].into_iter().chain(&mut reader.reply.error).for_each(|text| *text = secrets.hide(text));
         reader.reply.seconds = started.elapsed().as_secs_f64();
         (reader, ending.unwrap_or_else(|ending| ending))
     }

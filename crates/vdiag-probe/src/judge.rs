@@ -43,7 +43,15 @@ pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Jud
             let words = reply.error.as_deref().unwrap_or(&reader.leftover);
             refusal(status, words, reader.pieces > 0, honest_tokens)
         }
-        _ if reader.finished => by_text(),
+        _ if reader.finished => match reply.finish_reason.as_deref() {
+            Some(reason @ ("abort" | "error")) => {
+                garbage_or(Outcome::Crash, format!("the server ended the reply with {reason:?}"))
+            }
+            Some("content_filter") => {
+                Judgement::new(Outcome::Rejected, "the server's content filter stopped the reply")
+            }
+            _ => by_text(),
+        },
         Ending::RanAway => garbage_or(by_text().outcome, "vdiag stopped the reply early".into()),
         Ending::Unreachable(why) => Judgement::new(Outcome::Crash, format!("the server is down ({why})")),
         Ending::Broken(why) => Judgement::new(Outcome::Crash, format!("the connection broke ({why})")),
@@ -82,7 +90,7 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         _ if blames_nan(words) => quoted(Outcome::Gibberish, "the model's output is NaN"),
         Some(401 | 403) => untested("the server wants another API key"),
         _ if says(&["api key", "unauthorized"]) => untested("the server wants another API key"),
-        Some(429) => untested("the server is limiting requests"),
+        Some(402 | 429) => untested("the server is limiting requests"),
         _ if says(&["rate limit", "overloaded", "server busy"]) => untested("the server is limiting requests"),
         _ if says(&["`inputs`"]) && claimed_tokens.is_some_and(|tokens| tokens > honest_tokens) => {
             quoted(Outcome::Rejected, "the server counts far more tokens than an image of this size has")
@@ -98,9 +106,18 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         {
             untested("the request does not fit the context")
         }
-        _ if says(&["image input", "support image", "not a multimodal", "support vision", "support multimodal"]) => {
+        _ if says(&[
+            "image input is not",
+            "required for image input",
+            "support image",
+            "not a multimodal",
+            "support vision",
+            "support multimodal",
+        ]) =>
+        {
             untested("the model takes no images")
         }
+        _ if says(&["prompt", "input"]) && says(&["too long"]) => untested("the request does not fit the context"),
         _ if says(&["load model", "loading model", "load the model", "no models loaded", "more system memory"]) => {
             untested("the model does not load")
         }

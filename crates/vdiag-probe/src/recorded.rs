@@ -106,6 +106,12 @@ fn errors_that_say_nothing_about_the_image_are_not_measured() {
         (424, r#"{"error":"CUDA out of memory"}"#, Outcome::Crash),
         (429, "slow down", Outcome::NotMeasured),
         (401, "", Outcome::NotMeasured),
+        (402, "no credit", Outcome::NotMeasured),
+        (400, r#"{"error":"Input prompt (5000 tokens) is too long"}"#, Outcome::NotMeasured),
+        (500, r#"{"error":"failed to process image input: CUDA error"}"#, Outcome::Crash),
+        (200, r#"{"choices":[{"delta":{"content":"A red"},"finish_reason":"abort"}]}"#, Outcome::Crash),
+        (200, r#"{"choices":[{"delta":{},"finish_reason":"content_filter"}]}"#, Outcome::Rejected),
+        (200, r#"{"message":{"content":"<think>\n</think>"},"done":true}"#, Outcome::Empty),
         (
             400,
             "{\n\"object\": \"error\",\n\"message\": \"longer than the maximum model length\"\n}",

@@ -5,6 +5,10 @@ use serde_json::Value;
 /// Shorter values under a telling name are more likely settings, as in `MAX_TOKENS=4096`.
 const SHORTEST_GUESS: usize = 12;
 
+/// Hiding a few letters, or a word that clients send where no key is needed, would only mangle other text.
+const SHORTEST_KEY: usize = 4;
+const STAND_IN_KEYS: [&str; 4] = ["ollama", "lm-studio", "EMPTY", "none"];
+
 /// Values that must not be written anywhere.
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
@@ -17,7 +21,7 @@ impl Secrets {
         };
         let guessed = variables.into_iter().filter(|(name, value)| value.len() >= SHORTEST_GUESS && is_telling(name));
         let mut values: Vec<String> = guessed.map(|(_, value)| value).chain(key.map(Into::into)).collect();
-        values.retain(|value| !value.is_empty());
+        values.retain(|value| value.len() >= SHORTEST_KEY && !STAND_IN_KEYS.contains(&value.as_str()));
         // One secret may contain another.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         Self(values)

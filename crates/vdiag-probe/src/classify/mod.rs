@@ -44,7 +44,7 @@ pub fn classify(text: &str, finish_reason: Option<&str>) -> Judgement {
     let stopped =
         |reason: &str| ["stop", "eos", "end_turn", "tool"].iter().any(|word| reason.to_lowercase().contains(word));
     let end = if finish_reason.is_some_and(stopped) { End::Stopped } else { End::Cut };
-    if is_blank(text) {
+    if is_blank(&text.replacen("<think>", "", 1).replacen("</think>", "", 1)) {
         return Judgement::new(Outcome::Empty, "the reply holds no text");
     }
     let text = &text[text.char_indices().nth_back(WINDOW).map_or(0, |(start, _)| start)..];

@@ -27,6 +27,7 @@ pub fn drive(
     let started =
         saved.as_ref().map_or_else(|| now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(), |saved| saved.started.clone());
     let folder = RunFolder::create(out, &command[1], now)?;
+    let command: Vec<String> = command.iter().map(|word| plan.hide_secrets(word)).collect();
     let interrupt = Interrupt::default();
     let raised = interrupt.clone();
     ctrlc::set_handler(move || raised.raise())
