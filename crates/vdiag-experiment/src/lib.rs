@@ -27,7 +27,6 @@ use std::path::PathBuf;
 pub use experiment::{Event, Experiment};
 pub use file::read_text;
 pub use plan::{Plan, Probe, Rehearsal};
-pub use sequence::built_in_sequences;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

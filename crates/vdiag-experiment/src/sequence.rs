@@ -23,11 +23,6 @@ pub(crate) struct SequenceStep {
     pub(crate) max_tokens: Option<u32>,
 }
 
-/// The names of the built-in sequences, the default first.
-pub fn built_in_sequences() -> impl Iterator<Item = &'static str> {
-    BUILT_IN.iter().map(|(name, _)| *name)
-}
-
 /// The steps of a built-in sequence, or of a file relative to `folder`.
 pub(crate) fn load(name: &str, folder: &Path) -> Result<Vec<SequenceStep>, Error> {
     let path = folder.join(name);
@@ -35,7 +30,7 @@ pub(crate) fn load(name: &str, folder: &Path) -> Result<Vec<SequenceStep>, Error
         Some((_, text)) => (*text).to_owned(),
         None if path.is_file() => read_text(&path)?,
         None => {
-            let hint = did_you_mean(name, built_in_sequences());
+            let hint = did_you_mean(name, BUILT_IN.map(|(name, _)| name));
             return Err(Error::Invalid(format!("the sequence {name:?} is neither a file nor built in; {hint}")));
         }
     };
