@@ -14,7 +14,7 @@ pub(crate) fn attempt(steps: Vec<Step>) -> Attempt {
     }
 }
 
-fn reading(steps: &[Step]) -> Reading {
+pub(crate) fn reading(steps: &[Step]) -> Reading {
     let letter = |step: &Step| step.outcome.letter();
     let Some(first_failure) = steps.iter().position(|step| letter(step) == 'X') else {
         return if steps.iter().all(|step| letter(step) == 'H') { Reading::Healthy } else { Reading::NotMeasured };

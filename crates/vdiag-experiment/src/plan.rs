@@ -263,11 +263,16 @@ impl ServerPlan {
         Some(key.trim().to_owned()).filter(|key| !key.is_empty())
     }
 
+    /// The variables of `env` that have a value.
+    pub(crate) fn set_variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
+    }
+
     pub(crate) fn launch(&self, folder: &Path) -> Launch {
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let own = self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
-        let secrets = Secrets::new(self.key().as_deref(), inherited.chain(own));
+
+        let secrets = Secrets::new(self.key().as_deref(), inherited.chain(self.set_variables()));
         Launch { folder: folder.to_owned(), env: self.env.clone(), secrets, ..Launch::default() }
     }
 

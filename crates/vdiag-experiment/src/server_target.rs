@@ -80,11 +80,11 @@ impl ServerTarget {
             client.unload();
         }
         visit.send_all(&client, notify)?;
-        if was_broken && findings::attempt(visit.steps.clone()).reading == Reading::BrokenFromTheStart {
-            visit.steps.iter_mut().for_each(|step| step.outcome = Outcome::NotMeasured);
-            visit.steps.iter_mut().for_each(|step| {
-                step.reason = Some("an earlier cell broke the server, and it has not been healed".into())
-            });
+        if was_broken && findings::reading(&visit.steps) == Reading::BrokenFromTheStart {
+            for step in &mut visit.steps {
+                step.outcome = Outcome::NotMeasured;
+                step.reason = Some("an earlier cell broke the server, and it has not been healed".into());
+            }
         }
         visit.client = Some(client);
         Ok(())
@@ -117,13 +117,12 @@ impl ServerTarget {
         let by_command = earlier.is_some() && !reset.is_empty();
         if by_command {
             run_all(reset, &visit.plan, &visit.launch)?;
-        } else if earlier.and_then(|earlier| earlier.client.as_ref()).is_some_and(|client| !client.unload())
-            && was_broken
-            && before.is_empty()
-        {
-            return Err(Untested::NotReady(
-                "an earlier cell left the server broken, and there is no reset command".into(),
-            ));
+        } else if let Some(client) = earlier.and_then(|earlier| earlier.client.as_ref()) {
+            let unloaded = client.unload();
+            if was_broken && !unloaded && before.is_empty() {
+                let reason = "an earlier cell left the server broken, and there is no reset command";
+                return Err(Untested::NotReady(reason.into()));
+            }
         }
         run_all(before, &visit.plan, &visit.launch)?;
         Ok(by_command || !before.is_empty())
@@ -168,9 +167,9 @@ impl Target for ServerTarget {
     ) -> Result<Option<Attempt>, Error> {
         let Some(plan) = &cell.server else { return Ok(None) };
         let port = free_port();
-        let launch = |plan: &ServerPlan| Launch { interrupt: self.interrupt.clone(), ..plan.launch(&self.folder) };
         let plan = plan.on_port(&port.as_ref().unwrap_or(&0).to_string());
-        let mut visit = Visit::new(plan.clone(), &cell.steps, launch(&plan));
+        let launch = Launch { interrupt: self.interrupt.clone(), ..plan.launch(&self.folder) };
+        let mut visit = Visit::new(plan, &cell.steps, launch);
         let observed = port.and_then(|_| self.observe(&mut visit, name, notify));
         let log = self.leave(&mut visit);
         if let Err(reason) = observed {

@@ -35,7 +35,7 @@ fn question<'a>(step: &'a StepPlan, image: Option<&'a [u8]>) -> Question<'a> {
 
 impl<'a> Visit<'a> {
     pub(crate) fn new(plan: ServerPlan, planned: &'a [StepPlan], launch: Launch) -> Self {
-        let env = plan.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
+        let env = plan.set_variables().collect();
         Self {
             launch,
             server: Server { env, required_tower: plan.require, model: plan.model.clone(), ..Server::default() },

@@ -16,7 +16,7 @@ pub(crate) struct Shared<'a, B: Backend> {
     pub(crate) backend: &'a B,
     pub(crate) options: &'a Options,
     pub(crate) layout: &'a Layout,
-    pub(crate) merge: usize,
+
     pub(crate) width: usize,
     /// The cosines and sines of the rotary angles.
     pub(crate) rotation: Option<(B::Tensor, B::Tensor)>,
@@ -147,7 +147,7 @@ impl<B: Backend> Lane<'_, '_, B> {
     /// Joins each square of patches into the row of one token.
     pub(crate) fn merge_patches(&mut self, x: B::Tensor) -> Result<B::Tensor, Error> {
         self.meters.rows = Rows::Tokens;
-        self.shared.backend.regroup(&x, &self.shared.layout.rows_by_token(), self.shared.merge.pow(2))
+        self.shared.backend.regroup(&x, &self.shared.layout.rows_by_token(), self.shared.layout.patches_per_token())
     }
 
     /// `x + branch(x)`. The branch's output is metered as the stage `name` of this block.

@@ -101,6 +101,10 @@ impl Layout {
         if rows == Rows::Patches { self.patches.len() } else { self.tokens.len() }
     }
 
+    pub(crate) fn patches_per_token(&self) -> usize {
+        self.geometry.merge.pow(2)
+    }
+
     pub(crate) fn spans(&self, reach: Reach) -> &[Range<usize>] {
         if reach == Reach::Window { &self.windows } else { &self.tiles }
     }

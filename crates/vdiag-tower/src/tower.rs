@@ -77,8 +77,8 @@ impl Tower {
             Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),
             None => None,
         };
-        let (merge, width) = (design.geometry().merge, design.width());
-        let mut shared = Shared { backend, options, layout: &layout, merge, width, rotation, progress };
+
+        let mut shared = Shared { backend, options, layout: &layout, width: design.width(), rotation, progress };
         let mut meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
 
         let forward = self.weights.forward::<B>();

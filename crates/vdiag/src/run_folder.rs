@@ -41,6 +41,11 @@ impl RunFolder {
     }
 }
 
+/// A time as results record it.
+pub fn recorded_time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
 /// A saved run and its folder. `path` is that folder, or the result in it.
 pub fn read_result(path: &Path) -> Result<(PathBuf, Record), Failure> {
     let file = if path.is_file() { path.to_owned() } else { path.join("result.json") };

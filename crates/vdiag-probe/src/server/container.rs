@@ -25,7 +25,7 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         format!("vdiag-{}-{}", std::process::id(), self.published_port)
     }
 

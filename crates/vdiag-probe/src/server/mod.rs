@@ -115,10 +115,10 @@ impl Running {
     fn shut_down(&mut self) -> LogFacts {
         if let (Program::Container(container), false) = (&self.program, self.group.is_stopped()) {
             // An engine that was still creating the container can finish after its client is gone, so remove twice.
-            let starting = self.launch.interrupt.is_raised();
+            let interrupted = self.launch.interrupt.is_raised();
             container.remove(&self.launch);
             self.group.stop();
-            if starting {
+            if interrupted {
                 container.remove(&self.launch);
             }
         }

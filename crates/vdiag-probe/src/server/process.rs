@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Launch;
 use super::log::{Capture, LogFacts};
-use crate::{Error, Interrupt};
+use crate::{Error, Interrupt, Secrets};
 
 /// How long a server may take over a polite request to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ pub(super) struct Group {
 enum Output {
     Piped(Capture),
     /// A nameless file, which what the command leaves running can go on writing to.
-    Spooled(File, Launch),
+    Spooled(File, Secrets),
 }
 
 /// `program` as it will be found from `launch`'s folder, which `Command` leaves to the platform.
@@ -56,7 +56,7 @@ impl Group {
     pub(super) fn spawn_detached(words: &[String], launch: &Launch) -> Result<Self, Error> {
         Self::start(words, launch, || {
             let file = tempfile::tempfile()?;
-            Ok(([file.try_clone()?.into(), file.try_clone()?.into()], Output::Spooled(file, launch.clone())))
+            Ok(([file.try_clone()?.into(), file.try_clone()?.into()], Output::Spooled(file, launch.secrets.clone())))
         })
     }
 
@@ -100,9 +100,9 @@ impl Group {
         let output = &mut self.output;
         let read = || match output {
             Output::Piped(capture) => capture.finish(),
-            Output::Spooled(file, launch) => {
+            Output::Spooled(file, secrets) => {
                 let _ = file.rewind();
-                LogFacts::read(file, &launch.secrets)
+                LogFacts::read(file, secrets)
             }
         };
         self.stopped.get_or_insert_with(read).clone()

@@ -14,7 +14,7 @@ use super::tower_args::TowerArgs;
 use crate::exit::{self, Failure, Status};
 use crate::output::{self, note, print};
 use crate::progress::Progress;
-use crate::run_folder::RunFolder;
+use crate::run_folder::{RunFolder, recorded_time};
 
 const STAND_IN: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
@@ -74,7 +74,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
 
     let mut result = Activations {
         version: env!("CARGO_PKG_VERSION").into(),
-        started: started.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+        started: recorded_time(started),
         command: repeated(args, tower.identity().revision.as_deref()),
         model: Identity { stand_in_for, ..tower.identity().clone() },
         engine: args.tower.engine().into(),

@@ -11,7 +11,7 @@ use vdiag_record::{Matrix, Record};
 use crate::exit::{Failure, Status};
 use crate::output::{self, note, print};
 use crate::progress::Progress;
-use crate::run_folder::RunFolder;
+use crate::run_folder::{RunFolder, recorded_time};
 
 /// A result that takes longer than this to write is saved less often, so that saving stays a tenth of the run.
 const QUICK_SAVE: Duration = Duration::from_millis(40);
@@ -24,8 +24,7 @@ pub fn drive(
     json: bool,
 ) -> Result<Status, Failure> {
     let now = Timestamp::now();
-    let started =
-        saved.as_ref().map_or_else(|| now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(), |saved| saved.started.clone());
+    let started = saved.as_ref().map_or_else(|| recorded_time(now), |saved| saved.started.clone());
     let folder = RunFolder::create(out, &command[1], now)?;
     let command: Vec<String> = command.iter().map(|word| plan.hide_secrets(word)).collect();
     let interrupt = Interrupt::default();
