@@ -1,13 +1,15 @@
 //! From a model's name to its settings and tensors.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, weight_files};
+use crate::gguf::{Gguf, is_gguf};
 use crate::header::Wanted;
 use crate::hub::{Repository, Snapshot};
-use crate::{Error, Hub, Tensors};
+use crate::{Error, Hub, Tensor, Tensors, ollama};
 
 /// A model whose settings have been read.
 pub struct Checkpoint {
@@ -19,13 +21,27 @@ pub struct Checkpoint {
 enum Source {
     Folder(PathBuf),
     Hub(Box<Snapshot>),
+    Gguf(BTreeMap<String, Tensor>),
 }
 
 impl Checkpoint {
-    /// `name` is a folder, a file in one, or a hub id with an optional `@revision`. What exists on disk wins.
+    /// `name` is a folder, a file in one, a GGUF file, `ollama:NAME[:TAG]`, or a hub id with an optional `@revision`.
+    /// What exists on disk wins.
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
         let not_a_model = |reason| Error::NotAModel { name: name.to_owned(), reason };
         let path = Path::new(name);
+        let gguf = match name.split_once(':') {
+            _ if path.exists() => (path.is_file() && is_gguf(path)).then(|| path.to_owned()),
+            Some((scheme, model)) if scheme.eq_ignore_ascii_case("ollama") => Some(ollama::blob(model.trim())?),
+            _ if is_gguf(path) => return Err(not_a_model("does not exist")),
+            _ => None,
+        };
+        if let Some(file) = gguf {
+            let Gguf { metadata, tensors } = Gguf::open(name, &file)?;
+            let settings = Settings { config: metadata, preprocessor: None };
+            return Ok(Self { name: name.to_owned(), settings, source: Source::Gguf(tensors) });
+        }
+
         let folder = if path.is_dir() {
             Some(path)
         } else if path.is_file() {
@@ -54,12 +70,32 @@ impl Checkpoint {
     /// The hub's commit.
     pub fn revision(&self) -> Option<&str> {
         match &self.source {
-            Source::Folder(_) => None,
+            Source::Folder(_) | Source::Gguf(_) => None,
             Source::Hub(snapshot) => Some(snapshot.commit()),
         }
     }
 
-    /// The content of `config.json`.
+    pub fn is_gguf(&self) -> bool {
+        matches!(self.source, Source::Gguf(_))
+    }
+
+    /// Whether it was found in Ollama's store.
+    pub fn is_in_ollama(&self) -> bool {
+        self.is_gguf() && !Path::new(&self.name).exists()
+    }
+
+    /// Whether any vision tensor is stored in blocks that share a scale.
+    pub fn is_quantized(&self) -> bool {
+        matches!(&self.source, Source::Gguf(tensors) if tensors.values().any(|tensor| tensor.stored().block_values() > 1))
+    }
+
+    /// The shape of a GGUF file's vision tensor, which tells more than its metadata does.
+    pub fn shape(&self, tensor: &str) -> Option<&[usize]> {
+        let Source::Gguf(tensors) = &self.source else { return None };
+        tensors.get(tensor).map(Tensor::shape)
+    }
+
+    /// The content of `config.json`, or a GGUF file's metadata as one flat object.
     pub fn config(&self) -> &Value {
         &self.settings.config
     }
@@ -72,13 +108,15 @@ impl Checkpoint {
             .ok_or_else(|| Error::Lacks { place: self.name.clone(), what: PREPROCESSOR.into() })
     }
 
-    /// The tensors whose names start with one of `prefixes`, after any leading `model.`.
+    /// The tensors whose names start with one of `prefixes`, after any leading `model.`. Of a GGUF file, all
+    /// vision tensors.
     ///
     /// If they must be downloaded, `progress` gets the bytes that are here and the total.
     pub fn tensors(&self, prefixes: &[&str], progress: &mut dyn FnMut(u64, u64)) -> Result<Tensors, Error> {
         let wanted = Wanted(prefixes);
         match &self.source {
             Source::Folder(folder) => Tensors::open(&self.name, &weight_files(folder, wanted)?, wanted),
+            Source::Gguf(tensors) => Tensors::verified(&self.name, tensors.clone()),
             Source::Hub(snapshot) => snapshot.tensors(&self.settings, wanted, progress),
         }
     }

@@ -6,7 +6,10 @@ use crate::HubError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("{name} {reason}; a model is a checkpoint folder, or a hub id like Qwen/Qwen2.5-VL-3B-Instruct")]
+    #[error(
+        "{name} {reason}; a model is a checkpoint folder, a GGUF file, ollama:NAME, or a hub id like \
+         Qwen/Qwen2.5-VL-3B-Instruct"
+    )]
     NotAModel { name: String, reason: &'static str },
     #[error("{place} has no {what}")]
     Lacks { place: String, what: String },
@@ -16,8 +19,17 @@ pub enum Error {
     Damaged { file: String, reason: String },
     #[error("tensor {name} has the shape {found:?}, but the model's config calls for {expected:?}")]
     Shape { name: String, found: Vec<usize>, expected: Vec<usize> },
-    #[error("tensor {name} is stored as {stored}; vdiag reads F32, F16 and BF16")]
-    StoredType { name: String, stored: String },
+    #[error("tensor {name} is stored as {stored}; vdiag reads {known}")]
+    StoredType { name: String, stored: String, known: &'static str },
+    #[error(
+        "{model} is a text-only model ({architecture}): it has no vision tensors. llama.cpp keeps those in a \
+         second file, mmproj-*.gguf"
+    )]
+    NoVision { model: String, architecture: String },
+    #[error("there is no Ollama store at {0}; set OLLAMA_MODELS to the folder that holds manifests and blobs")]
+    NoOllamaStore(PathBuf),
+    #[error("Ollama has no model {name} in {store}; it has {}", if present.is_empty() { "none".into() } else { present.join(", ") })]
+    NotInOllama { name: String, store: String, present: Vec<String> },
     #[error("cannot get {model}: {reason}")]
     Hub { model: String, reason: HubError },
 }

@@ -1,4 +1,5 @@
-//! Finds a model's checkpoint, in a folder or on the Hugging Face hub, and reads its vision tensors.
+//! Finds a model's checkpoint, in a folder, a GGUF file, Ollama's store or the Hugging Face hub, and reads its
+//! vision tensors.
 //!
 //! The settings come first, so that the caller can choose tensors before any are downloaded.
 //!
@@ -15,11 +16,15 @@
 mod checkpoint;
 mod error;
 mod folder;
+mod gguf;
 mod header;
 mod hub;
+mod ollama;
+mod stored;
 mod tensors;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use hub::{Hub, HubError};
+pub use stored::Stored;
 pub use tensors::{Tensor, Tensors};

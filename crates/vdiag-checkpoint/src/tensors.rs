@@ -1,4 +1,4 @@
-//! Tensors in safetensors files. They stay on disk until they are read.
+//! Tensors in files. They stay on disk until they are read.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,16 +7,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use half::f16;
 use rayon::prelude::*;
 use safetensors::Dtype;
 use sha2::{Digest, Sha256};
 
-use crate::Error;
-use crate::header::{Entry, Header, Wanted, plain_name};
+use crate::header::{Header, Wanted, plain_name};
+use crate::{Error, Stored};
 
-/// Pieces of this size are converted while they are still in the cache.
-const PIECE_BYTES: usize = 1 << 18;
+/// So many values are converted at once, while their bytes are still in the cache. They make whole blocks.
+const PIECE: usize = 1 << 17;
 
 /// The wanted tensors of a checkpoint, all known to be finite.
 pub struct Tensors {
@@ -36,27 +35,35 @@ pub struct Tensor {
 }
 
 /// An open file. It is read and not mapped, so that a file cut short under us is an error and not a crash.
-struct Shard {
+pub(crate) struct Shard {
     path: PathBuf,
     file: Mutex<File>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Stored {
-    F32,
-    F16,
-    Bf16,
-}
-
 impl Tensors {
+    /// Opens safetensors files.
     pub(crate) fn open(place: &str, files: &[PathBuf], wanted: Wanted) -> Result<Self, Error> {
         let mut by_name = BTreeMap::new();
         for path in files {
-            let (shard, header) = Shard::open(path)?;
+            let (shard, header) = Shard::of_safetensors(path)?;
             for entry in header.entries.into_iter().filter(|entry| wanted.includes(&entry.name)) {
-                by_name.insert(plain_name(&entry.name).to_owned(), Tensor::new(entry, &shard)?);
+                let stored = match entry.info.dtype {
+                    Dtype::F32 => Stored::F32,
+                    Dtype::F16 => Stored::F16,
+                    Dtype::BF16 => Stored::Bf16,
+                    other => {
+                        let (stored, known) = (other.to_string(), "F32, F16 and BF16");
+                        return Err(Error::StoredType { name: entry.name, stored, known });
+                    }
+                };
+                let name = plain_name(&entry.name).to_owned();
+                by_name.insert(name, Tensor::new(entry.name, &shard, stored, entry.info.shape, entry.bytes.start));
             }
         }
+        Self::verified(place, by_name)
+    }
+
+    pub(crate) fn verified(place: &str, by_name: BTreeMap<String, Tensor>) -> Result<Self, Error> {
         let digests: Vec<Result<String, Error>> =
             by_name.par_iter().map(|(name, tensor)| tensor.verify(name)).collect();
         let sha256 = hex(&Sha256::digest(digests.into_iter().collect::<Result<String, Error>>()?));
@@ -73,6 +80,11 @@ impl Tensors {
         self.by_name.keys().map(String::as_str)
     }
 
+    /// The shape of the tensor of that name (without a leading `model.`), if there is one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.by_name.get(name).map(Tensor::shape)
+    }
+
     /// The tensor of that name (without a leading `model.`), which must have that shape.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor, Error> {
         match self.by_name.get(name) {
@@ -86,50 +98,53 @@ impl Tensors {
 }
 
 impl Tensor {
-    fn new(entry: Entry, shard: &Arc<Shard>) -> Result<Self, Error> {
-        let stored = match entry.info.dtype {
-            Dtype::F32 => Stored::F32,
-            Dtype::F16 => Stored::F16,
-            Dtype::BF16 => Stored::Bf16,
-            other => return Err(Error::StoredType { name: entry.name, stored: other.to_string() }),
-        };
-        Ok(Self { name: entry.name, shard: shard.clone(), stored, shape: entry.info.shape, offset: entry.bytes.start })
+    pub(crate) fn new(name: String, shard: &Arc<Shard>, stored: Stored, shape: Vec<usize>, offset: u64) -> Self {
+        Self { name, shard: shard.clone(), stored, shape, offset }
     }
 
+    /// The slowest dimension first. GGUF lists them the other way round.
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    pub fn stored(&self) -> Stored {
+        self.stored
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.stored.bytes(self.shape.iter().product())
     }
 
     /// A part of the tensor along its first dimension.
     pub fn rows(&self, rows: Range<usize>) -> Self {
         assert!(rows.end <= self.shape[0], "the rows must lie within the tensor");
-        let row_bytes = self.shape[1..].iter().product::<usize>() * self.stored.bytes();
+        let skipped = rows.start * self.shape[1..].iter().product::<usize>();
         let shape = [&[rows.len()], &self.shape[1..]].concat();
-        Self { shape, offset: self.offset + (rows.start * row_bytes) as u64, ..self.clone() }
+        Self { shape, offset: self.offset + self.stored.bytes(skipped) as u64, ..self.clone() }
     }
 
     /// All values, widened to f32.
     pub fn read(&self) -> Result<Vec<f32>, Error> {
         let mut values = vec![0.0; self.shape.iter().product()];
-        let pieces = values.par_chunks_mut(PIECE_BYTES / self.stored.bytes()).enumerate();
+        let pieces = values.par_chunks_mut(PIECE).enumerate();
         pieces.try_for_each_init(Vec::new, |bytes, (index, values)| self.read_piece(index, bytes, values))?;
         Ok(values)
     }
 
     fn read_piece(&self, index: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<(), Error> {
-        bytes.resize(values.len() * self.stored.bytes(), 0);
-        self.shard.read_at(self.offset + (index * PIECE_BYTES) as u64, bytes)?;
+        bytes.resize(self.stored.bytes(values.len()), 0);
+        self.shard.read_at(self.offset + self.stored.bytes(index * PIECE) as u64, bytes)?;
         self.stored.widen(bytes, values);
         Ok(())
     }
 
     /// Checks that every value is finite, and returns a line that identifies the tensor.
     fn verify(&self, name: &str) -> Result<String, Error> {
-        let (count, per_piece) = (self.shape.iter().product::<usize>(), PIECE_BYTES / self.stored.bytes());
-        let (mut hash, mut bytes, mut values) = (Sha256::new(), Vec::new(), vec![0.0; per_piece.min(count)]);
+        let count: usize = self.shape.iter().product();
+        let (mut hash, mut bytes, mut values) = (Sha256::new(), Vec::new(), vec![0.0; PIECE.min(count)]);
         let mut non_finite = 0;
-        for (index, start) in (0..count).step_by(per_piece).enumerate() {
-            let values = &mut values[..per_piece.min(count - start)];
+        for (index, start) in (0..count).step_by(PIECE).enumerate() {
+            let values = &mut values[..PIECE.min(count - start)];
             self.read_piece(index, &mut bytes, values)?;
             hash.update(&bytes);
             non_finite += values.iter().map(|value| u32::from(!value.is_finite())).sum::<u32>() as usize;
@@ -142,31 +157,21 @@ impl Tensor {
     }
 }
 
-impl Stored {
-    fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-        }
-    }
-
-    fn widen(self, bytes: &[u8], values: &mut [f32]) {
-        fn each<const N: usize>(bytes: &[u8], values: &mut [f32], widen: impl Fn([u8; N]) -> f32) {
-            values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = widen(bytes));
-        }
-        match self {
-            Self::F32 => each(bytes, values, f32::from_le_bytes),
-            Self::F16 => each(bytes, values, |bytes| f16::from_le_bytes(bytes).to_f32()),
-            Self::Bf16 => each(bytes, values, |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16)),
-        }
-    }
-}
-
 impl Shard {
-    fn open(path: &Path) -> Result<(Arc<Self>, Header), Error> {
-        let file = File::open(path).map_err(Error::unreadable(path))?;
-        let length = file.metadata().map_err(Error::unreadable(path))?.len();
-        let shard = Self { path: path.to_owned(), file: Mutex::new(file) };
+    /// The open file and its length.
+    pub(crate) fn file(path: &Path) -> Result<(File, u64), Error> {
+        File::open(path)
+            .and_then(|file| file.metadata().map(|about| (file, about.len())))
+            .map_err(Error::unreadable(path))
+    }
+
+    pub(crate) fn new(path: &Path, file: File) -> Arc<Self> {
+        Arc::new(Self { path: path.to_owned(), file: Mutex::new(file) })
+    }
+
+    fn of_safetensors(path: &Path) -> Result<(Arc<Self>, Header), Error> {
+        let (file, length) = Self::file(path)?;
+        let shard = Self::new(path, file);
         let damaged = |reason: String| Error::damaged(path.display(), reason);
         let holds = |needed: u64| match needed <= length {
             true => Ok(()),
@@ -182,7 +187,7 @@ impl Shard {
         shard.read_at(8, &mut json)?;
         let header = Header::parse(&json).map_err(damaged)?;
         holds(header.file_length)?;
-        Ok((Arc::new(shard), header))
+        Ok((shard, header))
     }
 
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
