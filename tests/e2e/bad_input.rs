@@ -123,7 +123,7 @@ fn bad_arguments() {
         ("--model smol --scale blocks.0.mlp.gate=2", "no GEMM named \"blocks.0.mlp.gate\""),
         ("--model qwen --scale blocks.0.mlp.up", "GEMM=FACTOR"),
         ("--model qwen --scale blocks.0.mlp.up=nan", "finite"),
-        ("--model qwen --compute f8", "f16, bf16 and f32"),
+        ("--model qwen --compute f8", "the types are f16, bf16, f32"),
         ("--model qwen --margin 75", "at most 1"),
         ("--model qwen --max-pixels 0", "--max-pixels"),
         ("--model qwen --emulate pascal", "pascal"),

@@ -3,16 +3,22 @@
 mod bad_input;
 mod classify;
 mod doctor;
+mod engines;
+mod gguf;
 mod hub;
+mod lanes;
 #[cfg(unix)]
 mod matrix;
 mod matrix_file;
+mod ollama_store;
 mod overflow;
 mod pattern;
 mod pixels;
 mod probe;
+mod real_engines;
 mod real_servers;
 mod report;
 mod support;
+mod tokens;
 mod towers;
 mod weights;

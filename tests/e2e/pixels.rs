@@ -1,4 +1,4 @@
-//! Decoding and resizing against Pillow.
+//! Decoding and resizing against Pillow and Go.
 
 use std::path::Path;
 
@@ -7,6 +7,10 @@ use sha2::{Digest, Sha256};
 use vdiag_image::{Filter, ImageFile, Size, resize};
 
 use crate::support::{fixture, oracle, read_json, text};
+
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 fn assert_equal_to_pillow(folder: &Path) {
     let cases = read_json(folder.join("cases.json"));
@@ -24,8 +28,7 @@ fn assert_equal_to_pillow(folder: &Path) {
             let [width, height] = serde_json::from_value(case["size"].clone()).unwrap();
             image = resize(&image, Size::new(width, height), Filter::from_pillow(number as usize).unwrap());
         }
-        let sha256: String = Sha256::digest(image.as_raw()).iter().map(|byte| format!("{byte:02x}")).collect();
-        if case["sha256"] != sha256 || case["size"] != json!(image.dimensions()) {
+        if case["sha256"] != sha256(image.as_raw()) || case["size"] != json!(image.dimensions()) {
             failures.push(case.to_string());
         }
     }
@@ -43,6 +46,16 @@ fn large_images_and_many_sizes_equal_pillow_bit_for_bit() {
     let folder = tempfile::tempdir().unwrap();
     oracle("pillow_cases.py", &[text(folder.path()), "--photo", "--resizes", "25"]);
     assert_equal_to_pillow(folder.path());
+}
+
+#[test]
+fn ollamas_filter_equals_go_bit_for_bit() {
+    let image = ImageFile::read(&fixture("pillow/rgb.png")).unwrap().decode().unwrap();
+    let cases = std::fs::read_to_string(fixture("go-bilinear.txt")).unwrap();
+    assert_eq!(cases.lines().count(), 7);
+    for (size, hash) in cases.lines().map(|line| line.split_once(' ').unwrap()) {
+        assert_eq!(sha256(resize(&image, size.parse().unwrap(), Filter::GoBilinear).as_raw()), hash, "{size}");
+    }
 }
 
 #[test]

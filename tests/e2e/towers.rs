@@ -7,23 +7,12 @@ use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
 use vdiag_tower::{Architecture, Backend, Compute, Cpu, Model, Options};
 
-use crate::support::{Ran, SMOLVLM, Sandbox, fixture, named, number, oracle, read_json, text};
+use crate::support::{
+    FAMILIES, Ran, SMOLVLM, Sandbox, assert_cases_match, assert_peaks_match, fixture, named, number, oracle, read_json,
+    text,
+};
 
 const TOLERANCE: f64 = 1e-3;
-
-#[track_caller]
-fn assert_peaks_match(image: &Value, expected: &Value) {
-    assert_eq!(image["tokens"], expected["tokens"], "{}", expected["purpose"]);
-    let (stages, peaks) = (&image["lanes"]["f32"]["stages"], expected["stages"].as_object().unwrap());
-    assert_eq!(stages.as_array().unwrap().len(), peaks.len() + 1, "only patch_embed has no hook");
-    let mut worst = 0f64;
-    for (name, want) in peaks {
-        let error = (number(&named(stages, name)["max_abs"]) / number(want) - 1.0).abs();
-        assert!(error < TOLERANCE, "{name} is off by {error:e} for {}", expected["purpose"]);
-        worst = worst.max(error);
-    }
-    println!("{} peaks, the worst off by {worst:.1e}", peaks.len());
-}
 
 /// Every value must be within the tolerance of the output's root mean square.
 #[track_caller]
@@ -44,21 +33,11 @@ fn assert_output_matches(model: &str, image: &Path, expected: &Value) {
 
 fn assert_tiny_towers_match(folder: &Path) {
     let sandbox = Sandbox::new();
-    for model in ["qwen2_5_vl", "idefics3"].map(|family| folder.join(family)) {
-        let cases = read_json(model.join("expected.json"));
-        assert!(cases.as_array().unwrap().iter().any(|case| case["output"].is_array()));
-        for case in cases.as_array().unwrap() {
-            sandbox
-                .run(&format!("pattern enlarge a.png --size {} -o case.png", case["size"].as_str().unwrap()))
-                .exits(0);
-            let flags: Vec<String> = serde_json::from_value(case["flags"].clone()).unwrap();
-            let mut command = sandbox.command("activations case.png --json");
-            let ran = Ran::of(command.args(flags).arg("--model").arg(&model)).exits(0);
-            assert_peaks_match(&ran.json()["images"][0], case);
-            if case["output"].is_array() {
-                assert_output_matches(text(&model), &sandbox.path("case.png"), case);
-            }
-        }
+    for model in FAMILIES.map(|family| folder.join(family)) {
+        let cases = assert_cases_match(&sandbox, &model, text(&model));
+        let case = cases.iter().find(|case| case["output"].is_array()).unwrap();
+        sandbox.run(&format!("pattern enlarge a.png --size {} -o case.png", case["size"].as_str().unwrap())).exits(0);
+        assert_output_matches(text(&model), &sandbox.path("case.png"), case);
     }
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The peaks of a vision tower's stages, from transformers in f32 with forward hooks.
+"""The peaks of a vision tower's stages, from transformers with forward hooks.
 
 This is how the job is done by hand, so it is the reference for correctness and the baseline for
 speed. Prints one JSON object for each image.
@@ -16,20 +16,34 @@ import torch
 from PIL import Image, ImageOps
 from transformers import AutoImageProcessor, AutoModel
 
+TOWERS = ("visual", "vision_tower", "vision_model")
+
 
 class Reference:
     """A model with a hook on each block and each of its branches."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: torch.dtype = torch.float32) -> None:
         self.name = name
-        self.model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
-        self.is_qwen = self.model.config.model_type == "qwen2_5_vl"
+        self.model = AutoModel.from_pretrained(name, dtype=dtype).eval()
+        self.family = self.model.config.model_type
         self.peaks: dict[str, float] = {}
-        blocks = self.model.visual.blocks if self.is_qwen else self.model.vision_model.encoder.layers
-        for index, block in enumerate(blocks):
-            attention = block.attn if self.is_qwen else block.self_attn
+        tower = next(getattr(self.model, part) for part in TOWERS if hasattr(self.model, part))
+        blocks = tower.blocks if hasattr(tower, "blocks") else tower.encoder.layers
+        # LLaVA throws its last block's output away.
+        for index, block in enumerate(blocks[:-1] if self.family == "llava" else blocks):
+            attention = block.attn if hasattr(block, "attn") else block.self_attn
             for suffix, module in {"": block, ".attn": attention, ".mlp": block.mlp}.items():
                 module.register_forward_hook(partial(self.record, f"blocks.{index}{suffix}"))
+        for count, index in enumerate(getattr(tower, "deepstack_visual_indexes", [])):
+            tower.deepstack_merger_list[count].register_forward_hook(partial(self.record, f"blocks.{index}.deepstack"))
+
+    def encode(self, inputs: Any) -> torch.Tensor:
+        pixels = inputs.pixel_values.to(self.model.dtype)
+        if self.family.startswith("qwen"):
+            return self.model.visual(pixels, inputs.image_grid_thw).pooler_output
+        if self.family in ("gemma3", "llava"):
+            return self.model.get_image_features(pixels).pooler_output[0]
+        return self.model.connector(self.model.vision_model(pixels[0]).last_hidden_state)
 
     def record(self, stage: str, _module: torch.nn.Module, _inputs: Any, output: Any) -> None:
         low, high = torch.aminmax(output[0] if isinstance(output, tuple) else output)
@@ -39,10 +53,7 @@ class Reference:
         inputs = AutoImageProcessor.from_pretrained(self.name, backend="pil", **options)(image, return_tensors="pt")
         start = time.perf_counter()
         with torch.inference_mode():
-            if self.is_qwen:
-                output = self.model.visual(inputs.pixel_values, inputs.image_grid_thw).pooler_output
-            else:
-                output = self.model.connector(self.model.vision_model(inputs.pixel_values[0]).last_hidden_state)
+            output = self.encode(inputs)
         seconds = time.perf_counter() - start
         tokens = output.flatten(0, -2)
         result = {
@@ -68,12 +79,15 @@ def main() -> None:
     parser.add_argument("--max-pixels", type=int)
     parser.add_argument("--no-split", action="store_true", help="one tile, not the model's grid")
     parser.add_argument("--output", action="store_true", help="also print every value of the output")
+    parser.add_argument("--dtype", default="float32", choices=("float32", "float16", "bfloat16"))
     args = parser.parse_args()
 
-    reference = Reference(args.model)
+    reference = Reference(args.model, getattr(torch, args.dtype))
     for path in args.images:
         options = processor_options(args.max_pixels, args.no_split)
-        print(json.dumps(reference.measure(open_upright(path), options, args.output)), flush=True)
+        measured = json.dumps(reference.measure(open_upright(path), options, args.output))
+        # JSON has no such numbers.
+        print(measured.replace("NaN", '"nan"').replace("Infinity", '"inf"'), flush=True)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,20 @@ CASES = {
         Case((64, 64), "enlarged to a square grid"),
         Case((300, 170), "one tile", no_split=True),
     ],
+    "qwen2_vl": [
+        Case((210, 100), "both sides resized", whole_output=True),
+        Case((500, 333), "a limit of the user's", max_pixels=50_000),
+    ],
+    "qwen3_vl": [
+        Case((300, 90), "positions stretched one way and shrunk the other", whole_output=True),
+        Case((192, 192), "the table's own size"),
+        Case((20, 30), "below the least area"),
+    ],
+    "gemma3": [Case((200, 90), "stretched", whole_output=True), Case((112, 112), "the tower's own size")],
+    "llava": [
+        Case((201, 90), "a wide image, with an odd crop"),
+        Case((50, 121), "a tall image, enlarged", whole_output=True),
+    ],
 }
 
 
@@ -58,10 +72,35 @@ def families() -> dict[str, tuple[Any, Any]]:
     qwen = tower | {"depth": 3, "num_heads": 2, "out_hidden_size": 24, "fullatt_block_indexes": [1]}
     # 88 is no multiple of the patch, like SmolVLM 2.2B's 384.
     siglip = tower | {"num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 88}
+    square = tower | {"num_hidden_layers": 3, "num_attention_heads": 2}
+    qwen2 = {"embed_dim": 16, "mlp_ratio": 3, "depth": 3, "num_heads": 2, "hidden_size": 24}
+    qwen3 = {"hidden_size": 16, "intermediate_size": 36, "depth": 3, "num_heads": 2, "out_hidden_size": 24}
+    qwen3 |= {"num_position_embeddings": 144, "deepstack_visual_indexes": [0, 2]}
+    areas = {"shortest_edge": 56 * 56, "longest_edge": 640 * 640}
     return {
+        "qwen2_vl": (hf.Qwen2VLConfig(text_config=mrope, vision_config=qwen2), hf.Qwen2VLImageProcessor(size=areas)),
+        "qwen3_vl": (
+            hf.Qwen3VLConfig(text_config=mrope | {"head_dim": 12}, vision_config=qwen3),
+            hf.Qwen2VLImageProcessor(size=areas, patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3),
+        ),
+        "gemma3": (
+            hf.Gemma3Config(
+                text_config=text | {"head_dim": 12},
+                vision_config=square | {"image_size": 112, "vision_use_head": False},
+                mm_tokens_per_image=4,
+            ),
+            hf.Gemma3ImageProcessor(size={"height": 112, "width": 112}),
+        ),
+        "llava": (
+            hf.LlavaConfig(
+                text_config=text | {"model_type": "llama"},
+                vision_config=square | {"model_type": "clip_vision_model", "image_size": 84, "num_hidden_layers": 4},
+            ),
+            hf.CLIPImageProcessor(size={"shortest_edge": 84}, crop_size={"height": 84, "width": 84}),
+        ),
         "qwen2_5_vl": (
             hf.Qwen2_5_VLConfig(text_config=mrope, vision_config=qwen),
-            hf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 640 * 640}),
+            hf.Qwen2VLImageProcessor(size=areas),
         ),
         "idefics3": (
             hf.Idefics3Config(text_config=text, vision_config=siglip, scale_factor=3, pad_token_id=0),

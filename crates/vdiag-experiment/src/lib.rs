@@ -25,7 +25,7 @@ mod visit;
 use std::path::PathBuf;
 
 pub use experiment::{Event, Experiment};
-pub use file::read_text;
+pub use file::{find_engine, read_text};
 pub use plan::{Plan, Probe, Rehearsal};
 
 #[derive(Debug, thiserror::Error)]

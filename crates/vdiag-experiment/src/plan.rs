@@ -67,8 +67,6 @@ pub(crate) struct ServerPlan {
 #[derive(Clone, Debug)]
 pub(crate) struct TowerPlan {
     pub(crate) model: String,
-    pub(crate) max_pixels: Option<u32>,
-    pub(crate) no_split: bool,
     pub(crate) emulate: Architecture,
     pub(crate) exact: bool,
     pub(crate) options: Options,

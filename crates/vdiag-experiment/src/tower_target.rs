@@ -3,22 +3,20 @@
 use std::collections::HashMap;
 
 use vdiag_checkpoint::{Hub, HubError};
-use vdiag_record::{Attempt, Image, Outcome, PredictingTower, Reading, Step, Verdict};
-use vdiag_tower::{Backend, Compute, Cpu, Model, Tower};
+use vdiag_record::{Attempt, CEILING, Image, Number, Outcome, PredictingTower, Reading, Step, Verdict};
+use vdiag_tower::{Backend, Cpu, Model, Tower};
 
 use crate::experiment::{Event, Target};
 use crate::picture::Picture;
 use crate::plan::{CellPlan, TowerPlan};
 use crate::{Error, findings};
 
-type Prediction = (Outcome, Option<Verdict>, Option<String>);
-
 #[derive(Default)]
 pub(crate) struct TowerTarget {
-    /// By model and preprocessing. A model that the hub withheld is not asked for again.
-    towers: HashMap<(String, Option<u32>, bool), Result<Tower, String>>,
-    /// By settings and image hash.
-    predictions: HashMap<(String, String), Prediction>,
+    /// By name. A model that the hub withheld is not asked for again.
+    towers: HashMap<String, Result<Tower, String>>,
+    /// By settings and image hash. Each lacks its name and request.
+    predictions: HashMap<(String, String), Step>,
 }
 
 impl Target for TowerTarget {
@@ -29,19 +27,16 @@ impl Target for TowerTarget {
         notify: &mut dyn FnMut(Event),
     ) -> Result<Option<Attempt>, Error> {
         let Some(plan) = &cell.tower else { return Ok(None) };
-        let model = (plan.model.clone(), plan.max_pixels, plan.no_split);
-        if !self.towers.contains_key(&model) {
-            self.towers.insert(model.clone(), load(plan, notify)?);
+        if !self.towers.contains_key(&plan.model) {
+            self.towers.insert(plan.model.clone(), load(plan, notify)?);
         }
-        let (tower, backend) = (&self.towers[&model], Cpu::new(plan.emulate, plan.exact));
+        let (tower, backend) = (&self.towers[&plan.model], Cpu::new(plan.emulate, plan.exact));
 
         let mut steps = Vec::new();
         for step in &cell.steps {
-            let (outcome, verdict, reason) = match (tower, &step.picture) {
-                (Err(reason), _) => (Outcome::NotMeasured, None, Some(reason.clone())),
-                (_, None) => {
-                    (Outcome::NotMeasured, None, Some("a tower cannot predict a request without an image".into()))
-                }
+            let predicted = match (tower, &step.picture) {
+                (Err(reason), _) => not_measured(reason),
+                (_, None) => not_measured("a tower cannot predict a request without an image"),
                 (Ok(tower), Some(picture)) => {
                     let key = (format!("{plan:?}"), picture.sha256.clone());
                     if !self.predictions.contains_key(&key) {
@@ -50,7 +45,7 @@ impl Target for TowerTarget {
                     self.predictions[&key].clone()
                 }
             };
-            steps.push(Step { outcome, verdict, reason, ..step.record.clone() });
+            steps.push(Step { name: step.record.name.clone(), request: step.record.request.clone(), ..predicted });
         }
 
         let mut attempt = findings::attempt(steps);
@@ -58,7 +53,10 @@ impl Target for TowerTarget {
             attempt.reading = Reading::Fails;
         }
         let unloaded = || vdiag_record::Model { name: plan.model.clone(), ..Default::default() };
+        let model = tower.as_ref().ok().map(Tower::model);
+        attempt.warnings.extend(model.iter().flat_map(|model| model.warnings(&plan.options)));
         attempt.tower = Some(PredictingTower {
+            engine: model.map(|model| model.engine(&plan.options, Some(backend.architecture()))),
             model: tower.as_ref().map_or_else(|_| unloaded(), |tower| tower.identity().clone()),
             device: backend.device(),
             compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
@@ -70,15 +68,8 @@ impl Target for TowerTarget {
 
 /// The inner error is the hub's, which leaves cells unmeasured. The outer one is the user's, which ends the run.
 fn load(plan: &TowerPlan, notify: &mut dyn FnMut(Event)) -> Result<Result<Tower, String>, Error> {
-    let loaded = Model::find(&plan.model, &Hub::from_env()).and_then(|mut model| {
-        if let Some(limit) = plan.max_pixels {
-            model.preprocessor_mut().set_max_pixels(limit.into());
-        }
-        if plan.no_split {
-            model.preprocessor_mut().set_single_tile();
-        }
-        model.load(&mut |_, _| notify(Event::Computing))
-    });
+    let loaded =
+        Model::find(&plan.model, &Hub::from_env()).and_then(|model| model.load(&mut |_, _| notify(Event::Computing)));
     match loaded {
         Err(vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Hub { model, reason }))
             if !matches!(reason, HubError::NoSuchModel) =>
@@ -95,31 +86,41 @@ fn predict(
     plan: &TowerPlan,
     picture: &Picture,
     notify: &mut dyn FnMut(Event),
-) -> Result<Prediction, Error> {
-    tower.check_options(&plan.options)?;
-    let pixels = picture.file.decode().map_err(vdiag_tower::Error::from)?;
+) -> Result<Step, Error> {
+    tower.check_options(backend, &plan.options)?;
+    let pixels = tower.model().decode(&picture.file, &plan.options)?;
     Ok(match tower.run(backend, &pixels, &plan.options, &mut |_| notify(Event::Computing)) {
-        Ok(run) if plan.options.lanes.contains(&Compute::F16) => in_f16(&run.image),
+        Ok(run) if plan.options.lanes.iter().any(|lane| lane.is_f16()) => in_f16(&run.image),
         // Without an f16 lane, the question is whether the wider lanes heal it.
         Ok(run) => match run.image.lanes.iter().find_map(|(name, lane)| Some((name, lane.first_non_finite()?))) {
             Some((lane, stage)) => {
-                (Outcome::GlyphRun, None, Some(format!("the {lane} lane goes non-finite at {}", stage.name)))
+                let reason = Some(format!("the {lane} lane goes non-finite at {}", stage.name));
+                Step { outcome: Outcome::GlyphRun, reason, ..Step::default() }
             }
-            None => (Outcome::Healthy, None, None),
+            None => Step { outcome: Outcome::Healthy, ..Step::default() },
         },
-        Err(error) => (Outcome::NotMeasured, None, Some(error.to_string())),
+        Err(error) => not_measured(&error.to_string()),
     })
 }
 
-fn in_f16(image: &Image) -> Prediction {
-    let outcome = match image.verdict {
-        Some(Verdict::Overflows) => Outcome::GlyphRun,
-        Some(_) => Outcome::Healthy,
-        None => return (Outcome::NotMeasured, None, Some("the tower went non-finite outside its GEMMs".into())),
+fn not_measured(reason: &str) -> Step {
+    Step { outcome: Outcome::NotMeasured, reason: Some(reason.into()), ..Step::default() }
+}
+
+fn in_f16(image: &Image) -> Step {
+    let (outcome, verb) = match image.verdict {
+        Some(Verdict::Overflows) => (Outcome::GlyphRun, "overflows f16"),
+        Some(_) if image.contained.is_some() => (Outcome::Healthy, "overflows f16 without spoiling the output"),
+        Some(_) => (Outcome::Healthy, "comes closest"),
+        None => return not_measured("the tower went non-finite outside its GEMMs"),
     };
-    let reason = image.tightest().map(|gemm| {
-        let verb = if outcome == Outcome::Healthy { "comes closest, at" } else { "overflows f16, at" };
-        format!("{} {verb} {:.3} of the ceiling", gemm.gemm, gemm.max_abs.0 / vdiag_record::CEILING)
-    });
-    (outcome, image.verdict, reason)
+    let tightest =
+        image.tightest().filter(|place| place.is_in_f16()).map(|place| (&place.gemm, place.max_abs.0 / CEILING));
+    Step {
+        outcome,
+        verdict: image.verdict,
+        share: tightest.map(|(_, share)| Number(share)),
+        reason: tightest.map(|(gemm, share)| format!("{gemm} {verb}, at {share:.3} of the ceiling")),
+        ..Step::default()
+    }
 }

@@ -18,6 +18,8 @@ pub enum Error {
     TooLarge(Size),
     #[error("too thin: the sides of {0} differ more than 200 times, which this model's preprocessing refuses")]
     TooThin(Size),
+    #[error("too small: {size} has a side under {least} px, which this engine refuses")]
+    SideTooShort { size: Size, least: u32 },
     #[error("{0:?} is not a size; write width and height, as in 1350x1800")]
     NotASize(String),
     #[error("the preprocessor's settings are wrong: {0}")]

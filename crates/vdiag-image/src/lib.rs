@@ -1,4 +1,4 @@
-//! Pixels for vdiag: decoding, the preprocessing of each model family, and test patterns.
+//! Pixels for vdiag: decoding, the preprocessing of each model family and engine, and test patterns.
 //!
 //! ```
 //! use vdiag_image::{Pattern, Preprocessor, Size};
@@ -15,16 +15,20 @@ mod decode;
 mod encode;
 mod error;
 mod pattern;
+mod plan;
 mod preprocess;
 mod preprocessor_config;
 mod resize;
 mod size;
+mod sizing;
 
-pub use decode::ImageFile;
+pub use decode::{Alpha, Decoding, ImageFile};
 pub use encode::{encode, preview};
 pub use error::Error;
 pub use image::RgbImage;
 pub use pattern::{Direction, Pattern, repeat};
-pub use preprocess::{Plan, Preprocessor, Region};
+pub use plan::{Plan, Region};
+pub use preprocess::{Changes, Fit, Preprocessor};
 pub use resize::{Filter, resize};
 pub use size::Size;
+pub use sizing::Rounding;

@@ -1,64 +1,124 @@
-//! What a model does to an image before its tower sees it.
+//! What a model does to an image before its tower sees it, and how an engine departs from that.
 
-use image::RgbImage;
-use image::imageops::crop_imm;
+use std::num::NonZeroU64;
 
-use crate::{Error, Filter, Size, resize};
+use serde::Deserialize;
 
-/// A model's resizing, tiling and normalisation.
+use crate::plan::{Overview, Placement};
+use crate::sizing::{self, Multiples};
+use crate::{Alpha, Decoding, Error, Filter, Plan, Rounding, Size};
+
+/// A model's decoding, resizing, tiling and normalisation.
 #[derive(Clone, Debug)]
 pub struct Preprocessor {
-    pub(crate) sizing: Sizing,
-    pub(crate) filter: Filter,
+    sizing: Sizing,
+    rounding: Rounding,
+    filter: Filter,
+    /// Without one, the family's own way.
+    fit: Option<Fit>,
+    bars: [u8; 3],
+    overview_filter: Option<Filter>,
+    overview_fit: Fit,
+    decoding: Decoding,
     /// For each channel, the value that the tower gets for each of the 256 levels.
-    pub(crate) levels: [[f32; 256]; 3],
+    levels: [[f32; 256]; 3],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Sizing {
-    /// Qwen: one picture whose sides are multiples of `step` and whose area is within limits.
-    Multiples { step: u32, min_pixels: u64, max_pixels: u64 },
+    /// Qwen: one picture of nearly its own size.
+    Multiples(Multiples),
     /// Idefics3: a grid of square tiles, and then the whole picture as one more.
     Tiles { longest_edge: Option<u32>, tile: u32, split: bool },
+    /// Gemma 3 and LLaVA: one square. The picture is stretched to it, or given a `shortest_edge` and cropped.
+    Square { side: u32, shortest_edge: Option<u32>, padded_with: Option<[u8; 3]> },
 }
 
-/// The part of the image that a tile shows, in fractions of its width and height.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Region {
-    pub left: f32,
-    pub top: f32,
-    pub width: f32,
-    pub height: f32,
+/// How a picture fills a frame of another shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Fit {
+    Stretch,
+    /// It keeps its shape, in the centre.
+    Bars,
 }
 
-/// What will be done to an image of one size.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    /// A size that the image passes through on its way to the canvas.
-    via: Option<Size>,
-    canvas: Size,
-    tile: Size,
-    filter: Filter,
+/// Changes to a model's own preprocessing. docs/engines.md describes each. Those with no meaning for it do nothing.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Changes {
+    pub alpha: Option<Alpha>,
+    pub exif: Option<bool>,
+    pub rounding: Option<Rounding>,
+    pub min_pixels: Option<NonZeroU64>,
+    pub max_pixels: Option<NonZeroU64>,
+    pub min_tokens: Option<NonZeroU64>,
+    pub max_tokens: Option<NonZeroU64>,
+    pub filter: Option<Filter>,
+    pub fit: Option<Fit>,
+    pub bars: Option<[u8; 3]>,
+    pub split: Option<bool>,
+    pub overview_filter: Option<Filter>,
+    pub overview_fit: Option<Fit>,
 }
 
 impl Preprocessor {
-    /// Replaces the limit on the resized area. Returns whether this kind of preprocessing has one.
-    pub fn set_max_pixels(&mut self, limit: u64) -> bool {
-        let Sizing::Multiples { min_pixels, max_pixels, .. } = &mut self.sizing else { return false };
-        (*min_pixels, *max_pixels) = (limit.min(*min_pixels), limit);
-        true
+    pub(crate) fn new(sizing: Sizing, filter: Filter, levels: [[f32; 256]; 3]) -> Self {
+        let (rounding, decoding) = Default::default();
+        let (overview_filter, overview_fit) = (None, Fit::Stretch);
+        Self { sizing, rounding, filter, fit: None, bars: [0; 3], overview_filter, overview_fit, decoding, levels }
     }
 
-    /// Makes one tile of the whole image. Returns whether this kind of preprocessing has tiles.
-    pub fn set_single_tile(&mut self) -> bool {
-        let Sizing::Tiles { split, .. } = &mut self.sizing else { return false };
-        *split = false;
-        true
+    pub fn change(&mut self, changes: &Changes) {
+        self.decoding.alpha = changes.alpha.unwrap_or(self.decoding.alpha);
+        self.decoding.upright = changes.exif.unwrap_or(self.decoding.upright);
+        self.rounding = changes.rounding.unwrap_or(self.rounding);
+        self.filter = changes.filter.unwrap_or(self.filter);
+        self.fit = changes.fit.or(self.fit);
+        self.bars = changes.bars.unwrap_or(self.bars);
+        self.overview_filter = changes.overview_filter.or(self.overview_filter);
+        self.overview_fit = changes.overview_fit.unwrap_or(self.overview_fit);
+        match &mut self.sizing {
+            Sizing::Multiples(Multiples { step, min_pixels, max_pixels }) => {
+                let area = |pixels: Option<NonZeroU64>, tokens: Option<NonZeroU64>| {
+                    let of_tokens = tokens.map(|tokens| tokens.get().saturating_mul(u64::from(*step).pow(2)));
+                    pixels.map(NonZeroU64::get).or(of_tokens)
+                };
+                *max_pixels = area(changes.max_pixels, changes.max_tokens).unwrap_or(*max_pixels);
+                *min_pixels = area(changes.min_pixels, changes.min_tokens).unwrap_or(*min_pixels);
+            }
+            Sizing::Tiles { split, .. } => *split = changes.split.unwrap_or(*split),
+            Sizing::Square { .. } => {}
+        }
     }
 
-    /// The side of the square tiles, if this kind of preprocessing cuts any.
+    /// Whether a limit on the resized area means anything to this kind of preprocessing.
+    pub fn has_pixel_limits(&self) -> bool {
+        matches!(self.sizing, Sizing::Multiples(_))
+    }
+
+    /// Whether this kind of preprocessing can cut a grid of tiles.
+    pub fn has_tiles(&self) -> bool {
+        matches!(self.sizing, Sizing::Tiles { .. })
+    }
+
+    /// Whether the model says how long a grid of tiles should be.
+    pub fn has_longest_edge(&self) -> bool {
+        matches!(self.sizing, Sizing::Tiles { longest_edge: Some(_), .. })
+    }
+
+    /// The side of each tile, if it is the same for every image.
     pub fn tile_side(&self) -> Option<u32> {
-        if let Sizing::Tiles { tile, .. } = self.sizing { Some(tile) } else { None }
+        match self.sizing {
+            Sizing::Tiles { tile: side, .. } | Sizing::Square { side, .. } => Some(side),
+            Sizing::Multiples(_) => None,
+        }
+    }
+
+    pub fn decoding(&self) -> Decoding {
+        self.decoding
     }
 
     /// The value that the tower gets for `level` in `channel`.
@@ -67,92 +127,64 @@ impl Preprocessor {
     }
 
     pub fn plan(&self, size: Size) -> Result<Plan, Error> {
-        let (via, canvas, tile) = match self.sizing {
-            Sizing::Multiples { step, min_pixels, max_pixels } => {
-                let canvas = nearest_multiples(size, step.into(), min_pixels, max_pixels)?;
-                (None, canvas, canvas)
+        let plan = match self.sizing {
+            Sizing::Multiples(limits) => {
+                let limits = Multiples { min_pixels: limits.min_pixels.min(limits.max_pixels), ..limits };
+                Plan::single(None, self.fitted(size, limits.nearest(size, self.rounding)?))
             }
-            Sizing::Tiles { longest_edge, tile, split } => {
-                let via = longest_edge.map(|edge| with_longest_edge(size, edge));
-                let canvas = if split { whole_tiles(via.unwrap_or(size), tile) } else { Size::new(tile, tile) };
-                (via, canvas, Size::new(tile, tile))
-            }
+            Sizing::Tiles { longest_edge, tile, split } => self.tiles(size, longest_edge, tile, split),
+            Sizing::Square { side, shortest_edge, padded_with } => self.square(size, side, shortest_edge, padded_with),
         };
-        Ok(Plan { via, canvas: canvas.within_limit()?, tile, filter: self.filter })
-    }
-}
-
-/// transformers' `smart_resize`.
-fn nearest_multiples(size: Size, step: f64, min_pixels: u64, max_pixels: u64) -> Result<Size, Error> {
-    if u64::from(size.width.max(size.height)) > 200 * u64::from(size.width.min(size.height)) {
-        return Err(Error::TooThin(size));
-    }
-    let nearest = |side: f64| (side / step).round_ties_even() * step;
-    let (area, rounded_area) = (size.area() as f64, nearest(size.width.into()) * nearest(size.height.into()));
-    Ok(if rounded_area > max_pixels as f64 {
-        let shrink = (area / max_pixels as f64).sqrt();
-        size.map(|side| (side / shrink / step).floor().max(1.0) * step)
-    } else if rounded_area < min_pixels as f64 {
-        let grow = (min_pixels as f64 / area).sqrt();
-        size.map(|side| (side * grow / step).ceil() * step)
-    } else {
-        size.map(|side| nearest(side).max(step))
-    })
-}
-
-/// `size` with its long side set to `long`, and its short side following, cut and passed through `short`.
-fn with_long_side(size: Size, long: u32, short: impl Fn(u32) -> u32) -> Size {
-    let aspect = f64::from(size.width) / f64::from(size.height);
-    if size.width >= size.height {
-        Size::new(long, short((f64::from(long) / aspect) as u32))
-    } else {
-        Size::new(short((f64::from(long) * aspect) as u32), long)
-    }
-}
-
-fn with_longest_edge(size: Size, edge: u32) -> Size {
-    const LARGEST_EDGE: u32 = 4096;
-    let size = with_long_side(size, edge, |short| short.saturating_add(short % 2).max(1));
-    let too_long = size.width.max(size.height) > LARGEST_EDGE;
-    if too_long { with_long_side(size, LARGEST_EDGE, |short| short.max(1)) } else { size }
-}
-
-fn whole_tiles(size: Size, tile: u32) -> Size {
-    let round_up = |side: u32| side.max(1).next_multiple_of(tile);
-    with_long_side(size, round_up(size.width.max(size.height)), round_up)
-}
-
-impl Plan {
-    /// The size of the resized image, before it is cut.
-    pub fn canvas(&self) -> Size {
-        self.canvas
+        for placement in plan.via.iter().chain([&plan.canvas]) {
+            placement.frame.within_limit()?;
+            placement.content.within_limit()?;
+        }
+        Ok(plan)
     }
 
-    /// The size of every tile.
-    pub fn tile(&self) -> Size {
-        self.tile
+    fn placed(&self, size: Size, frame: Size, fit: Fit, filter: Filter) -> Placement {
+        let content = if fit == Fit::Bars { sizing::between_bars(size, frame) } else { frame };
+        Placement { frame, content, filter, bars: self.bars }
     }
 
-    /// What each tile shows, in the order of [`Plan::cut`].
-    pub fn regions(&self) -> Vec<Region> {
-        let across = |pixels: u32| pixels as f32 / self.canvas.width as f32;
-        let down = |pixels: u32| pixels as f32 / self.canvas.height as f32;
-        let (width, height) = (across(self.tile.width), down(self.tile.height));
-        let grid = self.corners().map(|(x, y)| Region { left: across(x), top: down(y), width, height });
-        grid.chain([Region { left: 0.0, top: 0.0, width: 1.0, height: 1.0 }]).collect()
+    fn fitted(&self, size: Size, frame: Size) -> Placement {
+        self.placed(size, frame, self.fit.unwrap_or(Fit::Stretch), self.filter)
     }
 
-    /// The tiles of the grid, if there is one, and then the whole image.
-    pub fn cut(&self, image: &RgbImage) -> Vec<RgbImage> {
-        let between = self.via.map(|size| resize(image, size, self.filter));
-        let canvas = resize(between.as_ref().unwrap_or(image), self.canvas, self.filter);
-        let grid = self.corners().map(|(x, y)| crop_imm(&canvas, x, y, self.tile.width, self.tile.height).to_image());
-        grid.chain([resize(&canvas, self.tile, self.filter)]).collect()
+    fn tiles(&self, size: Size, longest_edge: Option<u32>, side: u32, split: bool) -> Plan {
+        let tile = Size::new(side, side);
+        let overview = |of: Size| self.placed(of, tile, self.overview_fit, self.overview_filter.unwrap_or(self.filter));
+        if self.rounding == Rounding::Mtmd {
+            let grid = match longest_edge {
+                _ if !split => return Plan::single(None, overview(size)),
+                Some(edge) => sizing::mtmd_tiles(size, edge, side),
+                None => Multiples { step: side, min_pixels: 0, max_pixels: u64::MAX }.in_mtmd(size),
+            };
+            return Plan {
+                via: None,
+                canvas: self.fitted(size, grid),
+                tile,
+                overview: Overview::OfImage(overview(size)),
+            };
+        }
+        let between = longest_edge.map(|edge| sizing::with_longest_edge(size, edge));
+        let via = between.map(|frame| self.placed(size, frame, Fit::Stretch, self.filter));
+        let size = between.unwrap_or(size);
+        match if split { sizing::whole_tiles(size, side) } else { tile } {
+            grid if grid == tile => Plan::single(via, overview(size)),
+            grid => Plan { via, canvas: self.fitted(size, grid), tile, overview: Overview::OfCanvas(overview(grid)) },
+        }
     }
 
-    fn corners(&self) -> impl Iterator<Item = (u32, u32)> {
-        let (Size { width, height }, tile) = (self.canvas, self.tile);
-        let rows = (0..if self.canvas == tile { 0 } else { height }).step_by(tile.height as usize);
-        rows.flat_map(move |y| (0..width).step_by(tile.width as usize).map(move |x| (x, y)))
+    fn square(&self, size: Size, side: u32, shortest_edge: Option<u32>, padded_with: Option<[u8; 3]>) -> Plan {
+        let canvas = self.fitted(size, Size::new(side, side));
+        if self.fit.is_some() {
+            return Plan::single(None, canvas);
+        }
+        let long = size.width.max(size.height);
+        let via = padded_with.map(|bars| Placement { frame: Size::new(long, long), content: size, bars, ..canvas });
+        let size = via.map_or(size, |via| via.frame);
+        let content = shortest_edge.map_or(canvas.frame, |edge| sizing::with_shortest_edge(size, edge));
+        Plan::single(via, Placement { content, ..canvas })
     }
 }

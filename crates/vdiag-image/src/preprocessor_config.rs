@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::preprocess::Sizing;
+use crate::sizing::Multiples;
 use crate::{Error, Filter, Preprocessor};
 
 const CLIP_MEAN: [f64; 3] = [0.481_454_66, 0.457_827_5, 0.408_210_73];
@@ -19,7 +20,7 @@ enum PerChannel {
 }
 
 impl Preprocessor {
-    /// Qwen2-VL's and Qwen2.5-VL's. `step` is the tower's patch size times its merge size.
+    /// That of Qwen2-VL and its successors. `step` is the tower's patch size times its merge size.
     pub fn qwen(config: &Value, step: u32) -> Result<Self, Error> {
         let settings = Settings(config);
         let own_step = settings.count(&["/patch_size"], 14)?.saturating_mul(settings.count(&["/merge_size"], 2)?);
@@ -34,19 +35,44 @@ impl Preprocessor {
             ),
             false => (1, u64::MAX),
         };
-        settings.preprocessor(Sizing::Multiples { step, min_pixels, max_pixels }, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
+        let sizing = Sizing::Multiples(Multiples { step, min_pixels, max_pixels });
+        settings.preprocessor(sizing, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
     }
 
     /// Idefics3's and SmolVLM's.
     pub fn idefics3(config: &Value) -> Result<Self, Error> {
         let settings = Settings(config);
-        let side = |key, default| Ok::<_, Error>(settings.count(&[key], default)?.min(u16::MAX.into()) as u32);
         let sizing = Sizing::Tiles {
-            longest_edge: settings.enabled("/do_resize")?.then_some(side("/size/longest_edge", 4 * 364)?),
-            tile: side("/max_image_size/longest_edge", 364)?,
+            longest_edge: settings.enabled("/do_resize")?.then_some(settings.side(&["/size/longest_edge"], 4 * 364)?),
+            tile: settings.side(&["/max_image_size/longest_edge"], 364)?,
             split: settings.enabled("/do_image_splitting")?,
         };
         settings.preprocessor(sizing, Filter::Lanczos, [0.5; 3], [0.5; 3])
+    }
+
+    /// Gemma 3's.
+    pub fn gemma3(config: &Value) -> Result<Self, Error> {
+        let settings = Settings(config);
+        if settings.get("/do_pan_and_scan")? == Some(true) {
+            return Err(wrong("/do_pan_and_scan", "vdiag does not cut these crops; crop the image yourself"));
+        }
+        let sizing = Sizing::Square { side: settings.square("/size")?, shortest_edge: None, padded_with: None };
+        settings.preprocessor(sizing, Filter::Bilinear, [0.5; 3], [0.5; 3])
+    }
+
+    /// CLIP's and LLaVA's.
+    pub fn clip(config: &Value) -> Result<Self, Error> {
+        let settings = Settings(config);
+        let mean = settings.per_channel("/image_mean", CLIP_MEAN)?;
+        let padded_with = (settings.get("/do_pad")? == Some(true)).then(|| mean.map(|mean| (mean * 255.0) as u8));
+        let sizing = if config["size"]["height"].is_null() {
+            let bare = if config["size"].is_number() { "/size" } else { "/size/shortest_edge" };
+            let shortest_edge = Some(settings.side(&[bare], 224)?);
+            Sizing::Square { side: settings.square("/crop_size")?, shortest_edge, padded_with }
+        } else {
+            Sizing::Square { side: settings.square("/size")?, shortest_edge: None, padded_with }
+        };
+        settings.preprocessor(sizing, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
     }
 }
 
@@ -70,6 +96,20 @@ impl<'a> Settings<'a> {
             }
         }
         Ok(default)
+    }
+
+    fn side(&self, pointers: &[&str], default: u64) -> Result<u32, Error> {
+        Ok(self.count(pointers, default)?.min(u16::MAX.into()) as u32)
+    }
+
+    /// The side of a square that is given as one number, or as a height and a width.
+    fn square(&self, pointer: &str) -> Result<u32, Error> {
+        let is_bare = self.0.pointer(pointer).is_some_and(Value::is_number);
+        let side = |part: &str| self.side(&[&format!("{pointer}{}", if is_bare { "" } else { part })], 224);
+        match (side("/height")?, side("/width")?) {
+            (height, width) if height == width => Ok(height),
+            _ => Err(wrong(pointer, "the tower takes a square")),
+        }
     }
 
     fn per_channel(&self, pointer: &str, default: [f64; 3]) -> Result<[f32; 3], Error> {
@@ -106,7 +146,7 @@ impl<'a> Settings<'a> {
         if !levels.as_flattened().iter().all(|value| value.is_finite()) {
             return Err(wrong("/image_std", "it makes pixel values infinite"));
         }
-        Ok(Preprocessor { sizing, filter, levels })
+        Ok(Preprocessor::new(sizing, filter, levels))
     }
 }
 

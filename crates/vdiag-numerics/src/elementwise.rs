@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
-use crate::format::round_bf16;
+use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
 use crate::isa::{sum_of, vectorised};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +83,17 @@ pub fn multiply(x: ArrayViewMut2<f32>, y: ArrayView2<f32>) {
     combine(x, y, |x, y| x * y);
 }
 
-pub fn round_to_bf16(x: ArrayView2<f32>) -> Array2<f32> {
-    mapped(x, round_bf16)
+pub fn rounded(x: ArrayView2<f32>, format: Narrow) -> Array2<f32> {
+    match format {
+        Narrow::F16 => mapped(x, round_f16),
+        Narrow::Bf16 => mapped(x, round_bf16),
+        Narrow::Tf32 => mapped(x, round_tf32),
+    }
+}
+
+/// Limits each value's size. Infinity becomes `limit`, and NaN stays.
+pub fn clamp(x: ArrayViewMut2<f32>, limit: f32) {
+    apply(x, |x| x.clamp(-limit, limit));
 }
 
 pub fn activate(x: ArrayViewMut2<f32>, activation: Activation) {

@@ -4,7 +4,7 @@
 pub const F16_MAX: f32 = 65_504.0;
 
 /// The smallest size that rounds to infinity in f16.
-pub(crate) const F16_OVERFLOW: f32 = 65_520.0;
+pub const F16_OVERFLOW: f32 = 65_520.0;
 
 const F32_EXPONENT: u32 = 0x7F80_0000;
 
@@ -14,6 +14,14 @@ pub enum Format {
     F16,
     Bf16,
     F32,
+}
+
+/// The formats that an f32 is rounded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Narrow {
+    F16,
+    Bf16,
+    Tf32,
 }
 
 impl Format {
@@ -71,8 +79,19 @@ pub(crate) fn round_f16(x: f32) -> f32 {
 /// The nearest bf16 (ties to even), as an f32.
 #[inline(always)]
 pub(crate) fn round_bf16(x: f32) -> f32 {
+    without_low_bits(x, 16)
+}
+
+/// The nearest value with 10 fraction bits (ties to even), as cuBLAS narrows an f32.
+#[inline(always)]
+pub(crate) fn round_tf32(x: f32) -> f32 {
+    without_low_bits(x, 13)
+}
+
+#[inline(always)]
+fn without_low_bits(x: f32, count: u32) -> f32 {
     let bits = x.to_bits();
-    let rounded = bits.wrapping_add(0x7FFF + ((bits >> 16) & 1)) & 0xFFFF_0000;
+    let rounded = bits.wrapping_add((1 << (count - 1)) - 1 + ((bits >> count) & 1)) >> count << count;
     if x.is_nan() { x } else { f32::from_bits(rounded) }
 }
 
@@ -92,6 +111,12 @@ mod tests {
                 assert!(same_bits(round_bf16(x), bf16::from_f32(x).to_f32()), "bf16 of {x:e}");
             }
         }
+    }
+
+    #[test]
+    fn tf32_has_the_precision_of_f16_and_the_range_of_f32() {
+        assert_eq!([2049.0, -2051.0, 2049.1, 1e6].map(round_tf32), [2048.0, -2052.0, 2050.0, 999_936.0]);
+        assert!(round_tf32(f32::from_bits(u32::MAX)).is_nan() && round_tf32(f32::INFINITY).is_infinite());
     }
 
     #[test]

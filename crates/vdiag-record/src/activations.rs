@@ -18,13 +18,17 @@ pub struct Activations {
     /// The arguments that repeat the run, from `vdiag` on.
     pub command: Vec<String>,
     pub model: Model,
+    /// The names of `engines`, joined by commas.
     pub engine: String,
+    #[serde(default)]
+    pub engines: Vec<Engine>,
     pub device: Device,
     /// The lanes, in the order asked for.
     pub compute: Vec<String>,
     pub margin: f32,
     /// What-ifs. With any, the figures are not those of the model as it is.
     pub scales: Vec<Scale>,
+    /// One for each image under each engine.
     pub images: Vec<Image>,
     /// Images that the run had not finished when this was saved.
     pub not_measured: Vec<String>,
@@ -32,7 +36,7 @@ pub struct Activations {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
-    /// The hub id or folder, as given.
+    /// As it was given.
     pub name: String,
     pub family: String,
     /// The hub's commit.
@@ -43,6 +47,25 @@ pub struct Model {
     pub stand_in_for: Option<StandIn>,
     /// Vision tensors in the files that the config does not call for, such as an unmerged adapter's.
     pub unused_tensors: Vec<String>,
+    /// How many GEMMs have their weights stored in each type.
+    #[serde(default)]
+    pub stored: BTreeMap<String, usize>,
+}
+
+/// What decided the pixels, and where the lanes round.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Engine {
+    /// With its version.
+    pub name: String,
+    pub about: String,
+    /// What was compared with a running build.
+    pub checked: Option<String>,
+    /// What the engine does to this model that the profile leaves out.
+    pub unmodelled: Vec<String>,
+    /// Whether the f16 lane keeps even the values between GEMMs in f16.
+    pub narrow_stream: bool,
+    /// The text of the profile, if it is the user's own.
+    pub profile: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +77,7 @@ pub struct StandIn {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     pub kind: String,
-    /// The architecture whose tensor cores were emulated. Without one, the figures were measured.
+    /// The hardware whose arithmetic was emulated. Without one, the figures were measured.
     pub emulates: Option<String>,
     /// Whether every f16 product was exact, and not only those that could overflow.
     pub exact: bool,
@@ -74,17 +97,31 @@ pub struct Scale {
 pub struct Image {
     pub path: String,
     pub sha256: String,
-    /// Width and height, after EXIF rotation.
+    #[serde(default)]
+    pub engine: String,
+    /// Width and height, after any EXIF rotation that the engine applies.
     pub size: [u32; 2],
     /// Width and height as the tower gets it, before any cutting into tiles.
     pub resized: [u32; 2],
+    /// The size of the picture itself, where it has bars around it or is cropped.
+    #[serde(default)]
+    pub content: Option<[u32; 2]>,
     pub tiles: usize,
     pub patches: usize,
     pub tokens: usize,
     /// `None` where the run cannot tell: a stand-in model, or no lane that judges f16.
     pub verdict: Option<Verdict>,
+    /// The lane that the verdict comes from.
+    #[serde(default)]
+    pub judged_in: Option<String>,
     pub first_overflow: Option<Overflow>,
-    /// How each GEMM fares in f16, in the order that they run.
+    /// An overflow that does not reach the language model.
+    #[serde(default)]
+    pub contained: Option<Overflow>,
+    /// Whether it is the engine's clamp that contains it.
+    #[serde(default)]
+    pub clamped: bool,
+    /// How each GEMM fares in f16, and each other place where the engine rounds to f16, in the order that they run.
     pub headroom: Vec<Headroom>,
     pub hottest: Option<Hottest>,
     pub lanes: BTreeMap<String, Lane>,
@@ -100,7 +137,7 @@ pub enum Verdict {
     Overflows,
 }
 
-/// One of the values of a GEMM that must fit in f16.
+/// One of the values that must fit in f16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Part {
@@ -109,6 +146,8 @@ pub enum Part {
     PartialSum,
     #[default]
     Output,
+    /// One that the engine keeps in f16 between GEMMs.
+    Stored,
 }
 
 /// The worst overflow of one GEMM.
@@ -155,6 +194,8 @@ pub enum Status {
     /// No lane brought it finite input.
     #[default]
     NotMeasured,
+    /// The engine holds none of its values in f16.
+    Wide,
     Fits,
     /// A value reaches the margin.
     NearCeiling,
@@ -222,13 +263,17 @@ pub struct Stage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gemm {
     pub name: String,
+    /// The arithmetic that it ran in.
     pub compute: String,
+    /// The type of its weights in the file. Attention's products have none.
+    #[serde(default)]
+    pub stored: Option<String>,
     /// Rows, k and columns.
     pub shape: [usize; 3],
     pub input_max: Number,
     /// Before the bias.
     pub output_max: Number,
-    /// In the f16 lane, what happened. In the f32 lane, what f16 would make of the same input.
+    /// In an f16 lane, what happened. In the f32 lane, what f16 would make of the same input. `None` if it is wide.
     pub in_f16: Option<InF16>,
 }
 
@@ -254,10 +299,21 @@ impl std::str::FromStr for Scale {
     }
 }
 
+impl Activations {
+    /// The image's path, and its engine if the run has several.
+    pub fn title(&self, image: &Image) -> String {
+        if self.engines.len() > 1 { format!("{} under {}", image.path, image.engine) } else { image.path.clone() }
+    }
+
+    pub fn engine_of(&self, image: &Image) -> Option<&Engine> {
+        self.engines.iter().find(|engine| engine.name == image.engine)
+    }
+}
+
 impl Image {
     /// The GEMM that overflows first, or else the one most at risk.
     pub fn tightest(&self) -> Option<&Headroom> {
-        match &self.first_overflow {
+        match self.first_overflow.as_ref().or(self.contained.as_ref()) {
             Some(overflow) => self.headroom.iter().find(|headroom| headroom.gemm == overflow.gemm),
             None => Headroom::tightest(&self.headroom),
         }
@@ -265,6 +321,11 @@ impl Image {
 }
 
 impl Headroom {
+    /// Whether it was measured, and something of it must fit in f16.
+    pub fn is_in_f16(&self) -> bool {
+        self.status > Status::Wide
+    }
+
     /// The measured GEMM with the worst status, and among those the largest value.
     pub fn tightest<'a>(among: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         let measured = among.into_iter().filter(|headroom| headroom.status != Status::NotMeasured);
@@ -275,6 +336,16 @@ impl Headroom {
 impl Lane {
     pub fn stage(&self, name: &str) -> Option<&Stage> {
         self.stages.iter().find(|stage| stage.name == name)
+    }
+
+    pub fn gemm(&self, name: &str) -> Option<&Gemm> {
+        self.gemms.iter().find(|gemm| gemm.name == name)
+    }
+
+    /// How many non-finite values it hands to the language model.
+    pub fn non_finite_outputs(&self) -> u64 {
+        let is_fed = |stage: &&Stage| stage.name == "output" || stage.name.ends_with(".deepstack");
+        self.stages.iter().filter(is_fed).map(|stage| stage.non_finite).sum()
     }
 
     /// The first stage that holds a non-finite value.

@@ -89,6 +89,9 @@ pub struct Step {
     pub nan_confirmed: Option<bool>,
     /// The tower's verdict, in a prediction.
     pub verdict: Option<Verdict>,
+    /// In a prediction, the share of the ceiling that the value most at risk reaches.
+    #[serde(default)]
+    pub share: Option<crate::Number>,
     pub request: Request,
     pub reply: Option<Reply>,
     /// The prompt's tokens less those of the same prompt without the image, markers included.
@@ -172,6 +175,8 @@ pub enum Processor {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PredictingTower {
     pub model: crate::Model,
+    #[serde(default)]
+    pub engine: Option<crate::Engine>,
     pub device: crate::Device,
     pub compute: Vec<String>,
     pub scales: Vec<crate::Scale>,
@@ -234,6 +239,12 @@ impl Step {
 }
 
 impl Cell {
+    /// Each observed step with its prediction, where both were measured.
+    pub fn predictions(&self) -> impl Iterator<Item = (&Step, &Step)> {
+        let pairs = self.prediction.iter().flat_map(|prediction| self.shown.steps.iter().zip(&prediction.steps));
+        pairs.filter(|(a, b)| a.outcome != Outcome::NotMeasured && b.outcome != Outcome::NotMeasured)
+    }
+
     /// Every repeat.
     pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         std::iter::once(&self.shown).chain(&self.other_repeats)

@@ -27,7 +27,8 @@ pub fn render(record: &Record, format: Format) -> Option<String> {
 }
 
 fn stage_rows(result: &Activations) -> Vec<Vec<String>> {
-    let mut rows = vec![["image", "verdict", "lane", "stage", "max_abs", "non_finite", "error"].map(Into::into).into()];
+    let mut rows =
+        vec![["image", "verdict", "lane", "stage", "max_abs", "non_finite", "error", "engine"].map(Into::into).into()];
     for image in &result.images {
         let verdict = crate::words::finding(result, image).label;
         for (name, lane) in &image.lanes {
@@ -42,6 +43,7 @@ fn stage_rows(result: &Activations) -> Vec<Vec<String>> {
                     peak,
                     stage.non_finite.to_string(),
                     error,
+                    if image.engine.is_empty() { &result.engine } else { &image.engine }.clone(),
                 ]
             }));
         }

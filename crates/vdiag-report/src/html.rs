@@ -1,13 +1,13 @@
 //! A result as one HTML file that needs no script and no network.
 
 use askama::Template;
-use vdiag_record::{Activations, Hottest, Image, Lane, Part, Stage, Status};
+use vdiag_record::{Activations, Headroom, Hottest, Image, Lane, Part, Stage, Status};
 
 use crate::chart::{Chart, Quantity, Series};
 use crate::format::{command_line, printable};
 use crate::table::Table;
 use crate::words::Finding;
-use crate::{tables, words};
+use crate::{advice, engines, tables, words};
 
 const GEMMS_SHOWN_FIRST: usize = 8;
 const NUMBERED_PATCHES: usize = 8;
@@ -21,6 +21,8 @@ struct Page<'a> {
     model: String,
     mark: String,
     basis: String,
+    engines: Vec<String>,
+    verdicts: Option<Table>,
     notices: Vec<(&'static str, String)>,
     /// Each step in pieces, of which every second one is code.
     advice: Vec<Vec<&'static str>>,
@@ -87,8 +89,10 @@ pub fn html(result: &Activations) -> String {
         model: words::model_name(result),
         mark: words::mark(result).map_or(String::new(), |mark| format!(" ({mark})")),
         basis: words::basis(result),
+        engines: result.engines.iter().map(engines::described).collect(),
+        verdicts: engines::verdicts(result),
         notices: words::notices(result),
-        advice: words::advice(result).into_iter().map(|step| step.split('`').collect()).collect(),
+        advice: advice::advice(result).into_iter().map(|step| step.split('`').collect()).collect(),
         comparison: comparison(result),
         images: result.images.iter().map(|image| section(result, image)).collect(),
         command: command_line(&result.command),
@@ -106,8 +110,11 @@ fn gemm_peaks(image: &Image) -> Vec<Option<f32>> {
 
 fn comparison(result: &Activations) -> Option<Comparison> {
     let place = tables::compared_at(result)?;
-    let line =
-        |(style, image): (usize, &Image)| Series { name: printable(&image.path), style, values: gemm_peaks(image) };
+    let line = |(style, image): (usize, &Image)| Series {
+        name: printable(&result.title(image)),
+        style,
+        values: gemm_peaks(image),
+    };
     let chart = Chart::new(Quantity::Peak, result.images.iter().enumerate().map(line).collect());
     Some(Comparison { caption: words::comparison(result, place), table: tables::side_by_side(result, place), chart })
 }
@@ -115,23 +122,29 @@ fn comparison(result: &Activations) -> Option<Comparison> {
 fn section(result: &Activations, image: &Image) -> Section {
     let lines = |value: fn(&Stage) -> Option<f32>| {
         let line = |(name, lane): (&str, &Lane)| {
-            let style = ["f16", "bf16", "f32"].iter().position(|&known| known == name).unwrap_or(GEMM_STYLE + 1);
+            let style = ["f16", "bf16", "f32"].iter().position(|&known| known == name).or_else(|| {
+                ["f16-forced", "f16-acc32", "tf32"]
+                    .iter()
+                    .position(|&other| other == name)
+                    .map(|index| GEMM_STYLE + 1 + index)
+            });
+            let style = style.unwrap_or(GEMM_STYLE + 1);
             Series { name: format!("{name} lane"), style, values: by_block(image, lane, value) }
         };
         let lines = tables::lanes(result, image).into_iter().map(line);
         lines.filter(|series| series.values.iter().any(Option::is_some)).collect::<Vec<_>>()
     };
     let (mut peaks, errors) = (lines(|stage| Some(stage.max_abs.0)), lines(|stage| Some(stage.error?.0)));
-    if !image.headroom.is_empty() {
-        let name = "most that a GEMM of the block must hold in f16".into();
+    if image.headroom.iter().any(Headroom::is_in_f16) {
+        let name = "most that must fit in f16 within the block".into();
         peaks.insert(0, Series { name, style: GEMM_STYLE, values: gemm_peaks(image) });
     }
 
-    let mut ranked: Vec<_> = image.headroom.iter().enumerate().collect();
-    ranked.sort_by(|(_, a), (_, b)| b.status.cmp(&a.status).then(b.max_abs.0.total_cmp(&a.max_abs.0)));
+    let mut ranked: Vec<&Headroom> = image.headroom.iter().collect();
+    ranked.sort_by(|a, b| b.status.cmp(&a.status).then(b.max_abs.0.total_cmp(&a.max_abs.0)));
     let widest = tables::widest_lane(image);
     Section {
-        path: printable(&image.path),
+        path: printable(&result.title(image)),
         sha256: image.sha256.clone(),
         shape: words::shape(image),
         finding: words::finding(result, image),
@@ -139,8 +152,12 @@ fn section(result: &Activations, image: &Image) -> Section {
         peaks: Chart::new(Quantity::Peak, peaks),
         blocks: tables::by_block(result, image),
         hottest: image.hottest.as_ref().map(|hottest| hot_spots(image, hottest, result.margin)),
-        top_gemms: tables::gemms(result, image, ranked.iter().take(GEMMS_SHOWN_FIRST).map(|&(index, _)| index)),
-        all_gemms: tables::gemms(result, image, 0..widest.map_or(0, |(_, lane)| lane.gemms.len())),
+        top_gemms: tables::gemms(
+            result,
+            image,
+            &Vec::from_iter(ranked.iter().take(GEMMS_SHOWN_FIRST).map(|place| place.gemm.as_str())),
+        ),
+        all_gemms: tables::gemms(result, image, &tables::places(image)),
         errors: (!errors.is_empty()).then(|| Chart::new(Quantity::Error, errors)),
         lanes: tables::by_lane(result, image),
         stages: tables::by_stage(result, image),

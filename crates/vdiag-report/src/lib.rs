@@ -7,7 +7,9 @@
 //! assert!(vdiag_report::html(&result).starts_with("<!doctype html>"));
 //! ```
 
+mod advice;
 mod chart;
+mod engines;
 mod export;
 mod format;
 mod html;

@@ -4,7 +4,7 @@ use vdiag_record::Activations;
 
 use crate::format::{command_line, printable, printable_lines};
 use crate::table::{Cell, Table};
-use crate::{tables, words};
+use crate::{engines, tables, words};
 
 pub(crate) fn inline(text: &str) -> String {
     let escape = |c: char| match c {
@@ -44,10 +44,15 @@ pub(crate) fn table(table: &Table) -> String {
 
 pub(crate) fn activations(result: &Activations) -> String {
     let mut text = format!("# {}\n\n{}\n", inline(&words::model_name(result)), inline(&words::basis(result)));
+    text.extend(result.engines.iter().map(|engine| format!("\n{}\n", inline(&engines::described(engine)))));
     text.extend(words::notices(result).iter().map(|(title, notice)| format!("\n**{title}.** {}\n", inline(notice))));
+    text.extend(
+        engines::verdicts(result).map(|verdicts| format!("\n{}\n\n{}", engines::VERDICTS_CAPTION, table(&verdicts))),
+    );
     for image in &result.images {
         let finding = words::finding(result, image);
-        text += &format!("\n## {}\n\n**{}.** {}\n", inline(&image.path), finding.label, inline(&finding.headline));
+        text +=
+            &format!("\n## {}\n\n**{}.** {}\n", inline(&result.title(image)), finding.label, inline(&finding.headline));
         text.extend(finding.details.iter().map(|detail| format!("\n{}\n", inline(detail))));
         text += &format!("\n{}\n\n{}", words::shape(image), table(&tables::by_block(result, image)));
     }

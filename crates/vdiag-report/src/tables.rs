@@ -1,6 +1,6 @@
 //! The tables of an `activations` result.
 
-use vdiag_record::{Activations, Gemm, Headroom, Hottest, Image, Lane, Number, Outliers, Stage, Status};
+use vdiag_record::{Activations, Headroom, Hottest, Image, Lane, Number, Outliers, Stage, Status};
 
 use crate::format::{amount, count, percent, size};
 use crate::table::{Cell, Table, Tone};
@@ -37,7 +37,8 @@ pub(crate) fn tightest_in<'a>(image: &'a Image, block: &str) -> Option<(&'a str,
         _ if headroom.gemm == block => Some(headroom.gemm.as_str()),
         _ => headroom.gemm.strip_prefix(block)?.strip_prefix('.'),
     };
-    let tightest = Headroom::tightest(image.headroom.iter().filter(|headroom| within(headroom).is_some()))?;
+    let tightest =
+        Headroom::tightest(image.headroom.iter().filter(|place| place.is_in_f16() && within(place).is_some()))?;
     Some((within(tightest)?, tightest))
 }
 
@@ -47,14 +48,17 @@ fn stage_peak(lane: Option<&Lane>, stage: &str, margin: f32) -> Cell {
 }
 
 fn headroom_cell(headroom: &Headroom, margin: f32) -> Cell {
-    Cell::peak_with_share(headroom.max_abs, margin).toned(Tone::of_status(headroom.status))
+    match headroom.status {
+        Status::Wide => Cell::number(status_name(Status::Wide)),
+        status => Cell::peak_with_share(headroom.max_abs, margin).toned(Tone::of_status(status)),
+    }
 }
 
 pub(crate) fn by_block(result: &Activations, image: &Image) -> Table {
     let lanes = lanes(result, image);
     let mut header = vec![Cell::text("stage")];
     header.extend(lanes.iter().map(|(name, _)| Cell::number(name)));
-    if !image.headroom.is_empty() {
+    if image.headroom.iter().any(Headroom::is_in_f16) {
         header.extend([Cell::text("top GEMM"), Cell::number("its peak")]);
     }
     let row = |block: &str| {
@@ -75,7 +79,7 @@ pub(crate) fn compared_at(result: &Activations) -> Option<(&str, &str)> {
     let gemm = tightest.map_or("", |tightest| tightest.gemm.as_str());
     let stage = match gemm.rsplit_once('.') {
         Some((branch, _)) if gemm.starts_with("blocks.") => branch,
-        _ if gemm == "patch_embed" => gemm,
+        _ if gemm.starts_with("patch_embed") => "patch_embed",
         _ => "output",
     };
     (result.images.len() > 1).then_some((gemm, stage))
@@ -87,14 +91,15 @@ pub(crate) fn side_by_side(result: &Activations, (gemm, stage): (&str, &str)) ->
     header.extend((!gemm.is_empty()).then(|| Cell::number("inside the GEMM")));
     let row = |image: &Image| {
         let verdict = Cell::text(verdict_name(image.verdict)).toned(Tone::of_verdict(image.verdict));
-        let mut row = vec![Cell::text(&image.path), verdict];
+        let mut row = vec![Cell::text(result.title(image)), verdict];
         row.extend([size(image.size), count(image.tokens as u64)].map(Cell::number));
         row.extend(result.compute.iter().map(|lane| stage_peak(image.lanes.get(lane), stage, result.margin)));
         let inside = image.headroom.iter().find(|headroom| headroom.gemm == gemm);
         row.extend(inside.map(|headroom| headroom_cell(headroom, result.margin)));
+        row.resize(header.len(), Cell::missing());
         row
     };
-    Table { header, rows: result.images.iter().map(row).collect() }
+    Table { rows: result.images.iter().map(row).collect(), header }
 }
 
 /// Every stage's peak in each lane, and each lane's error against f32.
@@ -129,7 +134,7 @@ pub(crate) fn by_lane(result: &Activations, image: &Image) -> Table {
         vec![
             Cell::text(name),
             lane.first_non_finite().map_or(Cell::text("none"), |stage| Cell::text(&stage.name).toned(Tone::Bad)),
-            output.map_or_else(Cell::missing, |stage| Cell::number(count(stage.non_finite))),
+            Cell::number(count(lane.non_finite_outputs())),
             error_cell(output.and_then(|stage| stage.error)),
             Cell::number(format!("{:.1}", lane.seconds)),
         ]
@@ -137,33 +142,45 @@ pub(crate) fn by_lane(result: &Activations, image: &Image) -> Table {
     Table { header, rows: lanes(result, image).into_iter().map(row).collect() }
 }
 
-/// The meters of the GEMMs at `indexes`.
-pub(crate) fn gemms(result: &Activations, image: &Image, indexes: impl Iterator<Item = usize>) -> Table {
-    let mut header = vec![Cell::text("GEMM")];
+/// The GEMMs, and the other places that hold values in f16, in the order that they run.
+pub(crate) fn places(image: &Image) -> Vec<&str> {
+    match widest_lane(image) {
+        Some((_, lane)) if image.headroom.is_empty() => lane.gemms.iter().map(|gemm| gemm.name.as_str()).collect(),
+        _ => image.headroom.iter().map(|headroom| headroom.gemm.as_str()).collect(),
+    }
+}
+
+/// The meters of the `places` of those names.
+pub(crate) fn gemms(result: &Activations, image: &Image, places: &[&str]) -> Table {
+    let mut header = ["GEMM", "weights", "runs in"].map(Cell::text).to_vec();
     header.extend(["k", "input", "output", "partial sums", "bound"].map(Cell::number));
     header.extend([Cell::text("largest"), Cell::number("peak"), Cell::text("in f16")]);
-    let in_lane = |lane: &str, index: usize| image.lanes.get(lane)?.gemms.get(index);
-    let row = |index: usize| {
-        let gemm = widest_lane(image)?.1.gemms.get(index)?;
-        let partial_max = |gemm: &Gemm| gemm.in_f16.as_ref()?.partial_max.filter(|peak| !peak.0.is_nan());
-        let partial_max = ["f16", "f32"].iter().find_map(|lane| partial_max(in_lane(lane, index)?));
-        let peak = |value: Number| Cell::peak(value, result.margin);
-        let mut row = vec![Cell::text(&gemm.name), Cell::number(count(gemm.shape[1] as u64))];
-        row.extend([peak(gemm.input_max), peak(gemm.output_max), partial_max.map_or_else(Cell::missing, peak)]);
-        let headroom = image.headroom.get(index);
-        match headroom.filter(|headroom| headroom.status != Status::NotMeasured) {
-            Some(headroom) => row.extend([
+    let row = |&name: &&str| {
+        let judged = image.lanes.get(image.judged_in.as_deref().unwrap_or("f16")).and_then(|lane| lane.gemm(name));
+        let widest = widest_lane(image).and_then(|(_, lane)| lane.gemm(name));
+        let mut partial_sums = [judged, widest].into_iter().filter_map(|gemm| gemm?.in_f16.as_ref()?.partial_max);
+        let peak = |value: Option<Number>| value.map_or_else(Cell::missing, |value| Cell::peak(value, result.margin));
+        let gemm = widest.or(judged);
+        let words = [gemm.and_then(|gemm| gemm.stored.as_deref()), judged.map(|gemm| gemm.compute.as_str())];
+        let mut row = vec![Cell::text(name)];
+        row.extend(words.map(|word| Cell::text(word.unwrap_or("-"))));
+        row.push(gemm.map_or_else(Cell::missing, |gemm| Cell::number(count(gemm.shape[1] as u64))));
+        let partial_max = partial_sums.find(|peak| !peak.0.is_nan());
+        row.extend([gemm.map(|gemm| gemm.input_max), gemm.map(|gemm| gemm.output_max), partial_max].map(peak));
+        let headroom = image.headroom.iter().find(|headroom| headroom.gemm == name);
+        row.extend(match headroom.filter(|headroom| headroom.is_in_f16()) {
+            Some(headroom) => [
                 Cell::peak(headroom.bound, 1.0),
                 Cell::text(part_name(headroom.part)),
                 headroom_cell(headroom, result.margin),
-            ]),
-            None => row.extend([Cell::missing(), Cell::text("-"), Cell::missing()]),
-        }
+            ],
+            None => [Cell::missing(), Cell::text("-"), Cell::missing()],
+        });
         let status = headroom.map_or(Status::NotMeasured, |headroom| headroom.status);
         row.push(Cell::text(status_name(status)).toned(Tone::of_status(status)));
-        Some(row)
+        row
     };
-    Table { header, rows: indexes.filter_map(row).collect() }
+    Table { header, rows: places.iter().map(row).collect() }
 }
 
 fn times_median(value: Number, median: Number) -> Cell {

@@ -2,11 +2,11 @@
 
 use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyle};
 use textwrap::{WordSeparator, WordSplitter};
-use vdiag_record::{Activations, Image};
+use vdiag_record::{Activations, Image, Model};
 
 use crate::format::printable;
 use crate::table::{Cell, Table, Tone};
-use crate::{tables, words};
+use crate::{advice, engines, tables, words};
 
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: u16 = 100;
@@ -30,6 +30,7 @@ impl Terminal {
             + &printable(&revision)
             + "\n"
             + &self.prose(&words::basis(result), "");
+        text.extend(result.engines.iter().map(|engine| self.prose(&engines::described(engine), "  ")));
         for (title, notice) in words::notices(result) {
             text += &self.labelled(title, Tone::Warning, &notice);
         }
@@ -38,9 +39,10 @@ impl Terminal {
 
     /// One image's table and verdict.
     pub fn image(&self, result: &Activations, image: &Image) -> String {
-        let mut text = format!("\n{}  {}\n", self.painted(&printable(&image.path), Tone::Plain), words::shape(image));
-        let caption = "Max abs of each block's output in each lane, then of the largest value that one of its GEMMs \
-                       must hold in f16, each with its share of the f16 ceiling (65,504):";
+        let mut text =
+            format!("\n{}  {}\n", self.painted(&printable(&result.title(image)), Tone::Plain), words::shape(image));
+        let caption = "Max abs of each block's output in each lane, then of the largest value in it that \
+                       must fit in f16, each with its share of the f16 ceiling (65,504):";
         text += &(self.prose(caption, "") + "\n");
         text += &self.table(&tables::by_block(result, image));
         let finding = words::finding(result, image);
@@ -55,12 +57,22 @@ impl Terminal {
             text += &format!("\n{}\n", self.prose(&words::comparison(result, place), ""));
             text += &self.table(&tables::side_by_side(result, place));
         }
-        let advice = words::advice(result);
+        if let Some(verdicts) = engines::verdicts(result) {
+            text += &format!("\n{}\n{}", self.prose(engines::VERDICTS_CAPTION, ""), self.table(&verdicts));
+        }
+        let advice = advice::advice(result);
         if !advice.is_empty() {
             text += &format!("\n{}\n", self.painted("What to do", Tone::Plain));
             text.extend(advice.iter().map(|step| self.prose(&format!("- {step}"), "  ")));
         }
         text
+    }
+
+    /// The sizes and token counts of images that no tower has run on.
+    pub fn tokens(&self, model: &Model, images: &[Image]) -> String {
+        let note = "A server's count adds the chat template, and markers around the image and between its tiles.";
+        let name = self.painted(&printable(&model.name), Tone::Plain);
+        format!("{name}\n\n{}\n{}", self.table(&engines::sizes(images)), self.prose(note, ""))
     }
 
     pub(crate) fn prose(&self, text: &str, hanging: &str) -> String {

@@ -1,4 +1,4 @@
-//! The verdict in plain words: what overflows, why, and what to do.
+//! The verdict in plain words: what overflows, and why.
 
 use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Overflow, Part, Status, Verdict};
 
@@ -30,12 +30,14 @@ pub(crate) fn part_name(part: Part) -> &'static str {
         Part::Weight => "weight",
         Part::PartialSum => "partial sum",
         Part::Output => "output",
+        Part::Stored => "value",
     }
 }
 
 pub(crate) fn status_name(status: Status) -> &'static str {
     match status {
         Status::NotMeasured => "not measured",
+        Status::Wide => "not in f16",
         Status::Fits => "fits",
         Status::NearCeiling => "near the ceiling",
         Status::DependsOnOrder => "depends on the order",
@@ -80,10 +82,11 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
         );
         notices.push(("Unused weights", text));
     }
-    if result.device.emulates.as_deref() == Some("volta") {
+    if result.device.emulates.as_deref() == Some("volta") && result.engine.split(',').any(|name| name == "reference") {
         notices.push((
             "Volta",
-            "llama.cpp sums in f32 on Volta. The f16 lane shows what an f16 accumulator would do.".into(),
+            "llama.cpp sums in f32 on Volta. The reference engine's f16 lane shows what an f16 accumulator would do."
+                .into(),
         ));
     }
     if !result.not_measured.is_empty() {
@@ -97,6 +100,7 @@ pub(crate) fn basis(result: &Activations) -> String {
     let device = &result.device;
     let exact = if device.exact { "everywhere" } else { "wherever an overflow is possible" };
     printable(&match &device.emulates {
+        Some(cpu) if cpu == "x86" => "Emulated, not measured on a server: an x86 CPU, which sums in f32.".into(),
         Some(architecture) => format!(
             "Emulated on the CPU, not measured on a GPU: {architecture} tensor cores, bit-exact per instruction {exact}."
         ),
@@ -114,7 +118,15 @@ pub(crate) fn comparison(result: &Activations, (gemm, stage): (&str, &str)) -> S
 pub(crate) fn shape(image: &Image) -> String {
     let tiles = if image.tiles > 1 { format!(" in {} tiles", image.tiles) } else { String::new() };
     let (patches, tokens) = (count(image.patches as u64), count(image.tokens as u64));
-    format!("{}, resized to {}: {patches} patches{tiles}, {tokens} tokens", size(image.size), size(image.resized))
+    let content = image.content.map_or(String::new(), |content| {
+        let is_cropped = content[0] > image.resized[0] || content[1] > image.resized[1];
+        format!(" ({} {})", if is_cropped { "cropped from" } else { "bars around" }, size(content))
+    });
+    format!(
+        "{}, resized to {}{content}: {patches} patches{tiles}, {tokens} tokens",
+        size(image.size),
+        size(image.resized)
+    )
 }
 
 fn of_ceiling(value: Number) -> String {
@@ -124,9 +136,15 @@ fn of_ceiling(value: Number) -> String {
 pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
     let (headline, mut details) = match (image.verdict, &image.first_overflow, image.tightest()) {
         (Some(_), Some(overflow), _) => overflows(image, overflow),
-        (Some(Verdict::Marginal), None, Some(tightest)) => marginal(result, image, tightest),
+        (Some(Verdict::Marginal), None, Some(tightest)) => match &image.contained {
+            Some(overflow) => contained(image, overflow),
+            None => marginal(result, image, tightest),
+        },
+        (Some(Verdict::Safe), None, Some(tightest)) if !tightest.is_in_f16() => {
+            ("With weights of these types, the engine holds nothing in f16.".into(), Vec::new())
+        }
         (Some(Verdict::Safe), None, Some(tightest)) => (
-            "No GEMM can overflow f16 on these activations, in any summation order.".into(),
+            "Nothing can overflow f16 on these activations, in any summation order.".into(),
             vec![format!("The closest is {}: {}.", tightest.gemm, reaches(tightest))],
         ),
         _ if result.model.stand_in_for.is_some() => ("A stand-in model says nothing about yours.".into(), Vec::new()),
@@ -135,15 +153,8 @@ pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
         }
         _ => ("The tower went non-finite outside its GEMMs, so f16 could not be judged.".into(), lane_fates(image)),
     };
-    let mut stages = image.lanes.values().flat_map(|lane| &lane.stages);
-    if let (Some(Verdict::Safe | Verdict::Marginal), Some(stage)) =
-        (image.verdict, stages.find(|stage| stage.max_abs.0 > CEILING))
-    {
-        details.push(format!(
-            "Between GEMMs, {} reaches {}. ggml keeps that in f32, but transformers and vLLM in float16 could not hold it.",
-            stage.name,
-            of_ceiling(stage.max_abs)
-        ));
+    if matches!(image.verdict, Some(Verdict::Safe | Verdict::Marginal)) && image.contained.is_none() {
+        details.extend(elsewhere(result, image));
     }
     let name = verdict_name(image.verdict);
     Finding {
@@ -154,21 +165,71 @@ pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
     }
 }
 
+/// What would go wrong in another lane or engine than the one that gave the verdict.
+fn elsewhere(result: &Activations, image: &Image) -> Vec<String> {
+    let mut sentences = Vec::new();
+    let keeps_f32 = !result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
+    let mut stages = image.lanes.values().flat_map(|lane| &lane.stages);
+    if let Some(stage) = stages.find(|stage| keeps_f32 && stage.max_abs.0 > CEILING && stage.max_abs.0.is_finite()) {
+        sentences.push(format!(
+            "Between GEMMs, {} reaches {}. ggml keeps that in f32, but transformers and vLLM in float16 could not hold it.",
+            stage.name,
+            of_ceiling(stage.max_abs)
+        ));
+    }
+    if image.lanes.values().any(|lane| lane.first_non_finite().is_some()) {
+        sentences.push(format!(
+            "This verdict is for the {} lane alone. {}",
+            judged_in(image),
+            lane_fates(image).join(" ")
+        ));
+    }
+    sentences
+}
+
+/// The lane that the verdict comes from.
+fn judged_in(image: &Image) -> &str {
+    image.judged_in.as_deref().unwrap_or(if image.lanes.contains_key("f16") { "f16" } else { "f32" })
+}
+
 fn reaches(headroom: &Headroom) -> String {
     format!("its largest {} is {}", part_name(headroom.part), of_ceiling(headroom.max_abs))
 }
 
 fn overflows(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
-    let Overflow { gemm, cause, size, result, every_order, outputs, at } = overflow;
-    let headline = match image.lanes.contains_key("f16") {
-        true => format!("f16 first goes non-finite in {gemm}."),
-        false => format!("On the f32 lane's input, f16 would first go non-finite in {gemm}."),
+    let Overflow { gemm, cause, outputs, .. } = overflow;
+    let headline = match judged_in(image) {
+        "f32" => format!("On the f32 lane's input, f16 would first go non-finite in {gemm}."),
+        lane => format!("{lane} first goes non-finite in {gemm}."),
     };
+    let spread = match (outputs, cause) {
+        (1, Part::Stored) => "One value there is".into(),
+        (_, Part::Stored) => format!("{} values there are", count(*outputs)),
+        (1, _) => "One output of this GEMM is".into(),
+        _ => format!("{} outputs of this GEMM are", count(*outputs)),
+    };
+    let mut details = vec![cause_of(overflow), format!("{spread} non-finite. {}", lane_fates(image).join(" "))];
+    details.extend(others(image, gemm, &[Status::Overflows], "Judged on the f32 lane's input, these overflow too"));
+    (headline, details)
+}
+
+fn contained(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
+    let (fate, caution) = match image.clamped {
+        true => ("the engine clamps the result", "The output stays finite, but the clamped values are wrong."),
+        false => ("that does not reach the output", "The same overflow in another patch, or with another sign, might."),
+    };
+    let verb = if judged_in(image) == "f32" { "would overflow" } else { "overflows" };
+    (format!("{} {verb} f16, but {fate}.", overflow.gemm), vec![cause_of(overflow), caution.into()])
+}
+
+fn cause_of(overflow: &Overflow) -> String {
+    let Overflow { cause, size, result, every_order, at, .. } = overflow;
     let (size, place) = (of_ceiling(*size), format!("channel {}, in the patch at x={}, y={}", at.channel, at.x, at.y));
     let why = match cause {
         Part::Input => format!("Its input reaches {size} at {place}, and becomes infinite as it is converted to f16."),
         Part::Weight => format!("A weight of channel {} is {size}, and becomes infinite in f16.", at.channel),
         Part::Output => format!("Its output reaches {size} at {place}."),
+        Part::Stored => format!("A value reaches {size} at {place}, and this engine keeps it in f16."),
         Part::PartialSum if overflow.size.0 <= CEILING => {
             format!("A sum reaches {size} at {place}, and the roundings on the way carry it over.")
         }
@@ -187,14 +248,7 @@ fn overflows(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
             "The result itself does not fit, but by too little to prove that every summation order overflows."
         }
     };
-    let spread = if *outputs == 1 {
-        "One output of this GEMM is".into()
-    } else {
-        format!("{} outputs of this GEMM are", count(*outputs))
-    };
-    let mut details = vec![format!("{why} {order}"), format!("{spread} non-finite. {}", lane_fates(image).join(" "))];
-    details.extend(others(image, gemm, &[Status::Overflows], "Judged on the f32 lane's input, these overflow too"));
-    (headline, details)
+    format!("{why} {order}")
 }
 
 fn marginal(result: &Activations, image: &Image, tightest: &Headroom) -> (String, Vec<String>) {
@@ -210,11 +264,13 @@ fn marginal(result: &Activations, image: &Image, tightest: &Headroom) -> (String
         ),
         _ => format!("It fits in any order, but {}, and the margin is {}.", reaches(tightest), result.margin),
     };
-    let mut details = vec![why, "A server's own resizing or JPEG decoder can be enough to tip it over.".into()];
+    let mut details = vec![why, "Another resize filter or JPEG decoder can be enough to tip it over.".into()];
     let at_risk = [Status::NearCeiling, Status::DependsOnOrder, Status::Overflows];
     details.extend(others(image, gemm, &at_risk, "These are at risk too"));
-    let fate =
-        if image.lanes.contains_key("f16") { "f16 stays finite" } else { "On the f32 lane's input nothing overflows" };
+    let fate = match judged_in(image) {
+        "f32" => "On the f32 lane's input nothing overflows".into(),
+        lane => format!("{lane} stays finite"),
+    };
     (format!("{fate}, but {gemm} is at risk."), details)
 }
 
@@ -232,11 +288,14 @@ fn others(image: &Image, gemm: &str, statuses: &[Status], lead: &str) -> Option<
 fn lane_fates(image: &Image) -> Vec<String> {
     let (mut sentences, mut finite) = (Vec::new(), Vec::new());
     for (name, lane) in &image.lanes {
-        match (lane.first_non_finite(), lane.stages.last()) {
-            (Some(first), Some(output)) => sentences.push(format!(
+        match (lane.first_non_finite(), lane.non_finite_outputs()) {
+            (Some(first), 0) => {
+                sentences.push(format!("The {name} lane is non-finite in {}, but not in its output.", first.name))
+            }
+            (Some(first), outputs) => sentences.push(format!(
                 "The {name} lane is non-finite from {} on, and hands {} such values to the language model.",
                 first.name,
-                count(output.non_finite)
+                count(outputs)
             )),
             _ => finite.push(name.as_str()),
         }
@@ -247,40 +306,4 @@ fn lane_fates(image: &Image) -> Vec<String> {
         _ => sentences.push(format!("The {} lanes stay finite.", listed(&finite))),
     }
     sentences
-}
-
-/// What to do about the run's findings. Commands and settings stand between backticks.
-pub(crate) fn advice(result: &Activations) -> Vec<&'static str> {
-    let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
-    if worst == Verdict::Safe {
-        return vec![
-            "If a server still answers garbage, note that these figures are for the checkpoint's own preprocessing and \
-             weights. A server resizes images its own way, which moves the peaks. Try a larger copy too \
-             (`vdiag pattern enlarge`).",
-        ];
-    }
-    let lanes = || result.images.iter().flat_map(|image| &image.lanes);
-    if lanes().any(|(name, lane)| matches!(name.as_str(), "bf16" | "f32") && lane.first_non_finite().is_some()) {
-        return vec!["A wider type will not cure this, since the wide lanes go non-finite too. Check the weights."];
-    }
-    let at_risk = || result.images.iter().flat_map(|image| &image.headroom).filter(|gemm| gemm.status > Status::Fits);
-    let mut advice = vec![
-        "llama.cpp or Ollama on an NVIDIA card: start the server with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or `f32`). \
-         Older builds ignore this variable, so send the image again to confirm.",
-    ];
-    // The patch convolution's input is f16 whatever the file stores, and a CPU rounds its operands to f16 too.
-    if at_risk().all(|gemm| gemm.gemm != "patch_embed") {
-        advice.push("Or serve a projector file (mmproj) that stores its weights as f32 or bf16.");
-    }
-    if at_risk().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output)) {
-        advice.push(
-            "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` one \
-             below the layer count for Ollama.",
-        );
-    }
-    advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.");
-    if worst == Verdict::Overflows {
-        advice.push("Reload the model after a garbled answer. Some servers stay broken for every later request.");
-    }
-    advice
 }

@@ -1,54 +1,12 @@
 //! What a device must do to run a tower.
 
-use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
 
 use ndarray::Array2;
-use vdiag_numerics::{Activation, HalfMeter, NormKind, Peaks};
+use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, Peaks, ProductMeter};
 use vdiag_record::Device;
 
-use crate::Error;
-
-/// The arithmetic of a GEMM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compute {
-    /// f16 operands and an f16 accumulator.
-    F16,
-    /// bf16 operands, summed in f32.
-    Bf16,
-    F32,
-}
-
-impl Compute {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::F32 => "f32",
-        }
-    }
-}
-
-impl FromStr for Compute {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().to_lowercase().as_str() {
-            "f16" | "fp16" | "float16" => Ok(Self::F16),
-            "bf16" | "bfloat16" => Ok(Self::Bf16),
-            "f32" | "fp32" | "float32" => Ok(Self::F32),
-            _ => Err("the types are f16, bf16 and f32"),
-        }
-    }
-}
-
-impl fmt::Display for Compute {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+use crate::{Architecture, Arithmetic, Error};
 
 /// Operations on matrices that live on a device. A run reads only meters back.
 ///
@@ -61,8 +19,11 @@ pub trait Backend {
 
     fn device(&self) -> Device;
 
+    /// The hardware that it is, or emulates. Engines choose their arithmetic by it.
+    fn architecture(&self) -> Architecture;
+
     /// Roughly how long a GEMM takes against one in f32. It serves only to show progress.
-    fn cost(&self, compute: Compute) -> f64;
+    fn cost(&self, arithmetic: Arithmetic) -> f64;
 
     fn upload(&self, values: Array2<f32>) -> Result<Self::Tensor, Error>;
 
@@ -76,7 +37,7 @@ pub trait Backend {
         &self,
         x: &Self::Tensor,
         weights: &Self::Weights,
-        compute: Compute,
+        arithmetic: Arithmetic,
         watch: f32,
     ) -> Result<(Self::Tensor, Option<HalfMeter>), Error>;
 
@@ -86,8 +47,13 @@ pub trait Backend {
     /// `x + y`, where the rows of `y` repeat if it has fewer.
     fn add(&self, x: Self::Tensor, y: &Self::Tensor) -> Result<Self::Tensor, Error>;
 
-    /// `x · y`, value by value.
+    /// `x · y` value by value, where the rows of `y` repeat if it has fewer.
     fn multiply(&self, x: Self::Tensor, y: &Self::Tensor) -> Result<Self::Tensor, Error>;
+
+    fn round(&self, x: &Self::Tensor, format: Narrow) -> Result<Self::Tensor, Error>;
+
+    /// Limits each value's size. NaN stays.
+    fn clamp(&self, x: Self::Tensor, limit: f32) -> Result<Self::Tensor, Error>;
 
     fn activate(&self, x: Self::Tensor, activation: Activation) -> Result<Self::Tensor, Error>;
 
@@ -105,6 +71,15 @@ pub trait Backend {
 
     /// Attention within each of `spans`, in f32 and in memory linear in the rows.
     fn attention(&self, qkv: [&Self::Tensor; 3], heads: usize, spans: &[Range<usize>]) -> Result<Self::Tensor, Error>;
+
+    /// Attention whose two products are as [`Arithmetic::F16`], with a meter for each.
+    fn attention_in_f16(
+        &self,
+        qkv: [&Self::Tensor; 3],
+        heads: usize,
+        spans: &[Range<usize>],
+        watch: f32,
+    ) -> Result<(Self::Tensor, [ProductMeter; 2]), Error>;
 
     /// The rows of `x` taken in `order`, with each `group` of them joined into one.
     fn regroup(&self, x: &Self::Tensor, order: &[usize], group: usize) -> Result<Self::Tensor, Error>;

@@ -1,4 +1,4 @@
-//! Checked values from a model's `config.json`.
+//! Checked values from a model's `config.json`, or from a GGUF file's metadata.
 
 use serde_json::Value;
 use vdiag_numerics::Activation;
@@ -6,15 +6,15 @@ use vdiag_numerics::Activation;
 use crate::Error;
 
 /// Far above any real tower's sizes, and small enough that their products cannot wrap.
-const MAX_SIZE: u64 = u16::MAX as u64;
+pub(crate) const MAX_SIZE: u64 = u16::MAX as u64;
 
-/// Keys are paths with dots. A key that is missing or null has transformers' default.
+/// Keys are paths with dots, or in GGUF names with dots. A key that is missing or null has transformers' default.
 #[derive(Clone, Copy)]
 pub(crate) struct Config<'a>(pub(crate) &'a Value);
 
 impl Config<'_> {
     fn get<T>(self, key: &str, default: T, expected: &str, read: impl Fn(&Value) -> Option<T>) -> Result<T, Error> {
-        match key.split('.').fold(self.0, |value, part| &value[part]) {
+        match self.0.get(key).unwrap_or_else(|| key.split('.').fold(self.0, |value, part| &value[part])) {
             Value::Null => Ok(default),
             value => read(value).ok_or_else(|| Error::Config(format!("{key} is {value}, and must be {expected}"))),
         }
@@ -24,6 +24,18 @@ impl Config<'_> {
         let read =
             |value: &Value| value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size)).map(|size| size as usize);
         self.get(key, default, &format!("a whole number from 1 to {MAX_SIZE}"), read)
+    }
+
+    pub(crate) fn whole(self, key: &str, default: i64) -> Result<i64, Error> {
+        self.get(key, default, "one whole number", Value::as_i64)
+    }
+
+    /// Refuses any other value than the one that is built.
+    pub(crate) fn require(self, key: &str, only: &str) -> Result<(), Error> {
+        match self.get(key, only.into(), "text", |value| value.as_str().map(String::from))? {
+            text if text == only => Ok(()),
+            text => Err(Error::Unsupported(format!("{key} is {text:?}, not {only:?}"))),
+        }
     }
 
     pub(crate) fn positive(self, key: &str, default: f32) -> Result<f32, Error> {

@@ -2,58 +2,15 @@
 
 use std::env::consts;
 use std::ops::Range;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use ndarray::{ArcArray2, Array2, Axis};
-use vdiag_numerics::{self as numerics, Activation, Family, HalfMeter, HalfWeights, NormKind, Peaks};
+use vdiag_numerics::{
+    self as numerics, Activation, Family, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter,
+};
 use vdiag_record::Device;
 
-use crate::{Backend, Compute, Error};
-
-/// A generation of NVIDIA GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Architecture {
-    Volta,
-    Turing,
-    Ampere,
-    Ada,
-    Hopper,
-    Blackwell,
-}
-
-impl Architecture {
-    pub const ALL: &[Self] = &[Self::Volta, Self::Turing, Self::Ampere, Self::Ada, Self::Hopper, Self::Blackwell];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Volta => "volta",
-            Self::Turing => "turing",
-            Self::Ampere => "ampere",
-            Self::Ada => "ada",
-            Self::Hopper => "hopper",
-            Self::Blackwell => "blackwell",
-        }
-    }
-
-    fn family(self) -> Family {
-        match self {
-            Self::Volta => Family::Volta,
-            Self::Turing | Self::Ampere | Self::Ada => Family::Ampere,
-            Self::Hopper | Self::Blackwell => Family::Hopper,
-        }
-    }
-}
-
-impl FromStr for Architecture {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let found = Self::ALL.iter().find(|architecture| architecture.name().eq_ignore_ascii_case(text.trim()));
-        found.copied().ok_or("the GPUs are volta, turing, ampere, ada, hopper and blackwell")
-    }
-}
+use crate::{Architecture, Arithmetic, Backend, Error};
 
 /// Runs on all threads of rayon's pool.
 pub struct Cpu {
@@ -61,10 +18,9 @@ pub struct Cpu {
     exact: bool,
 }
 
-/// Each rounded form is made when a lane first needs it.
+/// The form for the f16 kernels is made when a lane first needs it.
 pub struct CpuWeights {
     values: ArcArray2<f32>,
-    bf16: OnceLock<Array2<f32>>,
     f16: OnceLock<HalfWeights>,
 }
 
@@ -74,8 +30,17 @@ impl Cpu {
         Self { emulates, exact }
     }
 
+    fn family(&self) -> Family {
+        match self.emulates {
+            Architecture::Volta => Family::Volta,
+            // A tower refuses to give x86 an f16 accumulator.
+            Architecture::Turing | Architecture::Ampere | Architecture::Ada | Architecture::X86 => Family::Ampere,
+            Architecture::Hopper | Architecture::Blackwell => Family::Hopper,
+        }
+    }
+
     fn in_f16<'a>(&self, weights: &'a CpuWeights) -> &'a HalfWeights {
-        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), self.emulates.family()))
+        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), self.family()))
     }
 }
 
@@ -96,11 +61,15 @@ impl Backend for Cpu {
         }
     }
 
-    fn cost(&self, compute: Compute) -> f64 {
-        match compute {
-            Compute::F16 if self.exact => 6.0,
-            Compute::F16 => 1.5,
-            Compute::Bf16 | Compute::F32 => 1.0,
+    fn architecture(&self) -> Architecture {
+        self.emulates
+    }
+
+    fn cost(&self, arithmetic: Arithmetic) -> f64 {
+        match arithmetic {
+            Arithmetic::F16 if self.exact => 6.0,
+            Arithmetic::F16 => 1.5,
+            _ => 1.0,
         }
     }
 
@@ -113,23 +82,26 @@ impl Backend for Cpu {
     }
 
     fn upload_weights(&self, values: Array2<f32>) -> Result<CpuWeights, Error> {
-        Ok(CpuWeights { values: self.upload(values)?, bf16: OnceLock::new(), f16: OnceLock::new() })
+        Ok(CpuWeights { values: self.upload(values)?, f16: OnceLock::new() })
     }
 
     fn matmul(
         &self,
         x: &Tensor,
         weights: &CpuWeights,
-        compute: Compute,
+        arithmetic: Arithmetic,
         watch: f32,
     ) -> Result<(Tensor, Option<HalfMeter>), Error> {
-        let (out, meter) = match compute {
-            Compute::F32 => (numerics::matmul(x.view(), weights.values.view()), None),
-            Compute::Bf16 => {
-                let weights = weights.bf16.get_or_init(|| numerics::round_to_bf16(weights.values.view()));
-                (numerics::matmul(numerics::round_to_bf16(x.view()).view(), weights.view()), None)
-            }
-            Compute::F16 => {
+        let narrowed = |format: Narrow| {
+            let [x, weights] = [x, &weights.values].map(|values| numerics::rounded(values.view(), format));
+            (numerics::matmul(x.view(), weights.view()), None)
+        };
+        let (out, meter) = match arithmetic {
+            Arithmetic::F32 => (numerics::matmul(x.view(), weights.values.view()), None),
+            Arithmetic::Tf32 => narrowed(Narrow::Tf32),
+            Arithmetic::Bf16 => narrowed(Narrow::Bf16),
+            Arithmetic::F16Acc32 => narrowed(Narrow::F16),
+            Arithmetic::F16 => {
                 let (out, meter) = self.in_f16(weights).multiply(x.view(), watch, self.exact);
                 (out, Some(meter))
             }
@@ -151,6 +123,15 @@ impl Backend for Cpu {
         Ok(x)
     }
 
+    fn round(&self, x: &Tensor, format: Narrow) -> Result<Tensor, Error> {
+        Ok(numerics::rounded(x.view(), format).into())
+    }
+
+    fn clamp(&self, mut x: Tensor, limit: f32) -> Result<Tensor, Error> {
+        numerics::clamp(x.view_mut(), limit);
+        Ok(x)
+    }
+
     fn activate(&self, mut x: Tensor, activation: Activation) -> Result<Tensor, Error> {
         numerics::activate(x.view_mut(), activation);
         Ok(x)
@@ -167,6 +148,18 @@ impl Backend for Cpu {
 
     fn attention(&self, [q, k, v]: [&Tensor; 3], heads: usize, spans: &[Range<usize>]) -> Result<Tensor, Error> {
         Ok(numerics::attention(q.view(), k.view(), v.view(), heads, spans).into())
+    }
+
+    fn attention_in_f16(
+        &self,
+        qkv: [&Tensor; 3],
+        heads: usize,
+        spans: &[Range<usize>],
+        watch: f32,
+    ) -> Result<(Tensor, [ProductMeter; 2]), Error> {
+        let (out, meters) =
+            numerics::attention_in_f16(qkv.map(|x| x.view()), heads, spans, (self.family(), watch, self.exact));
+        Ok((out.into(), meters))
     }
 
     fn regroup(&self, x: &Tensor, order: &[usize], group: usize) -> Result<Tensor, Error> {

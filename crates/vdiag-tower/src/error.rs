@@ -8,9 +8,17 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] vdiag_image::Error),
     #[error("{model} is of the family {found:?}, which vdiag does not know; it knows {known}")]
-    UnknownFamily { model: String, found: String, known: &'static str },
+    UnknownFamily { model: String, found: String, known: String },
     #[error("the model's config is wrong: {0}")]
     Config(String),
+    #[error("vdiag does not run this kind of tower: {0}")]
+    Unsupported(String),
+    #[error("there is no engine {name:?}; give a profile file or one of {known} (without a version, the newest)")]
+    UnknownEngine { name: String, known: String },
+    #[error("the engine profile {name} is wrong: {reason}")]
+    Profile { name: String, reason: String },
+    #[error("x86 has no f16 accumulator, which the {0} lane needs here; emulate a GPU")]
+    NoF16Accumulator(crate::Compute),
     #[error("too small: {size} is less than one patch of {patch}x{patch} pixels")]
     TooSmall { size: Size, patch: usize },
     #[error(

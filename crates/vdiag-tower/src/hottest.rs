@@ -9,7 +9,7 @@ const PATCHES: usize = 24;
 const CHANNELS: usize = 8;
 
 pub(crate) fn hottest(gemm: &Headroom, meters: &Meters, layout: &Layout) -> Option<Hottest> {
-    let detail = &meters.details[meters.record.gemms.iter().position(|metered| metered.name == gemm.gemm)?];
+    let detail = meters.details.get(&gemm.gemm)?;
     let (part, peaks) =
         if gemm.part == Part::Input { (Part::Input, &detail.input) } else { (Part::Output, &detail.output) };
     let rows = ranked(&peaks.by_row);

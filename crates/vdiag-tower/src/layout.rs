@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::Array2;
 use vdiag_image::{Plan, Preprocessor, RgbImage, Size};
-use vdiag_record::{HotPatch, Number, Place};
+use vdiag_record::{HotPatch, Image, Number, Place};
 
 /// How a family cuts a tile.
 #[derive(Clone, Copy)]
@@ -18,6 +18,8 @@ pub(crate) struct Geometry {
     /// The side of an attention window in tokens. Without one, the patches stay in reading order.
     pub(crate) window: Option<usize>,
     pub(crate) rope: Option<Rope>,
+    /// Whether there is a row beside the patches'. The family then has one tile.
+    pub(crate) has_class_row: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -49,12 +51,14 @@ struct Cell {
 }
 
 pub(crate) struct Layout {
-    pub(crate) plan: Plan,
+    plan: Plan,
     image: Size,
     geometry: Geometry,
     /// The rows and columns of patches in a tile.
     grid: (usize, usize),
+    /// One for each row. A class row, which has no place in the image, borrows its neighbour's.
     patches: Vec<Cell>,
+    class_row: Option<usize>,
     tokens: Vec<Cell>,
     windows: Vec<Range<usize>>,
     tiles: Vec<Range<usize>>,
@@ -66,6 +70,10 @@ fn cells(tile: usize, rows: Range<usize>, columns: Range<usize>) -> impl Iterato
 }
 
 impl Geometry {
+    pub(crate) fn new(patch: usize, merge: usize) -> Self {
+        Self { patch, merge, frames: 1, window: None, rope: None, has_class_row: false }
+    }
+
     fn patches_of(self, token: Cell) -> impl Iterator<Item = Cell> {
         let span = |index: usize| index * self.merge..(index + 1) * self.merge;
         cells(token.tile, span(token.row), span(token.column))
@@ -73,7 +81,7 @@ impl Geometry {
 }
 
 impl Layout {
-    pub(crate) fn new(image: Size, plan: Plan, geometry: Geometry) -> Self {
+    pub(crate) fn new(image: Size, plan: Plan, geometry: Geometry, class_row_last: bool) -> Self {
         let grid = (plan.tile().height as usize / geometry.patch, plan.tile().width as usize / geometry.patch);
         let (rows, columns) = (grid.0 / geometry.merge, grid.1 / geometry.merge);
         let (mut patches, mut tokens, mut windows, mut tiles) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -94,7 +102,35 @@ impl Layout {
             tiles.push(tile_start..patches.len());
             tokens.extend(cells(tile, 0..rows, 0..columns));
         }
-        Self { plan, image, geometry, grid, patches, tokens, windows, tiles }
+        let class_row = geometry.has_class_row.then_some(if class_row_last { patches.len() } else { 0 });
+        if let Some(row) = class_row {
+            patches.insert(row, patches[row.saturating_sub(1)]);
+            (tiles[0], tokens) = (0..patches.len(), patches[1..].to_vec());
+        }
+        Self { plan, image, geometry, grid, patches, class_row, tokens, windows, tiles }
+    }
+
+    /// A record with the sizes and counts alone.
+    pub(crate) fn sizes(&self) -> Image {
+        let [size, resized, content] =
+            [self.image, self.plan.canvas(), self.plan.content()].map(|size| [size.width, size.height]);
+        Image {
+            size,
+            resized,
+            content: (content != resized).then_some(content),
+            tiles: self.tiles.len(),
+            patches: self.tiles.len() * self.grid.0 * self.grid.1,
+            tokens: self.tokens.len(),
+            ..Image::default()
+        }
+    }
+
+    pub(crate) fn grid(&self) -> (usize, usize) {
+        self.grid
+    }
+
+    pub(crate) fn class_row(&self) -> Option<usize> {
+        self.class_row
     }
 
     pub(crate) fn count(&self, rows: Rows) -> usize {
@@ -115,6 +151,10 @@ impl Layout {
 
     /// The rows that make up each token in turn, with the tokens in reading order.
     pub(crate) fn rows_by_token(&self) -> Vec<usize> {
+        if self.class_row.is_some() {
+            // llama.cpp drops the first row too, although its class row is the last.
+            return (1..self.patches.len()).collect();
+        }
         let mut row_of = vec![0; self.patches.len()];
         self.patches.iter().enumerate().for_each(|(row, &patch)| row_of[self.reading_index(patch)] = row);
         let patches = self.tokens.iter().flat_map(|&token| self.geometry.patches_of(token));
@@ -134,7 +174,10 @@ impl Layout {
                 }
             }
         }
-        Array2::from_shape_vec((self.patches.len(), 3 * frames * side * side), values).expect("each patch fills a row")
+        let shape = (self.patches.len(), 3 * frames * side * side);
+        let mut pixels = Array2::from_shape_vec(shape, values).expect("each patch fills a row");
+        self.class_row.inspect(|&row| pixels.row_mut(row).fill(0.0));
+        pixels
     }
 
     /// Each patch's rotary angles: its row times each frequency, then its column times each.
@@ -155,16 +198,14 @@ impl Layout {
             Rows::Tokens => (self.tokens[row], self.geometry.patch * self.geometry.merge),
         };
         let (region, tile) = (self.plan.regions()[cell.tile], self.plan.tile());
-        let (image_width, image_height) = (self.image.width as f32, self.image.height as f32);
-        let width = side as f32 / tile.width as f32 * region.width * image_width;
-        let height = side as f32 / tile.height as f32 * region.height * image_height;
-        HotPatch {
-            x: region.left * image_width + cell.column as f32 * width,
-            y: region.top * image_height + cell.row as f32 * height,
-            width,
-            height,
-            max_abs: Number(max_abs),
-        }
+        // What lies in the bars is moved to the picture's edge.
+        let axis = |index: usize, start: f32, length: f32, tile: u32, image: u32| {
+            let extent = (side as f32 / tile as f32 * length).min(1.0);
+            ((start + index as f32 * extent).clamp(0.0, 1.0 - extent) * image as f32, extent * image as f32)
+        };
+        let (x, width) = axis(cell.column, region.left, region.width, tile.width, self.image.width);
+        let (y, height) = axis(cell.row, region.top, region.height, tile.height, self.image.height);
+        HotPatch { x, y, width, height, max_abs: Number(max_abs) }
     }
 
     pub(crate) fn place(&self, rows: Rows, (row, channel): (usize, usize)) -> Place {

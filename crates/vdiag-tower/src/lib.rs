@@ -12,21 +12,31 @@
 //! ```
 
 mod backend;
+mod block;
+mod check;
+mod compute;
 mod config;
 mod cpu;
+mod engine;
 mod error;
 mod families;
 mod hottest;
 mod lane;
 mod layers;
 mod layout;
+mod loader;
+mod metadata;
 mod model;
+mod names;
 mod options;
+mod positions;
 mod tower;
 mod verdict;
 
-pub use backend::{Backend, Compute};
-pub use cpu::{Architecture, Cpu};
+pub use backend::Backend;
+pub use compute::{Architecture, Arithmetic, Compute};
+pub use cpu::Cpu;
+pub use engine::Engine;
 pub use error::Error;
 pub use model::{DEFAULT_MODEL, Model};
 pub use options::Options;

@@ -1,28 +1,14 @@
-//! Handles on a tower's weights. Shapes are checked on loading; values are read when a lane needs them.
+//! Finds a family's layers in a checkpoint, checks their shapes, and keeps a list of the GEMMs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use ndarray::Array2;
 use vdiag_checkpoint::{Tensor, Tensors};
 use vdiag_numerics::NormKind;
 
 use crate::Error;
-
-/// A GEMM and its bias.
-#[derive(Clone)]
-pub(crate) struct Linear {
-    /// vdiag's name for it, the same in every family.
-    pub(crate) name: String,
-    pub(crate) weight: Tensor,
-    pub(crate) bias: Option<Tensor>,
-}
-
-pub(crate) struct Norm {
-    pub(crate) kind: NormKind,
-    pub(crate) weight: Tensor,
-    pub(crate) bias: Option<Tensor>,
-    pub(crate) epsilon: f32,
-}
+use crate::layers::{Linear, Norm, Weight};
+use crate::layout::Geometry;
+use crate::names::Names;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Bias {
@@ -30,65 +16,111 @@ pub(crate) enum Bias {
     Without,
 }
 
-impl Linear {
-    pub(crate) fn outputs(&self) -> usize {
-        self.weight.shape()[0]
-    }
-
-    /// A convolution's kernel counts as one row.
-    pub(crate) fn inputs(&self) -> usize {
-        self.weight.shape()[1..].iter().product()
-    }
-}
-
-/// Finds layers by the checkpoint's names, and keeps a list of the GEMMs.
 pub(crate) struct Loader<'a> {
-    pub(crate) tensors: &'a Tensors,
+    tensors: &'a Tensors,
+    names: Names,
+    /// Layers that this file has under another of vdiag's names.
+    aliases: HashMap<String, String>,
     /// Families load their GEMMs in the order that they run.
     pub(crate) gemms: Vec<Linear>,
     pub(crate) unused: BTreeSet<&'a str>,
 }
 
-impl Loader<'_> {
-    pub(crate) fn tensor(&mut self, stored: &str, shape: &[usize]) -> Result<Tensor, Error> {
-        self.unused.remove(stored);
-        Ok(self.tensors.get(stored, shape)?)
+impl<'a> Loader<'a> {
+    pub(crate) fn new(tensors: &'a Tensors, names: Names) -> Self {
+        Self { tensors, names, aliases: HashMap::new(), gemms: Vec::new(), unused: tensors.names().collect() }
     }
 
-    pub(crate) fn linear(&mut self, name: &str, stored: &str, shape: &[usize], bias: Bias) -> Result<Linear, Error> {
-        let [linear] = self.fused([name], stored, shape, bias)?;
-        Ok(linear)
+    pub(crate) fn alias(&mut self, layer: String, stored_as: String) {
+        self.aliases.insert(layer, stored_as);
     }
 
-    /// GEMMs of one `shape` whose rows are stored one after another, as q, k and v may be.
-    pub(crate) fn fused<const N: usize>(
-        &mut self,
-        names: [&str; N],
-        stored: &str,
-        shape: &[usize],
-        bias: Bias,
-    ) -> Result<[Linear; N], Error> {
-        let (outputs, inputs) = (shape[0], &shape[1..]);
-        let weight = self.tensor(&format!("{stored}.weight"), &[&[N * outputs], inputs].concat())?;
-        let bias = (bias == Bias::With).then(|| self.tensor(&format!("{stored}.bias"), &[N * outputs])).transpose()?;
-        let linears = std::array::from_fn(|index| {
-            let part = |tensor: &Tensor| tensor.rows(index * outputs..(index + 1) * outputs);
-            Linear { name: names[index].to_owned(), weight: part(&weight), bias: bias.as_ref().map(part) }
-        });
-        self.gemms.extend_from_slice(&linears);
-        Ok(linears)
+    /// The name that the file has for it, or else the usual one.
+    fn stored_name(&self, layer: &str, part: &str) -> String {
+        let candidates = self.names.candidates(self.aliases.get(layer).map_or(layer, String::as_str), part);
+        let present = candidates.iter().find(|name| self.tensors.shape(name).is_some());
+        present.or(candidates.first()).cloned().unwrap_or_else(|| format!("for {layer}"))
     }
 
-    pub(crate) fn norm(&mut self, kind: NormKind, stored: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
-        let mut part = |part: &str| self.tensor(&format!("{stored}.{part}"), &[width]);
-        let bias = (kind == NormKind::Layer).then(|| part("bias")).transpose()?;
-        Ok(Norm { kind, weight: part("weight")?, bias, epsilon })
+    /// The shape of a layer's weights, if the file has them.
+    pub(crate) fn shape(&self, layer: &str) -> Option<&'a [usize]> {
+        self.tensors.shape(&self.stored_name(layer, "weight"))
     }
-}
 
-/// The values of `tensor`: a vector as one row, anything else with a row for each index of its first dimension.
-pub(crate) fn read_matrix(tensor: &Tensor) -> Result<Array2<f32>, Error> {
-    let rows = if tensor.shape().len() == 1 { 1 } else { tensor.shape()[0] };
-    let values = tensor.read()?;
-    Ok(Array2::from_shape_vec((rows, values.len() / rows), values).expect("a tensor fills its shape"))
+    fn part(&mut self, layer: &str, part: &str, shape: &[usize]) -> Result<Tensor, Error> {
+        let name = self.stored_name(layer, part);
+        self.unused.remove(name.as_str());
+        Ok(self.tensors.get(&name, shape)?)
+    }
+
+    pub(crate) fn tensor(&mut self, layer: &str, shape: &[usize]) -> Result<Tensor, Error> {
+        self.part(layer, "weight", shape)
+    }
+
+    fn bias(&mut self, layer: &str, outputs: usize, bias: Bias) -> Result<Option<Tensor>, Error> {
+        (bias == Bias::With).then(|| self.part(layer, "bias", &[outputs])).transpose()
+    }
+
+    fn gemm(&mut self, name: &str, [outputs, inputs]: [usize; 2], weight: Weight, bias: Option<Tensor>) -> Linear {
+        let linear = Linear { name: name.into(), outputs, inputs, weight, bias };
+        self.gemms.push(linear.clone());
+        linear
+    }
+
+    /// `shape` is `[outputs, inputs]`.
+    pub(crate) fn linear(&mut self, name: &str, shape: [usize; 2], bias: Bias) -> Result<Linear, Error> {
+        let (weight, bias) = (self.tensor(name, &shape)?, self.bias(name, shape[0], bias)?);
+        Ok(self.gemm(name, shape, Weight::Plain(weight), bias))
+    }
+
+    /// A GEMM without a bias whose weights are stored as `[inputs, outputs]`.
+    pub(crate) fn transposed(&mut self, name: &str, [outputs, inputs]: [usize; 2]) -> Result<Linear, Error> {
+        let weight = self.tensor(name, &[inputs, outputs])?;
+        Ok(self.gemm(name, [outputs, inputs], Weight::Transposed(weight), None))
+    }
+
+    /// The three GEMMs before `attention`, stored apart or one after another.
+    pub(crate) fn qkv(&mut self, attention: &str, width: usize) -> Result<[Linear; 3], Error> {
+        let [q, k, v, fused] = ["q", "k", "v", "qkv"].map(|part| format!("{attention}.{part}"));
+        if self.shape(&fused).is_none() && !self.names.candidates(&q, "weight").is_empty() {
+            let mut apart = |name: &str| self.linear(name, [width, width], Bias::With);
+            return Ok([apart(&q)?, apart(&k)?, apart(&v)?]);
+        }
+        let (weight, bias) = (self.tensor(&fused, &[3 * width, width])?, self.part(&fused, "bias", &[3 * width])?);
+        Ok([(q, 0), (k, width), (v, 2 * width)].map(|(name, start)| {
+            let rows = start..start + width;
+            self.gemm(&name, [width, width], Weight::Plain(weight.rows(rows.clone())), Some(bias.rows(rows)))
+        }))
+    }
+
+    pub(crate) fn patch_embed(&mut self, width: usize, geometry: Geometry, bias: Bias) -> Result<Linear, Error> {
+        const NAME: &str = "patch_embed";
+        let Geometry { patch, frames, .. } = geometry;
+        let one_frame = [width, 3, patch, patch];
+        // GGUF has at most four dimensions, so it splits the time steps or joins the first two dimensions.
+        let joined = [width * 3, frames, patch, patch];
+        let weight = match self.shape(NAME) {
+            Some(shape) if shape == joined => Weight::Plain(self.tensor(NAME, &joined)?),
+            Some([_, _, _, _]) if frames == 2 => {
+                Weight::Frames([self.tensor(NAME, &one_frame)?, self.tensor("second_frame", &one_frame)?])
+            }
+            Some([_, _, _, _]) if frames == 1 => Weight::Plain(self.tensor(NAME, &one_frame)?),
+            _ => Weight::Plain(self.tensor(NAME, &[width, 3, frames, patch, patch])?),
+        };
+        let bias = self.bias(NAME, width, bias)?;
+        Ok(self.gemm(NAME, [width, 3 * frames * patch * patch], weight, bias))
+    }
+
+    pub(crate) fn norm(&mut self, kind: NormKind, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
+        let weight = self.tensor(name, &[width])?;
+        let bias = self.bias(name, width, if kind == NormKind::Layer { Bias::With } else { Bias::Without })?;
+        Ok(Norm { kind, weight, offset: 0.0, bias, epsilon })
+    }
+
+    /// Takes layers that a checkpoint may hold but never runs off the list of unused tensors.
+    pub(crate) fn pass_over<T>(&mut self, load: impl FnOnce(&mut Self) -> Result<T, Error>) {
+        let gemms = self.gemms.len();
+        drop(load(self));
+        self.gemms.truncate(gemms);
+    }
 }

@@ -1,13 +1,17 @@
-//! A model before its weights are read.
+//! A model before its weights are read, and what each engine would make of an image for it.
+
+use std::collections::BTreeMap;
 
 use vdiag_checkpoint::{Checkpoint, Hub};
-use vdiag_image::{Preprocessor, Size};
+use vdiag_image::{Changes, ImageFile, Preprocessor, RgbImage, Size};
 use vdiag_record as record;
 
-use crate::families::{Design, design_of, family_of};
-use crate::layers::Loader;
+use crate::engine::{Facts, File, Setup};
+use crate::families::{Design, Family};
 use crate::layout::Layout;
-use crate::{Error, Tower};
+use crate::loader::Loader;
+use crate::metadata::Metadata;
+use crate::{Architecture, Engine, Error, Options, Tower, names};
 
 /// The model to use where none is named.
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-VL-3B-Instruct";
@@ -18,54 +22,112 @@ const MAX_PATCHES: u64 = 131_072;
 /// A checkpoint of a known family. Only its settings have been read, so nothing large has been downloaded.
 pub struct Model {
     checkpoint: Checkpoint,
-    pub(crate) design: Box<dyn Design + Send + Sync>,
-    pub(crate) preprocessor: Preprocessor,
+    family: &'static Family,
+    pub(crate) design: Box<dyn Design>,
+    /// The checkpoint's own.
+    preprocessor: Preprocessor,
 }
 
 impl Model {
-    /// `name` is a checkpoint folder or a hub id.
+    /// `name` is a checkpoint folder, a GGUF file, `ollama:NAME[:TAG]` or a hub id.
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
         let checkpoint = Checkpoint::find(name, hub)?;
-        let design = design_of(&checkpoint)?;
-        let preprocessor = design.preprocessor(checkpoint.preprocessor()?)?;
-        Ok(Self { checkpoint, design, preprocessor })
+        let family = Family::of(&checkpoint)?;
+        let (design, preprocessor) = family.read(&checkpoint)?;
+        Ok(Self { checkpoint, family, design, preprocessor })
     }
 
-    /// The checkpoint's own preprocessing, to be changed.
-    pub fn preprocessor_mut(&mut self) -> &mut Preprocessor {
-        &mut self.preprocessor
+    /// What is known of the model without its weights.
+    pub fn identity(&self) -> record::Model {
+        record::Model {
+            name: self.checkpoint.name().into(),
+            family: self.family.name.into(),
+            revision: self.checkpoint.revision().map(Into::into),
+            ..record::Model::default()
+        }
     }
 
-    /// Refuses an image of a size that the tower cannot take.
-    pub fn check_size(&self, size: Size) -> Result<(), Error> {
-        self.layout(size).map(drop)
+    fn file(&self) -> File {
+        match self.checkpoint.is_gguf() {
+            true if Metadata(&self.checkpoint).is_mmproj() => File::Mmproj,
+            true => File::Combined,
+            false => File::Safetensors,
+        }
     }
 
-    pub(crate) fn layout(&self, size: Size) -> Result<Layout, Error> {
+    pub(crate) fn set_up(&self, options: &Options, hardware: Option<Architecture>) -> Setup {
+        let usual = match self.file() {
+            File::Safetensors => "reference",
+            File::Mmproj if !self.checkpoint.is_in_ollama() => "llama.cpp",
+            File::Mmproj | File::Combined => "ollama",
+        };
+        let engine = options.engine.clone().unwrap_or_else(|| Engine::find(usual).expect("it is built in"));
+        let (longest_edge, quantized) = (self.preprocessor.has_longest_edge(), self.checkpoint.is_quantized());
+        let facts = Facts { family: self.family.name, file: self.file(), longest_edge, quantized, hardware };
+        let mut setup = engine.set_up(facts, self.preprocessor.clone());
+        let mut asked_for = Changes::default();
+        (asked_for.max_pixels, asked_for.split) = (options.max_pixels, options.single_tile.then_some(false));
+        setup.preprocessor.change(&asked_for);
+        setup
+    }
+
+    /// The engine that `options` choose, as it applies to this model and `hardware`.
+    pub fn engine(&self, options: &Options, hardware: Option<Architecture>) -> record::Engine {
+        self.set_up(options, hardware).record
+    }
+
+    /// A sentence for each of `options` that means nothing to this model.
+    pub fn warnings(&self, options: &Options) -> Vec<String> {
+        let (has_limits, has_tiles) = (self.preprocessor.has_pixel_limits(), self.preprocessor.has_tiles());
+        let mut warnings = Vec::new();
+        if options.max_pixels.is_some() && !has_limits {
+            let instead = if has_tiles { "cuts tiles; --no-split makes it one tile" } else { "takes one fixed size" };
+            warnings.push(format!("--max-pixels does nothing for a model that {instead}"));
+        }
+        if options.single_tile && !has_tiles {
+            let instead = if has_limits { "; --max-pixels shrinks its images" } else { "" };
+            warnings.push(format!("--no-split does nothing for a model that cuts no tiles{instead}"));
+        }
+        warnings
+    }
+
+    /// The pixels that the engine gets out of `file`.
+    pub fn decode(&self, file: &ImageFile, options: &Options) -> Result<RgbImage, Error> {
+        Ok(file.decode_with(self.set_up(options, None).preprocessor.decoding())?)
+    }
+
+    /// The engine, sizes and counts for an image of `size`. It refuses one that the tower cannot take.
+    pub fn sizes(&self, size: Size, options: &Options) -> Result<record::Image, Error> {
+        let setup = self.set_up(options, None);
+        Ok(record::Image { engine: setup.record.name.clone(), ..self.layout(size, &setup)?.sizes() })
+    }
+
+    pub(crate) fn layout(&self, size: Size, setup: &Setup) -> Result<Layout, Error> {
         let geometry = self.design.geometry();
         if size.area() == 0 || (size.width.max(size.height) as usize) < geometry.patch {
             return Err(Error::TooSmall { size, patch: geometry.patch });
         }
-        let plan = self.preprocessor.plan(size)?;
+        let plan = setup.preprocessor.plan(size)?;
         let patches = plan.canvas().area() / (geometry.patch as u64).pow(2);
         if patches > MAX_PATCHES {
             return Err(Error::TooManyPatches { size: plan.canvas(), patches, limit: MAX_PATCHES });
         }
-        Ok(Layout::new(size, plan, geometry))
+        Ok(Layout::new(size, plan, geometry, setup.maths.class_row_last()))
     }
 
     /// Gets the weights and checks them. If they must be downloaded, `progress` gets the bytes so far and the total.
     pub fn load(self, progress: &mut dyn FnMut(u64, u64)) -> Result<Tower, Error> {
-        let tensors = self.checkpoint.tensors(self.design.prefixes(), progress)?;
-        let mut loader = Loader { tensors: &tensors, gemms: Vec::new(), unused: tensors.names().collect() };
-        let weights = self.design.load(&mut loader)?;
+        let names = if self.checkpoint.is_gguf() { names::GGUF } else { self.family.names };
+        let tensors = self.checkpoint.tensors(&names.prefixes(), progress)?;
+        let mut loader = Loader::new(&tensors, names);
+        let weights = Box::new(self.design.load(&mut loader)?);
+        let mut stored = BTreeMap::new();
+        loader.gemms.iter().for_each(|gemm| *stored.entry(gemm.stored().name().into()).or_default() += 1);
         let identity = record::Model {
-            name: self.checkpoint.name().into(),
-            family: family_of(&self.checkpoint).into(),
-            revision: self.checkpoint.revision().map(Into::into),
             sha256: tensors.sha256().into(),
-            stand_in_for: None,
             unused_tensors: loader.unused.iter().map(|&name| name.into()).collect(),
+            stored,
+            ..self.identity()
         };
         Ok(Tower { gemms: loader.gemms, model: self, weights, identity })
     }

@@ -1,6 +1,8 @@
+use std::num::NonZeroU64;
+
 use vdiag_record::{CEILING, Scale};
 
-use crate::Compute;
+use crate::{Compute, Engine};
 
 /// How to run a tower.
 #[derive(Clone, Debug)]
@@ -12,11 +14,24 @@ pub struct Options {
     pub margin: f32,
     /// What-ifs. Each multiplies one GEMM's weights, and leaves its bias as it is.
     pub scales: Vec<Scale>,
+    /// Without one, the engine that usually serves the model's kind of file.
+    pub engine: Option<Engine>,
+    /// Replaces the engine's limit on the resized area.
+    pub max_pixels: Option<NonZeroU64>,
+    /// One tile of the whole image, in place of a grid.
+    pub single_tile: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { lanes: vec![Compute::F16, Compute::Bf16, Compute::F32], margin: 0.75, scales: Vec::new() }
+        Self {
+            lanes: vec![Compute::F16, Compute::Bf16, Compute::F32],
+            margin: 0.75,
+            scales: Vec::new(),
+            engine: None,
+            max_pixels: None,
+            single_tile: false,
+        }
     }
 }
 
@@ -32,6 +47,11 @@ impl Options {
 
     /// Each lane once, with f32 ahead of those that are compared with it.
     pub(crate) fn running_order(&self) -> Vec<Compute> {
-        [Compute::F32, Compute::Bf16, Compute::F16].into_iter().filter(|compute| self.lanes.contains(compute)).collect()
+        Compute::ALL.into_iter().filter(|compute| self.lanes.contains(compute)).collect()
+    }
+
+    /// The f16 lane that gives the verdict.
+    pub(crate) fn deciding_lane(&self) -> Option<Compute> {
+        self.running_order().into_iter().find(|lane| lane.is_f16())
     }
 }

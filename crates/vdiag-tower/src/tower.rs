@@ -7,18 +7,19 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
 
+use crate::engine::Setup;
 use crate::families::Weights;
 use crate::hottest::hottest;
 use crate::lane::{Lane, Meters, Shared, Step, attention_work, gemm_work};
 use crate::layers::Linear;
-use crate::layout::{Layout, Reach, Rows};
+use crate::layout::{Reach, Rows};
 use crate::verdict::judge;
-use crate::{Backend, Compute, Error, Model, Options};
+use crate::{Architecture, Arithmetic, Backend, Compute, Error, Model, Options};
 
 /// A model with its weights checked and at hand.
 pub struct Tower {
     pub(crate) model: Model,
-    pub(crate) weights: Weights,
+    pub(crate) weights: Box<Weights>,
     pub(crate) gemms: Vec<Linear>,
     pub(crate) identity: record::Model,
 }
@@ -37,14 +38,40 @@ impl Tower {
         &self.identity
     }
 
-    /// Refuses options that name a GEMM that this tower lacks.
-    pub fn check_options(&self, options: &Options) -> Result<(), Error> {
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Refuses options that name a GEMM that this tower lacks, or a lane that the hardware cannot run.
+    pub fn check_options(&self, backend: &impl Backend, options: &Options) -> Result<(), Error> {
+        self.set_up(backend, options).map(drop)
+    }
+
+    fn set_up(&self, backend: &impl Backend, options: &Options) -> Result<Setup, Error> {
+        self.check_scales(options)?;
+        let setup = self.model.set_up(options, Some(backend.architecture()));
+        // The f32 lane is judged as the f16 lane would run.
+        let judged = options.deciding_lane().is_none().then_some(Compute::F16);
+        let sums_in_f16 =
+            |&lane: &Compute| self.gemms.iter().any(|gemm| setup.maths.arithmetic(lane, gemm) == Arithmetic::F16);
+        match options.lanes.iter().copied().chain(judged).find(sums_in_f16) {
+            Some(lane) if backend.architecture() == Architecture::X86 => Err(Error::NoF16Accumulator(lane)),
+            _ => Ok(setup),
+        }
+    }
+
+    fn check_scales(&self, options: &Options) -> Result<(), Error> {
         let is_known = |name: &str| self.gemms.iter().any(|gemm| gemm.name == name);
         let Some(unknown) = options.scales.iter().find(|scale| !is_known(&scale.gemm)) else { return Ok(()) };
-        let last_block = self.model.design.reaches().len() - 1;
+        let last_block = self.model.design.encoder().depth() - 1;
         let names = self.gemms.iter().map(|gemm| gemm.name.as_str());
-        let in_blocks: BTreeSet<&str> = names.clone().filter_map(|name| name.strip_prefix("blocks.0.")).collect();
-        let others: Vec<&str> = names.filter(|name| !name.starts_with("blocks.")).collect();
+        let in_blocks: BTreeSet<&str> = names
+            .clone()
+            .filter_map(|name| name.strip_prefix("blocks.0."))
+            .filter(|name| !name.contains("deepstack"))
+            .collect();
+        let others: Vec<&str> =
+            names.filter(|name| !name.starts_with("blocks.") || name.contains("deepstack")).collect();
         let in_blocks = Vec::from_iter(in_blocks).join(",");
         let known = format!("{} and blocks.N.{{{in_blocks}}} for N from 0 to {last_block}", others.join(", "));
         Err(Error::UnknownGemm { model: self.identity.name.clone(), name: unknown.gemm.clone(), known })
@@ -52,18 +79,21 @@ impl Tower {
 
     /// What the amounts that [`Tower::run`] reports to `progress` add up to.
     pub fn work(&self, backend: &impl Backend, size: Size, options: &Options) -> Result<f64, Error> {
-        let (layout, design) = (self.model.layout(size)?, &self.model.design);
-        let attention = |reach: Reach| attention_work(&layout, reach, design.width());
-        let rows =
-            |gemm: &Linear| layout.count(if gemm.name.starts_with("projector") { Rows::Tokens } else { Rows::Patches });
-        let of_lane = |compute: Compute| {
-            let gemms = self.gemms.iter().map(|gemm| gemm_work(backend, compute, rows(gemm), gemm));
-            gemms.chain(design.reaches().into_iter().map(attention)).sum::<f64>()
+        let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
+        let layout = self.model.layout(size, &setup)?;
+        let is_on_tokens = |gemm: &Linear| gemm.name.starts_with("projector") || gemm.name.contains("deepstack");
+        let of_lane = |lane: Compute| {
+            let gemm = |gemm: &Linear| {
+                let rows = layout.count(if is_on_tokens(gemm) { Rows::Tokens } else { Rows::Patches });
+                gemm_work(backend, setup.maths.arithmetic(lane, gemm), rows, gemm)
+            };
+            let attention = |&reach: &Reach| attention_work(backend, lane, &layout, reach, encoder.width);
+            self.gemms.iter().map(gemm).chain(encoder.reaches.iter().map(attention)).sum::<f64>()
         };
         Ok(options.running_order().into_iter().map(of_lane).sum())
     }
 
-    /// Runs every lane over `image`. `progress` gets each amount of work as it is done.
+    /// Runs every lane over `image`, as [`Model::decode`] gives it. `progress` gets each amount of work as it is done.
     pub fn run<B: Backend>(
         &self,
         backend: &B,
@@ -71,28 +101,37 @@ impl Tower {
         options: &Options,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
-        self.check_options(options)?;
-        let (layout, design) = (self.model.layout(Size::of(image))?, &self.model.design);
+        let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
+        let (layout, maths) = (self.model.layout(Size::of(image), &setup)?, setup.maths);
         let rotation = match layout.angles() {
             Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),
             None => None,
         };
 
-        let mut shared = Shared { backend, options, layout: &layout, width: design.width(), rotation, progress };
+        let mut shared = Shared { backend, options, maths, layout: &layout, width: encoder.width, rotation, progress };
         let mut meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
 
         let forward = self.weights.forward::<B>();
-        let mut xs = vec![backend.upload(layout.pixels(image, &self.model.preprocessor))?; meters.len()];
+        let mut xs = vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()];
         xs = advance(&mut shared, &mut meters, "patch_embed".into(), xs, |lane, x| forward.embed(lane, x))?;
-        for index in 0..design.reaches().len() {
+        for index in 0..encoder.depth() {
             xs = advance(&mut shared, &mut meters, format!("blocks.{index}"), xs, |lane, x| {
-                forward.block(lane, index, x)
+                let x = forward.block(lane, index, x)?;
+                if index + 1 == encoder.depth() { lane.clamp(x) } else { Ok(x) }
             })?;
         }
         xs = advance(&mut shared, &mut meters, "output".into(), xs, |lane, x| forward.project(lane, x))?;
 
-        let outputs = meters.iter().map(|meters| meters.compute).zip(xs).collect();
-        Ok(Run { image: summarise(image, &layout, options, meters)?, outputs })
+        let mut record = record::Image {
+            engine: setup.record.name,
+            lanes: meters.iter().map(|meters| (meters.compute.name().into(), meters.record.clone())).collect(),
+            preview: Some(BASE64_STANDARD.encode(vdiag_image::preview(image)?)),
+            ..layout.sizes()
+        };
+        judge(&mut record, &meters, options.deciding_lane(), options.watched_level());
+        record.hottest =
+            record.tightest().zip(meters.first()).and_then(|(gemm, meters)| hottest(gemm, meters, &layout));
+        Ok(Run { image: record, outputs: meters.iter().map(|meters| meters.compute).zip(xs).collect() })
     }
 }
 
@@ -114,26 +153,4 @@ fn advance<B: Backend>(
         Ok(x)
     };
     meters.iter_mut().zip(xs).map(through).collect()
-}
-
-fn summarise(
-    pixels: &RgbImage,
-    layout: &Layout,
-    options: &Options,
-    meters: Vec<Meters>,
-) -> Result<record::Image, Error> {
-    let canvas = layout.plan.canvas();
-    let mut image = record::Image {
-        size: pixels.dimensions().into(),
-        resized: [canvas.width, canvas.height],
-        tiles: layout.spans(Reach::Tile).len(),
-        patches: layout.count(Rows::Patches),
-        tokens: layout.count(Rows::Tokens),
-        lanes: meters.iter().map(|meters| (meters.compute.name().into(), meters.record.clone())).collect(),
-        preview: Some(BASE64_STANDARD.encode(vdiag_image::preview(pixels)?)),
-        ..record::Image::default()
-    };
-    judge(&mut image, options.watched_level());
-    image.hottest = image.tightest().zip(meters.first()).and_then(|(gemm, meters)| hottest(gemm, meters, layout));
-    Ok(image)
 }

@@ -1,96 +1,101 @@
-//! From the lanes' meters to each GEMM's headroom and the image's verdict.
+//! From the lanes' checks to each place's headroom and the image's verdict.
 
-use vdiag_numerics::max_abs;
-use vdiag_record::{Gemm, Headroom, Image, InF16, Lane, Number, Overflow, Part, Status, Verdict};
+use vdiag_record::{Headroom, Image, Number, Status, Verdict};
 
 use crate::Compute;
+use crate::check::Check;
+use crate::lane::Meters;
 
-/// A partial sum is named only if it is clearly above the result. By rounding alone it is often a little above.
-const CLEARLY_ABOVE: f32 = 1.02;
-
-/// Fills in `headroom`, `first_overflow` and `verdict`. Values from `watched_level` up are marginal.
-pub(crate) fn judge(image: &mut Image, watched_level: f32) {
-    // The f16 lane decides. Without it, the judgement on the f32 lane's input does.
-    let witnesses: Vec<&Lane> =
-        [Compute::F16, Compute::F32].iter().filter_map(|lane| image.lanes.get(lane.name())).collect();
+/// Fills in the verdict and what it rests on. Values from `watched_level` up are marginal.
+///
+/// `deciding` is an f16 lane. Without one, the judgement on the f32 lane's input decides.
+pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compute>, watched_level: f32) {
+    let lane = |compute: Compute| meters.iter().find(|meters| meters.compute == compute);
+    let witnesses: Vec<&Meters> = deciding.into_iter().chain([Compute::F32]).filter_map(lane).collect();
     let Some(&decider) = witnesses.first() else { return };
-    let of_gemm = |(index, gemm): (usize, &Gemm)| {
-        headroom(&gemm.name, witnesses.iter().map(|lane| &lane.gemms[index]), watched_level)
+    let of_place = |check: &Check| {
+        let same = witnesses.iter().filter_map(|lane| lane.checks.iter().find(|other| other.name == check.name));
+        headroom(&check.name, same, watched_level)
     };
-    image.headroom = decider.gemms.iter().enumerate().map(of_gemm).collect();
-    image.first_overflow = decider.gemms.iter().find_map(|gemm| gemm.in_f16.as_ref()?.overflow.clone());
+    image.headroom = decider.checks.iter().map(of_place).collect();
+    image.judged_in = Some(decider.compute.name().into());
+
+    let overflows = || decider.checks.iter().filter(|check| check.overflow().is_some());
+    let is_spoilt = deciding.is_none() || decider.record.non_finite_outputs() > 0;
+    let reaches_the_output = |check: &&Check| is_spoilt && !check.is_clamped;
+    image.first_overflow = overflows().find(reaches_the_output).and_then(Check::overflow).cloned();
+    image.contained = overflows().next().filter(|_| image.first_overflow.is_none()).and_then(Check::overflow).cloned();
+    image.clamped = image.contained.is_some() && (deciding.is_none() || decider.has_clamped);
 
     let statuses = || image.headroom.iter().map(|headroom| headroom.status);
     image.verdict = if image.first_overflow.is_some() {
         Some(Verdict::Overflows)
-    } else if decider.first_non_finite().is_some() || statuses().any(|status| status == Status::NotMeasured) {
-        // Something other than an f16 product went non-finite, so what followed it was not tested.
+    } else if image.contained.is_some() && decider.record.non_finite_outputs() == 0 {
+        Some(Verdict::Marginal)
+    } else if decider.record.first_non_finite().is_some() || statuses().any(|status| status == Status::NotMeasured) {
+        // Something other than an f16 value went non-finite, so what followed it was not tested.
         None
-    } else if statuses().all(|status| status == Status::Fits) {
+    } else if statuses().all(|status| status <= Status::Fits) {
         Some(Verdict::Safe)
     } else {
         Some(Verdict::Marginal)
     };
 }
 
-/// One GEMM's headroom, from each lane that brought it finite input.
-fn headroom<'a>(name: &str, lanes: impl Iterator<Item = &'a Gemm>, watched_level: f32) -> Headroom {
-    let evidence: Vec<(&Gemm, &InF16)> = lanes
-        .filter_map(|gemm| Some((gemm, gemm.in_f16.as_ref()?)))
-        .filter(|(gemm, in_f16)| gemm.input_max.0.is_finite() || in_f16.overflow.is_some())
-        .collect();
-    if evidence.is_empty() {
+/// One place's headroom, from each lane that brought it finite values.
+fn headroom<'a>(name: &str, checks: impl Iterator<Item = &'a Check>, watched_level: f32) -> Headroom {
+    let Some(check) = checks.filter(|check| check.is_evidence()).cloned().reduce(Check::then) else {
         return Headroom {
             gemm: name.into(),
             max_abs: Number(f32::NAN),
             bound: Number(f32::NAN),
             ..Headroom::default()
         };
-    }
-    let largest = |value: fn(&(&Gemm, &InF16)) -> f32| evidence.iter().map(value).fold(0.0, max_abs);
-    let bound = Number(largest(|(_, in_f16)| in_f16.bound.0));
-    if let Some(&Overflow { cause, size, .. }) = evidence.iter().find_map(|(_, in_f16)| in_f16.overflow.as_ref()) {
-        return Headroom { gemm: name.into(), status: Status::Overflows, part: cause, max_abs: size, bound };
-    }
-
-    let (input, output) = (largest(|(gemm, _)| gemm.input_max.0), largest(|(gemm, _)| gemm.output_max.0));
-    let sums = max_abs(output, largest(|(_, in_f16)| in_f16.partial_max.unwrap_or_default().0));
-    let (part, peak) = match () {
-        () if input > sums => (Part::Input, input),
-        () if sums > output * CLEARLY_ABOVE => (Part::PartialSum, sums),
-        () => (Part::Output, sums),
     };
-    let status = match () {
-        () if evidence.iter().any(|(_, in_f16)| in_f16.may_overflow) => Status::DependsOnOrder,
-        () if peak < watched_level => Status::Fits,
-        () => Status::NearCeiling,
+    let status = match &check.in_f16 {
+        None => Status::Wide,
+        Some(in_f16) if in_f16.overflow.is_some() => Status::Overflows,
+        Some(in_f16) if in_f16.may_overflow => Status::DependsOnOrder,
+        Some(_) if check.peak < watched_level => Status::Fits,
+        Some(_) => Status::NearCeiling,
     };
-    Headroom { gemm: name.into(), status, part, max_abs: Number(peak), bound }
+    let bound = check.in_f16.map_or(Number(check.peak), |in_f16| in_f16.bound);
+    Headroom { gemm: name.into(), status, part: check.part, max_abs: Number(check.peak), bound }
 }
 
 #[cfg(test)]
 mod tests {
-    use vdiag_record::Stage;
+    use vdiag_numerics::{Cause, HalfMeter, Overflow};
+    use vdiag_record::{Part, Place, Stage};
 
     use super::*;
 
-    fn gemm(input: f32, output: f32, partial: f32, bound: f32) -> Gemm {
-        let overflow =
-            (input.is_finite() && !partial.is_finite()).then(|| Overflow { size: Number(70e3), ..Overflow::default() });
-        let in_f16 = InF16 {
-            partial_max: Some(Number(partial)),
-            bound: Number(bound),
-            may_overflow: bound.is_nan() || bound >= 65_520.0,
-            exact_rows: 0,
-            overflow,
-        };
-        Gemm { input_max: Number(input), output_max: Number(output), in_f16: Some(in_f16), ..Gemm::default() }
+    fn gemm(input: f32, output: f32, partial: f32, bound: f32) -> Check {
+        let overflow = (input.is_finite() && !partial.is_finite()).then_some(Overflow {
+            cause: Cause::Output,
+            outputs: 1,
+            row: 0,
+            channel: 0,
+            size: 70e3,
+            result: None,
+            every_order: true,
+        });
+        let meter = HalfMeter { bound, partial_max: Some(partial), exact_rows: 0, overflow };
+        Check::of_product(String::new(), [input, output], meter, |_| Place::default())
     }
 
-    fn judged(lanes: Vec<(&str, Vec<Gemm>)>) -> Image {
-        let lanes = lanes.into_iter().map(|(name, gemms)| (name.into(), Lane { gemms, ..Lane::default() }));
-        let mut image = Image { lanes: lanes.collect(), ..Image::default() };
-        judge(&mut image, 49_128.0);
+    /// Each lane has its GEMMs, and a count of the non-finite values in its output.
+    fn judged(lanes: Vec<(Compute, Vec<Check>, u64)>) -> Image {
+        let deciding = lanes.iter().map(|lane| lane.0).find(|lane| lane.is_f16());
+        let meters = lanes.into_iter().map(|(compute, checks, non_finite)| {
+            let mut meters = Meters::new(compute);
+            meters.checks =
+                checks.into_iter().zip(0..).map(|(check, n)| Check { name: format!("{n}"), ..check }).collect();
+            meters.record.stages.push(Stage { name: "output".into(), non_finite, ..Stage::default() });
+            meters
+        });
+        let mut image = Image::default();
+        judge(&mut image, &meters.collect::<Vec<_>>(), deciding, 49_128.0);
         image
     }
 
@@ -102,8 +107,9 @@ mod tests {
             (gemm(10.0, 50e3, 50.1e3, 60e3), Status::NearCeiling, Part::Output, Verdict::Marginal),
             (gemm(10.0, 10e3, 50e3, 60e3), Status::NearCeiling, Part::PartialSum, Verdict::Marginal),
             (gemm(10.0, 10e3, 10e3, 66e3), Status::DependsOnOrder, Part::Output, Verdict::Marginal),
+            (Check::wide(String::new(), [1e6, 2e6]), Status::Wide, Part::Output, Verdict::Safe),
         ] {
-            let image = judged(vec![("f16", vec![gemm])]);
+            let image = judged(vec![(Compute::F16, vec![gemm], 0)]);
             assert_eq!(
                 (image.headroom[0].status, image.headroom[0].part, image.verdict),
                 (status, part, Some(verdict))
@@ -115,28 +121,32 @@ mod tests {
     fn the_f32_lane_judges_what_follows_an_overflow() {
         let (overflows, spoilt) =
             (gemm(10.0, f32::INFINITY, f32::INFINITY, 80e3), gemm(f32::NAN, f32::NAN, f32::NAN, f32::NAN));
-        let f16 = || ("f16", vec![overflows.clone(), spoilt.clone(), spoilt.clone()]);
+        let f16 = || (Compute::F16, vec![overflows.clone(), spoilt.clone(), spoilt.clone()], 1);
         let statuses = |image: Image| image.headroom.iter().map(|headroom| headroom.status).collect::<Vec<_>>();
         assert_eq!(statuses(judged(vec![f16()])), [Status::Overflows, Status::NotMeasured, Status::NotMeasured]);
-        let f32 = ("f32", vec![overflows.clone(), gemm(1.0, 1.0, 1.0, 2.0), overflows.clone()]);
+        let f32 = (Compute::F32, vec![overflows.clone(), gemm(1.0, 1.0, 1.0, 2.0), overflows.clone()], 0);
         assert_eq!(statuses(judged(vec![f16(), f32])), [Status::Overflows, Status::Fits, Status::Overflows]);
     }
 
     #[test]
     fn a_finite_f16_lane_outranks_the_judgement_but_is_not_safe() {
-        let f32 = || ("f32", vec![gemm(10.0, 66e3, f32::INFINITY, 80e3)]);
+        let f32 = || (Compute::F32, vec![gemm(10.0, 66e3, f32::INFINITY, 80e3)], 0);
         assert_eq!(judged(vec![f32()]).verdict, Some(Verdict::Overflows));
-        let both = judged(vec![("f16", vec![gemm(10.0, 65e3, 65e3, 80e3)]), f32()]);
+        let both = judged(vec![(Compute::F16, vec![gemm(10.0, 65e3, 65e3, 80e3)], 0), f32()]);
         assert_eq!((both.verdict, both.first_overflow), (Some(Verdict::Marginal), None));
     }
 
     #[test]
+    fn an_overflow_that_never_reaches_the_output_is_marginal() {
+        let image = judged(vec![(Compute::F16, vec![gemm(10.0, f32::INFINITY, f32::INFINITY, 80e3)], 0)]);
+        assert_eq!((image.verdict, image.contained.is_some(), image.clamped), (Some(Verdict::Marginal), true, false));
+    }
+
+    #[test]
     fn what_was_not_measured_is_not_safe() {
-        assert_eq!(judged(vec![("bf16", vec![Gemm::default()])]).verdict, None);
-        assert_eq!(judged(vec![("f16", vec![gemm(f32::NAN, f32::NAN, f32::NAN, f32::NAN)])]).verdict, None);
-        let mut image = judged(vec![("f16", vec![gemm(1.0, 1.0, 1.0, 2.0)])]);
-        image.lanes.get_mut("f16").unwrap().stages.push(Stage { non_finite: 1, ..Stage::default() });
-        judge(&mut image, 49_128.0);
-        assert_eq!(image.verdict, None);
+        assert_eq!(judged(vec![(Compute::Bf16, vec![], 0)]).verdict, None);
+        assert_eq!(judged(vec![(Compute::F16, vec![gemm(f32::NAN, f32::NAN, f32::NAN, f32::NAN)], 0)]).verdict, None);
+        assert_eq!(judged(vec![(Compute::F16, vec![Check::wide(String::new(), [1.0, f32::NAN])], 0)]).verdict, None);
+        assert_eq!(judged(vec![(Compute::F16, vec![gemm(1.0, 1.0, 1.0, 2.0)], 1)]).verdict, None);
     }
 }

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{activations, classify, doctor, matrix, pattern, probe, report};
+use crate::commands::{activations, classify, doctor, matrix, pattern, probe, report, tokens};
 
 /// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
 /// kernel, and the page faults then cost a tenth of the run.
@@ -31,6 +31,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Activations(activations::Args),
+    Tokens(tokens::Args),
     Probe(probe::Args),
     Matrix(matrix::Args),
     Classify(classify::Args),
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
     let outcome = match command {
         Command::Activations(args) => activations::run(&args, json),
+        Command::Tokens(args) => tokens::run(&args, json),
         Command::Probe(args) => probe::run(&args, json),
         Command::Matrix(args) => matrix::run(&args, json),
         Command::Classify(args) => classify::run(&args, json),

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share.
 
 pub mod checkpoint;
+pub mod gguf;
 pub mod hub;
 pub mod server;
 
@@ -11,6 +12,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
+
+pub const FAMILIES: [&str; 6] = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "idefics3", "llava"];
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
@@ -85,6 +88,7 @@ impl Sandbox {
         if !self.online {
             command.env_clear().env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
         }
+        command.env("OLLAMA_MODELS", self.path("store"));
         command
     }
 
@@ -150,4 +154,41 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a finite number"))
+}
+
+/// Each of the f32 lane's stages must be within 0.1% of the peak that transformers found.
+#[track_caller]
+pub fn assert_peaks_match(image: &Value, expected: &Value) {
+    assert_eq!(image["tokens"], expected["tokens"], "{}", expected["purpose"]);
+    let (stages, peaks) = (&image["lanes"]["f32"]["stages"], expected["stages"].as_object().unwrap());
+    assert_eq!(stages.as_array().unwrap().len(), peaks.len() + 1, "only patch_embed has no hook");
+    let mut worst = 0f64;
+    for (name, want) in peaks {
+        let error = (number(&named(stages, name)["max_abs"]) / number(want) - 1.0).abs();
+        assert!(error < 1e-3, "{name} is off by {error:e} for {}", expected["purpose"]);
+        worst = worst.max(error);
+    }
+    println!("{} peaks, the worst off by {worst:.1e}", peaks.len());
+}
+
+/// Runs `model` on the cases of the tiny checkpoint in `folder`, and returns them.
+#[track_caller]
+pub fn assert_cases_match(sandbox: &Sandbox, folder: &Path, model: &str) -> Vec<Value> {
+    // A GGUF file does not hold the checkpoint's limits on the area.
+    let areas = &read_json(folder.join("preprocessor_config.json"))["size"];
+    let limits = [("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")];
+    let limits = limits.iter().filter_map(|(key, edge)| Some(format!("pixels.{key} = {}\n", areas[edge].as_u64()?)));
+    sandbox.write("limits.toml", limits.collect::<String>());
+    let engine = if Path::new(model).is_dir() { "reference" } else { "limits.toml" };
+
+    let cases: Vec<Value> = serde_json::from_value(read_json(folder.join("expected.json"))).unwrap();
+    for case in &cases {
+        sandbox.run(&format!("pattern enlarge a.png --size {} -o case.png", case["size"].as_str().unwrap())).exits(0);
+        let flags: Vec<String> = serde_json::from_value(case["flags"].clone()).unwrap();
+        let mut command = sandbox.command("activations case.png --json");
+        let result = Ran::of(command.args(flags).args(["--model", model, "--engine", engine])).exits(0).json();
+        assert_eq!(result["model"]["unused_tensors"], serde_json::json!([]));
+        assert_peaks_match(&result["images"][0], case);
+    }
+    cases
 }

@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use vdiag_tower::Engine;
+
 use self::cell::{CellReader, SUSPECT};
 pub(crate) use self::fields::{Fields, did_you_mean};
 use self::placeholders::Bindings;
@@ -43,6 +45,15 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
         .ok_or_else(|| failed("this is not text in UTF-8 or UTF-16".into()))?
         .trim_start_matches('\u{FEFF}')
         .to_owned())
+}
+
+/// A built-in engine, or else the profile file at `name` as a file in `folder` means it.
+pub fn find_engine(name: &str, folder: &Path) -> Result<Engine, Error> {
+    let path = resolve(name, folder);
+    match Engine::find(name) {
+        Err(_) if path.is_file() || name.ends_with(".toml") => Ok(Engine::parse(name, &read_text(&path)?)?),
+        found => Ok(found?),
+    }
 }
 
 /// A path as a file in `folder` means it.

@@ -1,5 +1,6 @@
 //! The `[server]` and `[tower]` tables.
 
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use vdiag_probe::{Container, Program, Timeouts};
@@ -7,8 +8,8 @@ use vdiag_record::{Processor, Scale};
 use vdiag_tower::{Architecture, Compute, DEFAULT_MODEL, Options};
 
 use super::fields::{Fields, command};
-use super::resolve;
 use super::tree::{Mistake, Node};
+use super::{find_engine, resolve};
 use crate::plan::{KEY_VARIABLE, PORT, ServerPlan, TowerPlan};
 
 const SERVER_KEYS: [&str; 14] = [
@@ -123,12 +124,10 @@ fn required_processor(node: &Node) -> Result<Option<Processor>, Mistake> {
 
 pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
     let fields = Fields::of(node, "[tower]", &TOWER_KEYS)?;
-    let one_of = |key, known: &'static [&str]| {
-        let is_known = |text: &str| known.contains(&text.to_lowercase().as_str()).then_some(());
-        fields.checked(key, |text| is_known(text).ok_or(format!("this release has only {}", known.join(" and "))))
-    };
-    one_of("engine", &["reference"])?;
-    one_of("device", &["auto", "cpu"])?;
+    fields.checked("device", |text| match text.to_lowercase().as_str() {
+        "auto" | "cpu" => Ok(()),
+        _ => Err("this release has only auto and cpu".into()),
+    })?;
 
     let mut options = Options::default();
     options.lanes = vec![Compute::F16];
@@ -140,13 +139,17 @@ pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
     options.margin =
         fields.checked("margin", |text| Options::parse_margin(text).map_err(Into::into))?.unwrap_or(options.margin);
     options.scales = fields.get("scale").map_or(Ok(Vec::new()), scales)?;
+    options.max_pixels = fields.count("max_pixels")?.and_then(|limit| NonZeroU64::new(limit.into()));
+    options.single_tile = fields.parsed("no_split")?.unwrap_or(false);
+    options.engine = match fields.get("engine") {
+        Some(engine) => Some(find_engine(engine.text()?.trim(), folder).map_err(|error| engine.mistake(error))?),
+        None => None,
+    };
 
     let model = fields.text("model")?.unwrap_or(DEFAULT_MODEL.into());
     let on_disk = resolve(&model, folder);
     Ok(TowerPlan {
         model: if on_disk.exists() || model.starts_with(['.', '~']) { on_disk.display().to_string() } else { model },
-        max_pixels: fields.count("max_pixels")?,
-        no_split: fields.parsed("no_split")?.unwrap_or(false),
         emulate: fields.parsed("emulate")?.unwrap_or(Architecture::Ampere),
         exact: fields.parsed("exact")?.unwrap_or(false),
         options,

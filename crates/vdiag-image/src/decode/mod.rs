@@ -1,4 +1,4 @@
-//! From a file to upright 8-bit RGB.
+//! From a file to 8-bit RGB.
 
 mod jpeg;
 mod orientation;
@@ -10,6 +10,7 @@ use std::path::Path;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::size::MAX_PIXELS;
@@ -23,6 +24,41 @@ pub struct ImageFile {
     bytes: Vec<u8>,
     format: ImageFormat,
     format_name: &'static str,
+}
+
+/// What becomes of transparency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Alpha {
+    OverWhite,
+    OverBlack,
+    /// Whatever colour a transparent pixel hides is shown.
+    Dropped,
+}
+
+/// Where engines differ in reading a file. The default is what transformers does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decoding {
+    pub(crate) alpha: Alpha,
+    /// Whether the image is turned as its EXIF data says.
+    pub(crate) upright: bool,
+}
+
+impl Default for Decoding {
+    fn default() -> Self {
+        Self { alpha: Alpha::OverWhite, upright: true }
+    }
+}
+
+impl Alpha {
+    fn flatten(self, level: u8, alpha: u8) -> u8 {
+        match self {
+            Self::OverWhite => blend(level, 255, alpha),
+            Self::OverBlack => blend(level, 0, alpha),
+            Self::Dropped => level,
+        }
+    }
 }
 
 /// Pixels as they are stored, and how to turn them.
@@ -60,22 +96,27 @@ impl ImageFile {
 
     /// The first frame, turned as its EXIF data says and laid over white where it is transparent.
     pub fn decode(&self) -> Result<RgbImage, Error> {
+        self.decode_with(Decoding::default())
+    }
+
+    /// The first frame.
+    pub fn decode_with(&self, Decoding { alpha, upright }: Decoding) -> Result<RgbImage, Error> {
         let special = match self.format {
             ImageFormat::Jpeg => Some(jpeg::decode(&self.bytes)?),
-            ImageFormat::Tiff => tiff::decode(&self.bytes)?,
+            ImageFormat::Tiff => tiff::decode(&self.bytes, alpha)?,
             _ => None,
         };
-        let (image, orientation) = special.map_or_else(|| self.decode_common(), Ok)?;
+        let (image, orientation) = special.map_or_else(|| self.decode_common(alpha), Ok)?;
         if image.is_empty() {
             return Err(damaged(self.format_name, "it has no pixels"));
         }
         let mut image = DynamicImage::from(image);
-        let orientation = orientation.or_else(|| orientation::elsewhere(&self.bytes));
+        let orientation = orientation.or_else(|| orientation::elsewhere(&self.bytes)).filter(|_| upright);
         image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
         Ok(image.into_rgb8())
     }
 
-    fn decode_common(&self) -> Result<Stored, Error> {
+    fn decode_common(&self, alpha: Alpha) -> Result<Stored, Error> {
         let failed = |error: ImageError| match error {
             ImageError::Unsupported(error) => {
                 Error::Unsupported { format: self.format_name, reason: error.to_string() }
@@ -92,7 +133,7 @@ impl ImageFile {
         // Broken EXIF data is no reason to refuse good pixels.
         let has_exif = self.format == ImageFormat::Tiff || decoder.exif_metadata().is_ok_and(|exif| exif.is_some());
         let orientation = decoder.orientation().ok().filter(|_| has_exif);
-        Ok((to_rgb(DynamicImage::from_decoder(decoder).map_err(failed)?), orientation))
+        Ok((to_rgb(DynamicImage::from_decoder(decoder).map_err(failed)?, alpha), orientation))
     }
 }
 
@@ -129,7 +170,7 @@ fn describe_other(start: &[u8]) -> &'static str {
     }
 }
 
-fn to_rgb(image: DynamicImage) -> RgbImage {
+fn to_rgb(image: DynamicImage, handling: Alpha) -> RgbImage {
     let (width, height, color) = (image.width(), image.height(), image.color());
     let samples: Vec<u8> = if color.bytes_per_pixel() == 2 * color.channel_count() {
         image.into_rgba16().iter().map(|sample| (sample >> 8) as u8).collect()
@@ -139,8 +180,8 @@ fn to_rgb(image: DynamicImage) -> RgbImage {
         return image.into_rgb8();
     };
     let pixels = samples.as_chunks::<4>().0.iter();
-    let over_white = pixels.flat_map(|&[r, g, b, alpha]| [r, g, b].map(|level| blend(level, 255, alpha)));
-    RgbImage::from_raw(width, height, over_white.collect()).expect("there are three samples for each pixel")
+    let opaque = pixels.flat_map(|&[r, g, b, alpha]| [r, g, b].map(|level| handling.flatten(level, alpha)));
+    RgbImage::from_raw(width, height, opaque.collect()).expect("there are three samples for each pixel")
 }
 
 /// `front` over `back` with `alpha` out of 255, to the nearest level.

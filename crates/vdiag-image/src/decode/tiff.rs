@@ -8,13 +8,13 @@ use tiff::decoder::{Decoder, DecodingResult, Limits};
 use tiff::tags::Tag;
 use tiff::{ColorType, TiffError};
 
-use super::{Stored, blend, damaged, from_inks};
+use super::{Alpha, Stored, damaged, from_inks};
 use crate::{Error, Size};
 
 const FORMAT: &str = "TIFF";
 
 /// `None` for any other kind of TIFF file.
-pub(super) fn decode(bytes: &[u8]) -> Result<Option<Stored>, Error> {
+pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Error> {
     let failed = |error: TiffError| damaged(FORMAT, error);
     let relabelled = palette_as_grey(bytes);
     let Ok(mut decoder) = Decoder::new(Cursor::new(relabelled.as_deref().unwrap_or(bytes))) else { return Ok(None) };
@@ -40,7 +40,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Option<Stored>, Error> {
         let bit = x as usize * samples * bits;
         Rgb(match data[y as usize * stride + bit / 8..][..samples] {
             [cyan, magenta, yellow, black] => from_inks([cyan, magenta, yellow, black]),
-            [grey, alpha] => [blend(grey, 255, alpha); 3],
+            [grey, alpha] => [handling.flatten(grey, alpha); 3],
             ref packed => {
                 let index = usize::from(packed[0] << (bit % 8) >> (8 - bits));
                 [0, 1, 2].map(|channel| (palette[(channel << bits) + index] >> 8) as u8)

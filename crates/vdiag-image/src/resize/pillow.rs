@@ -5,34 +5,17 @@ use std::f64::consts::PI;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use crate::Size;
+use crate::{Filter, Size};
 
 const FRACTION_BITS: u32 = 22;
 
-/// Pillow's filters, in the order of its numbers for them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Filter {
-    Nearest,
-    Lanczos,
-    Bilinear,
-    Bicubic,
-    Box,
-    Hamming,
-}
-
 impl Filter {
-    /// The filter that Pillow, and so a preprocessor's `resample` key, means by `number`.
-    pub fn from_pillow(number: usize) -> Option<Self> {
-        [Self::Nearest, Self::Lanczos, Self::Bilinear, Self::Bicubic, Self::Box, Self::Hamming].get(number).copied()
-    }
-
     fn support(self) -> f64 {
         match self {
             Self::Nearest | Self::Box => 0.5,
-            Self::Bilinear | Self::Hamming => 1.0,
             Self::Bicubic => 2.0,
             Self::Lanczos => 3.0,
+            _ => 1.0,
         }
     }
 
@@ -83,8 +66,7 @@ fn to_level(sum: i32) -> u8 {
     ((sum + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS).clamp(0, 255) as u8
 }
 
-/// Stretches `image` to `size`. Neither may be empty.
-pub fn resize(image: &RgbImage, size: Size, filter: Filter) -> RgbImage {
+pub(super) fn resize(image: &RgbImage, size: Size, filter: Filter) -> RgbImage {
     // Each pass rounds to 8 bits, so the order shows. Pillow turns it round for very tall images.
     if u64::from(image.height()) > 100 * u64::from(image.width()) && size.height < image.height() {
         resize_across(&resize_down(image, size.height, filter), size.width, filter)

@@ -19,6 +19,8 @@ fn grid(matrix: &Matrix) -> Table {
     let mut header: Vec<Cell> = matrix.axes.iter().map(Cell::text).collect();
     header.push(Cell::text(if has(|cell| cell.shown.server.is_some()) { "observed" } else { "predicted" }));
     header.extend(has_predictions.then(|| Cell::text("predicted")));
+    let has_peaks = has(|cell| peak(cell).is_some());
+    header.extend(has_peaks.then(|| Cell::number("peak")));
     header.extend(has_expectations.then(|| Cell::text("expected")));
     header.push(Cell::text("reading"));
 
@@ -27,6 +29,9 @@ fn grid(matrix: &Matrix) -> Table {
         row.push(letters(&cell.shown.pattern));
         row.extend(
             has_predictions.then(|| letters(cell.prediction.as_ref().map_or("", |prediction| &prediction.pattern))),
+        );
+        row.extend(
+            has_peaks.then(|| peak(cell).map_or_else(Cell::missing, |share| Cell::number(format!("{share:.3}")))),
         );
         row.extend(has_expectations.then(|| match &cell.expect {
             Some(expect) if cell.has_fault() => Cell::text(format!("{expect}, not met")).toned(Tone::Bad),
@@ -38,6 +43,12 @@ fn grid(matrix: &Matrix) -> Table {
         row
     };
     Table { rows: matrix.cells.iter().map(row).collect(), header }
+}
+
+/// The largest share of the ceiling that the tower found for a suspect.
+fn peak(cell: &Measured) -> Option<f32> {
+    let steps = cell.prediction.as_ref().unwrap_or(&cell.shown).steps.iter();
+    steps.filter(|step| step.is_suspect()).filter_map(|step| Some(step.share?.0)).max_by(f32::total_cmp)
 }
 
 fn letters(pattern: &str) -> Cell {

@@ -50,7 +50,10 @@ pub(super) fn cell_reading(cell: &Cell) -> String {
     if let Some(prediction) = cell.prediction.as_ref().map(reading).filter(|words| words.contains("marginal")) {
         words += &format!("; predicted {prediction}");
     }
-    if cell.attempts().any(|attempt| !attempt.warnings.is_empty()) {
+    if cell.predictions().any(|(observed, predicted)| observed.outcome.letter() != predicted.outcome.letter()) {
+        words += "; not as predicted";
+    }
+    if cell.attempts().chain(&cell.prediction).any(|attempt| !attempt.warnings.is_empty()) {
         words += "; see the warnings";
     }
     words
@@ -69,7 +72,8 @@ pub(super) fn legend(matrix: &Matrix) -> String {
             .flat_map(|attempt| &attempt.tower)
     };
     if towers().next().is_some() {
-        words += " Predicted letters come from the tower on emulated tensor cores, not from a server.";
+        words += " Predicted letters come from the tower in emulated arithmetic, not from a server. The peak is \
+                  the suspect's value most at risk, as a share of the f16 ceiling.";
     }
     if towers().any(|tower| !tower.scales.is_empty()) {
         words += " Cells that scale a GEMM are what-ifs, not the model as it is.";
@@ -91,8 +95,21 @@ pub(super) fn headline(matrix: &Matrix) -> String {
         .filter(|part| part.0 > 0)
         .map(|(number, words)| format!("{} {words}", count(*number as u64)))
         .collect();
+    let agreed: Vec<bool> = matrix
+        .cells
+        .iter()
+        .flat_map(Cell::predictions)
+        .map(|(a, b)| a.outcome.letter() == b.outcome.letter())
+        .collect();
+    let agreement = match agreed.len() {
+        0 => String::new(),
+        all => format!(
+            " The server did as predicted in {} of {all} requests.",
+            agreed.iter().filter(|&&same| same).count()
+        ),
+    };
     format!(
-        "{} {}: {}.",
+        "{} {}: {}.{agreement}",
         count(matrix.planned as u64),
         if matrix.planned == 1 { "cell" } else { "cells" },
         parts.join(", ")
@@ -196,11 +213,12 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
         facts.extend(server.startup_seconds.map(|seconds| ("Start-up", format!("{seconds:.1} s"))));
     }
     if let Some(tower) = &attempt.tower {
-        let emulated = tower.device.emulates.as_deref().unwrap_or("no");
+        let emulated = tower.device.emulates.as_deref().unwrap_or("unknown");
         facts.push((
             "Predicted from",
-            format!("{} in {}, on emulated {emulated} tensor cores", tower.model.name, tower.compute.join(", ")),
+            format!("{} in {}, on emulated {emulated} hardware", tower.model.name, tower.compute.join(", ")),
         ));
+        facts.extend(tower.engine.as_ref().map(|engine| ("Profile", crate::engines::described(engine))));
         facts.extend(
             tower
                 .scales

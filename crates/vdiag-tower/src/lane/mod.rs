@@ -1,50 +1,24 @@
 //! The operations that a family's forward pass is written in. Every GEMM and stage passes a meter here.
 
-use std::collections::HashMap;
+mod attention;
+mod gemm;
+mod state;
+
 use std::collections::hash_map::Entry;
 
+use ndarray::Array2;
 use vdiag_checkpoint::Tensor;
-use vdiag_numerics::{Activation, Cause, HalfMeter, Peaks};
-use vdiag_record::{self as record, Gemm, InF16, Number, Overflow, Part, Stage};
+use vdiag_numerics::{Activation, Narrow};
+use vdiag_record::{Number, Part, Stage};
 
-use crate::layers::{Linear, Norm, read_matrix};
-use crate::layout::{Layout, Reach, Rows};
-use crate::{Backend, Compute, Error, Options};
-
-/// What the lanes of one image share.
-pub(crate) struct Shared<'a, B: Backend> {
-    pub(crate) backend: &'a B,
-    pub(crate) options: &'a Options,
-    pub(crate) layout: &'a Layout,
-
-    pub(crate) width: usize,
-    /// The cosines and sines of the rotary angles.
-    pub(crate) rotation: Option<(B::Tensor, B::Tensor)>,
-    /// Gets the work of each finished product, in the units of [`gemm_work`].
-    pub(crate) progress: &'a mut dyn FnMut(f64),
-}
-
-/// What the lanes share until all have passed one stage.
-pub(crate) struct Step<B: Backend> {
-    pub(crate) stage: String,
-    weights: HashMap<String, B::Weights>,
-    f32_stages: HashMap<String, B::Tensor>,
-}
-
-/// What one lane has measured so far.
-pub(crate) struct Meters {
-    pub(crate) compute: Compute,
-    pub(crate) record: record::Lane,
-    /// One for each of the record's GEMMs.
-    pub(crate) details: Vec<GemmDetail>,
-    rows: Rows,
-}
-
-pub(crate) struct GemmDetail {
-    pub(crate) rows: Rows,
-    pub(crate) input: Peaks,
-    pub(crate) output: Peaks,
-}
+pub(crate) use self::attention::attention_work;
+pub(crate) use self::gemm::gemm_work;
+pub(crate) use self::state::{Meters, Shared, Step};
+use crate::check::Check;
+use crate::layers::{Norm, read_matrix};
+use crate::layout::Rows;
+use crate::positions::Positions;
+use crate::{Backend, Compute, Error};
 
 /// One lane during one step.
 pub(crate) struct Lane<'a, 'b, B: Backend> {
@@ -53,101 +27,54 @@ pub(crate) struct Lane<'a, 'b, B: Backend> {
     pub(crate) meters: &'a mut Meters,
 }
 
-/// Multiplications, weighted by how long each takes.
-pub(crate) fn gemm_work(backend: &impl Backend, compute: Compute, rows: usize, layer: &Linear) -> f64 {
-    backend.cost(compute) * rows as f64 * (layer.inputs() * layer.outputs()) as f64
-}
-
-pub(crate) fn attention_work(layout: &Layout, reach: Reach, width: usize) -> f64 {
-    layout.spans(reach).iter().map(|span| 2.5 * (span.len() as f64).powi(2) * width as f64).sum()
-}
-
-impl<B: Backend> Step<B> {
-    pub(crate) fn new(stage: String) -> Self {
-        Self { stage, weights: HashMap::new(), f32_stages: HashMap::new() }
-    }
-}
-
-impl Meters {
-    pub(crate) fn new(compute: Compute) -> Self {
-        Self { compute, record: record::Lane::default(), details: Vec::new(), rows: Rows::Patches }
-    }
-}
-
 impl<B: Backend> Lane<'_, '_, B> {
-    /// `x · weightᵀ` in the lane's compute type, plus the bias in f32.
-    pub(crate) fn linear(&mut self, layer: &Linear, x: &B::Tensor) -> Result<B::Tensor, Error> {
-        let (Shared { backend, options, layout, .. }, Meters { compute, rows, .. }) = (&*self.shared, &*self.meters);
-        let (backend, compute, rows) = (*backend, *compute, *rows);
-        let weights = match self.step.weights.entry(layer.name.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let mut values = read_matrix(&layer.weight)?;
-                options.scales.iter().filter(|scale| scale.gemm == layer.name).for_each(|scale| values *= scale.factor);
-                entry.insert(backend.upload_weights(values)?)
-            }
-        };
-        let (product, mut meter) = backend.matmul(x, weights, compute, options.watched_level())?;
-        if compute == Compute::F32 {
-            meter = Some(backend.judge_in_f16(x, weights, options.watched_level())?);
-        }
-
-        let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
-        let row_count = layout.count(rows);
-        self.meters.record.gemms.push(Gemm {
-            name: layer.name.clone(),
-            compute: compute.name().into(),
-            shape: [row_count, layer.inputs(), layer.outputs()],
-            input_max: Number(detail.input.max_abs()),
-            output_max: Number(detail.output.max_abs()),
-            in_f16: meter.map(|meter| recorded(meter, &layer.name, layout, rows)),
-        });
-        self.meters.details.push(detail);
-        (self.shared.progress)(gemm_work(backend, compute, row_count, layer));
-        self.add_bias(product, layer.bias.as_ref())
-    }
-
     pub(crate) fn norm(&self, norm: &Norm, x: &B::Tensor) -> Result<B::Tensor, Error> {
-        let weight = self.shared.backend.upload(read_matrix(&norm.weight)?)?;
+        let weight = self.shared.backend.upload(read_matrix(&norm.weight)? + norm.offset)?;
         self.add_bias(self.shared.backend.normalise(x, norm.kind, &weight, norm.epsilon)?, norm.bias.as_ref())
-    }
-
-    /// `x + weights`, where the rows of `weights` repeat.
-    pub(crate) fn add_weights(&self, x: B::Tensor, weights: &Tensor) -> Result<B::Tensor, Error> {
-        self.shared.backend.add(x, &self.shared.backend.upload(read_matrix(weights)?)?)
     }
 
     fn add_bias(&self, x: B::Tensor, bias: Option<&Tensor>) -> Result<B::Tensor, Error> {
         match bias {
-            Some(bias) => self.add_weights(x, bias),
+            Some(bias) => self.shared.backend.add(x, &self.shared.backend.upload(read_matrix(bias)?)?),
             None => Ok(x),
         }
     }
 
+    pub(crate) fn add_positions(&mut self, x: B::Tensor, positions: &Positions) -> Result<B::Tensor, Error> {
+        let Shared { backend, layout, maths, .. } = *self.shared;
+        let table = match self.step.tensors.entry("positions".into()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(backend.upload(positions.fitted(layout, maths.antialiased_positions())?)?)
+            }
+        };
+        let sum = backend.add(x, table)?;
+        self.keep_in_stream("positions", sum)
+    }
+
     pub(crate) fn activate(&self, activation: Activation, x: B::Tensor) -> Result<B::Tensor, Error> {
-        self.shared.backend.activate(x, activation)
+        self.shared.backend.activate(x, self.shared.maths.activation(activation))
     }
 
     pub(crate) fn multiply(&self, x: B::Tensor, y: B::Tensor) -> Result<B::Tensor, Error> {
         self.shared.backend.multiply(x, &y)
     }
 
-    /// Turns each head by its patch's position.
-    pub(crate) fn rotate(&self, x: B::Tensor) -> Result<B::Tensor, Error> {
-        let (cos, sin) = self.shared.rotation.as_ref().expect("a family that rotates has RoPE in its geometry");
-        self.shared.backend.rotate(x, cos, sin)
-    }
-
-    pub(crate) fn attention(&mut self, qkv: [B::Tensor; 3], heads: usize, reach: Reach) -> Result<B::Tensor, Error> {
-        let mixed = self.shared.backend.attention(qkv.each_ref(), heads, self.shared.layout.spans(reach))?;
-        (self.shared.progress)(attention_work(self.shared.layout, reach, self.shared.width));
-        Ok(mixed)
-    }
-
     /// Joins each square of patches into the row of one token.
-    pub(crate) fn merge_patches(&mut self, x: B::Tensor) -> Result<B::Tensor, Error> {
+    pub(crate) fn merge_patches(&mut self, x: &B::Tensor) -> Result<B::Tensor, Error> {
         self.meters.rows = Rows::Tokens;
-        self.shared.backend.regroup(&x, &self.shared.layout.rows_by_token(), self.shared.layout.patches_per_token())
+        self.shared.backend.regroup(x, &self.shared.layout.rows_by_token(), self.shared.layout.patches_per_token())
+    }
+
+    /// Makes the mean of each square of patches the row of one token.
+    pub(crate) fn average_patches(&mut self, x: &B::Tensor) -> Result<B::Tensor, Error> {
+        self.meters.rows = Rows::Tokens;
+        let Shared { backend, layout, width, .. } = *self.shared;
+        let (order, count) = (layout.rows_by_token(), layout.patches_per_token());
+        let nth_of_each =
+            |nth: usize| backend.regroup(x, &Vec::from_iter(order.chunks(count).map(|rows| rows[nth])), 1);
+        let sum = (1..count).try_fold(nth_of_each(0)?, |sum, nth| backend.add(sum, &nth_of_each(nth)?))?;
+        backend.multiply(sum, &backend.upload(Array2::from_elem((1, width), 1.0 / count as f32))?)
     }
 
     /// `x + branch(x)`. The branch's output is metered as the stage `name` of this block.
@@ -158,16 +85,47 @@ impl<B: Backend> Lane<'_, '_, B> {
         branch: impl FnOnce(&mut Self, &B::Tensor) -> Result<B::Tensor, Error>,
     ) -> Result<B::Tensor, Error> {
         let output = branch(self, &x)?;
-        self.meter(format!("{}.{name}", self.step.stage), &output)?;
-        self.shared.backend.add(x, &output)
+        self.meter(self.within_step(name), &output)?;
+        let sum = self.shared.backend.add(x, &output)?;
+        self.keep_in_stream(&format!("{name}.residual"), sum)
+    }
+
+    /// Meters something that goes to the language model beside the tower's output, as the stage `name` of this block.
+    pub(crate) fn side_output(
+        &mut self,
+        name: &str,
+        branch: impl FnOnce(&mut Self) -> Result<B::Tensor, Error>,
+    ) -> Result<(), Error> {
+        let rows = self.meters.rows;
+        let output = branch(self)?;
+        self.meter(self.within_step(name), &output)?;
+        self.meters.rows = rows;
+        Ok(())
+    }
+
+    /// Applies the engine's clamp, if it has one, to the last block's output.
+    pub(crate) fn clamp(&mut self, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let Shared { backend, maths, .. } = *self.shared;
+        let Some(limit) = self.judged_as().and_then(|lane| maths.clamp(lane)) else { return Ok(x) };
+        // The clamp mends an infinity in what is added last, but not the NaN that anything earlier turns into.
+        let last = [("mlp.down", Part::Output), ("mlp.residual", Part::Stored)];
+        let last = last.map(|(name, part)| (self.within_step(name), part));
+        for check in &mut self.meters.checks {
+            check.is_clamped = last.contains(&(check.name.clone(), check.part));
+        }
+        if self.meters.compute == Compute::F32 || backend.peaks(&x)?.non_finite == 0 {
+            return Ok(x);
+        }
+        self.meters.has_clamped = true;
+        backend.clamp(x, limit)
     }
 
     pub(crate) fn meter(&mut self, name: String, x: &B::Tensor) -> Result<(), Error> {
         let backend = self.shared.backend;
         let peaks = backend.peaks(x)?;
-        let error = self.step.f32_stages.get(&name).map(|truth| backend.relative_error(x, truth)).transpose()?;
+        let error = self.step.tensors.get(&name).map(|truth| backend.relative_error(x, truth)).transpose()?;
         if self.meters.compute == Compute::F32 {
-            self.step.f32_stages.insert(name.clone(), x.clone());
+            self.step.tensors.insert(name.clone(), x.clone());
         }
         self.meters.record.stages.push(Stage {
             name,
@@ -178,27 +136,43 @@ impl<B: Backend> Lane<'_, '_, B> {
         });
         Ok(())
     }
-}
 
-fn recorded(meter: HalfMeter, gemm: &str, layout: &Layout, rows: Rows) -> InF16 {
-    InF16 {
-        partial_max: meter.partial_max.map(Number),
-        bound: Number(meter.bound),
-        may_overflow: meter.may_overflow(),
-        exact_rows: meter.exact_rows,
-        overflow: meter.overflow.map(|overflow| Overflow {
-            gemm: gemm.to_owned(),
-            cause: match overflow.cause {
-                Cause::Input => Part::Input,
-                Cause::Weight => Part::Weight,
-                Cause::PartialSum => Part::PartialSum,
-                Cause::Output => Part::Output,
-            },
-            size: Number(overflow.size),
-            result: overflow.result.map(Number),
-            every_order: overflow.every_order,
-            outputs: overflow.outputs,
-            at: layout.place(rows, (overflow.row, overflow.channel)),
-        }),
+    fn within_step(&self, name: &str) -> String {
+        format!("{}.{name}", self.step.stage)
+    }
+
+    /// The f16 lane whose limits this lane's values are held against: its own, or for f32 the one that decides.
+    fn judged_as(&self) -> Option<Compute> {
+        match self.meters.compute {
+            Compute::F32 => Some(self.shared.options.deciding_lane().unwrap_or(Compute::F16)),
+            lane => Some(lane).filter(|lane| lane.is_f16()),
+        }
+    }
+
+    fn rounded(&self, x: B::Tensor, format: Option<Narrow>) -> Result<B::Tensor, Error> {
+        match format {
+            Some(format) => self.shared.backend.round(&x, format),
+            None => Ok(x),
+        }
+    }
+
+    /// Whether `x` would fit in f16.
+    fn check(&self, name: String, part: Part, x: &B::Tensor) -> Result<Check, Error> {
+        let backend = self.shared.backend;
+        let peaks = backend.peaks(x)?;
+        let at = self.shared.layout.place(self.meters.rows, peaks.at);
+        Check::of_value(name, part, peaks.max_abs(), at, || {
+            Ok(backend.peaks(&backend.round(x, Narrow::F16)?)?.non_finite)
+        })
+    }
+
+    /// Rounds the residual stream, if the engine keeps it narrow.
+    fn keep_in_stream(&mut self, name: &str, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let maths = self.shared.maths;
+        if self.judged_as().and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {
+            let check = self.check(self.within_step(name), Part::Stored, &x)?;
+            self.meters.checks.push(check);
+        }
+        self.rounded(x, maths.stream(self.meters.compute))
     }
 }

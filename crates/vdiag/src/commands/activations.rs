@@ -1,15 +1,16 @@
 //! `vdiag activations`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use vdiag_checkpoint::Hub;
-use vdiag_image::{ImageFile, RgbImage, Size};
-use vdiag_record::{Activations, Model as Identity, Record, StandIn, Verdict};
-use vdiag_tower::{Backend, DEFAULT_MODEL, Model, Tower};
+use vdiag_image::Size;
+use vdiag_record::{Activations, Image, Model as Identity, Record, StandIn, Verdict};
+use vdiag_tower::{Backend, DEFAULT_MODEL, Model, Options, Tower};
 
+use super::model_args::{Input, ModelArgs, sizes};
 use super::tower_args::TowerArgs;
 use crate::exit::{self, Failure, Status};
 use crate::output::{self, note, print};
@@ -25,6 +26,8 @@ pub struct Args {
     /// PNG, JPEG, WebP, GIF, BMP or TIFF files
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<PathBuf>,
+    #[command(flatten)]
+    source: ModelArgs,
     #[command(flatten)]
     tower: TowerArgs,
     /// The verdict from which the exit status is 1
@@ -42,42 +45,35 @@ enum FailOn {
     Marginal,
 }
 
-/// An image that is known to decode. Only its file is kept, so that many images take little memory.
-struct Input<'a> {
-    path: &'a Path,
-    file: ImageFile,
-    size: Size,
-}
-
-impl<'a> Input<'a> {
-    fn read(path: &'a Path) -> Result<Self, Failure> {
-        let read = || ImageFile::read(path).and_then(|file| Ok(Self { path, size: Size::of(&file.decode()?), file }));
-        read().map_err(|error| Failure::bad_file(path, error))
-    }
-
-    fn pixels(&self) -> Result<RgbImage, Failure> {
-        self.file.decode().map_err(|error| Failure::bad_file(self.path, error))
-    }
-
-    fn name(&self) -> String {
-        self.path.display().to_string()
-    }
+/// A tower, and what it is to run on.
+struct Loaded {
+    tower: Tower,
+    engines: Vec<Options>,
+    /// Of each input under each engine in turn.
+    sizes: Vec<Image>,
+    stand_in_for: Option<StandIn>,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let started = Timestamp::now();
     let (backend, options) = (args.tower.backend()?, args.tower.options());
+    let engines = args.source.for_each_engine(options.clone())?;
     let inputs = args.images.iter().map(|path| Input::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let (tower, stand_in_for) = load(&args.tower, &inputs)?;
-    tower.check_options(&options)?;
+    let Loaded { tower, engines, sizes, stand_in_for } = load(args.source.model.as_deref(), &inputs, &engines)?;
+    let runs = || inputs.iter().flat_map(|input| engines.iter().map(move |options| (input, options)));
+    let work =
+        |((_, options), Image { size, .. }): (_, &Image)| tower.work(&backend, Size::new(size[0], size[1]), options);
+    let total = runs().zip(&sizes).map(work).sum::<Result<f64, _>>()?;
     let folder = RunFolder::create(args.out.as_deref(), "activations", started)?;
 
+    let engine = Vec::from_iter(sizes[..engines.len()].iter().map(|image| image.engine.as_str())).join(",");
     let mut result = Activations {
         version: env!("CARGO_PKG_VERSION").into(),
         started: recorded_time(started),
-        command: repeated(args, tower.identity().revision.as_deref()),
+        command: repeated(args, tower.identity().revision.as_deref(), &engine),
         model: Identity { stand_in_for, ..tower.identity().clone() },
-        engine: args.tower.engine().into(),
+        engine,
+        engines: engines.iter().map(|options| tower.model().engine(options, Some(backend.architecture()))).collect(),
         device: backend.device(),
         compute: options.lanes.iter().map(ToString::to_string).collect(),
         margin: options.margin,
@@ -88,22 +84,22 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let show = |text: String| if json { Ok(()) } else { print(&text) };
     show(terminal.heading(&result))?;
 
-    let total = inputs.iter().map(|input| tower.work(&backend, input.size, &options)).sum::<Result<f64, _>>()?;
+    let titles: Vec<String> = sizes.iter().map(|image| result.title(image)).collect();
     let (mut progress, mut done, mut saved) = (Progress::new(0.0), 0.0, String::new());
-    for (index, input) in inputs.iter().enumerate() {
-        progress.set_task(&input.name());
+    for (index, (input, options)) in runs().enumerate() {
+        progress.set_task(&titles[index]);
         let mut advance = |work: f64| {
             done += work;
             progress.set(done / total);
         };
-        let mut image = tower.run(&backend, &input.pixels()?, &options, &mut advance)?.image;
-        (image.path, image.sha256) = (input.name(), input.file.sha256());
+        let pixels = input.pixels(tower.model(), options)?;
+        let mut image = input.named(tower.run(&backend, &pixels, options, &mut advance)?.image);
         if result.model.stand_in_for.is_some() {
-            (image.verdict, image.first_overflow) = (None, None);
+            (image.verdict, image.first_overflow, image.contained) = (None, None, None);
         }
         progress.aside(|| show(terminal.image(&result, &image)))?;
         result.images.push(image);
-        result.not_measured = inputs[index + 1..].iter().map(Input::name).collect();
+        result.not_measured = titles[index + 1..].to_vec();
         saved = Record::Activations(result.clone()).to_json();
         folder.save(&saved, &vdiag_report::html(&result))?;
     }
@@ -117,25 +113,21 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
 }
 
 /// The tower asked for. Only if none was named and the hub withholds the default does a stand-in take its place.
-fn load(args: &TowerArgs, inputs: &[Input]) -> Result<(Tower, Option<StandIn>), Failure> {
+fn load(named: Option<&str>, inputs: &[Input], engines: &[Options]) -> Result<Loaded, Failure> {
     let hub = Hub::from_env();
-    let attempt = |name: &str, one_tile: bool| -> Result<Tower, Failure> {
-        let mut model = Model::find(name, &hub)?;
-        args.adjust(&mut model);
-        if one_tile {
-            model.preprocessor_mut().set_single_tile();
-        }
-        for input in inputs {
-            model.check_size(input.size).map_err(|error| Failure::bad_file(input.path, error))?;
-        }
-        Ok(download(model, name, &hub)?)
+    let attempt = |name: &str, stand_in_for: Option<StandIn>| -> Result<Loaded, Failure> {
+        let (model, mut engines) = (Model::find(name, &hub)?, engines.to_vec());
+        engines.iter_mut().for_each(|options| options.single_tile |= stand_in_for.is_some());
+        let sizes = sizes(&model, inputs, &engines)?;
+        Ok(Loaded { tower: download(model, name, &hub)?, engines, sizes, stand_in_for })
     };
-    let (message, reason) = match attempt(args.model.as_deref().unwrap_or(DEFAULT_MODEL), false) {
-        Err(Failure { message, withheld: Some(reason), .. }) if args.model.is_none() => (message, reason),
-        outcome => return Ok((outcome?, None)),
-    };
-    note(&format!("warning: {message}. Trying {STAND_IN} as a stand-in."));
-    Ok((attempt(STAND_IN, true)?, Some(StandIn { model: DEFAULT_MODEL.into(), reason })))
+    match attempt(named.unwrap_or(DEFAULT_MODEL), None) {
+        Err(Failure { message, withheld: Some(reason), .. }) if named.is_none() => {
+            note(&format!("warning: {message}. Trying {STAND_IN} as a stand-in."));
+            attempt(STAND_IN, Some(StandIn { model: DEFAULT_MODEL.into(), reason }))
+        }
+        outcome => outcome,
+    }
 }
 
 fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::Error> {
@@ -157,7 +149,7 @@ fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::E
 }
 
 /// The command that makes the same run, without the options that only say where its output goes.
-fn repeated(args: &Args, commit: Option<&str>) -> Vec<String> {
+fn repeated(args: &Args, commit: Option<&str>, engine: &str) -> Vec<String> {
     let not_a_flag = |text: String| if text.starts_with('-') { format!("./{text}") } else { text };
     let pinned = |model: &str| match commit {
         Some(commit) => format!("{}@{commit}", model.split_once('@').map_or(model, |(id, _)| id)),
@@ -166,8 +158,16 @@ fn repeated(args: &Args, commit: Option<&str>) -> Vec<String> {
     let mut command = vec!["vdiag".to_owned(), "activations".to_owned()];
     command.extend(args.images.iter().map(|path| not_a_flag(path.display().to_string())));
     // An unnamed model stays unnamed: naming a stand-in would turn its figures into a verdict.
-    command.extend(args.tower.model.iter().flat_map(|model| ["--model".into(), not_a_flag(pinned(model))]));
+    command.extend(args.source.model.iter().flat_map(|model| ["--model".into(), not_a_flag(pinned(model))]));
+    // With its version, which a later release would not choose by itself.
+    command.extend(
+        (engine != "reference" || args.source.names_engines())
+            .then(|| ["--engine".into(), engine.into()])
+            .into_iter()
+            .flatten(),
+    );
     command.extend(args.tower.repeated());
+    command.extend(args.source.repeated());
     command.extend(
         (args.fail_on == FailOn::Marginal).then_some(["--fail-on", "marginal"]).into_iter().flatten().map(Into::into),
     );

@@ -1,0 +1,121 @@
+//! Where an engine rounds, and where its maths departs from the checkpoint's.
+
+use std::num::NonZeroU16;
+
+use serde::Deserialize;
+use vdiag_checkpoint::Stored;
+use vdiag_numerics::{Activation, Narrow};
+
+use crate::layers::Linear;
+use crate::{Arithmetic, Compute};
+
+/// A profile's `[arithmetic]` table. What no layer sets is as in the `reference` engine.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MathsChanges {
+    f16_weights: Option<Arithmetic>,
+    bf16_weights: Option<Arithmetic>,
+    f32_weights: Option<Arithmetic>,
+    quantized_weights: Option<Arithmetic>,
+    f16_patch_buffer: Option<bool>,
+    flash_attention: Option<bool>,
+    narrow_stream: Option<bool>,
+    clamp_last_block: Option<NonZeroU16>,
+    tanh_gelu: Option<bool>,
+    class_row_last: Option<bool>,
+    antialiased_positions: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Maths {
+    set: MathsChanges,
+    /// Whether the weights are in the types that are served. A checkpoint is converted to f16 first.
+    is_served: bool,
+}
+
+impl Maths {
+    pub(super) fn new(is_served: bool) -> Self {
+        Self { set: MathsChanges::default(), is_served }
+    }
+
+    pub(super) fn change(&mut self, changes: &MathsChanges) {
+        let set = self.set;
+        self.set = MathsChanges {
+            f16_weights: changes.f16_weights.or(set.f16_weights),
+            bf16_weights: changes.bf16_weights.or(set.bf16_weights),
+            f32_weights: changes.f32_weights.or(set.f32_weights),
+            quantized_weights: changes.quantized_weights.or(set.quantized_weights),
+            f16_patch_buffer: changes.f16_patch_buffer.or(set.f16_patch_buffer),
+            flash_attention: changes.flash_attention.or(set.flash_attention),
+            narrow_stream: changes.narrow_stream.or(set.narrow_stream),
+            clamp_last_block: changes.clamp_last_block.or(set.clamp_last_block),
+            tanh_gelu: changes.tanh_gelu.or(set.tanh_gelu),
+            class_row_last: changes.class_row_last.or(set.class_row_last),
+            antialiased_positions: changes.antialiased_positions.or(set.antialiased_positions),
+        };
+    }
+
+    pub(crate) fn arithmetic(&self, lane: Compute, layer: &Linear) -> Arithmetic {
+        match lane {
+            Compute::F16 => self.by_default(layer),
+            Compute::F16Forced => Arithmetic::F16,
+            Compute::F16Acc32 => Arithmetic::F16Acc32,
+            Compute::Bf16 => Arithmetic::Bf16,
+            Compute::Tf32 => Arithmetic::Tf32,
+            Compute::F32 => Arithmetic::F32,
+        }
+    }
+
+    fn by_default(&self, layer: &Linear) -> Arithmetic {
+        // ggml copies the patches into a buffer, and the convolution follows that buffer's type.
+        let follows_buffer = layer.name == "patch_embed" && self.set.f16_patch_buffer == Some(true);
+        let of_type = match layer.stored() {
+            _ if !self.is_served => None,
+            Stored::F16 => None,
+            Stored::Bf16 if follows_buffer => self.set.f32_weights,
+            _ if follows_buffer => None,
+            Stored::Bf16 => self.set.bf16_weights,
+            Stored::F32 => self.set.f32_weights,
+            _ => self.set.quantized_weights,
+        };
+        of_type.or(self.set.f16_weights).unwrap_or(Arithmetic::F16)
+    }
+
+    /// The type that GEMM outputs and the residual stream are kept in, if it is not f32.
+    pub(crate) fn stream(&self, lane: Compute) -> Option<Narrow> {
+        match lane {
+            _ if self.set.narrow_stream != Some(true) => None,
+            Compute::F16 => Some(Narrow::F16),
+            Compute::Bf16 => Some(Narrow::Bf16),
+            _ => None,
+        }
+    }
+
+    /// The type that attention's queries, keys and values are each converted to.
+    pub(crate) fn attention_inputs(&self, lane: Compute) -> [Option<Narrow>; 3] {
+        let is_fused = self.set.flash_attention == Some(true) && !matches!(lane, Compute::F32 | Compute::F16Forced);
+        let others = if is_fused { Some(Narrow::F16) } else { self.stream(lane) };
+        [self.stream(lane), others, others]
+    }
+
+    /// The size that the last block's output is limited to, once it holds a non-finite value.
+    pub(crate) fn clamp(&self, lane: Compute) -> Option<f32> {
+        self.set.clamp_last_block.filter(|_| lane == Compute::F16).map(|limit| limit.get().into())
+    }
+
+    pub(crate) fn activation(&self, activation: Activation) -> Activation {
+        if activation == Activation::Gelu && self.set.tanh_gelu == Some(true) {
+            Activation::GeluTanh
+        } else {
+            activation
+        }
+    }
+
+    pub(crate) fn class_row_last(&self) -> bool {
+        self.set.class_row_last == Some(true)
+    }
+
+    pub(crate) fn antialiased_positions(&self) -> bool {
+        self.set.antialiased_positions == Some(true)
+    }
+}

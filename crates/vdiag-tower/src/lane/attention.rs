@@ -1,0 +1,78 @@
+//! A lane's attention.
+
+use vdiag_numerics::{Narrow, max_abs};
+use vdiag_record::{Gemm, Number, Part};
+
+use super::{Lane, Shared};
+use crate::check::Check;
+use crate::layout::{Layout, Reach, Rows};
+use crate::{Arithmetic, Backend, Compute, Error};
+
+/// In the units of [`gemm_work`](super::gemm_work).
+pub(crate) fn attention_work(
+    backend: &impl Backend,
+    lane: Compute,
+    layout: &Layout,
+    reach: Reach,
+    width: usize,
+) -> f64 {
+    let cost = backend.cost(if lane == Compute::F16Forced { Arithmetic::F16 } else { Arithmetic::F32 });
+    layout.spans(reach).iter().map(|span| 2.5 * cost * (span.len() as f64).powi(2) * width as f64).sum()
+}
+
+impl<B: Backend> Lane<'_, '_, B> {
+    /// Turns each head by its patch's position, in a family that has RoPE.
+    pub(crate) fn rotate(&self, x: B::Tensor) -> Result<B::Tensor, Error> {
+        match &self.shared.rotation {
+            Some((cos, sin)) => self.shared.backend.rotate(x, cos, sin),
+            None => Ok(x),
+        }
+    }
+
+    pub(crate) fn attention(&mut self, qkv: [B::Tensor; 3], heads: usize, reach: Reach) -> Result<B::Tensor, Error> {
+        let Shared { backend, maths, layout, width, .. } = *self.shared;
+        let held = self.judged_as().map_or([None; 3], |lane| maths.attention_inputs(lane));
+        let in_f16 = qkv.iter().zip(held).filter(|(_, format)| *format == Some(Narrow::F16));
+        let checks = in_f16.map(|(x, _)| self.check(self.within_step("attn.inputs"), Part::Stored, x));
+        let check = checks.collect::<Result<Vec<_>, _>>()?.into_iter().reduce(Check::then);
+        self.meters.checks.extend(check);
+
+        let compute = self.meters.compute;
+        let ([q, k, v], formats) = (qkv, maths.attention_inputs(compute));
+        let qkv = [&self.rounded(q, formats[0])?, &self.rounded(k, formats[1])?, &self.rounded(v, formats[2])?];
+        let mixed = match compute {
+            Compute::F16Forced => self.attention_in_f16(qkv, heads, reach)?,
+            _ => backend.attention(qkv, heads, layout.spans(reach))?,
+        };
+        (self.shared.progress)(attention_work(backend, compute, layout, reach, width));
+        Ok(mixed)
+    }
+
+    /// Its two products are recorded as the GEMMs `attn.scores` and `attn.mix`.
+    fn attention_in_f16(&mut self, qkv: [&B::Tensor; 3], heads: usize, reach: Reach) -> Result<B::Tensor, Error> {
+        let Shared { backend, options, layout, width, .. } = *self.shared;
+        let (mixed, meters) = backend.attention_in_f16(qkv, heads, layout.spans(reach), options.watched_level())?;
+        let peak = |x: &B::Tensor| backend.peaks(x).map(|peaks| peaks.max_abs());
+        let (rows, head_size) = (layout.count(Rows::Patches), width / heads);
+        let span = layout.spans(reach).iter().map(|span| span.len()).max().unwrap_or(0);
+        let products = [
+            ("attn.scores", [rows, head_size, span], max_abs(peak(qkv[0])?, peak(qkv[1])?)),
+            ("attn.mix", [rows, span, head_size], peak(qkv[2])?),
+        ];
+        for ((name, shape, input_max), meter) in products.into_iter().zip(meters) {
+            let (name, place) = (self.within_step(name), |at| layout.place(Rows::Patches, at));
+            let check = Check::of_product(name.clone(), [input_max, meter.output_max], meter.half, place);
+            self.meters.record.gemms.push(Gemm {
+                name,
+                compute: Arithmetic::F16.name().into(),
+                stored: None,
+                shape,
+                input_max: Number(input_max),
+                output_max: Number(meter.output_max),
+                in_f16: check.in_f16.clone(),
+            });
+            self.meters.checks.push(check);
+        }
+        Ok(mixed)
+    }
+}

@@ -1,0 +1,83 @@
+//! A lane's weight GEMMs.
+
+use std::collections::hash_map::Entry;
+
+use vdiag_numerics::{F16_OVERFLOW, Narrow, peaks};
+use vdiag_record::{Gemm, Number, Part, Place};
+
+use super::state::{GemmDetail, Uploaded};
+use super::{Lane, Shared};
+use crate::check::Check;
+use crate::layers::Linear;
+use crate::{Arithmetic, Backend, Error};
+
+/// Multiplications, weighted by how long each takes.
+pub(crate) fn gemm_work(backend: &impl Backend, arithmetic: Arithmetic, rows: usize, layer: &Linear) -> f64 {
+    backend.cost(arithmetic) * rows as f64 * (layer.inputs * layer.outputs) as f64
+}
+
+impl<B: Backend> Lane<'_, '_, B> {
+    /// `x · weightᵀ` in the arithmetic that the engine gives it in this lane, plus the bias in f32.
+    pub(crate) fn linear(&mut self, layer: &Linear, x: &B::Tensor) -> Result<B::Tensor, Error> {
+        let Shared { backend, options, maths, layout, .. } = *self.shared;
+        let (compute, rows, judged_as) = (self.meters.compute, self.meters.rows, self.judged_as());
+        let (arithmetic, watch) = (maths.arithmetic(compute, layer), options.watched_level());
+        let uploaded = self.uploaded(layer)?;
+        let (product, meter) = backend.matmul(x, &uploaded.weights, arithmetic, watch)?;
+        let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
+        let (input_max, output_max) = (detail.input.max_abs(), detail.output.max_abs());
+
+        let (name, place) = (|| layer.name.clone(), |at| layout.place(rows, at));
+        let mut check = match judged_as.map(|lane| maths.arithmetic(lane, layer)) {
+            Some(Arithmetic::F16) => {
+                let meter = meter.map_or_else(|| backend.judge_in_f16(x, &uploaded.weights, watch), Ok)?;
+                Some(Check::of_product(name(), [input_max, output_max], meter, place))
+            }
+            Some(Arithmetic::F16Acc32) => {
+                let spoilt_rows = detail.input.by_row.iter().filter(|&&peak| peak >= F16_OVERFLOW).count();
+                let spoilt = || Ok((spoilt_rows * layer.outputs) as u64);
+                let input = Check::of_value(name(), Part::Input, input_max, place(detail.input.at), spoilt)?;
+                let at = Place { channel: uploaded.channel, ..place((0, 0)) };
+                let weights =
+                    Check::of_value(name(), Part::Weight, uploaded.peak, at, || Ok(layout.count(rows) as u64))?;
+                // Weights are the same for every image, so they count only if they overflow.
+                Some(if weights.overflow().is_some() { input.then(weights) } else { input })
+            }
+            Some(_) => Some(Check::wide(name(), [input_max, output_max])),
+            None => None,
+        };
+
+        let output = self.add_bias(product, layer.bias.as_ref())?;
+        if judged_as.and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {
+            let kept = self.check(name(), Part::Output, &output)?;
+            check = check.map(|check| check.then(kept));
+        }
+        self.meters.record.gemms.push(Gemm {
+            name: name(),
+            compute: arithmetic.name().into(),
+            stored: Some(layer.stored().name().into()),
+            shape: [layout.count(rows), layer.inputs, layer.outputs],
+            input_max: Number(input_max),
+            output_max: Number(output_max),
+            in_f16: check.as_ref().and_then(|check| check.in_f16.clone()),
+        });
+        self.meters.checks.extend(check);
+        self.meters.details.insert(name(), detail);
+        (self.shared.progress)(gemm_work(backend, arithmetic, layout.count(rows), layer));
+        self.rounded(output, maths.stream(compute))
+    }
+
+    fn uploaded(&mut self, layer: &Linear) -> Result<&Uploaded<B>, Error> {
+        Ok(match self.step.weights.entry(layer.name.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut values = layer.read()?;
+                let scales = self.shared.options.scales.iter().filter(|scale| scale.gemm == layer.name);
+                scales.for_each(|scale| values *= scale.factor);
+                let peaks = peaks(values.view());
+                let weights = self.shared.backend.upload_weights(values)?;
+                entry.insert(Uploaded { weights, peak: peaks.max_abs(), channel: peaks.at.0 })
+            }
+        })
+    }
+}

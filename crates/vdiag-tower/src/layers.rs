@@ -1,0 +1,66 @@
+//! Handles on a tower's weights. Their values are read when a lane needs them.
+
+use ndarray::Array2;
+use vdiag_checkpoint::{Stored, Tensor};
+use vdiag_numerics::NormKind;
+
+use crate::Error;
+
+/// A GEMM and its bias.
+#[derive(Clone)]
+pub(crate) struct Linear {
+    /// vdiag's name for it, the same in every family.
+    pub(crate) name: String,
+    pub(crate) outputs: usize,
+    /// A convolution's kernel counts as one row.
+    pub(crate) inputs: usize,
+    pub(crate) weight: Weight,
+    pub(crate) bias: Option<Tensor>,
+}
+
+/// How a file holds a GEMM's weights.
+#[derive(Clone)]
+pub(crate) enum Weight {
+    /// `[outputs, inputs]`
+    Plain(Tensor),
+    /// `[inputs, outputs]`
+    Transposed(Tensor),
+    /// A convolution's kernel for each of two time steps.
+    Frames([Tensor; 2]),
+}
+
+pub(crate) struct Norm {
+    pub(crate) kind: NormKind,
+    pub(crate) weight: Tensor,
+    /// What is added to each weight.
+    pub(crate) offset: f32,
+    pub(crate) bias: Option<Tensor>,
+    pub(crate) epsilon: f32,
+}
+
+impl Linear {
+    pub(crate) fn stored(&self) -> Stored {
+        let (Weight::Plain(tensor) | Weight::Transposed(tensor) | Weight::Frames([tensor, _])) = &self.weight;
+        tensor.stored()
+    }
+
+    /// The weights, as `[outputs, inputs]`.
+    pub(crate) fn read(&self) -> Result<Array2<f32>, Error> {
+        let values = match &self.weight {
+            Weight::Plain(tensor) => tensor.read()?,
+            Weight::Transposed(tensor) => read_matrix(tensor)?.t().iter().copied().collect(),
+            Weight::Frames([first, second]) => {
+                // A row goes by channel, then time, then pixel.
+                let (pixels, first, second) = (self.inputs / 6, first.read()?, second.read()?);
+                first.chunks(pixels).zip(second.chunks(pixels)).flat_map(|(a, b)| [a, b].concat()).collect()
+            }
+        };
+        Ok(Array2::from_shape_vec((self.outputs, self.inputs), values).expect("the loader checked the shape"))
+    }
+}
+
+/// The values of `tensor`, with its last dimension as the columns.
+pub(crate) fn read_matrix(tensor: &Tensor) -> Result<Array2<f32>, Error> {
+    let (columns, values) = (tensor.shape()[tensor.shape().len() - 1], tensor.read()?);
+    Ok(Array2::from_shape_vec((values.len() / columns, columns), values).expect("a tensor fills its shape"))
+}

@@ -1,0 +1,71 @@
+//! Finding models in Ollama's store.
+
+use crate::support::checkpoint::Tiny;
+use crate::support::gguf::Gguf;
+use crate::support::{Ran, Sandbox};
+
+fn stocked() -> Sandbox {
+    let sandbox = Sandbox::new();
+    Gguf::combined(&Tiny::qwen()).install(&sandbox, "ollama.test/library/qwen2.5vl/3b", "model");
+    Gguf::mmproj(&Tiny::qwen()).install(&sandbox, "ollama.test/library/split/latest", "projector");
+    Gguf::mmproj(&Tiny::qwen()).install(&sandbox, "hub.test/Someone/Fine-Tune/Q4_K_M", "projector");
+    sandbox
+}
+
+#[test]
+fn a_model_is_found_by_any_form_of_its_name() {
+    let sandbox = stocked();
+    for name in ["qwen2.5vl:3b", "library/Qwen2.5VL:3B", "split", "split:latest", "hub.test/someone/fine-tune:q4_k_m"] {
+        let result =
+            sandbox.run(&format!("activations a.png --model ollama:{name} --max-pixels 9000 --json")).exits(0).json();
+        assert!(result["engine"] == "ollama-0.34" && result["images"][0]["verdict"] == "safe", "{name}");
+        assert!(result["command"].to_string().contains(&format!(r#""ollama:{name}","--engine","ollama-0.34""#)));
+    }
+}
+
+#[test]
+fn the_usual_store_is_in_the_home_folder() {
+    let sandbox = stocked();
+    sandbox.write(".ollama/keep", "");
+    std::fs::rename(sandbox.path("store"), sandbox.path(".ollama/models")).unwrap();
+    let mut command = sandbox.command("tokens a.png --model ollama:split");
+    Ran::of(command.env_remove("OLLAMA_MODELS").env("HOME", sandbox.path("")).env("USERPROFILE", sandbox.path("")))
+        .exits(0);
+}
+
+#[test]
+fn an_old_ollama_hands_a_projector_file_to_llama_cpp() {
+    let sandbox = stocked();
+    for (name, tokens) in [("qwen2.5vl:3b", 2596), ("split", 3072)] {
+        let result = sandbox.run(&format!("tokens checks.png -m ollama:{name} -e ollama-0.24 --json")).exits(0).json();
+        assert_eq!(result["images"][0]["tokens"], tokens);
+    }
+}
+
+#[test]
+fn a_missing_model_lists_those_that_are_there() {
+    Sandbox::new().run("tokens a.png --model ollama:split").fails(2, "set OLLAMA_MODELS");
+    let sandbox = stocked();
+    for name in ["qwen2.5vl", "fine-tune:q4_k_m", "../library/split", ""] {
+        let present = "it has hub.test/Someone/Fine-Tune:Q4_K_M, qwen2.5vl:3b, split:latest";
+        sandbox.run(&format!("tokens a.png --model ollama:{name}")).fails(2, present);
+    }
+}
+
+#[test]
+fn a_manifest_that_leads_nowhere_is_explained() {
+    let sandbox = stocked();
+    let layer = |kind: &str, digest: &str| {
+        format!(r#"{{"layers": [{{"mediaType": "application/vnd.ollama.image.{kind}", "digest": "{digest}"}}]}}"#)
+    };
+    for (manifest, words) in [
+        (layer("tensor", "sha256:00"), "tensor by tensor"),
+        (layer("model", "sha256:../../a.png"), "digest is no SHA-256"),
+        (layer("model", "sha256:00"), "cannot read"),
+        (r#"{"layers": null}"#.into(), "has no weights on this machine"),
+        ("{".into(), "not JSON"),
+    ] {
+        sandbox.write("store/manifests/ollama.test/library/odd/latest", manifest);
+        sandbox.run("tokens a.png --model ollama:odd").fails(2, words);
+    }
+}

@@ -1,0 +1,207 @@
+//! The engines' profiles against running builds.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ndarray::{ArrayView2, Axis};
+use serde_json::{Value, json};
+use vdiag_checkpoint::Hub;
+use vdiag_image::ImageFile;
+use vdiag_tower::{Architecture, Backend, Compute, Cpu, Engine, Model, Options};
+
+use crate::support::server::patterns;
+use crate::support::{FAMILIES, Ran, Sandbox, assert_cases_match, fixture, named, number, oracle, root, text};
+
+fn rig(path: &str) -> PathBuf {
+    root().join("matrices/rig/built").join(path)
+}
+
+/// A build of `llama-mtmd-cli`, and the profile for it. Two variables name another than the rig's.
+fn llama_cpp() -> (PathBuf, String) {
+    let program = std::env::var_os("VDIAG_TEST_MTMD_CLI").map_or(rig("llama.cpp/bin/llama-mtmd-cli"), PathBuf::from);
+    (program, std::env::var("VDIAG_TEST_MTMD_ENGINE").unwrap_or("llama.cpp-b9222".into()))
+}
+
+/// What llama.cpp prints of one tile's output.
+struct Printed {
+    width: usize,
+    tokens: usize,
+    first_values: Vec<f32>,
+    /// The mean, the deviation, the least and the greatest.
+    statistics: Vec<f32>,
+}
+
+fn printed_by_llama_cpp([text_model, mmproj]: &[PathBuf; 2], image: &Path) -> Vec<Printed> {
+    let mut command = Command::new(llama_cpp().0);
+    command.arg("-m").arg(text_model).arg("--mmproj").arg(mmproj).arg("--image").arg(image);
+    command.args(
+        "-p hi -n 1 --chat-template vicuna --no-warmup -fa off -lv 4 --no-log-prefix --no-log-timestamps".split(' '),
+    );
+    // Without BLAS, the rig's build is very slow.
+    command.envs(llama_cpp().0.starts_with(root()).then_some(("MTMD_BACKEND_DEVICE", "BLAS")));
+    command.env("MTMD_DEBUG_EMBEDDINGS", "1");
+    // It can exit before its logging thread has written everything.
+    let mut logs = (0..10).map(|_| String::from_utf8_lossy(&command.output().unwrap().stderr).into_owned());
+    let log = logs.find(|log| log.contains("prompt eval time")).expect("llama.cpp must get through the prompt");
+    let read = |part: &str| {
+        let numbers = |after: &str, count: usize| -> Vec<f32> {
+            let words = part.split_once(after).unwrap().1.split([' ', ',', '=', '\n', ']']);
+            words.filter_map(|word| word.parse().ok()).take(count).collect()
+        };
+        let shape = numbers("Shape: [", 2);
+        let (first_values, statistics) = (numbers("(first 16 values):", 16), numbers("Stats:", 4));
+        Printed { width: shape[0] as usize, tokens: shape[1] as usize, first_values, statistics }
+    };
+    let printed: Vec<Printed> = log.split("=== MTMD_DEBUG_EMBEDDINGS ===").skip(1).map(read).collect();
+    assert!(!printed.is_empty(), "{log}");
+    printed
+}
+
+/// The largest difference between what llama.cpp printed and the f32 lane under `engine`, in deviations.
+fn distance(printed: &[Printed], mmproj: &Path, image: &Path, engine: &str) -> f32 {
+    let tower = Model::find(text(mmproj), &Hub::from_env()).unwrap().load(&mut |_, _| {}).unwrap();
+    let (cpu, mut options) = (Cpu::new(Architecture::X86, false), Options::default());
+    (options.lanes, options.engine) = (vec![Compute::F32], Some(Engine::find(engine).unwrap()));
+    let pixels = tower.model().decode(&ImageFile::read(image).unwrap(), &options).unwrap();
+    let run = tower.run(&cpu, &pixels, &options, &mut |_| {}).unwrap();
+    let output = cpu.download(&run.outputs[0].1).unwrap();
+    if output.nrows() != printed.iter().map(|tile| tile.tokens).sum::<usize>() {
+        return f32::INFINITY;
+    }
+    let fed = run.image.lanes["f32"]
+        .stages
+        .iter()
+        .filter(|stage| stage.name.ends_with("deepstack") || stage.name == "output");
+    let peak = fed.map(|stage| stage.max_abs.0).fold(0.0, f32::max);
+    let apart = |real: &Printed, ours: ArrayView2<f32>| {
+        let [_, deviation, least, greatest] = real.statistics[..] else { unreachable!() };
+        let statistics =
+            [ours.mean().unwrap(), ours.std(0.0), ours.fold(0f32, |a, &b| a.min(b)), ours.fold(0f32, |a, &b| a.max(b))];
+        let mut pairs = Vec::from_iter(real.first_values.iter().copied().zip(ours.row(0).iter().copied()));
+        // llama.cpp puts the deepstack outputs into the same rows.
+        match real.width == ours.ncols() {
+            true => pairs.extend(real.statistics.iter().copied().zip(statistics)),
+            false => pairs.push((greatest.max(-least), peak)),
+        }
+        pairs.iter().map(|(real, ours)| (real - ours).abs() / deviation).max_by(f32::total_cmp).unwrap()
+    };
+    // Versions differ in whether the overview comes first.
+    let tiles = || output.axis_chunks_iter(Axis(0), printed[0].tokens);
+    let nearest = |real: &Printed| tiles().map(|ours| apart(real, ours)).min_by(f32::total_cmp).unwrap();
+    printed.iter().map(nearest).max_by(f32::total_cmp).unwrap()
+}
+
+/// The profile must fit the real output, and far better than the checkpoint's own preprocessing does.
+fn assert_fits_llama_cpp(sandbox: &Sandbox, files: &[PathBuf; 2], images: &[&str]) {
+    for image in images.iter().map(|image| sandbox.path(image)) {
+        let printed = printed_by_llama_cpp(files, &image);
+        let [ours, other] = [&llama_cpp().1, "reference"].map(|engine| distance(&printed, &files[1], &image, engine));
+        println!(
+            "{} tiles of {:?}: off by {ours:.1e}, with other pixels by {other:.1e}",
+            printed.len(),
+            image.file_name().unwrap()
+        );
+        assert!(ours < 0.01, "{files:?} on {image:?}");
+        assert!(other > 0.05 || llama_cpp().1 != "llama.cpp-b9222", "{files:?} on {image:?} shows nothing");
+    }
+}
+
+fn with_awkward_images() -> Sandbox {
+    let sandbox = Sandbox::online();
+    sandbox.run("pattern noise --cell 3 --size 322x157 -o wide.png").exits(0);
+    sandbox.run("pattern noise --cell 5 --size 501x733 --seed 1 -o tall.png").exits(0);
+    sandbox.write("alpha.png", std::fs::read(fixture("pillow/rgba.png")).unwrap());
+    sandbox
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Python with gguf"]
+fn every_family_gives_the_output_of_llama_cpp() {
+    let sandbox = with_awkward_images();
+    for family in FAMILIES {
+        println!("{family}");
+        oracle("to_gguf.py", &[text(&fixture("tiny").join(family)), text(&sandbox.path(family))]);
+        let files = ["text.gguf", "mmproj.gguf"].map(|file| sandbox.path(family).join(file));
+        assert_fits_llama_cpp(&sandbox, &files, &["wide.png", "tall.png", "alpha.png"]);
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn real_smolvlm_gives_the_output_of_llama_cpp() {
+    let files = ["model/text.gguf", "model/mmproj-f32.gguf"].map(rig);
+    assert_fits_llama_cpp(&with_awkward_images(), &files, &["wide.png", "alpha.png"]);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn the_tower_predicts_which_images_garble_on_llama_server() {
+    let sandbox = Sandbox::online();
+    let result = Ran::of(sandbox.command("matrix --json").arg(root().join("matrices/predicted.toml"))).exits(1).json();
+    for cell in result["cells"].as_array().unwrap() {
+        let (observed, predicted) = (&cell["steps"][0], &cell["prediction"]["steps"][0]);
+        let is_close = (number(&predicted["share"]) - 1.0).abs() < 0.02;
+        assert!(predicted["reason"].as_str().unwrap().starts_with("projector.0") && cell["pattern"] != "-", "{cell:#}");
+        assert!(is_close || (cell["pattern"] == "X") == (predicted["verdict"] == "overflows"), "{cell:#}");
+        assert!(cell["pattern"] == "H" || observed["nan_confirmed"] == true, "{cell:#}");
+    }
+    let count = |letter| patterns(&result).into_iter().filter(|&pattern| pattern == letter).count();
+    assert!(count("H") >= 12 && count("X") >= 8, "{:?}", patterns(&result));
+
+    let mut command = sandbox.command("activations --emulate x86 --compute f16 --json");
+    let result =
+        Ran::of(command.arg(rig("model/checkerboard.png")).arg("-m").arg(rig("model/mmproj-f16.gguf"))).exits(1).json();
+    let overflow = &result["images"][0]["first_overflow"];
+    assert!(overflow["gemm"] == "projector.0" && overflow["cause"] == "input", "{overflow}");
+}
+
+/// Starts a release of Ollama on the sandbox's store, converts each of `models`, and sends `wide.png` to the first.
+fn on_ollama(sandbox: &Sandbox, release: &str, models: &[&str]) -> Value {
+    let program = rig(&format!("ollama-{release}/bin/ollama"));
+    let setup =
+        Vec::from_iter(models.iter().map(|name| json!([program, "create", name, "-f", format!("{name}/Modelfile")])));
+    let matrix = format!(
+        "sequence = 'once'\nimages.suspect = 'wide.png'\nrequest.max_tokens = 1\n[server]\nstart = {}\nsetup = {}\n\
+         url = '127.0.0.1:{{port}}'\nmodel = '{}'\nenv = {{ OLLAMA_HOST = '127.0.0.1:{{port}}', OLLAMA_NO_CLOUD = 1 }}",
+        json!([program, "serve"]),
+        json!(setup),
+        models[0]
+    );
+    sandbox.write("ollama.toml", matrix);
+    sandbox.run("matrix ollama.toml --json").json()["cells"][0]["steps"][0].take()
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Python with transformers"]
+fn ollamas_own_engine_overflows_at_the_predicted_peak() {
+    const CONVERTED: [&str; 3] = ["qwen2_5_vl", "qwen3_vl", "gemma3"];
+    let sandbox = with_awkward_images();
+    let write = |family: &str, name: &str, gain: &[&str]| {
+        oracle("for_ollama.py", &[&[text(&fixture("tiny").join(family)), text(&sandbox.path(name))], gain].concat())
+    };
+    CONVERTED.iter().for_each(|family| drop(write(family, family, &[])));
+    write("qwen2_5_vl", "plain", &["--gain", "1"]);
+    assert_eq!(on_ollama(&sandbox, "0.24.0", &[&["plain"], &CONVERTED[..]].concat())["outcome"], "healthy");
+    for family in CONVERTED {
+        assert_cases_match(&sandbox, &fixture("tiny").join(family), &format!("ollama:{family}"));
+    }
+
+    let predicted = |model: &str, engine: &str| {
+        sandbox.run(&format!("activations wide.png -m ollama:{model} -e {engine} --emulate x86 --json")).json()["images"][0].take()
+    };
+    let peak = |engine: &str| number(&named(&predicted("plain", engine)["headroom"], "blocks.2.mlp.down")["max_abs"]);
+    assert!((peak("reference") / peak("ollama-0.24") - 1.0).abs() > 0.05, "the pixels must matter");
+    for (name, share, verdict) in [("under", 0.995, "marginal"), ("over", 1.005, "overflows")] {
+        write("qwen2_5_vl", name, &["--gain", &(share * 65_504.0 / peak("ollama-0.24")).to_string()]);
+        // Two markers go around the image, and 0.7 adds nine tokens of text.
+        for (release, engine, markers) in [("0.24.0", "ollama-0.24", 2.0), ("0.7.1", "ollama-0.7", 11.0)] {
+            let (observed, predicted) = (on_ollama(&sandbox, release, &[name]), predicted(name, engine));
+            assert!(predicted["verdict"] == verdict && observed["outcome"] != "not-measured", "{observed:#}");
+            assert_eq!(observed["outcome"] == "healthy", verdict == "marginal", "{observed:#}");
+            assert!(
+                name == "over" || number(&observed["image_tokens"]) == number(&predicted["tokens"]) + markers,
+                "{observed:#}"
+            );
+        }
+    }
+}
