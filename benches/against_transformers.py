@@ -34,7 +34,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm", action="store_true", help="time the second of two passes in each process")
     parser.add_argument("--vdiag", default=str(ROOT / "target/release/vdiag"))
+    parser.add_argument("--device", default="cpu", help="for both: cpu or cuda[:N]")
+    parser.add_argument("--cublas", help="for vdiag")
     args, shared = parser.parse_known_args()
+    shared += ["--device", args.device]
+    own = ["--cublas", args.cublas] if args.cublas else []
 
     images = [args.image] * (2 if args.warm else 1)
     seconds: dict[str, list[float]] = {}
@@ -43,16 +47,18 @@ def main() -> None:
         printed, _ = run([sys.executable, str(ROOT / "tests/oracle/hooks.py"), args.model, *images, *shared])
         seconds.setdefault("transformers f32", []).append(json.loads(printed.splitlines()[-1])["seconds"])
         with tempfile.TemporaryDirectory() as out:
-            printed, peak = run([args.vdiag, "activations", *images, "-m", args.model, "--json", "-o", out, *shared])
+            command = [args.vdiag, "activations", *images, "-m", args.model, "--json", "-o", out]
+            printed, peak = run(command + shared + own)
         memory = max(memory, peak)
-        for name, lane in json.loads(printed)["images"][-1]["lanes"].items():
-            seconds.setdefault(f"vdiag {name}", []).append(lane["seconds"])
+        lanes = {name: lane["seconds"] for name, lane in json.loads(printed)["images"][-1]["lanes"].items()}
+        for name, lane_seconds in (lanes | {"all lanes": sum(lanes.values())}).items():
+            seconds.setdefault(f"vdiag {name}", []).append(lane_seconds)
 
     baseline = median(seconds["transformers f32"])
     for name, times in seconds.items():
         spread = f"{min(times):.2f} to {max(times):.2f}"
         print(f"{name:<18}{median(times):8.2f} s ({spread})  {median(times) / baseline:.2f} x transformers")
-    print(f"vdiag's peak memory, three lanes: {memory:.2f} GB")
+    print(f"vdiag's peak memory on the host, three lanes: {memory:.2f} GB")
 
 
 if __name__ == "__main__":

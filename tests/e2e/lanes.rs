@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::checkpoint::Tiny;
-use crate::support::gguf::{BF16, F32, Gguf};
+use crate::support::gguf::{BF16, F32, Gguf, Q8_0};
 use crate::support::{Sandbox, named, number, oracle, text};
 
 /// The verdict, and the place and cause of any overflow. The f32 lane alone must say the same as `lane`.
@@ -79,6 +79,7 @@ fn each_engine_overflows_where_it_rounds() {
         ("-m stream -e vllm", "overflows blocks.1.mlp.residual stored"),
         ("-m qwen --emulate x86 --scale projector.1=1e6", "overflows projector.1 weight"),
         ("-m output --compute f16-acc32", "safe"),
+        ("-m output -e transformers --compute f16-acc32", "overflows blocks.1.mlp.down output"),
         ("-m input --compute f16-acc32,tf32", "overflows blocks.1.mlp.down input"),
     ] {
         assert_eq!(judged(&sandbox, line), expected, "{line}");
@@ -161,6 +162,50 @@ fn flash_attention_holds_keys_and_values_in_f16_whatever_the_weights() {
     let line = "-m qwen --emulate x86 --scale blocks.1.attn.v=40000 --scale blocks.1.attn.out=0.001";
     assert_eq!(judged(&sandbox, &format!("{line} -e llama.cpp")), "overflows blocks.1.attn.inputs stored");
     sandbox.run(&format!("activations a.png {line} -e llama.cpp")).exits(1).says("Turn flash attention off");
+
+    // Only a GPU rounds the queries too.
+    let mut tiny = Tiny::qwen();
+    tiny.tensor("visual.blocks.1.attn.qkv.bias")[[0]] = 1e6;
+    tiny.save(&sandbox, "query");
+    assert_eq!(judged(&sandbox, "-m query -e llama.cpp"), "overflows blocks.1.attn.inputs stored");
+    assert_eq!(judged(&sandbox, "-m query -e llama.cpp --emulate x86"), "safe");
+}
+
+#[test]
+fn on_a_cpu_ggml_rounds_the_input_of_quick_gelu() {
+    let (sandbox, mut tiny) = (Sandbox::new(), Tiny::of("qwen2_vl"));
+    tiny.tensor("visual.blocks.1.mlp.fc1.bias")[[0]] = -1e5;
+    tiny.save(&sandbox, "2");
+    assert_eq!(judged(&sandbox, "-m 2 -e llama.cpp"), "safe");
+    assert_eq!(judged(&sandbox, "-m 2 -e llama.cpp --emulate x86"), "overflows blocks.1.mlp.activation stored");
+    sandbox.run("activations a.png -m 2 -e llama.cpp --emulate x86").exits(1).says("Run the tower on a GPU");
+}
+
+#[test]
+fn a_large_input_of_a_quantized_gemm_is_never_called_safe() {
+    let (sandbox, mut tiny) = (Sandbox::new(), Tiny::qwen());
+    tiny.tensor("visual.blocks.1.attn.qkv.bias")[[70]] = 4096.0;
+    sandbox.write("q8.gguf", Gguf::mmproj(&tiny).storing("v.blk.1.attn_out.weight", Q8_0).bytes());
+    sandbox
+        .run("activations a.png -m q8.gguf")
+        .exits(0)
+        .says("MARGINAL")
+        .says("32 inputs in f16, which is not modelled");
+}
+
+#[test]
+fn the_advice_names_only_variables_that_the_engine_has() {
+    let sandbox = Sandbox::new();
+    [("output", large_output(1)), ("input", large_input())].iter().for_each(|(name, tiny)| tiny.save(&sandbox, name));
+    for (line, variables) in [
+        ("output -e llama.cpp", &["GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16"][..]),
+        ("output -e llama.cpp-b9222", &["GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F=1"]),
+        ("input -e llama.cpp-b9222", &[]),
+        ("output -e ollama-0.24", &[]),
+    ] {
+        let ran = sandbox.run(&format!("activations page.png --max-pixels 9000 -m {line}")).exits(1);
+        assert_eq!(Vec::from_iter(ran.stdout.split('`').filter(|word| word.starts_with("GGML"))), variables, "{line}");
+    }
 }
 
 #[test]

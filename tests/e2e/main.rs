@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod classify;
+#[cfg(target_os = "linux")]
+mod cuda;
 mod doctor;
 mod engines;
 mod gguf;

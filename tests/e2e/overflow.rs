@@ -173,7 +173,6 @@ fn what_was_not_judged_in_f16_is_not_healthy() {
         .run("activations a.png --model qwen --compute bf16")
         .exits(125)
         .says("NO VERDICT: Nothing was judged in f16");
-    sandbox.run("activations a.png --model qwen --device cuda:1").fails(125, "cannot run on a GPU");
 }
 
 #[test]

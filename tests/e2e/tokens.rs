@@ -66,7 +66,7 @@ fn the_counts_are_those_of_a_run() {
     for model in FAMILIES.map(|family| fixture("tiny").join(family)) {
         let [counted, run] = ["tokens", "activations --compute f32"].map(|command| {
             let mut command = sandbox.command(&format!(
-                "{command} red-circle.png --max-pixels 50000 -e reference,llama.cpp,ollama-0.7 --json -m"
+                "{command} red-circle.png --max-pixels 50000 -e reference,llama.cpp,ollama-0.24 --json -m"
             ));
             crate::support::Ran::of(command.arg(text(&model))).exits(0).json()["images"].take()
         });
@@ -96,4 +96,14 @@ fn each_engine_refuses_what_the_real_one_does() {
     sandbox.run(&format!("tokens {low} -m 2.5 -e ollama-0.24")).fails(2, "under 28 px, which this engine refuses");
     sandbox.run(&format!("tokens {thin} {low} -m 2.5 -e llama.cpp")).exits(0);
     sandbox.run("tokens a.png").fails(125, "Qwen2.5-VL-3B-Instruct");
+    sandbox.run("tokens page.png -m 3 -e ollama-0.7").fails(2, "ollama-0.7 cannot run this model");
+    sandbox.run(&format!("tokens {} -m 2.5 -e llama.cpp", sized(&sandbox, "10x10"))).exits(0).says("84x84 1 36 9");
+}
+
+#[test]
+fn a_limit_below_the_engines_least_area_holds() {
+    let sandbox = configured();
+    let line = format!("tokens {} page.png -m 2.5 -e ollama --max-pixels 200000 --json", sized(&sandbox, "300x200"));
+    let images = sandbox.run(&line).exits(0).json()["images"].take();
+    assert_eq!(json!([images[0]["resized"], images[1]["resized"]]), json!([[308, 196], [364, 504]]));
 }

@@ -22,9 +22,9 @@ TOWERS = ("visual", "vision_tower", "vision_model")
 class Reference:
     """A model with a hook on each block and each of its branches."""
 
-    def __init__(self, name: str, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, name: str, dtype: torch.dtype = torch.float32, device: str = "cpu") -> None:
         self.name = name
-        self.model = AutoModel.from_pretrained(name, dtype=dtype).eval()
+        self.model = AutoModel.from_pretrained(name, dtype=dtype).to(device).eval()
         self.family = self.model.config.model_type
         self.peaks: dict[str, float] = {}
         tower = next(getattr(self.model, part) for part in TOWERS if hasattr(self.model, part))
@@ -51,11 +51,13 @@ class Reference:
 
     def measure(self, image: Image.Image, options: dict[str, Any], whole_output: bool) -> dict[str, Any]:
         inputs = AutoImageProcessor.from_pretrained(self.name, backend="pil", **options)(image, return_tensors="pt")
+        inputs = inputs.to(self.model.device)
         start = time.perf_counter()
         with torch.inference_mode():
             output = self.encode(inputs)
+        # Fetching the output waits for a GPU to finish.
+        tokens = output.flatten(0, -2).cpu()
         seconds = time.perf_counter() - start
-        tokens = output.flatten(0, -2)
         result = {
             "tokens": len(tokens),
             "seconds": seconds,
@@ -80,9 +82,12 @@ def main() -> None:
     parser.add_argument("--no-split", action="store_true", help="one tile, not the model's grid")
     parser.add_argument("--output", action="store_true", help="also print every value of the output")
     parser.add_argument("--dtype", default="float32", choices=("float32", "float16", "bfloat16"))
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
-    reference = Reference(args.model, getattr(torch, args.dtype))
+    # On a GPU the patch convolution would run in TF32.
+    torch.backends.cudnn.allow_tf32 = False
+    reference = Reference(args.model, getattr(torch, args.dtype), args.device)
     for path in args.images:
         options = processor_options(args.max_pixels, args.no_split)
         measured = json.dumps(reference.measure(open_upright(path), options, args.output))

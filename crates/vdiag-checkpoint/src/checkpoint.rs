@@ -79,14 +79,16 @@ impl Checkpoint {
         matches!(self.source, Source::Gguf(_))
     }
 
-    /// Whether it was found in Ollama's store.
+    /// Whether it was found in Ollama's store, or is named as its blobs are.
     pub fn is_in_ollama(&self) -> bool {
-        self.is_gguf() && !Path::new(&self.name).exists()
+        let path = Path::new(&self.name);
+        self.is_gguf()
+            && (!path.exists() || path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-")))
     }
 
-    /// Whether any vision tensor is stored in blocks that share a scale.
+    /// Whether any vision tensor is quantized.
     pub fn is_quantized(&self) -> bool {
-        matches!(&self.source, Source::Gguf(tensors) if tensors.values().any(|tensor| tensor.stored().block_values() > 1))
+        matches!(&self.source, Source::Gguf(tensors) if tensors.values().any(|tensor| tensor.stored().is_quantized()))
     }
 
     /// The shape of a GGUF file's vision tensor, which tells more than its metadata does.

@@ -37,6 +37,11 @@ impl Stored {
         }
     }
 
+    /// Whether values are stored in blocks that share a scale.
+    pub fn is_quantized(self) -> bool {
+        self.block_values() > 1
+    }
+
     pub(crate) fn block_values(self) -> usize {
         self.block().0
     }

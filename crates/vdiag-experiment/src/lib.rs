@@ -15,6 +15,7 @@ mod doubts;
 mod experiment;
 mod file;
 mod findings;
+mod machine;
 mod picture;
 mod plan;
 mod sequence;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 
 pub use experiment::{Event, Experiment};
 pub use file::{find_engine, read_text};
+pub use machine::{Choice, Device, Machine};
 pub use plan::{Plan, Probe, Rehearsal};
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +43,8 @@ pub enum Error {
     Changed(String),
     #[error(transparent)]
     Tower(#[from] vdiag_tower::Error),
+    #[error(transparent)]
+    Cuda(#[from] vdiag_cuda::Error),
     #[error("interrupted")]
     Interrupted,
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use serde_json::Value;
 use vdiag_probe::{Dialect, Launch, Program, Secrets, Timeouts};
 use vdiag_record::{Processor, Request, Step};
-use vdiag_tower::{Architecture, Options};
+use vdiag_tower::Options;
 
 use crate::picture::Picture;
 use crate::sequence::{self, DEFAULT_SEQUENCE, SequenceStep, TEXT};
-use crate::{Error, file};
+use crate::{Choice, Error, file};
 
 /// Stands for `{port}` until a cell has one. No argument or URL can hold this character.
 pub(crate) const PORT: &str = "\0";
@@ -67,8 +67,7 @@ pub(crate) struct ServerPlan {
 #[derive(Clone, Debug)]
 pub(crate) struct TowerPlan {
     pub(crate) model: String,
-    pub(crate) emulate: Architecture,
-    pub(crate) exact: bool,
+    pub(crate) choice: Choice,
     pub(crate) options: Options,
 }
 

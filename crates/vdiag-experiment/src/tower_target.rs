@@ -4,17 +4,19 @@ use std::collections::HashMap;
 
 use vdiag_checkpoint::{Hub, HubError};
 use vdiag_record::{Attempt, CEILING, Image, Number, Outcome, PredictingTower, Reading, Step, Verdict};
-use vdiag_tower::{Backend, Cpu, Model, Tower};
+use vdiag_tower::{Model, Tower};
 
 use crate::experiment::{Event, Target};
 use crate::picture::Picture;
 use crate::plan::{CellPlan, TowerPlan};
-use crate::{Error, findings};
+use crate::{Error, Machine, findings};
 
 #[derive(Default)]
 pub(crate) struct TowerTarget {
     /// By name. A model that the hub withheld is not asked for again.
     towers: HashMap<String, Result<Tower, String>>,
+    /// By choice. A card that could not be opened is not tried again.
+    machines: HashMap<String, Result<Machine, String>>,
     /// By settings and image hash. Each lacks its name and request.
     predictions: HashMap<(String, String), Step>,
 }
@@ -30,17 +32,19 @@ impl Target for TowerTarget {
         if !self.towers.contains_key(&plan.model) {
             self.towers.insert(plan.model.clone(), load(plan, notify)?);
         }
-        let (tower, backend) = (&self.towers[&plan.model], Cpu::new(plan.emulate, plan.exact));
+        let open = || plan.choice.open().map_err(|error| error.to_string());
+        let (tower, machine) =
+            (&self.towers[&plan.model], &*self.machines.entry(format!("{:?}", plan.choice)).or_insert_with(open));
 
         let mut steps = Vec::new();
         for step in &cell.steps {
-            let predicted = match (tower, &step.picture) {
-                (Err(reason), _) => not_measured(reason),
-                (_, None) => not_measured("a tower cannot predict a request without an image"),
-                (Ok(tower), Some(picture)) => {
+            let predicted = match (tower, machine, &step.picture) {
+                (Err(reason), _, _) | (_, Err(reason), _) => not_measured(reason),
+                (_, _, None) => not_measured("a tower cannot predict a request without an image"),
+                (Ok(tower), Ok(machine), Some(picture)) => {
                     let key = (format!("{plan:?}"), picture.sha256.clone());
                     if !self.predictions.contains_key(&key) {
-                        self.predictions.insert(key.clone(), predict(tower, &backend, plan, picture, notify)?);
+                        self.predictions.insert(key.clone(), predict(tower, machine, plan, picture, notify)?);
                     }
                     self.predictions[&key].clone()
                 }
@@ -56,9 +60,10 @@ impl Target for TowerTarget {
         let model = tower.as_ref().ok().map(Tower::model);
         attempt.warnings.extend(model.iter().flat_map(|model| model.warnings(&plan.options)));
         attempt.tower = Some(PredictingTower {
-            engine: model.map(|model| model.engine(&plan.options, Some(backend.architecture()))),
+            engine: model.map(|model| model.engine(&plan.options, machine.as_ref().ok().map(Machine::architecture))),
             model: tower.as_ref().map_or_else(|_| unloaded(), |tower| tower.identity().clone()),
-            device: backend.device(),
+            device: machine.as_ref().map(Machine::device).unwrap_or_default(),
+            why_not_a_card: machine.as_ref().ok().and_then(Machine::why_not_a_card).map(ToString::to_string),
             compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
             scales: plan.options.scales.clone(),
         });
@@ -82,17 +87,17 @@ fn load(plan: &TowerPlan, notify: &mut dyn FnMut(Event)) -> Result<Result<Tower,
 
 fn predict(
     tower: &Tower,
-    backend: &Cpu,
+    machine: &Machine,
     plan: &TowerPlan,
     picture: &Picture,
     notify: &mut dyn FnMut(Event),
 ) -> Result<Step, Error> {
-    tower.check_options(backend, &plan.options)?;
+    machine.check_options(tower, &plan.options)?;
     let pixels = tower.model().decode(&picture.file, &plan.options)?;
-    Ok(match tower.run(backend, &pixels, &plan.options, &mut |_| notify(Event::Computing)) {
-        Ok(run) if plan.options.lanes.iter().any(|lane| lane.is_f16()) => in_f16(&run.image),
+    Ok(match machine.run(tower, &pixels, &plan.options, &mut |_| notify(Event::Computing)) {
+        Ok(image) if plan.options.lanes.iter().any(|lane| lane.is_f16()) => in_f16(&image),
         // Without an f16 lane, the question is whether the wider lanes heal it.
-        Ok(run) => match run.image.lanes.iter().find_map(|(name, lane)| Some((name, lane.first_non_finite()?))) {
+        Ok(image) => match image.lanes.iter().find_map(|(name, lane)| Some((name, lane.first_non_finite()?))) {
             Some((lane, stage)) => {
                 let reason = Some(format!("the {lane} lane goes non-finite at {}", stage.name));
                 Step { outcome: Outcome::GlyphRun, reason, ..Step::default() }

@@ -128,10 +128,7 @@ impl Preprocessor {
 
     pub fn plan(&self, size: Size) -> Result<Plan, Error> {
         let plan = match self.sizing {
-            Sizing::Multiples(limits) => {
-                let limits = Multiples { min_pixels: limits.min_pixels.min(limits.max_pixels), ..limits };
-                Plan::single(None, self.fitted(size, limits.nearest(size, self.rounding)?))
-            }
+            Sizing::Multiples(limits) => Plan::single(None, self.fitted(size, limits.nearest(size, self.rounding)?)),
             Sizing::Tiles { longest_edge, tile, split } => self.tiles(size, longest_edge, tile, split),
             Sizing::Square { side, shortest_edge, padded_with } => self.square(size, side, shortest_edge, padded_with),
         };

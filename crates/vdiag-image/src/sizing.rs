@@ -28,6 +28,10 @@ pub(crate) struct Multiples {
 
 impl Multiples {
     pub(crate) fn nearest(self, size: Size, rounding: Rounding) -> Result<Size, Error> {
+        // Where the limits cross, the upper one holds, and nothing is enlarged to the lower.
+        if self.min_pixels > self.max_pixels {
+            return Self { min_pixels: 0, ..self }.nearest(size, rounding);
+        }
         let (short, long) = (size.width.min(size.height), size.width.max(size.height));
         match rounding {
             Rounding::Mtmd => Ok(self.in_mtmd(size)),

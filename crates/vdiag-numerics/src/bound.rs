@@ -1,7 +1,7 @@
 //! What an f16-accumulated sum can reach, whatever its order. docs/arithmetic.md has the argument.
 
-use crate::format::F16_OVERFLOW;
-use crate::tensor_core::TensorCore;
+use crate::format::{F16_OVERFLOW, max_abs};
+use crate::tensor_core::{Family, TensorCore};
 
 /// A library may cut k into this many parts. Each adds a part-filled block and a merge.
 const MAX_SPLITS: usize = 32;
@@ -11,7 +11,7 @@ const LARGEST_ROUNDING: f64 = 16.0;
 
 /// The error limits of a sum of `k` products on one tensor core.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bound {
+pub struct Bound {
     core: TensorCore,
     roundings: f64,
     /// What the roundings can multiply a sum by. This is the tighter limit for small sums.
@@ -21,15 +21,26 @@ pub(crate) struct Bound {
 }
 
 impl Bound {
-    pub(crate) fn new(core: TensorCore, k: usize) -> Self {
+    pub fn new(family: Family, k: usize) -> Self {
+        let core = TensorCore::half(family);
         let roundings = (k.div_ceil(core.block) + 2 * MAX_SPLITS) as f64;
         let allowance = 1.0 + (k as f64 * f64::from(f32::EPSILON)).max(1e-3);
         Self { core, roundings, growth: (1.0 + 2f64.powi(-11)).powf(roundings), allowance }
     }
 
+    pub(crate) fn block(&self) -> usize {
+        self.core.block
+    }
+
+    /// A loose bound from the operands' Euclidean norms. By Cauchy-Schwarz their product is at least the sum of the
+    /// products' sizes.
+    pub fn by_norms(&self, a: f32, b: f32) -> f32 {
+        if a.is_finite() && b.is_finite() { self.on_partial_sums(a * b) } else { max_abs(a, b) }
+    }
+
     /// A size that no partial sum exceeds, if neither the positive nor the negative products add up
     /// to more than `one_sided`. Below 65,520 it rules out overflow.
-    pub(crate) fn on_partial_sums(&self, one_sided: f32) -> f32 {
+    pub fn on_partial_sums(&self, one_sided: f32) -> f32 {
         let sum = f64::from(one_sided) * self.allowance;
         let by_steps = sum + LARGEST_ROUNDING * self.roundings;
         let by_growth = (sum + 2f64.powi(-25) * self.roundings) * self.growth;
@@ -46,6 +57,6 @@ impl Bound {
 }
 
 /// Whether `bound` leaves it open that a value reaches `level`. A NaN bound does.
-pub(crate) fn may_reach(bound: f32, level: f32) -> bool {
+pub fn may_reach(bound: f32, level: f32) -> bool {
     bound.is_nan() || bound >= level
 }

@@ -21,7 +21,8 @@ pub struct ProductMeter {
 }
 
 impl ProductMeter {
-    fn merged(self, other: Self) -> Self {
+    /// The meter of two parts of one product.
+    pub fn merged(self, other: Self) -> Self {
         let (a, b) = (self.half, other.half);
         let outputs = a.overflow.iter().chain(&b.overflow).map(|overflow| overflow.outputs).sum();
         let worst = a.overflow.into_iter().chain(b.overflow).max_by(|a, b| a.size.total_cmp(&b.size));

@@ -28,6 +28,22 @@ pub fn kernel_name() -> &'static str {
     if Isa::detect().avx2() { "avx2" } else { "portable" }
 }
 
+/// The CPU's vector extensions that bear on vdiag's kernels, or on how ggml computes in f16.
+pub fn vector_features() -> Vec<&'static str> {
+    #[allow(unused_macros, reason = "other architectures have no list")]
+    macro_rules! present {
+        ($detect:ident: $($name:tt)*) => {
+            [$(($name, std::arch::$detect!($name))),*].into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
+    return present!(is_x86_feature_detected: "avx" "avx2" "fma" "f16c" "avx512f" "avx512bf16" "avx512fp16");
+    #[cfg(target_arch = "aarch64")]
+    return present!(is_aarch64_feature_detected: "neon" "fp16" "bf16" "sve");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    Vec::new()
+}
+
 /// Runs plain loops with the widest vectors at hand. Results do not depend on the width.
 ///
 /// Mark `work` and all that it calls `#[inline(always)]`: only inlined code is compiled for the wider set.

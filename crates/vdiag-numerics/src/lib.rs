@@ -27,16 +27,19 @@ mod half_attention;
 mod half_gemm;
 mod isa;
 mod matmul;
+mod overflow;
 mod peaks;
 mod tensor_core;
 
 pub use attention::attention;
+pub use bound::{Bound, may_reach};
 pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, normalise, rotate, rounded};
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
 pub use half_attention::{ProductMeter, attention_in_f16};
-pub use half_gemm::{Cause, HalfMeter, HalfWeights, Overflow, fast_dot};
-pub use isa::kernel_name;
+pub use half_gemm::{HalfMeter, HalfWeights, fast_dot};
+pub use isa::{kernel_name, vector_features};
 pub use matmul::matmul;
+pub use overflow::{Cause, Order, Overflow, Site};
 pub use peaks::{Peaks, peaks, relative_error};
 pub use tensor_core::{Family, Mode, TensorCore};
 

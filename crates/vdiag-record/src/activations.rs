@@ -64,6 +64,10 @@ pub struct Engine {
     pub unmodelled: Vec<String>,
     /// Whether the f16 lane keeps even the values between GEMMs in f16.
     pub narrow_stream: bool,
+    /// The server's setting that takes whole GEMMs on a GPU off f16.
+    pub widens_gemms: Option<String>,
+    /// The one that does so for their sums alone.
+    pub widens_sums: Option<String>,
     /// The text of the profile, if it is the user's own.
     pub profile: Option<String>,
 }
@@ -84,6 +88,25 @@ pub struct Device {
     pub kernels: String,
     pub threads: usize,
     pub platform: String,
+    #[serde(default)]
+    pub gpu: Option<Gpu>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// The N of `cuda:N`.
+    pub index: usize,
+    pub name: String,
+    pub architecture: String,
+    pub compute_capability: String,
+    /// In bytes.
+    pub memory: u64,
+    /// The newest CUDA that the driver supports.
+    pub driver: String,
+    pub cublas: String,
+    pub cublas_path: String,
+    /// The types that the card lacks. Operands were rounded to them, and multiplied in f32.
+    pub rounded_only: Vec<String>,
 }
 
 /// One GEMM's weights multiplied by a factor.
@@ -197,6 +220,8 @@ pub enum Status {
     /// The engine holds none of its values in f16.
     Wide,
     Fits,
+    /// A quantized GEMM whose input is large enough for an overflow that is not modelled.
+    NotModelled,
     /// A value reaches the margin.
     NearCeiling,
     /// It fits in the emulated order, but the bound does not clear every order.

@@ -178,6 +178,9 @@ pub struct PredictingTower {
     #[serde(default)]
     pub engine: Option<crate::Engine>,
     pub device: crate::Device,
+    /// Why `auto` took the CPU.
+    #[serde(default)]
+    pub why_not_a_card: Option<String>,
     pub compute: Vec<String>,
     pub scales: Vec<crate::Scale>,
 }

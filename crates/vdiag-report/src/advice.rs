@@ -1,63 +1,97 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
-use vdiag_record::{Activations, Headroom, Image, Part, Status, Verdict};
+use vdiag_record::{Activations, Engine, Headroom, Image, Part, Status, Verdict};
 
-pub(crate) fn advice(result: &Activations) -> Vec<&'static str> {
+use crate::format::printable;
+
+pub(crate) fn advice(result: &Activations) -> Vec<String> {
     let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
     if worst == Verdict::Safe {
-        return vec![if result.engine == "reference" {
+        let text = if result.engine == "reference" {
             "If a server still answers garbage, note that these figures are for the checkpoint's own preprocessing. A \
              server resizes images its own way, which moves the peaks: name it with `--engine`, and give `--model` \
              the file that it serves. Try a larger copy too (`vdiag pattern enlarge`)."
         } else {
-            "If the server still answers garbage, check that `--engine` names its version and `--emulate` its \
-             hardware, and send it the image with `vdiag probe`."
-        }];
+            "If the server still answers garbage, check that `--engine` names its version and that the hardware is \
+             its own, and send it the image with `vdiag probe`."
+        };
+        return vec![text.into()];
     }
     let lanes = || result.images.iter().flat_map(|image| &image.lanes);
     if lanes().any(|(name, lane)| name == "f32" && lane.first_non_finite().is_some()) {
-        return vec!["A wider type will not cure this, since the f32 lane goes non-finite too. Check the weights."];
+        return vec![
+            "A wider type will not cure this, since the f32 lane goes non-finite too. Check the weights.".into(),
+        ];
     }
 
-    let is_pytorch = |image: &Image| result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
+    let is_pytorch = |image: &&Image| result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
     let at_risk = || result.images.iter().filter(|image| image.verdict > Some(Verdict::Safe));
-    let in_ggml = at_risk().filter(|image| !is_pytorch(image)).flat_map(|image| &image.headroom);
-    let mut advice = for_ggml(result, in_ggml.filter(|place| place.status > Status::Fits).collect());
-    if at_risk().any(|image| is_pytorch(image) || matches!(image.engine.as_str(), "reference" | "")) {
-        advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.");
+    let mut advice = for_ggml(result, &Vec::from_iter(at_risk().filter(|image| !is_pytorch(image))));
+    if at_risk().any(|image| is_pytorch(&image) || is_reference(result.engine_of(image))) {
+        advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
     }
     if worst == Verdict::Overflows {
-        advice.push("Reload the model after a garbled answer. Some servers stay broken for every later request.");
+        advice
+            .push("Reload the model after a garbled answer. Some servers stay broken for every later request.".into());
+    }
+    advice.iter().map(|step| printable(step)).collect()
+}
+
+fn is_reference(engine: Option<&Engine>) -> bool {
+    engine.is_none_or(|engine| engine.name == "reference")
+}
+
+fn for_ggml(result: &Activations, images: &[&Image]) -> Vec<String> {
+    let at_risk = || images.iter().flat_map(|image| &image.headroom).filter(|place| place.status > Status::Fits);
+    let gemms: Vec<&Headroom> = at_risk().filter(|place| place.part != Part::Stored).collect();
+    // A GEMM's large output is at risk again wherever it is next rounded.
+    let is_at = |endings: &[&str]| {
+        at_risk().any(|place| place.part != Part::Input && endings.iter().any(|ending| place.gemm.ends_with(ending)))
+    };
+    let has_quick_gelu = matches!(result.model.family.as_str(), "qwen2_vl" | "llava");
+    let in_gelu = is_at(&[".activation"]) || (has_quick_gelu && is_at(&["mlp.up"]));
+    let on_gpu = result.device.emulates.as_deref() != Some("x86");
+    // With f32 sums, the operands are still f16.
+    let only_sums = gemms.iter().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output));
+
+    let mut advice: Vec<String> = Vec::new();
+    if on_gpu && !gemms.is_empty() {
+        for step in images.iter().filter_map(|image| setting(result.engine_of(image), only_sums)) {
+            advice.extend(Some(step).filter(|step| !advice.contains(step)));
+        }
+    }
+    // The patch convolution's input is f16 whatever the file stores.
+    if !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
+        advice.push("A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16.".into());
+    }
+    if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
+        let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \
+                    one below the layer count for Ollama.";
+        advice.push(text.into());
+    }
+    if is_at(&["attn.inputs", "attn.q", "attn.k", "attn.v"]) {
+        let text = "Turn flash attention off, since it rounds its inputs to f16 whatever the weights' type: `-fa off` for \
+                    llama.cpp, or `OLLAMA_FLASH_ATTENTION=0`.";
+        advice.push(text.into());
+    }
+    if in_gelu {
+        let text = "Run the tower on a GPU. On a CPU, ggml rounds the input of this model's activation to f16 whatever the \
+                    weights' type.";
+        advice.push(text.into());
     }
     advice
 }
 
-fn for_ggml(result: &Activations, at_risk: Vec<&Headroom>) -> Vec<&'static str> {
-    let (in_attention, gemms): (Vec<&Headroom>, Vec<_>) = at_risk.iter().partition(|place| place.part == Part::Stored);
-    let mut advice = Vec::new();
-    if !gemms.is_empty() {
-        let on_gpu = result.device.emulates.as_deref() != Some("x86");
-        advice.extend(on_gpu.then_some(
-            "llama.cpp or Ollama on an NVIDIA card: start the server with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or \
-             `f32`). Older builds ignore this variable, so send the image again to confirm.",
-        ));
-        // The patch convolution's input is f16 whatever the file stores.
-        let is_stored = gemms.iter().all(|gemm| gemm.gemm != "patch_embed");
-        advice.extend(
-            is_stored.then_some(
-                "Serving a projector file (mmproj) whose weights are f32 or bf16 avoids f16 on any hardware.",
-            ),
-        );
-        // A CPU rounds its operands to f16 too.
-        let is_a_sum = gemms.iter().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output));
-        advice.extend((on_gpu && is_a_sum).then_some(
-            "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` one \
-             below the layer count for Ollama.",
-        ));
-    }
-    advice.extend((!in_attention.is_empty()).then_some(
-        "Turn flash attention off, since it keeps keys and values in f16 whatever the weights' type: `-fa off` for \
-         llama.cpp, or `OLLAMA_FLASH_ATTENTION=0`.",
-    ));
-    advice
+/// The variable that helps on this engine, if it has one.
+fn setting(engine: Option<&Engine>, only_sums: bool) -> Option<String> {
+    let Some(engine) = engine.filter(|_| !is_reference(engine)) else {
+        let text = "llama.cpp or Ollama on an NVIDIA card: start the server with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or \
+                    `f32`). Older builds ignore this variable, so send the image again to confirm.";
+        return Some(text.into());
+    };
+    let setting = engine.widens_gemms.as_ref().or(engine.widens_sums.as_ref().filter(|_| only_sums))?;
+    Some(format!(
+        "{} on an NVIDIA card: start the server with `{setting}`, and send the image again to confirm.",
+        engine.name
+    ))
 }

@@ -25,7 +25,7 @@ struct Page<'a> {
     verdicts: Option<Table>,
     notices: Vec<(&'static str, String)>,
     /// Each step in pieces, of which every second one is code.
-    advice: Vec<Vec<&'static str>>,
+    advice: Vec<Vec<String>>,
     comparison: Option<Comparison>,
     images: Vec<Section>,
     command: String,
@@ -92,7 +92,7 @@ pub fn html(result: &Activations) -> String {
         engines: result.engines.iter().map(engines::described).collect(),
         verdicts: engines::verdicts(result),
         notices: words::notices(result),
-        advice: advice::advice(result).into_iter().map(|step| step.split('`').collect()).collect(),
+        advice: advice::advice(result).into_iter().map(|step| step.split('`').map(Into::into).collect()).collect(),
         comparison: comparison(result),
         images: result.images.iter().map(|image| section(result, image)).collect(),
         command: command_line(&result.command),

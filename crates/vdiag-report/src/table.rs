@@ -60,7 +60,7 @@ impl Tone {
     pub(crate) fn of_status(status: Status) -> Self {
         match status {
             Status::NotMeasured | Status::Wide | Status::Fits => Self::Plain,
-            Status::NearCeiling | Status::DependsOnOrder => Self::Warning,
+            Status::NotModelled | Status::NearCeiling | Status::DependsOnOrder => Self::Warning,
             Status::Overflows => Self::Bad,
         }
     }

@@ -1,6 +1,6 @@
 //! The verdict in plain words: what overflows, and why.
 
-use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Overflow, Part, Status, Verdict};
+use vdiag_record::{Activations, CEILING, Device, Headroom, Image, Number, Overflow, Part, Status, Verdict};
 
 use crate::format::{amount, count, listed, printable, share, size};
 use crate::table::Tone;
@@ -39,6 +39,7 @@ pub(crate) fn status_name(status: Status) -> &'static str {
         Status::NotMeasured => "not measured",
         Status::Wide => "not in f16",
         Status::Fits => "fits",
+        Status::NotModelled => "not modelled",
         Status::NearCeiling => "near the ceiling",
         Status::DependsOnOrder => "depends on the order",
         Status::Overflows => "overflows",
@@ -82,7 +83,20 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
         );
         notices.push(("Unused weights", text));
     }
-    if result.device.emulates.as_deref() == Some("volta") && result.engine.split(',').any(|name| name == "reference") {
+    let gpu = result.device.gpu.as_ref();
+    // The f16 lane takes these types for weights that are stored wide.
+    let is_used = |name: &&String| {
+        result.compute.contains(name)
+            || (*name == "bf16" && result.model.stored.contains_key("BF16") && result.engine != "reference")
+    };
+    for name in gpu.iter().flat_map(|gpu| &gpu.rounded_only).filter(is_used) {
+        let text =
+            format!("This card has no {name} arithmetic. Operands were rounded to {name} and multiplied in f32.");
+        notices.push(("Not native", text));
+    }
+    if gpu.map(|gpu| &gpu.architecture).or(result.device.emulates.as_ref()).is_some_and(|name| name == "volta")
+        && result.engine.split(',').any(|name| name == "reference")
+    {
         notices.push((
             "Volta",
             "llama.cpp sums in f32 on Volta. The reference engine's f16 lane shows what an f16 accumulator would do."
@@ -104,8 +118,20 @@ pub(crate) fn basis(result: &Activations) -> String {
         Some(architecture) => format!(
             "Emulated on the CPU, not measured on a GPU: {architecture} tensor cores, bit-exact per instruction {exact}."
         ),
-        None => format!("Measured on {}.", device.kind),
+        None => format!(
+            "Measured on {}. cuBLAS does not show its partial sums, so they are only bounded.",
+            hardware(device)
+        ),
     })
+}
+
+/// What a tower ran on.
+pub(crate) fn hardware(device: &Device) -> String {
+    match (&device.gpu, &device.emulates) {
+        (Some(gpu), _) => format!("{} ({}) with cuBLAS {}", gpu.name, gpu.architecture, gpu.cublas),
+        (None, Some(architecture)) => format!("emulated {architecture} hardware"),
+        (None, None) => "no device".into(),
+    }
 }
 
 /// The caption of the table of all images.
@@ -135,13 +161,13 @@ fn of_ceiling(value: Number) -> String {
 
 pub(crate) fn finding(result: &Activations, image: &Image) -> Finding {
     let (headline, mut details) = match (image.verdict, &image.first_overflow, image.tightest()) {
-        (Some(_), Some(overflow), _) => overflows(image, overflow),
+        (Some(_), Some(overflow), _) => overflows(result, image, overflow),
         (Some(Verdict::Marginal), None, Some(tightest)) => match &image.contained {
-            Some(overflow) => contained(image, overflow),
+            Some(overflow) => contained(result, image, overflow),
             None => marginal(result, image, tightest),
         },
         (Some(Verdict::Safe), None, Some(tightest)) if !tightest.is_in_f16() => {
-            ("With weights of these types, the engine holds nothing in f16.".into(), Vec::new())
+            ("With weights of these types, no GEMM runs in f16.".into(), Vec::new())
         }
         (Some(Verdict::Safe), None, Some(tightest)) => (
             "Nothing can overflow f16 on these activations, in any summation order.".into(),
@@ -196,7 +222,7 @@ fn reaches(headroom: &Headroom) -> String {
     format!("its largest {} is {}", part_name(headroom.part), of_ceiling(headroom.max_abs))
 }
 
-fn overflows(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
+fn overflows(result: &Activations, image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
     let Overflow { gemm, cause, outputs, .. } = overflow;
     let headline = match judged_in(image) {
         "f32" => format!("On the f32 lane's input, f16 would first go non-finite in {gemm}."),
@@ -208,21 +234,22 @@ fn overflows(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
         (1, _) => "One output of this GEMM is".into(),
         _ => format!("{} outputs of this GEMM are", count(*outputs)),
     };
-    let mut details = vec![cause_of(overflow), format!("{spread} non-finite. {}", lane_fates(image).join(" "))];
+    let mut details =
+        vec![cause_of(&result.device, overflow), format!("{spread} non-finite. {}", lane_fates(image).join(" "))];
     details.extend(others(image, gemm, &[Status::Overflows], "Judged on the f32 lane's input, these overflow too"));
     (headline, details)
 }
 
-fn contained(image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
+fn contained(result: &Activations, image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
     let (fate, caution) = match image.clamped {
         true => ("the engine clamps the result", "The output stays finite, but the clamped values are wrong."),
         false => ("that does not reach the output", "The same overflow in another patch, or with another sign, might."),
     };
     let verb = if judged_in(image) == "f32" { "would overflow" } else { "overflows" };
-    (format!("{} {verb} f16, but {fate}.", overflow.gemm), vec![cause_of(overflow), caution.into()])
+    (format!("{} {verb} f16, but {fate}.", overflow.gemm), vec![cause_of(&result.device, overflow), caution.into()])
 }
 
-fn cause_of(overflow: &Overflow) -> String {
+fn cause_of(device: &Device, overflow: &Overflow) -> String {
     let Overflow { cause, size, result, every_order, at, .. } = overflow;
     let (size, place) = (of_ceiling(*size), format!("channel {}, in the patch at x={}, y={}", at.channel, at.x, at.y));
     let why = match cause {
@@ -230,6 +257,13 @@ fn cause_of(overflow: &Overflow) -> String {
         Part::Weight => format!("A weight of channel {} is {size}, and becomes infinite in f16.", at.channel),
         Part::Output => format!("Its output reaches {size} at {place}."),
         Part::Stored => format!("A value reaches {size} at {place}, and this engine keeps it in f16."),
+        Part::PartialSum if device.gpu.is_some() => {
+            let result = result.map_or("which is smaller".into(), amount);
+            return format!(
+                "A partial sum overflowed inside cuBLAS at {place}, although the result, {result}, would fit. No order \
+                 takes it past {size}. Another card or cuBLAS may sum in another order."
+            );
+        }
         Part::PartialSum if overflow.size.0 <= CEILING => {
             format!("A sum reaches {size} at {place}, and the roundings on the way carry it over.")
         }
@@ -257,15 +291,20 @@ fn marginal(result: &Activations, image: &Image, tightest: &Headroom) -> (String
         Status::Overflows => {
             format!("On the f32 lane's input, which differs only by rounding, it overflows: {}.", reaches(tightest))
         }
+        Status::NotModelled => format!(
+            "Its weights are quantized, and {}. ggml may keep the sum of each 32 inputs in f16, which is not modelled.",
+            reaches(tightest)
+        ),
         Status::DependsOnOrder => format!(
-            "In the emulated order {}, but another order could take a partial sum as far as {}.",
+            "In {} order {}, but another order could take a partial sum as far as {}.",
+            if result.device.gpu.is_some() { "cuBLAS's" } else { "the emulated" },
             reaches(tightest),
             of_ceiling(*bound)
         ),
         _ => format!("It fits in any order, but {}, and the margin is {}.", reaches(tightest), result.margin),
     };
     let mut details = vec![why, "Another resize filter or JPEG decoder can be enough to tip it over.".into()];
-    let at_risk = [Status::NearCeiling, Status::DependsOnOrder, Status::Overflows];
+    let at_risk = [Status::NotModelled, Status::NearCeiling, Status::DependsOnOrder, Status::Overflows];
     details.extend(others(image, gemm, &at_risk, "These are at risk too"));
     let fate = match judged_in(image) {
         "f32" => "On the f32 lane's input nothing overflows".into(),

@@ -61,7 +61,7 @@ impl Mlp {
         let gate = self.gate.as_ref().map(|gate| lane.linear(gate, x)).transpose()?;
         let up = lane.linear(&self.up, x)?;
         let hidden = match gate {
-            Some(gate) => lane.multiply(lane.activate(self.activation, gate)?, up)?,
+            Some(gate) => lane.activate(self.activation, gate).and_then(|gate| lane.multiply(gate, up))?,
             None => lane.activate(self.activation, up)?,
         };
         lane.linear(&self.down, &hidden)

@@ -18,16 +18,26 @@ pub(crate) struct Check {
     pub(crate) in_f16: Option<InF16>,
     /// Whether the engine's clamp mends an overflow here.
     pub(crate) is_clamped: bool,
+    /// Whether an overflow that is not modelled is possible here.
+    pub(crate) is_open: bool,
 }
 
 impl Check {
     fn new(name: String, part: Part, peak: f32, in_f16: Option<InF16>) -> Self {
-        Self { name, part, peak, in_f16, is_clamped: false }
+        Self { name, part, peak, in_f16, is_clamped: false, is_open: false }
     }
 
     /// A GEMM in a wider type.
     pub(crate) fn wide(name: String, [input, output]: [f32; 2]) -> Self {
         Self::new(name, if input > output { Part::Input } else { Part::Output }, max_abs(input, output), None)
+    }
+
+    /// A GEMM on quantized weights. ggml cuts its input into blocks of 32, and may keep each one's sum in f16.
+    pub(crate) fn quantized(name: String, [input, output]: [f32; 2]) -> Self {
+        match input.is_finite() && 32.0 * input >= F16_OVERFLOW {
+            true => Self { is_open: true, ..Self::new(name, Part::Input, input, None) },
+            false => Self::wide(name, [input, output]),
+        }
     }
 
     /// A GEMM with an f16 accumulator. `place` locates a row and a channel.
@@ -102,7 +112,7 @@ impl Check {
     /// This check and another of the same place as one: the first overflow, or else the larger value.
     pub(crate) fn then(self, other: Self) -> Self {
         let (Some(own), Some(others)) = (&self.in_f16, &other.in_f16) else {
-            return if self.in_f16.is_some() { self } else { other };
+            return if self.in_f16.is_some() || (self.is_open && other.in_f16.is_none()) { self } else { other };
         };
         let in_f16 = InF16 {
             partial_max: own.partial_max.or(others.partial_max),

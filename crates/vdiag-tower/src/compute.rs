@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
+use vdiag_numerics::Family;
 
 /// A lane: one whole run of the tower under one compute type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +110,15 @@ impl Architecture {
             Self::Hopper => "hopper",
             Self::Blackwell => "blackwell",
             Self::X86 => "x86",
+        }
+    }
+
+    /// Its kind of tensor core. x86 has none, and a tower refuses to give it an f16 accumulator.
+    pub fn family(self) -> Family {
+        match self {
+            Self::Volta => Family::Volta,
+            Self::Turing | Self::Ampere | Self::Ada | Self::X86 => Family::Ampere,
+            Self::Hopper | Self::Blackwell => Family::Hopper,
         }
     }
 }

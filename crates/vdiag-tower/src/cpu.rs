@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use ndarray::{ArcArray2, Array2, Axis};
-use vdiag_numerics::{
-    self as numerics, Activation, Family, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter,
-};
+use vdiag_numerics::{self as numerics, Activation, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter};
 use vdiag_record::Device;
 
 use crate::{Architecture, Arithmetic, Backend, Error};
@@ -30,17 +28,8 @@ impl Cpu {
         Self { emulates, exact }
     }
 
-    fn family(&self) -> Family {
-        match self.emulates {
-            Architecture::Volta => Family::Volta,
-            // A tower refuses to give x86 an f16 accumulator.
-            Architecture::Turing | Architecture::Ampere | Architecture::Ada | Architecture::X86 => Family::Ampere,
-            Architecture::Hopper | Architecture::Blackwell => Family::Hopper,
-        }
-    }
-
     fn in_f16<'a>(&self, weights: &'a CpuWeights) -> &'a HalfWeights {
-        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), self.family()))
+        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), self.emulates.family()))
     }
 }
 
@@ -58,6 +47,7 @@ impl Backend for Cpu {
             kernels: numerics::kernel_name().into(),
             threads: rayon::current_num_threads(),
             platform: format!("{}-{}", consts::ARCH, consts::OS),
+            gpu: None,
         }
     }
 
@@ -157,8 +147,12 @@ impl Backend for Cpu {
         spans: &[Range<usize>],
         watch: f32,
     ) -> Result<(Tensor, [ProductMeter; 2]), Error> {
-        let (out, meters) =
-            numerics::attention_in_f16(qkv.map(|x| x.view()), heads, spans, (self.family(), watch, self.exact));
+        let (out, meters) = numerics::attention_in_f16(
+            qkv.map(|x| x.view()),
+            heads,
+            spans,
+            (self.emulates.family(), watch, self.exact),
+        );
         Ok((out.into(), meters))
     }
 

@@ -17,8 +17,13 @@ pub enum Error {
     UnknownEngine { name: String, known: String },
     #[error("the engine profile {name} is wrong: {reason}")]
     Profile { name: String, reason: String },
+    #[error("{engine} cannot run this model: {reason}")]
+    Refused { engine: String, reason: String },
     #[error("x86 has no f16 accumulator, which the {0} lane needs here; emulate a GPU")]
     NoF16Accumulator(crate::Compute),
+    /// A backend failed. That says nothing about the model or the image.
+    #[error(transparent)]
+    Device(Box<dyn std::error::Error + Send + Sync>),
     #[error("too small: {size} is less than one patch of {patch}x{patch} pixels")]
     TooSmall { size: Size, patch: usize },
     #[error(

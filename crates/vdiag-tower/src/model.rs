@@ -102,10 +102,19 @@ impl Model {
         Ok(record::Image { engine: setup.record.name.clone(), ..self.layout(size, &setup)?.sizes() })
     }
 
+    /// Refuses an image in which there is nothing to measure.
+    pub fn check_size(&self, size: Size) -> Result<(), Error> {
+        let patch = self.design.geometry().patch;
+        if (size.width.max(size.height) as usize) < patch { Err(Error::TooSmall { size, patch }) } else { Ok(()) }
+    }
+
     pub(crate) fn layout(&self, size: Size, setup: &Setup) -> Result<Layout, Error> {
         let geometry = self.design.geometry();
-        if size.area() == 0 || (size.width.max(size.height) as usize) < geometry.patch {
+        if size.area() == 0 {
             return Err(Error::TooSmall { size, patch: geometry.patch });
+        }
+        if let Some(reason) = &setup.refusal {
+            return Err(Error::Refused { engine: setup.record.name.clone(), reason: reason.clone() });
         }
         let plan = setup.preprocessor.plan(size)?;
         let patches = plan.canvas().area() / (geometry.patch as u64).pow(2);

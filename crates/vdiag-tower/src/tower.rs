@@ -102,6 +102,7 @@ impl Tower {
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
         let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
+        self.model.check_size(Size::of(image))?;
         let (layout, maths) = (self.model.layout(Size::of(image), &setup)?, setup.maths);
         let rotation = match layout.angles() {
             Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),

@@ -53,6 +53,7 @@ fn headroom<'a>(name: &str, checks: impl Iterator<Item = &'a Check>, watched_lev
         };
     };
     let status = match &check.in_f16 {
+        None if check.is_open => Status::NotModelled,
         None => Status::Wide,
         Some(in_f16) if in_f16.overflow.is_some() => Status::Overflows,
         Some(in_f16) if in_f16.may_overflow => Status::DependsOnOrder,

@@ -54,6 +54,9 @@ impl Failure {
 
 impl From<vdiag_tower::Error> for Failure {
     fn from(error: vdiag_tower::Error) -> Self {
+        if matches!(error, vdiag_tower::Error::Device(_)) {
+            return Self::could_not_test(error);
+        }
         let vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Hub { reason, .. }) = &error else {
             return Self::bad_input(error);
         };
@@ -70,6 +73,7 @@ impl From<vdiag_experiment::Error> for Failure {
     fn from(error: vdiag_experiment::Error) -> Self {
         match error {
             vdiag_experiment::Error::Tower(error) => error.into(),
+            vdiag_experiment::Error::Cuda(error) => Self::could_not_test(error),
             vdiag_experiment::Error::Interrupted => {
                 let message =
                     "interrupted; the finished cells are saved, and `vdiag matrix --resume` goes on from them";

@@ -88,7 +88,8 @@ impl Sandbox {
         if !self.online {
             command.env_clear().env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
         }
-        command.env("OLLAMA_MODELS", self.path("store"));
+        // Most tests are of the CPU backend, also on a machine with a GPU.
+        command.env("OLLAMA_MODELS", self.path("store")).env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 

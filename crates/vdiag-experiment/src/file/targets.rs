@@ -5,11 +5,12 @@ use std::path::Path;
 
 use vdiag_probe::{Container, Program, Timeouts};
 use vdiag_record::{Processor, Scale};
-use vdiag_tower::{Architecture, Compute, DEFAULT_MODEL, Options};
+use vdiag_tower::{Compute, DEFAULT_MODEL, Options};
 
 use super::fields::{Fields, command};
 use super::tree::{Mistake, Node};
 use super::{find_engine, resolve};
+use crate::Choice;
 use crate::plan::{KEY_VARIABLE, PORT, ServerPlan, TowerPlan};
 
 const SERVER_KEYS: [&str; 14] = [
@@ -28,8 +29,8 @@ const SERVER_KEYS: [&str; 14] = [
     "require",
     "startup_timeout",
 ];
-const TOWER_KEYS: [&str; 10] =
-    ["model", "compute", "engine", "device", "emulate", "exact", "max_pixels", "no_split", "scale", "margin"];
+const TOWER_KEYS: [&str; 11] =
+    ["model", "compute", "engine", "device", "cublas", "emulate", "exact", "max_pixels", "no_split", "scale", "margin"];
 
 /// `timeouts` are the request's, and `require` is the row's.
 pub(super) fn server(
@@ -124,10 +125,13 @@ fn required_processor(node: &Node) -> Result<Option<Processor>, Mistake> {
 
 pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
     let fields = Fields::of(node, "[tower]", &TOWER_KEYS)?;
-    fields.checked("device", |text| match text.to_lowercase().as_str() {
-        "auto" | "cpu" => Ok(()),
-        _ => Err("this release has only auto and cpu".into()),
-    })?;
+    let choice = Choice {
+        device: fields.parsed("device")?.unwrap_or_default(),
+        emulate: fields.parsed("emulate")?,
+        exact: fields.parsed("exact")?.unwrap_or(false),
+        cublas: fields.text("cublas")?.map(|path| resolve(&path, folder)),
+    };
+    choice.device().map_err(|reason| node.mistake(reason))?;
 
     let mut options = Options::default();
     options.lanes = vec![Compute::F16];
@@ -150,8 +154,7 @@ pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
     let on_disk = resolve(&model, folder);
     Ok(TowerPlan {
         model: if on_disk.exists() || model.starts_with(['.', '~']) { on_disk.display().to_string() } else { model },
-        emulate: fields.parsed("emulate")?.unwrap_or(Architecture::Ampere),
-        exact: fields.parsed("exact")?.unwrap_or(false),
+        choice,
         options,
     })
 }

@@ -15,13 +15,13 @@ use std::sync::OnceLock;
 use half::f16;
 use ndarray::{ArcArray2, Array2, ArrayView2, Axis};
 
-pub use self::explain::{Cause, Overflow};
 use self::kernels::Rounding;
 use self::pack::Panels;
 use crate::bound::{Bound, may_reach};
 use crate::elementwise::zeros;
 use crate::format::{F16_OVERFLOW, max_abs};
 use crate::isa::Isa;
+use crate::overflow::Overflow;
 use crate::tensor_core::{Family, TensorCore};
 
 /// A weight matrix, ready for products that round both operands and every partial sum to f16.
@@ -63,7 +63,7 @@ impl HalfWeights {
         let core = TensorCore::half(family);
         let norm = screen::norms(values.view()).into_iter().fold(0.0, max_abs);
         Self {
-            bound: Bound::new(core, values.ncols()),
+            bound: Bound::new(family, values.ncols()),
             values,
             core,
             isa: Isa::detect(),

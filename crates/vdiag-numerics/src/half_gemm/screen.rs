@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::HalfWeights;
 use crate::bound::may_reach;
 use crate::elementwise::{for_each_row, mapped, row_of};
-use crate::format::{max_abs, round_f16};
+use crate::format::round_f16;
 use crate::isa::{sum_of, vectorised};
 use crate::matmul::matmul;
 use crate::peaks::peaks;
@@ -28,15 +28,7 @@ pub(super) fn norms(x: ArrayView2<f32>) -> Vec<f32> {
 impl HalfWeights {
     /// For each row of `x`, a size that no partial sum of any of its outputs exceeds in any order.
     pub(super) fn row_bounds(&self, x: ArrayView2<f32>, watch: f32) -> Vec<f32> {
-        // By Cauchy-Schwarz the product of the norms is at least the sum of the products' sizes.
-        let by_norms = |norm: f32| {
-            if norm.is_finite() && self.norm.is_finite() {
-                self.bound.on_partial_sums(norm * self.norm)
-            } else {
-                max_abs(norm, self.norm)
-            }
-        };
-        let mut bounds: Vec<f32> = norms(x).into_iter().map(by_norms).collect();
+        let mut bounds: Vec<f32> = norms(x).into_iter().map(|norm| self.bound.by_norms(norm, self.norm)).collect();
         let flagged: Vec<usize> =
             (0..x.nrows()).filter(|&row| bounds[row].is_finite() && may_reach(bounds[row], watch)).collect();
         if flagged.is_empty() {

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
+use crate::Cause;
 use crate::testing::{FAMILIES, noise, same_bits, seeded, with_threads};
 
 const WATCH: f32 = 0.75 * 65_504.0;

@@ -1,6 +1,6 @@
 //! Letters in words. Nothing here is escaped yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_record::{Attempt, Cell, Change, Effect, Matrix, Outcome, Processor, Reading, Step, Verdict};
 
@@ -72,8 +72,12 @@ pub(super) fn legend(matrix: &Matrix) -> String {
             .flat_map(|attempt| &attempt.tower)
     };
     if towers().next().is_some() {
-        words += " Predicted letters come from the tower in emulated arithmetic, not from a server. The peak is \
+        words += " Predicted letters come from running the tower, not from a server. The peak is \
                   the suspect's value most at risk, as a share of the f16 ceiling.";
+    }
+    let devices = BTreeSet::from_iter(towers().map(|tower| crate::words::hardware(&tower.device)));
+    if !devices.is_empty() {
+        words += &format!(" The tower ran on {}.", listed(&Vec::from_iter(devices.iter().map(String::as_str))));
     }
     if towers().any(|tower| !tower.scales.is_empty()) {
         words += " Cells that scale a GEMM are what-ifs, not the model as it is.";
@@ -213,11 +217,14 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
         facts.extend(server.startup_seconds.map(|seconds| ("Start-up", format!("{seconds:.1} s"))));
     }
     if let Some(tower) = &attempt.tower {
-        let emulated = tower.device.emulates.as_deref().unwrap_or("unknown");
-        facts.push((
-            "Predicted from",
-            format!("{} in {}, on emulated {emulated} hardware", tower.model.name, tower.compute.join(", ")),
-        ));
+        let hardware = crate::words::hardware(&tower.device);
+        facts.push(("Predicted from", format!("{} in {}, on {hardware}", tower.model.name, tower.compute.join(", "))));
+        facts.extend(tower.why_not_a_card.clone().map(|reason| ("No GPU", reason)));
+        let lacking =
+            tower.device.gpu.iter().flat_map(|gpu| &gpu.rounded_only).filter(|name| tower.compute.contains(name));
+        facts.extend(
+            lacking.map(|name| ("Not native", format!("operands were rounded to {name} and multiplied in f32"))),
+        );
         facts.extend(tower.engine.as_ref().map(|engine| ("Profile", crate::engines::described(engine))));
         facts.extend(
             tower

@@ -19,6 +19,8 @@ pub(super) struct MathsChanges {
     quantized_weights: Option<Arithmetic>,
     f16_patch_buffer: Option<bool>,
     flash_attention: Option<bool>,
+    f16_queries: Option<bool>,
+    f16_quick_gelu: Option<bool>,
     narrow_stream: Option<bool>,
     clamp_last_block: Option<NonZeroU16>,
     tanh_gelu: Option<bool>,
@@ -47,6 +49,8 @@ impl Maths {
             quantized_weights: changes.quantized_weights.or(set.quantized_weights),
             f16_patch_buffer: changes.f16_patch_buffer.or(set.f16_patch_buffer),
             flash_attention: changes.flash_attention.or(set.flash_attention),
+            f16_queries: changes.f16_queries.or(set.f16_queries),
+            f16_quick_gelu: changes.f16_quick_gelu.or(set.f16_quick_gelu),
             narrow_stream: changes.narrow_stream.or(set.narrow_stream),
             clamp_last_block: changes.clamp_last_block.or(set.clamp_last_block),
             tanh_gelu: changes.tanh_gelu.or(set.tanh_gelu),
@@ -85,7 +89,7 @@ impl Maths {
     pub(crate) fn stream(&self, lane: Compute) -> Option<Narrow> {
         match lane {
             _ if self.set.narrow_stream != Some(true) => None,
-            Compute::F16 => Some(Narrow::F16),
+            _ if lane.is_f16() => Some(Narrow::F16),
             Compute::Bf16 => Some(Narrow::Bf16),
             _ => None,
         }
@@ -95,12 +99,18 @@ impl Maths {
     pub(crate) fn attention_inputs(&self, lane: Compute) -> [Option<Narrow>; 3] {
         let is_fused = self.set.flash_attention == Some(true) && !matches!(lane, Compute::F32 | Compute::F16Forced);
         let others = if is_fused { Some(Narrow::F16) } else { self.stream(lane) };
-        [self.stream(lane), others, others]
+        [if self.set.f16_queries == Some(true) { others } else { self.stream(lane) }, others, others]
+    }
+
+    /// The type that an activation's input is converted to, to look the result up in a table.
+    pub(crate) fn activation_input(&self, lane: Compute, activation: Activation) -> Option<Narrow> {
+        let has_table = activation == Activation::QuickGelu && self.set.f16_quick_gelu == Some(true);
+        (has_table && lane != Compute::F32).then_some(Narrow::F16)
     }
 
     /// The size that the last block's output is limited to, once it holds a non-finite value.
     pub(crate) fn clamp(&self, lane: Compute) -> Option<f32> {
-        self.set.clamp_last_block.filter(|_| lane == Compute::F16).map(|limit| limit.get().into())
+        self.set.clamp_last_block.filter(|_| lane.is_f16()).map(|limit| limit.get().into())
     }
 
     pub(crate) fn activation(&self, activation: Activation) -> Activation {

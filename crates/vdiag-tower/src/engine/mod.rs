@@ -47,6 +47,8 @@ pub(crate) struct Setup {
     pub(crate) preprocessor: Preprocessor,
     pub(crate) maths: Maths,
     pub(crate) record: record::Engine,
+    /// Why the engine cannot run this model at all.
+    pub(crate) refusal: Option<String>,
 }
 
 impl Engine {
@@ -88,21 +90,26 @@ impl Engine {
 
     pub(crate) fn set_up(&self, facts: Facts, mut preprocessor: Preprocessor) -> Setup {
         let (mut maths, mut unmodelled) = (Maths::new(facts.file != File::Safetensors), BTreeMap::new());
+        let mut refusal = None;
         for layer in self.profiles.iter().flat_map(|profile| profile.layers(facts)) {
             layer.pixels.inspect(|changes| preprocessor.change(changes));
+            refusal = layer.refuses.map(String::from).or(refusal);
             maths.change(layer.arithmetic);
             unmodelled.extend(layer.unmodelled);
         }
         let own = self.profiles.last().expect("an engine has its own profile");
+        let remedies = self.profiles.iter().rev().find_map(|profile| profile.remedies.clone()).unwrap_or_default();
         let record = record::Engine {
             name: self.name.clone(),
             about: own.about.clone().unwrap_or("a profile of your own".into()),
             checked: own.checked.clone(),
             unmodelled: unmodelled.into_values().filter(|text| !text.is_empty()).cloned().collect(),
             narrow_stream: maths.stream(crate::Compute::F16).is_some(),
+            widens_gemms: remedies.gemms,
+            widens_sums: remedies.sums,
             profile: self.text.clone(),
         };
-        Setup { preprocessor, maths, record }
+        Setup { preprocessor, maths, record, refusal }
     }
 }
 

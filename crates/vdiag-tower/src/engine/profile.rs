@@ -36,10 +36,20 @@ pub(super) struct Profile {
     pub(super) about: Option<String>,
     pub(super) checked: Option<String>,
     pub(super) based_on: Option<String>,
+    /// It replaces the base's whole.
+    pub(super) remedies: Option<Remedies>,
     pixels: Changes,
     arithmetic: MathsChanges,
     unmodelled: BTreeMap<String, String>,
     when: Vec<When>,
+}
+
+/// Settings of the server that take work on a GPU off f16.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Remedies {
+    pub(super) gemms: Option<String>,
+    pub(super) sums: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -50,6 +60,7 @@ struct When {
     hardware: Option<OneOrMore<Architecture>>,
     longest_edge: Option<bool>,
     quantized: Option<bool>,
+    refuses: Option<String>,
     pixels: Option<Changes>,
     arithmetic: MathsChanges,
     unmodelled: BTreeMap<String, String>,
@@ -61,6 +72,7 @@ struct OneOrMore<T>(Vec<T>);
 
 /// Settings that apply. Each layer overrides those before it.
 pub(super) struct Layer<'a> {
+    pub(super) refuses: Option<&'a str>,
     pub(super) pixels: Option<&'a Changes>,
     pub(super) arithmetic: &'a MathsChanges,
     pub(super) unmodelled: &'a BTreeMap<String, String>,
@@ -106,8 +118,14 @@ impl Profile {
                 && when.longest_edge.is_none_or(|wanted| wanted == facts.longest_edge)
                 && when.quantized.is_none_or(|wanted| wanted == facts.quantized)
         };
-        let always = Layer { pixels: Some(&self.pixels), arithmetic: &self.arithmetic, unmodelled: &self.unmodelled };
+        let always = Layer {
+            refuses: None,
+            pixels: Some(&self.pixels),
+            arithmetic: &self.arithmetic,
+            unmodelled: &self.unmodelled,
+        };
         std::iter::once(always).chain(self.when.iter().filter(applies).map(|when| Layer {
+            refuses: when.refuses.as_deref(),
             pixels: when.pixels.as_ref(),
             arithmetic: &when.arithmetic,
             unmodelled: &when.unmodelled,

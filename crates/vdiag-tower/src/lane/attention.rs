@@ -1,6 +1,6 @@
 //! A lane's attention.
 
-use vdiag_numerics::{Narrow, max_abs};
+use vdiag_numerics::{Cause, Narrow, max_abs};
 use vdiag_record::{Gemm, Number, Part};
 
 use super::{Lane, Shared};
@@ -59,7 +59,15 @@ impl<B: Backend> Lane<'_, '_, B> {
             ("attn.scores", [rows, head_size, span], max_abs(peak(qkv[0])?, peak(qkv[1])?)),
             ("attn.mix", [rows, span, head_size], peak(qkv[2])?),
         ];
-        for ((name, shape, input_max), meter) in products.into_iter().zip(meters) {
+        for ((name, shape, input_max), mut meter) in products.into_iter().zip(meters) {
+            // Keys and values take the place of weights here, but they are inputs, and may come spoilt.
+            meter.half.overflow = meter.half.overflow.filter(|_| input_max.is_finite());
+            meter
+                .half
+                .overflow
+                .iter_mut()
+                .filter(|at| at.cause == Cause::Weight)
+                .for_each(|at| at.cause = Cause::Input);
             let (name, place) = (self.within_step(name), |at| layout.place(Rows::Patches, at));
             let check = Check::of_product(name.clone(), [input_max, meter.output_max], meter.half, place);
             self.meters.record.gemms.push(Gemm {

@@ -43,6 +43,7 @@ impl<B: Backend> Lane<'_, '_, B> {
                 // Weights are the same for every image, so they count only if they overflow.
                 Some(if weights.overflow().is_some() { input.then(weights) } else { input })
             }
+            Some(_) if layer.stored().is_quantized() => Some(Check::quantized(name(), [input_max, output_max])),
             Some(_) => Some(Check::wide(name(), [input_max, output_max])),
             None => None,
         };

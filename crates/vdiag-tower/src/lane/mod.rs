@@ -52,8 +52,15 @@ impl<B: Backend> Lane<'_, '_, B> {
         self.keep_in_stream("positions", sum)
     }
 
-    pub(crate) fn activate(&self, activation: Activation, x: B::Tensor) -> Result<B::Tensor, Error> {
-        self.shared.backend.activate(x, self.shared.maths.activation(activation))
+    pub(crate) fn activate(&mut self, activation: Activation, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let maths = self.shared.maths;
+        let name = if self.step.stage == "output" {
+            "projector.activation".into()
+        } else {
+            self.within_step("mlp.activation")
+        };
+        let x = self.keep(name, x, |lane| maths.activation_input(lane, activation))?;
+        self.shared.backend.activate(x, maths.activation(activation))
     }
 
     pub(crate) fn multiply(&self, x: B::Tensor, y: B::Tensor) -> Result<B::Tensor, Error> {
@@ -169,10 +176,20 @@ impl<B: Backend> Lane<'_, '_, B> {
     /// Rounds the residual stream, if the engine keeps it narrow.
     fn keep_in_stream(&mut self, name: &str, x: B::Tensor) -> Result<B::Tensor, Error> {
         let maths = self.shared.maths;
-        if self.judged_as().and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {
-            let check = self.check(self.within_step(name), Part::Stored, &x)?;
+        self.keep(self.within_step(name), x, |lane| maths.stream(lane))
+    }
+
+    /// Rounds `x` to the type that `format` gives for this lane, with a check if that is judged as f16.
+    fn keep(
+        &mut self,
+        name: String,
+        x: B::Tensor,
+        format: impl Fn(Compute) -> Option<Narrow>,
+    ) -> Result<B::Tensor, Error> {
+        if self.judged_as().and_then(&format) == Some(Narrow::F16) {
+            let check = self.check(name, Part::Stored, &x)?;
             self.meters.checks.push(check);
         }
-        self.rounded(x, maths.stream(self.meters.compute))
+        self.rounded(x, format(self.meters.compute))
     }
 }

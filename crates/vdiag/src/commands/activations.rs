@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use vdiag_checkpoint::Hub;
 use vdiag_image::Size;
-use vdiag_record::{Activations, Image, Model as Identity, Record, StandIn, Verdict};
-use vdiag_tower::{Backend, DEFAULT_MODEL, Model, Options, Tower};
+use vdiag_record::{Activations, Device, Image, Model as Identity, Record, StandIn, Verdict};
+use vdiag_tower::{DEFAULT_MODEL, Model, Options, Tower};
 
 use super::model_args::{Input, ModelArgs, sizes};
 use super::tower_args::TowerArgs;
@@ -56,13 +56,14 @@ struct Loaded {
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let started = Timestamp::now();
-    let (backend, options) = (args.tower.backend()?, args.tower.options());
+    let options = args.tower.options();
     let engines = args.source.for_each_engine(options.clone())?;
     let inputs = args.images.iter().map(|path| Input::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let machine = args.tower.machine()?;
     let Loaded { tower, engines, sizes, stand_in_for } = load(args.source.model.as_deref(), &inputs, &engines)?;
     let runs = || inputs.iter().flat_map(|input| engines.iter().map(move |options| (input, options)));
     let work =
-        |((_, options), Image { size, .. }): (_, &Image)| tower.work(&backend, Size::new(size[0], size[1]), options);
+        |((_, options), Image { size, .. }): (_, &Image)| machine.work(&tower, Size::new(size[0], size[1]), options);
     let total = runs().zip(&sizes).map(work).sum::<Result<f64, _>>()?;
     let folder = RunFolder::create(args.out.as_deref(), "activations", started)?;
 
@@ -70,11 +71,11 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let mut result = Activations {
         version: env!("CARGO_PKG_VERSION").into(),
         started: recorded_time(started),
-        command: repeated(args, tower.identity().revision.as_deref(), &engine),
+        command: repeated(args, tower.identity().revision.as_deref(), &engine, &machine.device()),
         model: Identity { stand_in_for, ..tower.identity().clone() },
         engine,
-        engines: engines.iter().map(|options| tower.model().engine(options, Some(backend.architecture()))).collect(),
-        device: backend.device(),
+        engines: engines.iter().map(|options| tower.model().engine(options, Some(machine.architecture()))).collect(),
+        device: machine.device(),
         compute: options.lanes.iter().map(ToString::to_string).collect(),
         margin: options.margin,
         scales: options.scales.clone(),
@@ -93,7 +94,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
             progress.set(done / total);
         };
         let pixels = input.pixels(tower.model(), options)?;
-        let mut image = input.named(tower.run(&backend, &pixels, options, &mut advance)?.image);
+        let mut image = input.named(machine.run(&tower, &pixels, options, &mut advance)?);
         if result.model.stand_in_for.is_some() {
             (image.verdict, image.first_overflow, image.contained) = (None, None, None);
         }
@@ -119,6 +120,9 @@ fn load(named: Option<&str>, inputs: &[Input], engines: &[Options]) -> Result<Lo
         let (model, mut engines) = (Model::find(name, &hub)?, engines.to_vec());
         engines.iter_mut().for_each(|options| options.single_tile |= stand_in_for.is_some());
         let sizes = sizes(&model, inputs, &engines)?;
+        for Image { path, size, .. } in &sizes {
+            model.check_size(Size::new(size[0], size[1])).map_err(|error| Failure::bad_file(path.as_ref(), error))?;
+        }
         Ok(Loaded { tower: download(model, name, &hub)?, engines, sizes, stand_in_for })
     };
     match attempt(named.unwrap_or(DEFAULT_MODEL), None) {
@@ -149,7 +153,7 @@ fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::E
 }
 
 /// The command that makes the same run, without the options that only say where its output goes.
-fn repeated(args: &Args, commit: Option<&str>, engine: &str) -> Vec<String> {
+fn repeated(args: &Args, commit: Option<&str>, engine: &str, device: &Device) -> Vec<String> {
     let not_a_flag = |text: String| if text.starts_with('-') { format!("./{text}") } else { text };
     let pinned = |model: &str| match commit {
         Some(commit) => format!("{}@{commit}", model.split_once('@').map_or(model, |(id, _)| id)),
@@ -166,7 +170,7 @@ fn repeated(args: &Args, commit: Option<&str>, engine: &str) -> Vec<String> {
             .into_iter()
             .flatten(),
     );
-    command.extend(args.tower.repeated());
+    command.extend(args.tower.repeated(device));
     command.extend(args.source.repeated());
     command.extend(
         (args.fail_on == FailOn::Marginal).then_some(["--fail-on", "marginal"]).into_iter().flatten().map(Into::into),

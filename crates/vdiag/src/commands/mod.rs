@@ -1,4 +1,5 @@
 pub mod activations;
+mod cards;
 pub mod classify;
 pub mod doctor;
 mod drive;

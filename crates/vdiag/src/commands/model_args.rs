@@ -17,7 +17,7 @@ pub struct ModelArgs {
     pub model: Option<String>,
     #[arg(long, short, value_name = "ENGINES", value_delimiter = ',', help = engine_help())]
     engine: Vec<String>,
-    /// Shrink images to at most this many pixels (the Qwen families)
+    /// Replace the engine's upper limit on an image's area, in pixels (the Qwen families)
     #[arg(long, value_name = "N")]
     max_pixels: Option<NonZeroU64>,
     /// Run one tile of the whole image, not the model's grid of tiles (SmolVLM)
@@ -28,7 +28,7 @@ pub struct ModelArgs {
 fn engine_help() -> String {
     format!(
         "What decides the pixels and where a lane rounds: profile files, or any of {}. A name without a version means \
-         the newest [default: reference; llama.cpp for a GGUF file; ollama for ollama:NAME]",
+         the newest [default: reference; llama.cpp for an mmproj file; ollama for Ollama's models and blobs]",
         Vec::from_iter(Engine::names()).join(", ")
     )
 }
@@ -90,6 +90,9 @@ pub fn sizes(model: &Model, inputs: &[Input], engines: &[Options]) -> Result<Vec
     model.warnings(&engines[0]).iter().for_each(|warning| note(&format!("warning: {warning}")));
     let of = |(input, options): (&Input, &Options)| {
         let sizes = model.sizes(Size::of(&input.pixels(model, options)?), options).map_err(|error| {
+            if matches!(error, vdiag_tower::Error::Refused { .. }) {
+                return error.into();
+            }
             let engine = options.engine.as_ref().map(|engine| format!(" (engine {})", engine.name()));
             Failure::bad_file(input.path, format!("{error}{}", engine.unwrap_or_default()))
         });

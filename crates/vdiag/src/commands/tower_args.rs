@@ -1,19 +1,26 @@
 //! The options that say how to run a tower.
 
+use std::path::PathBuf;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use vdiag_experiment::{Choice, Device, Machine};
 use vdiag_record::Scale;
-use vdiag_tower::{Architecture, Compute, Cpu, Options};
+use vdiag_tower::{Architecture, Compute, Options};
 
 use crate::exit::Failure;
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct TowerArgs {
     /// The lanes to run: f16, bf16, f32, f16-forced, f16-acc32 or tf32
     #[arg(long, value_name = "TYPES", value_delimiter = ',', default_value = "f16,bf16,f32")]
     compute: Vec<Compute>,
-    /// Where to run: auto, cpu or cuda[:N]. This release runs only on the CPU
-    #[arg(long, default_value = "auto", value_parser = device)]
+    /// Where to run: cpu, cuda[:N], or auto for a GPU that passes its self-test and else the CPU
+    #[arg(long, default_value = "auto")]
     device: Device,
+    /// The cuBLAS library to use, or its folder [default: from a toolkit, a pip wheel or Ollama]
+    #[arg(long, value_name = "PATH")]
+    cublas: Option<PathBuf>,
     /// The GPU generation that the CPU emulates, or x86 for ggml's CPU path [default: ampere]
     #[arg(long, value_name = "HARDWARE", ignore_case = true, value_parser = architecture())]
     emulate: Option<Architecture>,
@@ -28,13 +35,6 @@ pub struct TowerArgs {
     margin: f32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Device {
-    Auto,
-    Cpu,
-    Cuda,
-}
-
 impl TowerArgs {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
@@ -45,18 +45,22 @@ impl TowerArgs {
         options
     }
 
-    pub fn backend(&self) -> Result<Cpu, Failure> {
-        match (self.device, self.emulate) {
-            (Device::Cuda, Some(_)) => {
-                Err(Failure::bad_input("--emulate runs on the CPU, so it cannot go with --device cuda"))
-            }
-            (Device::Cuda, None) => Err(Failure::could_not_test("this release cannot run on a GPU; use --device cpu")),
-            (Device::Auto | Device::Cpu, emulate) => Ok(Cpu::new(emulate.unwrap_or(Architecture::Ampere), self.exact)),
+    /// Opens the device, and says what `auto` chose.
+    pub fn machine(&self) -> Result<Machine, Failure> {
+        let mut choice = Choice::default();
+        (choice.device, choice.emulate, choice.exact, choice.cublas) =
+            (self.device, self.emulate, self.exact, self.cublas.clone());
+        let machine = choice.open()?;
+        match (machine.why_not_a_card(), machine.device().gpu) {
+            (Some(reason), _) => note(&format!("Using the CPU, since {reason}")),
+            (None, Some(gpu)) => note(&format!("Using cuda:{}, {}, which passed its self-test", gpu.index, gpu.name)),
+            (None, None) => {}
         }
+        Ok(machine)
     }
 
     /// The arguments that make the same run again.
-    pub fn repeated(&self) -> Vec<String> {
+    pub fn repeated(&self, device: &vdiag_record::Device) -> Vec<String> {
         let (options, usual) = (self.options(), Options::default());
         let mut arguments = Vec::new();
         let mut add = |flag: &str, value: Option<String>| {
@@ -64,21 +68,13 @@ impl TowerArgs {
         };
         let lanes: Vec<&str> = options.lanes.iter().map(|lane| lane.name()).collect();
         add("--compute", (options.lanes != usual.lanes).then(|| lanes.join(",")));
-        add("--emulate", Some(self.emulate.unwrap_or(Architecture::Ampere).name().into()));
+        add("--emulate", device.emulates.clone());
+        add("--device", device.gpu.as_ref().map(|gpu| format!("cuda:{}", gpu.index)));
+        add("--cublas", self.cublas.as_ref().map(|path| path.display().to_string()));
         self.scale.iter().for_each(|scale| add("--scale", Some(format!("{}={}", scale.gemm, scale.factor))));
         add("--margin", (options.margin != usual.margin).then(|| options.margin.to_string()));
         arguments.extend(self.exact.then(|| "--exact".into()));
         arguments
-    }
-}
-
-fn device(text: &str) -> Result<Device, &'static str> {
-    match text.to_lowercase().as_str() {
-        "auto" => Ok(Device::Auto),
-        "cpu" => Ok(Device::Cpu),
-        "cuda" => Ok(Device::Cuda),
-        other if other.strip_prefix("cuda:").is_some_and(|index| index.parse::<u32>().is_ok()) => Ok(Device::Cuda),
-        _ => Err("the devices are auto, cpu and cuda[:N]"),
     }
 }
 

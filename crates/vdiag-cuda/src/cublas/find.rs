@@ -1,0 +1,92 @@
+//! Where a cuBLAS may be: on the loader's path, in a toolkit, in a pip wheel, or in Ollama's bundle.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Folders below a prefix. A trailing `*` in a part matches any ending.
+const IN_TOOLKIT: &[&str] = &["lib64", "lib", "bin", "bin/x64", "Library/bin"];
+const IN_PYTHON: &[&str] = &[
+    "lib/python3*/site-packages/nvidia/cu*/lib",
+    "lib/python3*/dist-packages/nvidia/cu*/lib",
+    "Lib/site-packages/nvidia/cu*/bin",
+    "Lib/site-packages/nvidia/cu*/bin/x86_64",
+];
+const IN_OLLAMA: &[&str] = &["lib/ollama/cuda_v*"];
+
+/// The name of version `major` of `library`: `cublas` or `cublasLt`.
+fn file_name(library: &str, major: i32) -> String {
+    if cfg!(windows) { format!("{library}64_{major}.dll") } else { format!("lib{library}.so.{major}") }
+}
+
+/// What to try, in order. A bare name is for the system's loader. `majors` are the versions that can run here.
+pub(super) fn candidates(majors: &[i32]) -> Vec<PathBuf> {
+    let variables = |names: &[&str]| Vec::from_iter(names.iter().filter_map(env::var_os).map(PathBuf::from));
+    let system = ["/usr/local", "/usr"].map(PathBuf::from).to_vec();
+    let toolkits = [
+        variables(&["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"]),
+        matching(Path::new("/"), "usr/local/cuda*"),
+        vec!["/opt/cuda".into()],
+    ];
+    let user = Vec::from_iter(env::home_dir().map(|home| home.join(".local")));
+    let pythons = [
+        variables(&["VIRTUAL_ENV", "CONDA_PREFIX"]),
+        prefixes_of("python3"),
+        prefixes_of("python"),
+        user,
+        system.clone(),
+    ];
+    let ollamas = [prefixes_of("ollama"), system];
+
+    let mut found = Vec::from_iter(majors.iter().map(|&major| PathBuf::from(file_name("cublas", major))));
+    for (prefixes, patterns) in
+        [(toolkits.concat(), IN_TOOLKIT), (pythons.concat(), IN_PYTHON), (ollamas.concat(), IN_OLLAMA)]
+    {
+        let folders = prefixes.iter().flat_map(|prefix| patterns.iter().flat_map(|pattern| matching(prefix, pattern)));
+        for file in folders.flat_map(|folder| in_folder(&folder, majors)) {
+            found.extend(Some(file).filter(|file| !found.contains(file)));
+        }
+    }
+    found
+}
+
+/// A bundle may have a library under its full version alone.
+fn library_in(folder: &Path, library: &str, major: i32) -> Option<PathBuf> {
+    matching(folder, &(file_name(library, major) + "*")).pop()
+}
+
+/// The cuBLASLt that lies beside `cublas`.
+pub(super) fn helper_of(cublas: &Path) -> Option<PathBuf> {
+    let name = cublas.file_name()?.to_string_lossy();
+    library_in(
+        cublas.parent()?,
+        "cublasLt",
+        [12, 13].into_iter().find(|&major| name.starts_with(&file_name("cublas", major)))?,
+    )
+}
+
+pub(super) fn in_folder(folder: &Path, majors: &[i32]) -> Vec<PathBuf> {
+    majors.iter().filter_map(|&major| library_in(folder, "cublas", major)).collect()
+}
+
+/// Where `program` is installed: each folder of `PATH` that has it, and the folder above.
+fn prefixes_of(program: &str) -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let programs = env::split_paths(&path).map(|folder| folder.join(format!("{program}{}", env::consts::EXE_SUFFIX)));
+    // A virtual environment's Python is a link to another's, and a link to Ollama leads to its bundle.
+    let programs = programs.filter_map(|program| Some([program.canonicalize().ok()?, program]));
+    let folders = programs.flat_map(|[real, linked]| [linked, real]).filter(|program| program.is_absolute());
+    folders.flat_map(|program| Vec::from_iter(program.ancestors().skip(1).take(2).map(Path::to_owned))).collect()
+}
+
+/// What exists at `pattern` below `root`, the highest names first.
+fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    let step = |paths: Vec<PathBuf>, part: &str| {
+        let Some(start) = part.strip_suffix('*') else { return paths.iter().map(|path| path.join(part)).collect() };
+        let entries = paths.iter().flat_map(fs::read_dir).flatten().flatten();
+        let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
+        let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+        paths.sort_by(|a, b| b.cmp(a));
+        paths
+    };
+    pattern.split('/').fold(vec![root.to_owned()], step).into_iter().filter(|path| path.exists()).collect()
+}

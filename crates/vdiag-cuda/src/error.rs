@@ -1,0 +1,64 @@
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("no NVIDIA driver was found ({0})")]
+    NoDriver(String),
+    #[error("the NVIDIA driver is for CUDA {0}, and vdiag needs 12.0 or later (driver 525)")]
+    OldDriver(String),
+    #[error("there is no GPU cuda:{index}: the driver shows {count} (CUDA_VISIBLE_DEVICES can hide some)")]
+    NoSuchDevice { index: usize, count: usize },
+    #[error("{name} has compute capability {capability}, and vdiag needs 7.0 or later")]
+    OldCard { name: String, capability: String },
+    #[error(
+        "no usable cuBLAS 12 or 13 was found ({0}); it does not come with the driver, so `pip install \
+         nvidia-cublas-cu12` or name one with --cublas"
+    )]
+    NoCublas(String),
+    #[error(
+        "the GPU is out of memory; stop what else runs on it (the server may), lower --max-pixels, or use --device cpu"
+    )]
+    OutOfMemory,
+    #[error("the NVIDIA driver failed: {0}")]
+    Driver(String),
+    #[error("{call} failed with status {status}")]
+    Cublas { call: &'static str, status: i32 },
+    #[error("the GPU failed its self-test, so its results cannot be trusted ({0}); `vdiag doctor` has the details")]
+    SelfTest(String),
+    #[error("the GPU has no kernel for {0}")]
+    NoKernel(String),
+}
+
+impl Error {
+    /// Takes back an error that went through the `Backend` trait.
+    pub(crate) fn of_backend(error: vdiag_tower::Error) -> Self {
+        match error {
+            vdiag_tower::Error::Device(error) => {
+                error.downcast().map_or_else(|other| Self::Driver(other.to_string()), |own| *own)
+            }
+            other => Self::Driver(other.to_string()),
+        }
+    }
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::OutOfMemory,
+            CUresult::CUDA_ERROR_STUB_LIBRARY => Self::NoDriver("only the toolkit's stub of libcuda".into()),
+            // A newer driver may give a number that the enum has no name for.
+            code => {
+                let text = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
+                Self::Driver(format!("{text} (error {})", code as u32))
+            }
+        }
+    }
+}
+
+impl From<Error> for vdiag_tower::Error {
+    fn from(error: Error) -> Self {
+        Self::Device(Box::new(error))
+    }
+}

@@ -1,0 +1,29 @@
+//! vdiag's [`Backend`](vdiag_tower::Backend) on an NVIDIA card: cuBLAS for every matrix product, and a few plain
+//! kernels for the rest.
+//!
+//! Nothing of CUDA is needed to build or to start. The driver and cuBLAS are loaded when a card is opened.
+//!
+//! ```no_run
+//! use vdiag_tower::Backend;
+//!
+//! let card = vdiag_cuda::Cuda::open_tested(0, None)?;
+//! println!("{:?}", card.device().gpu);
+//! # Ok::<(), vdiag_cuda::Error>(())
+//! ```
+
+mod attention;
+mod backend;
+mod cublas;
+mod driver;
+mod error;
+mod gemm;
+mod kernels;
+mod meters;
+mod observe;
+mod overflow;
+mod self_test;
+
+pub use backend::Cuda;
+pub use error::Error;
+pub use observe::Observations;
+pub use self_test::Trial;
