@@ -59,7 +59,7 @@ fn without_a_card_auto_says_why_and_cuda_is_not_tested() {
 fn every_tower_engine_and_lane_matches_the_cpu() {
     // The first card has no bf16 and no pools.
     for (settings, flags, status) in
-        [("CARDS=7.5 NO_POOLS=1 DRIVER=12000", &["--no-timing"][..], 0), ("CARDS=9.0", &[], 125)]
+        [("CARDS=7.0 NO_POOLS=1 DRIVER=12000", &["--no-timing"][..], 0), ("CARDS=9.0", &[], 125)]
     {
         let mut command = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
         command.arg(root().join("tests/gpu/run.py")).arg(env!("CARGO_BIN_EXE_vdiag")).args(flags);
@@ -189,6 +189,8 @@ fn cublas_is_found_wherever_people_have_it() {
     install("conda/lib/python3.13/site-packages/nvidia/cu13/lib", "13", "");
     install("ollama/lib/ollama/cuda_v12", "12", ".8.4.1");
     install("ollama/lib/ollama/cuda_v13", "13", ".1.0.3");
+    install("both/lib/python3.13/site-packages/nvidia/cu13/lib", "13", "");
+    install("both/lib/python3.13/site-packages/nvidia/cublas/lib", "12", "");
     install("old", "11", "");
     ["ollama/bin/ollama", "venv/bin/python3"].iter().for_each(|program| sandbox.write(program, ""));
     let run = |(variable, folder): (&str, &str), settings: &str, flags: &str| {
@@ -201,6 +203,8 @@ fn cublas_is_found_wherever_people_have_it() {
         (("PATH", "venv/bin"), "", "", "nvidia/cublas/lib/libcublas.so.12"),
         (("CONDA_PREFIX", "conda"), "", "", "nvidia/cu13/lib/libcublas.so.13"),
         (("PATH", "ollama/bin"), "", "", "cuda_v13/libcublas.so.13.1.0.3"),
+        (("VIRTUAL_ENV", "both"), "", "", "nvidia/cu13/lib/libcublas.so.13"),
+        (("VIRTUAL_ENV", "both"), "FAULT=13-refuses", "", "nvidia/cublas/lib/libcublas.so.12"),
         (("PATH", "ollama/bin"), "DRIVER=12040", "", "cuda_v12/libcublas.so.12.8.4.1"),
         (("CUDA_HOME", "toolkit"), "", "--cublas ollama/lib/ollama/cuda_v12", "cuda_v12/libcublas.so.12.8.4.1"),
         (
@@ -216,6 +220,7 @@ fn cublas_is_found_wherever_people_have_it() {
     }
     for (settings, path, words) in [
         ("", "nowhere", "there is none at nowhere"),
+        ("FAULT=13-refuses", "ollama/lib/ollama/cuda_v13", "libcublas.so.13.1.0.3: cublasGemm"),
         ("", "a.png", "invalid ELF header"),
         ("", "toolkit/lib64/libcublasLt.so.12", "cublasGetProperty"),
         ("", "old/libcublas.so.11", "libcublasLt.so.11"),

@@ -22,23 +22,14 @@ fn judged(sandbox: &Sandbox, line: &str) -> String {
     whole
 }
 
-fn scaled(names: &[(&str, f32)]) -> Tiny {
-    let mut tiny = Tiny::qwen();
-    for (name, factor) in names {
-        let tensors = tiny.tensors.iter_mut().filter(|(stored, _)| stored.contains(name));
-        assert!(tensors.map(|(_, x)| *x *= *factor).count() > 0);
-    }
-    tiny
-}
-
 /// A GEMM's result passes the ceiling.
 fn large_output(block: usize) -> Tiny {
-    scaled(&[(&format!("visual.blocks.{block}.mlp.down_proj.weight"), 32768.0)])
+    Tiny::scaled(&[(&format!("visual.blocks.{block}.mlp.down_proj.weight"), 32768.0)])
 }
 
 /// A GEMM's input does, although each of its two factors fits.
 fn large_input() -> Tiny {
-    scaled(&[
+    Tiny::scaled(&[
         ("visual.blocks.1.mlp.up_proj", 256.0),
         ("visual.blocks.1.mlp.gate_proj", 256.0),
         ("visual.blocks.1.mlp.down_proj.weight", 1.0 / 256.0),
@@ -144,7 +135,7 @@ fn the_stored_type_decides_the_default_path() {
 
 #[test]
 fn newer_builds_run_an_f32_patch_kernel_in_f16() {
-    let (sandbox, large) = (Sandbox::new(), Gguf::mmproj(&scaled(&[("patch_embed", 65536.0)])));
+    let (sandbox, large) = (Sandbox::new(), Gguf::mmproj(&Tiny::scaled(&[("patch_embed", 65536.0)])));
     for (stored, name) in [(F32, "f32.gguf"), (BF16, "bf16.gguf")] {
         sandbox.write(
             name,

@@ -1,6 +1,8 @@
 //! End-to-end tests: the real binary, on files and servers that the tests set up.
 
 mod bad_input;
+#[cfg(unix)]
+mod bisect;
 mod classify;
 #[cfg(target_os = "linux")]
 mod cuda;
@@ -8,6 +10,8 @@ mod doctor;
 mod engines;
 mod gguf;
 mod hub;
+mod hunt;
+mod joined;
 mod lanes;
 #[cfg(unix)]
 mod matrix;
@@ -18,8 +22,12 @@ mod pattern;
 mod pixels;
 mod probe;
 mod real_engines;
+#[cfg(unix)]
+mod real_fixes;
 mod real_servers;
+mod repair;
 mod report;
+mod scan;
 mod support;
 mod tokens;
 mod towers;

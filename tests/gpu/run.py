@@ -95,7 +95,9 @@ class Bench:
             found = []
             for ours, cpu in pairs:
                 found += [f"{ours['engine']}: {difference}" for difference in differences(ours, cpu, has_fault)]
-                if has_fault == (ours["verdict"] == "safe"):
+                # On Volta llama.cpp sums in f32, so a large output fits.
+                is_spared = architecture == "volta" and "output" in title and ours["engine"].startswith("llama.cpp")
+                if (has_fault and not is_spared) == (ours["verdict"] == "safe"):
                     found.append(f"{ours['engine']}: the verdict is {ours['verdict']}")
             print("FAILED " if found else "ok     ", title, *(f"\n    {line}" for line in found[:5]), flush=True)
             all_match &= not found

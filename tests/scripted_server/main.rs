@@ -1,6 +1,7 @@
 //! A server for tests, with the faults that real ones cannot be made to show. It takes `NAME=VALUE` arguments.
 //!
-//! It fails on the bytes of the file `suspect`, as `fault` says, and appends each POST to `requests.jsonl`.
+//! It fails as `fault` says on the bytes of the file `suspect`, on prompts of so many `words`, on oblong images of some
+//! `heights`, or on `blue`. It appends each POST to `requests.jsonl`.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use vdiag_image::ImageFile;
 
 struct Server {
     settings: HashMap<String, String>,
@@ -116,13 +118,28 @@ impl Server {
         whole(&stream, 200, answer)
     }
 
+    fn fails_on(&self, image: &[u8], message: &Value) -> bool {
+        let pixels = || ImageFile::from_bytes(image.into()).unwrap().decode().unwrap();
+        let is_within = |name: &str, amount: usize| {
+            let bands = self.get(name).split(',').filter_map(|band| band.split_once('-'));
+            bands.into_iter().any(|(low, high)| (low.parse().unwrap()..=high.parse().unwrap()).contains(&amount))
+        };
+        let prompt = message["content"].as_str().or(message["content"][1]["text"].as_str()).unwrap_or_default();
+        fs::read(self.get("suspect")).is_ok_and(|suspect| suspect == image)
+            || is_within("words", prompt.split_whitespace().count())
+            || (self.has("heights")
+                && pixels().width() != pixels().height()
+                && is_within("heights", pixels().height() as usize))
+            || (self.has("blue") && pixels().pixels().any(|pixel| pixel.0 == [0, 0, 255]))
+    }
+
     fn chat(&self, mut stream: &TcpStream, body: &Value) -> Result<()> {
         let message = &body["messages"][0];
         let image = message["images"][0].as_str().or(message["content"][0]["image_url"]["url"].as_str());
         let image = image.map(|text| BASE64_STANDARD.decode(text.rsplit(',').next().unwrap()).unwrap());
         let starts = fs::read_to_string("pids")?.lines().count();
         let is_spared = std::env::var("SCRIPTED_HEALED").is_ok() || (self.has("flaky") && starts % 2 == 1);
-        let is_suspect = image.is_some() && image == fs::read(self.get("suspect")).ok() && !is_spared;
+        let is_suspect = image.as_ref().is_some_and(|image| self.fails_on(image, message)) && !is_spared;
         self.poisoned.fetch_or(is_suspect && self.has("sticky"), SeqCst);
         let fault = if is_suspect || self.poisoned.load(SeqCst) { self.get("fault") } else { "" };
         match fault {

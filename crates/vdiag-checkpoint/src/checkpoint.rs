@@ -1,15 +1,16 @@
 //! From a model's name to its settings and tensors.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, weight_files};
-use crate::gguf::{Gguf, is_gguf};
+use crate::gguf::{Gguf, is_gguf, rewrite};
 use crate::header::Wanted;
 use crate::hub::{Repository, Snapshot};
-use crate::{Error, Hub, Tensor, Tensors, ollama};
+use crate::{Error, Hub, Modelfile, Stored, Tensor, Tensors, ollama};
 
 /// A model whose settings have been read.
 pub struct Checkpoint {
@@ -21,7 +22,7 @@ pub struct Checkpoint {
 enum Source {
     Folder(PathBuf),
     Hub(Box<Snapshot>),
-    Gguf(BTreeMap<String, Tensor>),
+    Gguf(PathBuf, BTreeMap<String, Tensor>),
 }
 
 impl Checkpoint {
@@ -30,16 +31,16 @@ impl Checkpoint {
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
         let not_a_model = |reason| Error::NotAModel { name: name.to_owned(), reason };
         let path = Path::new(name);
-        let gguf = match name.split_once(':') {
+        let gguf = match in_ollama(name) {
             _ if path.exists() => (path.is_file() && is_gguf(path)).then(|| path.to_owned()),
-            Some((scheme, model)) if scheme.eq_ignore_ascii_case("ollama") => Some(ollama::blob(model.trim())?),
+            Some(model) => Some(ollama::Manifest::find(model)?.vision_blob()?),
             _ if is_gguf(path) => return Err(not_a_model("does not exist")),
             _ => None,
         };
         if let Some(file) = gguf {
             let Gguf { metadata, tensors } = Gguf::open(name, &file)?;
             let settings = Settings { config: metadata, preprocessor: None };
-            return Ok(Self { name: name.to_owned(), settings, source: Source::Gguf(tensors) });
+            return Ok(Self { name: name.to_owned(), settings, source: Source::Gguf(file, tensors) });
         }
 
         let folder = if path.is_dir() {
@@ -70,13 +71,36 @@ impl Checkpoint {
     /// The hub's commit.
     pub fn revision(&self) -> Option<&str> {
         match &self.source {
-            Source::Folder(_) | Source::Gguf(_) => None,
+            Source::Folder(_) | Source::Gguf(..) => None,
             Source::Hub(snapshot) => Some(snapshot.commit()),
         }
     }
 
     pub fn is_gguf(&self) -> bool {
-        matches!(self.source, Source::Gguf(_))
+        matches!(self.source, Source::Gguf(..))
+    }
+
+    pub fn gguf_file(&self) -> Option<&Path> {
+        if let Source::Gguf(file, _) = &self.source { Some(file) } else { None }
+    }
+
+    /// Writes a copy of a GGUF file in which the vision tensors `names` are stored as F32 or BF16.
+    pub fn write_widened(&self, names: &[String], stored: Stored, out: &mut impl Write) -> Result<(), Error> {
+        let lacks = |what: String| Error::Lacks { place: self.name.clone(), what };
+        let (Source::Gguf(file, tensors), Stored::F32 | Stored::Bf16) = (&self.source, stored) else {
+            return Err(lacks(format!("GGUF file that could be widened to {}", stored.name())));
+        };
+        let mut chosen = Vec::new();
+        for name in names {
+            chosen.push((name.as_str(), tensors.get(name).ok_or_else(|| lacks(format!("tensor {name}")))?));
+        }
+        rewrite(file, &chosen, stored, out)
+    }
+
+    /// For a model that was named as `ollama:`, the same model with `replacement` as its vision weights.
+    pub fn modelfile(&self, replacement: &Path) -> Result<Option<Modelfile>, Error> {
+        let name = in_ollama(&self.name).filter(|_| !Path::new(&self.name).exists());
+        name.map(|name| ollama::modelfile(name, replacement)).transpose()
     }
 
     /// Whether it was found in Ollama's store, or is named as its blobs are.
@@ -88,12 +112,12 @@ impl Checkpoint {
 
     /// Whether any vision tensor is quantized.
     pub fn is_quantized(&self) -> bool {
-        matches!(&self.source, Source::Gguf(tensors) if tensors.values().any(|tensor| tensor.stored().is_quantized()))
+        matches!(&self.source, Source::Gguf(_, tensors) if tensors.values().any(|tensor| tensor.stored().is_quantized()))
     }
 
     /// The shape of a GGUF file's vision tensor, which tells more than its metadata does.
     pub fn shape(&self, tensor: &str) -> Option<&[usize]> {
-        let Source::Gguf(tensors) = &self.source else { return None };
+        let Source::Gguf(_, tensors) = &self.source else { return None };
         tensors.get(tensor).map(Tensor::shape)
     }
 
@@ -118,8 +142,13 @@ impl Checkpoint {
         let wanted = Wanted(prefixes);
         match &self.source {
             Source::Folder(folder) => Tensors::open(&self.name, &weight_files(folder, wanted)?, wanted),
-            Source::Gguf(tensors) => Tensors::verified(&self.name, tensors.clone()),
+            Source::Gguf(_, tensors) => Tensors::verified(&self.name, tensors.clone()),
             Source::Hub(snapshot) => snapshot.tensors(&self.settings, wanted, progress),
         }
     }
+}
+
+/// What follows `ollama:`.
+fn in_ollama(name: &str) -> Option<&str> {
+    name.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("ollama")).map(|(_, model)| model.trim())
 }

@@ -15,6 +15,8 @@ pub enum Error {
     Lacks { place: String, what: String },
     #[error("cannot read {path}: {reason}")]
     Unreadable { path: PathBuf, reason: io::Error },
+    #[error("the new file cannot be written: {0}")]
+    Unwritable(io::Error),
     #[error("{file} is damaged: {reason}")]
     Damaged { file: String, reason: String },
     #[error("tensor {name} has the shape {found:?}, but the model's config calls for {expected:?}")]

@@ -26,5 +26,6 @@ mod tensors;
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use hub::{Hub, HubError};
+pub use ollama::Modelfile;
 pub use stored::Stored;
 pub use tensors::{Tensor, Tensors};

@@ -102,6 +102,11 @@ impl Tensor {
         Self { name, shard: shard.clone(), stored, shape, offset }
     }
 
+    /// As the file has it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The slowest dimension first. GGUF lists them the other way round.
     pub fn shape(&self) -> &[usize] {
         &self.shape

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Cell, Matrix, Step};
+use vdiag_record::{Attempt, Cell, Matrix, Server, Step};
 
 use crate::plan::CellPlan;
 use crate::server_target::ServerTarget;
@@ -40,6 +40,14 @@ impl<'a> Experiment<'a> {
     pub fn new(plan: &'a Plan, out: &Path, interrupt: &Interrupt) -> Self {
         let servers = ServerTarget::new(&plan.folder, out, interrupt);
         Self { plan, done: vec![None; plan.cells.len()], servers, towers: TowerTarget::default() }
+    }
+
+    pub(crate) fn plan(&self) -> &'a Plan {
+        self.plan
+    }
+
+    pub(crate) fn left_broken(&self) -> Vec<Server> {
+        self.servers.left_broken()
     }
 
     /// Takes over the cells of an earlier run. It is refused if that would lose a measurement.

@@ -1,4 +1,4 @@
-//! Experiments: a matrix of settings, with a sequence of requests sent to a server or a tower in each cell.
+//! Experiments on servers and towers: matrices of settings, searches, hunts, scans and repairs.
 //!
 //! ```no_run
 //! use vdiag_experiment::{Experiment, Plan};
@@ -11,24 +11,40 @@
 //! # Ok::<(), vdiag_experiment::Error>(())
 //! ```
 
+mod bench;
+mod bisect;
+mod design;
 mod doubts;
 mod experiment;
 mod file;
 mod findings;
+mod hunt;
 mod machine;
 mod picture;
 mod plan;
+mod probe;
+mod repair;
+mod scan;
 mod sequence;
 mod server_target;
+mod tester;
 mod tower_target;
 mod visit;
 
 use std::path::PathBuf;
 
+pub use bench::Bench;
+pub use bisect::{Effort, Follow, Search, Span};
 pub use experiment::{Event, Experiment};
 pub use file::{find_engine, read_text};
+pub use hunt::{Budget, hunt};
 pub use machine::{Choice, Device, Machine};
-pub use plan::{Plan, Probe, Rehearsal};
+pub use plan::{Plan, Rehearsal};
+pub use probe::Probe;
+pub use repair::{built_in_patterns, repair};
+pub use scan::{Scanner, Shard, ranked_rows};
+use sha2::{Digest, Sha256};
+pub use tester::Tester;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -44,7 +60,15 @@ pub enum Error {
     #[error(transparent)]
     Tower(#[from] vdiag_tower::Error),
     #[error(transparent)]
+    Image(#[from] vdiag_image::Error),
+    #[error("{0}")]
+    Unsaved(String),
+    #[error(transparent)]
     Cuda(#[from] vdiag_cuda::Error),
     #[error("interrupted")]
     Interrupted,
+}
+
+fn hash(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use vdiag_cuda::Cuda;
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
-use vdiag_tower::{Architecture, Backend, Cpu, Options, Tower};
+use vdiag_tower::{Architecture, Backend, Cpu, Options, Tower, Trail};
 
 use crate::Error;
 
@@ -34,6 +34,8 @@ pub struct Machine {
     backend: Chosen,
     why_not_a_card: Option<vdiag_cuda::Error>,
 }
+
+type Rerun<'a> = dyn FnMut(&RgbImage, &Options) -> Result<record::Image, vdiag_tower::Error> + 'a;
 
 enum Chosen {
     Cpu(Cpu),
@@ -122,6 +124,16 @@ impl Machine {
     /// As [`Tower::work`].
     pub fn work(&self, tower: &Tower, size: Size, options: &Options) -> Result<f64, vdiag_tower::Error> {
         on_backend!(self, |backend| tower.work(backend, size, options))
+    }
+
+    /// Runs one image again and again, as [`Tower::run_along`] does.
+    pub(crate) fn retracing<'a>(&'a self, tower: &'a Tower) -> Box<Rerun<'a>> {
+        on_backend!(self, |backend| {
+            let mut trail = Trail::default();
+            Box::new(move |image, options| {
+                tower.run_along(Some(&mut trail), backend, image, options, &mut |_| {}).map(|run| run.image)
+            })
+        })
     }
 
     /// As [`Tower::run`], without the outputs.

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::OnceLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use vdiag_image::{Error, Filter, ImageFile, RgbImage, Size, encode, resize};
 
 pub(crate) struct Picture {
@@ -19,7 +20,10 @@ pub(crate) struct Picture {
 impl Picture {
     /// What does not decode is refused: bytes that are no image crash some servers, and prove nothing.
     pub(crate) fn read(label: &str, path: &Path) -> Result<Self, Error> {
-        let file = ImageFile::read(path)?;
+        Self::of(label, ImageFile::read(path)?)
+    }
+
+    pub(crate) fn of(label: &str, file: ImageFile) -> Result<Self, Error> {
         Ok(Self::new(label, Size::of(&file.decode()?), file))
     }
 
@@ -59,4 +63,9 @@ impl Picture {
 
 fn png(pixels: &RgbImage) -> Result<Vec<u8>, Error> {
     encode(pixels, Path::new("image.png"))
+}
+
+/// A small JPEG, in base64.
+pub(crate) fn preview(pixels: &RgbImage) -> Result<String, Error> {
+    Ok(BASE64_STANDARD.encode(vdiag_image::preview(pixels)?))
 }

@@ -10,7 +10,7 @@ use vdiag_record::{Processor, Request, Step};
 use vdiag_tower::Options;
 
 use crate::picture::Picture;
-use crate::sequence::{self, DEFAULT_SEQUENCE, SequenceStep, TEXT};
+use crate::sequence::{SequenceStep, TEXT};
 use crate::{Choice, Error, file};
 
 /// Stands for `{port}` until a cell has one. No argument or URL can hold this character.
@@ -71,25 +71,6 @@ pub(crate) struct TowerPlan {
     pub(crate) options: Options,
 }
 
-/// The settings of `vdiag probe`: one cell for each suspect, on a running server.
-#[derive(Clone, Default)]
-#[non_exhaustive]
-pub struct Probe {
-    pub suspects: Vec<PathBuf>,
-    pub url: String,
-    pub good: Option<PathBuf>,
-    /// The name of a built-in sequence, or a file.
-    pub sequence: Option<String>,
-    pub model: Option<String>,
-    pub dialect: Option<Dialect>,
-    pub key_variable: Option<String>,
-    pub log: Option<PathBuf>,
-    pub prompt: Option<String>,
-    pub max_tokens: Option<u32>,
-    pub options: BTreeMap<String, Value>,
-    pub timeouts: Timeouts,
-}
-
 /// What one cell would do.
 #[non_exhaustive]
 pub struct Rehearsal {
@@ -107,42 +88,6 @@ impl Plan {
     /// Reads a matrix file.
     pub fn read(path: &Path) -> Result<Self, Error> {
         file::read_matrix(path)
-    }
-
-    pub fn probe(probe: &Probe) -> Result<Self, Error> {
-        let Probe { url, model, dialect, key_variable, log, timeouts, .. } = probe.clone();
-        let server = ServerPlan { url, model, dialect, key_variable, log, timeouts, ..ServerPlan::default() };
-        server.check().map_err(Error::Invalid)?;
-        let request = request(probe.prompt.clone(), probe.max_tokens, probe.options.clone()).map_err(Error::Invalid)?;
-        let sequence = sequence::load(probe.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""))?;
-        let read = |path: &PathBuf| {
-            let picture = Picture::read(&path.display().to_string(), path);
-            picture.map(Arc::new).map_err(|error| Error::File { path: path.clone(), reason: error.to_string() })
-        };
-        let drawn = || Picture::red_circle().map(Arc::new).map_err(|error| Error::Invalid(error.to_string()));
-        let good = probe.good.as_ref().map_or_else(drawn, read)?;
-        let cell = |(index, path): (usize, &PathBuf)| {
-            let suspect = read(path)?;
-            let axes = BTreeMap::from([("suspect".into(), suspect.label.clone().into())]);
-            let pictures = BTreeMap::from([("good".into(), good.clone()), ("suspect".into(), suspect)]);
-            let steps = steps(&sequence, &pictures, &request).map_err(Error::Invalid)?;
-            Ok(CellPlan {
-                axes,
-                key: index.to_string(),
-                steps,
-                server: Some(server.clone()),
-                tower: None,
-                expect: None,
-                repeats: 1,
-            })
-        };
-        Ok(Self {
-            title: format!("Probe of {}", server.url.trim()),
-            axes: vec!["suspect".into()],
-            cells: probe.suspects.iter().enumerate().map(cell).collect::<Result<_, Error>>()?,
-            warnings: Vec::new(),
-            folder: ".".into(),
-        })
     }
 
     /// The names that tell the cells apart, in the file's order.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use vdiag_checkpoint::{Hub, HubError};
-use vdiag_record::{Attempt, CEILING, Image, Number, Outcome, PredictingTower, Reading, Step, Verdict};
+use vdiag_record::{Attempt, Image, Number, Outcome, PredictingTower, Reading, Risk, Step, Verdict};
 use vdiag_tower::{Model, Tower};
 
 use crate::experiment::{Event, Target};
@@ -38,7 +38,7 @@ impl Target for TowerTarget {
 
         let mut steps = Vec::new();
         for step in &cell.steps {
-            let predicted = match (tower, machine, &step.picture) {
+            let result = match (tower, machine, &step.picture) {
                 (Err(reason), _, _) | (_, Err(reason), _) => not_measured(reason),
                 (_, _, None) => not_measured("a tower cannot predict a request without an image"),
                 (Ok(tower), Ok(machine), Some(picture)) => {
@@ -49,26 +49,34 @@ impl Target for TowerTarget {
                     self.predictions[&key].clone()
                 }
             };
-            steps.push(Step { name: step.record.name.clone(), request: step.record.request.clone(), ..predicted });
+            steps.push(Step { name: step.record.name.clone(), request: step.record.request.clone(), ..result });
         }
 
-        let mut attempt = findings::attempt(steps);
-        if matches!(attempt.reading, Reading::Recovers | Reading::StaysPoisoned) {
-            attempt.reading = Reading::Fails;
-        }
         let unloaded = || vdiag_record::Model { name: plan.model.clone(), ..Default::default() };
         let model = tower.as_ref().ok().map(Tower::model);
+        let mut attempt = predicted(
+            steps,
+            PredictingTower {
+                engine: model
+                    .map(|model| model.engine(&plan.options, machine.as_ref().ok().map(Machine::architecture))),
+                model: tower.as_ref().map_or_else(|_| unloaded(), |tower| tower.identity().clone()),
+                device: machine.as_ref().map(Machine::device).unwrap_or_default(),
+                why_not_a_card: machine.as_ref().ok().and_then(Machine::why_not_a_card).map(ToString::to_string),
+                compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
+                scales: plan.options.scales.clone(),
+            },
+        );
         attempt.warnings.extend(model.iter().flat_map(|model| model.warnings(&plan.options)));
-        attempt.tower = Some(PredictingTower {
-            engine: model.map(|model| model.engine(&plan.options, machine.as_ref().ok().map(Machine::architecture))),
-            model: tower.as_ref().map_or_else(|_| unloaded(), |tower| tower.identity().clone()),
-            device: machine.as_ref().map(Machine::device).unwrap_or_default(),
-            why_not_a_card: machine.as_ref().ok().and_then(Machine::why_not_a_card).map(ToString::to_string),
-            compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
-            scales: plan.options.scales.clone(),
-        });
         Ok(Some(attempt))
     }
+}
+
+pub(crate) fn predicted(steps: Vec<Step>, tower: PredictingTower) -> Attempt {
+    let mut attempt = Attempt { tower: Some(tower), ..findings::attempt(steps) };
+    if matches!(attempt.reading, Reading::Recovers | Reading::StaysPoisoned) {
+        attempt.reading = Reading::Fails;
+    }
+    attempt
 }
 
 /// The inner error is the hub's, which leaves cells unmeasured. The outer one is the user's, which ends the run.
@@ -108,24 +116,23 @@ fn predict(
     })
 }
 
-fn not_measured(reason: &str) -> Step {
+pub(crate) fn not_measured(reason: &str) -> Step {
     Step { outcome: Outcome::NotMeasured, reason: Some(reason.into()), ..Step::default() }
 }
 
-fn in_f16(image: &Image) -> Step {
+pub(crate) fn in_f16(image: &Image) -> Step {
     let (outcome, verb) = match image.verdict {
         Some(Verdict::Overflows) => (Outcome::GlyphRun, "overflows f16"),
         Some(_) if image.contained.is_some() => (Outcome::Healthy, "overflows f16 without spoiling the output"),
         Some(_) => (Outcome::Healthy, "comes closest"),
         None => return not_measured("the tower went non-finite outside its GEMMs"),
     };
-    let tightest =
-        image.tightest().filter(|place| place.is_in_f16()).map(|place| (&place.gemm, place.max_abs.0 / CEILING));
+    let Risk { gemm, share, .. } = Risk::of(image);
     Step {
         outcome,
         verdict: image.verdict,
-        share: tightest.map(|(_, share)| Number(share)),
-        reason: tightest.map(|(gemm, share)| format!("{gemm} {verb}, at {share:.3} of the ceiling")),
+        share,
+        reason: gemm.zip(share).map(|(gemm, Number(share))| format!("{gemm} {verb}, at {share:.3} of the ceiling")),
         ..Step::default()
     }
 }

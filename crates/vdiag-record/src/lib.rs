@@ -13,12 +13,20 @@
 mod activations;
 mod matrix;
 mod number;
+mod repair;
+mod risk;
+mod scan;
+mod search;
 
 use serde::{Deserialize, Serialize};
 
 pub use activations::*;
 pub use matrix::*;
 pub use number::Number;
+pub use repair::Repair;
+pub use risk::Risk;
+pub use scan::{Counts, Scan, Scanned};
+pub use search::*;
 
 /// The version of the format that this release writes.
 pub const SCHEMA: u32 = 1;
@@ -31,6 +39,21 @@ pub const SCHEMA: u32 = 1;
 pub enum Record {
     Activations(Activations),
     Matrix(Matrix),
+    Bisect(Bisect),
+    Hunt(Hunt),
+    Scan(Scan),
+    Repair(Repair),
+}
+
+/// Where a result comes from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The version of vdiag that made it.
+    pub version: String,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    /// The arguments that repeat the run, from `vdiag` on.
+    pub command: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,8 @@ use vdiag_record::{Activations, Engine, Headroom, Image, Part, Status, Verdict};
 
 use crate::format::printable;
 
-pub(crate) fn advice(result: &Activations) -> Vec<String> {
+/// `may_repair` is false where a wider stored type has been tried.
+pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
     if worst == Verdict::Safe {
         let text = if result.engine == "reference" {
@@ -26,7 +27,7 @@ pub(crate) fn advice(result: &Activations) -> Vec<String> {
 
     let is_pytorch = |image: &&Image| result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
     let at_risk = || result.images.iter().filter(|image| image.verdict > Some(Verdict::Safe));
-    let mut advice = for_ggml(result, &Vec::from_iter(at_risk().filter(|image| !is_pytorch(image))));
+    let mut advice = for_ggml(result, may_repair, &Vec::from_iter(at_risk().filter(|image| !is_pytorch(image))));
     if at_risk().any(|image| is_pytorch(&image) || is_reference(result.engine_of(image))) {
         advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
     }
@@ -41,7 +42,7 @@ fn is_reference(engine: Option<&Engine>) -> bool {
     engine.is_none_or(|engine| engine.name == "reference")
 }
 
-fn for_ggml(result: &Activations, images: &[&Image]) -> Vec<String> {
+fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<String> {
     let at_risk = || images.iter().flat_map(|image| &image.headroom).filter(|place| place.status > Status::Fits);
     let gemms: Vec<&Headroom> = at_risk().filter(|place| place.part != Part::Stored).collect();
     // A GEMM's large output is at risk again wherever it is next rounded.
@@ -61,8 +62,8 @@ fn for_ggml(result: &Activations, images: &[&Image]) -> Vec<String> {
         }
     }
     // The patch convolution's input is f16 whatever the file stores.
-    if !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
-        advice.push("A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16.".into());
+    if may_repair && !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
+        advice.push("A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16. `vdiag repair` writes one.".into());
     }
     if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
         let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \

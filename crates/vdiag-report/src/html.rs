@@ -92,7 +92,10 @@ pub fn html(result: &Activations) -> String {
         engines: result.engines.iter().map(engines::described).collect(),
         verdicts: engines::verdicts(result),
         notices: words::notices(result),
-        advice: advice::advice(result).into_iter().map(|step| step.split('`').map(Into::into).collect()).collect(),
+        advice: advice::advice(result, true)
+            .into_iter()
+            .map(|step| step.split('`').map(Into::into).collect())
+            .collect(),
         comparison: comparison(result),
         images: result.images.iter().map(|image| section(result, image)).collect(),
         command: command_line(&result.command),

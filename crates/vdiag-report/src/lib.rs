@@ -9,19 +9,23 @@
 
 mod advice;
 mod chart;
+mod document;
 mod engines;
 mod export;
 mod format;
 mod html;
 mod markdown;
 mod matrix;
+mod pages;
+mod redact;
 mod table;
 mod tables;
 mod terminal;
 mod words;
 
-pub use export::{Format, render};
+pub use export::{Format, ScanCsv, join, render};
 pub use format::{command_line, printable};
 pub use html::html;
 pub use matrix::matrix_html;
+pub use redact::Redactor;
 pub use terminal::Terminal;

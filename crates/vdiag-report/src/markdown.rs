@@ -56,5 +56,6 @@ pub(crate) fn activations(result: &Activations) -> String {
         text.extend(finding.details.iter().map(|detail| format!("\n{}\n", inline(detail))));
         text += &format!("\n{}\n\n{}", words::shape(image), table(&tables::by_block(result, image)));
     }
-    text + &format!("\n## Repeat this run\n\n{}", fenced(&command_line(&result.command)))
+    let (command, version) = (fenced(&command_line(&result.command)), inline(&result.version));
+    text + &format!("\n## Repeat this run\n\n{command}\nvdiag {version}, {}\n", inline(&result.device.platform))
 }

@@ -1,6 +1,6 @@
 //! A table that any format can draw.
 
-use vdiag_record::{CEILING, Number, Status, Verdict};
+use vdiag_record::{Answer, CEILING, Matrix, Number, Status, Verdict};
 
 use crate::format::{amount, printable, share};
 
@@ -46,6 +46,24 @@ impl Tone {
             Some(Verdict::Safe) => Self::Good,
             Some(Verdict::Marginal) => Self::Warning,
             Some(Verdict::Overflows) => Self::Bad,
+        }
+    }
+
+    pub(crate) fn of_answer(answer: Answer) -> Self {
+        match answer {
+            Answer::Good => Self::Good,
+            Answer::Bad => Self::Bad,
+            Answer::Untestable => Self::Warning,
+        }
+    }
+
+    pub(crate) fn of_matrix(matrix: &Matrix) -> Self {
+        match () {
+            () if matrix.cells.iter().any(|cell| cell.has_fault()) => Self::Bad,
+            () if matrix.cells.len() < matrix.planned || matrix.cells.iter().any(|cell| cell.has_gaps()) => {
+                Self::Warning
+            }
+            () => Self::Good,
         }
     }
 

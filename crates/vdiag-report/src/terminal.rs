@@ -2,11 +2,11 @@
 
 use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyle};
 use textwrap::{WordSeparator, WordSplitter};
-use vdiag_record::{Activations, Image, Model};
+use vdiag_record::{Activations, Bisect, Candidate, Image, Model, Record, Scan};
 
 use crate::format::printable;
 use crate::table::{Cell, Table, Tone};
-use crate::{advice, engines, tables, words};
+use crate::{advice, engines, pages, tables, words};
 
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: u16 = 100;
@@ -60,12 +60,33 @@ impl Terminal {
         if let Some(verdicts) = engines::verdicts(result) {
             text += &format!("\n{}\n{}", self.prose(engines::VERDICTS_CAPTION, ""), self.table(&verdicts));
         }
-        let advice = advice::advice(result);
+        let advice = advice::advice(result, true);
         if !advice.is_empty() {
             text += &format!("\n{}\n", self.painted("What to do", Tone::Plain));
             text.extend(advice.iter().map(|step| self.prose(&format!("- {step}"), "  ")));
         }
         text
+    }
+
+    /// The result of a search, a hunt, a scan or a repair.
+    pub fn page(&self, record: &Record) -> String {
+        const ROWS: usize = 10;
+        pages::page(record, ROWS).map(|(page, _)| page.terminal(self)).unwrap_or_default()
+    }
+
+    /// One line for a search's last trial.
+    pub fn trial(&self, result: &Bisect) -> String {
+        pages::bisect::last_step(result)
+    }
+
+    /// One line for a pattern that a hunt has tried.
+    pub fn candidate(&self, candidate: &Candidate) -> String {
+        pages::hunt::step(candidate)
+    }
+
+    /// A sentence on the shards that a scan lacks, and one on those that are unfinished.
+    pub fn gaps(&self, result: &Scan) -> Vec<String> {
+        pages::scan::gaps(result)
     }
 
     /// The sizes and token counts of images that no tower has run on.

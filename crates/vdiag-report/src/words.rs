@@ -69,13 +69,7 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
         );
         notices.push(("Stand-in", text));
     }
-    for scale in &result.scales {
-        let text = format!(
-            "The weights of {} are multiplied by {}. This is not the model as it is.",
-            scale.gemm, scale.factor
-        );
-        notices.push(("What-if", text));
-    }
+    notices.extend(result.scales.iter().map(|scale| ("What-if", what_if(scale))));
     if let Some(first) = result.model.unused_tensors.first() {
         let count = result.model.unused_tensors.len();
         let text = format!(
@@ -94,6 +88,13 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
             format!("This card has no {name} arithmetic. Operands were rounded to {name} and multiplied in f32.");
         notices.push(("Not native", text));
     }
+    if gpu
+        .is_some_and(|gpu| ["GTX 16", "GeForce MX", "T400", "T600", "T1000"].iter().any(|name| gpu.name.contains(name)))
+    {
+        let text = "This card rounds its sums more often than the bound allows for. An overflow that happened is \
+                    reported, but \"in any summation order\" is no proof here.";
+        notices.push(("No tensor cores", text.into()));
+    }
     if gpu.map(|gpu| &gpu.architecture).or(result.device.emulates.as_ref()).is_some_and(|name| name == "volta")
         && result.engine.split(',').any(|name| name == "reference")
     {
@@ -107,6 +108,10 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
         notices.push(("Incomplete", format!("The run had not measured {}.", result.not_measured.join(", "))));
     }
     notices.into_iter().map(|(title, text)| (title, printable(&text))).collect()
+}
+
+pub(crate) fn what_if(scale: &vdiag_record::Scale) -> String {
+    format!("The weights of {} are multiplied by {}. This is not the model as it is.", scale.gemm, scale.factor)
 }
 
 /// Where the figures come from.

@@ -39,9 +39,15 @@ pub(crate) struct Norm {
 }
 
 impl Linear {
+    pub(crate) fn tensors(&self) -> &[Tensor] {
+        match &self.weight {
+            Weight::Plain(tensor) | Weight::Transposed(tensor) => std::slice::from_ref(tensor),
+            Weight::Frames(frames) => frames,
+        }
+    }
+
     pub(crate) fn stored(&self) -> Stored {
-        let (Weight::Plain(tensor) | Weight::Transposed(tensor) | Weight::Frames([tensor, _])) = &self.weight;
-        tensor.stored()
+        self.tensors()[0].stored()
     }
 
     /// The weights, as `[outputs, inputs]`.

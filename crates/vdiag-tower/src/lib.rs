@@ -31,6 +31,7 @@ mod names;
 mod options;
 mod positions;
 mod tower;
+mod trail;
 mod verdict;
 
 pub use backend::Backend;
@@ -41,3 +42,4 @@ pub use error::Error;
 pub use model::{DEFAULT_MODEL, Model};
 pub use options::Options;
 pub use tower::{Run, Tower};
+pub use trail::Trail;

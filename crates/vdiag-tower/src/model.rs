@@ -47,6 +47,10 @@ impl Model {
         }
     }
 
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
     fn file(&self) -> File {
         match self.checkpoint.is_gguf() {
             true if Metadata(&self.checkpoint).is_mmproj() => File::Mmproj,
@@ -55,13 +59,18 @@ impl Model {
         }
     }
 
-    pub(crate) fn set_up(&self, options: &Options, hardware: Option<Architecture>) -> Setup {
-        let usual = match self.file() {
+    /// The engine that usually serves this kind of file.
+    pub fn usual_engine(&self) -> Engine {
+        let name = match self.file() {
             File::Safetensors => "reference",
             File::Mmproj if !self.checkpoint.is_in_ollama() => "llama.cpp",
             File::Mmproj | File::Combined => "ollama",
         };
-        let engine = options.engine.clone().unwrap_or_else(|| Engine::find(usual).expect("it is built in"));
+        Engine::find(name).expect("it is built in")
+    }
+
+    pub(crate) fn set_up(&self, options: &Options, hardware: Option<Architecture>) -> Setup {
+        let engine = options.engine.clone().unwrap_or_else(|| self.usual_engine());
         let (longest_edge, quantized) = (self.preprocessor.has_longest_edge(), self.checkpoint.is_quantized());
         let facts = Facts { family: self.family.name, file: self.file(), longest_edge, quantized, hardware };
         let mut setup = engine.set_up(facts, self.preprocessor.clone());

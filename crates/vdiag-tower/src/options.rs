@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use vdiag_record::{CEILING, Scale};
@@ -14,6 +15,8 @@ pub struct Options {
     pub margin: f32,
     /// What-ifs. Each multiplies one GEMM's weights, and leaves its bias as it is.
     pub scales: Vec<Scale>,
+    /// GEMMs that run in f32 in every lane.
+    pub widened: BTreeSet<String>,
     /// Without one, the engine that usually serves the model's kind of file.
     pub engine: Option<Engine>,
     /// Replaces the engine's limit on the resized area.
@@ -28,6 +31,7 @@ impl Default for Options {
             lanes: vec![Compute::F16, Compute::Bf16, Compute::F32],
             margin: 0.75,
             scales: Vec::new(),
+            widened: BTreeSet::new(),
             engine: None,
             max_pixels: None,
             single_tile: false,

@@ -7,12 +7,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
 
+use crate::check::Check;
 use crate::engine::Setup;
 use crate::families::Weights;
 use crate::hottest::hottest;
 use crate::lane::{Lane, Meters, Shared, Step, attention_work, gemm_work};
 use crate::layers::Linear;
 use crate::layout::{Reach, Rows};
+use crate::trail::{Trail, Waypoint};
 use crate::verdict::judge;
 use crate::{Architecture, Arithmetic, Backend, Compute, Error, Model, Options};
 
@@ -40,6 +42,11 @@ impl Tower {
 
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    /// Each weight GEMM in the order that they run, with the names of the tensors that hold its weights.
+    pub fn gemms(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
+        self.gemms.iter().map(|gemm| (gemm.name.as_str(), gemm.tensors().iter().map(|tensor| tensor.name()).collect()))
     }
 
     /// Refuses options that name a GEMM that this tower lacks, or a lane that the hardware cannot run.
@@ -101,6 +108,18 @@ impl Tower {
         options: &Options,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
+        self.run_along(None, backend, image, options, progress)
+    }
+
+    /// As [`Tower::run`]. With a `trail`, it starts as late as that allows, and adds to it.
+    pub fn run_along<B: Backend>(
+        &self,
+        mut trail: Option<&mut Trail<B>>,
+        backend: &B,
+        image: &RgbImage,
+        options: &Options,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Run<B>, Error> {
         let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
         self.model.check_size(Size::of(image))?;
         let (layout, maths) = (self.model.layout(Size::of(image), &setup)?, setup.maths);
@@ -110,18 +129,40 @@ impl Tower {
         };
 
         let mut shared = Shared { backend, options, maths, layout: &layout, width: encoder.width, rotation, progress };
-        let mut meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
+        let (first, mut xs, mut meters) = match trail.as_ref().and_then(|trail| trail.latest(&options.widened)) {
+            Some(point) => (point.stage, point.xs.clone(), point.meters.clone()),
+            None => {
+                let meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
+                (0, vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()], meters)
+            }
+        };
 
-        let forward = self.weights.forward::<B>();
-        let mut xs = vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()];
-        xs = advance(&mut shared, &mut meters, "patch_embed".into(), xs, |lane, x| forward.embed(lane, x))?;
-        for index in 0..encoder.depth() {
-            xs = advance(&mut shared, &mut meters, format!("blocks.{index}"), xs, |lane, x| {
-                let x = forward.block(lane, index, x)?;
-                if index + 1 == encoder.depth() { lane.clamp(x) } else { Ok(x) }
-            })?;
+        let (forward, depth) = (self.weights.forward::<B>(), encoder.depth());
+        let overflows =
+            |meters: &[Meters]| meters.iter().flat_map(|lane| &lane.checks).filter_map(Check::overflow).count();
+        for stage in first..depth + 2 {
+            let entered = trail.is_some().then(|| Waypoint {
+                stage,
+                widened: options.widened.clone(),
+                xs: xs.clone(),
+                meters: meters.clone(),
+            });
+            xs = match stage.checked_sub(1) {
+                None => advance(&mut shared, &mut meters, "patch_embed".into(), xs, |lane, x| forward.embed(lane, x)),
+                Some(index) if index < depth => {
+                    advance(&mut shared, &mut meters, format!("blocks.{index}"), xs, |lane, x| {
+                        let x = forward.block(lane, index, x)?;
+                        if index + 1 == depth { lane.clamp(x) } else { Ok(x) }
+                    })
+                }
+                Some(_) => advance(&mut shared, &mut meters, "output".into(), xs, |lane, x| forward.project(lane, x)),
+            }?;
+            if let (Some(trail), Some(entered)) = (&mut trail, entered)
+                && overflows(&meters) > overflows(&entered.meters)
+            {
+                trail.keep(entered);
+            }
         }
-        xs = advance(&mut shared, &mut meters, "output".into(), xs, |lane, x| forward.project(lane, x))?;
 
         let mut record = record::Image {
             engine: setup.record.name,

@@ -54,7 +54,10 @@ impl Failure {
 
 impl From<vdiag_tower::Error> for Failure {
     fn from(error: vdiag_tower::Error) -> Self {
-        if matches!(error, vdiag_tower::Error::Device(_)) {
+        if matches!(
+            error,
+            vdiag_tower::Error::Device(_) | vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Unwritable(_))
+        ) {
             return Self::could_not_test(error);
         }
         let vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Hub { reason, .. }) = &error else {
@@ -74,9 +77,9 @@ impl From<vdiag_experiment::Error> for Failure {
         match error {
             vdiag_experiment::Error::Tower(error) => error.into(),
             vdiag_experiment::Error::Cuda(error) => Self::could_not_test(error),
+            vdiag_experiment::Error::Unsaved(message) => Self::could_not_test(message),
             vdiag_experiment::Error::Interrupted => {
-                let message =
-                    "interrupted; the finished cells are saved, and `vdiag matrix --resume` goes on from them";
+                let message = "interrupted; what was finished is saved, and `--resume` goes on from there";
                 Self { status: Status::Interrupted, ..Self::could_not_test(message) }
             }
             other => Self::bad_input(other),

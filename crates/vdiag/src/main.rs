@@ -10,7 +10,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{activations, classify, doctor, matrix, pattern, probe, report, tokens};
+use crate::commands::{
+    activations, bisect, classify, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
+};
 
 /// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
 /// kernel, and the page faults then cost a tenth of the run.
@@ -34,6 +36,10 @@ enum Command {
     Tokens(tokens::Args),
     Probe(probe::Args),
     Matrix(matrix::Args),
+    Bisect(Box<bisect::Args>),
+    Hunt(Box<hunt::Args>),
+    Scan(scan::Args),
+    Repair(repair::Args),
     Classify(classify::Args),
     Pattern(pattern::Args),
     Report(report::Args),
@@ -47,6 +53,10 @@ fn main() -> ExitCode {
         Command::Tokens(args) => tokens::run(&args, json),
         Command::Probe(args) => probe::run(&args, json),
         Command::Matrix(args) => matrix::run(&args, json),
+        Command::Bisect(args) => bisect::run(&args, json),
+        Command::Hunt(args) => hunt::run(&args, json),
+        Command::Scan(args) => scan::run(&args, json),
+        Command::Repair(args) => repair::run(&args, json),
         Command::Classify(args) => classify::run(&args, json),
         Command::Report(args) => report::run(&args, json),
         Command::Pattern(args) => pattern::run(&args, json),

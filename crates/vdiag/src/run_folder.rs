@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
-use vdiag_record::Record;
+use vdiag_record::{Origin, Record};
+use vdiag_report::Format;
 
 use crate::exit::Failure;
+use crate::output;
 
 pub struct RunFolder(PathBuf);
 
@@ -34,16 +36,50 @@ impl RunFolder {
     }
 
     pub fn save(&self, json: &str, html: &str) -> Result<(), Failure> {
-        [(self.0.join("result.json"), json), (self.report(), html)].into_iter().try_for_each(|(path, text)| {
-            let failed = |error| Failure::could_not_test(format!("cannot write {}: {error}", path.display()));
-            write_whole(&path, text.as_bytes()).map_err(failed)
-        })
+        self.write("result.json", json.as_bytes()).and_then(|()| self.write("report.html", html.as_bytes()))
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
+        let path = self.0.join(name);
+        write_whole(&path, bytes)
+            .map_err(|error| Failure::could_not_test(format!("cannot write {}: {error}", path.display())))
+    }
+
+    pub fn keep(&self, record: &Record) -> Result<(), Failure> {
+        self.save(&record.to_json(), &vdiag_report::render(record, Format::Html).unwrap_or_default())
+    }
+
+    /// Saves the result of a search, a hunt, a scan or a repair, and prints it.
+    pub fn conclude(&self, record: &Record, json: bool) -> Result<(), Failure> {
+        self.keep(record)?;
+        output::print(&if json { record.to_json() } else { output::terminal().page(record) })?;
+        output::announce(&self.report(), json)
     }
 }
 
 /// A time as results record it.
 pub fn recorded_time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+/// This command line, without the options that only say where its output goes.
+pub fn typed_command() -> Vec<String> {
+    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut command = vec!["vdiag".to_owned()];
+    while let Some(word) = words.next() {
+        match word.as_str() {
+            // There it names the new weights file.
+            "-o" if command.get(1).is_some_and(|name| name == "repair") => command.push(word),
+            "--out" | "-o" | "--resume" => _ = words.next(),
+            _ if word == "--json" || word.starts_with("--out=") || word.starts_with("--resume=") => {}
+            _ => command.push(word),
+        }
+    }
+    command
+}
+
+pub fn origin(started: Timestamp) -> Origin {
+    Origin { version: env!("CARGO_PKG_VERSION").into(), started: recorded_time(started), command: typed_command() }
 }
 
 /// A saved run and its folder. `path` is that folder, or the result in it.
@@ -72,12 +108,16 @@ fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
 }
 
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    stream_whole(path, |file| file.write_all(bytes))
+}
+
+pub fn stream_whole(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<()> {
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         // A device or a pipe is written to, not replaced.
-        return fs::write(path, bytes);
+        return write(&mut fs::File::create(path)?);
     }
     let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(bytes)?;
+    write(file.as_file_mut())?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

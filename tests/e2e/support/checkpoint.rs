@@ -24,6 +24,16 @@ impl Tiny {
         Self::of("qwen2_5_vl")
     }
 
+    /// The tiny Qwen with each tensor whose name holds one of `names` multiplied.
+    pub fn scaled(names: &[(&str, f32)]) -> Self {
+        let mut tiny = Self::qwen();
+        for (name, factor) in names {
+            let tensors = tiny.tensors.iter_mut().filter(|(stored, _)| stored.contains(name));
+            assert!(tensors.map(|(_, x)| *x *= *factor).count() > 0);
+        }
+        tiny
+    }
+
     pub fn of(family: &str) -> Self {
         let folder = fixture("tiny").join(family);
         let bytes = std::fs::read(folder.join("model.safetensors")).unwrap();

@@ -5,7 +5,7 @@
 //   STAND_IN_DRIVER      the driver's version (default 13000)
 //   STAND_IN_MEMORY      bytes on each card (default 8 GB)
 //   STAND_IN_NO_POOLS    the card has no stream-ordered allocator
-//   STAND_IN_FAULT       "stub", "zero-gemm", "tf32-always", "wide-sums" or "split-k"
+//   STAND_IN_FAULT       "stub", "13-refuses", "zero-gemm", "tf32-always", "wide-sums" or "split-k"
 //   STAND_IN_SKIP_WORK   once a buffer of this many bytes is asked for, only the memory is accounted for
 //   STAND_IN_LOG         a file that gets each GEMM's arguments, the bytes copied back and the peak memory
 #pragma once

@@ -80,6 +80,7 @@ Status gemm(Handle* handle, int m, int n, int k, const void* alpha, Operand a, O
                                                                                       : false;
     if (!is_listed || a.type != b.type || (algorithm != DEFAULT_ALGORITHM && algorithm != TENSOR_OP_ALGORITHM)) return NOT_SUPPORTED;
     if (a.type == BF16 && stand_in_capability() < 80) return ARCH_MISMATCH;
+    if (setting("FAULT") == "13-refuses" && stand_in_lt_version() == 13) return ARCH_MISMATCH;
     const Type factors = compute == COMPUTE_16F ? F16 : F32;
     require(load(alpha, factors, 0) == 1 && load(beta, factors, 0) == 0, "alpha and beta are 1 and 0 in the compute type");
     require(batch == 1 || c.stride >= (long long)c.leading * n, "the outputs of a batch must not overlap");

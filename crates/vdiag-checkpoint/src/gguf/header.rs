@@ -19,12 +19,16 @@ const ARRAY: u32 = 9;
 pub(super) struct Header {
     pub(super) metadata: Map<String, Value>,
     pub(super) tensors: Vec<Info>,
+    pub(super) alignment: u64,
+    pub(super) data_start: u64,
 }
 
 pub(super) struct Info {
     pub(super) name: String,
     /// The slowest dimension first, as in safetensors.
     pub(super) shape: Vec<u64>,
+    /// Where the header has its type, and after that its offset.
+    pub(super) type_at: u64,
     pub(super) type_number: u32,
     /// From the start of the file.
     pub(super) offset: u64,
@@ -66,7 +70,7 @@ impl Header {
         let alignment = alignment.filter(|bytes| bytes.is_power_of_two()).ok_or("its alignment is no power of two")?;
         let start = reader.at.next_multiple_of(alignment);
         tensors.iter_mut().for_each(|tensor| tensor.offset = tensor.offset.saturating_add(start));
-        Ok(Self { metadata, tensors })
+        Ok(Self { metadata, tensors, alignment, data_start: start })
     }
 }
 
@@ -174,7 +178,7 @@ impl<R: Read + Seek> Reader<R> {
         }
         let mut shape = (0..dimensions).map(|_| self.u64()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
-        Ok(Info { name, shape, type_number: self.u32()?, offset: self.u64()? })
+        Ok(Info { name, shape, type_at: self.at, type_number: self.u32()?, offset: self.u64()? })
     }
 }
 

@@ -1,6 +1,7 @@
 //! GGUF files: llama.cpp's projectors, and Ollama's blobs that hold a text model and its tower together.
 
 mod header;
+mod rewrite;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::header::{Header, Info};
+pub(crate) use self::rewrite::rewrite;
 use crate::tensors::Shard;
 use crate::{Error, Stored, Tensor};
 
@@ -71,8 +73,12 @@ impl Gguf {
     }
 }
 
+fn type_number(stored: Stored) -> u32 {
+    TYPE_NAMES.split(' ').position(|name| name == stored.name()).expect("ggml has every stored type") as u32
+}
+
 fn checked(info: &Info, shard: &Arc<Shard>, damaged: impl Fn(String) -> Error) -> Result<Tensor, Error> {
-    let Info { name, shape, type_number, offset } = info;
+    let Info { name, shape, type_number, offset, .. } = info;
     let type_name = TYPE_NAMES.split(' ').nth(*type_number as usize).filter(|&name| name != "-");
     let known = [Stored::F32, Stored::F16, Stored::Bf16, Stored::Q8_0, Stored::Q4K, Stored::Q6K];
     let Some(stored) = known.into_iter().find(|stored| Some(stored.name()) == type_name) else {

@@ -42,7 +42,9 @@ pub(super) fn candidates(majors: &[i32]) -> Vec<PathBuf> {
         [(toolkits.concat(), IN_TOOLKIT), (pythons.concat(), IN_PYTHON), (ollamas.concat(), IN_OLLAMA)]
     {
         let folders = prefixes.iter().flat_map(|prefix| patterns.iter().flat_map(|pattern| matching(prefix, pattern)));
-        for file in folders.flat_map(|folder| in_folder(&folder, majors)) {
+        let folders = Vec::from_iter(folders);
+        for file in majors.iter().flat_map(|&major| folders.iter().flat_map(move |folder| in_folder(folder, &[major])))
+        {
             found.extend(Some(file).filter(|file| !found.contains(file)));
         }
     }
@@ -54,14 +56,15 @@ fn library_in(folder: &Path, library: &str, major: i32) -> Option<PathBuf> {
     matching(folder, &(file_name(library, major) + "*")).pop()
 }
 
+/// The version that a library's name gives.
+pub(super) fn major_of(cublas: &Path) -> Option<i32> {
+    let name = cublas.file_name()?.to_string_lossy();
+    [12, 13].into_iter().find(|&major| name.starts_with(&file_name("cublas", major)))
+}
+
 /// The cuBLASLt that lies beside `cublas`.
 pub(super) fn helper_of(cublas: &Path) -> Option<PathBuf> {
-    let name = cublas.file_name()?.to_string_lossy();
-    library_in(
-        cublas.parent()?,
-        "cublasLt",
-        [12, 13].into_iter().find(|&major| name.starts_with(&file_name("cublas", major)))?,
-    )
+    library_in(cublas.parent()?, "cublasLt", major_of(cublas)?)
 }
 
 pub(super) fn in_folder(folder: &Path, majors: &[i32]) -> Vec<PathBuf> {

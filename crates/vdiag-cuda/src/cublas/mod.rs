@@ -19,6 +19,7 @@ use crate::Error;
 use crate::driver::{Card, address};
 
 const ALLOC_FAILED: c_int = 3;
+const ROOM_FOR_A_HANDLE: usize = 256 << 20;
 
 type Pointer = *const c_void;
 
@@ -76,13 +77,20 @@ impl Cublas {
             Some(file) => Vec::from_iter(file.canonicalize()),
             None => find::candidates(majors),
         };
-        let mut reasons = Vec::new();
+        let (mut reasons, mut loaded) = (Vec::new(), Vec::new());
         for path in candidates {
-            match Self::open(card, &path, majors) {
+            // A second library of one version would be bound to the first one's cuBLASLt.
+            if loaded.contains(&find::major_of(&path)) {
+                continue;
+            }
+            match Self::open(card, &path, majors).and_then(|cublas| cublas.tried_on(card)) {
                 // A bare name that the loader does not have is not worth a word.
                 Err(Error::NoCublas(_)) if !path.is_absolute() => {}
                 Err(Error::NoCublas(reason)) => reasons.push(format!("{}: {reason}", path.display())),
-                Err(error @ Error::Cublas { .. }) => reasons.push(format!("{}: {error}", path.display())),
+                Err(error @ Error::Cublas { .. }) => {
+                    loaded.push(find::major_of(&path));
+                    reasons.push(format!("{}: {error}; others of its version were not tried", path.display()));
+                }
                 outcome => return outcome,
             }
         }
@@ -126,9 +134,21 @@ impl Cublas {
             let gemm_batched = *library.get("cublasGemmStridedBatchedEx").map_err(unusable)?;
             let mut handle = std::ptr::null_mut();
             card.make_current()?;
-            checked("cublasCreate", create(&mut handle))?;
+            let created = checked("cublasCreate", create(&mut handle));
+            if created.is_err() {
+                // On a full card its status need not say so.
+                card.allocate::<u8>(ROOM_FOR_A_HANDLE)?;
+            }
+            created?;
             Ok(Self { version, path: path.to_owned(), handle, destroy, set_math_mode, gemm, gemm_batched })
         }
+    }
+
+    /// A library that is older than the card may give a handle, and then refuse every product.
+    fn tried_on(self, card: &Card) -> Result<Self, Error> {
+        let (operand, product) = (card.zeros::<f32>(1)?, card.zeros::<f32>(1)?);
+        self.multiply(Arithmetic::F32, Shape { batch: 1, rows: 1, columns: 1, k: 1 }, [&operand, &operand], &product)?;
+        Ok(self)
     }
 
     /// `out = x · weightsᵀ`, called as ggml calls it. 16-bit values are held as `u16`.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use vdiag_probe::Timeouts;
 use vdiag_record::Request;
 
@@ -140,6 +139,5 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, steps: &[Step
         .filter_map(Value::as_object_mut)
         .for_each(|server| server.retain(|key, _| !key.ends_with("timeout")));
     let steps: Vec<_> = steps.iter().map(|step| (&step.record.name, &step.record.request)).collect();
-    let digest = Sha256::digest(json!([axes, server, tower, require, steps, repeats]).to_string());
-    digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::hash(&json!([axes, server, tower, require, steps, repeats]).to_string())[..32].into()
 }

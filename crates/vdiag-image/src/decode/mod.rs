@@ -20,6 +20,7 @@ use crate::{Error, Size};
 const MAX_BYTES: u64 = 8 * MAX_PIXELS;
 
 /// The bytes of an image file. Its format is told by its content, never by its name.
+#[derive(Clone)]
 pub struct ImageFile {
     bytes: Vec<u8>,
     format: ImageFormat,

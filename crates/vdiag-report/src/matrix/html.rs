@@ -15,12 +15,9 @@ struct Page<'a> {
 
 /// The whole report. Each row of its grid opens to that cell's requests, replies and log.
 pub fn matrix_html(matrix: &Matrix) -> String {
-    let tone = match () {
-        () if matrix.cells.iter().any(|cell| cell.has_fault()) => Tone::Bad,
-        () if matrix.cells.len() < matrix.planned || matrix.cells.iter().any(|cell| cell.has_gaps()) => Tone::Warning,
-        () => Tone::Good,
-    };
-    Page { matrix, grid: grid(matrix), tone }.render().expect("writing into a string cannot fail")
+    Page { matrix, grid: grid(matrix), tone: Tone::of_matrix(matrix) }
+        .render()
+        .expect("writing into a string cannot fail")
 }
 
 impl Page<'_> {

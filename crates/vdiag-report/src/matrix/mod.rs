@@ -3,7 +3,7 @@
 mod html;
 mod terminal;
 mod text;
-mod words;
+pub(crate) mod words;
 
 use vdiag_record::{Cell as Measured, Matrix};
 
@@ -12,7 +12,7 @@ pub(crate) use self::text::{csv_rows, markdown};
 use crate::table::{Cell, Table, Tone};
 
 /// One row for each cell: its axes, its letters, and what they mean.
-fn grid(matrix: &Matrix) -> Table {
+pub(crate) fn grid(matrix: &Matrix) -> Table {
     let has = |test: fn(&Measured) -> bool| matrix.cells.iter().any(test);
     let (has_predictions, has_expectations) =
         (has(|cell| cell.prediction.is_some()), has(|cell| cell.expect.is_some()));

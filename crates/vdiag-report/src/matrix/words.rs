@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vdiag_record::{Attempt, Cell, Change, Effect, Matrix, Outcome, Processor, Reading, Step, Verdict};
+use vdiag_record::{Attempt, Cell, Change, Effect, Matrix, Outcome, Processor, Reading, Server, Step, Verdict};
 
 use crate::format::{command_line, count, listed};
 
 /// How many cells a note names before it only counts them.
 const NAMED_CELLS: usize = 4;
 
-pub(super) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
+pub(crate) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
     let labels: Vec<String> = matrix.axes.iter().map(|axis| format!("{axis} = {}", cell.label(axis))).collect();
     if labels.is_empty() { "the only cell".into() } else { labels.join(", ") }
 }
 
-pub(super) fn reading(attempt: &Attempt) -> String {
+pub(crate) fn reading(attempt: &Attempt) -> String {
     let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
     let mut words = match attempt.reading {
         Reading::Healthy => "healthy",
@@ -40,7 +40,7 @@ pub(super) fn reading(attempt: &Attempt) -> String {
     words
 }
 
-pub(super) fn cell_reading(cell: &Cell) -> String {
+pub(crate) fn cell_reading(cell: &Cell) -> String {
     let (mut words, repeats) = (reading(&cell.shown), cell.rates.values().sum::<usize>());
     if repeats > 1 {
         let rates: Vec<String> =
@@ -60,7 +60,7 @@ pub(super) fn cell_reading(cell: &Cell) -> String {
 }
 
 /// What the letters are, and where they come from.
-pub(super) fn legend(matrix: &Matrix) -> String {
+pub(crate) fn legend(matrix: &Matrix) -> String {
     let steps: Vec<&str> =
         matrix.cells.iter().take(1).flat_map(|cell| &cell.shown.steps).map(|step| step.name.as_str()).collect();
     let mut words = format!("Each letter is one request ({}): H healthy, X failed, - not measured.", steps.join(", "));
@@ -85,7 +85,7 @@ pub(super) fn legend(matrix: &Matrix) -> String {
     words
 }
 
-pub(super) fn headline(matrix: &Matrix) -> String {
+pub(crate) fn headline(matrix: &Matrix) -> String {
     let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
     let parts = [
         (cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X'))), "with a failure"),
@@ -157,24 +157,25 @@ fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -
     cells.into_iter().map(line).collect()
 }
 
+pub(crate) fn left_broken(server: &Server) -> String {
+    let cure = match (server.dialect.as_deref(), &server.model) {
+        (Some("ollama"), Some(model)) => {
+            format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
+        }
+        (Some("lm-studio"), _) => "Eject the model and load it again, or restart the server.".into(),
+        _ => "Restart the server to reset it.".into(),
+    };
+    format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
+}
+
 /// What a reader should take from the run, under headings. Empty ones are left out.
-pub(super) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
+pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     let reasons = |attempt: &Attempt, letter: char| {
         let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter);
         first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
     };
-    let left_broken = matrix.left_broken.iter().map(|server| {
-        let cure = match (server.dialect.as_deref(), &server.model) {
-            (Some("ollama"), Some(model)) => {
-                format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
-            }
-            (Some("lm-studio"), _) => "Eject the model and load it again, or restart the server.".into(),
-            _ => "Restart the server to reset it.".into(),
-        };
-        format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
-    });
     let mut sections = vec![
-        ("Reset your server", left_broken.collect()),
+        ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
         ("What mattered", matrix.effects.iter().map(effect).collect()),
         ("Failures", by_cell(matrix, |attempt| reasons(attempt, 'X'))),
         ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
@@ -192,7 +193,7 @@ pub(super) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
 }
 
 /// What is known of the server or tower, as names and values.
-pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
     if let Some(server) = &attempt.server {
         let (dialect, version) =
@@ -236,7 +237,7 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     facts
 }
 
-pub(super) fn outcome(step: &Step) -> String {
+pub(crate) fn outcome(step: &Step) -> String {
     let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
     let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
     let nan = match step.nan_confirmed {
@@ -247,7 +248,7 @@ pub(super) fn outcome(step: &Step) -> String {
     format!("{}{marginal}{reason}{nan}", step.outcome.name())
 }
 
-pub(super) fn request(step: &Step) -> String {
+pub(crate) fn request(step: &Step) -> String {
     let request = &step.request;
     let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
     format!(
@@ -259,7 +260,7 @@ pub(super) fn request(step: &Step) -> String {
 }
 
 /// The counts and times of a step that was sent.
-pub(super) fn measures(step: &Step) -> String {
+pub(crate) fn measures(step: &Step) -> String {
     let Some(reply) = &step.reply else { return String::new() };
     let parts = [
         reply.status.map(|status| format!("HTTP {status}")),
@@ -274,7 +275,7 @@ pub(super) fn measures(step: &Step) -> String {
 }
 
 /// What the server sent, as names and texts.
-pub(super) fn texts(step: &Step) -> Vec<(&'static str, &str)> {
+pub(crate) fn texts(step: &Step) -> Vec<(&'static str, &str)> {
     let Some(reply) = &step.reply else { return Vec::new() };
     let all = [
         ("thinking", reply.thinking.as_str()),
@@ -285,7 +286,7 @@ pub(super) fn texts(step: &Step) -> Vec<(&'static str, &str)> {
 }
 
 /// A cell's passes, each with a title where there are several.
-pub(super) fn passes(cell: &Cell) -> Vec<(String, &Attempt)> {
+pub(crate) fn passes(cell: &Cell) -> Vec<(String, &Attempt)> {
     let title = |attempt: &Attempt| {
         format!(
             "{} {}: {}",

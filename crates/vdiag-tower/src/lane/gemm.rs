@@ -21,14 +21,16 @@ impl<B: Backend> Lane<'_, '_, B> {
     pub(crate) fn linear(&mut self, layer: &Linear, x: &B::Tensor) -> Result<B::Tensor, Error> {
         let Shared { backend, options, maths, layout, .. } = *self.shared;
         let (compute, rows, judged_as) = (self.meters.compute, self.meters.rows, self.judged_as());
-        let (arithmetic, watch) = (maths.arithmetic(compute, layer), options.watched_level());
+        let is_widened = options.widened.contains(&layer.name);
+        let arithmetic_in = |lane| if is_widened { Arithmetic::F32 } else { maths.arithmetic(lane, layer) };
+        let (arithmetic, watch) = (arithmetic_in(compute), options.watched_level());
         let uploaded = self.uploaded(layer)?;
         let (product, meter) = backend.matmul(x, &uploaded.weights, arithmetic, watch)?;
         let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
         let (input_max, output_max) = (detail.input.max_abs(), detail.output.max_abs());
 
         let (name, place) = (|| layer.name.clone(), |at| layout.place(rows, at));
-        let mut check = match judged_as.map(|lane| maths.arithmetic(lane, layer)) {
+        let mut check = match judged_as.map(arithmetic_in) {
             Some(Arithmetic::F16) => {
                 let meter = meter.map_or_else(|| backend.judge_in_f16(x, &uploaded.weights, watch), Ok)?;
                 Some(Check::of_product(name(), [input_max, output_max], meter, place))
@@ -43,7 +45,9 @@ impl<B: Backend> Lane<'_, '_, B> {
                 // Weights are the same for every image, so they count only if they overflow.
                 Some(if weights.overflow().is_some() { input.then(weights) } else { input })
             }
-            Some(_) if layer.stored().is_quantized() => Some(Check::quantized(name(), [input_max, output_max])),
+            Some(_) if layer.stored().is_quantized() && !is_widened => {
+                Some(Check::quantized(name(), [input_max, output_max]))
+            }
             Some(_) => Some(Check::wide(name(), [input_max, output_max])),
             None => None,
         };

@@ -39,6 +39,7 @@ pub(super) struct Uploaded<B: Backend> {
 }
 
 /// What one lane has measured so far.
+#[derive(Clone)]
 pub(crate) struct Meters {
     pub(crate) compute: Compute,
     pub(crate) record: record::Lane,
@@ -50,6 +51,7 @@ pub(crate) struct Meters {
     pub(super) rows: Rows,
 }
 
+#[derive(Clone)]
 pub(crate) struct GemmDetail {
     pub(crate) rows: Rows,
     pub(crate) input: Peaks,

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use vdiag_checkpoint::Hub;
 use vdiag_image::Size;
 use vdiag_record::{Activations, Device, Image, Model as Identity, Record, StandIn, Verdict};
 use vdiag_tower::{DEFAULT_MODEL, Model, Options, Tower};
 
-use super::model_args::{Input, ModelArgs, sizes};
+use super::model_args::{Input, ModelArgs, download, sizes};
 use super::tower_args::TowerArgs;
 use crate::exit::{self, Failure, Status};
 use crate::output::{self, note, print};
@@ -59,7 +58,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let options = args.tower.options();
     let engines = args.source.for_each_engine(options.clone())?;
     let inputs = args.images.iter().map(|path| Input::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let machine = args.tower.machine()?;
+    let machine = args.tower.rest.machine()?;
     let Loaded { tower, engines, sizes, stand_in_for } = load(args.source.model.as_deref(), &inputs, &engines)?;
     let runs = || inputs.iter().flat_map(|input| engines.iter().map(move |options| (input, options)));
     let work =
@@ -132,24 +131,6 @@ fn load(named: Option<&str>, inputs: &[Input], engines: &[Options]) -> Result<Lo
         }
         outcome => outcome,
     }
-}
-
-fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::Error> {
-    let mut progress: Option<Progress> = None;
-    model.load(&mut |fetched, total| {
-        let share = fetched as f64 / total as f64;
-        let progress = progress.get_or_insert_with(|| {
-            let verb = if fetched > 0 { "Resuming the download of" } else { "Downloading" };
-            note(&format!(
-                "{verb} the vision tensors of {name} ({}) to {}",
-                DecimalBytes(total),
-                hub.cache().display()
-            ));
-            Progress::new(share)
-        });
-        progress.set_task(&format!("{} of {}", DecimalBytes(fetched), DecimalBytes(total)));
-        progress.set(share);
-    })
 }
 
 /// The command that makes the same run, without the options that only say where its output goes.

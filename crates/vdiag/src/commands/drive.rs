@@ -16,6 +16,15 @@ use crate::run_folder::{RunFolder, recorded_time};
 /// A result that takes longer than this to write is saved less often, so that saving stays a tenth of the run.
 const QUICK_SAVE: Duration = Duration::from_millis(40);
 
+/// From here on, Ctrl-C and SIGTERM only raise what this returns.
+pub fn catch_interrupt() -> Result<Interrupt, Failure> {
+    let interrupt = Interrupt::default();
+    let raised = interrupt.clone();
+    ctrlc::set_handler(move || raised.raise())
+        .map_err(|error| Failure::could_not_test(format!("cannot catch Ctrl-C: {error}")))?;
+    Ok(interrupt)
+}
+
 pub fn drive(
     plan: &Plan,
     command: Vec<String>,
@@ -27,10 +36,7 @@ pub fn drive(
     let started = saved.as_ref().map_or_else(|| recorded_time(now), |saved| saved.started.clone());
     let folder = RunFolder::create(out, &command[1], now)?;
     let command: Vec<String> = command.iter().map(|word| plan.hide_secrets(word)).collect();
-    let interrupt = Interrupt::default();
-    let raised = interrupt.clone();
-    ctrlc::set_handler(move || raised.raise())
-        .map_err(|error| Failure::could_not_test(format!("cannot catch Ctrl-C: {error}")))?;
+    let interrupt = catch_interrupt()?;
     let mut experiment = Experiment::new(plan, folder.path(), &interrupt);
     saved.map(|saved| experiment.resume(saved)).transpose()?;
 

@@ -1,14 +1,19 @@
 pub mod activations;
+mod bench_args;
+pub mod bisect;
 mod cards;
 pub mod classify;
 pub mod doctor;
 mod drive;
+pub mod hunt;
 pub mod matrix;
 mod model_args;
 pub mod pattern;
 pub mod probe;
+pub mod repair;
 pub mod report;
+pub mod scan;
+mod server_args;
 pub mod tokens;
-
 mod tower_args;
 mod vectors;

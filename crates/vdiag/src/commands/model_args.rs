@@ -3,12 +3,15 @@
 use std::num::NonZeroU64;
 use std::path::Path;
 
+use indicatif::DecimalBytes;
+use vdiag_checkpoint::Hub;
 use vdiag_image::{ImageFile, RgbImage, Size};
 use vdiag_record::Image;
-use vdiag_tower::{Engine, Model, Options};
+use vdiag_tower::{Engine, Model, Options, Tower};
 
 use crate::exit::Failure;
 use crate::output::note;
+use crate::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -75,6 +78,11 @@ impl<'a> Input<'a> {
         read().map_err(|error| Failure::bad_file(path, error))
     }
 
+    /// Its name and its bytes.
+    pub fn into_parts(self) -> (String, ImageFile) {
+        (self.path.display().to_string(), self.file)
+    }
+
     pub fn pixels(&self, model: &Model, options: &Options) -> Result<RgbImage, Failure> {
         model.decode(&self.file, options).map_err(|error| Failure::bad_file(self.path, error))
     }
@@ -99,4 +107,22 @@ pub fn sizes(model: &Model, inputs: &[Input], engines: &[Options]) -> Result<Vec
         Ok(input.named(sizes?))
     };
     inputs.iter().flat_map(|input| engines.iter().map(move |options| (input, options))).map(of).collect()
+}
+
+pub fn download(model: Model, name: &str, hub: &Hub) -> Result<Tower, vdiag_tower::Error> {
+    let mut progress: Option<Progress> = None;
+    model.load(&mut |fetched, total| {
+        let share = fetched as f64 / total as f64;
+        let progress = progress.get_or_insert_with(|| {
+            let verb = if fetched > 0 { "Resuming the download of" } else { "Downloading" };
+            note(&format!(
+                "{verb} the vision tensors of {name} ({}) to {}",
+                DecimalBytes(total),
+                hub.cache().display()
+            ));
+            Progress::new(share)
+        });
+        progress.set_task(&format!("{} of {}", DecimalBytes(fetched), DecimalBytes(total)));
+        progress.set(share);
+    })
 }

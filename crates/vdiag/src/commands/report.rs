@@ -1,26 +1,33 @@
 //! `vdiag report`
 
 use std::fs;
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use vdiag_report::render;
+use jiff::Timestamp;
+use vdiag_record::Record;
+use vdiag_report::{Redactor, join, render};
 
+use super::scan::write_csv;
 use crate::exit::{Failure, Status};
-use crate::output::{announce, print};
-use crate::run_folder::{read_result, write_whole};
+use crate::output::{self, announce, note, print};
+use crate::run_folder::{RunFolder, read_result, stream_whole};
 
-/// Show saved runs as HTML, Markdown or CSV
+/// Show saved runs as HTML, Markdown or CSV. Several are joined into one page: symptom, cause, fix
 #[derive(clap::Args)]
-#[command(after_help = "Example: vdiag report reports/20260101-120000-matrix --format markdown")]
+#[command(after_help = "Example: vdiag report reports/*-probe reports/*-activations --format markdown --redact")]
 pub struct Args {
-    /// Folders that hold a result.json
+    /// Folders that hold a result.json. The shards of a scan are merged
     #[arg(required = true, value_name = "RUN_DIR")]
     runs: Vec<PathBuf>,
-    /// HTML is written into each run's folder. The others are printed
+    /// HTML is saved, and the others are printed. Markdown has no pictures, secrets or home paths
     #[arg(long, value_enum, default_value = "html", ignore_case = true)]
     format: Format,
-    /// Write report.html, report.md or report.csv into this folder instead
+    /// Leave out pictures, secrets, home paths, the names of images, and replies that may describe one
+    #[arg(long)]
+    redact: bool,
+    /// Write report.html, report.md or report.csv into this folder
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -34,40 +41,73 @@ enum Format {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    let (format, file) = match args.format {
+    let (folders, mut records) = read_runs(&args.runs)?;
+    let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
+    let mut redactor = Redactor::new(home.as_deref(), args.redact);
+    if args.redact || (args.format == Format::Markdown && !json) {
+        records = redactor.records(&records);
+    }
+    if json {
+        return records.iter().try_for_each(|record| print(&record.to_json())).map(|()| Status::NothingFound);
+    }
+
+    let (format, name) = match args.format {
         Format::Html => (vdiag_report::Format::Html, "report.html"),
         Format::Markdown => (vdiag_report::Format::Markdown, "report.md"),
         Format::Csv => (vdiag_report::Format::Csv, "report.csv"),
     };
-    let mut outputs = Vec::<(Option<PathBuf>, String)>::new();
-    for run in &args.runs {
+    // A scan's CSV is too long to hold in memory.
+    let text = match &records[..] {
+        [Record::Scan(_)] if args.format == Format::Csv => None,
+        [only] => render(only, format),
+        several => Some(
+            join(several, format)
+                .ok_or_else(|| Failure::bad_input("these runs have different columns; make a CSV of each alone"))?,
+        ),
+    };
+    let mut write = |out: &mut dyn Write| match &text {
+        Some(text) => out.write_all(text.as_bytes()).and_then(|()| out.flush()),
+        None => write_csv(&folders, out, &mut |row| if args.redact { redactor.row(row) } else { row }),
+    };
+
+    let path = match (&args.out, &folders[..]) {
+        (Some(folder), _) => folder.join(name),
+        _ if args.format != Format::Html => {
+            return match write(&mut io::stdout().lock()) {
+                Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::could_not_test(error)),
+                _ => Ok(Status::NothingFound),
+            };
+        }
+        (None, [own]) => own.join(if args.redact { "report-redacted.html" } else { name }),
+        (None, _) => RunFolder::create(None, "report", Timestamp::now())?.report(),
+    };
+    let folder = path.parent().expect("it has a file name");
+    let written = fs::create_dir_all(folder).and_then(|()| stream_whole(&path, |file| write(file)));
+    written.map_err(|error| Failure::bad_file(folder, format!("cannot save there ({error})")))?;
+    announce(&path, false).map(|()| Status::NothingFound)
+}
+
+/// Every folder, and the records with the shards of a scan merged.
+fn read_runs(runs: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<Record>), Failure> {
+    let (mut folders, mut records) = (Vec::new(), Vec::new());
+    for run in runs {
         let (folder, record) = read_result(run)?;
-        if json {
-            print(&record.to_json())?;
-            continue;
-        }
-        let text =
-            render(&record, format).ok_or_else(|| Failure::bad_file(run, "this kind of result has no report"))?;
-        let place = args.out.clone().or((args.format == Format::Html).then_some(folder));
-        match (outputs.iter_mut().find(|(earlier, _)| *earlier == place), args.format) {
-            (None, _) => outputs.push((place, text)),
-            (Some((_, all)), Format::Markdown) => *all += &format!("\n{text}"),
-            (Some((_, all)), Format::Csv) if all.lines().next() == text.lines().next() => {
-                *all += text.split_once('\n').unwrap_or_default().1
+        folders.push(folder);
+        let sharded = records.iter_mut().find_map(|earlier| match earlier {
+            Record::Scan(scan) if scan.shard_count > 1 => Some(scan),
+            _ => None,
+        });
+        match (record, sharded) {
+            (Record::Scan(shard), Some(scan)) if shard.shard_count > 1 => {
+                scan.merge(shard).map_err(|reason| Failure::bad_file(run, reason))?
             }
-            (Some(_), _) => {
-                return Err(Failure::bad_file(
-                    run,
-                    "this run cannot share one file with those before it; report it alone",
-                ));
-            }
+            (record, _) => records.push(record),
         }
     }
-    for (place, text) in outputs {
-        let Some(folder) = place else { return print(&text).map(|()| Status::NothingFound) };
-        let written = fs::create_dir_all(&folder).and_then(|()| write_whole(&folder.join(file), text.as_bytes()));
-        written.map_err(|error| Failure::bad_file(&folder, format!("cannot save there ({error})")))?;
-        announce(&folder.join(file), false)?;
+    for record in &records {
+        if let Record::Scan(scan) = record {
+            output::terminal().gaps(scan).iter().for_each(|gap| note(&format!("warning: {gap}")));
+        }
     }
-    Ok(Status::NothingFound)
+    Ok((folders, records))
 }

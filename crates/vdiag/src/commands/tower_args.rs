@@ -15,6 +15,13 @@ pub struct TowerArgs {
     /// The lanes to run: f16, bf16, f32, f16-forced, f16-acc32 or tf32
     #[arg(long, value_name = "TYPES", value_delimiter = ',', default_value = "f16,bf16,f32")]
     compute: Vec<Compute>,
+    #[command(flatten)]
+    pub rest: MachineArgs,
+}
+
+/// All but the lanes, for commands that choose their own.
+#[derive(clap::Args)]
+pub struct MachineArgs {
     /// Where to run: cpu, cuda[:N], or auto for a GPU that passes its self-test and else the CPU
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -35,13 +42,10 @@ pub struct TowerArgs {
     margin: f32,
 }
 
-impl TowerArgs {
+impl MachineArgs {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        let is_first = |&(index, compute): &(usize, &Compute)| !self.compute[..index].contains(compute);
-        options.lanes = self.compute.iter().enumerate().filter(is_first).map(|(_, &compute)| compute).collect();
-        options.margin = self.margin;
-        options.scales = self.scale.clone();
+        (options.margin, options.scales) = (self.margin, self.scale.clone());
         options
     }
 
@@ -58,6 +62,15 @@ impl TowerArgs {
         }
         Ok(machine)
     }
+}
+
+impl TowerArgs {
+    pub fn options(&self) -> Options {
+        let mut options = self.rest.options();
+        let is_first = |&(index, compute): &(usize, &Compute)| !self.compute[..index].contains(compute);
+        options.lanes = self.compute.iter().enumerate().filter(is_first).map(|(_, &compute)| compute).collect();
+        options
+    }
 
     /// The arguments that make the same run again.
     pub fn repeated(&self, device: &vdiag_record::Device) -> Vec<String> {
@@ -70,10 +83,10 @@ impl TowerArgs {
         add("--compute", (options.lanes != usual.lanes).then(|| lanes.join(",")));
         add("--emulate", device.emulates.clone());
         add("--device", device.gpu.as_ref().map(|gpu| format!("cuda:{}", gpu.index)));
-        add("--cublas", self.cublas.as_ref().map(|path| path.display().to_string()));
-        self.scale.iter().for_each(|scale| add("--scale", Some(format!("{}={}", scale.gemm, scale.factor))));
+        add("--cublas", self.rest.cublas.as_ref().map(|path| path.display().to_string()));
+        self.rest.scale.iter().for_each(|scale| add("--scale", Some(format!("{}={}", scale.gemm, scale.factor))));
         add("--margin", (options.margin != usual.margin).then(|| options.margin.to_string()));
-        arguments.extend(self.exact.then(|| "--exact".into()));
+        arguments.extend(self.rest.exact.then(|| "--exact".into()));
         arguments
     }
 }

@@ -1,0 +1,115 @@
+//! A scan's record of every image: a heading, then a line of JSON for each, written as it is finished.
+
+use std::cmp::Reverse;
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use vdiag_record::Scanned;
+
+use crate::Error;
+
+const FILE: &str = "images.jsonl";
+
+pub(super) struct Journal {
+    path: PathBuf,
+    file: File,
+}
+
+fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::File { path: path.into(), reason: error.to_string() }
+}
+
+/// Gives `each` every whole row with its offset. Returns the heading, and where the last whole line ends.
+fn read(path: &Path, each: &mut dyn FnMut(u64, Scanned)) -> Result<(Option<String>, u64), Error> {
+    let mut reader = BufReader::new(File::open(path).map_err(failed(path))?);
+    let (mut heading, mut end, mut line) = (None, 0, Vec::new());
+    for number in 1.. {
+        line.clear();
+        reader.read_until(b'\n', &mut line).map_err(failed(path))?;
+        match line.last() {
+            Some(b'\n') if number == 1 => heading = Some(String::from_utf8_lossy(&line).trim().into()),
+            Some(b'\n') => each(
+                end,
+                parse(path, &line).map_err(|_| Error::Line {
+                    path: path.into(),
+                    line: number,
+                    reason: "this line is damaged; delete it, and resume".into(),
+                })?,
+            ),
+            // A kill may have cut the last line short.
+            _ => break,
+        }
+        end += line.len() as u64;
+    }
+    Ok((heading, end))
+}
+
+fn parse(path: &Path, line: &[u8]) -> Result<Scanned, Error> {
+    serde_json::from_slice(line).map_err(|error| failed(path)(error.into()))
+}
+
+impl Journal {
+    /// `each` gets the rows that are there already. There may be some only if `resumes`, and under the same `heading`.
+    pub(super) fn open(
+        folder: &Path,
+        heading: &str,
+        resumes: bool,
+        each: &mut dyn FnMut(Scanned),
+    ) -> Result<Self, Error> {
+        let path = folder.join(FILE);
+        let refused = |reason: &str| Err(Error::File { path: folder.into(), reason: reason.into() });
+        let file = File::options().create(true).truncate(false).write(true).open(&path).map_err(failed(&path))?;
+        // A file system without locks is no reason not to scan.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return refused("another scan is writing there; give each shard a folder of its own");
+        }
+        let mut has_rows = false;
+        let (saved, end) = read(&path, &mut |_, row| {
+            has_rows = true;
+            each(row);
+        })?;
+        if has_rows && !resumes {
+            return refused("it holds a scan already; go on with --resume, or choose another folder");
+        } else if has_rows && saved.as_deref() != Some(heading) {
+            return refused("the scan saved there had another model, other settings or another shard");
+        }
+        let mut journal = Self { path, file };
+        let end = if has_rows { end } else { 0 };
+        journal
+            .file
+            .set_len(end)
+            .and_then(|()| journal.file.seek(SeekFrom::Start(end)))
+            .map_err(failed(&journal.path))?;
+        if !has_rows {
+            journal.write(heading)?;
+        }
+        Ok(journal)
+    }
+
+    fn write(&mut self, line: &str) -> Result<(), Error> {
+        self.file.write_all(format!("{line}\n").as_bytes()).map_err(failed(&self.path))
+    }
+
+    pub(super) fn add(&mut self, row: &Scanned) -> Result<(), Error> {
+        self.write(&serde_json::to_string(row).expect("a row holds only what JSON can"))
+    }
+}
+
+/// Gives `each` every image of the scans saved in `folders`, the worst first. Only an index is held in memory.
+pub fn ranked_rows(folders: &[PathBuf], each: &mut dyn FnMut(Scanned) -> Result<(), Error>) -> Result<(), Error> {
+    let (paths, mut index) = (Vec::from_iter(folders.iter().map(|folder| folder.join(FILE))), Vec::new());
+    for (file, path) in paths.iter().enumerate() {
+        read(path, &mut |offset, row| index.push((Reverse(row.risk.rank()), file as u32, offset)))?;
+    }
+    index.sort_unstable();
+    let mut line = Vec::new();
+    for (_, file, offset) in index {
+        let path = &paths[file as usize];
+        let mut reader = BufReader::with_capacity(512, File::open(path).map_err(failed(path))?);
+        line.clear();
+        reader.seek(SeekFrom::Start(offset)).and_then(|_| reader.read_until(b'\n', &mut line)).map_err(failed(path))?;
+        each(parse(path, &line)?)?;
+    }
+    Ok(())
+}

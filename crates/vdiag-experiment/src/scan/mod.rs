@@ -1,0 +1,134 @@
+//! Screens every image below a folder. What is finished is on disk, so memory hardly grows and a kill loses nothing.
+
+mod journal;
+mod walk;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use vdiag_image::ImageFile;
+use vdiag_record::{Risk, SCHEMA, Scan, Scanned};
+
+use self::journal::Journal;
+pub use self::journal::ranked_rows;
+pub use self::walk::Shard;
+use self::walk::{Walk, digest};
+use crate::picture::preview;
+use crate::{Bench, Error};
+
+/// A file with such a name is meant to be an image, so it is listed if it is none.
+const IMAGE_ENDINGS: [&str; 12] =
+    ["png", "jpg", "jpeg", "jfif", "webp", "gif", "bmp", "tif", "tiff", "heic", "heif", "avif"];
+
+pub struct Scanner<'a> {
+    bench: &'a Bench,
+    folder: PathBuf,
+    shard: Shard,
+    walk: Walk,
+    journal: Journal,
+    /// Hashes of the names that an earlier run finished, sorted.
+    done: Vec<u128>,
+    result: Scan,
+}
+
+impl<'a> Scanner<'a> {
+    /// The journal is kept in `out`. One that is there already is gone on with if `resumes`, and else refused.
+    pub fn new(bench: &'a Bench, folder: &Path, shard: Shard, out: &Path, resumes: bool) -> Result<Self, Error> {
+        let walk = Walk::new(folder).map_err(|error| Error::File { path: folder.into(), reason: error.to_string() })?;
+        let mut result = Scan {
+            folder: folder.display().to_string(),
+            tower: bench.describe(&bench.options),
+            key: bench.key(),
+            shard_count: shard.count,
+            shards: vec![shard.number],
+            unfinished: vec![shard.number],
+            ..Scan::default()
+        };
+        let heading = json!({"schema": SCHEMA, "key": result.key, "shard": [shard.number, shard.count]}).to_string();
+        let mut done = Vec::new();
+        let journal = Journal::open(out, &heading, resumes, &mut |row| {
+            done.push(digest(&row.path));
+            result.add(row);
+        })?;
+        done.sort_unstable();
+        Ok(Self { bench, folder: folder.into(), shard, walk, journal, done, result })
+    }
+
+    fn is_pending(&self, name: &str) -> bool {
+        self.shard.has(name) && self.done.binary_search(&digest(name)).is_err()
+    }
+
+    /// How many files [`Scanner::step`] has before it, at the start.
+    pub fn pending(&self) -> usize {
+        Walk::new(&self.folder).into_iter().flatten().filter(|(name, _)| self.is_pending(name)).count()
+    }
+
+    /// Deals with one file and gives its name, or `None` at the end.
+    pub fn step(&mut self) -> Result<Option<String>, Error> {
+        while let Some((name, file)) = self.walk.next() {
+            if !self.is_pending(&name) {
+                continue;
+            }
+            let row = match file {
+                Ok(path) => self.examine(&path)?,
+                Err(error) => Some(unreadable(format!("this folder cannot be read: {error}"))),
+            };
+            match row.map(|row| Scanned { path: name.clone(), ..row }) {
+                Some(row) => self.journal.add(&row).map(|()| self.result.add(row))?,
+                None => self.result.counts.passed_over += 1,
+            }
+            return Ok(Some(name));
+        }
+        self.result.unfinished.clear();
+        Ok(None)
+    }
+
+    /// `None` for a file that is no image.
+    fn examine(&self, path: &Path) -> Result<Option<Scanned>, Error> {
+        // Opening a pipe would wait for ever.
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Ok(None);
+        }
+        let is_named_so =
+            path.extension().is_some_and(|own| IMAGE_ENDINGS.iter().any(|ending| own.eq_ignore_ascii_case(ending)));
+        let file = match ImageFile::read(path) {
+            Ok(file) => file,
+            Err(vdiag_image::Error::NotAnImage(_) | vdiag_image::Error::Missing) if !is_named_so => return Ok(None),
+            Err(error) => return Ok(Some(unreadable(error))),
+        };
+        let pixels = self.bench.tower.model().decode(&file, &self.bench.options);
+        let row = match pixels.and_then(|pixels| self.bench.screen(&pixels)) {
+            Ok(image) => Scanned {
+                size: Some(image.size),
+                risk: Risk::of(&image),
+                error: image.verdict.is_none().then(|| "the tower went non-finite outside its GEMMs".into()),
+                ..Scanned::default()
+            },
+            // These are no fault of the image, so it stays pending.
+            Err(
+                error @ (vdiag_tower::Error::Device(_)
+                | vdiag_tower::Error::Checkpoint(_)
+                | vdiag_tower::Error::Refused { .. }),
+            ) => {
+                return Err(error.into());
+            }
+            Err(error) => unreadable(error),
+        };
+        Ok(Some(Scanned { sha256: Some(file.sha256()), ..row }))
+    }
+
+    /// The result so far, but for its origin.
+    pub fn result(&mut self) -> Scan {
+        for image in self.result.worst.iter_mut().take(Scan::PICTURED).filter(|image| image.preview.is_none()) {
+            let file =
+                ImageFile::read(&self.folder.join(&image.path)).ok().filter(|file| Some(file.sha256()) == image.sha256);
+            image.preview = file.and_then(|file| preview(&file.decode().ok()?).ok());
+        }
+        self.result.worst.iter_mut().skip(Scan::PICTURED).for_each(|image| image.preview = None);
+        self.result.clone()
+    }
+}
+
+fn unreadable(reason: impl ToString) -> Scanned {
+    Scanned { error: Some(reason.to_string()), ..Scanned::default() }
+}

@@ -1,0 +1,132 @@
+//! The results of `bisect` and `hunt`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, Origin, Outcome, Risk, Server};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bisect {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub subject: Subject,
+    /// The images that were given.
+    pub images: Vec<String>,
+    /// A hash of everything that defines the search, by which a resumed run knows it.
+    pub key: String,
+    /// Whether the search came to its end.
+    pub complete: bool,
+    /// What counts as bad: an outcome, `sticky` or `any`. `None` while nothing has failed.
+    pub follows: Option<String>,
+    /// The name of what varies along the line.
+    pub along: String,
+    /// How many points the line has.
+    pub points: usize,
+    /// In the order that they were made.
+    pub trials: Vec<Trial>,
+    pub boundaries: Vec<Boundary>,
+    /// The last point that was good, with only good ones tested before it.
+    pub largest_safe: Option<String>,
+    /// The GEMMs that must leave f16, in the order that they run.
+    pub promote: Vec<String>,
+    pub reduced: Option<Reduced>,
+    /// Servers that vdiag did not start, and that were still failing when it left them.
+    pub left_broken: Vec<Server>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    #[default]
+    Axis,
+    Size,
+    Prompt,
+    Region,
+    Layers,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    Good,
+    Bad,
+    #[default]
+    Untestable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub label: String,
+    /// Its place on the line, from 0.
+    pub point: Option<usize>,
+    pub answer: Answer,
+    /// That of the first request that failed.
+    pub outcome: Outcome,
+    /// What a server did, or what a tower predicts.
+    pub attempt: Attempt,
+    /// The first GEMM that overflowed, in a search for layers.
+    pub culprit: Option<String>,
+}
+
+/// A change of answer between two tested points.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Boundary {
+    pub before: String,
+    pub after: String,
+    /// The answer at `after`.
+    pub becomes: Answer,
+    /// How many points between them have no answer. With none, the boundary is exact.
+    pub open: usize,
+}
+
+/// What is left of an image that still fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reduced {
+    /// Relative to the result's folder.
+    pub file: String,
+    /// Left, top, width and height of the box outside which all is blank.
+    pub within: [u32; 4],
+    /// The share of the pixels that were not blanked.
+    pub kept: f32,
+    /// A small JPEG, in base64.
+    pub preview: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hunt {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub tower: crate::PredictingTower,
+    pub seconds: f64,
+    /// How many patterns the tower ran on.
+    pub tried: usize,
+    /// The highest peaks first.
+    pub candidates: Vec<Candidate>,
+    /// Which of them was saved as `file`.
+    pub best: Option<usize>,
+    /// Relative to the result's folder.
+    pub file: Option<String>,
+    /// A small JPEG of it, in base64.
+    pub preview: Option<String>,
+    /// Servers that vdiag did not start, and that were still failing when it left them.
+    pub left_broken: Vec<Server>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// The arguments that draw it, from `vdiag` on.
+    pub command: Vec<String>,
+    #[serde(flatten)]
+    pub risk: Risk,
+    /// What a server made of it, if it was sent.
+    pub observed: Option<Attempt>,
+}
+
+impl Answer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Good => "good",
+            Self::Bad => "bad",
+            Self::Untestable => "untestable",
+        }
+    }
+}

@@ -1,0 +1,190 @@
+use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
+
+use super::{distinct, server_name, table, tower_basis};
+use crate::document::{Block, Document, Stop};
+use crate::format::listed;
+use crate::matrix::words::{left_broken, reading};
+use crate::table::{Cell, Table, Tone};
+
+pub(super) fn page(result: &Bisect, rows: usize) -> Document {
+    let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
+    let tone = match () {
+        () if result.trials.iter().any(|trial| trial.outcome.letter() == 'X') => Tone::Bad,
+        () if has(Answer::Untestable) || !result.complete => Tone::Warning,
+        () => Tone::Good,
+    };
+    let mut blocks = vec![Block::Finding(tone, headline(result))];
+    blocks.extend(
+        (!result.complete).then(|| Block::Notice("The search has not come to its end. Go on with --resume.".into())),
+    );
+    blocks.extend(result.left_broken.iter().map(|server| Block::Notice(left_broken(server))));
+    blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
+    let preview = result.reduced.as_ref().and_then(|reduced| Some((reduced.file.clone(), reduced.preview.clone()?)));
+    blocks.extend(preview.map(|picture| Block::Pictures(vec![picture])));
+
+    let stop = |trial: &Trial| Some(Stop { point: trial.point?, label: trial.label.clone(), answer: trial.answer });
+    let stops = Vec::from_iter(result.trials.iter().filter_map(stop));
+    blocks.extend((!stops.is_empty()).then_some(Block::Path(result.points, stops)));
+    let servers = distinct(result.trials.iter().filter_map(|trial| server_name(&trial.attempt)));
+    blocks.extend((!servers.is_empty()).then(|| Block::Text(format!("Observed on {}.", servers.join("; ")))));
+    blocks
+        .extend(result.trials.iter().find_map(|trial| trial.attempt.tower.as_ref()).into_iter().flat_map(tower_basis));
+    blocks.extend((result.trials.len() <= rows).then(|| Block::Table(steps(result))));
+
+    let images = result.images.join(", ");
+    let title = match result.subject {
+        Subject::Axis => format!("Search along {}", result.along),
+        Subject::Size => format!("The sizes at which {images} fails"),
+        Subject::Prompt => "The prompt lengths at which a request fails".into(),
+        Subject::Region => format!("The part of {images} that fails"),
+        Subject::Layers => format!("The GEMMs that must leave f16 for {images}"),
+    };
+    Document { title, blocks }
+}
+
+/// What is bad and what is good, as they would follow "it".
+fn verbs(result: &Bisect) -> (String, &'static str) {
+    match result.follows.as_deref() {
+        Some("sticky") => ("stays poisoned".into(), "recovers"),
+        _ if result.trials.iter().all(|trial| trial.attempt.tower.is_some()) => ("overflows".into(), "fits"),
+        None | Some("any") => ("fails".into(), "passes"),
+        Some(outcome) => (format!("fails ({outcome})"), "passes"),
+    }
+}
+
+fn boundary(result: &Bisect, Boundary { before, after, becomes, open }: &Boundary) -> String {
+    let (bad, good) = verbs(result);
+    let (first, second) = if *becomes == Answer::Bad { (good, bad.as_str()) } else { (bad.as_str(), good) };
+    let gap = match open {
+        0 => String::new(),
+        1 => " The one point between them has no answer.".into(),
+        _ => format!(" The {open} points between them have no answer."),
+    };
+    format!("It {first} at {before}, and {second} at {after}.{gap}")
+}
+
+fn headline(result: &Bisect) -> String {
+    let ((bad, good), answer) = (verbs(result), |index: usize| result.trials.get(index).map(|trial| trial.answer));
+    let points = |answer| {
+        distinct(result.trials.iter().filter(|trial| trial.answer == answer).map(|trial| trial.label.clone())).len()
+    };
+    let tried = |count: usize| {
+        if count == result.points {
+            format!("all {count} points")
+        } else {
+            format!("the {count} of {} points that gave an answer", result.points)
+        }
+    };
+    match (result.subject, &result.boundaries[..]) {
+        _ if points(Answer::Good) + points(Answer::Bad) == 0 => "Nothing could be tested.".into(),
+        (Subject::Region | Subject::Layers, _) if !result.complete => "There is no answer yet.".into(),
+        (Subject::Region, _) => match &result.reduced {
+            Some(reduced) if reduced.kept == 0.0 => {
+                format!("A blank image of this size {bad} too, so the content is not the cause.")
+            }
+            Some(reduced) => {
+                let [left, top, width, height] = reduced.within;
+                let share = 100.0 * reduced.kept;
+                format!(
+                    "It still {bad} with {share:.1}% of its pixels, within {width}x{height} at {left},{top}: {}.",
+                    reduced.file
+                )
+            }
+            None => format!("The whole image {good}, so there is nothing to reduce."),
+        },
+        (Subject::Layers, _) => match (answer(0), answer(1)) {
+            _ if !result.promote.is_empty() => {
+                format!("{} must leave f16.", listed(&Vec::from_iter(result.promote.iter().map(String::as_str))))
+            }
+            (Some(Answer::Good), _) => "Nothing overflows, so no GEMM must leave f16.".into(),
+            (_, Some(Answer::Bad)) => {
+                let place = result.trials[1].culprit.as_deref().unwrap_or("it");
+                format!("No set of GEMMs helps: with all of them in f32, {place} still overflows.")
+            }
+            _ => "With every GEMM in f32 the tower could not be judged.".into(),
+        },
+        (_, []) if points(Answer::Bad) > 0 => format!("It {bad} at {}.", tried(points(Answer::Bad))),
+        (_, []) => format!("It {good} at {}.", tried(points(Answer::Good))),
+        (_, [only]) => boundary(result, only),
+        (_, several) => format!("The fault comes and goes: {} boundaries were found.", several.len()),
+    }
+}
+
+fn details(result: &Bisect) -> Vec<String> {
+    let mut lines = Vec::new();
+    if result.boundaries.len() > 1 {
+        lines.extend(result.boundaries.iter().map(|found| boundary(result, found)));
+    }
+    let labels = |test: &dyn Fn(&Trial) -> bool| {
+        distinct(result.trials.iter().filter(|trial| test(trial)).map(|trial| trial.label.clone()))
+    };
+    let (failing, answered) =
+        (labels(&|trial| trial.outcome.letter() == 'X'), labels(&|trial| trial.outcome != Outcome::NotMeasured));
+    if let Some(safe) = result.largest_safe.as_ref().filter(|_| !failing.is_empty()) {
+        lines.push(format!("The largest that is safe to send is {safe}: nothing that was tried up to there failed."));
+    }
+    if result.follows.as_deref() == Some("sticky") {
+        let (failing, answered) = (failing.len(), answered.len());
+        lines.push(format!(
+            "The suspect itself fails at {failing} of the {answered} points measured. To follow that, use --match any."
+        ));
+    }
+    for label in labels(&|trial| trial.answer == Answer::Bad) {
+        let count =
+            |answer| result.trials.iter().filter(|trial| trial.label == label && trial.answer == answer).count();
+        let (bad, good) = (count(Answer::Bad), count(Answer::Good));
+        lines.extend(
+            (good > 0).then(|| format!("{label} is flaky: bad in {bad} of {} tries. It counts as bad.", bad + good)),
+        );
+    }
+    let untestable = || result.trials.iter().filter(|trial| trial.answer == Answer::Untestable);
+    lines.extend(distinct(untestable().map(|trial| format!("Skipped: {}.", what_happened(trial)))).into_iter().take(3));
+    let warnings = result.trials.iter().flat_map(|trial| &trial.attempt.warnings);
+    lines.extend(distinct(warnings.cloned()).into_iter().take(3));
+    let untried = result.points.saturating_sub(labels(&|_| true).len());
+    if untried > 0 {
+        lines.push(format!(
+            "{untried} of {} points were not tried, and a fault may lie among them. --all sweeps.",
+            result.points
+        ));
+    }
+    lines
+}
+
+fn what_happened(trial: &Trial) -> String {
+    let steps = &trial.attempt.steps;
+    let telling =
+        steps.iter().find(|step| step.outcome != Outcome::Healthy).or(steps.iter().find(|step| step.is_suspect()));
+    let reason = telling.and_then(|step| step.reason.clone());
+    let tokens = steps.iter().filter(|step| step.is_suspect()).find_map(|step| step.reply.as_ref()?.prompt_tokens);
+    match (reason, tokens) {
+        (Some(reason), _) if trial.attempt.tower.is_some() => reason,
+        (Some(reason), _) if trial.outcome == Outcome::NotMeasured => format!("{}, {reason}", reading(&trial.attempt)),
+        (_, Some(tokens)) => format!("{}, with {tokens} prompt tokens", reading(&trial.attempt)),
+        _ => reading(&trial.attempt),
+    }
+}
+
+pub(crate) fn steps(result: &Bisect) -> Table {
+    let row = |(trial, number): (&Trial, usize)| {
+        let answer = Cell::text(trial.answer.name()).toned(Tone::of_answer(trial.answer));
+        let pattern = Cell { is_pattern: true, ..Cell::text(&trial.attempt.pattern) };
+        [Cell::number(number.to_string()), Cell::text(&trial.label), answer, pattern, Cell::text(what_happened(trial))]
+    };
+    table(["step", &result.along, "answer", "letters", "what happened"], result.trials.iter().zip(1..).map(row))
+}
+
+/// One line for the trial that has just been made.
+pub(crate) fn last_step(result: &Bisect) -> String {
+    let line = |trial: &Trial| {
+        format!(
+            "{}  {} {}: {} ({})",
+            result.trials.len(),
+            result.along,
+            trial.label,
+            trial.answer.name(),
+            what_happened(trial)
+        )
+    };
+    result.trials.last().map(line).unwrap_or_default()
+}

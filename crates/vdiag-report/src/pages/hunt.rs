@@ -1,0 +1,67 @@
+use vdiag_record::{Attempt, Candidate, Hunt, Reading, Verdict};
+
+use super::{risk_cells, server_name, share, table, tower_basis};
+use crate::document::{Block, Document};
+use crate::format::command_line;
+use crate::matrix::words::{left_broken, reading};
+use crate::table::{Cell, Table, Tone};
+
+pub(super) fn page(result: &Hunt, rows: usize) -> Document {
+    let mut blocks = Vec::new();
+    if let Some(best) = result.best.and_then(|index| result.candidates.get(index)) {
+        let place = best.risk.gemm.as_deref().unwrap_or_default();
+        let (tone, found) = match best.risk.verdict {
+            Some(Verdict::Overflows) => {
+                (Tone::Bad, format!("This pattern overflows {place}, at {} of the ceiling.", share(&best.risk)))
+            }
+            None => (Tone::Warning, "The tower could not be judged on any pattern.".into()),
+            Some(_) if best.risk.share.is_none() => (Tone::Good, "No GEMM of this model runs in f16.".into()),
+            Some(_) => (
+                Tone::Warning,
+                format!("No pattern overflowed. The closest reaches {} of the ceiling in {place}.", share(&best.risk)),
+            ),
+        };
+        blocks.push(Block::Finding(tone, found));
+        blocks.push(Block::Code(command_line(&best.command)));
+        blocks.extend(result.file.clone().zip(result.preview.clone()).map(|picture| Block::Pictures(vec![picture])));
+        blocks.push(Block::Text(
+            best.observed.as_ref().map_or("It was not sent to a server; --url does that.".into(), observed),
+        ));
+        blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::Notice));
+    }
+    blocks.extend(result.left_broken.iter().map(|server| Block::Notice(left_broken(server))));
+    blocks.push(Block::Text(format!("{} patterns were tried in {:.0} s.", result.tried, result.seconds)));
+    blocks.extend(tower_basis(&result.tower));
+    blocks.push(Block::Table(ranking(result, rows)));
+    Document { title: format!("A trigger for {}", result.tower.model.name), blocks }
+}
+
+fn observed(attempt: &Attempt) -> String {
+    let (server, letters) = (server_name(attempt).unwrap_or("the server".into()), &attempt.pattern);
+    match attempt.reading {
+        Reading::Healthy => format!("Not confirmed: {server} answered it well ({letters})."),
+        Reading::NotMeasured | Reading::BrokenFromTheStart => {
+            let reason = attempt.steps.iter().find_map(|step| step.reason.as_deref()).unwrap_or_default();
+            format!("Not confirmed: {server} could not be tested ({reason}).")
+        }
+        _ => format!("Confirmed on {server}: {letters}, {}.", reading(attempt)),
+    }
+}
+
+pub(crate) fn ranking(result: &Hunt, rows: usize) -> Table {
+    let row = |candidate: &Candidate| {
+        let [verdict, peak, gemm] = risk_cells(&candidate.risk);
+        let observed = candidate.observed.as_ref().map_or("not sent", |attempt| &attempt.pattern);
+        [Cell::text(pattern(candidate)), verdict, peak, gemm, Cell::text(observed)]
+    };
+    table(["pattern", "verdict", "peak", "GEMM", "observed"], result.candidates.iter().take(rows).map(row))
+}
+
+/// The arguments between `vdiag pattern` and `-o`.
+fn pattern(candidate: &Candidate) -> String {
+    Vec::from_iter(candidate.command.iter().skip(2).take_while(|word| *word != "-o").map(String::as_str)).join(" ")
+}
+
+pub(crate) fn step(candidate: &Candidate) -> String {
+    format!("{}  {}", share(&candidate.risk), pattern(candidate))
+}

@@ -1,0 +1,78 @@
+//! The options that say how to ask a running server.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+use vdiag_experiment::Probe;
+use vdiag_probe::{Dialect, Timeouts};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct ServerArgs {
+    /// An image that the model handles well [default: a red circle]
+    #[arg(long, value_name = "IMAGE")]
+    good: Option<PathBuf>,
+    /// poison, once, flaky, text-after, or a file of steps [default: poison]
+    #[arg(long, value_name = "NAME|FILE")]
+    sequence: Option<String>,
+    /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
+    #[arg(long, value_name = "KIND")]
+    api: Option<Dialect>,
+    /// The variable that holds the API key [default: VDIAG_API_KEY]
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// [default: "Describe the image."]
+    #[arg(long)]
+    prompt: Option<String>,
+    /// [default: 40]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: Option<u32>,
+    /// A request option to pass through, as in num_ctx=8192. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = option)]
+    option: Vec<(String, Value)>,
+    /// The server's log, which shows where the vision encoder runs
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// The deadline for a whole reply [default: 600]. It also stands for the other two if they are not given
+    #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
+    timeout: Option<Duration>,
+    /// The deadline for the first token [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
+    first_token_timeout: Option<Duration>,
+    /// The deadline for the server to be ready and its model loaded [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
+    startup_timeout: Option<Duration>,
+    /// A shell command that clears the server between two suspects. Ollama needs none
+    #[arg(long, value_name = "COMMAND")]
+    reset: Option<String>,
+}
+
+impl ServerArgs {
+    pub fn probe(&self, url: &str, model: Option<&String>) -> Probe {
+        let (mut probe, usual) = (Probe::default(), Timeouts::default());
+        (probe.url, probe.model) = (url.into(), model.cloned());
+        let shell = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
+        probe.reset = self.reset.iter().map(|line| vec![shell[0].into(), shell[1].into(), line.clone()]).collect();
+        probe.good = self.good.clone();
+        probe.sequence = self.sequence.clone();
+        probe.dialect = self.api;
+        probe.key_variable = self.api_key_env.clone();
+        probe.log = self.log.clone();
+        probe.prompt = self.prompt.clone();
+        probe.max_tokens = self.max_tokens;
+        probe.options = self.option.iter().cloned().collect();
+        probe.timeouts = Timeouts {
+            startup: self.startup_timeout.or(self.timeout).unwrap_or(usual.startup),
+            first_token: self.first_token_timeout.or(self.timeout).unwrap_or(usual.first_token),
+            reply: self.timeout.unwrap_or(usual.reply),
+        };
+        probe
+    }
+}
+
+/// The value is JSON if it reads as JSON, and else a string.
+fn option(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, as in num_ctx=8192")?;
+    Ok((name.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}

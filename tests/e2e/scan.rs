@@ -1,0 +1,110 @@
+//! `vdiag scan`, and its shards in `vdiag report`.
+
+use serde_json::{Value, json};
+use vdiag_image::{Pattern, Size, encode};
+
+use crate::support::{Sandbox, number};
+
+const COUNT: usize = 24;
+
+/// A corpus, and the options under which some of it is safe, some marginal and some overflows.
+fn corpus() -> (Sandbox, String) {
+    let sandbox = Sandbox::new();
+    for seed in 0..COUNT {
+        let pixels = Pattern::Noise { cell: 1 + 9 * seed as u32, seed: seed as u64 }.draw(Size::new(56, 56)).unwrap();
+        sandbox.write(&format!("c/{}/{seed}.png", seed % 3), encode(&pixels, "a.png".as_ref()).unwrap());
+    }
+    let plain = sandbox.run("scan c -m qwen --scale projector.1=1000 --json").exits(0).json();
+    let factor = 1000.0 / number(&plain["worst"][1]["share"]) * 1.01;
+    (sandbox, format!("-m qwen --scale projector.1={factor} --margin 0.97"))
+}
+
+fn sorted_rows(csv: &[u8]) -> Vec<String> {
+    let mut rows = Vec::from_iter(String::from_utf8_lossy(csv).lines().skip(1).map(String::from));
+    rows.sort();
+    rows
+}
+
+#[test]
+fn verdicts_are_those_of_activations_and_bad_files_do_not_stop_it() {
+    let (sandbox, tower) = corpus();
+    let names = Vec::from_iter((0..COUNT).map(|seed| format!("c/{}/{seed}.png", seed % 3))).join(" ");
+    let each = sandbox.run(&format!("activations {names} {tower} --json")).exits(1).json();
+    sandbox.write("c/notes.txt", "words");
+    sandbox.write("c/=cut<b>.png", &sandbox.read("a.png")[..60]);
+    sandbox.write("c/page.jpg", "<html>");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("..", sandbox.path("c/0/loop")).unwrap();
+
+    let result = sandbox.run(&format!("scan c {tower} --json -o out")).exits(1).json();
+    let worst = result["worst"].as_array().unwrap();
+    for image in each["images"].as_array().unwrap() {
+        let scanned =
+            worst.iter().find(|scanned| image["path"] == format!("c/{}", scanned["path"].as_str().unwrap())).unwrap();
+        assert_eq!(scanned["verdict"], image["verdict"], "{scanned}");
+    }
+    assert!(
+        ["safe", "marginal", "overflows"].iter().all(|verdict| number(&result["counts"][verdict]) > 0.0),
+        "{}",
+        result["counts"]
+    );
+    assert!(
+        worst.len() == COUNT
+            && result["counts"]["not_measured"] == 2
+            && result["counts"]["passed_over"] == 1 + cfg!(unix) as u32
+    );
+    assert_eq!(result["histogram"].as_array().unwrap().iter().map(number).sum::<f64>(), COUNT as f64);
+
+    let [csv, html] = ["out/images.csv", "out/report.html"].map(|name| String::from_utf8(sandbox.read(name)).unwrap());
+    assert!(
+        csv.lines().count() == COUNT + 3 && csv.lines().nth(1).unwrap().starts_with(worst[0]["path"].as_str().unwrap())
+    );
+    assert!(csv.contains("'=cut<b>.png") && !html.contains("<b>.png") && html.matches("data:image/jpeg").count() == 6);
+    sandbox.run("scan c -m qwen").exits(125).says("page.jpg: this is a web page");
+    sandbox.run("scan qwen -m qwen").exits(125).says("Of 0 images");
+    sandbox.run("scan a.png -m qwen").fails(2, "no folder");
+}
+
+#[test]
+fn after_a_kill_nothing_is_lost_or_repeated() {
+    let (sandbox, tower) = corpus();
+    sandbox.run(&format!("scan c {tower} -o whole")).exits(1);
+    // Cut in the middle of the eleventh row. The first ten are marked, to show that they are not measured again.
+    let journal = String::from_utf8(sandbox.read("whole/images.jsonl")).unwrap();
+    let lines = Vec::from_iter(journal.split_inclusive('\n'));
+    sandbox.write("cut/images.jsonl", lines[..11].concat().replace("[56,56]", "[56,57]") + &lines[11][..30]);
+
+    assert!(sandbox.run(&format!("scan c {tower} -o cut")).exits(2).stderr.contains("--resume"));
+    assert!(sandbox.run("scan c -m qwen --resume cut").exits(2).stderr.contains("other settings"));
+    sandbox.run(&format!("scan c {tower} --resume cut")).exits(1);
+    let resumed = String::from_utf8(sandbox.read("cut/images.csv")).unwrap();
+    assert_eq!(resumed.matches("56x57").count(), 10);
+    assert_eq!(
+        sorted_rows(resumed.replace("56x57", "56x56").as_bytes()),
+        sorted_rows(&sandbox.read("whole/images.csv"))
+    );
+}
+
+#[test]
+fn shards_merge_into_the_whole_and_a_missing_one_is_named() {
+    let (sandbox, tower) = corpus();
+    let whole = sandbox.run(&format!("scan c {tower} -o whole --json")).json();
+    (1..=3).for_each(|shard| drop(sandbox.run(&format!("scan c {tower} --shard {shard}/3 --resume s{shard}"))));
+    let merged = sandbox.run("report s3 s1 s2 --json").exits(0).json();
+    let paths =
+        |scan: &Value| Value::from_iter(scan["worst"].as_array().unwrap().iter().map(|image| image["path"].clone()));
+    assert_eq!(
+        json!([merged["counts"], merged["histogram"], paths(&merged)]),
+        json!([whole["counts"], whole["histogram"], paths(&whole)])
+    );
+    let csv = sandbox.run("report s1 s2 s3 --format csv").exits(0).stdout;
+    assert_eq!(sorted_rows(csv.as_bytes()), sorted_rows(&sandbox.read("whole/images.csv")));
+    let hidden = sandbox.run("report s1 s2 s3 --format csv --redact").exits(0).stdout;
+    assert!(hidden.lines().count() == COUNT + 1 && !hidden.contains(".png"));
+
+    assert!(sandbox.run("report s1 s3 --format markdown").exits(0).says("Missing shards: 2/3").stderr.contains("2/3"));
+    sandbox.run("report s1 s1").fails(2, "given twice");
+    sandbox.run("scan c -m qwen --shard 2/3 -o other").exits(0);
+    sandbox.run("report s1 other").fails(2, "other settings");
+    assert!(sandbox.run("scan c -m qwen --shard 0/3").exits(2).stderr.contains("counts from 1"));
+}
