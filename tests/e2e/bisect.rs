@@ -133,6 +133,10 @@ fn a_tower_can_be_asked_in_place_of_a_server() {
     sandbox.run(&format!("bisect size b.png {always} --samples 1")).exits(1).says("It overflows at the 3 of 37 points");
     sandbox.run(&format!("bisect region b.png {always}")).exits(1).says("the content is not the cause");
     sandbox.run("bisect size b.png -m qwen --samples 0").exits(0).says("were not tried");
+    assert!(
+        sandbox.run("bisect size b.png -m qwen --samples 0 --margin 0.00001 --json").exits(0).json()["largest_safe"]
+            .is_null()
+    );
     sandbox.run("bisect size b.png").exits(2);
     sandbox.run("bisect size b.png -m qwen --from 200").fails(2, "nothing to search from 200 to 100");
 }

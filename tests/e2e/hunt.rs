@@ -31,7 +31,11 @@ fn it_climbs_to_a_trigger_whose_line_draws_the_saved_image_and_confirms_it() {
     let fault = format!("--scale projector.1={} --tries 12", 1030.0 / shares[0]);
     let found = hunt(&fault, 1);
     assert_eq!(draws(&sandbox, &found["candidates"][0]), sandbox.read("out/trigger.png"));
-    for (settings, words) in [("suspect=trigger.png", "Confirmed on"), ("", "Not confirmed")] {
+    for (settings, words) in [
+        ("suspect=trigger.png", "Confirmed on"),
+        ("", "Not confirmed"),
+        ("suspect=trigger.png; fault=422", "Not confirmed"),
+    ] {
         let server = Scripted::start(&sandbox, settings);
         sandbox.run(&format!("{TOWER} {fault} --url {}", server.address)).exits(1).says(words);
     }

@@ -108,6 +108,7 @@ fn nothing_is_overwritten_by_mistake() {
     for (line, words) in [
         ("-m old.gguf -o ./qwen/../old.gguf", "overwrite an input"),
         ("-m old.gguf -o a.png", "overwrite an input"),
+        ("-m old.gguf -o page.png", "--force"),
         ("-m old.gguf -o qwen", "no file"),
         ("-m old.gguf -o nowhere/new.gguf", "cannot be written"),
         ("-m qwen -o new.gguf", "this model is none"),

@@ -14,9 +14,10 @@ fn corpus() -> (Sandbox, String) {
         let pixels = Pattern::Noise { cell: 1 + 9 * seed as u32, seed: seed as u64 }.draw(Size::new(56, 56)).unwrap();
         sandbox.write(&format!("c/{}/{seed}.png", seed % 3), encode(&pixels, "a.png".as_ref()).unwrap());
     }
-    let plain = sandbox.run("scan c -m qwen --scale projector.1=1000 --json").exits(0).json();
+    let plain =
+        sandbox.run("scan c -m qwen -e llama.cpp --emulate x86 --scale projector.0=1000 --json").exits(0).json();
     let factor = 1000.0 / number(&plain["worst"][1]["share"]) * 1.01;
-    (sandbox, format!("-m qwen --scale projector.1={factor} --margin 0.97"))
+    (sandbox, format!("-m qwen -e llama.cpp --emulate x86 --scale projector.0={factor} --margin 0.95"))
 }
 
 fn sorted_rows(csv: &[u8]) -> Vec<String> {
@@ -76,6 +77,7 @@ fn after_a_kill_nothing_is_lost_or_repeated() {
 
     assert!(sandbox.run(&format!("scan c {tower} -o cut")).exits(2).stderr.contains("--resume"));
     assert!(sandbox.run("scan c -m qwen --resume cut").exits(2).stderr.contains("other settings"));
+    assert!(sandbox.run(&format!("scan c/0 {tower} --resume cut")).exits(2).stderr.contains("another folder"));
     sandbox.run(&format!("scan c {tower} --resume cut")).exits(1);
     let resumed = String::from_utf8(sandbox.read("cut/images.csv")).unwrap();
     assert_eq!(resumed.matches("56x57").count(), 10);
@@ -107,4 +109,26 @@ fn shards_merge_into_the_whole_and_a_missing_one_is_named() {
     sandbox.run("scan c -m qwen --shard 2/3 -o other").exits(0);
     sandbox.run("report s1 other").fails(2, "other settings");
     assert!(sandbox.run("scan c -m qwen --shard 0/3").exits(2).stderr.contains("counts from 1"));
+}
+
+#[test]
+fn what_has_changed_or_lies_elsewhere_is_never_called_safe() {
+    let sandbox = Sandbox::new();
+    sandbox.write("1/x.png", sandbox.read("a.png"));
+    let scan = |status: i32| sandbox.run("scan 1 -m qwen --resume out --json").exits(status).json();
+    let before = scan(0);
+    sandbox.write("1/x.png", sandbox.read("red-circle.png"));
+    let after = scan(0);
+    assert!(after["counts"]["safe"] == 1 && after["worst"][0]["size"] != before["worst"][0]["size"]);
+    let hidden = sandbox.run("report out --redact --json").json();
+    assert!(
+        hidden["folder"] != "1"
+            && hidden["version"] == after["version"]
+            && hidden["worst"][0]["gemm"] == after["worst"][0]["gemm"]
+    );
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("../qwen", sandbox.path("1/more")).unwrap();
+        assert_eq!(scan(125)["unreadable"][0]["path"], "more");
+    }
 }

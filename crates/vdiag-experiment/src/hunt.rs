@@ -64,15 +64,13 @@ pub fn hunt(
     let (seconds, mut best, mut left_broken) = (started.elapsed().as_secs_f64(), 0, Vec::new());
     if let Some(server) = server.filter(|_| !interrupt.is_raised()) {
         for (index, (design, candidate)) in ranked.iter_mut().enumerate().take(SENT) {
-            let observed =
-                candidate.observed.insert(server.test(Picture::drawn(&design.arguments(), &design.draw()?)?, None)?);
-            left_broken = server.left_broken();
-            if observed.reading != Reading::Healthy {
-                best = if matches!(observed.reading, Reading::NotMeasured | Reading::BrokenFromTheStart) {
-                    0
-                } else {
-                    index
-                };
+            let observed = server.test(Picture::drawn(&design.arguments(), &design.draw()?)?, None)?;
+            let is_fit = matches!(observed.reading, Reading::Healthy | Reading::Recovers);
+            (candidate.observed, left_broken) = (Some(observed), server.left_broken());
+            if candidate.is_confirmed() {
+                best = index;
+            }
+            if candidate.is_confirmed() || !is_fit {
                 break;
             }
         }

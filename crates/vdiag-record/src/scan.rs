@@ -10,7 +10,7 @@ pub struct Scan {
     pub origin: Origin,
     pub folder: String,
     pub tower: PredictingTower,
-    /// A hash of the weights and of every setting that bears on a verdict.
+    /// A hash of the folder's last name, the weights and every setting that bears on a verdict.
     pub key: String,
     /// Into how many shards the folder was split.
     pub shard_count: u32,
@@ -81,7 +81,7 @@ impl Scan {
     /// Takes in other shards of the same scan. It says why, if they are not that.
     pub fn merge(&mut self, other: Self) -> Result<(), String> {
         if (&self.key, self.shard_count) != (&other.key, other.shard_count) {
-            return Err("it was scanned with another model, other settings or another number of shards".into());
+            return Err("it had another folder or model, other settings or another number of shards".into());
         }
         if let Some(twice) = other.shards.iter().find(|shard| self.shards.contains(shard)) {
             return Err(format!("shard {twice}/{} is given twice", self.shard_count));

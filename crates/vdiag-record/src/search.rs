@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Origin, Outcome, Risk, Server};
+use crate::{Attempt, Origin, Outcome, Reading, Risk, Server};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bisect {
@@ -21,10 +21,12 @@ pub struct Bisect {
     pub along: String,
     /// How many points the line has.
     pub points: usize,
+    /// How many pixels or words lie from one to the next.
+    pub step: Option<u32>,
     /// In the order that they were made.
     pub trials: Vec<Trial>,
     pub boundaries: Vec<Boundary>,
-    /// The last point that was good, with only good ones tested before it.
+    /// The last good point before any that failed or was marginal.
     pub largest_safe: Option<String>,
     /// The GEMMs that must leave f16, in the order that they run.
     pub promote: Vec<String>,
@@ -119,6 +121,20 @@ pub struct Candidate {
     pub risk: Risk,
     /// What a server made of it, if it was sent.
     pub observed: Option<Attempt>,
+}
+
+impl Candidate {
+    /// Whether a server answered garbage for it. A refusal or a hang is no sign of an overflow.
+    pub fn is_confirmed(&self) -> bool {
+        let mut suspects = self
+            .observed
+            .iter()
+            .filter(|attempt| attempt.reading != Reading::BrokenFromTheStart)
+            .flat_map(|attempt| &attempt.steps);
+        let is_garbage =
+            |outcome| matches!(outcome, Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish | Outcome::Empty);
+        suspects.any(|step| step.is_suspect() && is_garbage(step.outcome))
+    }
 }
 
 impl Answer {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use vdiag_record::{Record, Scanned};
 
 const WITHHELD: &str = "[withheld]";
+const NAMES_AN_IMAGE: [&str; 6] = ["path", "image", "images", "folder", "not_measured", "suspect"];
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
@@ -27,6 +28,12 @@ static PRIVATE: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
 });
 static SECRET_NAME: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?i)^(?:.*[_-])?(?:api)?(?:key|token|password|secret)$"));
+/// What vdiag calls the images that it makes.
+static DRAWN: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"^(?:a red circle|all blank|the image(?: at \d+x\d+)?|\d+x\d+ at \d+,\d+(?: less cells[ \d]+)?|(?:vdiag pattern )?(?:checker|stripes|rings|noise) --[\w ,-]+)$",
+    )
+});
 static IMAGE_FILE: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"(?i)[^\s'"=,;:()\[\]]+\.(?:png|jpe?g|webp|gif|bmp|tiff?|heic|avif)\b"#));
 
@@ -53,7 +60,9 @@ impl Redactor {
             Vec::from_iter(records.iter().map(|record| serde_json::to_value(record).expect("a record is JSON")));
         if self.is_strict {
             values.iter_mut().for_each(|value| self.collect("", value));
-            let mut names = Vec::from_iter(self.names.keys());
+            // A short bare name, such as a folder `1`, is also a word of other text. It goes only where it stands alone.
+            let mut names =
+                Vec::from_iter(self.names.keys().filter(|name| name.len() >= 8 || name.contains(['.', '/', '\\'])));
             names.sort_by_key(|name| std::cmp::Reverse(name.len()));
             let edge = |c: Option<char>| if c.is_some_and(char::is_alphanumeric) { r"\b" } else { "" };
             let word = |name: &&String| {
@@ -82,8 +91,7 @@ impl Redactor {
     }
 
     fn learn(&mut self, path: &str) {
-        let is_drawn = path == "a red circle" || path.starts_with("the image") || path.contains(" --size ");
-        if is_drawn || self.names.contains_key(path) || !path.contains(char::is_alphanumeric) {
+        if DRAWN.is_match(path) || self.names.contains_key(path) || !path.contains(char::is_alphanumeric) {
             return;
         }
         let (name, file) = (self.next_name(), path.rsplit(['/', '\\']).next().unwrap_or(path));
@@ -96,9 +104,7 @@ impl Redactor {
     /// Learns the names of images, and withholds replies.
     fn collect(&mut self, key: &str, value: &mut Value) {
         match value {
-            Value::String(path) if matches!(key, "path" | "image" | "images" | "folder" | "not_measured") => {
-                self.learn(path)
-            }
+            Value::String(path) if NAMES_AN_IMAGE.contains(&key) => self.learn(path),
             Value::Array(items) => items.iter_mut().for_each(|item| self.collect(key, item)),
             Value::Object(fields) => {
                 if fields.get("reply").is_some_and(Value::is_object) {
@@ -110,13 +116,13 @@ impl Redactor {
         }
     }
 
-    /// A garbled reply may begin well, so only one without words stays. A log or a reason may quote it.
+    /// A garbled reply may begin well, so only a bare run of glyphs stays. A log or a reason may quote it.
     fn withhold(&mut self, step: &mut serde_json::Map<String, Value>) {
         let is_healthy = step["outcome"] == "healthy";
         for part in ["text", "thinking"] {
             let said = step["reply"][part].as_str().unwrap_or_default().trim().to_owned();
-            let letters = std::collections::BTreeSet::from_iter(said.chars().filter(|c| c.is_alphabetic()));
-            if !said.is_empty() && (is_healthy || letters.len() > 2) {
+            let glyphs = std::collections::BTreeSet::from_iter(said.chars().filter(|c| !c.is_whitespace()));
+            if !said.is_empty() && (is_healthy || glyphs.len() > 2) {
                 step["reply"][part] = WITHHELD.into();
                 self.names
                     .extend(said.lines().filter(|line| line.len() >= 12).map(|line| (line.into(), WITHHELD.into())));
@@ -147,7 +153,10 @@ impl Redactor {
             Value::String(_) if key == "preview" || (self.is_strict && key == "image_sha256") => *value = Value::Null,
             Value::String(text) if FIXED_WORDS.contains(&key) || ["nan", "inf", "-inf"].contains(&text.as_str()) => {}
             Value::String(text) if key != "key" && SECRET_NAME.is_match(key) => *text = "[hidden]".into(),
-            Value::String(text) => *text = self.text(text),
+            Value::String(text) => {
+                let alone = self.names.get(text).filter(|_| key == "command" || NAMES_AN_IMAGE.contains(&key));
+                *text = alone.cloned().unwrap_or_else(|| self.text(text));
+            }
             Value::Array(items) => {
                 let mut follows_flag = false;
                 for item in items {

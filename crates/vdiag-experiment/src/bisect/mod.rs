@@ -7,7 +7,7 @@ mod region;
 mod subjects;
 
 use serde_json::Value;
-use vdiag_record::{Answer, Attempt, Bisect, Boundary, Outcome, Server, Subject, Trial};
+use vdiag_record::{Answer, Attempt, Bisect, Boundary, Outcome, Server, Subject, Trial, Verdict};
 
 pub use self::follow::Follow;
 use self::line::{Known, Line};
@@ -93,9 +93,14 @@ impl<'a> Search<'a> {
         let boundary =
             |(low, high, becomes)| Boundary { before: label(low), after: label(high), becomes, open: high - low - 1 };
         result.boundaries = known.boundaries().into_iter().map(boundary).collect();
-        // Safe means that nothing failed, in the followed way or another.
-        let failing =
-            result.trials.iter().filter(|trial| trial.outcome.letter() == 'X').filter_map(|trial| trial.point);
+        // Safe means that nothing came close or failed, in the followed way or another.
+        let is_marginal =
+            |trial: &Trial| trial.attempt.steps.iter().any(|step| step.verdict == Some(Verdict::Marginal));
+        let failing = result
+            .trials
+            .iter()
+            .filter(|trial| trial.outcome.letter() == 'X' || is_marginal(trial))
+            .filter_map(|trial| trial.point);
         let first_failing = failing.min().unwrap_or(usize::MAX);
         let is_safe = |&(point, answer): &(usize, Answer)| answer == Answer::Good && point < first_failing;
         let safe = known.answered().into_iter().rfind(is_safe);

@@ -90,6 +90,7 @@ impl Search<'_> {
             sides.points(),
             json!([tester.identity(), image.sha256(), format!("{sides:?}")]),
         )?;
+        self.result.step = Some(sides.step);
         self.along_line(tester.is_server(), |point| {
             let size = size(sides.at(point));
             let picture = Picture::drawn(&format!("the image at {size}"), &resize(&pixels, size, Filter::Bicubic))?;
@@ -101,6 +102,7 @@ impl Search<'_> {
     pub fn prompt(mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<Bisect, Error> {
         let identity = json!([tester.identity(), image.map(ImageFile::sha256), format!("{words:?}")]);
         self.begin(Subject::Prompt, "filler", words.points(), identity)?;
+        self.result.step = Some(words.step);
         self.along_line(tester.is_server(), |point| {
             let count = words.at(point) as usize;
             let filler = Vec::from_iter(FILLER.split(' ').cycle().take(count)).join(" ");

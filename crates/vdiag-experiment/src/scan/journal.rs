@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use vdiag_record::Scanned;
@@ -20,8 +21,8 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::File { path: path.into(), reason: error.to_string() }
 }
 
-/// Gives `each` every whole row with its offset. Returns the heading, and where the last whole line ends.
-fn read(path: &Path, each: &mut dyn FnMut(u64, Scanned)) -> Result<(Option<String>, u64), Error> {
+/// Gives `each` every whole row with its bytes' place. Returns the heading, and where the last whole line ends.
+fn read(path: &Path, each: &mut dyn FnMut(Range<u64>, Scanned)) -> Result<(Option<String>, u64), Error> {
     let mut reader = BufReader::new(File::open(path).map_err(failed(path))?);
     let (mut heading, mut end, mut line) = (None, 0, Vec::new());
     for number in 1.. {
@@ -29,14 +30,12 @@ fn read(path: &Path, each: &mut dyn FnMut(u64, Scanned)) -> Result<(Option<Strin
         reader.read_until(b'\n', &mut line).map_err(failed(path))?;
         match line.last() {
             Some(b'\n') if number == 1 => heading = Some(String::from_utf8_lossy(&line).trim().into()),
-            Some(b'\n') => each(
-                end,
-                parse(path, &line).map_err(|_| Error::Line {
-                    path: path.into(),
-                    line: number,
-                    reason: "this line is damaged; delete it, and resume".into(),
-                })?,
-            ),
+            Some(b'\n') if line.trim_ascii().is_empty() => {}
+            Some(b'\n') => {
+                let reason = "this line is damaged; delete it, and resume".into();
+                let row = parse(path, &line).map_err(|_| Error::Line { path: path.into(), line: number, reason })?;
+                each(end..end + line.len() as u64 - 1, row);
+            }
             // A kill may have cut the last line short.
             _ => break,
         }
@@ -50,12 +49,12 @@ fn parse(path: &Path, line: &[u8]) -> Result<Scanned, Error> {
 }
 
 impl Journal {
-    /// `each` gets the rows that are there already. There may be some only if `resumes`, and under the same `heading`.
+    /// Rows may be there already only if `resumes`, and under the same `heading`. Those that `keeps` refuses are blanked.
     pub(super) fn open(
         folder: &Path,
         heading: &str,
         resumes: bool,
-        each: &mut dyn FnMut(Scanned),
+        keeps: &mut dyn FnMut(Scanned) -> bool,
     ) -> Result<Self, Error> {
         let path = folder.join(FILE);
         let refused = |reason: &str| Err(Error::File { path: folder.into(), reason: reason.into() });
@@ -64,17 +63,25 @@ impl Journal {
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return refused("another scan is writing there; give each shard a folder of its own");
         }
-        let mut has_rows = false;
-        let (saved, end) = read(&path, &mut |_, row| {
+        let (mut has_rows, mut stale) = (false, Vec::new());
+        let (saved, end) = read(&path, &mut |place, row| {
             has_rows = true;
-            each(row);
+            stale.extend((!keeps(row)).then_some(place));
         })?;
         if has_rows && !resumes {
             return refused("it holds a scan already; go on with --resume, or choose another folder");
         } else if has_rows && saved.as_deref() != Some(heading) {
-            return refused("the scan saved there had another model, other settings or another shard");
+            return refused("the scan saved there had another folder or model, other settings or another shard");
         }
         let mut journal = Self { path, file };
+        for Range { start, end } in stale {
+            let blank = vec![b' '; (end - start) as usize];
+            journal
+                .file
+                .seek(SeekFrom::Start(start))
+                .and_then(|_| journal.file.write_all(&blank))
+                .map_err(failed(&journal.path))?;
+        }
         let end = if has_rows { end } else { 0 };
         journal
             .file
@@ -100,7 +107,7 @@ impl Journal {
 pub fn ranked_rows(folders: &[PathBuf], each: &mut dyn FnMut(Scanned) -> Result<(), Error>) -> Result<(), Error> {
     let (paths, mut index) = (Vec::from_iter(folders.iter().map(|folder| folder.join(FILE))), Vec::new());
     for (file, path) in paths.iter().enumerate() {
-        read(path, &mut |offset, row| index.push((Reverse(row.risk.rank()), file as u32, offset)))?;
+        read(path, &mut |place, row| index.push((Reverse(row.risk.rank()), file as u32, place.start)))?;
     }
     index.sort_unstable();
     let mut line = Vec::new();

@@ -14,7 +14,7 @@ pub use self::journal::ranked_rows;
 pub use self::walk::Shard;
 use self::walk::{Walk, digest};
 use crate::picture::preview;
-use crate::{Bench, Error};
+use crate::{Bench, Error, hash};
 
 /// A file with such a name is meant to be an image, so it is listed if it is none.
 const IMAGE_ENDINGS: [&str; 12] =
@@ -35,10 +35,12 @@ impl<'a> Scanner<'a> {
     /// The journal is kept in `out`. One that is there already is gone on with if `resumes`, and else refused.
     pub fn new(bench: &'a Bench, folder: &Path, shard: Shard, out: &Path, resumes: bool) -> Result<Self, Error> {
         let walk = Walk::new(folder).map_err(|error| Error::File { path: folder.into(), reason: error.to_string() })?;
+        // Only its last name goes into the key, since machines may mount it in different places.
+        let whole = folder.canonicalize().unwrap_or(folder.into());
         let mut result = Scan {
             folder: folder.display().to_string(),
             tower: bench.describe(&bench.options),
-            key: bench.key(),
+            key: hash(&format!("{} {:?}", bench.key(), whole.file_name())),
             shard_count: shard.count,
             shards: vec![shard.number],
             unfinished: vec![shard.number],
@@ -47,11 +49,20 @@ impl<'a> Scanner<'a> {
         let heading = json!({"schema": SCHEMA, "key": result.key, "shard": [shard.number, shard.count]}).to_string();
         let mut done = Vec::new();
         let journal = Journal::open(out, &heading, resumes, &mut |row| {
-            done.push(digest(&row.path));
-            result.add(row);
+            let is_current = row.sha256.is_some()
+                && match ImageFile::read(&folder.join(&row.path)) {
+                    Ok(file) => Some(file.sha256()) == row.sha256,
+                    // A share that is not mounted must not wipe what was measured.
+                    Err(error) => !matches!(error, vdiag_image::Error::NotAnImage(_)),
+                };
+            if is_current {
+                done.push(digest(&row.path));
+                result.add(row);
+            }
+            is_current
         })?;
         done.sort_unstable();
-        Ok(Self { bench, folder: folder.into(), shard, walk, journal, done, result })
+        Ok(Self { bench, folder: whole, shard, walk, journal, done, result })
     }
 
     fn is_pending(&self, name: &str) -> bool {
@@ -85,6 +96,9 @@ impl<'a> Scanner<'a> {
 
     /// `None` for a file that is no image.
     fn examine(&self, path: &Path) -> Result<Option<Scanned>, Error> {
+        if path.is_dir() && !path.canonicalize().is_ok_and(|target| target.starts_with(&self.folder)) {
+            return Ok(Some(unreadable("this is a link to a folder elsewhere, which is not followed; scan that too")));
+        }
         // Opening a pipe would wait for ever.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Ok(None);

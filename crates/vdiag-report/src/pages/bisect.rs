@@ -121,7 +121,9 @@ fn details(result: &Bisect) -> Vec<String> {
     let (failing, answered) =
         (labels(&|trial| trial.outcome.letter() == 'X'), labels(&|trial| trial.outcome != Outcome::NotMeasured));
     if let Some(safe) = result.largest_safe.as_ref().filter(|_| !failing.is_empty()) {
-        lines.push(format!("The largest that is safe to send is {safe}: nothing that was tried up to there failed."));
+        lines.push(format!(
+            "The largest that is safe to send is {safe}: nothing that was tried up to there failed or came close."
+        ));
     }
     if result.follows.as_deref() == Some("sticky") {
         let (failing, answered) = (failing.len(), answered.len());
@@ -141,6 +143,10 @@ fn details(result: &Bisect) -> Vec<String> {
     lines.extend(distinct(untestable().map(|trial| format!("Skipped: {}.", what_happened(trial)))).into_iter().take(3));
     let warnings = result.trials.iter().flat_map(|trial| &trial.attempt.warnings);
     lines.extend(distinct(warnings.cloned()).into_iter().take(3));
+    let step = result.step.filter(|&step| step > 1);
+    lines.extend(
+        step.map(|step| format!("The points lie {step} apart, so a narrower fault can be missed. See --step.")),
+    );
     let untried = result.points.saturating_sub(labels(&|_| true).len());
     if untried > 0 {
         lines.push(format!(

@@ -25,7 +25,9 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
         blocks.push(Block::Code(command_line(&best.command)));
         blocks.extend(result.file.clone().zip(result.preview.clone()).map(|picture| Block::Pictures(vec![picture])));
         blocks.push(Block::Text(
-            best.observed.as_ref().map_or("It was not sent to a server; --url does that.".into(), observed),
+            best.observed.as_ref().map_or("It was not sent to a server; --url does that.".into(), |attempt| {
+                observed(attempt, best.is_confirmed())
+            }),
         ));
         blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::Notice));
     }
@@ -36,7 +38,7 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
     Document { title: format!("A trigger for {}", result.tower.model.name), blocks }
 }
 
-fn observed(attempt: &Attempt) -> String {
+fn observed(attempt: &Attempt, is_confirmed: bool) -> String {
     let (server, letters) = (server_name(attempt).unwrap_or("the server".into()), &attempt.pattern);
     match attempt.reading {
         Reading::Healthy => format!("Not confirmed: {server} answered it well ({letters})."),
@@ -44,6 +46,7 @@ fn observed(attempt: &Attempt) -> String {
             let reason = attempt.steps.iter().find_map(|step| step.reason.as_deref()).unwrap_or_default();
             format!("Not confirmed: {server} could not be tested ({reason}).")
         }
+        _ if !is_confirmed => format!("Not confirmed: {server} fails in another way: {letters}, {}.", reading(attempt)),
         _ => format!("Confirmed on {server}: {letters}, {}.", reading(attempt)),
     }
 }

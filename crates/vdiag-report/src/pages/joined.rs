@@ -23,14 +23,19 @@ enum Section {
 
 pub(crate) fn joined(records: &[Record]) -> Document {
     let mut parts: Vec<(Section, Document)> = Vec::new();
+    let repairs =
+        || records.iter().filter_map(|record| if let Record::Repair(run) = record { Some(run) } else { None });
+    if !records.iter().any(|record| matches!(record, Record::Activations(_))) {
+        parts.extend(repairs().map(|repair| (Section::Cause, of_tower(&repair.before))));
+    }
+    let is_healed = |run: &Matrix| {
+        let is_healthy =
+            run.cells.iter().flat_map(|cell| cell.attempts()).all(|attempt| attempt.reading == Reading::Healthy);
+        is_healthy && repairs().any(|repair| repair.origin.started <= run.started)
+    };
     for record in records {
-        let is_repaired = parts.iter().any(|(section, _)| *section == Section::Fix);
         let section = match record {
-            Record::Matrix(run)
-                if is_repaired && run.cells.iter().any(|cell| cell.shown.reading == Reading::Healthy) =>
-            {
-                Section::Fix
-            }
+            Record::Matrix(run) if is_healed(run) => Section::Fix,
             Record::Bisect(run) if matches!(run.subject, Subject::Region | Subject::Layers) => Section::Cause,
             Record::Activations(_) => Section::Cause,
             Record::Repair(_) => Section::Fix,

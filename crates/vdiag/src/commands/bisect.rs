@@ -30,7 +30,7 @@ pub struct Args {
     /// What counts as bad: an outcome such as glyph-run or hang, sticky, or any [default: what the failing end does]
     #[arg(long = "match", global = true, value_name = "OUTCOME", help_heading = "Search")]
     follow: Option<Follow>,
-    /// Try every point
+    /// Try every point. For sizes and prompts, --step says how many there are
     #[arg(long, global = true, help_heading = "Search")]
     all: bool,
     /// How many evenly spread points to try besides, since a fault may come and go

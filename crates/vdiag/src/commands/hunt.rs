@@ -60,8 +60,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let best = &result.candidates[result.best.unwrap_or(0)];
     let reading = best.observed.as_ref().map(|attempt| attempt.reading);
     let is_untested = matches!(reading, Some(Reading::NotMeasured | Reading::BrokenFromTheStart));
-    let is_found = best.risk.verdict == Some(Verdict::Overflows)
-        || (!is_untested && reading.is_some_and(|reading| reading != Reading::Healthy));
+    let is_found = best.risk.verdict == Some(Verdict::Overflows) || best.is_confirmed();
     let status = Status::of(is_found, is_untested || best.risk.verdict.is_none());
     let file = if is_found { "trigger.png" } else { "closest.png" };
     folder.write(file, &encode(&pixels, Path::new(file)).map_err(Failure::could_not_test)?)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use jiff::Timestamp;
-use vdiag_checkpoint::{Modelfile, Stored};
+use vdiag_checkpoint::{Checkpoint, Hub, Modelfile, Stored};
 use vdiag_experiment::{built_in_patterns, repair};
 use vdiag_record::{Record, Repair};
 use vdiag_tower::Model;
@@ -26,6 +26,9 @@ pub struct Args {
     /// The new GGUF file
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
+    /// Replace that file even if it is not one of this model
+    #[arg(long)]
+    force: bool,
     /// f32 keeps every weight as it is. bf16 adds no bytes, and rounds them
     #[arg(long = "type", value_enum, value_name = "TYPE", default_value = "f32", ignore_case = true)]
     stored: Wide,
@@ -81,11 +84,14 @@ fn check_output(args: &Args, model: &Model) -> Result<(), Failure> {
     if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
         return Err(Failure::bad_file(&args.output, "this would overwrite an input; choose another name"));
     }
-    if existing.is_file() {
-        Ok(())
-    } else {
-        Err(Failure::bad_file(&args.output, "this is no file; name one, as in -o fixed.gguf"))
+    if !existing.is_file() {
+        return Err(Failure::bad_file(&args.output, "this is no file; name one, as in -o fixed.gguf"));
     }
+    let earlier = Checkpoint::find(&existing.to_string_lossy(), &Hub::from_env());
+    if args.force || earlier.is_ok_and(|earlier| earlier.config() == model.checkpoint().config()) {
+        return Ok(());
+    }
+    Err(Failure::bad_file(&args.output, "another file is there already; choose another name, or give --force"))
 }
 
 fn write_modelfile(modelfile: Modelfile, output: &Path, result: &mut Repair) -> Result<(), Failure> {
