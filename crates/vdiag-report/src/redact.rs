@@ -8,6 +8,7 @@ use serde_json::Value;
 use vdiag_record::{Record, Scanned};
 
 const WITHHELD: &str = "[withheld]";
+const OWN_FILES: [&str; 3] = ["trigger.png", "closest.png", "reduced.png"];
 const NAMES_AN_IMAGE: [&str; 6] = ["path", "image", "images", "folder", "not_measured", "suspect"];
 
 fn regex(pattern: &str) -> Regex {
@@ -91,12 +92,16 @@ impl Redactor {
     }
 
     fn learn(&mut self, path: &str) {
-        if DRAWN.is_match(path) || self.names.contains_key(path) || !path.contains(char::is_alphanumeric) {
+        if DRAWN.is_match(path)
+            || OWN_FILES.contains(&path)
+            || self.names.contains_key(path)
+            || !path.contains(char::is_alphanumeric)
+        {
             return;
         }
         let (name, file) = (self.next_name(), path.rsplit(['/', '\\']).next().unwrap_or(path));
         self.names.insert(path.into(), name.clone());
-        if file.contains('.') && file.contains(char::is_alphanumeric) {
+        if file.contains('.') && !OWN_FILES.contains(&file) && file.contains(char::is_alphanumeric) {
             self.names.entry(file.into()).or_insert(name);
         }
     }
@@ -182,8 +187,8 @@ impl Redactor {
             text = any_name.replace_all(&text, |found: &Captures| self.names[&found[0]].clone()).into();
         }
         if self.is_strict {
-            let unless_drawn = |found: &Captures| if &found[0] == "trigger.png" { "trigger.png" } else { "image" };
-            text = IMAGE_FILE.replace_all(&text, unless_drawn).into();
+            let unless_own = |found: &Captures| OWN_FILES.into_iter().find(|own| *own == &found[0]).unwrap_or("image");
+            text = IMAGE_FILE.replace_all(&text, unless_own).into();
         }
         let rules = self
             .home

@@ -65,7 +65,7 @@ pub(crate) fn joined(records: &[Record]) -> Document {
                 .filter_map(|record| if let Record::Activations(run) = record { Some(run) } else { None });
             let at_risk =
                 runs.filter(|run| run.images.iter().any(|image| image.verdict > Some(vdiag_record::Verdict::Safe)));
-            let steps = distinct(at_risk.flat_map(|run| advice(run, true)));
+            let steps = distinct(at_risk.flat_map(|run| advice(run, repairs().next().is_none())));
             blocks.extend(
                 (!steps.is_empty())
                     .then(|| [Block::Subheading("Not tried here".into()), Block::List(steps)])
@@ -170,9 +170,10 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
         ]
     };
     let of_attempt = |attempt: &Attempt| {
-        let place = attempt.server.as_ref().and_then(|server| server.tower_evidence.as_deref()).unwrap_or("not known");
-        let server = server_name(attempt).map(|name| format!("Server: {name}. Where its vision encoder ran: {place}"));
-        Vec::from_iter(server.into_iter().chain(attempt.tower.iter().flat_map(|run| tower(&run.model, &run.device))))
+        let place = attempt.server.as_ref().and_then(|server| server.tower_evidence.as_ref());
+        let place = place.map(|evidence| format!("Where the server's vision encoder ran: {evidence}"));
+        let server = server_name(attempt).map(|name| format!("Server: {name}")).into_iter().chain(place);
+        Vec::from_iter(server.chain(attempt.tower.iter().flat_map(|run| tower(&run.model, &run.device))))
     };
     let (version, command, facts) = match record {
         Record::Activations(run) => (&run.version, &run.command, tower(&run.model, &run.device)),
