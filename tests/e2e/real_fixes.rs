@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::server::patterns;
-use crate::support::{Ran, Sandbox, oracle, root, text};
+use crate::support::{Sandbox, oracle, root, text};
 
 const TOWER: &str = "--engine llama.cpp-b9222 --emulate x86";
 
@@ -47,6 +47,7 @@ fn a_hunted_trigger_poisons_llama_server_and_the_repaired_file_heals_it() {
 fn ollama_is_healed_by_the_line_that_repair_prints() {
     let only_the_old = [
         ("[[rows]]\nname = \"0.24.0\"\nrelease = \"0.24.0\"\nno_cloud = 1\nexpect = \"HXH\"", ""),
+        (", OLLAMA_NO_CLOUD = \"{no_cloud}\"", ""),
         ("rig/built/ollama-store", "store"),
     ];
     let sandbox = beside_the_rig("ollama.toml", &only_the_old);
@@ -60,5 +61,5 @@ fn ollama_is_healed_by_the_line_that_repair_prints() {
         "m.toml",
         matrix.replace("\"rig/built/model/Modelfile.f16\"", &create[4].to_string()).replace("HXX", "HHH"),
     );
-    assert_eq!(patterns(&Ran::of(&mut sandbox.command("matrix m.toml --json")).exits(0).json()), ["HHH"]);
+    assert_eq!(patterns(&sandbox.run("matrix m.toml --json").exits(0).json()), ["HHH"]);
 }
