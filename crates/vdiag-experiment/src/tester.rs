@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Request, Server, Step};
+use vdiag_record::{Attempt, Server};
 
 use crate::experiment::Target;
 use crate::picture::Picture;
 use crate::plan::CellPlan;
 use crate::probe::Template;
 use crate::server_target::ServerTarget;
-use crate::tower_target::{in_f16, not_measured, predicted};
+use crate::tower_target::{in_f16, not_measured, of_suspect, predicted};
 use crate::{Bench, Error, Event, Probe};
 
 pub struct Tester<'a> {
@@ -77,9 +77,7 @@ impl<'a> Tester<'a> {
                     Ok(image) => in_f16(&image),
                     Err(error) => not_measured(&error.to_string()),
                 };
-                let request =
-                    Request { image: Some(suspect.label), image_sha256: Some(suspect.sha256), ..Request::default() };
-                Ok(predicted(vec![Step { name: "suspect".into(), request, ..step }], bench.describe(&options)))
+                Ok(predicted(vec![of_suspect(suspect.label, suspect.sha256, step)], bench.describe(&options)))
             }
         }
     }

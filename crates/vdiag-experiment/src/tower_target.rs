@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use vdiag_checkpoint::{Hub, HubError};
-use vdiag_record::{Attempt, Image, Number, Outcome, PredictingTower, Reading, Risk, Step, Verdict};
+use vdiag_record::{Attempt, Image, Number, Outcome, PredictingTower, Reading, Request, Risk, Step, Verdict};
 use vdiag_tower::{Model, Tower};
 
 use crate::experiment::{Event, Target};
@@ -69,6 +69,12 @@ impl Target for TowerTarget {
         attempt.warnings.extend(model.iter().flat_map(|model| model.warnings(&plan.options)));
         Ok(Some(attempt))
     }
+}
+
+/// A predicted `step` as that of the suspect `image`.
+pub(crate) fn of_suspect(image: String, sha256: String, step: Step) -> Step {
+    let request = Request { image: Some(image), image_sha256: Some(sha256), ..Request::default() };
+    Step { name: "suspect".into(), request, ..step }
 }
 
 pub(crate) fn predicted(steps: Vec<Step>, tower: PredictingTower) -> Attempt {

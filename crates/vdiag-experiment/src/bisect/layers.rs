@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use vdiag_image::ImageFile;
-use vdiag_record::{Answer, Bisect, Outcome, Request, Step, Subject, Trial};
+use vdiag_record::{Answer, Bisect, Outcome, Subject, Trial};
 
 use super::Search;
-use crate::tower_target::{in_f16, predicted};
+use crate::tower_target::{in_f16, of_suspect, predicted};
 use crate::{Bench, Error};
 
 impl Search<'_> {
@@ -31,9 +31,7 @@ impl Search<'_> {
             options.widened = widened.clone();
             for ((name, file), run) in images.iter().zip(&mut runs) {
                 let image = run(&bench.decode(file)?, &options)?;
-                let request =
-                    Request { image: Some(name.clone()), image_sha256: Some(file.sha256()), ..Request::default() };
-                steps.push(Step { name: "suspect".into(), request, ..in_f16(&image) });
+                steps.push(of_suspect(name.clone(), file.sha256(), in_f16(&image)));
                 culprit = image.first_overflow.map(|overflow| overflow.gemm);
                 if steps.last().is_some_and(|step| step.outcome != Outcome::Healthy) {
                     break;

@@ -104,19 +104,21 @@ impl Journal {
 }
 
 /// Gives `each` every image of the scans saved in `folders`, the worst first. Only an index is held in memory.
-pub fn ranked_rows(folders: &[PathBuf], each: &mut dyn FnMut(Scanned) -> Result<(), Error>) -> Result<(), Error> {
+pub fn ranked_rows(folders: &[PathBuf], each: &mut dyn FnMut(Scanned) -> io::Result<()>) -> io::Result<()> {
     let (paths, mut index) = (Vec::from_iter(folders.iter().map(|folder| folder.join(FILE))), Vec::new());
     for (file, path) in paths.iter().enumerate() {
-        read(path, &mut |place, row| index.push((Reverse(row.risk.rank()), file as u32, place.start)))?;
+        read(path, &mut |place, row| index.push((Reverse(row.risk.rank()), file as u32, place.start)))
+            .map_err(io::Error::other)?;
     }
     index.sort_unstable();
-    let mut line = Vec::new();
     for (_, file, offset) in index {
-        let path = &paths[file as usize];
-        let mut reader = BufReader::with_capacity(512, File::open(path).map_err(failed(path))?);
-        line.clear();
-        reader.seek(SeekFrom::Start(offset)).and_then(|_| reader.read_until(b'\n', &mut line)).map_err(failed(path))?;
-        each(parse(path, &line)?)?;
+        each(row_at(&paths[file as usize], offset).map_err(io::Error::other)?)?;
     }
     Ok(())
+}
+
+fn row_at(path: &Path, offset: u64) -> Result<Scanned, Error> {
+    let (mut reader, mut line) = (BufReader::with_capacity(512, File::open(path).map_err(failed(path))?), Vec::new());
+    reader.seek(SeekFrom::Start(offset)).and_then(|_| reader.read_until(b'\n', &mut line)).map_err(failed(path))?;
+    parse(path, &line)
 }

@@ -96,12 +96,15 @@ impl<'a> Scanner<'a> {
 
     /// `None` for a file that is no image.
     fn examine(&self, path: &Path) -> Result<Option<Scanned>, Error> {
-        if path.is_dir() && !path.canonicalize().is_ok_and(|target| target.starts_with(&self.folder)) {
-            return Ok(Some(unreadable("this is a link to a folder elsewhere, which is not followed; scan that too")));
-        }
-        // Opening a pipe would wait for ever.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Ok(None);
+        match path.metadata() {
+            Ok(kind) if kind.is_dir() && !path.canonicalize().is_ok_and(|target| target.starts_with(&self.folder)) => {
+                return Ok(Some(unreadable(
+                    "this is a link to a folder elsewhere, which is not followed; scan that too",
+                )));
+            }
+            // Opening a pipe would wait for ever.
+            Ok(kind) if !kind.is_file() => return Ok(None),
+            _ => {}
         }
         let is_named_so =
             path.extension().is_some_and(|own| IMAGE_ENDINGS.iter().any(|ending| own.eq_ignore_ascii_case(ending)));

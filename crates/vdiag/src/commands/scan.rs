@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use vdiag_experiment::{Error, Scanner, Shard, ranked_rows};
+use vdiag_experiment::{Scanner, Shard, ranked_rows};
 use vdiag_record::{Counts, Record, Scan, Scanned};
 use vdiag_report::ScanCsv;
 
@@ -73,9 +73,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
 
 /// Every image of the scans in `folders`, the worst first.
 pub fn write_csv(folders: &[PathBuf], out: impl Write, shown: &mut dyn FnMut(Scanned) -> Scanned) -> io::Result<()> {
-    let (mut csv, mut failed) = (ScanCsv::new(out)?, None);
-    let read = ranked_rows(folders, &mut |row| {
-        csv.add(&shown(row)).map_err(|error| Error::Unsaved(failed.insert(error).to_string()))
-    });
-    read.map_err(|error| failed.unwrap_or_else(|| io::Error::other(error))).and_then(|()| csv.finish())
+    let mut csv = ScanCsv::new(out)?;
+    ranked_rows(folders, &mut |row| csv.add(&shown(row)))?;
+    csv.finish()
 }
