@@ -3,6 +3,7 @@
 mod bad_input;
 #[cfg(unix)]
 mod bisect;
+mod checks;
 mod classify;
 #[cfg(target_os = "linux")]
 mod cuda;

@@ -1,7 +1,9 @@
 //! A server for tests, with the faults that real ones cannot be made to show. It takes `NAME=VALUE` arguments.
 //!
 //! It fails as `fault` says on the bytes of the file `suspect`, on prompts of so many `words`, on oblong images of some
-//! `heights`, or on `blue`. It appends each POST to `requests.jsonl`.
+//! `heights`, or on `blue`. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says.
+
+mod sight;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -20,12 +22,18 @@ struct Server {
     poisoned: AtomicBool,
     /// When an unloaded model is really gone.
     unloads_at: Mutex<Option<Instant>>,
+    memory: Mutex<sight::Memory>,
 }
 
 fn main() -> Result<()> {
     let settings =
         std::env::args().filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into())));
-    let server = Arc::new(Server { settings: settings.collect(), poisoned: false.into(), unloads_at: None.into() });
+    let server = Arc::new(Server {
+        settings: settings.collect(),
+        poisoned: false.into(),
+        unloads_at: None.into(),
+        memory: Mutex::default(),
+    });
     let listener = TcpListener::bind(format!("127.0.0.1:{}", server.get("port")))?;
     println!("{}", listener.local_addr()?);
     eprintln!("{}", server.get("log"));
@@ -88,6 +96,7 @@ impl Server {
             _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
                 return whole(&stream, 401, json!({}));
             }
+            (_, "/v1/chat/completions") if self.has("eyes") => return self.look(&stream, &body),
             ("ollama", "/api/chat") | (_, "/v1/chat/completions") => return self.chat(&stream, &body),
             ("ollama", "/api/version") | ("vllm", "/version") => json!({"version": "1.2"}),
             ("ollama", "/api/show") => {

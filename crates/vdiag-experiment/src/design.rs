@@ -45,6 +45,12 @@ impl Design {
         ]
     }
 
+    /// The patterns that were reported to make Qwen2.5-VL-3B overflow. The surest is last.
+    pub(crate) fn reported() -> [Self; 4] {
+        [(Kind::Rings, 5), (Kind::Checker, 14), (Kind::Checker, 28), (Kind::Checker, Pattern::USUAL_CELL)]
+            .map(|(kind, cell)| Self { kind, cell, offset: (0, 0), size: Pattern::USUAL_SIZE })
+    }
+
     /// The `index`th of an endless spread over kinds, cells, sizes and offsets.
     pub(crate) fn spread(index: usize) -> Self {
         let (round, later) = (index / KINDS.len(), (index / (KINDS.len() * CELLS.len() * SIZES.len())) as i32);

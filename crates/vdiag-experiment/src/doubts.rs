@@ -4,7 +4,7 @@ use vdiag_probe::LogFacts;
 use vdiag_record::{Outcome, Processor, Server, Step};
 
 /// An image that costs no more than this has left only its placeholder in the prompt.
-const PLACEHOLDER_TOKENS: u64 = 5;
+pub(crate) const PLACEHOLDER_TOKENS: u64 = 5;
 
 fn name(processor: Processor) -> &'static str {
     if processor == Processor::Cpu { "the CPU" } else { "a GPU" }
@@ -20,7 +20,7 @@ pub(crate) fn enforce_requirement(server: &Server, steps: &mut [Step]) {
     }
 }
 
-pub(crate) fn about_the_server(server: &Server, log: &LogFacts) -> Vec<String> {
+pub(crate) fn about_the_server(server: &Server, steps: &[Step], log: &LogFacts) -> Vec<String> {
     let mut doubts = Vec::new();
     if server.tower == Some(Processor::Cpu) && server.gpu_share > Some(0.0) && server.required_tower.is_none() {
         doubts.push("The vision encoder ran on the CPU although the model was on a GPU, so this says nothing about f16 on that GPU.".into());
@@ -28,9 +28,10 @@ pub(crate) fn about_the_server(server: &Server, log: &LogFacts) -> Vec<String> {
     doubts.extend(server.unread_env.iter().map(|variable| {
         format!("The server's program and libraries never mention {variable}, so setting it probably changed nothing.")
     }));
-    doubts.extend(
-        log.unknown_options.iter().map(|option| format!("The server's log says that it ignored the option {option}.")),
-    );
+    // A running server's log also has the options of earlier requests.
+    let was_sent = |option: &&String| steps.iter().any(|step| step.request.options.contains_key(*option));
+    let unknown = log.unknown_options.iter().filter(|option| !server.command.is_empty() || was_sent(option));
+    doubts.extend(unknown.map(|option| format!("The server's log says that it ignored the option {option}.")));
     doubts
 }
 

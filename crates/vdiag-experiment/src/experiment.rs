@@ -6,6 +6,7 @@ use std::path::Path;
 use vdiag_probe::Interrupt;
 use vdiag_record::{Attempt, Cell, Matrix, Server, Step};
 
+use crate::checks::IGNORED;
 use crate::plan::CellPlan;
 use crate::server_target::ServerTarget;
 use crate::tower_target::TowerTarget;
@@ -85,8 +86,14 @@ impl<'a> Experiment<'a> {
         let name = |repeat: u32| format!("cell-{}-{repeat}", &plan.key[..plan.key.len().min(8)]);
         let mut prediction = self.towers.attempt(plan, &name(1), notify)?;
         let mut attempts = Vec::new();
-        for repeat in 1..=plan.repeats {
-            attempts.extend(self.servers.attempt(plan, &name(repeat), notify)?);
+        let mut checks = self.done.iter().flatten().flat_map(|cell| &cell.shown.check);
+        if self.plan.is_check_up && checks.any(|check| check.faults().any(|fault| fault == IGNORED)) {
+            let reason = Some("the server ignores images, so its replies would prove nothing".into());
+            attempts.push(findings::attempt(vec![Step { name: "not sent".into(), reason, ..Step::default() }]));
+        } else {
+            for repeat in 1..=plan.repeats {
+                attempts.extend(self.servers.attempt(plan, &name(repeat), notify)?);
+            }
         }
         if attempts.is_empty() {
             attempts.extend(prediction.take());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vdiag_record::{Attempt, Cell, Change, Effect, Processor, Reading, Server, Step};
+use vdiag_record::{Attempt, Cell, Change, Check, Effect, Outcome, Processor, Reading, Server, Step};
 
 /// An attempt with the pattern and reading of `steps`.
 pub(crate) fn attempt(steps: Vec<Step>) -> Attempt {
@@ -12,6 +12,20 @@ pub(crate) fn attempt(steps: Vec<Step>) -> Attempt {
         steps,
         ..Attempt::default()
     }
+}
+
+/// A check's steps are not good, suspect, good, so they say only whether it fails.
+pub(crate) fn checked(steps: Vec<Step>, check: Check) -> Attempt {
+    let reads_well =
+        steps.iter().any(|step| matches!(step.outcome, Outcome::WrongImage | Outcome::Miscounted | Outcome::Truncated));
+    let mut attempt = Attempt { check: Some(check), ..attempt(steps) };
+    attempt.reading = match attempt.letters() {
+        "X" if attempt.reading == Reading::BrokenFromTheStart && !reads_well => Reading::BrokenFromTheStart,
+        "X" => Reading::Fails,
+        "H" => Reading::Healthy,
+        _ => Reading::NotMeasured,
+    };
+    attempt
 }
 
 pub(crate) fn reading(steps: &[Step]) -> Reading {
@@ -71,10 +85,12 @@ fn difference(a: &Attempt, b: &Attempt) -> Change {
         let end = attempt.steps.iter().position(Step::is_suspect).map_or(attempt.steps.len(), |index| index + 1);
         attempt.pattern.chars().take(end).collect::<String>()
     };
-    match () {
-        () if a.pattern == b.pattern => Change::Nothing,
-        () if up_to_suspect(a) == up_to_suspect(b) && up_to_suspect(a).contains('X') => Change::Recovery,
-        () => Change::Failure,
+    match a.check.as_ref().zip(b.check.as_ref()) {
+        Some((a, b)) if a.faults().eq(b.faults()) => Change::Nothing,
+        Some(_) => Change::Failure,
+        None if a.pattern == b.pattern => Change::Nothing,
+        None if up_to_suspect(a) == up_to_suspect(b) && up_to_suspect(a).contains('X') => Change::Recovery,
+        None => Change::Failure,
     }
 }
 
@@ -101,7 +117,7 @@ pub(crate) fn mixed_processors(axes: &[String], cells: &[Cell]) -> Option<String
 
 #[cfg(test)]
 mod tests {
-    use vdiag_record::{Outcome, Request};
+    use vdiag_record::Request;
 
     use super::*;
 

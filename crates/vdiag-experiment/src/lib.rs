@@ -13,10 +13,12 @@
 
 mod bench;
 mod bisect;
+mod checks;
 mod design;
 mod doubts;
 mod experiment;
 mod file;
+mod filler;
 mod findings;
 mod hunt;
 mod machine;

@@ -44,6 +44,12 @@ impl Picture {
         Self { label: label.into(), sha256: file.sha256(), file, size, pixels: OnceLock::new() }
     }
 
+    /// A copy that no cache has seen, under this one's name and hash.
+    pub(crate) fn fresh(&self) -> Result<Self, Error> {
+        let file = ImageFile::from_bytes(self.fresh_copy(u64::MAX)?)?;
+        Ok(Self { sha256: self.sha256.clone(), ..Self::new(&self.label, self.size, file) })
+    }
+
     /// A PNG that no cache has seen, shrunk if need be to at most `most_pixels`.
     ///
     /// Caches key on bytes or on pixels, so the lowest bits of the first pixels are made random.

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use vdiag_probe::{Dialect, Launch, Program, Secrets, Timeouts};
+use vdiag_probe::{Dialect, HostAddress, Launch, Program, Secrets, Timeouts};
 use vdiag_record::{Processor, Request, Step};
 use vdiag_tower::Options;
 
+use crate::checks::CheckPlan;
 use crate::picture::Picture;
-use crate::sequence::{SequenceStep, TEXT};
+use crate::sequence::{Sequence, SequenceStep, TEXT};
 use crate::{Choice, Error, file};
 
 /// Stands for `{port}` until a cell has one. No argument or URL can hold this character.
@@ -28,12 +29,17 @@ pub struct Plan {
     pub(crate) warnings: Vec<String>,
     /// Commands run here.
     pub(crate) folder: PathBuf,
+    /// Its cells all ask one model, so none is run once that is found to ignore images.
+    pub(crate) is_check_up: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct CellPlan {
     pub(crate) axes: BTreeMap<String, Value>,
     pub(crate) key: String,
+    /// Empty if there is a check.
     pub(crate) steps: Vec<StepPlan>,
+    pub(crate) check: Option<CheckPlan>,
     pub(crate) server: Option<ServerPlan>,
     pub(crate) tower: Option<TowerPlan>,
     pub(crate) expect: Option<String>,
@@ -62,6 +68,7 @@ pub(crate) struct ServerPlan {
     pub(crate) key_variable: Option<String>,
     pub(crate) require: Option<Processor>,
     pub(crate) timeouts: Timeouts,
+    pub(crate) image_host: HostAddress,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +89,8 @@ pub struct Rehearsal {
     pub url: Option<String>,
     pub tower: Option<String>,
     pub steps: Vec<Step>,
+    /// The check that would choose the steps.
+    pub check: Option<&'static str>,
 }
 
 impl Plan {
@@ -142,6 +151,7 @@ impl Plan {
                 url: cell.server.is_some().then_some(server.url),
                 tower: cell.tower.as_ref().map(|tower| tower.model.clone()),
                 steps: cell.steps.iter().map(|step| step.record.clone()).collect(),
+                check: cell.check.as_ref().map(|plan| plan.check.name),
             }
         })
     }
@@ -149,6 +159,7 @@ impl Plan {
 
 /// The request that steps start from.
 pub(crate) fn request(
+    sequence: &Sequence,
     prompt: Option<String>,
     max_tokens: Option<u32>,
     options: BTreeMap<String, Value>,
@@ -156,8 +167,9 @@ pub(crate) fn request(
     if let Some(name) = ["stream", "messages", "model"].into_iter().find(|&name| options.contains_key(name)) {
         return Err(format!("the option {name} cannot be passed through, since vdiag sets it"));
     }
-    let prompt = prompt.unwrap_or("Describe the image.".into());
-    Ok(Request { prompt, max_tokens: max_tokens.unwrap_or(40), options, ..Request::default() })
+    let usual = sequence.check().and_then(|check| check.request).unwrap_or(("Describe the image.", 40));
+    let (prompt, max_tokens) = (prompt.unwrap_or(usual.0.into()), max_tokens.unwrap_or(usual.1));
+    Ok(Request { prompt, max_tokens, options, ..Request::default() })
 }
 
 pub(crate) fn steps(

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::Error;
+use crate::checks::{self, Check};
 use crate::file::{Fields, Node, did_you_mean, read_text};
 
 const BUILT_IN: [(&str, &str); 4] = [
@@ -15,6 +16,12 @@ pub(crate) const DEFAULT_SEQUENCE: &str = BUILT_IN[0].0;
 /// The name of a step without an image.
 pub(crate) const TEXT: &str = "text";
 
+#[derive(Clone)]
+pub(crate) enum Sequence {
+    Fixed(Vec<SequenceStep>),
+    Check(&'static Check),
+}
+
 /// What a step leaves out is as in the matrix's request.
 #[derive(Clone, Debug)]
 pub(crate) struct SequenceStep {
@@ -23,14 +30,32 @@ pub(crate) struct SequenceStep {
     pub(crate) max_tokens: Option<u32>,
 }
 
-/// The steps of a built-in sequence, or of a file relative to `folder`.
-pub(crate) fn load(name: &str, folder: &Path) -> Result<Vec<SequenceStep>, Error> {
+impl Sequence {
+    /// A check has none that are known beforehand.
+    pub(crate) fn steps(&self) -> &[SequenceStep] {
+        if let Self::Fixed(steps) = self { steps } else { &[] }
+    }
+
+    pub(crate) fn check(&self) -> Option<&'static Check> {
+        if let Self::Check(check) = self { Some(check) } else { None }
+    }
+}
+
+/// A built-in sequence or check, or a file relative to `folder`.
+pub(crate) fn load(name: &str, folder: &Path) -> Result<Sequence, Error> {
     let path = folder.join(name);
+    // A file keeps its name, even where a check has the same.
+    if let Some(check) = checks::ALL.iter().find(|check| check.name == name && !path.is_file()) {
+        return Ok(Sequence::Check(check));
+    }
     let text = match BUILT_IN.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => (*text).to_owned(),
         None if path.is_file() => read_text(&path)?,
         None => {
-            let hint = did_you_mean(name, BUILT_IN.map(|(name, _)| name));
+            let hint = did_you_mean(
+                name,
+                BUILT_IN.iter().map(|(name, _)| *name).chain(checks::ALL.iter().map(|check| check.name)),
+            );
             return Err(Error::Invalid(format!("the sequence {name:?} is neither a file nor built in; {hint}")));
         }
     };
@@ -47,5 +72,5 @@ pub(crate) fn load(name: &str, folder: &Path) -> Result<Vec<SequenceStep>, Error
         });
         steps.collect::<Result<Vec<_>, _>>()
     };
-    steps().map_err(|mistake: crate::file::Mistake| mistake.in_file(&path))
+    steps().map(Sequence::Fixed).map_err(|mistake: crate::file::Mistake| mistake.in_file(&path))
 }

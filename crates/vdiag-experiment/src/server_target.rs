@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use vdiag_probe::{BaseUrl, Client, Interrupt, Launch, LogFacts, Mentions, Program, Running, free_port, run_command};
 use vdiag_record::{Attempt, Matrix, Outcome, Reading, Server, Step};
 
+use crate::checks::Exam;
 use crate::experiment::{Event, Target};
 use crate::plan::{CellPlan, ServerPlan};
 use crate::visit::{Untested, Visit};
 use crate::{Error, findings};
+
+/// How long a crashed server that has no reset command gets, in case something else starts it again.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct ServerTarget {
     folder: PathBuf,
@@ -50,7 +54,13 @@ impl ServerTarget {
         self.borrowed.values().filter_map(|borrowed| borrowed.broken.clone()).collect()
     }
 
-    fn observe(&mut self, visit: &mut Visit, name: &str, notify: &mut dyn FnMut(Event)) -> Result<(), Untested> {
+    fn observe(
+        &mut self,
+        visit: &mut Visit,
+        cell: &CellPlan,
+        name: &str,
+        notify: &mut dyn FnMut(Event),
+    ) -> Result<(), Untested> {
         notify(Event::Starting);
         let url: BaseUrl = visit.plan.url.parse()?;
         visit.server.url = url.to_string();
@@ -59,9 +69,37 @@ impl ServerTarget {
             Some(program) => self.start(visit, &program, &url, name).map(|()| true)?,
             None => self.reset(visit, was_broken)?,
         };
+        let client = self.connect(visit, &|| may_be_starting)?;
+        if visit.plan.reset.is_empty()
+            && self.borrowed.get(&visit.server.url).is_some_and(|resumed| resumed.client.is_none())
+        {
+            client.unload();
+        }
 
+        let mut ended = Ok(());
+        if let Some(plan) = &cell.check {
+            let reset = &mut |visit: &mut Visit, client: &Client| self.reset_midway(visit, client, name);
+            let mut exam = Exam { plan, visit, client, reset, notify };
+            ended = exam.run();
+            exam.visit.client = Some(exam.client);
+        } else {
+            visit.send_all(&client, notify)?;
+            visit.client = Some(client);
+        }
+        if was_broken && findings::reading(&visit.steps) == Reading::BrokenFromTheStart {
+            for step in &mut visit.steps {
+                step.outcome = Outcome::NotMeasured;
+                step.reason = Some("an earlier cell broke the server, and it has not been healed".into());
+            }
+        }
+        ended
+    }
+
+    /// Waits for the server, sets it up and chooses its model.
+    fn connect(&self, visit: &mut Visit, may_be_starting: &dyn Fn() -> bool) -> Result<Client, Untested> {
         let (started, plan, running) = (Instant::now(), &visit.plan, &mut visit.running);
-        let mut still_starting = || running.as_mut().map_or(Ok(()), Running::check_alive).map(|()| may_be_starting);
+        let url: BaseUrl = plan.url.parse()?;
+        let mut still_starting = || running.as_mut().map_or(Ok(()), Running::check_alive).map(|()| may_be_starting());
         let mut connect =
             || Client::connect(&url, plan.dialect, plan.key(), plan.timeouts, &self.interrupt, &mut still_starting);
         let mut client = connect()?;
@@ -74,20 +112,29 @@ impl ServerTarget {
         (visit.server.dialect, visit.server.version) =
             (Some(client.dialect().name().into()), client.version().map(Into::into));
         visit.server.model = Some(client.choose_model(plan.model.as_deref())?.into());
+        Ok(client)
+    }
 
-        if plan.reset.is_empty() && self.borrowed.get(&visit.server.url).is_some_and(|resumed| resumed.client.is_none())
-        {
+    /// Clears a server that a step of a check has broken, so that the check can go on.
+    fn reset_midway(&mut self, visit: &mut Visit, client: &Client, name: &str) -> Result<Client, Untested> {
+        if let Some(program) = visit.plan.program.clone() {
+            let (log, log_file) = (self.leave(visit), visit.server.log_file.clone());
+            visit.first_log.get_or_insert(log);
+            self.start(visit, &program, &visit.plan.url.parse()?, &format!("{name}-from-{}", visit.steps.len() + 1))?;
+            visit.server.log_file = log_file;
+            return self.connect(visit, &|| true);
+        }
+        run_all(&visit.plan.reset, &visit.plan, &visit.launch)?;
+        let (is_restarting, asked) = (!visit.plan.reset.is_empty(), Instant::now());
+        if !is_restarting {
             client.unload();
         }
-        visit.send_all(&client, notify)?;
-        if was_broken && findings::reading(&visit.steps) == Reading::BrokenFromTheStart {
-            for step in &mut visit.steps {
-                step.outcome = Outcome::NotMeasured;
-                step.reason = Some("an earlier cell broke the server, and it has not been healed".into());
+        self.connect(visit, &|| is_restarting || asked.elapsed() < GRACE).map_err(|error| match error {
+            Untested::NotReady(why) if !is_restarting => {
+                Untested::NotReady(format!("{why}; with a reset command the check would go on"))
             }
-        }
-        visit.client = Some(client);
-        Ok(())
+            other => other,
+        })
     }
 
     fn start(&mut self, visit: &mut Visit, program: &Program, url: &BaseUrl, name: &str) -> Result<(), Untested> {
@@ -170,17 +217,23 @@ impl Target for ServerTarget {
         let plan = plan.on_port(&port.as_ref().unwrap_or(&0).to_string());
         let launch = Launch { interrupt: self.interrupt.clone(), ..plan.launch(&self.folder) };
         let mut visit = Visit::new(plan, &cell.steps, launch);
-        let observed = port.and_then(|_| self.observe(&mut visit, name, notify));
-        let log = self.leave(&mut visit);
+        let observed = port.and_then(|_| self.observe(&mut visit, cell, name, notify));
+        let last_log = self.leave(&mut visit);
+        let (log, check) =
+            (visit.first_log.take().unwrap_or(last_log), cell.check.as_ref().map(|plan| plan.check.name));
         if let Err(reason) = observed {
-            let unsent = cell.steps[visit.steps.len()..].iter();
+            let unsent = cell.steps.iter().skip(visit.steps.len());
             visit.steps.extend(unsent.map(|step| Step { reason: Some(reason.to_string()), ..step.record.clone() }));
+            let is_said = visit.steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
+            if let Some(check) = check.filter(|_| !is_said) {
+                visit.skip(if visit.steps.is_empty() { check } else { "the rest" }, &reason.to_string());
+            }
         }
         if let (Some(client), None) = (visit.client.take(), &visit.plan.program) {
             let broken = visit.is_broken.then(|| visit.server.clone());
             self.borrowed.insert(visit.server.url.clone(), Borrowed { client: Some(client), broken });
         }
-        if self.interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(Some(visit.conclude(log))) }
+        if self.interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(Some(visit.conclude(log, check))) }
     }
 }
 

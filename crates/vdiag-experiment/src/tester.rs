@@ -1,6 +1,5 @@
 //! Tries images that are made on the way, on a running server or on a tower.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,8 +27,14 @@ enum Against<'a> {
 impl<'a> Tester<'a> {
     /// Each image is the suspect of the probe's sequence. The probe's own suspects are not used.
     pub fn on_server(probe: &Probe, interrupt: &Interrupt, notify: &'a mut dyn FnMut(Event)) -> Result<Self, Error> {
-        let target = ServerTarget::new(Path::new("."), Path::new("."), interrupt);
-        Ok(Self { against: Against::Server(Box::new((Template::of(probe)?, target))), notify })
+        let (template, target) = (Template::of(probe)?, ServerTarget::new(Path::new("."), Path::new("."), interrupt));
+        if let Some(check) = template.sequence.check() {
+            return Err(Error::Invalid(format!(
+                "{} chooses its own requests, and a search needs a fixed sequence",
+                check.name
+            )));
+        }
+        Ok(Self { against: Against::Server(Box::new((template, target))), notify })
     }
 
     pub fn on_tower(bench: &'a Bench, notify: &'a mut dyn FnMut(Event)) -> Self {
@@ -61,7 +66,7 @@ impl<'a> Tester<'a> {
         match &mut self.against {
             Against::Server(server) => {
                 let (template, target) = server.as_mut();
-                let mut cell: CellPlan = template.cell(Arc::new(suspect), String::new(), BTreeMap::new())?;
+                let mut cell: CellPlan = template.cell(Some(Arc::new(suspect)))?;
                 let suspects = cell.steps.iter_mut().filter(|step| step.record.is_suspect());
                 for (step, filler) in suspects.filter_map(|step| Some((step, filler?))) {
                     step.record.request.prompt.insert_str(0, &format!("{filler}\n\n"));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use vdiag_probe::{Client, Launch, LogFacts, Question, Running};
-use vdiag_record::{Attempt, Outcome, Processor, Server, Step};
+use vdiag_record::{Attempt, Check, Finding, Outcome, Processor, Server, Step};
 
 use crate::experiment::Event;
 use crate::plan::{ServerPlan, StepPlan};
@@ -20,7 +20,10 @@ pub(crate) struct Visit<'a> {
     pub(crate) steps: Vec<Step>,
     /// How many tokens each step generated.
     generated: Vec<u64>,
-    context_length: Option<u64>,
+    pub(crate) context_length: Option<u64>,
+    pub(crate) findings: Vec<Finding>,
+    /// The log of a server that had to be started again, since that is the one with the crash.
+    pub(crate) first_log: Option<LogFacts>,
     pub(crate) warnings: Vec<String>,
     pub(crate) running: Option<Running>,
     pub(crate) client: Option<Client>,
@@ -44,6 +47,8 @@ impl<'a> Visit<'a> {
             steps: Vec::new(),
             generated: Vec::new(),
             context_length: None,
+            findings: Vec::new(),
+            first_log: None,
             warnings: Vec::new(),
             running: None,
             client: None,
@@ -75,29 +80,39 @@ impl<'a> Visit<'a> {
                 outcome = Outcome::NotMeasured;
                 reason = reason.map(|reason| format!("even before the suspect, {reason}"));
             }
-            if outcome != Outcome::NotMeasured {
-                self.is_broken = !matches!(outcome, Outcome::Healthy | Outcome::Rejected);
-            }
             self.generated.push(exchange.reply.completion_tokens.unwrap_or(exchange.pieces));
-            self.steps.push(Step {
-                outcome,
-                reason: reason.clone(),
-                reply: Some(exchange.reply),
-                ..step.record.clone()
-            });
+            let (reply, repetition) = (Some(exchange.reply), exchange.repetition);
+            self.keep(Step { outcome, reason: reason.clone(), reply, repetition, ..step.record.clone() });
             if index == 0 && outcome == Outcome::NotMeasured {
                 // The suspect might poison a server that cannot even be measured.
                 return Err(Untested::NotReady(reason.unwrap_or_default()));
             }
-            if self.server.gpu_share.is_none() {
-                let residency = client.residency();
-                (self.server.gpu_share, self.context_length) = (residency.gpu_share, residency.context_length);
-            }
+            self.note_residency(client);
         }
         if self.steps.last().is_some_and(|step| !matches!(step.outcome, Outcome::Hang | Outcome::Crash)) {
             self.follow_up(client)?;
         }
         Ok(())
+    }
+
+    /// Adds a step that was sent.
+    pub(crate) fn keep(&mut self, step: Step) {
+        if step.outcome != Outcome::NotMeasured {
+            self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
+        }
+        self.steps.push(step);
+    }
+
+    /// Adds a step that could not be sent.
+    pub(crate) fn skip(&mut self, name: &str, reason: &str) {
+        self.steps.push(Step { name: name.into(), reason: Some(reason.into()), ..Step::default() });
+    }
+
+    pub(crate) fn note_residency(&mut self, client: &Client) {
+        if self.server.gpu_share.is_none() {
+            let residency = client.residency();
+            (self.server.gpu_share, self.context_length) = (residency.gpu_share, residency.context_length);
+        }
     }
 
     fn count_image_tokens(&mut self, client: &Client) {
@@ -147,18 +162,28 @@ impl<'a> Visit<'a> {
         Ok(())
     }
 
-    pub(crate) fn conclude(self, log: LogFacts) -> Attempt {
-        let Self { mut server, mut steps, mut warnings, .. } = self;
+    /// `check` names the check that chose the steps.
+    pub(crate) fn conclude(self, log: LogFacts, check: Option<&str>) -> Attempt {
+        let Self { mut server, mut steps, mut warnings, mut findings, .. } = self;
         let off_the_gpu =
             (server.gpu_share == Some(0.0)).then(|| (Processor::Cpu, "none of the model is on a GPU".into()));
         (server.tower, server.tower_evidence) = log.tower.clone().or(off_the_gpu).unzip();
         server.gpu_share = server.gpu_share.or(log.gpu_share);
         server.log_tail = log.tail.iter().cloned().collect();
-        warnings.extend(doubts::about_the_server(&server, &log));
-        warnings.extend(doubts::about_the_steps(&steps, &self.generated, self.context_length, &log));
+        warnings.extend(doubts::about_the_server(&server, &steps, &log));
+        if check.is_none() {
+            warnings.extend(doubts::about_the_steps(&steps, &self.generated, self.context_length, &log));
+        }
         doubts::enforce_requirement(&server, &mut steps);
+        if steps.iter().all(|step| step.outcome.letter() != 'X') {
+            findings.retain(|finding| finding.fault.is_none());
+        }
 
-        let mut attempt = Attempt { server: Some(server), warnings, ..findings::attempt(steps) };
+        let attempt = match check {
+            Some(name) => findings::checked(steps, Check { name: name.into(), findings }),
+            None => findings::attempt(steps),
+        };
+        let mut attempt = Attempt { server: Some(server), warnings, ..attempt };
         hide_secrets(&mut attempt, &self.launch);
         attempt
     }

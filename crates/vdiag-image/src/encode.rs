@@ -4,6 +4,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::{ImageFormat, RgbImage};
 
 use crate::{Error, Filter, Size, resize};
@@ -20,6 +21,16 @@ pub fn encode(image: &RgbImage, path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Cursor::new(Vec::new());
     image.write_to(&mut bytes, format).map_err(|error| Error::Encode(error.to_string().replace('\n', " ")))?;
     Ok(bytes.into_inner())
+}
+
+/// The smallest and the largest PNG of the same pixels.
+pub fn small_and_large_png(image: &RgbImage) -> Result<[Vec<u8>; 2], Error> {
+    let png = |compression: CompressionType, filter: FilterType| {
+        let mut bytes = Vec::new();
+        let written = image.write_with_encoder(PngEncoder::new_with_quality(&mut bytes, compression, filter));
+        written.map(|()| bytes).map_err(|error| Error::Encode(error.to_string()))
+    };
+    Ok([png(CompressionType::Best, FilterType::Adaptive)?, png(CompressionType::Uncompressed, FilterType::NoFilter)?])
 }
 
 /// A JPEG that is small enough to embed in a report.

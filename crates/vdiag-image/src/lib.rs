@@ -23,7 +23,7 @@ mod size;
 mod sizing;
 
 pub use decode::{Alpha, Decoding, ImageFile};
-pub use encode::{encode, preview};
+pub use encode::{encode, preview, small_and_large_png};
 pub use error::Error;
 pub use image::RgbImage;
 pub use pattern::{Direction, Pattern, repeat};

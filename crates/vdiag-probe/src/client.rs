@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vdiag_record::Reply;
+use vdiag_record::{Outcome, Repetition, Reply};
 
+use crate::classify::repetition;
 use crate::dialect::ollama_body;
 use crate::http::{Answer, Http};
 use crate::judge::{Ending, blames_nan, excerpt, judge};
 use crate::recognise::{NotReady, recognise};
 use crate::wire::Reader;
-use crate::{BaseUrl, Dialect, Error, Interrupt, Judgement};
+use crate::{BaseUrl, Dialect, Error, Interrupt, Judgement, Refusal};
 
 /// For requests that run no model.
 const SHORT_WAIT: Duration = Duration::from_secs(10);
@@ -58,12 +59,31 @@ pub struct Question<'a> {
     pub options: &'a BTreeMap<String, Value>,
 }
 
+/// Unusual ways to send a question.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Manner {
+    /// Sent in place of the image's bytes.
+    pub image_url: Option<String>,
+    /// Text that comes before the image.
+    pub text_before: Option<String>,
+    /// Leaves llama-server's prompt cache as other clients find it.
+    pub allows_cache: bool,
+    /// Hangs up after this many pieces of the reply.
+    pub hang_up_after: Option<u64>,
+    /// How many other requests may be served first. The deadlines grow to match.
+    pub queued_behind: u32,
+}
+
 #[non_exhaustive]
 pub struct Exchange {
     pub judgement: Judgement,
     pub reply: Reply,
     /// The pieces of text that came, which count the tokens where the server does not.
     pub pieces: u64,
+    pub refusal: Option<Refusal>,
+    /// Where a reply that was judged to repeat itself began to, if it repeats exactly.
+    pub repetition: Option<Repetition>,
 }
 
 /// What Ollama says of a loaded model.
@@ -145,17 +165,26 @@ impl Client {
 
     /// Has Ollama load the model, so that loading is not taken for a hang. It refuses one that cannot see.
     pub fn load(&self, question: &Question) -> Result<(), Error> {
-        if self.dialect != Dialect::Ollama {
-            return Ok(());
-        }
-        let shown = self.http.ask("/api/show", Some(&json!({"model": self.model})), SHORT_WAIT).ok();
-        if shown.is_some_and(|shown| {
-            shown.body["capabilities"].as_array().is_some_and(|all| !all.contains(&json!("vision")))
-        }) {
+        if self.is_text_only() {
             return Err(Error::Model(format!(
                 "{} takes no images: Ollama would drop them and make up an answer",
                 self.model
             )));
+        }
+        self.load_even_if_text_only(question)
+    }
+
+    /// Whether Ollama says that the model has no vision.
+    pub fn is_text_only(&self) -> bool {
+        let shown = || self.http.ask("/api/show", Some(&json!({"model": self.model})), SHORT_WAIT).ok();
+        let lacks_vision =
+            |shown: Answer| shown.body["capabilities"].as_array().is_some_and(|all| !all.contains(&json!("vision")));
+        self.dialect == Dialect::Ollama && shown().is_some_and(lacks_vision)
+    }
+
+    pub fn load_even_if_text_only(&self, question: &Question) -> Result<(), Error> {
+        if self.dialect != Dialect::Ollama {
+            return Ok(());
         }
         let why = match self.http.ask("/api/generate", Some(&ollama_body(&self.model, question)), self.timeouts.startup)
         {
@@ -170,10 +199,23 @@ impl Client {
     }
 
     pub fn ask(&self, question: &Question) -> Exchange {
-        let (reader, ending) = self.send(question, |_| {});
+        self.ask_in(&Manner::default(), question)
+    }
+
+    pub fn ask_in(&self, manner: &Manner, question: &Question) -> Exchange {
+        let (reader, ending) = self.send(question, manner, |_| {});
+        let text = question.prompt.len() + manner.text_before.as_ref().map_or(0, String::len);
         // TGI's own budget is a token for each 196 pixels, and tiling models cost a few thousand at any size.
-        let honest_tokens = question.pixels / 128 + question.prompt.len() as u64 + 8192;
-        Exchange { judgement: judge(&reader, &ending, honest_tokens), pieces: reader.pieces, reply: reader.reply }
+        let judgement = judge(&reader, &ending, question.pixels / 128 + text as u64 + 8192);
+        let texts = || [&reader.reply.text, &reader.reply.thinking].into_iter().zip(&reader.piece_ends);
+        let repeats = matches!(judgement.outcome, Outcome::Loop | Outcome::GlyphRun);
+        Exchange {
+            judgement,
+            repetition: repeats.then(|| texts().find_map(|(text, ends)| repetition(text, ends))).flatten(),
+            refusal: Refusal::of(&reader.reply, &reader.leftover),
+            pieces: reader.pieces,
+            reply: reader.reply,
+        }
     }
 
     /// Whether the first token's log-probability is NaN. `None` if the server does not say.
@@ -198,13 +240,16 @@ impl Client {
         options.retain(|name, _| {
             !["num_predict", "n_predict", "max_tokens", "max_completion_tokens"].contains(&name.as_str())
         });
-        self.send(&Question { max_tokens: 1, options: &options, ..*question }, change).0
+        self.send(&Question { max_tokens: 1, options: &options, ..*question }, &Manner::default(), change).0
     }
 
-    fn send(&self, question: &Question, change: impl FnOnce(&mut Value)) -> (Reader, Ending) {
-        let mut body = self.dialect.chat_body(&self.model, question);
+    fn send(&self, question: &Question, manner: &Manner, change: impl FnOnce(&mut Value)) -> (Reader, Ending) {
+        let mut body = self.dialect.chat_body(&self.model, question, manner);
         change(&mut body);
-        self.http.stream(self.dialect.chat_path(), &body, self.timeouts)
+        let [first_token, reply] =
+            [self.timeouts.first_token, self.timeouts.reply].map(|limit| limit * (1 + manner.queued_behind));
+        let timeouts = Timeouts { first_token, reply, ..self.timeouts };
+        self.http.stream(self.dialect.chat_path(), &body, timeouts, manner.hang_up_after)
     }
 
     pub fn residency(&self) -> Residency {

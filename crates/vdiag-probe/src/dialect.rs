@@ -5,7 +5,7 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use crate::Question;
+use crate::{Manner, Question};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -51,26 +51,37 @@ impl Dialect {
         if self == Self::Ollama { "/api/chat" } else { "/v1/chat/completions" }
     }
 
-    pub(crate) fn chat_body(self, model: &str, question: &Question) -> Value {
+    /// Ollama's own API has no place for one.
+    pub fn may_take_urls(self) -> bool {
+        self != Self::Ollama
+    }
+
+    pub(crate) fn chat_body(self, model: &str, question: &Question, manner: &Manner) -> Value {
         let image = question.image.map(|bytes| (media_type(bytes), BASE64_STANDARD.encode(bytes)));
         if self == Self::Ollama {
-            let mut body = ollama_body(model, question);
-            body["messages"] = json!([{"role": "user", "content": question.prompt}]);
+            let mut message = json!({"role": "user", "content": question.prompt});
             if let Some((_, base64)) = image {
-                body["messages"][0]["images"] = json!([base64]);
+                message["images"] = json!([base64]);
             }
+            // Ollama puts a message's images before its text.
+            let before = manner.text_before.iter().map(|text| json!({"role": "user", "content": text}));
+            let mut body = ollama_body(model, question);
+            body["messages"] = before.chain([message]).collect();
             return body;
         }
-        let picture = image.map(
-            |(kind, base64)| json!({"type": "image_url", "image_url": {"url": format!("data:{kind};base64,{base64}")}}),
-        );
-        let content: Vec<Value> =
-            picture.into_iter().chain([json!({"type": "text", "text": question.prompt})]).collect();
+        let url = manner.image_url.clone().or(image.map(|(kind, base64)| format!("data:{kind};base64,{base64}")));
+        let text = |text: &str| json!({"type": "text", "text": text});
+        let parts = [
+            manner.text_before.as_deref().map(text),
+            url.map(|url| json!({"type": "image_url", "image_url": {"url": url}})),
+            Some(text(question.prompt)),
+        ];
+        let content: Vec<Value> = parts.into_iter().flatten().collect();
         let mut body = json!({
             "model": model, "messages": [{"role": "user", "content": content}], "max_tokens": question.max_tokens,
             "temperature": 0, "stream": true, "stream_options": {"include_usage": true},
         });
-        if self == Self::LlamaServer {
+        if self == Self::LlamaServer && !manner.allows_cache {
             // A cached prompt would skip the vision encoder.
             body["cache_prompt"] = json!(false);
         }
@@ -94,7 +105,7 @@ pub(crate) fn ollama_body(model: &str, question: &Question) -> Value {
     body
 }
 
-fn media_type(image: &[u8]) -> &'static str {
+pub(crate) fn media_type(image: &[u8]) -> &'static str {
     match image {
         [0xFF, 0xD8, ..] => "image/jpeg",
         [b'R', b'I', b'F', b'F', ..] => "image/webp",

@@ -55,7 +55,8 @@ impl BaseUrl {
         addresses.iter().any(|address| TcpStream::connect_timeout(address, Duration::from_secs(1)).is_ok())
     }
 
-    fn is_local(&self) -> bool {
+    /// Whether the address is one of this machine's loopback.
+    pub fn is_local(&self) -> bool {
         let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost"
             || host.parse().is_ok_and(|address: IpAddr| address.is_loopback() || address.is_unspecified())
@@ -122,8 +123,8 @@ impl Http {
         })
     }
 
-    /// Posts `body` and reads the reply until it ends, runs away, or passes a deadline.
-    pub(crate) fn stream(&self, path: &str, body: &Value, timeouts: Timeouts) -> (Reader, Ending) {
+    /// Posts `body` and reads the reply until it ends, runs away, passes a deadline, or has `enough` pieces.
+    pub(crate) fn stream(&self, path: &str, body: &Value, timeouts: Timeouts, enough: Option<u64>) -> (Reader, Ending) {
         let (request, mut reader) = (self.request(path, Some(body)), Reader::default());
         let (started, first_token) = (Instant::now(), timeouts.first_token.min(timeouts.reply));
         let for_first = (started + first_token, Ending::NoFirstToken(first_token));
@@ -155,6 +156,8 @@ impl Http {
                 }
                 if reader.closed {
                     break;
+                } else if !reader.finished && enough.is_some_and(|enough| reader.pieces >= enough) {
+                    return Err(Ending::HungUp);
                 }
             }
             Ok(Ending::Clean)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use vdiag_record::Outcome;
 
 use crate::classify::{Judgement, classify_with_thinking};
+use crate::refusal::{counted_tokens, is_too_long};
 use crate::wire::Reader;
 
 /// Ollama gives up after more repeats of one token than this.
@@ -24,6 +25,8 @@ pub(crate) enum Ending {
     RanAway,
     /// vdiag hung up on a reply of no sensible length.
     Endless,
+    /// vdiag hung up midway, as it was asked to.
+    HungUp,
     Interrupted,
 }
 
@@ -52,6 +55,7 @@ pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Jud
             }
             _ => by_text(),
         },
+        Ending::HungUp => Judgement::new(Outcome::NotMeasured, "vdiag hung up midway, on purpose"),
         Ending::RanAway => garbage_or(by_text().outcome, "vdiag stopped the reply early".into()),
         Ending::Unreachable(why) => Judgement::new(Outcome::Crash, format!("the server is down ({why})")),
         Ending::Broken(why) => Judgement::new(Outcome::Crash, format!("the connection broke ({why})")),
@@ -83,7 +87,6 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         Judgement::new(outcome, format!("{meaning} ({status}{})", excerpt(words)))
     };
     let untested = |meaning: &str| quoted(Outcome::NotMeasured, meaning);
-    let claimed_tokens = lower.split_once("given: ").and_then(|(_, rest)| rest.split(' ').next()?.parse::<u64>().ok());
 
     match status {
         _ if says(&["token repeat limit"]) => quoted(Outcome::GlyphRun, REPEAT_GUARD),
@@ -92,20 +95,10 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         _ if says(&["api key", "unauthorized"]) => untested("the server wants another API key"),
         Some(402 | 429) => untested("the server is limiting requests"),
         _ if says(&["rate limit", "overloaded", "server busy"]) => untested("the server is limiting requests"),
-        _ if says(&["`inputs`"]) && claimed_tokens.is_some_and(|tokens| tokens > honest_tokens) => {
+        _ if says(&["`inputs`"]) && counted_tokens(&lower).is_some_and(|tokens| tokens > honest_tokens) => {
             quoted(Outcome::Rejected, "the server counts far more tokens than an image of this size has")
         }
-        _ if says(&[
-            "`inputs`",
-            "context size",
-            "context length",
-            "context window",
-            "maximum model length",
-            "overflows",
-        ]) =>
-        {
-            untested("the request does not fit the context")
-        }
+        _ if is_too_long(&lower) => untested("the request does not fit the context"),
         _ if says(&[
             "image input is not",
             "required for image input",
@@ -117,7 +110,6 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         {
             untested("the model takes no images")
         }
-        _ if says(&["prompt", "input"]) && says(&["too long"]) => untested("the request does not fit the context"),
         _ if says(&["load model", "loading model", "load the model", "no models loaded", "more system memory"]) => {
             untested("the model does not load")
         }

@@ -11,20 +11,24 @@ mod classify;
 mod client;
 mod dialect;
 mod http;
+mod image_host;
 mod interrupt;
 mod judge;
 mod recognise;
 #[cfg(test)]
 mod recorded;
+mod refusal;
 mod secrets;
 mod server;
 mod wire;
 
 pub use classify::{Judgement, classify, classify_with_thinking};
-pub use client::{Client, Exchange, Question, Residency, Timeouts};
+pub use client::{Client, Exchange, Manner, Question, Residency, Timeouts};
 pub use dialect::Dialect;
 pub use http::BaseUrl;
+pub use image_host::{HostAddress, ImageHost, Route};
 pub use interrupt::Interrupt;
+pub use refusal::Refusal;
 pub use secrets::Secrets;
 pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, free_port, run_command};
 

@@ -17,6 +17,8 @@ pub(crate) struct Reader {
     pub(crate) nan_logprob: Option<bool>,
     /// The pieces of text so far, which are usually tokens.
     pub(crate) pieces: u64,
+    /// The byte at which each piece of the text ends, and each of the thinking.
+    pub(crate) piece_ends: [Vec<usize>; 2],
     /// The last piece, trimmed, and how often it came in a row.
     pub(crate) streak: (String, u64),
     /// Whether anything was recognised as part of a chat reply or as an error.
@@ -108,7 +110,9 @@ impl Reader {
 
     fn piece(&mut self, piece: &Value, is_thinking: bool) {
         let Some(piece) = piece.as_str().filter(|piece| !piece.is_empty()) else { return };
-        *(if is_thinking { &mut self.reply.thinking } else { &mut self.reply.text }) += piece;
+        let text = if is_thinking { &mut self.reply.thinking } else { &mut self.reply.text };
+        *text += piece;
+        self.piece_ends[usize::from(is_thinking)].push(text.len());
         self.pieces += 1;
         let count = if self.streak.0 == piece.trim() { self.streak.1 } else { 0 };
         self.streak = (piece.trim().into(), count + 1);

@@ -11,6 +11,7 @@
 //! ```
 
 mod activations;
+mod check;
 mod matrix;
 mod number;
 mod repair;
@@ -21,6 +22,7 @@ mod search;
 use serde::{Deserialize, Serialize};
 
 pub use activations::*;
+pub use check::{Check, Finding, Repetition};
 pub use matrix::*;
 pub use number::Number;
 pub use repair::Repair;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Verdict;
+use crate::{Check, Repetition, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -58,6 +58,9 @@ pub struct Attempt {
     pub tower: Option<PredictingTower>,
     /// Reasons to doubt the letters.
     pub warnings: Vec<String>,
+    /// The check that chose the steps, if they were no fixed sequence.
+    #[serde(default)]
+    pub check: Option<Check>,
 }
 
 /// What a pattern means.
@@ -96,6 +99,17 @@ pub struct Step {
     pub reply: Option<Reply>,
     /// The prompt's tokens less those of the same prompt without the image, markers included.
     pub image_tokens: Option<u64>,
+    /// What the model's own files say that the image costs, without markers.
+    #[serde(default)]
+    pub predicted_tokens: Option<u64>,
+    /// For an image given by URL, whether the server fetched it.
+    #[serde(default)]
+    pub fetched: Option<bool>,
+    #[serde(default)]
+    pub repetition: Option<Repetition>,
+    /// Not measured, and yet no gap: the server declined what it need not take, or vdiag hung up on purpose.
+    #[serde(default)]
+    pub excused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +124,8 @@ pub enum Outcome {
     Hang,
     Rejected,
     WrongImage,
+    Miscounted,
+    Truncated,
     #[default]
     NotMeasured,
 }
@@ -229,7 +245,25 @@ impl Outcome {
             Self::Hang => "hang",
             Self::Rejected => "rejected",
             Self::WrongImage => "wrong-image",
+            Self::Miscounted => "miscounted",
+            Self::Truncated => "truncated",
             Self::NotMeasured => "not-measured",
+        }
+    }
+}
+
+impl Attempt {
+    pub fn has_gaps(&self) -> bool {
+        self.pattern.matches('-').count() > self.steps.iter().filter(|step| step.excused).count()
+    }
+
+    /// The letters that an expectation is about. A check sends as many requests as it needs, so it has one in all.
+    pub fn letters(&self) -> &str {
+        match self.check {
+            None => &self.pattern,
+            Some(_) if self.pattern.contains('X') => "X",
+            Some(_) if self.has_gaps() => "-",
+            Some(_) => "H",
         }
     }
 }
@@ -257,12 +291,12 @@ impl Cell {
     pub fn has_fault(&self) -> bool {
         self.attempts().any(|attempt| {
             let expected = self.expect.as_deref().unwrap_or_default().chars().chain(std::iter::repeat('H'));
-            attempt.pattern.chars().zip(expected).any(|(letter, expected)| letter != '-' && letter != expected)
+            attempt.letters().chars().zip(expected).any(|(letter, expected)| letter != '-' && letter != expected)
         })
     }
 
     pub fn has_gaps(&self) -> bool {
-        self.attempts().any(|attempt| attempt.pattern.contains('-'))
+        self.attempts().any(Attempt::has_gaps)
     }
 
     /// The cell's value on `axis`, in words.

@@ -32,7 +32,7 @@ static SECRET_NAME: LazyLock<Regex> =
 /// What vdiag calls the images that it makes.
 static DRAWN: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"^(?:a red circle|all blank|the image(?: at \d+x\d+)?|\d+x\d+ at \d+,\d+(?: less cells[ \d]+)?|(?:vdiag pattern )?(?:checker|stripes|rings|noise) --[\w ,-]+)$",
+        r"^(?:a red circle|a (?:green triangle|blue square|red circle|yellow cross) at \d+x\d+|all blank|the image(?: at \d+x\d+)?|\d+x\d+ at \d+,\d+(?: less cells[ \d]+)?|(?:vdiag pattern )?(?:checker|stripes|rings|noise) --[\w ,-]+)$",
     )
 });
 static IMAGE_FILE: LazyLock<Regex> =

@@ -34,7 +34,7 @@ struct Cli {
 enum Command {
     Activations(activations::Args),
     Tokens(tokens::Args),
-    Probe(probe::Args),
+    Probe(Box<probe::Args>),
     Matrix(matrix::Args),
     Bisect(Box<bisect::Args>),
     Hunt(Box<hunt::Args>),

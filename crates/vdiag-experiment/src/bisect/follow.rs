@@ -68,7 +68,7 @@ impl FromStr for Follow {
                 .filter(|outcome: &Outcome| outcome.letter() == 'X')
                 .map(Self::Outcome)
                 .ok_or(
-                    "it must be sticky, any, glyph-run, loop, gibberish, empty, crash, hang, rejected or wrong-image",
+                    "it must be sticky, any, glyph-run, loop, gibberish, empty, crash, hang, rejected, wrong-image, miscounted or truncated",
                 ),
         }
     }

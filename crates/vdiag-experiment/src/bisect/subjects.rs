@@ -8,10 +8,7 @@ use super::Search;
 use crate::file::did_you_mean;
 use crate::picture::Picture;
 use crate::plan::CellPlan;
-use crate::{Error, Event, Experiment, Tester};
-
-/// Short words that are one token each in common vocabularies.
-const FILLER: &str = "the old map on the wall shows a long road that runs from the sea to a small town in the north";
+use crate::{Error, Event, Experiment, Tester, filler};
 
 /// Whole numbers from `from` to `to`, both included.
 #[derive(Clone, Copy, Debug)]
@@ -105,11 +102,11 @@ impl Search<'_> {
         self.result.step = Some(words.step);
         self.along_line(tester.is_server(), |point| {
             let count = words.at(point) as usize;
-            let filler = Vec::from_iter(FILLER.split(' ').cycle().take(count)).join(" ");
+            let filler = filler::words(count);
             let picture = image.map_or_else(Picture::red_circle, |file| Picture::of("the image", file.clone()))?;
             let mut attempt = tester.test(picture, Some(&filler).filter(|_| count > 0).map(String::as_str))?;
             for step in attempt.steps.iter_mut().filter(|step| step.is_suspect() && count > 0) {
-                step.request.prompt = step.request.prompt.replacen(&filler, &format!("[{count} words of filler]"), 1);
+                step.request.prompt = step.request.prompt.replacen(&filler, &filler::stand_in(count), 1);
             }
             Ok((format!("{count} words"), attempt, tester.left_broken()))
         })

@@ -170,7 +170,9 @@ fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan, Mistake> 
         cells,
         warnings: idle
             .map(|(name, _)| format!("Nothing uses {{{name}}}, so that axis only repeats the same cells."))
+            .chain(reader.warnings)
             .collect(),
         folder: folder.to_owned(),
+        is_check_up: false,
     })
 }

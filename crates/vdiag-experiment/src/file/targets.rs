@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use vdiag_probe::{Container, Program, Timeouts};
+use vdiag_probe::{Container, HostAddress, Program, Timeouts};
 use vdiag_record::{Processor, Scale};
 use vdiag_tower::{Compute, DEFAULT_MODEL, Options};
 
@@ -13,7 +13,7 @@ use super::{find_engine, resolve};
 use crate::Choice;
 use crate::plan::{KEY_VARIABLE, PORT, ServerPlan, TowerPlan};
 
-const SERVER_KEYS: [&str; 14] = [
+const SERVER_KEYS: [&str; 16] = [
     "url",
     "start",
     "container",
@@ -28,6 +28,8 @@ const SERVER_KEYS: [&str; 14] = [
     "log",
     "require",
     "startup_timeout",
+    "serve_on",
+    "serve_as",
 ];
 const TOWER_KEYS: [&str; 11] =
     ["model", "compute", "engine", "device", "cublas", "emulate", "exact", "max_pixels", "no_split", "scale", "margin"];
@@ -85,6 +87,8 @@ pub(super) fn server(
         key_variable: fields.text("api_key_env")?,
         require: require.or(fields.get("require")).map(required_processor).transpose()?.flatten(),
         timeouts: Timeouts { startup: fields.seconds("startup_timeout")?.unwrap_or(timeouts.startup), ..timeouts },
+        image_host: HostAddress::parse(fields.text("serve_on")?.as_deref(), fields.text("serve_as")?.as_deref())
+            .map_err(|error| node.mistake(error))?,
     };
     plan.check().map_err(|reason| node.mistake(reason))?;
     Ok(plan)

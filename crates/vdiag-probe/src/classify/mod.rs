@@ -1,11 +1,14 @@
 //! Tells a healthy reply from garbage, by its text alone.
 
 mod counting;
+mod cycle;
 mod repeats;
 mod salad;
 mod special;
 
 use vdiag_record::Outcome;
+
+pub(crate) use self::cycle::repetition;
 
 /// A reply goes wrong toward its end, so only this many of its last characters are searched.
 const WINDOW: usize = 8000;

@@ -1,5 +1,6 @@
 //! A `matrix` result in each format.
 
+mod checks;
 mod html;
 mod terminal;
 mod text;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_record::{Attempt, Cell, Change, Effect, Matrix, Outcome, Processor, Reading, Server, Step, Verdict};
 
+use super::checks;
 use crate::format::{command_line, count, listed};
 
 /// How many cells a note names before it only counts them.
@@ -15,6 +16,9 @@ pub(crate) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
 }
 
 pub(crate) fn reading(attempt: &Attempt) -> String {
+    if let Some(check) = &attempt.check {
+        return checks::verdict(attempt, check);
+    }
     let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
     let mut words = match attempt.reading {
         Reading::Healthy => "healthy",
@@ -61,9 +65,14 @@ pub(crate) fn cell_reading(cell: &Cell) -> String {
 
 /// What the letters are, and where they come from.
 pub(crate) fn legend(matrix: &Matrix) -> String {
-    let steps: Vec<&str> =
-        matrix.cells.iter().take(1).flat_map(|cell| &cell.shown.steps).map(|step| step.name.as_str()).collect();
-    let mut words = format!("Each letter is one request ({}): H healthy, X failed, - not measured.", steps.join(", "));
+    let has_checks = matrix.cells.iter().any(|cell| cell.shown.check.is_some());
+    let first = matrix.cells.first().filter(|_| !has_checks || matrix.cells.len() == 1);
+    let names = first.map(|cell| Vec::from_iter(cell.shown.steps.iter().map(|step| step.name.as_str())).join(", "));
+    let names = names.map_or(String::new(), |names| format!(" ({names})"));
+    let mut words = format!("Each letter is one request{names}: H healthy, X failed, - not measured.");
+    if matrix.cells.iter().flat_map(Cell::attempts).flat_map(|attempt| &attempt.steps).any(|step| step.excused) {
+        words += " A - leaves no gap where the server declined what it need not take, or vdiag hung up on purpose.";
+    }
     let towers = || {
         matrix
             .cells
@@ -139,14 +148,16 @@ fn effect(Effect { axis, change, first, same_as_first }: &Effect) -> String {
 
 /// Each of `texts` once, with the cells that it is about.
 fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -> Vec<String> {
-    let mut cells = BTreeMap::<String, Vec<&Cell>>::new();
+    // Each with the place at which it first came up.
+    let mut cells = BTreeMap::<String, (usize, Vec<&Cell>)>::new();
     for cell in &matrix.cells {
         for text in cell.attempts().chain(&cell.prediction).flat_map(&texts) {
-            let named = cells.entry(text).or_default();
+            let place = cells.len();
+            let (_, named) = cells.entry(text).or_insert((place, Vec::new()));
             named.extend(Some(cell).filter(|_| named.last().is_none_or(|last| !std::ptr::eq(*last, cell))));
         }
     }
-    let line = |(text, cells): (String, Vec<&Cell>)| match cells.len() {
+    let line = |(text, (_, cells)): (String, (usize, Vec<&Cell>))| match cells.len() {
         1 if matrix.cells.len() == 1 => text,
         number if number == matrix.cells.len() => format!("In every cell: {text}"),
         ..=NAMED_CELLS => {
@@ -154,6 +165,8 @@ fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -
         }
         number => format!("In {number} cells: {text}"),
     };
+    let mut cells = Vec::from_iter(cells);
+    cells.sort_by_key(|(_, (place, _))| *place);
     cells.into_iter().map(line).collect()
 }
 
@@ -171,14 +184,19 @@ pub(crate) fn left_broken(server: &Server) -> String {
 /// What a reader should take from the run, under headings. Empty ones are left out.
 pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     let reasons = |attempt: &Attempt, letter: char| {
-        let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter);
+        let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter && !step.excused);
         first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
+    };
+    let failures = |attempt: &Attempt| match attempt.check {
+        Some(_) => checks::findings(attempt, true),
+        None => reasons(attempt, 'X'),
     };
     let mut sections = vec![
         ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
         ("What mattered", matrix.effects.iter().map(effect).collect()),
-        ("Failures", by_cell(matrix, |attempt| reasons(attempt, 'X'))),
+        ("Failures", by_cell(matrix, failures)),
         ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
+        ("Also found", by_cell(matrix, |attempt| checks::findings(attempt, false))),
         ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
     ];
     sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
@@ -250,6 +268,9 @@ pub(crate) fn outcome(step: &Step) -> String {
 
 pub(crate) fn request(step: &Step) -> String {
     let request = &step.request;
+    if request.max_tokens == 0 {
+        return "not sent".into();
+    }
     let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
     format!(
         "{}, {:?}, at most {} tokens{options}",
@@ -267,6 +288,8 @@ pub(crate) fn measures(step: &Step) -> String {
         reply.finish_reason.as_ref().map(|reason| format!("ended by {reason}")),
         reply.prompt_tokens.map(|tokens| format!("{tokens} prompt tokens")),
         step.image_tokens.map(|tokens| format!("{tokens} of them for the image")),
+        step.predicted_tokens.map(|tokens| format!("{tokens} predicted without markers")),
+        step.fetched.map(|fetched| if fetched { "fetched" } else { "not fetched" }.into()),
         reply.completion_tokens.map(|tokens| format!("{tokens} generated")),
         reply.first_token_seconds.map(|seconds| format!("first token after {seconds:.2} s")),
         Some(format!("{:.2} s in all", reply.seconds)),

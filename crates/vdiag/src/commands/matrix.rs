@@ -63,10 +63,8 @@ fn describe(plan: &Plan, cell: &Rehearsal, number: usize) -> String {
     cell.commands.iter().for_each(|(purpose, words)| add(purpose, command_line(words)));
     cell.url.iter().for_each(|url| add("url", url.clone()));
     cell.tower.iter().for_each(|model| add("tower", model.clone()));
-    add(
-        "send",
-        cell.steps.iter().map(|step| step.request.image.as_deref().unwrap_or("text")).collect::<Vec<_>>().join("; "),
-    );
+    let images = cell.steps.iter().map(|step| step.request.image.as_deref().unwrap_or("text"));
+    add("send", cell.check.map_or(Vec::from_iter(images).join("; "), |check| format!("the requests of {check}")));
     if let Some(step) = cell.steps.first() {
         add("ask", format!("{:?} with {}", step.request.prompt, json!(step.request.options)));
     }
@@ -78,7 +76,7 @@ fn rehearsal_json(plan: &Plan) -> String {
         let commands: Vec<_> =
             cell.commands.iter().map(|(purpose, words)| json!({"purpose": purpose, "command": words})).collect();
         let requests: Vec<_> = cell.steps.iter().map(|step| &step.request).collect();
-        json!({"axes": cell.axes, "env": cell.env, "commands": commands, "url": cell.url, "tower": cell.tower, "requests": requests})
+        json!({"axes": cell.axes, "env": cell.env, "commands": commands, "url": cell.url, "tower": cell.tower, "requests": requests, "check": cell.check})
     };
     format!(
         "{:#}\n",

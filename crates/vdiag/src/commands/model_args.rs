@@ -20,6 +20,12 @@ pub struct ModelArgs {
     pub model: Option<String>,
     #[arg(long, short, value_name = "ENGINES", value_delimiter = ',', help = engine_help())]
     engine: Vec<String>,
+    #[command(flatten)]
+    pixels: PixelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct PixelArgs {
     /// Replace the engine's upper limit on an image's area, in pixels (the Qwen families)
     #[arg(long, value_name = "N")]
     max_pixels: Option<NonZeroU64>,
@@ -36,10 +42,16 @@ fn engine_help() -> String {
     )
 }
 
+impl PixelArgs {
+    pub fn apply(&self, options: &mut Options) {
+        (options.max_pixels, options.single_tile) = (self.max_pixels, self.no_split);
+    }
+}
+
 impl ModelArgs {
     /// `options` once for each engine.
     pub fn for_each_engine(&self, mut options: Options) -> Result<Vec<Options>, Failure> {
-        (options.max_pixels, options.single_tile) = (self.max_pixels, self.no_split);
+        self.pixels.apply(&mut options);
         let mut engines: Vec<Engine> = Vec::new();
         for name in &self.engine {
             let engine = vdiag_experiment::find_engine(name.trim(), Path::new(""))?;
@@ -61,8 +73,8 @@ impl ModelArgs {
 
     /// The arguments, other than the model and the engines, that make the same run again.
     pub fn repeated(&self) -> Vec<String> {
-        let limit = self.max_pixels.into_iter().flat_map(|limit| ["--max-pixels".into(), limit.to_string()]);
-        limit.chain(self.no_split.then(|| "--no-split".into())).collect()
+        let limit = self.pixels.max_pixels.into_iter().flat_map(|limit| ["--max-pixels".into(), limit.to_string()]);
+        limit.chain(self.pixels.no_split.then(|| "--no-split".into())).collect()
     }
 }
 

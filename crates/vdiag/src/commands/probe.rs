@@ -3,18 +3,25 @@
 use std::path::PathBuf;
 
 use vdiag_experiment::Plan;
+use vdiag_probe::HostAddress;
 
 use super::drive::drive;
+use super::model_args::PixelArgs;
 use super::server_args::ServerArgs;
 use crate::exit::{self, Failure, Status};
 use crate::run_folder::typed_command;
 
-/// Send good, suspect, good to a running server, for each image
+const EXAMPLES: &str = "Examples:
+  vdiag probe --url 127.0.0.1:8080
+  vdiag probe page.png --url 127.0.0.1:11434 --served-model qwen2.5vl:3b
+  vdiag probe page.png --url 127.0.0.1:8080 --sequence token-count --weights mmproj.gguf";
+
+/// Send good, suspect, good to a running server for each image, or with no image give it a check-up
 #[derive(clap::Args)]
-#[command(after_help = format!("Example: vdiag probe page.png --url 127.0.0.1:11434 --served-model qwen2.5vl:3b\n\n{}", exit::HELP))]
+#[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 pub struct Args {
     /// The suspects. Their bytes are sent as they are
-    #[arg(required = true, value_name = "IMAGE")]
+    #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
     /// The server's address
     #[arg(long)]
@@ -27,10 +34,30 @@ pub struct Args {
     out: Option<PathBuf>,
     #[command(flatten)]
     server: ServerArgs,
+    /// The address on which images are served [default: 127.0.0.1, on a free port]
+    #[arg(long, value_name = "IP[:PORT]", help_heading = "For delivery")]
+    serve_on: Option<String>,
+    /// The name by which the server reaches that address, if it has another
+    #[arg(long, value_name = "HOST", help_heading = "For delivery")]
+    serve_as: Option<String>,
+    /// The served model, as `vdiag tokens --model` takes it. Only its settings are read
+    #[arg(long, value_name = "MODEL", help_heading = "For token-count")]
+    weights: Option<String>,
+    /// The profile that the counts are held to [default: whichever of the server's own fits best]
+    #[arg(long, short, help_heading = "For token-count")]
+    engine: Option<String>,
+    #[command(flatten, next_help_heading = "For token-count")]
+    pixels: PixelArgs,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let mut probe = args.server.probe(&args.url, args.served_model.as_ref());
     probe.suspects = args.images.clone();
+    probe.image_host =
+        HostAddress::parse(args.serve_on.as_deref(), args.serve_as.as_deref()).map_err(Failure::bad_input)?;
+    probe.weights = args.weights.clone();
+    probe.feeding.engine =
+        args.engine.as_ref().map(|name| vdiag_experiment::find_engine(name.trim(), "".as_ref())).transpose()?;
+    args.pixels.apply(&mut probe.feeding);
     drive(&Plan::probe(&probe)?, typed_command(), args.out.as_deref(), None, json)
 }

@@ -13,7 +13,8 @@ pub struct ServerArgs {
     /// An image that the model handles well [default: a red circle]
     #[arg(long, value_name = "IMAGE")]
     good: Option<PathBuf>,
-    /// poison, once, flaky, text-after, or a file of steps [default: poison]
+    /// poison, once, flaky, text-after, or a file of steps [default: poison]. For probe also the checks: sees-image,
+    /// token-count, isolation, delivery, sizes, prompt-length, reply-loop
     #[arg(long, value_name = "NAME|FILE")]
     sequence: Option<String>,
     /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
@@ -43,7 +44,7 @@ pub struct ServerArgs {
     /// The deadline for the server to be ready and its model loaded [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
     startup_timeout: Option<Duration>,
-    /// A shell command that clears the server between two suspects. Ollama needs none
+    /// A shell command that clears the server between two suspects, or after a crash. Ollama needs none
     #[arg(long, value_name = "COMMAND")]
     reset: Option<String>,
 }

@@ -1,0 +1,257 @@
+//! What every check does: send a request and record it, overrule its letter, and say what was found.
+
+use vdiag_probe::{Client, Exchange, Manner, Question, Refusal};
+use vdiag_record::{Finding, Outcome, Request, Step};
+
+use super::CheckPlan;
+use crate::Event;
+use crate::picture::Picture;
+use crate::sequence::TEXT;
+use crate::visit::{Untested, Visit};
+
+/// Enough to tell garbage from text, and too little for a weak model to start looping.
+pub(super) const SHORT_REPLY: u32 = 16;
+pub(super) const GOOD: &str = "good";
+
+/// Resets the server, and connects to it again.
+type Reset<'a> = dyn FnMut(&mut Visit, &Client) -> Result<Client, Untested> + 'a;
+
+pub(crate) struct Exam<'a, 'v> {
+    pub(crate) plan: &'a CheckPlan,
+    pub(crate) visit: &'a mut Visit<'v>,
+    pub(crate) client: Client,
+    pub(crate) reset: &'a mut Reset<'a>,
+    pub(crate) notify: &'a mut dyn FnMut(Event),
+}
+
+/// A request that is about to be sent.
+#[derive(Clone)]
+pub(super) struct Ask<'a> {
+    pub(super) name: String,
+    pub(super) picture: Option<&'a Picture>,
+    pub(super) prompt: &'a str,
+    /// So many words go before the prompt.
+    pub(super) filler: usize,
+    pub(super) max_tokens: u32,
+    pub(super) manner: Manner,
+}
+
+/// A request that has been answered and recorded.
+pub(super) struct Sent {
+    index: usize,
+    /// As the reply alone was judged.
+    pub(super) outcome: Outcome,
+    /// The answer, or the thinking if there was no room for one.
+    pub(super) text: String,
+    /// The prompt's tokens, from the reply or from a refusal.
+    pub(super) tokens: Option<u64>,
+    pub(super) refusal: Option<Refusal>,
+}
+
+impl Sent {
+    pub(super) fn is_healthy(&self) -> bool {
+        self.outcome == Outcome::Healthy
+    }
+
+    /// Whether the server said no in good order, for a reason other than the request's length.
+    pub(super) fn was_declined(&self) -> bool {
+        self.refusal == Some(Refusal::Unsupported)
+            || (self.outcome == Outcome::Rejected && self.refusal == Some(Refusal::Other))
+    }
+
+    pub(super) fn was_too_long(&self) -> bool {
+        self.outcome == Outcome::NotMeasured && matches!(self.refusal, Some(Refusal::TooLong { .. }))
+    }
+}
+
+impl<'a> Ask<'a> {
+    pub(super) fn new(name: impl Into<String>, picture: Option<&'a Picture>, prompt: &'a str) -> Self {
+        Self { name: name.into(), picture, prompt, filler: 0, max_tokens: SHORT_REPLY, manner: Manner::default() }
+    }
+
+    fn whole_prompt(&self) -> String {
+        let gap = if self.filler > 0 { "\n\n" } else { "" };
+        format!("{}{gap}{}", crate::filler::words(self.filler), self.prompt)
+    }
+
+    fn question<'q>(&'q self, prompt: &'q str, usual: &'q Request) -> Question<'q> {
+        Question {
+            prompt,
+            image: self.picture.map(|picture| picture.file.bytes()),
+            pixels: self.picture.map_or(0, |picture| picture.size.area()),
+            max_tokens: self.max_tokens,
+            options: &usual.options,
+        }
+    }
+
+    fn exchange(&self, client: &Client, usual: &Request) -> Exchange {
+        client.ask_in(&self.manner, &self.question(&self.whole_prompt(), usual))
+    }
+
+    fn step(&self, usual: &Request) -> Step {
+        let before = self.manner.text_before.as_ref().map(|text| crate::filler::stand_in(text.split(' ').count()));
+        let filler = (self.filler > 0).then(|| crate::filler::stand_in(self.filler));
+        let parts = before.map(|text| text + " [image]").into_iter().chain(filler).chain([self.prompt.into()]);
+        let request = Request {
+            image: self.picture.map(|picture| picture.label.clone()),
+            image_sha256: self.picture.map(|picture| picture.sha256.clone()),
+            prompt: Vec::from_iter(parts).join(" "),
+            max_tokens: self.max_tokens,
+            options: usual.options.clone(),
+        };
+        Step { name: self.name.clone(), request, ..Step::default() }
+    }
+}
+
+impl Exam<'_, '_> {
+    /// Runs the check. The error says why it ended early.
+    pub(crate) fn run(&mut self) -> Result<(), Untested> {
+        let ended = (self.plan.check.run)(self);
+        let has_run = self.visit.steps.iter().any(Step::is_suspect);
+        let is_checked = self.visit.steps.last().is_some_and(|step| step.name == GOOD);
+        // Someone else's server must not be left failing without a word.
+        if self.visit.is_broken && has_run && !is_checked && self.visit.plan.program.is_none() && ended.is_ok() {
+            self.send_good()?;
+        }
+        self.explain_the_rest();
+        ended
+    }
+
+    /// Has the model loaded. Unless the check is about just that, one that says it cannot see is not measured.
+    pub(super) fn load(&mut self, even_if_text_only: bool) -> Result<(), Untested> {
+        let ask = Ask::new(TEXT, None, "");
+        let question = ask.question("", &self.plan.request);
+        if even_if_text_only { self.client.load_even_if_text_only(&question) } else { self.client.load(&question) }?;
+        self.visit.note_residency(&self.client);
+        Ok(())
+    }
+
+    pub(super) fn send(&mut self, ask: &Ask) -> Result<Sent, Untested> {
+        let mut sent = self.send_together(std::slice::from_ref(ask))?;
+        Ok(sent.remove(0))
+    }
+
+    pub(super) fn send_together(&mut self, asks: &[Ask]) -> Result<Vec<Sent>, Untested> {
+        let (client, usual) = (&self.client, &self.plan.request);
+        (self.notify)(Event::Sending(&asks[0].step(usual)));
+        let exchanges: Vec<Exchange> = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(asks.iter().map(|ask| scope.spawn(move || ask.exchange(client, usual))));
+            threads.into_iter().map(|thread| thread.join().expect("an exchange does not panic")).collect()
+        });
+        if self.visit.launch.interrupt.is_raised() {
+            return Err(Untested::Interrupted);
+        }
+        Ok(asks.iter().zip(exchanges).map(|(ask, exchange)| self.record(ask, exchange)).collect())
+    }
+
+    fn record(&mut self, ask: &Ask, exchange: Exchange) -> Sent {
+        let Exchange { judgement, reply, refusal, repetition, .. } = exchange;
+        let refused = if let Some(Refusal::TooLong { tokens }) = refusal { tokens } else { None };
+        let sent = Sent {
+            index: self.visit.steps.len(),
+            outcome: judgement.outcome,
+            text: if reply.text.trim().is_empty() { &reply.thinking } else { &reply.text }.trim().into(),
+            tokens: reply.prompt_tokens.or(refused),
+            refusal,
+        };
+        let (outcome, reason, reply) = (judgement.outcome, judgement.reason, Some(reply));
+        self.visit.keep(Step { outcome, reason, reply, repetition, ..ask.step(&self.plan.request) });
+        sent
+    }
+
+    /// What a prompt costs without an image. It is no step.
+    pub(super) fn text_tokens(&self, prompt: &str, filler: usize) -> Option<u64> {
+        let ask = Ask { filler, ..Ask::new(TEXT, None, prompt) };
+        self.client.prompt_tokens(&ask.question(&ask.whole_prompt(), &self.plan.request))
+    }
+
+    /// Records and returns what the image of `sent` cost, given the tokens of its text.
+    pub(super) fn image_tokens(&mut self, sent: &Sent, text: Option<u64>) -> Option<u64> {
+        let tokens = sent.tokens.zip(text).map(|(all, text)| all.saturating_sub(text));
+        self.step(sent).image_tokens = tokens;
+        tokens
+    }
+
+    /// Ends the check unless `sent`, an ordinary request, was answered well.
+    pub(super) fn require_health(&mut self, sent: &Sent) -> Result<(), Untested> {
+        let step = self.step(sent);
+        let reason = step.reason.clone().unwrap_or_default();
+        match step.outcome {
+            Outcome::Healthy => return Ok(()),
+            Outcome::Rejected => self.leave_open(sent, format!("even for an ordinary request, {reason}")),
+            _ => {}
+        }
+        Err(Untested::NotReady("an ordinary request failed, so the rest was not sent".into()))
+    }
+
+    pub(super) fn send_good(&mut self) -> Result<Sent, Untested> {
+        let plan = self.plan;
+        let fresh = plan.good.fresh().map_err(undrawn)?;
+        self.send(&Ask::new(GOOD, Some(&fresh), &plan.request.prompt))
+    }
+
+    /// If the last request may have broken the server, resets it and makes sure that it works.
+    pub(super) fn recover(&mut self) -> Result<(), Untested> {
+        if !self.visit.is_broken {
+            return Ok(());
+        }
+        (self.notify)(Event::Starting);
+        self.client = (self.reset)(self.visit, &self.client)?;
+        self.load(false)?;
+        match self.send_good()?.is_healthy() {
+            true => Ok(()),
+            false => Err(Untested::NotReady("the server did not recover, so the rest was not sent".into())),
+        }
+    }
+
+    pub(super) fn step(&mut self, sent: &Sent) -> &mut Step {
+        &mut self.visit.steps[sent.index]
+    }
+
+    /// Gives a step another outcome than its reply alone earned.
+    pub(super) fn overrule(&mut self, sent: &Sent, outcome: Outcome, reason: impl Into<String>) {
+        let step = self.step(sent);
+        (step.outcome, step.reason) = (outcome, Some(reason.into()));
+        // An error that the check foresaw is no sign of a broken server.
+        if sent.refusal.is_some() && outcome != Outcome::Crash {
+            self.visit.is_broken = false;
+        }
+    }
+
+    pub(super) fn leave_open(&mut self, sent: &Sent, reason: impl Into<String>) {
+        self.overrule(sent, Outcome::NotMeasured, reason);
+    }
+
+    /// Nothing was measured, and nothing is missing.
+    pub(super) fn excuse(&mut self, sent: &Sent, reason: impl Into<String>) {
+        self.leave_open(sent, reason);
+        self.step(sent).excused = true;
+    }
+
+    pub(super) fn fault(&mut self, fault: &str, text: impl Into<String>, next: impl Into<String>) {
+        self.visit.findings.push(Finding { fault: Some(fault.into()), text: text.into(), next: Some(next.into()) });
+    }
+
+    pub(super) fn note(&mut self, text: impl Into<String>, next: Option<&str>) {
+        self.visit.findings.push(Finding { fault: None, text: text.into(), next: next.map(Into::into) });
+    }
+
+    /// Names a failure that the check was not looking for.
+    fn explain_the_rest(&mut self) {
+        let is_explained = self.visit.findings.iter().any(|finding| finding.fault.is_some());
+        let failure = self.visit.steps.iter().position(|step| step.outcome.letter() == 'X');
+        let Some(index) = failure.filter(|_| !is_explained) else { return };
+        let Step { name, outcome, .. } = self.visit.steps[index].clone();
+        let next = match outcome {
+            _ if index == 0 => "Restart the server, and see whether it answers any request at all.",
+            Outcome::Crash | Outcome::Rejected => "Read the server's log, and try its newest release.",
+            Outcome::Hang => "If the machine is only slow, raise --timeout. If not, read the server's log.",
+            _ => "Run vdiag probe and vdiag activations on the image, to see whether its tower overflows.",
+        };
+        self.fault(outcome.name(), format!("Request {} ({name}) ended in {}.", index + 1, outcome.name()), next);
+    }
+}
+
+pub(super) fn undrawn(error: vdiag_image::Error) -> Untested {
+    Untested::Model(format!("the image cannot be made: {error}"))
+}

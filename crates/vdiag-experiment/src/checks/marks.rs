@@ -1,0 +1,106 @@
+//! Images whose answer is known: one coloured shape on white. And what a reply says that it sees.
+
+use vdiag_image::{RgbImage, Size};
+
+use super::exam::{Ask, undrawn};
+use crate::picture::Picture;
+use crate::visit::Untested;
+
+/// Even SmolVLM-256M names the colour when it is asked this way.
+pub(super) const PROMPT: &str = "Name the color and the shape in the image.";
+pub(super) const USUAL_SIZE: Size = Size { width: 448, height: 448 };
+const ROOM_TO_ANSWER: u32 = 40;
+
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub(super) colour: &'static str,
+    pub(super) shape: &'static str,
+    rgb: [u8; 3],
+    /// Whether a point is inside, in a frame from -1 to 1.
+    covers: fn(f32, f32) -> bool,
+}
+
+/// A model that guesses says "red circle", so that is not the first.
+pub(super) const MARKS: [Mark; 4] = [
+    Mark {
+        colour: "green",
+        shape: "triangle",
+        rgb: [20, 160, 40],
+        covers: |x, y| y < 0.56 && 1.9 * x.abs() < y + 0.64,
+    },
+    Mark { colour: "blue", shape: "square", rgb: [30, 60, 220], covers: |x, y| x.abs().max(y.abs()) < 0.54 },
+    Mark { colour: "red", shape: "circle", rgb: [220, 30, 30], covers: |x, y| x.hypot(y) < 0.57 },
+    Mark {
+        colour: "yellow",
+        shape: "cross",
+        rgb: [250, 220, 0],
+        covers: |x, y| x.abs().min(y.abs()) < 0.18 && x.abs().max(y.abs()) < 0.64,
+    },
+];
+
+impl Mark {
+    pub(super) fn pixels(self, Size { width, height }: Size) -> RgbImage {
+        let place = |at: u32, side: u32| (2 * at + 1) as f32 / side as f32 - 1.0;
+        let is_inside = |x, y| (self.covers)(place(x, width), place(y, height));
+        RgbImage::from_fn(width, height, |x, y| if is_inside(x, y) { self.rgb } else { [255; 3] }.into())
+    }
+
+    pub(super) fn label(self, size: Size) -> String {
+        format!("a {} {} at {size}", self.colour, self.shape)
+    }
+
+    pub(super) fn draw(self, size: Size) -> Result<Picture, Untested> {
+        Picture::drawn(&self.label(size), &self.pixels(size)).map_err(undrawn)
+    }
+
+    /// Whether `reply` names this mark's colour, and no other mark's.
+    pub(super) fn is_named_in(self, reply: &str) -> bool {
+        colours(reply) == [self.colour]
+    }
+}
+
+/// Asks what `picture` shows.
+pub(super) fn ask<'a>(name: impl Into<String>, picture: Option<&'a Picture>) -> Ask<'a> {
+    Ask { max_tokens: ROOM_TO_ANSWER, ..Ask::new(name, picture, PROMPT) }
+}
+
+/// The marks' colours that `reply` names.
+pub(super) fn colours(reply: &str) -> Vec<&'static str> {
+    let lower = reply.to_lowercase();
+    let is_named = |colour: &&str| lower.split(|c: char| !c.is_alphabetic()).any(|word| word == *colour);
+    MARKS.iter().map(|mark| mark.colour).filter(is_named).collect()
+}
+
+fn says(reply: &str, phrases: &[&str]) -> bool {
+    let lower = reply.to_lowercase().replace('’', "'").replace("can't", "cannot").replace("n't", " not");
+    phrases.iter().any(|phrase| lower.contains(phrase))
+}
+
+/// Whether the model says that it got no image, or cannot get at it.
+pub(super) fn misses_the_image(reply: &str) -> bool {
+    let denials =
+        ["no image", "no picture", "not see an", "not see the image", "cannot see", "cannot view", "cannot access"];
+    let excuses =
+        ["unable to", "not able to", "not load", "not be loaded", "not provided", "not attached", "not be found"];
+    says(reply, &denials) || says(reply, &excuses) || says(reply, &["please provide", "please upload", "please share"])
+}
+
+pub(super) fn is_unsure(reply: &str) -> bool {
+    says(
+        reply,
+        &["not sure", "unsure", "not know", "cannot tell", "cannot say", "cannot determine", "unclear", "hard to"],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_words_are_colours() {
+        assert_eq!(colours("A coloured, centred BLUE square on white."), ["blue"]);
+        assert!(MARKS[2].is_named_in("**Red**-circle") && !MARKS[2].is_named_in("red or green"));
+        assert!(misses_the_image("I don’t see any image.") && misses_the_image("Sorry, I can't access URLs."));
+        assert!(!misses_the_image("A cat that is not asleep.") && is_unsure("I don't know."));
+    }
+}

@@ -1,0 +1,119 @@
+//! `prompt-length`: an image and a prompt that together end at the edge of a batch, or that put the image across it.
+
+use vdiag_image::Size;
+use vdiag_record::Outcome;
+
+use super::exam::{Ask, Exam, Sent};
+use super::marks::MARKS;
+use crate::filler;
+use crate::visit::Untested;
+
+const BATCHES: [u64; 6] = [512, 1024, 2048, 4096, 8192, 16384];
+/// So many of the edges past the bare request are tried.
+const EDGES: usize = 3;
+/// The reported hang needed a page; a small image was fine.
+const PAGE: Size = Size { width: 896, height: 672 };
+/// A count may fall this far short of its aim without having been cut.
+const SLACK: u64 = 32;
+
+pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
+    exam.load(false)?;
+    let (plan, drawn) = (exam.plan, MARKS[2].draw(PAGE)?);
+    let bare = Ask::new("short", Some(plan.suspect.as_deref().unwrap_or(&drawn)), &plan.request.prompt);
+    let first = exam.send(&bare)?;
+    exam.require_health(&first)?;
+    let [text, some, more] = [0, 22, 110].map(|words| exam.text_tokens(bare.prompt, words));
+    let image = exam.image_tokens(&first, text).unwrap_or(0);
+    let Some((base, scale)) = first.tokens.zip(Scale::of(text, some, more)) else {
+        exam.note(
+            "The server gives no usable token counts, so the lengths are words of filler, and only near the edges.",
+            None,
+        );
+        return walk(exam, &bare, 0, 0, Scale { per_word: 1.0, joint: 0.0 });
+    };
+    walk(exam, &bare, base, image, scale)
+}
+
+/// What filler costs.
+#[derive(Clone, Copy)]
+struct Scale {
+    per_word: f64,
+    /// The tokens between it and the prompt.
+    joint: f64,
+}
+
+impl Scale {
+    /// From the counts with 0, 22 and 110 words.
+    fn of(none: Option<u64>, some: Option<u64>, more: Option<u64>) -> Option<Self> {
+        let [none, some, more] = [none?, some?, more?].map(|tokens| tokens as f64);
+        let per_word = (more - some) / 88.0;
+        (per_word >= 0.5).then_some(Self { per_word, joint: some - none - 22.0 * per_word })
+    }
+
+    fn words(self, tokens: u64) -> usize {
+        ((tokens as f64 - self.joint) / self.per_word).round().max(1.0) as usize
+    }
+}
+
+/// `base` is the count of the bare request, or 0 if that is unknown.
+fn walk(exam: &mut Exam, bare: &Ask, base: u64, image: u64, scale: Scale) -> Result<(), Untested> {
+    let mut longest = base;
+    let mut edges = BATCHES.into_iter().filter(|&edge| edge > base + 4).take(EDGES).peekable();
+    if edges.peek().is_none() {
+        exam.visit.skip("longer", "the image alone passes every usual batch");
+    }
+    for edge in edges {
+        let ending_at =
+            |aim: u64| (aim, Ask { name: format!("{aim}-tokens"), filler: scale.words(aim - base), ..bare.clone() });
+        let mut across = Ask { name: format!("image-across-{edge}"), ..bare.clone() };
+        // What the template puts before the image is unknown, and taken as half of all that is not the image.
+        let before = edge - base / 2;
+        across.manner.text_before = Some(filler::words(scale.words(before)));
+        let across = (image > 0).then_some((base + before, across));
+
+        for (aim, ask) in [edge - 1, edge, edge + 1].map(ending_at).into_iter().chain(across) {
+            if exam.visit.context_length.is_some_and(|context| aim + u64::from(ask.max_tokens) >= context) {
+                return end_of_context(exam, longest > base, longest);
+            }
+            let sent = exam.send(&ask)?;
+            if sent.was_too_long() {
+                exam.excuse(&sent, "it does not fit the context, and the server says so");
+                return end_of_context(exam, longest > base, longest);
+            } else if failed(exam, &sent, (base > 0).then_some(aim), longest) {
+                return Ok(());
+            }
+            longest = sent.tokens.filter(|_| base > 0).unwrap_or(aim);
+        }
+    }
+    exam.note(format!("Prompts of up to {longest} tokens were answered."), None);
+    Ok(())
+}
+
+fn end_of_context(exam: &mut Exam, has_tried_an_edge: bool, longest: u64) -> Result<(), Untested> {
+    match has_tried_an_edge {
+        true => exam
+            .note(format!("Prompts of up to {longest} tokens were answered. The next edge is past the context."), None),
+        false => exam.visit.skip("longer", "the context ends before the first edge of a batch; raise it"),
+    }
+    Ok(())
+}
+
+/// Whether the check should stop. `longest` is the longest prompt that was answered.
+fn failed(exam: &mut Exam, sent: &Sent, aim: Option<u64>, longest: u64) -> bool {
+    let name = exam.step(sent).name.clone();
+    match (sent.outcome, sent.tokens.zip(aim)) {
+        (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
+            exam.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
+            let text = format!("The server cuts a prompt of about {aim} tokens to {tokens}, and does not say so.");
+            exam.fault("cut-prompt", text, "Raise the context (num_ctx, -c, --max-model-len).");
+        }
+        (Outcome::Healthy, _) => return false,
+        (Outcome::NotMeasured, _) => {}
+        (outcome, _) => exam.fault(
+            "fails-at-length",
+            format!("The image is answered with a prompt of {longest} tokens, and ends in {} at {name}.", outcome.name()),
+            "Raise the batch size (-b and -ub, num_batch) above the prompt's length. vdiag bisect prompt finds the exact edge.",
+        ),
+    }
+    true
+}

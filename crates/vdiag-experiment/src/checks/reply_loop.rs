@@ -1,0 +1,46 @@
+//! `reply-loop`: one long reply, and where it starts to go round.
+
+use vdiag_record::{Outcome, Repetition};
+
+use super::exam::{Ask, Exam};
+use crate::visit::Untested;
+
+pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
+    exam.load(false)?;
+    let (plan, good) = (exam.plan, exam.send_good()?);
+    exam.require_health(&good)?;
+    let picture = plan.suspect.as_ref().unwrap_or(&plan.good);
+    let sent = exam
+        .send(&Ask { max_tokens: plan.request.max_tokens, ..Ask::new("long", Some(picture), &plan.request.prompt) })?;
+    let step = exam.step(&sent).clone();
+    let reply = step.reply.unwrap_or_default();
+    // A glyph from the first token on is the mark of NaN, which is another fault.
+    let began_well = step.repetition.is_some_and(|repetition| repetition.start > 0);
+    if sent.outcome == Outcome::Loop || began_well {
+        exam.fault(
+            "reply-loop",
+            step.repetition.map_or("The reply goes round, but not in exactly the same words, so it has no period.".into(), described),
+            "Sweep flash attention and the sampler, as matrices/reply-loop.toml does. A token limit only cuts the loop short.",
+        );
+    } else if sent.is_healthy() {
+        let length = reply
+            .completion_tokens
+            .map_or(format!("{} characters", sent.text.chars().count()), |tokens| format!("{tokens} tokens"));
+        let end =
+            if reply.finish_reason.as_deref() == Some("length") { "reached its limit" } else { "ended by itself" };
+        exam.note(format!("The reply {end} after {length}, with no loop."), None);
+    }
+    Ok(())
+}
+
+fn described(Repetition { start, period, times, start_token, period_tokens }: Repetition) -> String {
+    let amount = |characters: usize, tokens: Option<usize>| match tokens {
+        Some(tokens) => format!("{tokens} tokens ({characters} characters)"),
+        None => format!("{characters} characters"),
+    };
+    format!(
+        "The reply begins to loop after {}, with a period of {}. It went round {times} times.",
+        amount(start, start_token),
+        amount(period, period_tokens)
+    )
+}

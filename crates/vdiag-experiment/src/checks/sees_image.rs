@@ -1,0 +1,154 @@
+//! `sees-image`: does the answer follow the image that was sent, an earlier one, or none?
+
+use vdiag_image::Size;
+use vdiag_record::Outcome;
+
+use super::exam::{Ask, Exam, Sent};
+use super::marks::{self, MARKS, Mark, USUAL_SIZE};
+use crate::doubts::PLACEHOLDER_TOKENS;
+use crate::sequence::TEXT;
+use crate::visit::Untested;
+
+pub(crate) const IGNORED: &str = "ignored-image";
+
+/// Each mark comes twice, after two different ones.
+const ORDER: [usize; 8] = [0, 1, 2, 3, 1, 0, 3, 2];
+
+struct Shown {
+    mark: Mark,
+    sent: Sent,
+}
+
+impl Shown {
+    fn is_right(&self) -> bool {
+        self.mark.is_named_in(&self.sent.text)
+    }
+}
+
+pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
+    exam.load(true)?;
+    let control = exam.send(&marks::ask(TEXT, None))?;
+    if control.outcome == Outcome::Empty || control.was_declined() {
+        exam.excuse(&control, "the model gives no answer without an image");
+    } else {
+        exam.require_health(&control)?;
+    }
+
+    // The first mark is not the model's own guess, so that an answer that sticks to it stands out.
+    let turn = usize::from(marks::colours(&control.text).contains(&MARKS[0].colour));
+    let mut shown = Vec::new();
+    for mark in ORDER.map(|index| MARKS[(index + turn) % MARKS.len()]) {
+        shown.push(show(exam, mark, USUAL_SIZE, marks::PROMPT)?);
+    }
+    let costs = Vec::from_iter(shown.iter().map(|one| exam.image_tokens(&one.sent, control.tokens)));
+    if shown.iter().all(Shown::is_right) || lags(exam, &shown) {
+        return Ok(());
+    }
+
+    let (first, right) = (&shown[0], shown.iter().filter(|one| one.is_right()).count());
+    let is_constant = shown.iter().all(|one| one.sent.text == first.sent.text);
+    let is_placeholder = costs[0].is_some_and(|cost| cost <= PLACEHOLDER_TOKENS && (is_constant || cost > 0));
+    let is_as_without = is_constant && first.sent.text == control.text && !marks::is_unsure(&control.text);
+    let is_missed =
+        shown.iter().all(|one| marks::misses_the_image(&one.sent.text) && !marks::is_unsure(&one.sent.text));
+    let sticks_to_first = is_constant && first.is_right() && first.sent.text.to_lowercase().contains(first.mark.shape);
+    if is_constant && (sticks_to_first || sees_with_new_words(exam, &first.sent.text)?) {
+        stuck(exam, &shown);
+    } else if 2 * right <= shown.len() && (is_placeholder || is_as_without || is_missed || exam.client.is_text_only()) {
+        let evidence = match costs[0] {
+            Some(cost) if is_placeholder => format!("An image adds only {cost} tokens to the prompt"),
+            _ if is_as_without => "Every image gets the very answer that no image gets".into(),
+            _ if is_missed => "The model says that it has no image".into(),
+            _ => "Ollama says that the model has no vision".to_owned(),
+        };
+        ignored(exam, &shown, &evidence);
+    } else {
+        too_weak(exam, &shown, right);
+    }
+    Ok(())
+}
+
+fn show(exam: &mut Exam, mark: Mark, size: Size, prompt: &str) -> Result<Shown, Untested> {
+    let picture = mark.draw(size)?;
+    let mut ask = Ask { prompt, ..marks::ask(mark.colour, Some(&picture)) };
+    // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
+    ask.manner.allows_cache = true;
+    let sent = exam.send(&ask)?;
+    if let Err(untested) = exam.require_health(&sent) {
+        // Until all are in, nobody can say that these answers follow their images.
+        for step in exam.visit.steps.iter_mut().filter(|step| step.is_suspect() && step.outcome == Outcome::Healthy) {
+            (step.outcome, step.reason) = (Outcome::NotMeasured, Some("the check could not be finished".into()));
+        }
+        return Err(untested);
+    }
+    Ok(Shown { mark, sent })
+}
+
+const CURE_FOR_STALE: &str = "Turn the server's caches off, one at a time: cache_prompt=false for llama-server, \
+                              --no-enable-prefix-caching and --mm-processor-cache-gb 0 for vLLM. Then report the one that does it.";
+
+/// Whether every wrong answer is about the image before. It records that fault.
+fn lags(exam: &mut Exam, shown: &[Shown]) -> bool {
+    let wrong = Vec::from_iter(shown.windows(2).filter(|pair| !pair[1].is_right()));
+    let is_known_elsewhere = |mark: Mark| shown.iter().any(|one| one.mark.colour == mark.colour && one.is_right());
+    let is_beyond_chance = wrong.len() > 1 || wrong.iter().any(|pair| is_known_elsewhere(pair[1].mark));
+    if !is_beyond_chance || !wrong.iter().all(|pair| pair[0].mark.is_named_in(&pair[1].sent.text)) {
+        return false;
+    }
+    for pair in &wrong {
+        let reason = format!("it names {}, the colour of the image before", pair[0].mark.colour);
+        exam.overrule(&pair[1].sent, Outcome::WrongImage, reason);
+    }
+    if !shown[0].is_right() {
+        exam.overrule(&shown[0].sent, Outcome::WrongImage, "it does not name this image's colour");
+    }
+    let text = format!("{} of {} answers were about the image before, so a cache is stale.", wrong.len(), shown.len());
+    exam.fault("stale-image", text, CURE_FOR_STALE);
+    true
+}
+
+/// A cache that is keyed on the prompt or the size misses once both are new. A weak model stays weak.
+fn sees_with_new_words(exam: &mut Exam, constant: &str) -> Result<bool, Untested> {
+    let others = MARKS.into_iter().filter(|mark| !marks::colours(constant).contains(&mark.colour));
+    let wordings = [("Look again. ", 504), ("Here is another one. ", 392)];
+    let mut right = 0;
+    for (mark, (opening, side)) in others.zip(wordings) {
+        let one = show(exam, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT))?;
+        if !one.is_right() {
+            exam.excuse(&one.sent, "a new prompt and size did not bring the right answer either");
+            break;
+        }
+        right += 1;
+    }
+    Ok(right == wordings.len())
+}
+
+fn stuck(exam: &mut Exam, shown: &[Shown]) {
+    for one in shown.iter().filter(|one| !one.is_right()) {
+        exam.overrule(&one.sent, Outcome::WrongImage, "it repeats an earlier answer");
+    }
+    let text =
+        "The model can name an image, yet images of one size with one prompt all got one answer, so a cache is stale.";
+    exam.fault("stale-image", text, CURE_FOR_STALE);
+}
+
+fn ignored(exam: &mut Exam, shown: &[Shown], evidence: &str) {
+    shown.iter().for_each(|one| exam.overrule(&one.sent, Outcome::WrongImage, "the image did not reach the model"));
+    exam.fault(
+        IGNORED,
+        format!("{evidence}, and the answers do not follow the images: the server takes them and ignores them."),
+        "Check that the model has its vision part (a projector; `ollama show` lists vision), and that its template has a place for images.",
+    );
+}
+
+/// Among many wrong answers, a right one may be a guess.
+fn too_weak(exam: &mut Exam, shown: &[Shown], right: usize) {
+    let is_guessing = 4 * right < 3 * shown.len();
+    for one in shown.iter().filter(|one| is_guessing || !one.is_right()) {
+        exam.leave_open(&one.sent, "the model cannot be relied on to name this colour");
+    }
+    exam.note(
+        format!("The model named {right} of {} colours, with no sign of an ignored or stale image. It may be too weak for the question.", shown.len()),
+        Some("Try a larger model on this server. A model that thinks first needs that turned off, as with --option think=false."),
+    );
+}

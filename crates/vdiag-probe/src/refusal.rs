@@ -1,0 +1,73 @@
+//! What kind of "no" a server said, for callers that sent something unusual on purpose.
+
+use vdiag_record::Reply;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The request does not fit the context. `tokens` is the server's count of the prompt.
+    TooLong {
+        tokens: Option<u64>,
+    },
+    /// It takes no such format, source or size of file.
+    Unsupported,
+    /// It wants a key or a pause, or its process died.
+    Unfit,
+    Other,
+}
+
+/// What comes just before the prompt's count: in TGI, vLLM (four wordings), llama-server, SGLang and LM Studio.
+const BEFORE_THE_COUNT: [&str; 8] =
+    ["given: ", "(length ", "(total length ", "tokens (", "request has ", "request (", "input (", "keep the first "];
+
+impl Refusal {
+    /// `None` if `reply` holds no error.
+    pub(crate) fn of(reply: &Reply, leftover: &str) -> Option<Self> {
+        let status = reply.status.filter(|&status| status >= 300);
+        let words = reply.error.as_deref().or(status.map(|_| leftover))?.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        Some(match status {
+            Some(401 | 429 | 502..=504) => Self::Unfit,
+            _ if says(&["crashed", "unexpectedly stopped", "terminated", "rate limit", "overloaded"]) => Self::Unfit,
+            _ if is_too_long(&words) => Self::TooLong { tokens: counted_tokens(&words) },
+            Some(413 | 415) => Self::Unsupported,
+            _ if says(&["support", "unknown format", "not allowed", "disabled", "base64", "data url", "data uri"]) => {
+                Self::Unsupported
+            }
+            _ => Self::Other,
+        })
+    }
+}
+
+/// `words` are in lower case, here and below.
+pub(crate) fn is_too_long(words: &str) -> bool {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    says(&["`inputs`", "context size", "context length", "context window", "maximum model length", "overflows"])
+        || (says(&["prompt", "input"]) && says(&["too long"]))
+}
+
+pub(crate) fn counted_tokens(words: &str) -> Option<u64> {
+    let number = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    BEFORE_THE_COUNT.iter().find_map(|marker| number(words.split_once(marker)?.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_prompts_count_is_read_and_never_the_limit() {
+        for words in [
+            "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000 `inputs` tokens and 40 `max_new_tokens`",
+            "request (5000 tokens) exceeds the available context size (1024 tokens), try increasing it",
+            "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
+            "maximum context length is 4096 tokens. However, you requested 5040 tokens (5000 in the messages, 40 in",
+            "The input (5000 tokens) is longer than the model's context length (4096 tokens).",
+        ] {
+            let reply = Reply { status: Some(400), error: Some(words.into()), ..Reply::default() };
+            assert_eq!(Refusal::of(&reply, ""), Some(Refusal::TooLong { tokens: Some(5000) }), "{words}");
+        }
+        assert_eq!(counted_tokens("the context size (1024 tokens) is exceeded"), None);
+        assert_eq!(Refusal::of(&Reply { status: Some(200), ..Reply::default() }, "stray"), None);
+    }
+}

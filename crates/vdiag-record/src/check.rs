@@ -1,0 +1,35 @@
+//! What a check concludes. A check is a built-in probe that chooses its requests by the replies that it gets.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// The fault's fixed name, such as `stale-image`. `None` for what is only worth knowing.
+    pub fault: Option<String>,
+    pub text: String,
+    /// What to try.
+    pub next: Option<String>,
+}
+
+/// The stretch at a reply's end that repeats exactly. Tokens are counted as the pieces of its stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Repetition {
+    /// How many characters come before it.
+    pub start: usize,
+    pub period: usize,
+    pub times: usize,
+    pub start_token: Option<usize>,
+    pub period_tokens: Option<usize>,
+}
+
+impl Check {
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        self.findings.iter().filter_map(|finding| finding.fault.as_deref())
+    }
+}
