@@ -117,11 +117,13 @@ impl<'a> Experiment<'a> {
     /// The result so far, but for its version, time and command.
     pub fn result(&self) -> Matrix {
         let cells: Vec<Cell> = self.done.iter().flatten().cloned().collect();
+        // A check-up's cells ask different questions, so they are not compared.
+        let settings: &[String] = if self.plan.is_check_up { &[] } else { &self.plan.axes };
         Matrix {
             title: self.plan.title.clone(),
             axes: self.plan.axes.clone(),
             planned: self.done.len(),
-            effects: self.plan.axes.iter().filter_map(|axis| findings::effect(axis, &self.plan.axes, &cells)).collect(),
+            effects: settings.iter().filter_map(|axis| findings::effect(axis, &self.plan.axes, &cells)).collect(),
             warnings: self
                 .plan
                 .warnings

@@ -196,7 +196,7 @@ pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
         ("What mattered", matrix.effects.iter().map(effect).collect()),
         ("Failures", by_cell(matrix, failures)),
         ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
-        ("Also found", by_cell(matrix, |attempt| checks::findings(attempt, false))),
+        ("Notes", by_cell(matrix, |attempt| checks::findings(attempt, false))),
         ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
     ];
     sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
