@@ -51,6 +51,20 @@ impl Stored {
         values / self.block().0 * self.block().1
     }
 
+    pub(crate) fn count_non_finite(self, bytes: &[u8]) -> usize {
+        let halves = || bytes.as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes));
+        match self {
+            // One pass that vectorises well clears nearly every tensor.
+            Self::F16 if halves().fold(0, |top, bits| top.max((bits & 0x7FFF) as i16)) < 0x7C00 => 0,
+            Self::Bf16 if halves().fold(0, |top, bits| top.max((bits & 0x7FFF) as i16)) < 0x7F80 => 0,
+            _ => {
+                let mut values = vec![0.0; bytes.len() / self.block().1 * self.block().0];
+                self.widen(bytes, &mut values);
+                values.iter().filter(|value| !value.is_finite()).count()
+            }
+        }
+    }
+
     pub(crate) fn widen(self, bytes: &[u8], values: &mut [f32]) {
         fn each<const B: usize, const V: usize>(
             bytes: &[u8],
@@ -61,13 +75,22 @@ impl Stored {
         }
         match self {
             Self::F32 => each(bytes, values, |&bytes| [f32::from_le_bytes(bytes)]),
-            Self::F16 => each(bytes, values, |&bytes| [f16::from_le_bytes(bytes).to_f32()]),
+            Self::F16 => each(bytes, values, |&bytes| [widen_f16(u16::from_le_bytes(bytes))]),
             Self::Bf16 => each(bytes, values, |&bytes| [f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16)]),
             Self::Q8_0 => each(bytes, values, q8_0),
             Self::Q4K => each(bytes, values, q4_k),
             Self::Q6K => each(bytes, values, q6_k),
         }
     }
+}
+
+/// Without a branch or a call, so that the loop around it vectorises.
+#[inline(always)]
+fn widen_f16(bits: u16) -> f32 {
+    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7FFF));
+    let subnormal = (size as i32 as f32 / (1 << 24) as f32).to_bits();
+    let other = (size << 13) + if size >= 0x7C00 { 224 << 23 } else { 112 << 23 };
+    f32::from_bits(sign | if size < 0x400 { subnormal } else { other })
 }
 
 fn half_at(block: &[u8], at: usize) -> f32 {
@@ -109,4 +132,22 @@ fn q6_k(block: &[u8; 210]) -> [f32; 256] {
         let high = high_bits[half * 32 + within % 32] >> (within / 32 * 2) & 3;
         unit * f32::from(scales[index / 16] as i8) * f32::from((high << 4 | low) as i8 - 32)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_half_value_widens_as_in_the_half_crate_and_is_counted_if_not_finite() {
+        for bits in 0..=u16::MAX {
+            let (got, want) = (widen_f16(bits), f16::from_bits(bits).to_f32());
+            assert!(got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan()), "{bits:#x}");
+            assert_eq!(Stored::F16.count_non_finite(&bits.to_le_bytes()), usize::from(!want.is_finite()));
+            assert_eq!(
+                Stored::Bf16.count_non_finite(&bits.to_le_bytes()),
+                usize::from(!half::bf16::from_bits(bits).is_finite())
+            );
+        }
+    }
 }

@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use gemm::Parallelism;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use crate::elementwise::{ROW_MAJOR, exp, zeros};
-use crate::isa::{sum_of, vectorised};
-use crate::matmul::{Update, product};
+use crate::blocked::{self, Line, PANEL, STRETCH, Sums, TILE, Tiles, UNROLL, stretches};
+use crate::elementwise::{exp, zeros};
+use crate::simd::{Isa, Simd, with_simd};
 
-const QUERY_TILE: usize = 256;
-const KEY_TILE: usize = 256;
+/// These share each stretch of keys and values while it is in the cache.
+const QUERIES_PER_TASK: usize = 8 * PANEL;
 
 /// `softmax(q·kᵀ / √head size)·v` for each head, in f32.
 ///
@@ -23,6 +22,10 @@ pub fn attention(
     heads: usize,
     spans: &[Range<usize>],
 ) -> Array2<f32> {
+    attention_on(Isa::detect(), [q.view(), k.view(), v.view()], heads, spans)
+}
+
+fn attention_on(isa: Isa, [q, k, v]: [ArrayView2<f32>; 3], heads: usize, spans: &[Range<usize>]) -> Array2<f32> {
     let head_size = q.ncols() / heads;
     let mut out = zeros(q.dim());
     let mut tasks = Vec::new();
@@ -39,59 +42,131 @@ pub fn attention(
     assert!(rest.is_empty(), "the spans must cover all rows");
 
     tasks.into_par_iter().for_each(|(part, mut out)| {
-        // One head's keys and values are copied out, so that they stay in the cache for all its queries.
-        let (q, k, v) = (q.slice(part), k.slice(part).to_owned(), v.slice(part).to_owned());
-        let tiles = q.axis_chunks_iter(Axis(0), QUERY_TILE).zip(out.axis_chunks_iter_mut(Axis(0), QUERY_TILE));
-        tiles.collect::<Vec<_>>().into_par_iter().for_each(|(q, out)| attend(q, k.view(), v.view(), out));
+        let (q, head) = (q.slice(part), Head::new(k.slice(part), v.slice(part)));
+        let groups =
+            q.axis_chunks_iter(Axis(0), QUERIES_PER_TASK).zip(out.axis_chunks_iter_mut(Axis(0), QUERIES_PER_TASK));
+        groups.collect::<Vec<_>>().into_par_iter().for_each(|(q, out)| head.attend(isa, q, out));
     });
     out
 }
 
-fn attend(q: ArrayView2<f32>, k: ArrayView2<f32>, v: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
-    let (queries, head_size) = q.dim();
-    let q = &q * (head_size as f32).sqrt().recip();
-    let mut sums = Array2::zeros(q.dim());
-    let mut softmaxes = vec![Softmax { top: f32::MIN, total: 0.0 }; queries];
-    let mut buffer = vec![0.0; queries * KEY_TILE.min(k.nrows())];
-
-    for (k, v) in k.axis_chunks_iter(Axis(0), KEY_TILE).zip(v.axis_chunks_iter(Axis(0), KEY_TILE)) {
-        let keys = k.nrows();
-        let mut scores = ArrayViewMut2::from_shape((queries, keys), &mut buffer[..queries * keys]).expect(ROW_MAJOR);
-        product(scores.view_mut(), q.view(), k.t(), Update::Replace, Parallelism::None);
-        let score_rows = scores.as_slice_mut().expect(ROW_MAJOR).chunks_exact_mut(keys);
-        let sum_rows = sums.as_slice_mut().expect(ROW_MAJOR).chunks_exact_mut(head_size);
-        vectorised(
-            #[inline(always)]
-            || {
-                for ((softmax, scores), sums) in softmaxes.iter_mut().zip(score_rows).zip(sum_rows) {
-                    softmax.take_in(scores, sums);
-                }
-            },
-        );
-        product(sums.view_mut(), scores.view(), v, Update::Add, Parallelism::None);
-    }
-    for ((mut out, sums), softmax) in out.rows_mut().into_iter().zip(sums.rows()).zip(softmaxes) {
-        out.zip_mut_with(&sums, |out, sum| *out = sum / softmax.total);
-    }
+/// One head's keys and values within one span.
+///
+/// Both products are made transposed, with queries as the columns. Scores then come out packed for the second
+/// product, and the softmax runs down columns, where it needs no sums across a vector.
+struct Head {
+    rows: usize,
+    /// The head's size and the number of rows, padded.
+    size: usize,
+    depth: usize,
+    keys: Tiles,
+    /// A row for each channel.
+    values: Tiles,
 }
 
-/// One query's softmax so far: its highest score, and the total of `exp(score − top)`.
-#[derive(Clone)]
-struct Softmax {
-    top: f32,
-    total: f32,
+/// A panel of queries on its way through the keys.
+struct Queries {
+    /// Already scaled.
+    panel: Vec<Line>,
+    /// The highest score so far, the total of `exp(score − top)`, and the values weighted by that.
+    top: Line,
+    total: Line,
+    mixed: Vec<Sums>,
 }
 
-impl Softmax {
-    /// Turns more `scores` into weights, and rescales the earlier weighted `sums` to match them.
+impl Head {
+    fn new(k: ArrayView2<f32>, v: ArrayView2<f32>) -> Self {
+        let (rows, size, depth) = (k.nrows(), k.ncols().next_multiple_of(UNROLL), k.nrows().next_multiple_of(UNROLL));
+        let v = v.as_standard_layout();
+        let copy = |line: ArrayView1<f32>, out: &mut [f32]| ArrayViewMut1::from(&mut out[..line.len()]).assign(&line);
+        let keys = Tiles::new(rows, size, |row, out| copy(k.row(row), out));
+        Self {
+            rows,
+            size,
+            depth,
+            keys,
+            values: Tiles::new(v.ncols(), depth, |channel, out| copy(v.column(channel), out)),
+        }
+    }
+
+    fn queries(&self, q: ArrayView2<f32>) -> Queries {
+        let (mut panel, scale) = (vec![Line::default(); self.size], (q.ncols() as f32).sqrt().recip());
+        for (lane, query) in q.rows().into_iter().enumerate() {
+            panel.iter_mut().zip(query).for_each(|(line, x)| line.0[lane] = x * scale);
+        }
+        Queries {
+            panel,
+            top: Line([f32::MIN; PANEL]),
+            total: Line::default(),
+            mixed: vec![Sums::default(); self.values.count()],
+        }
+    }
+
+    fn attend(&self, isa: Isa, q: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+        let mut panels = Vec::from_iter(q.axis_chunks_iter(Axis(0), PANEL).map(|q| self.queries(q)));
+        let mut scores = [Sums::default(); STRETCH / TILE];
+        for keys in stretches(self.depth) {
+            for queries in &mut panels {
+                with_simd!(isa, |simd| self.score(simd, &keys, &queries.panel, &mut scores));
+                let (weights, padding) =
+                    scores.as_flattened_mut()[..keys.len()].split_at_mut(keys.end.min(self.rows) - keys.start);
+                padding.fill(Line::default());
+                with_simd!(isa, |_simd| queries.soften(weights));
+                with_simd!(isa, |simd| self.mix(simd, &keys, &scores.as_flattened()[..keys.len()], &mut queries.mixed));
+            }
+        }
+        for (index, mut out) in out.rows_mut().into_iter().enumerate() {
+            let (queries, lane) = (&panels[index / PANEL], index % PANEL);
+            let scale = queries.total.0[lane].recip();
+            out.iter_mut().zip(queries.mixed.as_flattened()).for_each(|(out, line)| *out = line.0[lane] * scale);
+        }
+    }
+
     #[inline(always)]
-    fn take_in(&mut self, scores: &mut [f32], sums: &mut [f32]) {
-        // A NaN score need not become the top: its own weight is NaN, and so is the total.
-        let top = scores.iter().fold(self.top, |top, &score| top.max(score));
-        scores.iter_mut().for_each(|score| *score = exp(*score - top));
-        let fade = exp(self.top - top);
-        sums.iter_mut().for_each(|sum| *sum *= fade);
-        *self = Self { top, total: self.total * fade + sum_of(scores, |weight| weight) };
+    fn score<S: Simd>(&self, simd: S, keys: &Range<usize>, queries: &[Line], scores: &mut [Sums]) {
+        for (tile, scores) in (keys.start / TILE..self.keys.count()).zip(scores) {
+            let mut c = [[simd.splat(0.0); 2]; TILE];
+            for channels in stretches(self.size) {
+                c = blocked::plus_product(simd, c, self.keys.tile(&channels, tile), &queries[channels]);
+            }
+            blocked::store(simd, c, scores);
+        }
+    }
+
+    #[inline(always)]
+    fn mix<S: Simd>(&self, simd: S, keys: &Range<usize>, weights: &[Line], mixed: &mut [Sums]) {
+        for (tile, sums) in mixed.iter_mut().enumerate() {
+            let c = blocked::plus_product(simd, blocked::load(simd, sums), self.values.tile(keys, tile), weights);
+            blocked::store(simd, c, sums);
+        }
+    }
+}
+
+impl Queries {
+    /// Turns more `scores` into weights, and rescales what was mixed earlier to match them.
+    #[inline(always)]
+    fn soften(&mut self, scores: &mut [Line]) {
+        let (mut top, mut fade, mut total) = (self.top.0, [0.0; PANEL], [0.0; PANEL]);
+        for line in scores.iter() {
+            // A NaN score need not become the top: its own weight is NaN, and so is the total.
+            for (top, &score) in top.iter_mut().zip(&line.0) {
+                *top = if score > *top { score } else { *top };
+            }
+        }
+        for line in scores {
+            for lane in 0..PANEL {
+                line.0[lane] = exp(line.0[lane] - top[lane]);
+                total[lane] += line.0[lane];
+            }
+        }
+        for lane in 0..PANEL {
+            fade[lane] = exp(self.top.0[lane] - top[lane]);
+            self.total.0[lane] = self.total.0[lane] * fade[lane] + total[lane];
+        }
+        for line in self.mixed.as_flattened_mut() {
+            line.0.iter_mut().zip(fade).for_each(|(sum, fade)| *sum *= fade);
+        }
+        self.top.0 = top;
     }
 }
 
@@ -115,10 +190,12 @@ mod tests {
     #[test]
     fn equals_the_untiled_formula() {
         let spans = [0..1, 1..65, 65..700];
-        let [q, k, v] = [1, 2, 3].map(|seed| noise(700, 30, seed) * 4.0);
-        let got = attention(q.view(), k.view(), v.view(), 3, &spans);
-        for (&got, want) in got.iter().zip(obvious(&q, &k, &v, 3, &spans)) {
-            assert!((f64::from(got) - want).abs() < 1e-4, "{got} is not {want}");
+        for (heads, size, isa) in [(3, 10, Isa::detect()), (3, 10, Isa::PORTABLE), (1, 257, Isa::detect())] {
+            let [q, k, v] = [1, 2, 3].map(|seed| noise(700, heads * size, seed) * 4.0);
+            let got = attention_on(isa, [q.view(), k.view(), v.view()], heads, &spans);
+            for (&got, want) in got.iter().zip(obvious(&q, &k, &v, heads, &spans)) {
+                assert!((f64::from(got) - want).abs() < 1e-4, "{got} is not {want}");
+            }
         }
     }
 

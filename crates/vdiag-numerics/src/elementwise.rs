@@ -4,7 +4,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
 use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
-use crate::isa::{sum_of, vectorised};
+use crate::simd::{sum_of, vectorised};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -69,7 +69,12 @@ fn apply(x: ArrayViewMut2<f32>, f: impl Fn(f32) -> f32 + Sync) {
 /// A new matrix of `f(x)`.
 pub(crate) fn mapped(x: ArrayView2<f32>, f: impl Fn(f32) -> f32 + Sync) -> Array2<f32> {
     let mut out = zeros(x.dim());
-    combine(out.view_mut(), x, |_, x| f(x));
+    combine(
+        out.view_mut(),
+        x,
+        #[inline(always)]
+        |_, x| f(x),
+    );
     out
 }
 
@@ -96,10 +101,15 @@ pub fn clamp(x: ArrayViewMut2<f32>, limit: f32) {
     apply(x, |x| x.clamp(-limit, limit));
 }
 
+#[allow(clippy::redundant_closure, reason = "only a closure can be marked for inlining here")]
 pub fn activate(x: ArrayViewMut2<f32>, activation: Activation) {
     const SQRT_8_OVER_PI: f32 = 1.595_769;
     match activation {
-        Activation::Gelu => apply(x, |x| 0.5 * x * (1.0 + libm::erff(x * std::f32::consts::FRAC_1_SQRT_2))),
+        Activation::Gelu => apply(
+            x,
+            #[inline(always)]
+            |x| gelu(x),
+        ),
         Activation::GeluTanh => apply(
             x,
             #[inline(always)]
@@ -116,6 +126,15 @@ pub fn activate(x: ArrayViewMut2<f32>, activation: Activation) {
             |x| times_sigmoid(x, x),
         ),
     }
+}
+
+/// By formula 7.1.26 of Abramowitz and Stegun, which has erf to 1.5 parts in 10^7 and needs no branch.
+#[inline(always)]
+fn gelu(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2 * x.abs());
+    let series = t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
+    let tail = 0.5 * series * exp(-0.5 * x * x);
+    x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
 #[inline(always)]

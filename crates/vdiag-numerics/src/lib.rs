@@ -20,15 +20,16 @@
 //! ```
 
 mod attention;
+mod blocked;
 mod bound;
 mod elementwise;
 mod format;
 mod half_attention;
 mod half_gemm;
-mod isa;
 mod matmul;
 mod overflow;
 mod peaks;
+mod simd;
 mod tensor_core;
 
 pub use attention::attention;
@@ -37,10 +38,10 @@ pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, norm
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
 pub use half_attention::{ProductMeter, attention_in_f16};
 pub use half_gemm::{HalfMeter, HalfWeights, fast_dot};
-pub use isa::{kernel_name, vector_features};
-pub use matmul::matmul;
+pub use matmul::{WideWeights, matmul};
 pub use overflow::{Cause, Order, Overflow, Site};
 pub use peaks::{Peaks, peaks, relative_error};
+pub use simd::{kernel_name, vector_features};
 pub use tensor_core::{Family, Mode, TensorCore};
 
 #[cfg(test)]

@@ -1,74 +1,121 @@
-//! The f32 matrix product, on the `gemm` crate.
+//! The matrix product that sums in f32.
 
-use gemm::Parallelism;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use std::sync::OnceLock;
 
-use crate::elementwise::zeros;
+use ndarray::{ArcArray2, Array2, ArrayView2};
+use rayon::prelude::*;
+
+use crate::blocked::{self, Panels, Task, Tiles, UNROLL};
+use crate::elementwise::{row_of, zeros};
+use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
+use crate::simd::{Isa, vectorised, with_simd};
+
+/// A weight matrix, packed once for each format that it is multiplied in.
+pub struct WideWeights {
+    /// `[columns, k]`
+    values: ArcArray2<f32>,
+    /// As they are, and whether each is a bf16 value.
+    plain: OnceLock<(Panels, bool)>,
+    rounded: [OnceLock<Panels>; 3],
+}
+
+impl WideWeights {
+    /// `values` is `[columns, k]`, row-major.
+    pub fn new(values: ArcArray2<f32>) -> Self {
+        Self { values, plain: OnceLock::new(), rounded: Default::default() }
+    }
+
+    /// `x · weightsᵀ` in f32, with both operands first rounded to `format`.
+    pub fn multiply(&self, x: ArrayView2<f32>, format: Option<Narrow>) -> Array2<f32> {
+        let panels = match (format, self.plain.get()) {
+            (None, _) => &self.plain.get_or_init(|| pack(self.values.view(), None)).0,
+            // Most models are stored in bf16, and then one packing serves two lanes.
+            (Some(Narrow::Bf16 | Narrow::Tf32), Some((plain, true))) => plain,
+            (Some(narrow), _) => self.rounded[narrow as usize].get_or_init(|| pack(self.values.view(), format).0),
+        };
+        product(Isa::detect(), x, format, panels, self.values.dim())
+    }
+}
 
 /// `x · weightsᵀ` in f32, on all threads.
 pub fn matmul(x: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
-    let mut out = zeros((x.nrows(), weights.nrows()));
-    product(out.view_mut(), x, weights.t(), Update::Replace, Parallelism::Rayon(0));
+    let (x, weights) = (x.as_standard_layout(), weights.as_standard_layout());
+    product(Isa::detect(), x.view(), None, &pack(weights.view(), None).0, weights.dim())
+}
+
+fn copy_rounded(values: &[f32], format: Option<Narrow>, out: &mut [f32]) {
+    let pairs = out.iter_mut().zip(values);
+    vectorised(
+        #[inline(always)]
+        || match format {
+            None => pairs.for_each(|(out, &x)| *out = x),
+            Some(Narrow::F16) => pairs.for_each(|(out, &x)| *out = round_f16(x)),
+            Some(Narrow::Bf16) => pairs.for_each(|(out, &x)| *out = round_bf16(x)),
+            Some(Narrow::Tf32) => pairs.for_each(|(out, &x)| *out = round_tf32(x)),
+        },
+    );
+}
+
+/// Also says whether each packed value is a bf16 one.
+fn pack(weights: ArrayView2<f32>, format: Option<Narrow>) -> (Panels, bool) {
+    let fill = |column: usize, out: &mut [f32]| {
+        copy_rounded(row_of(&weights, column), format, out);
+        out.iter().fold(0, |bits, x| bits | x.to_bits()) & 0xFFFF == 0
+    };
+    let (panels, are_bf16) = Panels::new(weights.nrows(), weights.ncols().max(1).next_multiple_of(UNROLL), fill);
+    (panels, !are_bf16.contains(&false))
+}
+
+fn product(
+    isa: Isa,
+    x: ArrayView2<f32>,
+    format: Option<Narrow>,
+    panels: &Panels,
+    (columns, k): (usize, usize),
+) -> Array2<f32> {
+    assert_eq!(x.ncols(), k, "the operands of a matrix product must share k");
+    let mut out = zeros((x.nrows(), columns));
+    let tasks = blocked::tasks(blocked::rows(x.view(), out.view_mut()).collect());
+    tasks.into_par_iter().with_max_len(1).for_each(|mut task: Task| {
+        let tiles = Tiles::new(task.rows.len(), panels.depth, |row, out| copy_rounded(task.rows[row].0, format, out));
+        task.sweep(&tiles, panels, 0.0, |stretch, sums| {
+            with_simd!(isa, |simd| {
+                let c = blocked::plus_product(simd, blocked::load(simd, sums), stretch.tile, stretch.panel);
+                blocked::store(simd, c, sums);
+            });
+        });
+    });
     out
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Update {
-    Replace,
-    Add,
-}
-
-/// `out = a · b` or `out += a · b`, for views of any layout.
-#[allow(unsafe_code)]
-pub(crate) fn product(
-    mut out: ArrayViewMut2<f32>,
-    a: ArrayView2<f32>,
-    b: ArrayView2<f32>,
-    update: Update,
-    parallelism: Parallelism,
-) {
-    let ((m, k), n) = (a.dim(), b.ncols());
-    assert!(b.nrows() == k && out.dim() == (m, n), "the shapes of a matrix product must agree");
-    let (out_row, out_column) = (out.strides()[0], out.strides()[1]);
-    // SAFETY: each pointer comes with its own view's strides, the shapes were checked above, and `out`
-    // is borrowed mutably, so it overlaps neither operand.
-    unsafe {
-        gemm::gemm(
-            m,
-            n,
-            k,
-            out.as_mut_ptr(),
-            out_column,
-            out_row,
-            update == Update::Add,
-            a.as_ptr(),
-            a.strides()[1],
-            a.strides()[0],
-            b.as_ptr(),
-            b.strides()[1],
-            b.strides()[0],
-            1.0,
-            1.0,
-            false,
-            false,
-            false,
-            parallelism,
-        );
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rounded;
     use crate::testing::{noise, with_threads};
 
     #[test]
     fn equals_the_obvious_loop() {
         for (m, n, k) in [(1, 1, 1), (7, 33, 19), (130, 50, 700)] {
             let (x, w) = (noise(m, k, 1), noise(n, k, 2));
-            for ((i, j), &got) in matmul(x.view(), w.view()).indexed_iter() {
+            let on_each_isa = [Isa::detect(), Isa::PORTABLE]
+                .map(|isa| product(isa, x.view(), None, &pack(w.view(), None).0, w.dim()));
+            for ((i, j), &got) in on_each_isa.iter().flat_map(|got| got.indexed_iter()) {
                 let want: f64 = (0..k).map(|k| f64::from(x[[i, k]]) * f64::from(w[[j, k]])).sum();
                 assert!((f64::from(got) - want).abs() < 1e-4, "{got} is not {want}");
+            }
+        }
+    }
+
+    #[test]
+    fn packed_weights_are_shared_only_where_rounding_changes_nothing() {
+        let x = noise(20, 300, 1);
+        for w in [noise(40, 300, 2), rounded(noise(40, 300, 2).view(), Narrow::Bf16) / 4096.0] {
+            let weights = WideWeights::new(w.to_shared());
+            assert_eq!(weights.multiply(x.view(), None), matmul(x.view(), w.view()));
+            for format in [Narrow::Bf16, Narrow::Tf32, Narrow::F16] {
+                let want = matmul(rounded(x.view(), format).view(), rounded(w.view(), format).view());
+                assert_eq!(weights.multiply(x.view(), Some(format)), want, "{format:?}");
             }
         }
     }
@@ -86,6 +133,6 @@ mod tests {
     fn does_not_depend_on_the_thread_count() {
         let (x, w) = (noise(300, 1500, 1), noise(400, 1500, 2));
         let run = |threads| with_threads(threads, || matmul(x.view(), w.view()));
-        assert_eq!(run(1), run(5));
+        assert!([2, 5, 64].into_iter().all(|threads| run(threads) == run(1)));
     }
 }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::elementwise::{ROW_MAJOR, row_of};
 use crate::format::{magnitude, max_abs};
-use crate::isa::vectorised;
+use crate::simd::vectorised;
 
 const ROWS_PER_TASK: usize = 64;
 
@@ -69,10 +69,20 @@ pub(crate) fn row_peak(row: &[f32]) -> f32 {
 pub fn relative_error(x: ArrayView2<f32>, reference: ArrayView2<f32>) -> f32 {
     assert_eq!(x.dim(), reference.dim(), "only equal shapes can be compared");
     let of_row = |index: usize| {
-        let pairs = row_of(&x, index).iter().zip(row_of(&reference, index));
-        pairs.fold((0.0, 0.0), |(error, size), (&x, &reference)| {
-            (error + f64::from(x - reference).powi(2), size + f64::from(reference).powi(2))
-        })
+        let (own, reference) = (row_of(&x, index).chunks(8), row_of(&reference, index).chunks(8));
+        let (mut errors, mut sizes) = ([0.0; 8], [0.0; 8]);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (own, reference) in own.zip(reference) {
+                    for (((error, size), &x), &reference) in errors.iter_mut().zip(&mut sizes).zip(own).zip(reference) {
+                        (*error, *size) =
+                            (*error + f64::from(x - reference).powi(2), *size + f64::from(reference).powi(2));
+                    }
+                }
+            },
+        );
+        (errors.iter().sum(), sizes.iter().sum())
     };
     // Rows are added in order, so that the result does not depend on the threads.
     let rows: Vec<(f64, f64)> = (0..x.nrows()).into_par_iter().map(of_row).collect();

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use ndarray::{ArcArray2, Array2, Axis};
-use vdiag_numerics::{self as numerics, Activation, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter};
+use vdiag_numerics::{
+    self as numerics, Activation, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter, WideWeights,
+};
 use vdiag_record::Device;
 
 use crate::{Architecture, Arithmetic, Backend, Error};
@@ -16,9 +18,10 @@ pub struct Cpu {
     exact: bool,
 }
 
-/// The form for the f16 kernels is made when a lane first needs it.
+/// Each packed form is made when a lane first needs it.
 pub struct CpuWeights {
     values: ArcArray2<f32>,
+    wide: WideWeights,
     f16: OnceLock<HalfWeights>,
 }
 
@@ -57,7 +60,7 @@ impl Backend for Cpu {
 
     fn cost(&self, arithmetic: Arithmetic) -> f64 {
         match arithmetic {
-            Arithmetic::F16 if self.exact => 6.0,
+            Arithmetic::F16 if self.exact => 4.0,
             Arithmetic::F16 => 1.5,
             _ => 1.0,
         }
@@ -72,7 +75,8 @@ impl Backend for Cpu {
     }
 
     fn upload_weights(&self, values: Array2<f32>) -> Result<CpuWeights, Error> {
-        Ok(CpuWeights { values: self.upload(values)?, f16: OnceLock::new() })
+        let values = self.upload(values)?;
+        Ok(CpuWeights { wide: WideWeights::new(values.clone()), values, f16: OnceLock::new() })
     }
 
     fn matmul(
@@ -82,15 +86,12 @@ impl Backend for Cpu {
         arithmetic: Arithmetic,
         watch: f32,
     ) -> Result<(Tensor, Option<HalfMeter>), Error> {
-        let narrowed = |format: Narrow| {
-            let [x, weights] = [x, &weights.values].map(|values| numerics::rounded(values.view(), format));
-            (numerics::matmul(x.view(), weights.view()), None)
-        };
+        let wide = |format: Option<Narrow>| (weights.wide.multiply(x.view(), format), None);
         let (out, meter) = match arithmetic {
-            Arithmetic::F32 => (numerics::matmul(x.view(), weights.values.view()), None),
-            Arithmetic::Tf32 => narrowed(Narrow::Tf32),
-            Arithmetic::Bf16 => narrowed(Narrow::Bf16),
-            Arithmetic::F16Acc32 => narrowed(Narrow::F16),
+            Arithmetic::F32 => wide(None),
+            Arithmetic::Tf32 => wide(Some(Narrow::Tf32)),
+            Arithmetic::Bf16 => wide(Some(Narrow::Bf16)),
+            Arithmetic::F16Acc32 => wide(Some(Narrow::F16)),
             Arithmetic::F16 => {
                 let (out, meter) = self.in_f16(weights).multiply(x.view(), watch, self.exact);
                 (out, Some(meter))

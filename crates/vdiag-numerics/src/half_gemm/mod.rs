@@ -1,11 +1,10 @@
 //! The GEMM with an f16 accumulator: screened by the bound, and emulated exactly where that cannot clear it.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
+mod exact;
 mod explain;
 mod kernels;
-mod pack;
-mod portable;
+mod operands;
+mod per_block;
 mod screen;
 #[cfg(test)]
 mod tests;
@@ -16,12 +15,12 @@ use half::f16;
 use ndarray::{ArcArray2, Array2, ArrayView2, Axis};
 
 use self::kernels::Rounding;
-use self::pack::Panels;
+use self::operands::HalfPanels;
 use crate::bound::{Bound, may_reach};
 use crate::elementwise::zeros;
 use crate::format::{F16_OVERFLOW, max_abs};
-use crate::isa::Isa;
 use crate::overflow::Overflow;
+use crate::simd::Isa;
 use crate::tensor_core::{Family, TensorCore};
 
 /// A weight matrix, ready for products that round both operands and every partial sum to f16.
@@ -34,7 +33,7 @@ pub struct HalfWeights {
     /// The largest Euclidean norm of a column's rounded weights.
     norm: f32,
     /// Most products are cleared by norms alone, so packing waits until a kernel runs.
-    panels: OnceLock<Panels>,
+    panels: OnceLock<HalfPanels>,
 }
 
 /// What happened, or would happen, inside one f16 GEMM.
@@ -81,7 +80,7 @@ impl HalfWeights {
         let exact: Vec<bool> = bounds.iter().map(|&bound| all_exact || may_reach(bound, F16_OVERFLOW)).collect();
         let mut out = zeros((x.nrows(), self.values.nrows()));
         let rounding = |row: usize| if exact[row] { Rounding::Exact } else { Rounding::PerBlock };
-        let partial_max = self.accumulate(x, rounding, out.view_mut());
+        let partial_max = self.accumulate(x, rounding, 0.0, out.view_mut());
         let bound = bounds.into_iter().fold(0.0, max_abs);
         let meter = HalfMeter {
             bound,
@@ -106,7 +105,7 @@ impl HalfWeights {
 
         let x = x.select(Axis(0), &flagged);
         let mut out = zeros((x.nrows(), self.values.nrows()));
-        let partial_max = self.accumulate(x.view(), |_| Rounding::Exact, out.view_mut());
+        let partial_max = self.accumulate(x.view(), |_| Rounding::Exact, 0.0, out.view_mut());
         let overflow = self.explain(x.view(), out.view());
         HalfMeter {
             bound,
@@ -121,6 +120,6 @@ impl HalfWeights {
 pub fn fast_dot(family: Family, a: &[u32], b: &[u32], c: u32) -> u32 {
     let row = |bits: &[u32]| Array2::from_shape_fn((1, bits.len()), |(_, k)| f16::from_bits(bits[k] as u16).to_f32());
     let mut out = row(&[c]);
-    HalfWeights::new(row(b).into(), family).accumulate(row(a).view(), |_| Rounding::Exact, out.view_mut());
+    HalfWeights::new(row(b).into(), family).accumulate(row(a).view(), |_| Rounding::Exact, out[[0, 0]], out.view_mut());
     if out[[0, 0]].is_nan() { 0x7FFF } else { f16::from_f32(out[[0, 0]]).to_bits().into() }
 }

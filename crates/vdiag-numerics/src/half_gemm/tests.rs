@@ -96,7 +96,7 @@ proptest! {
         let want = Array2::from_shape_fn((x.nrows(), w.nrows()), obvious);
         for weights in on_each_isa(&w, family) {
             let mut got = Array2::zeros(want.dim());
-            let peak = weights.accumulate(x.view(), |_| Rounding::PerBlock, got.view_mut());
+            let peak = weights.accumulate(x.view(), |_| Rounding::PerBlock, 0.0, got.view_mut());
             prop_assert!(got.iter().zip(&want).all(|(&got, want)| same_bits(got, want.0)));
             prop_assert_eq!(peak, want.iter().map(|w| w.1).fold(0.0, max_abs));
         }
@@ -155,6 +155,29 @@ fn the_bound_covers_roundings_that_all_go_up() {
 }
 
 #[test]
+fn sums_at_and_beside_a_tie_are_exact() {
+    // Each sum is half a step of its first term, plus scraps so small that alignment and f32 cut them differently.
+    let (scraps, signs) = (noise(48, 16, 1), noise(48, 16, 2));
+    let x = Array2::from_shape_fn((48, 32), |(row, k)| match k {
+        0 => 1024.0 + row as f32,
+        16 => 0.5,
+        17.. => value(bits(scraps[[row, k - 16]] * 0.02)),
+        _ => 0.0,
+    });
+    let w = Array2::from_shape_fn((48, 32), |(column, k)| {
+        if k > 16 { value(bits(signs[[column, k - 16]] * 0.5f32.powi(column as i32 % 8 + 3))) } else { 1.0 }
+    });
+    for family in FAMILIES {
+        for weights in on_each_isa(&w, family) {
+            let (exact, rounded) =
+                (weights.multiply(x.view(), WATCH, true).0, weights.multiply(x.view(), WATCH, false).0);
+            assert!(exact.indexed_iter().all(|(at, &got)| same_bits(got, chain(family, &terms(&x, &w, at)).0)));
+            assert_ne!(exact, rounded, "these inputs must tell the two kernels apart");
+        }
+    }
+}
+
+#[test]
 fn a_block_that_needs_33_bits_is_exact() {
     let x = bits(2.0 - 1.0 / 1024.0);
     for family in FAMILIES {
@@ -193,5 +216,5 @@ fn many_tasks_give_the_same_bits_on_any_number_of_threads() {
     for (row, column) in ndarray::indices(out.dim()).into_iter().filter(|at| at.0 % 3 == 0) {
         assert!(same_bits(out[[row, column]], chain(Family::Ampere, &terms(&x, &w, (row, column))).0));
     }
-    assert_eq!(run(5), (out, meter));
+    assert!([5, 64].into_iter().all(|threads| run(threads) == (out.clone(), meter.clone())));
 }

@@ -1,0 +1,130 @@
+//! The exact f16 kernel. It sums each block in f32, and proves that the tensor core rounds to the same f16 value.
+//!
+//! The two sums differ by less than a margin that docs/arithmetic.md derives. Where both ends of that margin round
+//! alike, the result is known. The few other sums are made again in whole numbers, as the hardware makes them.
+
+use crate::blocked::{Line, PANEL, Steps, Stretch, Sums, TILE, UNROLL};
+use crate::format::F16_MAX;
+use crate::peaks::row_peak;
+use crate::simd::{LANES, Simd};
+use crate::tensor_core::TensorCore;
+
+/// Half a step of an f32, as a share of its size, with room for the roundings in the margin itself.
+const ROUNDING: f32 = 1.001 / (1 << 24) as f32;
+
+/// Two sizes multiply to 2^−14 at least, which covers the exponents of subnormals and every core's floor.
+const SMALLEST_SIZE: f32 = 1.0 / 128.0;
+
+/// A block's size, from the sum of its squares. Two of them multiply to a bound on its products and their sums.
+#[inline(always)]
+pub(super) fn size(squares: f32) -> f32 {
+    if squares == 0.0 { 0.0 } else { squares.sqrt().max(SMALLEST_SIZE) }
+}
+
+/// What the margin takes of the accumulator's size, and of the two blocks' sizes multiplied.
+pub(super) fn shares(core: TensorCore) -> (f32, f32) {
+    let alignment = (core.block << 24) as f32 / (1 << core.kept_bits) as f32;
+    ((alignment + 2.0) * ROUNDING, (alignment + core.block as f32 + 1.0) * ROUNDING)
+}
+
+/// The sizes of a stretch's blocks. The rows' are multiplied by their share.
+pub(super) struct Sizes<'a> {
+    pub(super) rows: &'a [[f32; TILE]],
+    pub(super) columns: &'a [Line],
+}
+
+/// Adds a stretch to `sums` as the tensor core would, and returns the largest partial sum.
+#[inline(always)]
+pub(super) fn add<S: Simd, const L: usize>(
+    simd: S,
+    core: TensorCore,
+    stretch: &Stretch,
+    sizes: &Sizes,
+    sums: &mut Sums,
+) -> f32 {
+    // The length is not taken from L, or the compiler would unroll a whole block.
+    let (steps, length) = (Steps::new(stretch.tile, stretch.panel), core.block / UNROLL);
+    let (panel, own_share) = (stretch.panel.as_chunks::<L>().0, simd.splat(shares(core).0));
+    let (mut buffers, mut peak) = ([*sums; 2], simd.splat(0.0));
+    let [mut before, mut after] = buffers.each_mut();
+    for (index, ((panel, row_sizes), column_sizes)) in panel.iter().zip(sizes.rows).zip(sizes.columns).enumerate() {
+        let mut products = [[simd.splat(0.0); 2]; TILE];
+        steps.add(simd, index * length..(index + 1) * length, &mut products);
+
+        let mut doubts = [0; 16];
+        for row in 0..TILE {
+            for half in 0..2 {
+                let c = simd.load(&before[row].halves()[half]);
+                let (size, sum) = (simd.abs(c), simd.add(c, products[row][half]));
+                let of_products = simd.mul(simd.splat(row_sizes[row]), simd.load(&column_sizes.halves()[half]));
+                let margin = simd.mul_add(size, own_share, of_products);
+                let (rounded, differ) = simd.round_both(simd.sub(sum, margin), simd.add(sum, margin));
+                (after[row].halves_mut()[half], doubts[2 * row + half]) = (simd.values(rounded), differ);
+                peak = simd.larger(peak, size);
+            }
+        }
+
+        let mut doubts = u128::from_le_bytes(doubts);
+        while doubts != 0 {
+            let place = doubts.trailing_zeros() as usize;
+            let (row, column) = (place / (2 * LANES), place % PANEL);
+            after[row].0[column] = in_whole_numbers::<L>(
+                core,
+                &stretch.tile[row].as_chunks().0[index],
+                &std::array::from_fn(|k| panel[k].0[column]),
+                before[row].0[column],
+            );
+            doubts &= doubts - 1;
+        }
+        (before, after) = (after, before);
+    }
+    *sums = *before;
+    for line in before.iter() {
+        for c in line.load(simd) {
+            peak = simd.larger(peak, simd.abs(c));
+        }
+    }
+    row_peak(&simd.values(peak))
+}
+
+/// One block of finite operands, as [`TensorCore::dot`] adds it to `c`.
+#[inline(always)]
+fn in_whole_numbers<const L: usize>(core: TensorCore, a: &[f32; L], b: &[f32; L], c: f32) -> f32 {
+    if !c.is_finite() {
+        return c;
+    }
+    // A subnormal keeps the lowest exponent, and a zero falls below every floor.
+    #[inline(always)]
+    fn exponent(x: f32) -> i32 {
+        if x == 0.0 { -127 } else { ((x.to_bits() >> 23 & 0xFF) as i32 - 127).max(-14) }
+    }
+    let mut largest = exponent(c).max(core.floor);
+    for k in 0..L {
+        largest = largest.max(exponent(a[k]) + exponent(b[k]));
+    }
+    // Products and their scaling are exact in f32, so cutting off the fraction is the hardware's alignment.
+    let scale = f32::from_bits(((127 + core.kept_bits - largest) as u32) << 23);
+    let mut total = 0;
+    for k in 0..L {
+        total += truncated(a[k] * b[k] * scale);
+    }
+    let unit = f64::from_bits(((1023 + largest - core.kept_bits) as u64) << 52);
+    round_wide((f64::from(total) + f64::from(truncated(c * scale))) * unit)
+}
+
+/// A cast would also saturate, which keeps the loop from being vectorised.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn truncated(units: f32) -> i32 {
+    // SAFETY: a finite term is below 4 · 2^largest, which is at most 2^27 units.
+    unsafe { units.to_int_unchecked() }
+}
+
+/// Rounds to f16 in one step. Going through f32 would round twice.
+#[inline(always)]
+fn round_wide(x: f64) -> f32 {
+    let leading = (x.to_bits() & (0x7FF << 52)).max((1023 - 14) << 52);
+    let shifter = f64::from_bits(leading + (42 << 52));
+    let size = ((x.abs() + shifter) - shifter) as f32;
+    (if size > F16_MAX { f32::INFINITY } else { size }).copysign(x as f32)
+}

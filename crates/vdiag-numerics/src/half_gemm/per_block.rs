@@ -1,0 +1,22 @@
+//! The cheap f16 kernel: it sums each block in f32, and rounds the running sum to f16 after it.
+
+use crate::blocked::{self, Steps, Stretch, Sums, UNROLL};
+use crate::peaks::row_peak;
+use crate::simd::Simd;
+
+/// Adds a stretch to `sums`, and returns the largest partial sum.
+#[inline(always)]
+pub(super) fn add<S: Simd>(simd: S, block: usize, stretch: &Stretch, sums: &mut Sums) -> f32 {
+    let (steps, length) = (Steps::new(stretch.tile, stretch.panel), block / UNROLL);
+    let (mut c, mut peak, mut first) = (blocked::load(simd, sums), simd.splat(0.0), 0);
+    while first < steps.count() {
+        steps.add(simd, first..first + length, &mut c);
+        first += length;
+        for c in c.as_flattened_mut() {
+            *c = simd.round_f16(*c);
+            peak = simd.larger(peak, simd.abs(*c));
+        }
+    }
+    blocked::store(simd, c, sums);
+    row_peak(&simd.values(peak))
+}
