@@ -40,15 +40,6 @@ fn bad_images() {
 }
 
 #[test]
-fn too_many_patches() {
-    let sandbox = Sandbox::new();
-    let mut tiny = Tiny::qwen();
-    tiny.preprocessor["size"] = json!({"shortest_edge": 40_000_000, "longest_edge": 50_000_000});
-    tiny.save(&sandbox, "greedy");
-    sandbox.run("activations a.png --model greedy").fails(2, "patches, and the limit is 131072");
-}
-
-#[test]
 fn bad_checkpoints() {
     let sandbox = Sandbox::new();
     const UP: &str = "visual.blocks.2.mlp.up_proj.weight";

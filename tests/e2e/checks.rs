@@ -39,6 +39,8 @@ fn a_count_that_follows_the_bytes_is_found_in_replies_and_in_refusals() {
         let large = step(&cell, "large-file");
         assert!(large["outcome"] == "miscounted" && large["image_tokens"].as_u64() > Some(500_000), "{large}");
     }
+    assert_eq!(check("flaw=counts-bytes; largest=200000", "token-count", 1)["pattern"], "H-X");
+    assert_eq!(check("largest=20000", "token-count", 125)["steps"][2]["excused"], false);
     let cell = check("", "token-count", 0);
     assert!(cell["pattern"] == "HHHHH" && step(&cell, "large-file")["image_tokens"] == 256, "{cell:#}");
     assert_eq!(check("flaw=no-counts", "token-count", 125)["pattern"], "-");
@@ -58,6 +60,7 @@ fn counts_are_held_to_the_model_and_a_shrunk_image_shows() {
 fn a_cut_prompt_is_a_fault_and_an_honest_refusal_is_not() {
     let cell = check("flaw=cuts; context=2048", "token-count", 1);
     assert!(faults(&cell) == ["cut-prompt"] && says(&cell, "to 2048 tokens") && cell["pattern"] == "HHHXX", "{cell:#}");
+    assert!(says(&check("flaw=halves; context=2048", "token-count", 1), "cuts prompts to 1024 tokens"));
     assert!(says(&check("context=2048", "token-count", 0), "At 2304 tokens, 1344x1344 does not fit"));
     let cell = check("context=300", "token-count page.png", 125);
     assert!(says(&cell, "your image") && step(&cell, "suspect")["excused"] == false, "{cell:#}");
@@ -65,17 +68,28 @@ fn a_cut_prompt_is_a_fault_and_an_honest_refusal_is_not() {
 }
 
 #[test]
+fn an_image_that_is_dropped_for_its_size_is_not_taken_for_a_shrunk_one() {
+    for name in ["token-count", "sizes"] {
+        assert_eq!(faults(&check("flaw=drops-large", name, 1)), ["dropped-image"]);
+    }
+    for name in ["token-count", "sizes", "prompt-length"] {
+        assert!(check("flaw=ignores", name, 125).to_string().contains("sees-image"), "{name}");
+    }
+}
+
+#[test]
 fn delivery_tells_what_was_fetched_from_what_was_made_up() {
     let cell = check("", "delivery", 0);
     let fetched = ["url", "redirect", "query", "url-404"].map(|name| step(&cell, name)["fetched"].clone());
-    assert_eq!((json!(fetched), &cell["pattern"]), (json!([true, true, true, false]), &json!("HHHHHHH")));
-    assert_eq!(check("", "delivery page.png", 0)["pattern"], "HHHHHHHH");
+    assert_eq!((json!(fetched), &cell["pattern"]), (json!([true, true, true, false]), &json!("HHHHHHHH")));
+    assert_eq!(check("", "delivery page.png", 0)["pattern"], "HHHHHHHHH");
     for (flaw, pattern, fault, outcome) in [
         ("invents", "HHHHHXH", "invented-image", "wrong-image"),
         ("never-fetches", "HHXXXXH", "invented-image", "wrong-image"),
-        ("no-redirects", "HHHXHHH", "url-fails", "rejected"),
-        ("drops-query", "HHHHXHH", "url-fails", "rejected"),
-        ("drops-jpeg", "HXHHHHH", "format-fails", "wrong-image"),
+        ("no-redirects", "HHHXHHHHH", "url-fails", "rejected"),
+        ("drops-query", "HHHHXHHHH", "url-fails", "rejected"),
+        ("dies-of-404", "HHHHHXXX-", "url-fails", "crash"),
+        ("drops-jpeg", "HXHHHHHH", "format-fails", "wrong-image"),
     ] {
         let cell = check(&format!("flaw={flaw}"), "delivery", 1);
         let failed = &cell["steps"][pattern.find('X').unwrap()];
@@ -86,7 +100,7 @@ fn delivery_tells_what_was_fetched_from_what_was_made_up() {
 #[test]
 fn a_server_that_takes_no_urls_or_no_webp_is_not_at_fault() {
     assert_eq!(check("flaw=no-urls", "delivery", 0)["pattern"], "HH-H");
-    assert_eq!(check("flaw=no-webp", "delivery", 0)["pattern"], "HHHHHH-");
+    assert_eq!(check("flaw=no-webp", "delivery", 0)["pattern"], "HHHHHHH-");
     assert!(says(&check("flaw=unreachable", "delivery", 125), "--serve-on"));
 }
 
@@ -135,7 +149,7 @@ fn prompts_end_at_each_edge_of_a_batch() {
 fn sizes_go_on_after_a_crash_if_the_server_can_be_reset() {
     assert_eq!(check("flaw=declines-narrow", "sizes", 0)["pattern"], "HHH----");
     let cell = check("flaw=dies-of-narrow", "sizes", 1);
-    assert!(cell["pattern"] == "HHHX-" && says(&cell, "2000x8 ends in crash"), "{cell:#}");
+    assert!(cell["pattern"] == "HHHX-" && says(&cell, "2000x8 fails (crash)"), "{cell:#}");
 
     let sandbox = Sandbox::new();
     let server = Scripted::start(&sandbox, "eyes=true; flaw=poisoned-by-narrow");
@@ -163,6 +177,7 @@ fn a_loop_is_placed_and_a_matrix_finds_the_option_that_ends_it() {
         json!([13, 12, 3, 3])
     );
     assert_eq!(chats(&sandbox)[1]["max_tokens"], 1024);
+    assert!(says(&check("flaw=loops-a-table", "reply-loop", 1), "a period of 60 tokens"));
 }
 
 #[test]

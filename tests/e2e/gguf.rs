@@ -108,7 +108,8 @@ fn what_cannot_be_run_is_refused_by_name() {
         (changed(&|file| drop(file.tensors.remove("mm.2.weight"))), "has no tensor mm.2.weight"),
         (changed(&|file| file.tensors.get_mut("mm.0.bias").unwrap().1.fill(f32::NAN)), "non-finite weights"),
         (b"version https://git-lfs".into(), "Git LFS pointer"),
-        (b"<html>".into(), "does not start as a GGUF file does"),
+        (b"<html>".into(), "a web page"),
+        (b"some notes".into(), "does not start as a GGUF file does"),
     ] {
         sandbox.write("model.gguf", bytes);
         sandbox.run("activations a.png --model model.gguf").fails(2, words);

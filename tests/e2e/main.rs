@@ -3,17 +3,25 @@
 mod bad_input;
 #[cfg(unix)]
 mod bisect;
+#[cfg(unix)]
+mod browser;
 mod checks;
 mod classify;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod doctor;
 mod engines;
+#[cfg(target_os = "linux")]
+mod faults;
+mod fuzz;
 mod gguf;
 mod hub;
 mod hunt;
 mod joined;
 mod lanes;
+#[cfg(target_os = "linux")]
+mod limits;
+mod manual;
 #[cfg(unix)]
 mod matrix;
 mod matrix_file;
@@ -22,6 +30,7 @@ mod overflow;
 mod pattern;
 mod pixels;
 mod probe;
+mod real_checks;
 mod real_engines;
 #[cfg(unix)]
 mod real_fixes;
@@ -29,6 +38,9 @@ mod real_servers;
 mod repair;
 mod report;
 mod scan;
+mod schema;
+#[cfg(unix)]
+mod stranger;
 mod support;
 mod tokens;
 mod towers;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::server::{chats, patterns, program, started_by_vdiag};
+use crate::support::server::{chats, patterns, program, running, started_by_vdiag};
 use crate::support::{Ran, Sandbox, read_json};
 
 fn command(sandbox: &Sandbox, flags: &str) -> Command {
@@ -25,10 +25,7 @@ fn saved(sandbox: &Sandbox, file: &str) -> String {
 }
 
 fn assert_all_stopped(sandbox: &Sandbox) {
-    for pid in saved(sandbox, "pids").split_whitespace() {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        assert!(stat.is_empty() || stat.contains(") Z "), "{stat}");
-    }
+    assert_eq!(running(sandbox), [] as [String; 0]);
 }
 
 #[test]

@@ -129,7 +129,7 @@ fn every_family_gives_the_output_of_llama_cpp() {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn real_smolvlm_gives_the_output_of_llama_cpp() {
-    let files = ["model/text.gguf", "model/mmproj-f32.gguf"].map(rig);
+    let files = ["model/text-f32.gguf", "model/mmproj-f32.gguf"].map(rig);
     assert_fits_llama_cpp(&with_awkward_images(), &files, &["wide.png", "alpha.png"]);
 }
 

@@ -37,6 +37,7 @@ fn main() -> Result<()> {
     let listener = TcpListener::bind(format!("127.0.0.1:{}", server.get("port")))?;
     println!("{}", listener.local_addr()?);
     eprintln!("{}", server.get("log"));
+    (0..server.get("chatter").parse().unwrap_or(0) << 4).for_each(|_| eprintln!("{}", "a".repeat(1 << 16)));
     if server.has("exit") {
         std::process::exit(3);
     }
@@ -92,6 +93,13 @@ impl Server {
 
         let model = json!([{"name": "eye:latest", "id": "eye", "size": 100, "size_vram": self.get("vram").parse().unwrap_or(0)}]);
         let answer = match (self.get("kind"), path) {
+            _ if self.has("redirect") => {
+                return write!(
+                    &stream,
+                    "HTTP/1.1 307 X\r\nLocation: http://{}{path}\r\nContent-Length: 0\r\n\r\n",
+                    self.get("redirect")
+                );
+            }
             _ if self.has("loading") => return whole(&stream, 503, json!({"error": {"message": "Loading model"}})),
             _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
                 return whole(&stream, 401, json!({}));
@@ -155,6 +163,10 @@ impl Server {
             "422" => {
                 return whole(stream, 422, json!({"error": "`inputs` must be <= 4096. Given: 96721 `inputs` tokens"}));
             }
+            "endless-line" => {
+                write!(stream, "HTTP/1.1 200 OK\r\n\r\ndata: ")?;
+                return std::io::copy(&mut std::io::repeat(b'a'), &mut stream).map(drop);
+            }
             "error-200" => {
                 return whole(
                     stream,
@@ -182,6 +194,9 @@ impl Server {
         match fault {
             "glyphs" | "zeros" => (0..31).try_for_each(|_| send(piece(if fault == "zeros" { "0" } else { "?" })))?,
             "endless" => (0..1_000_000).try_for_each(|_| send(piece(" and the jar")))?,
+            "flood" => (0u64..).try_for_each(|n| {
+                send(piece(&format!("Item {} is here. ", n.wrapping_mul(n).wrapping_mul(7919) % 100_003)))
+            })?,
             "hang" => std::thread::sleep(Duration::from_secs(60)),
             "stall" | "crash" => {
                 send(piece("A red"))?;

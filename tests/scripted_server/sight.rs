@@ -53,6 +53,11 @@ impl Server {
         let bytes = match (url.split_once("base64,"), self.get("flaw")) {
             _ if url.is_empty() => None,
             (_, "ignores") => None,
+            _ if url.len() > self.get("largest").parse().unwrap_or(usize::MAX) => return Err((413, "too large")),
+            (None, "dies-of-404") if url.contains("missing") => {
+                self.poisoned.store(true, SeqCst);
+                return Err((500, "failed to download the image"));
+            }
             (Some((kind, _)), "no-webp") if kind.contains("webp") => return Err((400, "cannot read this image")),
             (Some((kind, _)), "drops-jpeg") if kind.contains("jpeg") => None,
             (Some((_, base64)), _) => BASE64_STANDARD.decode(base64).ok(),
@@ -62,7 +67,8 @@ impl Server {
             (None, "invents") => self.fetch(url),
             (None, _) => Some(self.fetch(url).ok_or((500, "failed to download the image"))?),
         };
-        Ok(bytes.map(|bytes| ImageFile::from_bytes(bytes).unwrap().decode().unwrap()))
+        let pixels = bytes.map(|bytes| ImageFile::from_bytes(bytes).unwrap().decode().unwrap());
+        Ok(pixels.filter(|pixels| self.get("flaw") != "drops-large" || pixels.width().min(pixels.height()) < 1000))
     }
 
     fn answer(&self, prompt: &str, truth: &'static str) -> &'static str {
@@ -104,7 +110,7 @@ impl Server {
         let tokens = 5 + prompt.split_whitespace().count() + image;
         let is_narrow = pixels.is_some() && width.min(height) < 28;
         match flaw {
-            "cuts" => {}
+            "cuts" | "halves" => {}
             _ if tokens > limit("context") => {
                 let words = format!("`inputs` must have less than {} tokens. Given: {tokens}", limit("context"));
                 return whole(stream, 422, json!({"error": words}));
@@ -129,6 +135,9 @@ impl Server {
             "loops" if is_long && body["repeat_penalty"].is_null() => {
                 format!("The page says{}", " and the jar".repeat(300))
             }
+            "loops-a-table" if is_long => {
+                format!("Here:{}", Vec::from_iter((0..30).map(|n| format!(" | {}", n * n))).concat().repeat(5))
+            }
             _ if is_long => format!("Here we see: {answer} It stands alone on white, and nothing else is shown."),
             _ => answer.into(),
         };
@@ -144,8 +153,9 @@ impl Server {
                 }
             }
         }
-        let usage =
-            json!({"prompt_tokens": tokens.min(limit("context")), "completion_tokens": text.split(' ').count()});
+        let counted =
+            if tokens <= limit("context") { tokens } else { limit("context") >> usize::from(flaw == "halves") };
+        let usage = json!({"prompt_tokens": counted, "completion_tokens": text.split(' ').count()});
         let end = json!({"choices": [{"finish_reason": if text.ends_with('.') { "stop" } else { "length" }}], "usage": (flaw != "no-counts").then_some(usage)});
         write!(stream, "data: {end}\n\ndata: [DONE]\n\n")
     }

@@ -26,10 +26,14 @@ enum Source {
 }
 
 impl Checkpoint {
-    /// `name` is a folder, a file in one, a GGUF file, `ollama:NAME[:TAG]`, or a hub id with an optional `@revision`.
-    /// What exists on disk wins.
+    /// `name` is a folder, a file in one, a GGUF file, `ollama:NAME[:TAG]`, a hub id with an optional `@revision`,
+    /// or the address of its page. What exists on disk wins.
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
         let not_a_model = |reason| Error::NotAModel { name: name.to_owned(), reason };
+        let name = &*match Repository::from_address(name).filter(|_| !Path::new(name).exists()) {
+            Some(repository) => repository.map_err(not_a_model)?.to_string(),
+            None => crate::expand_home(name).display().to_string(),
+        };
         let path = Path::new(name);
         let gguf = match in_ollama(name) {
             _ if path.exists() => (path.is_file() && is_gguf(path)).then(|| path.to_owned()),

@@ -1,15 +1,14 @@
 //! The files of a checkpoint in transformers' layout.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Error;
 use crate::header::Wanted;
+use crate::{Error, read_text};
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const PREPROCESSOR: &str = "preprocessor_config.json";
@@ -17,6 +16,9 @@ pub(crate) const PREPROCESSOR: &str = "preprocessor_config.json";
 pub(crate) const PROCESSOR: &str = "processor_config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// The index of the largest published model takes some 15 MB.
+pub(crate) const MAX_JSON_BYTES: u64 = 64 << 20;
 
 /// A checkpoint's settings.
 pub(crate) struct Settings {
@@ -41,9 +43,13 @@ impl Settings {
 }
 
 pub(crate) fn parse_json(bytes: &[u8], file: impl std::fmt::Display) -> Result<Value, Error> {
-    // Some editors add a byte order mark.
-    let text = String::from_utf8_lossy(bytes);
-    match serde_json::from_str(text.trim_start_matches('\u{FEFF}')) {
+    match serde_json::from_slice(bytes) {
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            Err(Error::damaged(file, "it is a Git LFS pointer (run `git lfs pull`)"))
+        }
+        _ if bytes.trim_ascii_start().starts_with(b"<") => {
+            Err(Error::damaged(file, "it is a web page, saved in place of the file"))
+        }
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(Error::damaged(file, "it is not a JSON object")),
         Err(error) => Err(Error::damaged(file, format!("it is not JSON ({error})"))),
@@ -51,8 +57,8 @@ pub(crate) fn parse_json(bytes: &[u8], file: impl std::fmt::Display) -> Result<V
 }
 
 fn read_json(path: &Path) -> Result<Option<Value>, Error> {
-    match fs::read(path) {
-        Ok(bytes) => parse_json(&bytes, path.display()).map(Some),
+    match read_text(path, MAX_JSON_BYTES) {
+        Ok(text) => parse_json(text.as_bytes(), path.display()).map(Some),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::unreadable(path)(error)),
     }

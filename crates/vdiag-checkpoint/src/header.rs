@@ -38,6 +38,10 @@ impl Header {
         match u64::from_le_bytes(start) {
             _ if &start == b"version " => Err("it is a Git LFS pointer (run `git lfs pull`)".into()),
             length @ 2..=MAX_HEADER_BYTES => Ok(length),
+            _ if start.trim_ascii_start().starts_with(b"<") => {
+                Err("it is a web page, saved in place of the file".into())
+            }
+            2..0x1_0000_0000 => Err(format!("its header is over the limit of {MAX_HEADER_BYTES} bytes")),
             _ => Err("it is not a safetensors file".into()),
         }
     }

@@ -18,14 +18,18 @@ mod error;
 mod folder;
 mod gguf;
 mod header;
+mod home;
 mod hub;
 mod ollama;
 mod stored;
 mod tensors;
+mod text;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub use home::expand_home;
 pub use hub::{Hub, HubError};
 pub use ollama::Modelfile;
 pub use stored::Stored;
 pub use tensors::{Tensor, Tensors};
+pub use text::read_text;

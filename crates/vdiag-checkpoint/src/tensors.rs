@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use safetensors::Dtype;
@@ -16,6 +15,9 @@ use crate::{Error, Stored};
 
 /// So many values are converted at once, while their bytes are still in the cache. They make whole blocks.
 const PIECE: usize = 1 << 17;
+
+/// Ten times the largest matrix of any tower.
+pub(crate) const MAX_VALUES: u64 = 1 << 30;
 
 /// The wanted tensors of a checkpoint, all known to be finite.
 pub struct Tensors {
@@ -37,7 +39,7 @@ pub struct Tensor {
 /// An open file. It is read and not mapped, so that a file cut short under us is an error and not a crash.
 pub(crate) struct Shard {
     path: PathBuf,
-    file: Mutex<File>,
+    file: File,
 }
 
 impl Tensors {
@@ -56,6 +58,10 @@ impl Tensors {
                         return Err(Error::StoredType { name: entry.name, stored, known });
                     }
                 };
+                if entry.info.shape.iter().product::<usize>() as u64 > MAX_VALUES {
+                    let reason = format!("tensor {} is over the limit of {MAX_VALUES} values", entry.name);
+                    return Err(Error::damaged(path.display(), reason));
+                }
                 let name = plain_name(&entry.name).to_owned();
                 by_name.insert(name, Tensor::new(entry.name, &shard, stored, entry.info.shape, entry.bytes.start));
             }
@@ -132,27 +138,25 @@ impl Tensor {
     pub fn read(&self) -> Result<Vec<f32>, Error> {
         let mut values = vec![0.0; self.shape.iter().product()];
         let pieces = values.par_chunks_mut(PIECE).enumerate();
-        pieces.try_for_each_init(Vec::new, |bytes, (index, values)| self.read_piece(index, bytes, values))?;
+        pieces.try_for_each_init(Vec::new, |bytes, (index, values)| {
+            self.read_piece(index, values.len(), bytes).map(|()| self.stored.widen(bytes, values))
+        })?;
         Ok(values)
     }
 
-    fn read_piece(&self, index: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<(), Error> {
-        bytes.resize(self.stored.bytes(values.len()), 0);
-        self.shard.read_at(self.offset + self.stored.bytes(index * PIECE) as u64, bytes)?;
-        self.stored.widen(bytes, values);
-        Ok(())
+    fn read_piece(&self, index: usize, values: usize, bytes: &mut Vec<u8>) -> Result<(), Error> {
+        bytes.resize(self.stored.bytes(values), 0);
+        self.shard.read_at(self.offset + self.stored.bytes(index * PIECE) as u64, bytes)
     }
 
     /// Checks that every value is finite, and returns a line that identifies the tensor.
     fn verify(&self, name: &str) -> Result<String, Error> {
         let count: usize = self.shape.iter().product();
-        let (mut hash, mut bytes, mut values) = (Sha256::new(), Vec::new(), vec![0.0; PIECE.min(count)]);
-        let mut non_finite = 0;
+        let (mut hash, mut bytes, mut non_finite) = (Sha256::new(), Vec::new(), 0);
         for (index, start) in (0..count).step_by(PIECE).enumerate() {
-            let values = &mut values[..PIECE.min(count - start)];
-            self.read_piece(index, &mut bytes, values)?;
+            self.read_piece(index, PIECE.min(count - start), &mut bytes)?;
             hash.update(&bytes);
-            non_finite += values.iter().map(|value| u32::from(!value.is_finite())).sum::<u32>() as usize;
+            non_finite += self.stored.count_non_finite(&bytes);
         }
         if non_finite > 0 {
             let reason = format!("tensor {} holds non-finite weights ({non_finite} of {count})", self.name);
@@ -171,7 +175,7 @@ impl Shard {
     }
 
     pub(crate) fn new(path: &Path, file: File) -> Arc<Self> {
-        Arc::new(Self { path: path.to_owned(), file: Mutex::new(file) })
+        Arc::new(Self { path: path.to_owned(), file })
     }
 
     fn of_safetensors(path: &Path) -> Result<(Arc<Self>, Header), Error> {
@@ -195,12 +199,22 @@ impl Shard {
         Ok((shard, header))
     }
 
+    /// Any number of threads may read at once.
+    #[cfg(unix)]
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).map_err(Error::unreadable(&self.path))
+        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset).map_err(Error::unreadable(&self.path))
+    }
+
+    #[cfg(windows)]
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        // On a file, a read comes up short only at the end.
+        let whole = bytes.len();
+        let read = std::os::windows::fs::FileExt::seek_read(&self.file, bytes, offset);
+        let checked = |length| if length == whole { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) };
+        read.and_then(checked).map_err(Error::unreadable(&self.path))
     }
 }
 
-fn hex(digest: &[u8]) -> String {
+pub(crate) fn hex(digest: &[u8]) -> String {
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::Error;
 use crate::checks::{self, Check};
-use crate::file::{Fields, Node, did_you_mean, read_text};
+use crate::file::{Fields, Node, did_you_mean, read_toml};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("poison", include_str!("../probes/poison.toml")),
@@ -43,14 +43,15 @@ impl Sequence {
 
 /// A built-in sequence or check, or a file relative to `folder`.
 pub(crate) fn load(name: &str, folder: &Path) -> Result<Sequence, Error> {
-    let path = folder.join(name);
+    let (path, usual) =
+        (folder.join(vdiag_checkpoint::expand_home(name)), name.trim().to_lowercase().replace('_', "-"));
     // A file keeps its name, even where a check has the same.
-    if let Some(check) = checks::ALL.iter().find(|check| check.name == name && !path.is_file()) {
+    if let Some(check) = checks::ALL.iter().find(|check| check.name == usual && !path.is_file()) {
         return Ok(Sequence::Check(check));
     }
-    let text = match BUILT_IN.iter().find(|(known, _)| *known == name) {
+    let text = match BUILT_IN.iter().find(|(known, _)| *known == name || (*known == usual && !path.is_file())) {
         Some((_, text)) => (*text).to_owned(),
-        None if path.is_file() => read_text(&path)?,
+        None if path.is_file() => read_toml(&path)?,
         None => {
             let hint = did_you_mean(
                 name,

@@ -1,7 +1,6 @@
 //! Gives each cell a clean server: a fresh one, or a running one that has been reset.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -194,12 +193,10 @@ impl ServerTarget {
         }
         match (visit.running.take(), &visit.plan.log) {
             (Some(running), _) => running.stop(),
-            (None, Some(path)) => {
-                File::open(path).map(|log| LogFacts::read(log, &visit.launch.secrets)).unwrap_or_else(|error| {
-                    visit.warnings.push(format!("The log {} cannot be read: {error}.", path.display()));
-                    LogFacts::default()
-                })
-            }
+            (None, Some(path)) => LogFacts::of_file(path, &visit.launch.secrets).unwrap_or_else(|error| {
+                visit.warnings.push(format!("The log {} cannot be read: {error}.", path.display()));
+                LogFacts::default()
+            }),
             (None, None) => LogFacts::default(),
         }
     }

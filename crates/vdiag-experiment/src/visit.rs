@@ -96,7 +96,8 @@ impl<'a> Visit<'a> {
     }
 
     /// Adds a step that was sent.
-    pub(crate) fn keep(&mut self, step: Step) {
+    pub(crate) fn keep(&mut self, mut step: Step) {
+        step.repetition = step.repetition.filter(|_| matches!(step.outcome, Outcome::Loop | Outcome::GlyphRun));
         if step.outcome != Outcome::NotMeasured {
             self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vdiag_record::{Outcome, Repetition, Reply};
+use vdiag_record::{Repetition, Reply};
 
 use crate::classify::repetition;
 use crate::dialect::ollama_body;
@@ -82,7 +82,7 @@ pub struct Exchange {
     /// The pieces of text that came, which count the tokens where the server does not.
     pub pieces: u64,
     pub refusal: Option<Refusal>,
-    /// Where a reply that was judged to repeat itself began to, if it repeats exactly.
+    /// The exact repeat that the reply ends in. A healthy one may have a short one.
     pub repetition: Option<Repetition>,
 }
 
@@ -207,11 +207,11 @@ impl Client {
         let text = question.prompt.len() + manner.text_before.as_ref().map_or(0, String::len);
         // TGI's own budget is a token for each 196 pixels, and tiling models cost a few thousand at any size.
         let judgement = judge(&reader, &ending, question.pixels / 128 + text as u64 + 8192);
-        let texts = || [&reader.reply.text, &reader.reply.thinking].into_iter().zip(&reader.piece_ends);
-        let repeats = matches!(judgement.outcome, Outcome::Loop | Outcome::GlyphRun);
+        let texts = [&reader.reply.text, &reader.reply.thinking];
+        let repetition = texts.iter().zip(&reader.piece_ends).find_map(|(text, ends)| repetition(text, ends));
         Exchange {
             judgement,
-            repetition: repeats.then(|| texts().find_map(|(text, ends)| repetition(text, ends))).flatten(),
+            repetition,
             refusal: Refusal::of(&reader.reply, &reader.leftover),
             pieces: reader.pieces,
             reply: reader.reply,

@@ -27,7 +27,7 @@ impl Refusal {
         let words = reply.error.as_deref().or(status.map(|_| leftover))?.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         Some(match status {
-            Some(401 | 429 | 502..=504) => Self::Unfit,
+            Some(401 | 429 | 503 | 504) => Self::Unfit,
             _ if says(&["crashed", "unexpectedly stopped", "terminated", "rate limit", "overloaded"]) => Self::Unfit,
             _ if is_too_long(&words) => Self::TooLong { tokens: counted_tokens(&words) },
             Some(413 | 415) => Self::Unsupported,
@@ -43,7 +43,9 @@ impl Refusal {
 pub(crate) fn is_too_long(words: &str) -> bool {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
     says(&["`inputs`", "context size", "context length", "context window", "maximum model length", "overflows"])
+        || says(&["too many tokens", "token limit"])
         || (says(&["prompt", "input"]) && says(&["too long"]))
+        || (says(&["exceed"]) && says(&["tokens", "input length", "prompt length"]))
 }
 
 pub(crate) fn counted_tokens(words: &str) -> Option<u64> {

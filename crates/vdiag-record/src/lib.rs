@@ -65,6 +65,8 @@ pub enum ReadError {
     Newer(u32),
     #[error("not a result of vdiag: {0}")]
     Malformed(#[from] serde_json::Error),
+    #[error("not a result of vdiag: its counts are beyond what any scan has")]
+    Implausible,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,7 +87,10 @@ impl Record {
         if versioned.schema > SCHEMA {
             return Err(ReadError::Newer(versioned.schema));
         }
-        Ok(serde_json::from_value(versioned.body)?)
+        match serde_json::from_value(versioned.body)? {
+            Self::Scan(scan) if !scan.is_plausible() => Err(ReadError::Implausible),
+            record => Ok(record),
+        }
     }
 }
 

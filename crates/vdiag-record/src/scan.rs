@@ -56,6 +56,14 @@ impl Scan {
     const MOST_LISTED: usize = 100;
     /// So many of the worst images have a preview.
     pub const PICTURED: usize = 6;
+    pub const MOST_SHARDS: u32 = 100_000;
+
+    /// Whether its counts can be added up, and its shards listed.
+    pub(crate) fn is_plausible(&self) -> bool {
+        let Counts { safe, marginal, overflows, not_measured, passed_over } = self.counts;
+        let mut counts = [safe, marginal, overflows, not_measured, passed_over].into_iter().chain(self.histogram);
+        self.shard_count <= Self::MOST_SHARDS && counts.all(|count| count < 1 << 40)
+    }
 
     pub fn add(&mut self, image: Scanned) {
         *match image.risk.verdict {

@@ -39,8 +39,8 @@ impl Terminal {
 
     /// One image's table and verdict.
     pub fn image(&self, result: &Activations, image: &Image) -> String {
-        let mut text =
-            format!("\n{}  {}\n", self.painted(&printable(&result.title(image)), Tone::Plain), words::shape(image));
+        let title = format!("{}  {}", self.painted(&printable(&result.title(image)), Tone::Plain), words::shape(image));
+        let mut text = format!("\n{}", self.prose(&title, ""));
         let caption = "Max abs of each block's output in each lane, then of the largest value in it that \
                        must fit in f16, each with its share of the f16 ceiling (65,504):";
         text += &(self.prose(caption, "") + "\n");
@@ -94,6 +94,15 @@ impl Terminal {
         let note = "A server's count adds the chat template, and markers around the image and between its tiles.";
         let name = self.painted(&printable(&model.name), Tone::Plain);
         format!("{name}\n\n{}\n{}", self.table(&engines::sizes(images)), self.prose(note, ""))
+    }
+
+    /// Lines that each start with a label of `indent` columns.
+    pub fn labelled_lines(&self, lines: &[String], indent: usize) -> String {
+        let wrapped = |line: &String| match self.width {
+            Some(_) => self.prose(&printable(line), &" ".repeat(indent)),
+            None => printable(line) + "\n",
+        };
+        lines.iter().map(wrapped).collect()
     }
 
     pub(crate) fn prose(&self, text: &str, hanging: &str) -> String {

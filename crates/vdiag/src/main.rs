@@ -5,13 +5,15 @@ mod exit;
 mod output;
 mod progress;
 mod run_folder;
+mod whole_file;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    activations, bisect, classify, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
+    activations, bisect, classify, completions, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
 };
 
 /// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
@@ -21,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Finds the f16 matrix product that makes a vision-language model answer garbage.
 #[derive(Parser)]
-#[command(version, after_help = exit::HELP)]
+#[command(version, after_help = format!("Example: vdiag activations page.png --model ollama:qwen2.5vl:3b\n\n{}", exit::HELP))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,10 +46,21 @@ enum Command {
     Pattern(pattern::Args),
     Report(report::Args),
     Doctor(doctor::Args),
+    Completions(completions::Args),
+}
+
+/// Lets every path start with `~`.
+fn with_home_in_paths(command: clap::Command) -> clap::Command {
+    let expand = |arg: Arg| match arg.get_value_parser().type_id() == ValueParser::path_buf().type_id() {
+        true => arg.value_parser(PathBufValueParser::new().map(vdiag_checkpoint::expand_home)),
+        false => arg,
+    };
+    command.mut_args(expand).mut_subcommands(with_home_in_paths)
 }
 
 fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let matches = with_home_in_paths(Cli::command()).get_matches();
+    let Cli { command, json } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match command {
         Command::Activations(args) => activations::run(&args, json),
         Command::Tokens(args) => tokens::run(&args, json),
@@ -61,6 +74,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(&args, json),
         Command::Pattern(args) => pattern::run(&args, json),
         Command::Doctor(args) => doctor::run(&args, json),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     let status = outcome.unwrap_or_else(|failure| {
         output::note(&format!("error: {}", failure.message));

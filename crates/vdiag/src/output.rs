@@ -9,8 +9,12 @@ use vdiag_report::{Terminal, printable};
 use crate::exit::Failure;
 
 pub fn print(text: &str) -> Result<(), Failure> {
+    stream(|out| out.write_all(text.as_bytes()))
+}
+
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::could_not_test(format!("cannot write to standard output: {error}")))
         }
@@ -35,5 +39,6 @@ pub fn announce(report: &Path, json: bool) -> Result<(), Failure> {
 }
 
 pub fn terminal() -> Terminal {
-    Terminal::new(Term::stdout().size_checked().map(|(_, columns)| columns), console::colors_enabled())
+    let named = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&columns| columns > 0);
+    Terminal::new(Term::stdout().size_checked().map(|(_, columns)| columns).or_else(named), console::colors_enabled())
 }

@@ -1,18 +1,25 @@
-//! Where a run's files go. Each appears whole or not at all.
+//! Where a run's files go.
 
+use std::cell::Cell;
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use tempfile::NamedTempFile;
 use vdiag_record::{Origin, Record};
 use vdiag_report::Format;
 
 use crate::exit::Failure;
 use crate::output;
+use crate::whole_file::{temporary_in, write_whole};
 
-pub struct RunFolder(PathBuf);
+const RESULT: &str = "result.json";
+
+pub struct RunFolder {
+    path: PathBuf,
+    /// Whether a result that is there belongs to this run.
+    is_own: Cell<bool>,
+}
 
 impl RunFolder {
     /// `named`, or else a new folder under `reports/`. It is tried at once, so that no long run ends unable to save.
@@ -24,23 +31,52 @@ impl RunFolder {
             let name = format!("{}-{kind}", started.strftime("%Y%m%d-%H%M%S"));
             if named.is_some() { Ok(parent.to_owned()) } else { new_folder(parent, &name) }
         };
-        create().map(Self).map_err(|error| Failure::bad_file(parent, format!("cannot save there ({error}); see --out")))
+        let path =
+            create().map_err(|error| Failure::bad_file(parent, format!("cannot save there ({error}); see --out")))?;
+        Ok(Self { path, is_own: false.into() })
+    }
+
+    /// As [`RunFolder::create`], for a run that may go on from the one in `resumed`, which is then the default.
+    pub fn resume(
+        named: Option<&Path>,
+        resumed: Option<&Path>,
+        kind: &str,
+        started: Timestamp,
+    ) -> Result<Self, Failure> {
+        let folder = Self::create(named.or(resumed), kind, started)?;
+        folder
+            .is_own
+            .set(resumed.is_some_and(|resumed| resumed.canonicalize().ok() == folder.path.canonicalize().ok()));
+        Ok(folder)
+    }
+
+    /// Copies another run's result aside, since it may have taken hours.
+    fn spare_earlier_result(&self) -> Result<(), Failure> {
+        if let (false, Ok(earlier)) = (self.is_own.get(), fs::read(self.path.join(RESULT))) {
+            let mut names = (1..).map(|number| format!("result-earlier-{number}.json"));
+            let name = names.find(|name| !self.path.join(name).exists()).expect("the names are endless");
+            self.write(&name, &earlier)?;
+            output::note(&format!("The result that was in {} is kept there as {name}.", self.path.display()));
+        }
+        self.is_own.set(true);
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn report(&self) -> PathBuf {
-        self.0.join("report.html")
+        self.path.join("report.html")
     }
 
     pub fn save(&self, json: &str, html: &str) -> Result<(), Failure> {
-        self.write("result.json", json.as_bytes()).and_then(|()| self.write("report.html", html.as_bytes()))
+        self.spare_earlier_result()?;
+        self.write(RESULT, json.as_bytes()).and_then(|()| self.write("report.html", html.as_bytes()))
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         write_whole(&path, bytes)
             .map_err(|error| Failure::could_not_test(format!("cannot write {}: {error}", path.display())))
     }
@@ -49,11 +85,11 @@ impl RunFolder {
         self.save(&record.to_json(), &vdiag_report::render(record, Format::Html).unwrap_or_default())
     }
 
-    /// Saves the result of a search, a hunt, a scan or a repair, and prints it.
+    /// Saves the result of a search, a hunt, a scan or a repair, and prints it even if the disk is full.
     pub fn conclude(&self, record: &Record, json: bool) -> Result<(), Failure> {
-        self.keep(record)?;
+        let saved = self.keep(record);
         output::print(&if json { record.to_json() } else { output::terminal().page(record) })?;
-        output::announce(&self.report(), json)
+        saved.and_then(|()| output::announce(&self.report(), json))
     }
 }
 
@@ -84,7 +120,7 @@ pub fn origin(started: Timestamp) -> Origin {
 
 /// A saved run and its folder. `path` is that folder, or the result in it.
 pub fn read_result(path: &Path) -> Result<(PathBuf, Record), Failure> {
-    let file = if path.is_file() { path.to_owned() } else { path.join("result.json") };
+    let file = if path.is_file() { path.to_owned() } else { path.join(RESULT) };
     let record =
         Record::from_json(&vdiag_experiment::read_text(&file)?).map_err(|error| Failure::bad_file(&file, error))?;
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -100,25 +136,4 @@ fn new_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
         }
         path = parent.join(format!("{name}-{number}"));
     }
-}
-
-fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
-    // The default would make the file private to its owner, unlike any other output.
-    tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))
-}
-
-pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    stream_whole(path, |file| file.write_all(bytes))
-}
-
-pub fn stream_whole(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<()> {
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        // A device or a pipe is written to, not replaced.
-        return write(&mut fs::File::create(path)?);
-    }
-    let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
-    write(file.as_file_mut())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -93,6 +93,15 @@ impl Sandbox {
         command
     }
 
+    /// As [`Sandbox::command`], in a shell that first runs `limits`.
+    pub fn limited(&self, limits: &str, line: &str) -> Command {
+        let (inner, mut command) = (self.command(line), Command::new("/bin/sh"));
+        command.args(["-c", &format!("{limits}; exec \"$@\""), "sh"]).arg(inner.get_program()).args(inner.get_args());
+        let variables = inner.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        command.current_dir(self.folder.path()).env_clear().envs(variables);
+        command
+    }
+
     pub fn run(&self, line: &str) -> Ran {
         Ran::of(&mut self.command(line))
     }

@@ -60,3 +60,10 @@ pub fn chats(sandbox: &Sandbox) -> Vec<Value> {
 pub fn patterns(result: &Value) -> Vec<&str> {
     result["cells"].as_array().unwrap().iter().map(|cell| cell["pattern"].as_str().unwrap()).collect()
 }
+
+/// The scripted servers of this sandbox, and their children, that are still alive.
+pub fn running(sandbox: &Sandbox) -> Vec<String> {
+    let is_alive =
+        |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    String::from_utf8(sandbox.read("pids")).unwrap().split_whitespace().filter(is_alive).map(Into::into).collect()
+}

@@ -49,6 +49,9 @@ impl Header {
         match &reader.array()? {
             b"GGUF" => {}
             b"vers" => return Err("it is a Git LFS pointer (run `git lfs pull`)".into()),
+            start if start.trim_ascii_start().starts_with(b"<") => {
+                return Err("it is a web page, saved in place of the file".into());
+            }
             _ => return Err("it does not start as a GGUF file does".into()),
         }
         match reader.u32()? {

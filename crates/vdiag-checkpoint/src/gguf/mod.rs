@@ -13,14 +13,11 @@ use serde_json::Value;
 
 use self::header::{Header, Info};
 pub(crate) use self::rewrite::rewrite;
-use crate::tensors::Shard;
+use crate::tensors::{MAX_VALUES, Shard};
 use crate::{Error, Stored, Tensor};
 
 /// How the names of vision tensors start.
 const VISION: [&str; 2] = ["v.", "mm."];
-
-/// Ten times the largest matrix of any tower.
-const MAX_VALUES: u64 = 1 << 30;
 
 /// ggml's types, by number. A gap is a number that is no longer used.
 const TYPE_NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \

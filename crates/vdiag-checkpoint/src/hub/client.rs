@@ -12,11 +12,12 @@ use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
 
 use super::{Hub, HubError, Repository, is_plain};
+use crate::folder::MAX_JSON_BYTES;
+use crate::text::decode;
 
 const MAX_REDIRECTS: usize = 10;
 /// How often a request is made without getting any further.
 const ATTEMPTS: u32 = 3;
-const MAX_SMALL_FILE_BYTES: u64 = 100_000_000;
 
 pub(super) struct Client {
     http: reqwest::blocking::Client,
@@ -68,8 +69,8 @@ impl Client {
         retried(|| {
             let Some(answer) = self.send(Method::GET, file, None)? else { return Ok(None) };
             let mut bytes = Vec::new();
-            answer.response.take(MAX_SMALL_FILE_BYTES).read_to_end(&mut bytes).map_err(broken_off)?;
-            Ok(Some(bytes))
+            answer.response.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(broken_off)?;
+            Ok(Some(decode(bytes).unwrap_or_default().into_bytes()))
         })
     }
 

@@ -1,12 +1,11 @@
 //! Copies the wanted tensors out of a model's shards on the hub into one local safetensors file.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 
 use super::client::Client;
+use super::part::Part;
 use super::{HubError, Repository};
 use crate::Error;
 use crate::folder::{INDEX, WEIGHTS, parse_json, shards_in_index};
@@ -59,38 +58,20 @@ impl Download {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<(), HubError> {
         let total: u64 = self.pieces.iter().map(|(_, run)| run.end - run.start).sum();
-        let (mut file, mut done) = self.resume(part, total).map_err(HubError::cache(part))?;
+        let (mut file, mut done) = Part::open(part, &self.header, total).map_err(HubError::cache(part))?;
         progress(done, total);
         let mut skip = done;
         for (shard, run) in &self.pieces {
             let skipped = skip.min(run.end - run.start);
             skip -= skipped;
             client.stream(shard, run.start + skipped..run.end, &mut |bytes| {
-                file.write_all(bytes).map_err(HubError::cache(part))?;
+                file.append(bytes).map_err(HubError::cache(part))?;
                 done += bytes.len() as u64;
                 progress(done, total);
                 Ok(())
             })?;
         }
-        file.sync_all().map_err(HubError::cache(part))?;
-        drop(file);
-        fs::rename(part, target).map_err(HubError::cache(target))
-    }
-
-    /// Opens `part` at its end, with the number of tensor bytes in it. A part of another download is emptied.
-    fn resume(&self, part: &Path, total: u64) -> io::Result<(File, u64)> {
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(part)?;
-        let mut start = vec![0; self.header.len()];
-        if file.read_exact(&mut start).is_ok() && start == self.header {
-            let done = file.seek(SeekFrom::End(0))? - start.len() as u64;
-            if done <= total {
-                return Ok((file, done));
-            }
-        }
-        file.set_len(0)?;
-        file.rewind()?;
-        file.write_all(&self.header)?;
-        Ok((file, 0))
+        file.finish(target).map_err(HubError::cache(target))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod download;
+mod part;
 mod snapshot;
 
 use std::path::{Path, PathBuf};
@@ -55,12 +56,8 @@ impl Hub {
     pub fn from_env() -> Self {
         let variable =
             |name: &str| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let user_home = env::home_dir().unwrap_or_default();
-        let path = |name: &str| {
-            variable(name)
-                .map(|path| Path::new(&path).strip_prefix("~").map_or(path.clone().into(), |rest| user_home.join(rest)))
-        };
-        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user_home.join(".cache"));
+        let path = |name: &str| variable(name).map(crate::expand_home);
+        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| crate::expand_home("~/.cache"));
         let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
         let saved_token = || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
         let is_true = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
@@ -105,6 +102,25 @@ impl Repository {
         [owner, model, revision].into_iter().all(is_plain).then(|| Self { id: id.into(), revision: revision.into() })
     }
 
+    /// Reads the address of a model's page, or of one of its revisions or files. The error says what else it is.
+    pub(crate) fn from_address(address: &str) -> Option<Result<Self, &'static str>> {
+        let bare = address.trim().split_once("://").map_or(address.trim(), |(_, rest)| rest).trim_start_matches("www.");
+        let path = ["huggingface.co/", "hf.co/"].iter().find_map(|host| bare.strip_prefix(host))?;
+        let parts = Vec::from_iter(path.split(['?', '#']).next()?.trim_end_matches('/').split('/'));
+        let name = match parts[..] {
+            [.., file] if file.to_lowercase().ends_with(".gguf") => {
+                return Some(Err("is a GGUF file on the hub; download it first"));
+            }
+            ["datasets" | "spaces" | "collections", ..] => None,
+            [owner, model, "tree" | "blob" | "resolve" | "commit", revision, ..] => {
+                Some(format!("{owner}/{model}@{revision}"))
+            }
+            [owner, model, ..] => Some(format!("{owner}/{model}")),
+            _ => None,
+        };
+        Some(name.and_then(|name| Self::parse(&name)).ok_or("is not the page of a model"))
+    }
+
     /// The model's folder in `cache`. Both caches have the same layout.
     fn folder(&self, cache: &Path) -> PathBuf {
         cache.join(format!("models--{}", self.id.replace('/', "--")))
@@ -124,6 +140,21 @@ impl fmt::Display for Repository {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_address_of_a_page_is_a_hub_id() {
+        let id = |address: &str| Repository::from_address(address).map(|found| found.map(|found| found.to_string()));
+        for rest in ["", "/", "?library=transformers", "/tree/main", "/blob/main/config.json", "/discussions/3#x"] {
+            assert_eq!(id(&format!("https://hf.co/a/b{rest}")), Some(Ok("a/b".into())), "{rest}");
+        }
+        assert_eq!(id("hf.co/a/b/tree/v2"), Some(Ok("a/b@v2".into())));
+        assert!(
+            ["hf.co/a/b/blob/main/mmproj.gguf", "hf.co/datasets/a/b", "hf.co/a"]
+                .iter()
+                .all(|text| id(text).unwrap().is_err())
+        );
+        assert_eq!(id("https://localhost/a/b"), None);
+    }
 
     #[test]
     fn paths_are_not_hub_ids() {

@@ -5,26 +5,34 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
 use super::client::Client;
 use super::download::Download;
 use super::{Hub, HubError, Repository, is_plain};
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, parse_json, weight_files};
 use crate::header::Wanted;
+use crate::tensors::hex;
 use crate::{Error, Tensors};
 
 /// Holds the tensors' hash from when they arrived, to catch later damage.
 const CHECKSUM: &str = "sha256";
+/// The same for the settings.
+const SETTINGS_CHECKSUM: &str = "settings-sha256";
 
 pub(crate) struct Snapshot {
     hub: Hub,
     repository: Repository,
     commit: String,
+    /// Whether its settings came from the hub just now, and so are not in the cache.
+    is_fetched: bool,
 }
 
 impl Snapshot {
     /// Asks the hub only if no cache has the model.
     pub(crate) fn find(hub: &Hub, repository: Repository) -> Result<(Self, Settings), Error> {
-        let at = |commit: String| Self { hub: hub.clone(), repository: repository.clone(), commit };
+        let at = |commit: String| Self { hub: hub.clone(), repository: repository.clone(), commit, is_fetched: false };
         let name_in = |cache: &Path| repository.folder(cache).join("refs").join(&repository.revision);
         // The cache that last heard from the hub knows best what the revision means.
         let mut caches = [&hub.own_cache, &hub.shared_cache];
@@ -37,6 +45,9 @@ impl Snapshot {
             let has_weights = [WEIGHTS, INDEX, CHECKSUM].iter().any(|file| folder.join(file).is_file());
             if let (true, Ok(settings @ Settings { preprocessor: Some(_), .. })) =
                 (has_weights, Settings::read(&folder))
+                && fs::read_to_string(folder.join(SETTINGS_CHECKSUM))
+                    .ok()
+                    .is_none_or(|saved| saved == checksum_of(&settings))
             {
                 return Ok((snapshot, settings));
             }
@@ -44,7 +55,7 @@ impl Snapshot {
 
         let client = |revision: &str| Client::new(hub, &repository, revision).map_err(repository.failed());
         let commit = client(&repository.revision)?.commit(CONFIG).map_err(repository.failed())?;
-        let snapshot = at(commit.unwrap_or_else(|| repository.revision.clone()));
+        let snapshot = Self { is_fetched: true, ..at(commit.unwrap_or_else(|| repository.revision.clone())) };
         let client = client(&snapshot.commit)?;
         let settings = Settings::gather(&repository.to_string(), |file| {
             let nonsense = |error: Error| repository.failed()(HubError::Nonsense(error.to_string()));
@@ -79,6 +90,10 @@ impl Snapshot {
             open_own().ok().filter(|tensors| tensors.sha256() == checksum)
         };
         if let Some(tensors) = cached() {
+            if self.is_fetched {
+                // This mends the entry's settings. A cache that cannot be written is still good for its weights.
+                let _ = lock(&folder).and_then(|_lock| self.publish(&folder, settings, &tensors));
+            }
             return Ok(tensors);
         }
         if let Ok(files) = weight_files(&self.folder(&self.hub.shared_cache), wanted) {
@@ -104,11 +119,16 @@ impl Snapshot {
         if let Some(preprocessor) = &settings.preprocessor {
             write_whole(&folder.join(PREPROCESSOR), &format!("{preprocessor:#}"))?;
         }
+        write_whole(&folder.join(SETTINGS_CHECKSUM), &checksum_of(settings))?;
         write_whole(&folder.join(CHECKSUM), tensors.sha256())?;
         let refs = self.repository.folder(&self.hub.own_cache).join("refs");
         fs::create_dir_all(&refs)?;
         write_whole(&refs.join(&self.repository.revision), &self.commit)
     }
+}
+
+fn checksum_of(settings: &Settings) -> String {
+    hex(&Sha256::digest(json!([settings.config, settings.preprocessor]).to_string()))
 }
 
 /// Keeps other processes out of `folder` until the file is dropped.

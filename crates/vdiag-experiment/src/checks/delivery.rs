@@ -33,6 +33,10 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     let inline = exam.send(&marks::ask(if plan.suspect.is_some() { "inline" } else { GOOD }, Some(picture)))?;
     exam.require_health(&inline)?;
     let text_tokens = exam.text_tokens(marks::PROMPT, 0);
+    if marks::misses_the_image(&inline.text) {
+        exam.leave_open(&inline, "even inline, the model says that it has no image; run sees-image");
+        return Ok(());
+    }
     let is_counted = exam.image_tokens(&inline, text_tokens) > Some(PLACEHOLDER_TOKENS);
     let is_named = plan.suspect.is_none() && MARK.is_named_in(&inline.text);
     if !is_counted && !is_named {
@@ -58,12 +62,11 @@ fn as_format(exam: &mut Exam, baseline: &Baseline, pixels: &RgbImage, format: &s
     let sent = exam.send(&marks::ask(name, Some(&picture)))?;
     let next = format!("Convert {format} files before sending them, and report this to the server's makers.");
     // PNG and JPEG are what every client sends, so a server may decline only their size.
-    let is_too_large = exam.step(&sent).reply.as_ref().is_some_and(|reply| reply.status == Some(413));
-    if sent.was_declined() && (format == "WebP" || is_too_large) {
+    if sent.is_an_error() && (format == "WebP" || sent.status == Some(413)) && exam.outlives(&sent)? {
         exam.excuse(&sent, format!("the server declines this {format} file"));
         exam.note(format!("The server declines the image as {format}, and says so."), None);
     } else if sent.outcome.letter() == 'X' {
-        exam.fault("format-fails", format!("As {format} the image ends in {}.", sent.outcome.name()), next);
+        exam.fault("format-fails", format!("As {format} the image fails ({}).", sent.outcome.name()), next);
     } else if was_lost(exam, baseline, &sent, false) {
         exam.fault(
             "format-fails",
@@ -126,7 +129,10 @@ fn by_url(exam: &mut Exam, baseline: &Baseline) -> Result<(), Untested> {
         ask.manner.image_url = Some(host.url(route));
         let sent = exam.send(&ask)?;
         exam.step(&sent).fetched = Some(host.was_fetched(route));
-        if route == Route::Plain && !host.was_asked(route) && is_an_error(&sent) {
+        if sent.is_an_error() && !exam.outlives(&sent)? {
+            exam.fault("url-fails", format!("The server goes down on the request named {name}."), SEND_INLINE);
+            continue;
+        } else if route == Route::Plain && !host.was_asked(route) && sent.is_an_error() {
             takes_no_urls(exam, &sent);
             break;
         }
@@ -136,11 +142,6 @@ fn by_url(exam: &mut Exam, baseline: &Baseline) -> Result<(), Untested> {
         }
     }
     Ok(())
-}
-
-/// Servers give a failed download any status, 500 included.
-fn is_an_error(sent: &Sent) -> bool {
-    matches!(sent.refusal, Some(Refusal::Unsupported | Refusal::Other))
 }
 
 fn takes_no_urls(exam: &mut Exam, sent: &Sent) {
@@ -182,8 +183,8 @@ fn judge_present(exam: &mut Exam, baseline: &Baseline, sent: &Sent, route: Route
             format!("The server fetches {way}, but the model gets another image or none."),
             SEND_INLINE,
         );
-    } else if is_an_error(sent) || sent.outcome.letter() == 'X' {
-        if is_an_error(sent) {
+    } else if sent.is_an_error() || sent.outcome.letter() == 'X' {
+        if sent.is_an_error() {
             exam.overrule(sent, Outcome::Rejected, format!("the server fails on {way}"));
         }
         let fetch = if was_fetched { "although it fetched the image" } else { "and never fetched the image" };
@@ -196,7 +197,7 @@ fn judge_present(exam: &mut Exam, baseline: &Baseline, sent: &Sent, route: Route
 }
 
 fn judge_missing(exam: &mut Exam, sent: &Sent) {
-    if is_an_error(sent) {
+    if sent.is_an_error() {
         exam.overrule(sent, Outcome::Healthy, "the server gives an error, as it should");
     } else if sent.is_healthy() && marks::misses_the_image(&sent.text) {
         exam.overrule(sent, Outcome::Healthy, "the model says that it has no image");

@@ -1,10 +1,11 @@
 //! What every check does: send a request and record it, overrule its letter, and say what was found.
 
 use vdiag_probe::{Client, Exchange, Manner, Question, Refusal};
-use vdiag_record::{Finding, Outcome, Request, Step};
+use vdiag_record::{Finding, Outcome, Repetition, Request, Step};
 
 use super::CheckPlan;
 use crate::Event;
+use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::picture::Picture;
 use crate::sequence::TEXT;
 use crate::visit::{Untested, Visit};
@@ -46,6 +47,8 @@ pub(super) struct Sent {
     /// The prompt's tokens, from the reply or from a refusal.
     pub(super) tokens: Option<u64>,
     pub(super) refusal: Option<Refusal>,
+    pub(super) status: Option<u16>,
+    pub(super) repetition: Option<Repetition>,
 }
 
 impl Sent {
@@ -55,8 +58,12 @@ impl Sent {
 
     /// Whether the server said no in good order, for a reason other than the request's length.
     pub(super) fn was_declined(&self) -> bool {
-        self.refusal == Some(Refusal::Unsupported)
-            || (self.outcome == Outcome::Rejected && self.refusal == Some(Refusal::Other))
+        self.outcome == Outcome::Rejected && self.is_an_error()
+    }
+
+    /// Servers give an image that they cannot fetch or decode any status, 500 included.
+    pub(super) fn is_an_error(&self) -> bool {
+        matches!(self.refusal, Some(Refusal::Unsupported | Refusal::Other))
     }
 
     pub(super) fn was_too_long(&self) -> bool {
@@ -153,6 +160,8 @@ impl Exam<'_, '_> {
             text: if reply.text.trim().is_empty() { &reply.thinking } else { &reply.text }.trim().into(),
             tokens: reply.prompt_tokens.or(refused),
             refusal,
+            status: reply.status,
+            repetition,
         };
         let (outcome, reason, reply) = (judgement.outcome, judgement.reason, Some(reply));
         self.visit.keep(Step { outcome, reason, reply, repetition, ..ask.step(&self.plan.request) });
@@ -170,6 +179,33 @@ impl Exam<'_, '_> {
         let tokens = sent.tokens.zip(text).map(|(all, text)| all.saturating_sub(text));
         self.step(sent).image_tokens = tokens;
         tokens
+    }
+
+    /// Whether the count shows that the image of `sent`, an ordinary request, arrived. If it shows otherwise, the step is left open.
+    pub(super) fn is_counted(&mut self, sent: &Sent, text: Option<u64>) -> bool {
+        let tokens = self.image_tokens(sent, text);
+        if let Some(tokens @ ..=PLACEHOLDER_TOKENS) = tokens {
+            self.leave_open(
+                sent,
+                format!("the image adds {tokens} tokens, so it is dropped or not counted; sees-image tells which"),
+            );
+        }
+        tokens > Some(PLACEHOLDER_TOKENS)
+    }
+
+    /// Records the fault of a server that counts other images, and answers about this one without it.
+    pub(super) fn dropped(&mut self, sent: &Sent, image: &str) {
+        self.overrule(sent, Outcome::WrongImage, "the image is missing from the prompt's count");
+        let text = format!("The server drops {image}, and answers all the same.");
+        self.fault("dropped-image", text, "Resize such images before sending them, and read the server's log.");
+    }
+
+    /// Whether the server still works after an error that may be its last word. If not, that step was a crash.
+    pub(super) fn outlives(&mut self, sent: &Sent) -> Result<bool, Untested> {
+        if sent.outcome != Outcome::Crash {
+            return Ok(true);
+        }
+        Ok(self.send_good()?.is_healthy())
     }
 
     /// Ends the check unless `sent`, an ordinary request, was answered well.
@@ -212,10 +248,6 @@ impl Exam<'_, '_> {
     pub(super) fn overrule(&mut self, sent: &Sent, outcome: Outcome, reason: impl Into<String>) {
         let step = self.step(sent);
         (step.outcome, step.reason) = (outcome, Some(reason.into()));
-        // An error that the check foresaw is no sign of a broken server.
-        if sent.refusal.is_some() && outcome != Outcome::Crash {
-            self.visit.is_broken = false;
-        }
     }
 
     pub(super) fn leave_open(&mut self, sent: &Sent, reason: impl Into<String>) {
@@ -248,7 +280,7 @@ impl Exam<'_, '_> {
             Outcome::Hang => "If the machine is only slow, raise --timeout. If not, read the server's log.",
             _ => "Run vdiag probe and vdiag activations on the image, to see whether its tower overflows.",
         };
-        self.fault(outcome.name(), format!("Request {} ({name}) ended in {}.", index + 1, outcome.name()), next);
+        self.fault(outcome.name(), format!("Request {} ({name}) failed ({}).", index + 1, outcome.name()), next);
     }
 }
 

@@ -10,6 +10,7 @@ use crate::visit::Untested;
 /// Each has one request for each mark at once, and then one alone.
 const ROUNDS: usize = 3;
 const PIECES_BEFORE_HANGING_UP: u64 = 3;
+const ONE_AT_A_TIME: &str = "Serve one request at a time (-np 1, OLLAMA_NUM_PARALLEL=1) and run this again.";
 
 pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     exam.load(false)?;
@@ -53,9 +54,19 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
             let when = if round == 0 { "with no request broken off" } else { "once a request had been broken off" };
             exam.fault(
                 "leaked-image",
-                format!("{leaks} of {} answers named another request's image, {when}. Alone, each was right.", answers.len()),
-                "Serve one request at a time (-np 1, OLLAMA_NUM_PARALLEL=1) and run this again. Until it passes, users may see each other's images.",
+                format!(
+                    "{leaks} of {} answers named another request's image, {when}. Alone, each was right.",
+                    answers.len()
+                ),
+                format!("{ONE_AT_A_TIME} Until it passes, users may see each other's images."),
             );
+            break;
+        } else if answers
+            .iter()
+            .any(|(sent, _)| marks::misses_the_image(&sent.text) && marks::colours(&sent.text).is_empty())
+        {
+            let text = "Side by side, the model says that it has no image. Alone, each was right.";
+            exam.fault("dropped-image", text, ONE_AT_A_TIME);
             break;
         } else if exam.visit.is_broken {
             break;
@@ -90,6 +101,9 @@ fn judge(exam: &mut Exam, sent: &Sent, own: Mark, known: &[(Mark, Picture)], was
         Some(colour) => {
             exam.overrule(sent, Outcome::WrongImage, format!("it names {colour}, the mark of another request"));
             return true;
+        }
+        None if named.is_empty() && marks::misses_the_image(&sent.text) => {
+            exam.overrule(sent, Outcome::WrongImage, "the model says that it has no image")
         }
         None if was_broken_off && sent.outcome == Outcome::NotMeasured => exam.step(sent).excused = true,
         None if named.is_empty() && !was_broken_off => exam.leave_open(sent, "the answer names no colour"),

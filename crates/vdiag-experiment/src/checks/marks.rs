@@ -76,13 +76,35 @@ fn says(reply: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| lower.contains(phrase))
 }
 
-/// Whether the model says that it got no image, or cannot get at it.
+/// Whether the model opens by saying that it got no image, or cannot get at it.
 pub(super) fn misses_the_image(reply: &str) -> bool {
-    let denials =
-        ["no image", "no picture", "not see an", "not see the image", "cannot see", "cannot view", "cannot access"];
-    let excuses =
-        ["unable to", "not able to", "not load", "not be loaded", "not provided", "not attached", "not be found"];
-    says(reply, &denials) || says(reply, &excuses) || says(reply, &["please provide", "please upload", "please share"])
+    const PHRASES: [&str; 24] = [
+        "no image",
+        "no picture",
+        "no attach",
+        "nothing attached",
+        "not see an",
+        "not see the image",
+        "cannot see",
+        "cannot view",
+        "cannot access",
+        "cannot open",
+        "unable to",
+        "not able to",
+        "not load",
+        "not be loaded",
+        "not provided",
+        "not attached",
+        "not be found",
+        "please provide",
+        "please upload",
+        "please share",
+        "sorry",
+        "the link",
+        "the url",
+        "is missing",
+    ];
+    says(reply.split_inclusive(". ").next().unwrap_or_default(), &PHRASES)
 }
 
 pub(super) fn is_unsure(reply: &str) -> bool {
@@ -101,6 +123,6 @@ mod tests {
         assert_eq!(colours("A coloured, centred BLUE square on white."), ["blue"]);
         assert!(MARKS[2].is_named_in("**Red**-circle") && !MARKS[2].is_named_in("red or green"));
         assert!(misses_the_image("I don’t see any image.") && misses_the_image("Sorry, I can't access URLs."));
-        assert!(!misses_the_image("A cat that is not asleep.") && is_unsure("I don't know."));
+        assert!(!misses_the_image("A cat on a sofa. I cannot see its tail.") && is_unsure("I don't know."));
     }
 }

@@ -23,15 +23,13 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     let first = exam.send(&bare)?;
     exam.require_health(&first)?;
     let [text, some, more] = [0, 22, 110].map(|words| exam.text_tokens(bare.prompt, words));
-    let image = exam.image_tokens(&first, text).unwrap_or(0);
+    let is_counted = exam.is_counted(&first, text);
     let Some((base, scale)) = first.tokens.zip(Scale::of(text, some, more)) else {
-        exam.note(
-            "The server gives no usable token counts, so the lengths are words of filler, and only near the edges.",
-            None,
-        );
-        return walk(exam, &bare, 0, 0, Scale { per_word: 1.0, joint: 0.0 });
+        exam.visit
+            .skip("edges", "without token counts, lengths are guessed from words, and a cut prompt cannot be seen");
+        return walk(exam, &bare, 0, false, Scale { per_word: 1.0, joint: 0.0 });
     };
-    walk(exam, &bare, base, image, scale)
+    walk(exam, &bare, base, is_counted, scale)
 }
 
 /// What filler costs.
@@ -56,7 +54,7 @@ impl Scale {
 }
 
 /// `base` is the count of the bare request, or 0 if that is unknown.
-fn walk(exam: &mut Exam, bare: &Ask, base: u64, image: u64, scale: Scale) -> Result<(), Untested> {
+fn walk(exam: &mut Exam, bare: &Ask, base: u64, is_counted: bool, scale: Scale) -> Result<(), Untested> {
     let mut longest = base;
     let mut edges = BATCHES.into_iter().filter(|&edge| edge > base + 4).take(EDGES).peekable();
     if edges.peek().is_none() {
@@ -69,7 +67,7 @@ fn walk(exam: &mut Exam, bare: &Ask, base: u64, image: u64, scale: Scale) -> Res
         // What the template puts before the image is unknown, and taken as half of all that is not the image.
         let before = edge - base / 2;
         across.manner.text_before = Some(filler::words(scale.words(before)));
-        let across = (image > 0).then_some((base + before, across));
+        let across = is_counted.then_some((base + before, across));
 
         for (aim, ask) in [edge - 1, edge, edge + 1].map(ending_at).into_iter().chain(across) {
             if exam.visit.context_length.is_some_and(|context| aim + u64::from(ask.max_tokens) >= context) {
@@ -85,7 +83,7 @@ fn walk(exam: &mut Exam, bare: &Ask, base: u64, image: u64, scale: Scale) -> Res
             longest = sent.tokens.filter(|_| base > 0).unwrap_or(aim);
         }
     }
-    exam.note(format!("Prompts of up to {longest} tokens were answered."), None);
+    exam.note(format!("Prompts of up to {longest} {} were answered.", if base > 0 { "tokens" } else { "words" }), None);
     Ok(())
 }
 
@@ -100,7 +98,8 @@ fn end_of_context(exam: &mut Exam, has_tried_an_edge: bool, longest: u64) -> Res
 
 /// Whether the check should stop. `longest` is the longest prompt that was answered.
 fn failed(exam: &mut Exam, sent: &Sent, aim: Option<u64>, longest: u64) -> bool {
-    let name = exam.step(sent).name.clone();
+    let (name, reason) = (exam.step(sent).name.clone(), exam.step(sent).reason.clone().unwrap_or_default());
+    let is_about_batches = ["batch", "image"].iter().any(|word| reason.to_lowercase().contains(word));
     match (sent.outcome, sent.tokens.zip(aim)) {
         (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
             exam.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
@@ -109,9 +108,10 @@ fn failed(exam: &mut Exam, sent: &Sent, aim: Option<u64>, longest: u64) -> bool 
         }
         (Outcome::Healthy, _) => return false,
         (Outcome::NotMeasured, _) => {}
+        (Outcome::Rejected, _) if !is_about_batches => exam.leave_open(sent, format!("{reason}, which may be its limit")),
         (outcome, _) => exam.fault(
             "fails-at-length",
-            format!("The image is answered with a prompt of {longest} tokens, and ends in {} at {name}.", outcome.name()),
+            format!("The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {name}.", outcome.name()),
             "Raise the batch size (-b and -ub, num_batch) above the prompt's length. vdiag bisect prompt finds the exact edge.",
         ),
     }

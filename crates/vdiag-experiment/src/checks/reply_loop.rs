@@ -5,6 +5,9 @@ use vdiag_record::{Outcome, Repetition};
 use super::exam::{Ask, Exam};
 use crate::visit::Untested;
 
+/// In characters.
+const PASSAGE: usize = 120;
+
 pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     exam.load(false)?;
     let (plan, good) = (exam.plan, exam.send_good()?);
@@ -12,11 +15,18 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     let picture = plan.suspect.as_ref().unwrap_or(&plan.good);
     let sent = exam
         .send(&Ask { max_tokens: plan.request.max_tokens, ..Ask::new("long", Some(picture), &plan.request.prompt) })?;
+    let was_cut = exam.step(&sent).reply.as_ref().is_some_and(|reply| reply.finish_reason.as_deref() == Some("length"));
+    // The classifier is patient with tables and markup. A whole passage that comes again up to the limit is no table.
+    if sent.is_healthy() && was_cut && sent.repetition.is_some_and(|found| found.period >= PASSAGE && found.times >= 3)
+    {
+        exam.overrule(&sent, Outcome::Loop, "a passage repeats up to the token limit");
+        exam.step(&sent).repetition = sent.repetition;
+    }
     let step = exam.step(&sent).clone();
     let reply = step.reply.unwrap_or_default();
     // A glyph from the first token on is the mark of NaN, which is another fault.
     let began_well = step.repetition.is_some_and(|repetition| repetition.start > 0);
-    if sent.outcome == Outcome::Loop || began_well {
+    if step.outcome == Outcome::Loop || began_well {
         exam.fault(
             "reply-loop",
             step.repetition.map_or("The reply goes round, but not in exactly the same words, so it has no period.".into(), described),
@@ -26,8 +36,7 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
         let length = reply
             .completion_tokens
             .map_or(format!("{} characters", sent.text.chars().count()), |tokens| format!("{tokens} tokens"));
-        let end =
-            if reply.finish_reason.as_deref() == Some("length") { "reached its limit" } else { "ended by itself" };
+        let end = if was_cut { "reached its limit" } else { "ended by itself" };
         exam.note(format!("The reply {end} after {length}, with no loop."), None);
     }
     Ok(())

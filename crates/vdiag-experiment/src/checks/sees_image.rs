@@ -56,14 +56,14 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
         stuck(exam, &shown);
     } else if 2 * right <= shown.len() && (is_placeholder || is_as_without || is_missed || exam.client.is_text_only()) {
         let evidence = match costs[0] {
-            Some(cost) if is_placeholder => format!("An image adds only {cost} tokens to the prompt"),
+            Some(cost) if is_placeholder => format!("An image adds {cost} tokens to the prompt"),
             _ if is_as_without => "Every image gets the very answer that no image gets".into(),
             _ if is_missed => "The model says that it has no image".into(),
             _ => "Ollama says that the model has no vision".to_owned(),
         };
         ignored(exam, &shown, &evidence);
     } else {
-        too_weak(exam, &shown, right);
+        too_weak(exam, &shown, right, is_constant);
     }
     Ok(())
 }
@@ -142,13 +142,18 @@ fn ignored(exam: &mut Exam, shown: &[Shown], evidence: &str) {
 }
 
 /// Among many wrong answers, a right one may be a guess.
-fn too_weak(exam: &mut Exam, shown: &[Shown], right: usize) {
+fn too_weak(exam: &mut Exam, shown: &[Shown], right: usize, is_constant: bool) {
     let is_guessing = 4 * right < 3 * shown.len();
     for one in shown.iter().filter(|one| is_guessing || !one.is_right()) {
         exam.leave_open(&one.sent, "the model cannot be relied on to name this colour");
     }
+    let or_else = if is_constant {
+        " Every image got the same answer, so a cache may also be stuck on an older one; restart the server."
+    } else {
+        ""
+    };
     exam.note(
-        format!("The model named {right} of {} colours, with no sign of an ignored or stale image. It may be too weak for the question.", shown.len()),
+        format!("The model named {right} of {} colours. It may be too weak for the question.{or_else}", shown.len()),
         Some("Try a larger model on this server. A model that thinks first needs that turned off, as with --option think=false."),
     );
 }

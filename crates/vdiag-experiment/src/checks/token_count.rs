@@ -2,11 +2,11 @@
 
 use vdiag_image::{ImageFile, Size, small_and_large_png};
 use vdiag_probe::BaseUrl;
-use vdiag_record::{Image, Outcome};
+use vdiag_record::Outcome;
 
 use super::IGNORED;
-use super::exam::{Ask, Exam, GOOD, Sent, undrawn};
-use super::known_model::{KnownModel, fits};
+use super::costs::{Costed, against_the_model, by_area_alone};
+use super::exam::{Ask, Exam, GOOD, undrawn};
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::picture::Picture;
@@ -18,15 +18,8 @@ const LARGER_SIDES: [u32; 2] = [896, 1344];
 const FILLER: usize = 400;
 /// Text tokenises a little differently beside an image.
 const SLACK: u64 = 8;
+const PADDING: usize = 40_000;
 const RAISE_THE_CONTEXT: &str = "Raise the context (num_ctx, -c, --max-model-len), or send a smaller image.";
-
-/// An image that was sent, and what it cost.
-struct Costed<'a> {
-    ask: Ask<'a>,
-    sent: Sent,
-    size: Size,
-    tokens: u64,
-}
 
 pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     let plan = exam.plan;
@@ -58,28 +51,28 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     {
         costs.extend(cost(exam, ask)?);
     }
-    let listed = Vec::from_iter(costs.iter().map(|one| format!("{} for {}", one.tokens, one.name()))).join(", ");
-    exam.note(format!("In tokens, markers included, an image costs {listed}."), None);
+    for one in costs.extract_if(.., |one| one.tokens <= PLACEHOLDER_TOKENS && one.size.area() > 10_000) {
+        exam.dropped(&one.sent, &one.name());
+    }
     costs.iter().filter(|one| one.sent.was_too_long()).for_each(|one| does_not_fit(exam, one));
-
     // A count that was cut says nothing about the image.
-    let limit = cut_at(exam, &costs)?.unwrap_or(u64::MAX);
-    costs.retain(|one| one.sent.tokens.is_some_and(|tokens| tokens.saturating_add(SLACK) < limit));
+    if let Some(limit) = cut_at(exam, &costs)? {
+        for one in costs.extract_if(.., |one| {
+            one.sent.is_healthy() && one.sent.tokens.is_some_and(|all| all.abs_diff(limit) <= SLACK)
+        }) {
+            exam.overrule(&one.sent, Outcome::Truncated, "its count is the one that prompts are cut to");
+        }
+    }
+    let listed = Vec::from_iter(costs.iter().map(|one| format!("{} for {}", one.tokens, one.name()))).join(", ");
+    if costs.is_empty() {
+        return Ok(());
+    }
+    exam.note(format!("In tokens, markers included, an image costs {listed}."), None);
     match known {
         Some(known) => against_the_model(exam, &known, &costs),
         None => by_area_alone(exam, &costs),
     }
     Ok(())
-}
-
-impl Costed<'_> {
-    fn is_suspect(&self) -> bool {
-        self.ask.name == "suspect"
-    }
-
-    fn name(&self) -> String {
-        if self.is_suspect() { format!("your image ({})", self.size) } else { self.size.to_string() }
-    }
 }
 
 /// `None` if neither a reply nor a refusal gives a count.
@@ -93,10 +86,14 @@ fn cost<'a>(exam: &mut Exam, ask: Ask<'a>) -> Result<Option<Costed<'a>>, Unteste
     match tokens {
         Some(tokens) => return Ok(Some(Costed { ask, sent, size, tokens })),
         None if sent.is_healthy() => exam.leave_open(&sent, "the server gives no token counts"),
-        None if is_own && (sent.was_declined() || sent.was_too_long()) => {
-            exam.excuse(&sent, "the server declines an image this large")
+        None if sent.was_too_long() => {
+            exam.step(&sent).excused = is_own;
+            exam.note(
+                format!("An image of {size} does not fit the context. The server says so."),
+                Some(RAISE_THE_CONTEXT),
+            );
         }
-        None if sent.was_too_long() => exam.note("The image does not fit the context.", Some(RAISE_THE_CONTEXT)),
+        None if is_own && sent.was_declined() => exam.excuse(&sent, "the server declines an image this large"),
         None => {}
     }
     Ok(None)
@@ -113,12 +110,12 @@ fn first_cost<'a>(exam: &mut Exam, small: &'a Picture) -> Result<Option<Costed<'
     } else if exam.client.is_text_only() {
         exam.overrule(&first.sent, Outcome::WrongImage, "the image did not reach the model");
         let text = format!(
-            "An image adds only {} tokens, and Ollama says that the model has no vision, yet it answers.",
+            "An image adds {} tokens, and Ollama says that the model has no vision, yet it answers.",
             first.tokens
         );
         exam.fault(IGNORED, text, "Use a model that has its vision part; `ollama show` lists vision.");
     } else {
-        exam.leave_open(&first.sent, format!("the image adds only {} tokens", first.tokens));
+        exam.leave_open(&first.sent, format!("the image adds {} tokens", first.tokens));
         exam.note(
             "The server drops images, or leaves them out of its count.",
             Some("Run sees-image, which tells which."),
@@ -127,26 +124,40 @@ fn first_cost<'a>(exam: &mut Exam, small: &'a Picture) -> Result<Option<Costed<'
     Ok(None)
 }
 
+/// The same pixels in a larger file must cost the same.
 fn follows_bytes(exam: &mut Exam, small: &Costed, large: &Picture) -> Result<bool, Untested> {
-    let Some(same) = cost(exam, Ask::new("large-file", Some(large), marks::PROMPT))? else { return Ok(false) };
-    if same.tokens <= small.tokens + SLACK {
-        return Ok(false);
+    let own = small.ask.picture.expect("it has a cost").file.bytes();
+    // For a server that takes no large requests. Decoders pass over what follows a PNG's end.
+    let padded = ImageFile::from_bytes([own, &large.file.bytes()[1000..PADDING]].concat());
+    let padded = padded.and_then(|file| Picture::of(&large.label, file)).map_err(undrawn)?;
+    let text = exam.text_tokens(marks::PROMPT, 0);
+    for (name, picture) in [("large-file", large), ("padded-file", &padded)] {
+        exam.recover()?;
+        let sent = exam.send(&Ask::new(name, Some(picture), marks::PROMPT))?;
+        let found = match exam.image_tokens(&sent, text) {
+            Some(tokens) if tokens > small.tokens + SLACK => tokens.to_string(),
+            None if sent.was_too_long() && small.sent.is_healthy() => "more than the context holds".into(),
+            None if sent.was_declined() => {
+                exam.leave_open(&sent, "the server declines a file this large");
+                exam.step(&sent).excused = name == "large-file";
+                continue;
+            }
+            _ => break,
+        };
+        exam.overrule(
+            &sent,
+            Outcome::Miscounted,
+            format!("the same pixels cost {} tokens in a smaller file", small.tokens),
+        );
+        let [less, more] = [own, picture.file.bytes()].map(|bytes| bytes.len().div_ceil(1000));
+        exam.fault(
+            "count-follows-bytes",
+            format!("The same pixels cost {} tokens as a file of {less} kB, and {found} as one of {more} kB: the server counts the base64 as text.", small.tokens),
+            "Send images by URL, or upgrade the server. TGI is reported to count rightly from 3.3.0.",
+        );
+        return Ok(true);
     }
-    let kilobytes = |one: &Costed| one.ask.picture.map_or(0, |picture| picture.file.bytes().len().div_ceil(1000));
-    exam.overrule(
-        &same.sent,
-        Outcome::Miscounted,
-        format!("the same pixels cost {} tokens in a smaller file", small.tokens),
-    );
-    exam.fault(
-        "count-follows-bytes",
-        format!(
-            "The same pixels cost {} tokens as a file of {} kB and {} as one of {} kB: the server counts the base64 as text.",
-            small.tokens, kilobytes(small), same.tokens, kilobytes(&same)
-        ),
-        "Send images by URL, or upgrade the server. TGI is reported to count rightly from 3.3.0.",
-    );
-    Ok(true)
+    Ok(false)
 }
 
 fn does_not_fit(exam: &mut Exam, one: &Costed) {
@@ -157,18 +168,29 @@ fn does_not_fit(exam: &mut Exam, one: &Costed) {
     );
 }
 
-/// More text must raise the count of the dearest request. If it does not, this is the count that prompts are cut to.
+/// The count that prompts are cut to, if they are. The largest image is tried too, since a cut may leave it cheap.
 fn cut_at(exam: &mut Exam, costs: &[Costed]) -> Result<Option<u64>, Untested> {
-    let Some(dearest) = costs.iter().filter(|one| one.sent.is_healthy()).max_by_key(|one| one.sent.tokens) else {
-        return Ok(None);
-    };
+    let answered = || costs.iter().filter(|one| one.sent.is_healthy());
+    let (largest, dearest) =
+        (answered().max_by_key(|one| one.size.area()), answered().max_by_key(|one| one.sent.tokens));
+    let dearer = dearest.filter(|one| one.sent.tokens > largest.and_then(|largest| largest.sent.tokens));
+    for one in largest.into_iter().chain(dearer) {
+        if let Some(limit) = cut_with(exam, one)? {
+            return Ok(Some(limit));
+        }
+    }
+    Ok(None)
+}
+
+/// More text must raise the count. If it does not, this is what the count came to.
+fn cut_with(exam: &mut Exam, one: &Costed) -> Result<Option<u64>, Untested> {
     exam.recover()?;
-    let texts = [0, FILLER].map(|filler| exam.text_tokens(dearest.ask.prompt, filler));
-    let longer = exam.send(&Ask { name: "more-text".into(), filler: FILLER, ..dearest.ask.clone() })?;
+    let texts = [0, FILLER].map(|filler| exam.text_tokens(one.ask.prompt, filler));
+    let longer = exam.send(&Ask { name: "more-text".into(), filler: FILLER, ..one.ask.clone() })?;
     if longer.was_too_long() {
         exam.excuse(&longer, "it does not fit the context, and the server says so");
     }
-    let (Some(before), Some(after), true) = (dearest.sent.tokens, longer.tokens, longer.is_healthy()) else {
+    let (Some(before), Some(after), true) = (one.sent.tokens, longer.tokens, longer.is_healthy()) else {
         return Ok(None);
     };
     let gained = after.saturating_sub(before);
@@ -180,75 +202,10 @@ fn cut_at(exam: &mut Exam, costs: &[Costed]) -> Result<Option<u64>, Untested> {
         return Ok(None);
     }
     exam.overrule(&longer, Outcome::Truncated, format!("{FILLER} more words added {gained} tokens"));
-    for one in costs.iter().filter(|one| one.sent.is_healthy() && one.sent.tokens >= Some(after)) {
-        exam.overrule(&one.sent, Outcome::Truncated, "its count is the one that prompts are cut to");
-    }
     exam.fault(
         "cut-prompt",
-        format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", dearest.name()),
+        format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", one.name()),
         RAISE_THE_CONTEXT,
     );
     Ok(Some(after))
-}
-
-fn against_the_model(exam: &mut Exam, known: &KnownModel, costs: &[Costed]) {
-    let predicted = match known.predict(&Vec::from_iter(costs.iter().map(|one| (one.size, one.tokens)))) {
-        Ok(predicted) => predicted,
-        Err(error) => return exam.visit.skip("prediction", &error.to_string()),
-    };
-    let pairs = Vec::from_iter(costs.iter().zip(&predicted));
-    pairs.iter().for_each(|(one, image)| exam.step(&one.sent).predicted_tokens = Some(image.tokens as u64));
-    let misfits = Vec::from_iter(pairs.iter().filter(|(one, image)| !fits(one.tokens, image)));
-    let Some((one, image)) = misfits.last() else { return agrees(exam, &pairs) };
-    let found = format!(
-        "The server counts {} tokens for {}, where the model under {} makes {}",
-        one.tokens,
-        one.name(),
-        image.engine,
-        image.tokens
-    );
-    if known.is_a_guess {
-        return exam.note(
-            format!("{found}, if the model of that name on this machine is the one served."),
-            Some("Name the served files with --weights."),
-        );
-    }
-    for (one, image) in &misfits {
-        exam.overrule(&one.sent, Outcome::Miscounted, format!("{} tokens were predicted", image.tokens));
-    }
-    match one.tokens < image.tokens as u64 {
-        true => exam.fault(
-            "shrunk-image",
-            format!("{found}: it shrinks images, and does not say so."),
-            "Look for a limit on the server (--image-max-tokens, max_pixels). If that is meant, give vdiag the same --max-pixels or --no-split.",
-        ),
-        false => exam.fault("overcounted-image", format!("{found}."), "Check that --weights is the served model, and compare the engines with vdiag tokens."),
-    }
-}
-
-fn agrees(exam: &mut Exam, pairs: &[(&Costed, &Image)]) {
-    let Some((one, image)) = pairs.last() else { return };
-    let resized = Size { width: image.resized[0], height: image.resized[1] };
-    let shrinks = match resized.area() < one.size.area() * 9 / 10 {
-        true => format!(" That engine shrinks {} to {resized}, and no reply says so.", one.name()),
-        false => String::new(),
-    };
-    exam.note(format!("The counts are those that the model makes under {}.{shrinks}", image.engine), None);
-}
-
-/// Without the model, all that shows is where the cost stops following the area.
-fn by_area_alone(exam: &mut Exam, costs: &[Costed]) {
-    let own = Vec::from_iter(costs.iter().filter(|one| !one.is_suspect()));
-    let per_pixel = |one: &Costed| one.tokens as f64 / one.size.area() as f64;
-    let text = match own.windows(2).find(|pair| per_pixel(pair[1]) < 0.75 * per_pixel(pair[0])) {
-        None => "The model is not known here, so the counts were not set against it.".into(),
-        Some(_) if own.iter().all(|one| one.tokens == own[0].tokens) => {
-            "Every size costs the same, so the server shrinks all images to one size. Some models need that.".into()
-        }
-        Some(pair) => format!(
-            "From {} to {} the cost stops following the area, so the server shrinks such images.",
-            pair[0].size, pair[1].size
-        ),
-    };
-    exam.note(text, Some("Name the model's files with --weights, or a [tower], to see what it should cost."));
 }

@@ -61,6 +61,10 @@ impl<'a> Fields<'a> {
         read(text.trim()).map(Some).map_err(|reason| node.mistake(format!("{key} cannot be {text:?}: {reason}")))
     }
 
+    pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>, Mistake> {
+        self.checked(key, |text| text.to_lowercase().parse().map_err(|_| "it must be true or false".into()))
+    }
+
     pub(crate) fn count(&self, key: &str) -> Result<Option<u32>, Mistake> {
         self.checked(key, |text| {
             text.parse().ok().filter(|&count| count > 0).ok_or("it must be a whole number from 1 up".into())

@@ -43,7 +43,7 @@ impl Gallery {
 
 fn draw(node: &Node) -> Result<Picture, Mistake> {
     let all = Fields::of(node, "a pattern", &["pattern", "cell", "size", "offset", "direction", "seed"])?;
-    let (kind, cell) = (all.required("pattern")?.text()?, all.count("cell")?);
+    let (kind, cell) = (all.required("pattern")?.text()?.trim().to_lowercase(), all.count("cell")?);
     let offset = match all.get("offset") {
         Some(offset) => {
             let numbers = offset.one_or_more().iter().map(Node::text).collect::<Result<Vec<_>, _>>()?.join(",");

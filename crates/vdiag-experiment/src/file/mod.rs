@@ -29,40 +29,43 @@ const ROW_KEYS: [&str; 4] = ["name", "expect", "require", "repeats"];
 const ROW: &str = "row";
 const MAX_CELLS: usize = 100_000;
 
+/// For the files that people write by hand.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// For results and logs of replies.
+const MAX_DATA_BYTES: u64 = 1 << 30;
+/// What all cells may hold together, once their placeholders are filled in.
+const MAX_PLAN_BYTES: usize = 512 << 20;
+
 /// A text file in UTF-8 or UTF-16, with or without a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let failed = |reason: String| Error::File { path: path.to_owned(), reason };
-    let bytes = std::fs::read(path).map_err(|error| failed(format!("cannot be read: {error}")))?;
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => wide(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    Ok(text
-        .ok_or_else(|| failed("this is not text in UTF-8 or UTF-16".into()))?
-        .trim_start_matches('\u{FEFF}')
-        .to_owned())
+    read_at_most(path, MAX_DATA_BYTES)
+}
+
+pub(crate) fn read_toml(path: &Path) -> Result<String, Error> {
+    read_at_most(path, MAX_FILE_BYTES)
+}
+
+fn read_at_most(path: &Path, bytes: u64) -> Result<String, Error> {
+    let text = vdiag_checkpoint::read_text(path, bytes);
+    text.map_err(|error| Error::File { path: path.to_owned(), reason: format!("cannot be read: {error}") })
 }
 
 /// A built-in engine, or else the profile file at `name` as a file in `folder` means it.
 pub fn find_engine(name: &str, folder: &Path) -> Result<Engine, Error> {
     let path = resolve(name, folder);
     match Engine::find(name) {
-        Err(_) if path.is_file() || name.ends_with(".toml") => Ok(Engine::parse(name, &read_text(&path)?)?),
+        Err(_) if path.is_file() || name.ends_with(".toml") => Ok(Engine::parse(name, &read_toml(&path)?)?),
         found => Ok(found?),
     }
 }
 
 /// A path as a file in `folder` means it.
 fn resolve(path: &str, folder: &Path) -> PathBuf {
-    path.strip_prefix("~/").zip(std::env::home_dir()).map_or_else(|| folder.join(path), |(rest, home)| home.join(rest))
+    folder.join(vdiag_checkpoint::expand_home(path))
 }
 
 pub(crate) fn read_matrix(path: &Path) -> Result<Plan, Error> {
-    let text = read_text(path)?;
+    let text = read_toml(path)?;
     let absolute =
         std::path::absolute(path).map_err(|error| Error::File { path: path.to_owned(), reason: error.to_string() })?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -83,14 +86,14 @@ fn table(line: usize, entries: impl Iterator<Item = (String, Node)>) -> Node {
 }
 
 fn rows<'a>(top: &Fields<'a>, root: &Node) -> Result<Vec<Row<'a>>, Mistake> {
-    let mut rows = Vec::<Row>::new();
+    let (mut rows, mut names) = (Vec::<Row>::new(), BTreeSet::new());
     for node in top.get("rows").map_or(Ok(&[][..]), Node::items)? {
         let (settings, values): (Vec<_>, _) =
             node.entries()?.iter().partition(|(key, _)| ROW_KEYS.contains(&key.as_str()));
         let settings = table(node.line, settings.into_iter().cloned());
         let name =
             Fields::of(&settings, "a row", &ROW_KEYS)?.text("name")?.unwrap_or(format!("row {}", rows.len() + 1));
-        if rows.iter().any(|row| row.name.as_ref() == Some(&name)) {
+        if !names.insert(name.clone()) {
             return Err(node.mistake(format!("two rows are named {name:?}")));
         }
         rows.push(Row { name: Some(name), settings, values });
@@ -102,7 +105,7 @@ fn rows<'a>(top: &Fields<'a>, root: &Node) -> Result<Vec<Row<'a>>, Mistake> {
 }
 
 /// Every combination of the axes' values. The last axis changes fastest.
-fn combinations(axes: &[(String, Node)]) -> Result<Vec<Vec<(&str, &Node)>>, Mistake> {
+fn combinations(axes: &[(String, Node)], rows: usize) -> Result<Vec<Vec<(&str, &Node)>>, Mistake> {
     let mut combinations = vec![Vec::new()];
     for (name, node) in axes {
         let values = node.one_or_more();
@@ -112,7 +115,7 @@ fn combinations(axes: &[(String, Node)]) -> Result<Vec<Vec<(&str, &Node)>>, Mist
                 node.mistake(format!("the axis {name} needs values, each once; use repeats to run a cell again"))
             );
         }
-        if combinations.len().saturating_mul(values.len()) > MAX_CELLS {
+        if combinations.len().saturating_mul(values.len()).saturating_mul(rows) > MAX_CELLS {
             return Err(node.mistake(format!("this makes more than {MAX_CELLS} cells")));
         }
         let extend = |start: Vec<_>| values.iter().map(move |value| [&start[..], &[(name.as_str(), value)]].concat());
@@ -135,17 +138,24 @@ fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan, Mistake> 
     let body = root.entries()?.iter().filter(|(key, _)| !["title", "axes", "rows"].contains(&key.as_str()));
     let (body, port) = (table(root.line, body.cloned()), Node { line: root.line, kind: Kind::Text(PORT.into()) });
 
-    let (mut reader, mut cells, mut used) = (CellReader::new(folder), Vec::new(), BTreeSet::new());
-    for combination in combinations(axes)? {
+    let (mut reader, mut cells, mut used) = (CellReader::new(folder), Vec::new(), BTreeSet::<&str>::new());
+    let (row_names, mut bytes) = (BTreeSet::from_iter(row_values().map(|(name, _)| name.as_str())), 0);
+    for combination in combinations(axes, rows.len())? {
         for row in &rows {
             let set =
                 || combination.iter().copied().chain(row.values.iter().map(|(name, value)| (name.as_str(), value)));
-            let unset = row_values().map(|(name, _)| (name.as_str(), None));
+            let unset = row_names.iter().map(|&name| (name, None));
             let values =
                 [("port", Some(&port))].into_iter().chain(unset).chain(set().map(|(name, value)| (name, Some(value))));
             let mut bindings = Bindings::new(values.collect());
             let (filled, settings) = (bindings.fill(&body)?, bindings.fill(&row.settings)?);
-            used.append(&mut bindings.used);
+            used.extend(&bindings.used);
+            bytes += bindings.bytes;
+            if bytes > MAX_PLAN_BYTES {
+                return Err(
+                    root.mistake(format!("its cells together hold over the limit of {} MiB", MAX_PLAN_BYTES >> 20))
+                );
+            }
 
             let mut labels: BTreeMap<String, Value> =
                 set().map(|(name, value)| (name.to_owned(), value.json())).collect();

@@ -7,15 +7,16 @@ use super::tree::{Kind, Mistake, Node};
 
 /// How deep values may refer to other values.
 const MAX_DEPTH: usize = 8;
-/// Far above any real prompt, and a stop to values that multiply one another.
-const MAX_PIECES: usize = 100_000;
+/// For one cell: far above any real prompt, and a stop to values that multiply one another.
+const MAX_BYTES: usize = 16 << 20;
 
 /// The values of one cell.
 pub(super) struct Bindings<'a> {
     /// Every name of the file. One that this cell's row does not set has no value.
     values: BTreeMap<&'a str, Option<&'a Node>>,
     pub(super) used: BTreeSet<&'a str>,
-    pieces: usize,
+    /// Roughly the memory that the filled values take.
+    pub(super) bytes: usize,
 }
 
 enum Piece<'a> {
@@ -47,7 +48,7 @@ fn pieces(text: &str) -> Result<Vec<Piece<'_>>, &'static str> {
 
 impl<'a> Bindings<'a> {
     pub(super) fn new(values: BTreeMap<&'a str, Option<&'a Node>>) -> Self {
-        Self { values, used: BTreeSet::new(), pieces: 0 }
+        Self { values, used: BTreeSet::new(), bytes: 0 }
     }
 
     pub(super) fn fill(&mut self, node: &Node) -> Result<Node, Mistake> {
@@ -55,6 +56,17 @@ impl<'a> Bindings<'a> {
     }
 
     fn fill_at(&mut self, node: &Node, depth: usize) -> Result<Node, Mistake> {
+        self.bytes += size_of::<Node>()
+            + match &node.kind {
+                Kind::Text(text) => text.len(),
+                Kind::Table(entries) => entries.iter().map(|(key, _)| key.len()).sum(),
+                _ => 0,
+            };
+        if depth > MAX_DEPTH {
+            return Err(node.mistake("these values refer to one another without end"));
+        } else if self.bytes > MAX_BYTES {
+            return Err(node.mistake(format!("filled in, one cell is over the limit of {} MiB", MAX_BYTES >> 20)));
+        }
         let kind = match &node.kind {
             Kind::Text(text) => return self.fill_text(node, text, depth),
             Kind::List(items) => {
@@ -80,10 +92,6 @@ impl<'a> Bindings<'a> {
 
     fn fill_text(&mut self, node: &Node, text: &str, depth: usize) -> Result<Node, Mistake> {
         let pieces = pieces(text).map_err(|reason| node.mistake(reason))?;
-        self.pieces += pieces.len();
-        if depth > MAX_DEPTH || self.pieces > MAX_PIECES {
-            return Err(node.mistake("these values refer to one another without end"));
-        }
         if let [Piece::Name(name)] = pieces[..] {
             return self.value(node, name, depth);
         }

@@ -132,7 +132,7 @@ pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
     let choice = Choice {
         device: fields.parsed("device")?.unwrap_or_default(),
         emulate: fields.parsed("emulate")?,
-        exact: fields.parsed("exact")?.unwrap_or(false),
+        exact: fields.flag("exact")?.unwrap_or(false),
         cublas: fields.text("cublas")?.map(|path| resolve(&path, folder)),
     };
     choice.device().map_err(|reason| node.mistake(reason))?;
@@ -148,7 +148,7 @@ pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, Mistake> {
         fields.checked("margin", |text| Options::parse_margin(text).map_err(Into::into))?.unwrap_or(options.margin);
     options.scales = fields.get("scale").map_or(Ok(Vec::new()), scales)?;
     options.max_pixels = fields.count("max_pixels")?.and_then(|limit| NonZeroU64::new(limit.into()));
-    options.single_tile = fields.parsed("no_split")?.unwrap_or(false);
+    options.single_tile = fields.flag("no_split")?.unwrap_or(false);
     options.engine = match fields.get("engine") {
         Some(engine) => Some(find_engine(engine.text()?.trim(), folder).map_err(|error| engine.mistake(error))?),
         None => None,

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use vdiag_record::Scanned;
+use vdiag_record::{ReadError, Record};
 
 use crate::Error;
 
@@ -29,7 +30,12 @@ fn read(path: &Path, each: &mut dyn FnMut(Range<u64>, Scanned)) -> Result<(Optio
         line.clear();
         reader.read_until(b'\n', &mut line).map_err(failed(path))?;
         match line.last() {
-            Some(b'\n') if number == 1 => heading = Some(String::from_utf8_lossy(&line).trim().into()),
+            Some(b'\n') if number == 1 => {
+                let text = heading.insert(String::from_utf8_lossy(&line).trim().to_owned());
+                if let Err(newer @ ReadError::Newer(_)) = Record::from_json(text) {
+                    return Err(Error::File { path: path.into(), reason: newer.to_string() });
+                }
+            }
             Some(b'\n') if line.trim_ascii().is_empty() => {}
             Some(b'\n') => {
                 let reason = "this line is damaged; delete it, and resume".into();

@@ -15,7 +15,7 @@ pub struct Shard {
 
 impl Shard {
     pub const WHOLE: Self = Self { number: 1, count: 1 };
-    const MOST: u32 = 100_000;
+    const MOST: u32 = vdiag_record::Scan::MOST_SHARDS;
 
     /// It goes by the name alone, so that machines agree however their folders are ordered or mounted.
     pub(super) fn has(self, name: &str) -> bool {

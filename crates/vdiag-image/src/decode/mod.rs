@@ -78,6 +78,9 @@ impl ImageFile {
         let mut bytes = Vec::new();
         file.by_ref().take(512).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
         let (format, format_name) = recognise(&bytes)?;
+        if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) {
+            return Err(Error::Unreadable(std::io::Error::other(format!("it is over the limit of {MAX_BYTES} bytes"))));
+        }
         file.take(MAX_BYTES).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
         Ok(Self { bytes, format, format_name })
     }
@@ -162,7 +165,7 @@ fn describe_other(start: &[u8]) -> &'static str {
     match start.get(4..12) {
         _ if start.is_empty() => "an empty file",
         Some(b"ftypavif" | b"ftypavis") => "an AVIF image",
-        Some(b"ftypheic" | b"ftypheix" | b"ftypmif1") => "a HEIC image",
+        Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => "a HEIC image",
         _ if text.starts_with("%pdf") => "a PDF document",
         _ if text.starts_with("version https://git-lfs") => "a Git LFS pointer (run `git lfs pull`)",
         _ if text.contains("<html") || text.contains("<!doctype html") => "a web page",

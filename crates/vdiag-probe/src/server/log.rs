@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::judge::excerpt;
 const TAIL_LINES: usize = 40;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_FILE_BYTES: usize = 16 << 20;
+const MAX_READ_BYTES: u64 = 256 << 20;
 const GPU_BACKENDS: [&str; 9] = ["CUDA", "ROCm", "HIP", "Vulkan", "Metal", "MTL", "SYCL", "MUSA", "OpenCL"];
 
 #[derive(Clone, Debug, Default)]
@@ -36,6 +38,17 @@ impl LogFacts {
         let mut facts = Self::default();
         for_each_line(log, secrets, |line| facts.take_in(line));
         facts
+    }
+
+    /// Reads the end of a log that may have been growing for months.
+    pub fn of_file(path: &Path, secrets: &Secrets) -> io::Result<Self> {
+        // Opening a pipe would wait for ever.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not an ordinary file"));
+        }
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_READ_BYTES)))?;
+        Ok(Self::read(file.take(MAX_READ_BYTES), secrets))
     }
 
     fn take_in(&mut self, line: &str) {

@@ -4,6 +4,7 @@ mod container;
 mod log;
 mod mentions;
 mod process;
+mod watchdog;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::TcpListener;
@@ -82,7 +83,9 @@ impl Program {
 
     /// Starts the server in a process group of its own, with its output going to `log_file`.
     pub fn start(&self, launch: &Launch, log_file: &Path) -> Result<Running, Error> {
-        let group = Group::spawn(&self.command(launch), &self.outside(launch), log_file)?;
+        let clean_up =
+            if let Self::Container(container) = self { container.remove_command(launch) } else { Vec::new() };
+        let group = Group::spawn(&self.command(launch), &self.outside(launch), log_file, &clean_up)?;
         Ok(Running { group, program: self.clone(), launch: launch.clone() })
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Launch;
 use super::log::{Capture, LogFacts};
+use super::watchdog::Watchdog;
 use crate::{Error, Interrupt, Secrets};
 
 /// How long a server may take over a polite request to stop.
@@ -18,6 +19,7 @@ pub(super) struct Group {
     child: Child,
     output: Output,
     stopped: Option<LogFacts>,
+    watchdog: Option<Watchdog>,
 }
 
 enum Output {
@@ -44,8 +46,14 @@ pub(super) fn locate(program: &str, launch: &Launch) -> PathBuf {
 }
 
 impl Group {
-    pub(super) fn spawn(words: &[String], launch: &Launch, log_file: &Path) -> Result<Self, Error> {
-        Self::start(words, launch, || {
+    /// `clean_up` is a command, or nothing, that runs if vdiag is killed.
+    pub(super) fn spawn(
+        words: &[String],
+        launch: &Launch,
+        log_file: &Path,
+        clean_up: &[String],
+    ) -> Result<Self, Error> {
+        Self::start(words, launch, clean_up, || {
             log_file.parent().map(fs::create_dir_all).transpose()?;
             let (reader, writer) = io::pipe()?;
             let capture = Capture::start(reader, File::create(log_file)?, launch.secrets.clone());
@@ -54,7 +62,7 @@ impl Group {
     }
 
     pub(super) fn spawn_detached(words: &[String], launch: &Launch) -> Result<Self, Error> {
-        Self::start(words, launch, || {
+        Self::start(words, launch, &[], || {
             let file = tempfile::tempfile()?;
             Ok(([file.try_clone()?.into(), file.try_clone()?.into()], Output::Spooled(file, launch.secrets.clone())))
         })
@@ -63,6 +71,7 @@ impl Group {
     fn start(
         words: &[String],
         launch: &Launch,
+        clean_up: &[String],
         open: impl FnOnce() -> io::Result<([Stdio; 2], Output)>,
     ) -> Result<Self, Error> {
         let (program, arguments) = words.split_first().ok_or(Error::Command("a command is empty".into()))?;
@@ -76,10 +85,11 @@ impl Group {
         }
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let watchdog = Watchdog::start(clean_up, &launch.folder);
         let started =
             open().and_then(|([stdout, stderr], output)| Ok((command.stdout(stdout).stderr(stderr).spawn()?, output)));
         let (child, output) = started.map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
-        Ok(Self { child, output, stopped: None })
+        Ok(Self { watchdog: watchdog.and_then(|watchdog| watchdog.watch(child.id())), child, output, stopped: None })
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -97,6 +107,7 @@ impl Group {
 
     /// Leaves the processes to themselves.
     pub(super) fn release(&mut self) -> LogFacts {
+        self.watchdog = None;
         let output = &mut self.output;
         let read = || match output {
             Output::Piped(capture) => capture.finish(),

@@ -24,3 +24,10 @@ pub(super) fn findings(attempt: &Attempt, faults: bool) -> Vec<String> {
     };
     all.filter(|finding| finding.fault.is_some() == faults).map(line).collect()
 }
+
+/// The server's own words on the first failure, if it had any.
+pub(super) fn first_error(attempt: &Attempt) -> Vec<String> {
+    let mut failures = attempt.steps.iter().filter(|step| step.outcome.letter() == 'X');
+    let said = failures.find_map(|step| Some((&step.name, step.reply.as_ref()?.error.as_ref()?)));
+    Vec::from_iter(said.map(|(name, error)| format!("To {name} the server said: {error:.300}")))
+}

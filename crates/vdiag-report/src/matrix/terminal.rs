@@ -10,9 +10,9 @@ const LOG_LINES: usize = 6;
 impl Terminal {
     /// The grid, and what to take from it.
     pub fn matrix(&self, matrix: &Matrix) -> String {
-        let mut text = self.painted(&printable(&matrix.title), Tone::Plain) + "\n";
+        let mut text = self.prose(&self.painted(&printable(&matrix.title), Tone::Plain), "");
         text += &self.prose(&printable(&words::legend(matrix)), "");
-        text += &format!("\n{}\n{}\n", self.table(&grid(matrix)), words::headline(matrix));
+        text += &format!("\n{}\n{}", self.table(&grid(matrix)), self.prose(&words::headline(matrix), ""));
         for (heading, lines) in words::sections(matrix) {
             text += &format!("\n{}\n", self.painted(heading, Tone::Plain));
             text.extend(lines.iter().map(|line| self.prose(&format!("- {}", printable(line)), "  ")));

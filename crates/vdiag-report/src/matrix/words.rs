@@ -69,9 +69,12 @@ pub(crate) fn legend(matrix: &Matrix) -> String {
     let first = matrix.cells.first().filter(|_| !has_checks || matrix.cells.len() == 1);
     let names = first.map(|cell| Vec::from_iter(cell.shown.steps.iter().map(|step| step.name.as_str())).join(", "));
     let names = names.map_or(String::new(), |names| format!(" ({names})"));
-    let mut words = format!("Each letter is one request{names}: H healthy, X failed, - not measured.");
+    let checks =
+        BTreeSet::from_iter(matrix.cells.iter().map(|cell| cell.shown.check.as_ref().map(|check| &check.name)));
+    let of_check = if let [Some(name)] = Vec::from_iter(checks)[..] { format!(" of {name}") } else { String::new() };
+    let mut words = format!("Each letter is one request{of_check}{names}: H healthy, X failed, - not measured.");
     if matrix.cells.iter().flat_map(Cell::attempts).flat_map(|attempt| &attempt.steps).any(|step| step.excused) {
-        words += " A - leaves no gap where the server declined what it need not take, or vdiag hung up on purpose.";
+        words += " What the server may decline, or vdiag broke off on purpose, is not counted as a gap.";
     }
     let towers = || {
         matrix
@@ -188,7 +191,7 @@ pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
         first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
     };
     let failures = |attempt: &Attempt| match attempt.check {
-        Some(_) => checks::findings(attempt, true),
+        Some(_) => [checks::findings(attempt, true), checks::first_error(attempt)].concat(),
         None => reasons(attempt, 'X'),
     };
     let mut sections = vec![

@@ -2,6 +2,7 @@
 
 mod maths;
 mod profile;
+mod spelling;
 
 use std::collections::BTreeMap;
 

@@ -90,6 +90,7 @@ impl<T: serde::de::DeserializeOwned> TryFrom<toml::Value> for OneOrMore<T> {
 impl Profile {
     /// Errors give the line and the reason in words.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let text = &super::spelling::as_usual(text).ok_or("it sets nothing")?;
         let profile: Self = toml::from_str(text).map_err(|error| {
             let line =
                 error.span().map_or(1, |span| text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count());

@@ -70,7 +70,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
     let mut result = Activations {
         version: env!("CARGO_PKG_VERSION").into(),
         started: recorded_time(started),
-        command: repeated(args, tower.identity().revision.as_deref(), &engine, &machine.device()),
+        command: repeated(args, tower.identity(), &engine, &machine.device()),
         model: Identity { stand_in_for, ..tower.identity().clone() },
         engine,
         engines: engines.iter().map(|options| tower.model().engine(options, Some(machine.architecture()))).collect(),
@@ -101,7 +101,10 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         result.images.push(image);
         result.not_measured = titles[index + 1..].to_vec();
         saved = Record::Activations(result.clone()).to_json();
-        folder.save(&saved, &vdiag_report::html(&result))?;
+        if let Err(failure) = folder.save(&saved, &vdiag_report::html(&result)) {
+            // What cannot be saved is still shown.
+            return print(if json { &saved } else { "" }).and(Err(failure));
+        }
     }
     drop(progress);
 
@@ -134,10 +137,10 @@ fn load(named: Option<&str>, inputs: &[Input], engines: &[Options]) -> Result<Lo
 }
 
 /// The command that makes the same run, without the options that only say where its output goes.
-fn repeated(args: &Args, commit: Option<&str>, engine: &str, device: &Device) -> Vec<String> {
+fn repeated(args: &Args, found: &Identity, engine: &str, device: &Device) -> Vec<String> {
     let not_a_flag = |text: String| if text.starts_with('-') { format!("./{text}") } else { text };
-    let pinned = |model: &str| match commit {
-        Some(commit) => format!("{}@{commit}", model.split_once('@').map_or(model, |(id, _)| id)),
+    let pinned = |model: &str| match &found.revision {
+        Some(commit) => format!("{}@{commit}", found.name.split('@').next().unwrap_or_default()),
         None => model.to_owned(),
     };
     let mut command = vec!["vdiag".to_owned(), "activations".to_owned()];

@@ -50,6 +50,7 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Subject {
     /// Where along an ordered axis of a matrix, such as releases, the behaviour changes
+    #[command(after_help = "Example: vdiag bisect axis matrix.toml --axis release")]
     Axis {
         /// The matrix, in TOML
         file: PathBuf,
@@ -61,6 +62,7 @@ enum Subject {
         fixed: Vec<(String, String)>,
     },
     /// The sizes at which an image fails, and the largest that is safe to send
+    #[command(after_help = "Example: vdiag bisect size page.png --url 127.0.0.1:8080")]
     Size {
         image: PathBuf,
         /// The least length of the longer side, in pixels
@@ -76,6 +78,7 @@ enum Subject {
         target: Target,
     },
     /// The prompt length at which a request hangs or fails
+    #[command(after_help = "Example: vdiag bisect prompt page.png --url 127.0.0.1:8080 --to 2000")]
     Prompt {
         /// The image to send with it [default: a red circle]
         image: Option<PathBuf>,
@@ -98,12 +101,14 @@ enum Subject {
         server: ServerArgs,
     },
     /// Blank out parts of an image while it still fails, and save what is left
+    #[command(after_help = "Example: vdiag bisect region page.png --model mmproj.gguf")]
     Region {
         image: PathBuf,
         #[command(flatten)]
         target: Target,
     },
     /// The fewest GEMMs that must leave f16 for these images to pass
+    #[command(after_help = "Example: vdiag bisect layers page.png --model mmproj.gguf")]
     Layers {
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<PathBuf>,
@@ -175,7 +180,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         Opened::Tower(_) => word.clone(),
     }));
 
-    let folder = RunFolder::create(args.out.as_deref().or(resumed.as_deref()), "bisect", started)?;
+    let folder = RunFolder::resume(args.out.as_deref(), resumed.as_deref(), "bisect", started)?;
     let mut effort = Effort::default();
     (effort.follow, effort.repeats) = (args.follow, args.repeats.into());
     effort.samples = if args.all { usize::MAX } else { args.samples };

@@ -25,13 +25,14 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         let reply: Value = serde_json::from_str(line)
             .map_err(|error| wrong(format!("this line is not JSON (column {})", error.column())))?;
         let text = match reply.get("text") {
-            Some(Value::String(text)) => text.as_str(),
-            Some(Value::Null) => "",
+            Some(Value::Null) => String::new(),
+            // Some exporters write the answer "42" as a number.
+            Some(text @ (Value::String(_) | Value::Number(_) | Value::Bool(_))) => label(text),
             _ => return Err(wrong("this line has no string named \"text\"".into())),
         };
         let thinking = ["thinking", "reasoning_content", "reasoning"].iter().find_map(|field| reply[field].as_str());
         let judgement =
-            vdiag_probe::classify_with_thinking(text, thinking.unwrap_or_default(), reply["finish_reason"].as_str());
+            vdiag_probe::classify_with_thinking(&text, thinking.unwrap_or_default(), reply["finish_reason"].as_str());
         replies.push((reply.get("id").cloned().unwrap_or(number.into()), judgement));
     }
     if replies.is_empty() {

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use vdiag_checkpoint::Hub;
 use vdiag_experiment::Device;
 use vdiag_record::SCHEMA;
-use vdiag_report::printable;
 use vdiag_tower::{Architecture, Backend, Cpu};
 
 use super::cards::{Card, examine};
 use super::vectors::{Replay, replay};
 use crate::exit::{Failure, Status};
-use crate::output::print;
+use crate::output::{print, terminal};
 
 /// Show what this machine can do, test its GPUs, and check the arithmetic against stored vectors
 #[derive(clap::Args)]
@@ -53,7 +52,7 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         lines.extend(cards.iter().flat_map(Card::lines).map(|(label, text)| format!("{label:<9}{text}")));
         lines.push(format!("cache    {cache}"));
         lines.extend(vectors.iter().flat_map(describe));
-        print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;
+        print(&terminal().labelled_lines(&lines, 9))?;
     }
     // A machine without a GPU is in order, unless one was asked for.
     let is_wanted = matches!(args.device, Device::Cuda(_)) || args.cublas.is_some();

@@ -1,6 +1,6 @@
 //! Takes a plan through its cells, for `matrix` and `probe`: progress, saving, Ctrl-C and the exit status.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -29,12 +29,12 @@ pub fn drive(
     plan: &Plan,
     command: Vec<String>,
     out: Option<&Path>,
-    saved: Option<Matrix>,
+    resumed: Option<(PathBuf, Matrix)>,
     json: bool,
 ) -> Result<Status, Failure> {
-    let now = Timestamp::now();
+    let (now, (resumed, saved)) = (Timestamp::now(), resumed.unzip());
     let started = saved.as_ref().map_or_else(|| recorded_time(now), |saved| saved.started.clone());
-    let folder = RunFolder::create(out, &command[1], now)?;
+    let folder = RunFolder::resume(out, resumed.as_deref(), &command[1], now)?;
     let command: Vec<String> = command.iter().map(|word| plan.hide_secrets(word)).collect();
     let interrupt = catch_interrupt()?;
     let mut experiment = Experiment::new(plan, folder.path(), &interrupt);
@@ -44,7 +44,7 @@ pub fn drive(
         let (version, started, command) = (env!("CARGO_PKG_VERSION").into(), started.clone(), command.clone());
         let result = Matrix { version, started, command, ..experiment.result() };
         let json = Record::Matrix(result.clone()).to_json();
-        folder.save(&json, &vdiag_report::matrix_html(&result)).map(|()| (result, json))
+        (folder.save(&json, &vdiag_report::matrix_html(&result)), result, json)
     };
     let (terminal, pending) = (output::terminal(), experiment.pending());
     let (mut progress, mut next_save, mut stopped_by) = (Progress::new(0.0), Instant::now(), None);
@@ -64,25 +64,29 @@ pub fn drive(
             Ok(cell) => progress
                 .aside(|| note(&format!("{}/{}  {}", done + 1, pending.len(), terminal.cell(plan.axes(), cell)))),
             Err(error) => {
-                stopped_by = Some(error);
+                stopped_by = Some(Failure::from(error));
                 break;
             }
         }
         let saving = Instant::now();
         if saving >= next_save && done + 1 < pending.len() {
-            save(&experiment)?;
+            if let (Err(failure), ..) = save(&experiment) {
+                stopped_by = Some(failure);
+                break;
+            }
             next_save = if saving.elapsed() < QUICK_SAVE { saving } else { saving + 10 * saving.elapsed() };
         }
     }
     drop(progress);
 
-    let (result, saved_json) = save(&experiment)?;
+    // What cannot be saved is still shown.
+    let (saved, result, saved_json) = save(&experiment);
     if stopped_by.is_none() || !result.cells.is_empty() {
         print(&if json { saved_json } else { terminal.matrix(&result) })?;
-        output::announce(&folder.report(), json)?;
+        saved.and_then(|()| output::announce(&folder.report(), json))?;
     }
     match stopped_by {
-        Some(error) => Err(error.into()),
+        Some(failure) => Err(failure),
         None => Ok(Status::of(
             result.cells.iter().any(|cell| cell.has_fault()),
             result.cells.iter().any(|cell| cell.has_gaps()),

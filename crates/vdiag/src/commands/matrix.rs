@@ -1,6 +1,6 @@
 //! `vdiag matrix`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use vdiag_experiment::{Plan, Rehearsal};
@@ -11,13 +11,18 @@ use super::drive::drive;
 use crate::exit::{self, Failure, Status};
 use crate::output::{note, print};
 use crate::run_folder::read_result;
+use crate::whole_file::write_whole;
 
 /// Send good, suspect, good to a fresh server for each combination of settings
 #[derive(clap::Args)]
-#[command(after_help = format!("Example: vdiag matrix matrices/tower.toml\n\n{}", exit::HELP))]
+#[command(after_help = format!("Examples:\n  vdiag matrix --init\n  vdiag matrix matrix.toml\n\n{}", exit::HELP))]
 pub struct Args {
     /// The matrix, in TOML
-    file: PathBuf,
+    #[arg(required_unless_present = "init")]
+    file: Option<PathBuf>,
+    /// Write a commented file to start from, as FILE or matrix.toml, and run nothing
+    #[arg(long, conflicts_with_all = ["dry_run", "resume", "out"])]
+    init: bool,
     /// Check the file and print each cell's commands, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -30,7 +35,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    let plan = Plan::read(&args.file)?;
+    let file = args.file.as_deref().unwrap_or(Path::new("matrix.toml"));
+    if args.init {
+        return init(file);
+    }
+    let plan = Plan::read(file)?;
     if args.dry_run {
         plan.warnings().iter().for_each(|warning| note(&format!("warning: {warning}")));
         print(&if json {
@@ -40,13 +49,24 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         })?;
         return Ok(Status::NothingFound);
     }
-    let (resumed, saved) = match args.resume.as_deref().map(read_result).transpose()? {
-        Some((folder, Record::Matrix(saved))) => (Some(folder), Some(saved)),
+    let resumed = match args.resume.as_deref().map(read_result).transpose()? {
+        Some((folder, Record::Matrix(saved))) => Some((folder, saved)),
         Some((folder, _)) => return Err(Failure::bad_file(&folder, "this is not the result of a matrix")),
-        None => (None, None),
+        None => None,
     };
-    let command = vec!["vdiag".into(), "matrix".into(), args.file.display().to_string()];
-    drive(&plan, command, args.out.as_deref().or(resumed.as_deref()), saved, json)
+    let command = vec!["vdiag".into(), "matrix".into(), file.display().to_string()];
+    drive(&plan, command, args.out.as_deref(), resumed, json)
+}
+
+fn init(file: &Path) -> Result<Status, Failure> {
+    if file.symlink_metadata().is_ok() {
+        return Err(Failure::bad_file(file, "this exists already; name another file"));
+    }
+    let written = write_whole(file, include_bytes!("../../templates/matrix.toml"));
+    written.map_err(|error| Failure::bad_file(file, format!("cannot be written: {error}")))?;
+    let next = command_line(&["vdiag", "matrix", &file.display().to_string(), "--dry-run"].map(String::from));
+    note(&format!("Wrote {}. Edit it, and check it with: {next}", file.display()));
+    Ok(Status::NothingFound)
 }
 
 fn describe(plan: &Plan, cell: &Rehearsal, number: usize) -> String {

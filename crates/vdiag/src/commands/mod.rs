@@ -3,6 +3,7 @@ mod bench_args;
 pub mod bisect;
 mod cards;
 pub mod classify;
+pub mod completions;
 pub mod doctor;
 mod drive;
 pub mod hunt;

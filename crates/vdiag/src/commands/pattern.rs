@@ -9,7 +9,7 @@ use vdiag_report::printable;
 
 use crate::exit::{Failure, Status};
 use crate::output::print;
-use crate::run_folder::write_whole;
+use crate::whole_file::write_whole;
 
 /// Draw a test image that can be shared, or enlarge or tile one of yours
 #[derive(clap::Args)]
@@ -26,8 +26,10 @@ pub struct Args {
 enum Kind {
     /// Black and white checks, black at the top left
     #[command(visible_alias = "checks", alias = "checkerboard")]
+    #[command(after_help = "Example: vdiag pattern checker --cell 56 --size 1350x1800 -o checks.png")]
     Checker(Bands),
     /// Black and white stripes
+    #[command(after_help = "Example: vdiag pattern stripes --direction diagonal -o stripes.png")]
     Stripes {
         #[command(flatten)]
         bands: Bands,
@@ -36,8 +38,10 @@ enum Kind {
         direction: Direction,
     },
     /// Black and white rings around the centre
+    #[command(after_help = "Example: vdiag pattern rings --cell 5 -o rings.png")]
     Rings(Bands),
     /// Coloured noise. The same seed always gives the same image
+    #[command(after_help = "Example: vdiag pattern noise --seed 7 -o noise.png")]
     Noise {
         /// The side of one grain, in pixels
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -48,6 +52,7 @@ enum Kind {
         size: Size,
     },
     /// Resize an image with Pillow's bicubic filter
+    #[command(after_help = "Example: vdiag pattern enlarge photo.jpg --size 1800x860 -o large.png")]
     Enlarge {
         image: PathBuf,
         /// The new size
@@ -58,6 +63,7 @@ enum Kind {
         factor: f64,
     },
     /// Repeat an image side by side
+    #[command(after_help = "Example: vdiag pattern tile photo.jpg --grid 2x2 -o tiled.png")]
     Tile {
         image: PathBuf,
         /// The number of copies across and down [default: 2x2, or as many as fill --size]

@@ -13,7 +13,8 @@ use super::bench_args::BenchArgs;
 use super::model_args::Input;
 use crate::exit::{Failure, Status};
 use crate::output::note;
-use crate::run_folder::{RunFolder, origin, write_whole};
+use crate::run_folder::{RunFolder, origin};
+use crate::whole_file::write_whole;
 
 /// Write a GGUF file in which the GEMMs that overflow are stored in a wider type
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `vdiag report`
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
@@ -12,7 +12,8 @@ use vdiag_report::{Redactor, join, render};
 use super::scan::write_csv;
 use crate::exit::{Failure, Status};
 use crate::output::{self, announce, note, print};
-use crate::run_folder::{RunFolder, read_result, stream_whole};
+use crate::run_folder::{RunFolder, read_result};
+use crate::whole_file::stream_whole;
 
 /// Show saved runs as HTML, Markdown or CSV. Several are joined into one page: symptom, cause, fix
 #[derive(clap::Args)]
@@ -66,18 +67,13 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         ),
     };
     let mut write = |out: &mut dyn Write| match &text {
-        Some(text) => out.write_all(text.as_bytes()).and_then(|()| out.flush()),
+        Some(text) => out.write_all(text.as_bytes()),
         None => write_csv(&folders, out, &mut |row| if args.redact { redactor.row(row) } else { row }),
     };
 
     let path = match (&args.out, &folders[..]) {
         (Some(folder), _) => folder.join(name),
-        _ if args.format != Format::Html => {
-            return match write(&mut io::stdout().lock()) {
-                Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::could_not_test(error)),
-                _ => Ok(Status::NothingFound),
-            };
-        }
+        _ if args.format != Format::Html => return output::stream(write).map(|()| Status::NothingFound),
         (None, [own]) => own.join(if args.redact { "report-redacted.html" } else { name }),
         (None, _) => RunFolder::create(None, "report", Timestamp::now())?.report(),
     };

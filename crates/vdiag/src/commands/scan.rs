@@ -12,7 +12,8 @@ use vdiag_report::ScanCsv;
 use super::bench_args::BenchArgs;
 use crate::exit::{self, Failure, Status};
 use crate::progress::Progress;
-use crate::run_folder::{RunFolder, origin, stream_whole};
+use crate::run_folder::{RunFolder, origin};
+use crate::whole_file::stream_whole;
 
 /// How often the summary is saved. Each image is in the journal at once.
 const SAVES_APART: Duration = Duration::from_secs(30);
@@ -44,7 +45,8 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         return Err(Failure::bad_file(&args.folder, reason));
     }
     let (started, bench) = (Timestamp::now(), args.tower.open(args.tower.find()?)?);
-    let folder = RunFolder::create(args.resume.as_deref().or(args.out.as_deref()), "scan", started)?;
+    let folder =
+        RunFolder::resume(args.resume.as_deref().or(args.out.as_deref()), args.resume.as_deref(), "scan", started)?;
     let shard = args.shard.unwrap_or(Shard::WHOLE);
     let mut scanner = Scanner::new(&bench, &args.folder, shard, folder.path(), args.resume.is_some())?;
     let record = |scanner: &mut Scanner| Record::Scan(Scan { origin: origin(started), ..scanner.result() });

@@ -1,0 +1,28 @@
+//! Files that appear whole or not at all.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
+    // The default would make the file private to its owner, unlike any other output.
+    tempfile::Builder::new().prefix(".vdiag-").make_in(folder, |path| fs::File::create_new(path))
+}
+
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    stream_whole(path, |file| file.write_all(bytes))
+}
+
+pub fn stream_whole(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<()> {
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        // A device or a pipe is written to, not replaced.
+        return write(&mut fs::File::create(path)?);
+    }
+    let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
+    write(file.as_file_mut())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

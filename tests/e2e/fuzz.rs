@@ -1,0 +1,206 @@
+//! Seeded mutations of good input, for each parser that is written here. None may panic.
+//!
+//! `VDIAG_FUZZ_SCALE=100` makes each run a hundred times as long.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+
+use serde_json::{Value, json};
+use vdiag_checkpoint::Hub;
+use vdiag_experiment::Plan;
+use vdiag_image::{ImageFile, Size};
+use vdiag_probe::{Client, Dialect, Interrupt, Question, Timeouts};
+use vdiag_record::{Outcome, Record};
+use vdiag_report::{Format, Redactor, join, render};
+use vdiag_tower::{Engine, Model, Options};
+
+use crate::support::checkpoint::Tiny;
+use crate::support::gguf::Gguf;
+use crate::support::{Sandbox, fixture, root, text};
+
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % limit.max(1)
+    }
+
+    fn pick<'a, T>(&mut self, all: &'a [T]) -> &'a T {
+        &all[self.below(all.len())]
+    }
+
+    /// One of `seeds`, changed in a few places of its first `reach` bytes.
+    fn mutated(&mut self, seeds: &[Vec<u8>], reach: usize) -> Vec<u8> {
+        const WORDS: [&str; 14] = [
+            "{",
+            "}",
+            "{{",
+            "{port}",
+            "{flash}",
+            "\"unset\"",
+            "[]",
+            "\n",
+            "\"",
+            "-1",
+            "1e999",
+            "18446744073709551615",
+            "null",
+            "猫",
+        ];
+        let mut bytes = self.pick(seeds).clone();
+        for _ in 0..=self.below(3) {
+            let at = self.below(bytes.len().min(reach));
+            let end = bytes.len().min(at + 1 + self.below(8));
+            match self.below(7) {
+                0 => _ = bytes.drain(at..end),
+                1 => _ = bytes.splice(at..at, self.pick(&WORDS).bytes()),
+                2 => _ = bytes.splice(at..at, bytes[self.below(end)..end].to_vec()),
+                3 => bytes[at..end].fill(*self.pick(&[0, 0xFF, 0x7F])),
+                4 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte = byte.wrapping_add(1)),
+                _ => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte ^= 1 << self.below(8)),
+            }
+        }
+        bytes
+    }
+
+    /// Changes one value somewhere, and keeps its type.
+    fn nudge(&mut self, value: &mut Value) {
+        match value {
+            Value::Object(fields) if !fields.is_empty() => {
+                let index = self.below(fields.len());
+                self.nudge(fields.values_mut().nth(index).unwrap());
+            }
+            Value::Array(items) if !items.is_empty() && self.below(3) > 0 => {
+                let index = self.below(items.len());
+                self.nudge(&mut items[index]);
+            }
+            _ if self.below(5) == 0 => *value = Value::Null,
+            Value::Array(items) => items.truncate(self.below(2)),
+            Value::Number(_) => {
+                *value = self.pick(&[json!(0), json!(u32::MAX), json!(u64::MAX), json!("nan"), json!(-1e38)]).clone()
+            }
+            Value::String(text) => *text = (*self.pick(&["", "猫", "x/y"])).into(),
+            Value::Bool(truth) => *truth = !*truth,
+            _ => {}
+        }
+    }
+}
+
+/// `attempt` says whether its input was accepted. Both answers must be common, or the mutations miss the parser.
+fn fuzz(rounds: u64, mut attempt: impl FnMut(&mut Dice) -> bool) {
+    let rounds = rounds * std::env::var("VDIAG_FUZZ_SCALE").map_or(1, |scale| scale.parse().unwrap());
+    let dice = (0..rounds).map(|seed| Dice(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
+    let outcomes = Vec::from_iter(dice.map(|mut dice| catch_unwind(AssertUnwindSafe(|| attempt(&mut dice))).ok()));
+    let panicked = Vec::from_iter((0..outcomes.len()).filter(|&seed| outcomes[seed].is_none()).take(10));
+    assert!(panicked.is_empty(), "these seeds panic: {panicked:?}");
+    let accepted = outcomes.iter().filter(|outcome| **outcome == Some(true)).count() as u64;
+    assert!((rounds / 50..rounds - rounds / 50).contains(&accepted), "{accepted} of {rounds} were accepted");
+}
+
+fn files_in(folder: &str, ending: &str) -> Vec<Vec<u8>> {
+    let mut paths = Vec::from_iter(root().join(folder).read_dir().unwrap().map(|file| file.unwrap().path()));
+    paths.sort();
+    paths.iter().filter(|path| text(path).ends_with(ending)).map(|path| std::fs::read(path).unwrap()).collect()
+}
+
+#[test]
+fn gguf_headers() {
+    let (sandbox, hub) = (Sandbox::new(), Hub::from_env());
+    let seeds = [
+        Gguf::mmproj(&Tiny::qwen()).bytes(),
+        Gguf::combined(&Tiny::qwen()).bytes(),
+        std::fs::read(fixture("stored-types.gguf")).unwrap(),
+    ];
+    fuzz(1500, |dice| {
+        let reach = *dice.pick(&[1000, 4000]);
+        sandbox.write("m.gguf", dice.mutated(&seeds, reach));
+        let Ok(model) = Model::find(text(&sandbox.path("m.gguf")), &hub) else { return false };
+        model.sizes(Size::new(60, 40), &Options::default()).is_ok() && model.load(&mut |_, _| {}).is_ok()
+    });
+}
+
+#[test]
+fn streams_of_replies() {
+    let body = |raw: Vec<u8>| raw[raw.windows(4).position(|gap| gap == b"\r\n\r\n").unwrap() + 4..].to_vec();
+    let seeds = Vec::from_iter(files_in("tests/fixtures/wire", ".http").into_iter().map(body));
+    let (listener, (bodies, next)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel::<Vec<u8>>());
+    let url = listener.local_addr().unwrap().to_string().parse().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let _ = stream.read(&mut [0; 4096]);
+            let _ = stream.write_all(&[&b"HTTP/1.1 200 OK\r\n\r\n"[..], &next.try_recv().unwrap_or_default()].concat());
+            let _ = stream.shutdown(Shutdown::Write).and_then(|()| stream.read_to_end(&mut Vec::new()));
+        }
+    });
+    let client =
+        Client::connect(&url, Some(Dialect::OpenAi), None, Timeouts::default(), &Interrupt::default(), &mut || {
+            Ok(false)
+        })
+        .unwrap();
+    let question = Question { prompt: "", image: None, pixels: 0, max_tokens: 1, options: &BTreeMap::new() };
+    fuzz(1500, |dice| {
+        bodies.send(dice.mutated(&seeds, usize::MAX)).unwrap();
+        client.ask(&question).judgement.outcome == Outcome::Healthy
+    });
+}
+
+#[test]
+fn matrices_and_their_placeholders() {
+    let sandbox = Sandbox::new();
+    let seeds = [r#"sequence = ["text", "good"]
+server = { start = ["{flags}", "-p", "{port}", "{{x}}"], url = "127.0.0.1:{port}", env = { A = "{flash}" } }
+request = { prompt = "é {flash}{n}", max_tokens = "{n}", options = { o = "{flags}" } }
+axes = { flash = ["on", "{n}"], n = [1, 20] }
+rows = [{ flags = ["run", "{flash}"], expect = "HX" }, { name = "b", flags = "x", repeats = 2 }]"#
+        .into()];
+    fuzz(1000, |dice| {
+        sandbox.write("m.toml", dice.mutated(&seeds, usize::MAX));
+        Plan::read(&sandbox.path("m.toml")).is_ok_and(|plan| plan.rehearse().count() > 0)
+    });
+}
+
+#[test]
+fn profiles() {
+    let (seeds, model) = (
+        files_in("crates/vdiag-tower/engines", ".toml"),
+        Model::find(text(&fixture("tiny/qwen2_5_vl")), &Hub::from_env()).unwrap(),
+    );
+    fuzz(2000, |dice| {
+        let mut options = Options::default();
+        options.engine = Engine::parse("own", &String::from_utf8_lossy(&dice.mutated(&seeds, usize::MAX))).ok();
+        options.engine.is_some() && model.sizes(Size::new(60, 40), &options).is_ok()
+    });
+}
+
+#[test]
+fn images() {
+    let seeds =
+        [".jpg", ".tiff", "exif.png", "turned.png"].map(|ending| files_in("tests/fixtures/pillow", ending)).concat();
+    fuzz(1000, |dice| {
+        let reach = *dice.pick(&[200, usize::MAX]);
+        ImageFile::from_bytes(dice.mutated(&seeds, reach)).and_then(|file| file.decode()).is_ok()
+    });
+}
+
+#[test]
+fn saved_results_in_every_format() {
+    let seeds = Vec::from_iter(
+        files_in("tests/fixtures/schema-1", ".json")
+            .iter()
+            .map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap()),
+    );
+    fuzz(600, |dice| {
+        let mut result = dice.pick(&seeds).clone();
+        (0..=dice.below(3)).for_each(|_| dice.nudge(&mut result));
+        let Ok(record) = Record::from_json(&result.to_string()) else { return false };
+        let records = Redactor::new(None, dice.below(4) == 0).records(&[record]);
+        [Format::Html, Format::Markdown, Format::Csv]
+            .into_iter()
+            .for_each(|format| drop((render(&records[0], format), join(&records, format))));
+        true
+    });
+}

@@ -1,0 +1,72 @@
+//! The manual's commands parse, and its links lead somewhere.
+
+use std::path::PathBuf;
+
+use crate::support::{Sandbox, root, text};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let paths =
+        root().join("docs").read_dir().unwrap().map(|file| file.unwrap().path()).chain([root().join("README.md")]);
+    paths
+        .filter(|path| text(path).ends_with(".md"))
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+#[test]
+fn every_command_parses() {
+    let (sandbox, mut count) = (Sandbox::new(), 0);
+    for (_, page) in pages() {
+        for line in blocks(&page, "sh").collect::<String>().replace("\\\n", " ").lines() {
+            for command in line.split(['#', '>']).next().unwrap().split("&&").map(str::trim) {
+                let Some(words) = command.strip_prefix("vdiag ").or(command.strip_prefix("cargo run --release -- "))
+                else {
+                    continue;
+                };
+                // Anything unknown or malformed is refused before the help is reached.
+                sandbox.run(&format!("{} --help", words.replace("$TOWER", "--model m.gguf"))).exits(0);
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 30, "{count}");
+}
+
+#[test]
+fn every_matrix_is_valid() {
+    let (sandbox, mut count) = (Sandbox::new(), 0);
+    for (_, page) in pages() {
+        for matrix in blocks(&page, "toml").filter(|block| block.contains("[server]")) {
+            sandbox.write("m.toml", matrix);
+            sandbox.run("matrix m.toml --dry-run").exits(0).says("Cell 1");
+            count += 1;
+        }
+    }
+    assert!(count > 0);
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        heading.trim().to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    for (path, page) in pages() {
+        for link in
+            page.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
+        {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_part = |page: String| {
+                page.lines().any(|line| line.starts_with('#') && anchor(line.trim_start_matches('#')) == part)
+            };
+            assert!(
+                target.exists() && (part.is_empty() || std::fs::read_to_string(&target).is_ok_and(has_part)),
+                "{path:?}: {link}"
+            );
+        }
+    }
+}

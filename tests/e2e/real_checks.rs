@@ -1,0 +1,97 @@
+//! The checks on real servers, where they must raise no false alarm.
+
+use serde_json::{Value, json};
+
+use crate::checks::{faults, says, step};
+use crate::support::{Ran, Sandbox, root};
+
+fn rig(path: &str) -> String {
+    root().join("matrices/rig/built").join(path).display().to_string()
+}
+
+/// A `[server]` in which `{model}` is a folder of the rig.
+fn llama_server() -> String {
+    let (text, projector) = (rig("model/text-f32.gguf"), rig("{model}/mmproj-f32.gguf"));
+    let flags =
+        "--port {port} -c 640 -np 4 --kv-unified --no-warmup -fa off -ctk f32 -ctv f32".split(' ').map(String::from);
+    let start = [rig("llama.cpp/bin/llama-server"), "-m".into(), text, "--mmproj".into(), projector];
+    format!(
+        "[server]\nstart = {}\nurl = '127.0.0.1:{{port}}'\nenv.MTMD_BACKEND_DEVICE = 'BLAS'\n",
+        json!(Vec::from_iter(start.into_iter().chain(flags)))
+    )
+}
+
+fn ollama(kind: &str) -> String {
+    let (program, file) = (rig("ollama-0.24.0/bin/ollama"), rig(&format!("{{model}}/Modelfile.{kind}")));
+    format!(
+        "[server]\nstart = {}\nsetup = {}\nurl = '127.0.0.1:{{port}}'\nmodel = 'eye'\n\
+         env = {{ OLLAMA_HOST = '127.0.0.1:{{port}}', OLLAMA_MODELS = {}, OLLAMA_NO_CLOUD = '1' }}\n\
+         [request.options]\nnum_ctx = 2048\nnum_thread = 2\n",
+        json!([program, "serve"]),
+        json!([program, "create", "eye", "-f", file]),
+        json!(rig("ollama-store")),
+    )
+}
+
+/// A cell for each of `checks`, each a name and a folder of the rig.
+fn run(server: &str, checks: &[(&str, &str)], status: i32) -> Vec<Value> {
+    let sandbox = Sandbox::online();
+    let rows = checks
+        .iter()
+        .map(|(check, model)| format!("[[rows]]\nname = '{check}'\ncheck = '{check}'\nmodel = '{model}'\n"));
+    let tower = json!(rig("{model}/mmproj-f32.gguf"));
+    let head = format!("sequence = '{{check}}'\ntower.model = {tower}\n");
+    sandbox.write("m.toml", head + server + &rows.collect::<String>());
+    serde_json::from_value(sandbox.run("matrix m.toml --json").exits(status).json()["cells"].take()).unwrap()
+}
+
+/// The small tower is four times quicker, and still tells colours apart.
+const CHECKS: [(&str, &str); 7] = [
+    ("sees-image", "model-512"),
+    ("token-count", "model"),
+    ("delivery", "model"),
+    ("isolation", "model"),
+    ("sizes", "model"),
+    ("prompt-length", "model"),
+    ("reply-loop", "model"),
+];
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn llama_server_passes_every_check() {
+    let cells = run(&llama_server(), &CHECKS, 0);
+    let counted = step(&cells[1], "1344x1344");
+    assert!(counted["image_tokens"] == 21 && counted["predicted_tokens"] == 16, "{counted:#}");
+    assert!(step(&cells[2], "redirect")["fetched"] == true && step(&cells[2], "webp")["excused"] == true);
+    assert_eq!(step(&cells[5], "513-tokens")["reply"]["prompt_tokens"], 513);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn ollama_passes_every_check_but_for_its_crash_on_webp() {
+    let cells = run(&ollama("f32"), &CHECKS, 1);
+    for cell in cells.iter().filter(|cell| cell["check"]["name"] != "delivery") {
+        assert_eq!(cell["reading"], "healthy", "{cell:#}");
+    }
+    assert!(cells[2]["pattern"] == "HHX" && says(&cells[2], "As WebP the image fails (crash)"), "{:#}", cells[2]);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn ollama_is_caught_inventing_an_answer_for_a_model_without_vision() {
+    let cells = run(&ollama("text"), &CHECKS[..1], 1);
+    assert!(
+        faults(&cells[0]) == ["ignored-image"] && step(&cells[0], "blue")["outcome"] == "wrong-image",
+        "{cells:#?}"
+    );
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn the_loop_matrix_flags_the_option_that_ollama_ignores() {
+    let ran = Ran::of(Sandbox::online().command("matrix --json").arg(root().join("matrices/reply-loop.toml")));
+    for cell in ran.json()["cells"].as_array().unwrap() {
+        let is_flagged = cell["warnings"].to_string().contains("ignored the option dry_multiplier");
+        assert!(is_flagged == (cell["axes"]["row"] == "DRY") && cell["reading"] != "not-measured", "{cell:#}");
+    }
+}

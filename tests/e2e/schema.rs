@@ -1,0 +1,82 @@
+//! Saved results are a format. The fixtures were written by the release that they are named for, and never change.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::support::{Sandbox, fixture, read_json, root};
+
+const FIXTURES: [&str; 7] = ["activations", "matrix", "check-up", "bisect", "hunt", "scan", "repair"];
+
+fn saved(name: &str) -> Value {
+    read_json(fixture(&format!("schema-1/{name}.json")))
+}
+
+/// A later release may add fields, and may lose none.
+fn assert_kept(old: &Value, new: &Value, place: &str) {
+    match old {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, field)| assert_kept(field, &new[key], &format!("{place}.{key}")))
+        }
+        Value::Array(items) => {
+            assert_eq!(Some(items.len()), new.as_array().map(Vec::len), "{place}");
+            items.iter().enumerate().for_each(|(index, item)| assert_kept(item, &new[index], place));
+        }
+        _ => assert_eq!(old, new, "{place}"),
+    }
+}
+
+#[test]
+fn each_kind_of_schema_1_opens_whole_and_in_every_format() {
+    let sandbox = Sandbox::new();
+    sandbox.write("scan/images.jsonl", std::fs::read(fixture("schema-1/scan-images.jsonl")).unwrap());
+    for name in FIXTURES {
+        sandbox.write(&format!("{name}/result.json"), saved(name).to_string());
+        assert_kept(&saved(name), &sandbox.run(&format!("report {name} --json")).exits(0).json(), name);
+        sandbox.run(&format!("report {name}")).exits(0);
+        for format in ["markdown", "csv"] {
+            assert!(
+                sandbox.run(&format!("report {name} --format {format}")).exits(0).stdout.lines().count() > 1,
+                "{name}"
+            );
+        }
+    }
+    sandbox.run(&format!("report {} --format markdown", FIXTURES.join(" "))).exits(0).says("blocks.1.mlp.down");
+}
+
+#[test]
+fn a_newer_schema_is_refused_and_left_as_it_is() {
+    let sandbox = Sandbox::new();
+    let newer = r#"{"schema": 2, "kind": "matrix", "cells": "in a new form"}"#;
+    sandbox.write("run/result.json", newer);
+    sandbox.write("m.toml", "images.suspect = 'a.png'\ntower.model = 'qwen'");
+    for line in ["report run", "matrix m.toml --resume run", "bisect size a.png -m qwen --resume run"] {
+        sandbox.run(line).fails(2, "has schema 2, and this vdiag reads schema 1: upgrade vdiag");
+    }
+    sandbox.write("run/images.jsonl", "{\"schema\": 2}\n");
+    sandbox.run("scan qwen -m qwen --resume run").fails(2, "upgrade vdiag");
+    assert_eq!(sandbox.read("run/result.json"), newer.as_bytes());
+}
+
+fn keys(value: &Value, found: &mut BTreeSet<String>) {
+    const NAMED_BY_THE_RUN: [&str; 6] = ["lanes", "stored", "axes", "rates", "options", "env"];
+    for (key, field) in value.as_object().into_iter().flatten() {
+        found.insert(key.clone());
+        match field {
+            Value::Object(named) if NAMED_BY_THE_RUN.contains(&key.as_str()) => {
+                named.values().for_each(|one| keys(one, found))
+            }
+            _ => keys(field, found),
+        }
+    }
+    value.as_array().into_iter().flatten().for_each(|item| keys(item, found));
+}
+
+#[test]
+fn the_manual_names_every_field() {
+    let (manual, mut found) = (std::fs::read_to_string(root().join("docs/results.md")).unwrap(), BTreeSet::new());
+    FIXTURES.iter().for_each(|name| keys(&saved(name), &mut found));
+    assert!(found.len() > 100);
+    found.retain(|key| !manual.contains(&format!("`{key}`")));
+    assert_eq!(found, BTreeSet::new());
+}
