@@ -5,6 +5,7 @@ use vdiag_image::{ImageFile, RgbImage};
 use vdiag_record::{CEILING, Headroom, Image, PredictingTower, Verdict};
 use vdiag_tower::{Compute, Options, Tower};
 
+use crate::tower_target::describe;
 use crate::{Error, Machine, hash};
 
 /// Rounding moves an f16 lane's peaks a little from the f32 lane's, so one this close to a limit is emulated.
@@ -53,14 +54,7 @@ impl Bench {
     }
 
     pub(crate) fn describe(&self, options: &Options) -> PredictingTower {
-        PredictingTower {
-            model: self.tower.identity().clone(),
-            engine: Some(self.tower.model().engine(options, Some(self.machine.architecture()))),
-            device: self.machine.device(),
-            why_not_a_card: self.machine.why_not_a_card().map(ToString::to_string),
-            compute: options.lanes.iter().map(ToString::to_string).collect(),
-            scales: options.scales.clone(),
-        }
+        describe(&self.tower.identity().name, Some(&self.tower), Some(&self.machine), options)
     }
 
     /// A hash of all that a verdict depends on. Names, paths and thread counts are no part of it.

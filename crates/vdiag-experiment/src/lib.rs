@@ -35,6 +35,8 @@ mod visit;
 
 use std::path::PathBuf;
 
+use sha2::{Digest, Sha256};
+
 pub use bench::Bench;
 pub use bisect::{Effort, Follow, Search, Span};
 pub use experiment::{Event, Experiment};
@@ -45,7 +47,6 @@ pub use plan::{Plan, Rehearsal};
 pub use probe::Probe;
 pub use repair::{built_in_patterns, repair};
 pub use scan::{Scanner, Shard, ranked_rows};
-use sha2::{Digest, Sha256};
 pub use tester::Tester;
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use vdiag_checkpoint::{Hub, HubError};
 use vdiag_record::{Attempt, Image, Number, Outcome, PredictingTower, Reading, Request, Risk, Step, Verdict};
-use vdiag_tower::{Model, Tower};
+use vdiag_tower::{Model, Options, Tower};
 
 use crate::experiment::{Event, Target};
 use crate::picture::Picture;
@@ -52,22 +52,28 @@ impl Target for TowerTarget {
             steps.push(Step { name: step.record.name.clone(), request: step.record.request.clone(), ..result });
         }
 
-        let unloaded = || vdiag_record::Model { name: plan.model.clone(), ..Default::default() };
-        let model = tower.as_ref().ok().map(Tower::model);
-        let mut attempt = predicted(
-            steps,
-            PredictingTower {
-                engine: model
-                    .map(|model| model.engine(&plan.options, machine.as_ref().ok().map(Machine::architecture))),
-                model: tower.as_ref().map_or_else(|_| unloaded(), |tower| tower.identity().clone()),
-                device: machine.as_ref().map(Machine::device).unwrap_or_default(),
-                why_not_a_card: machine.as_ref().ok().and_then(Machine::why_not_a_card).map(ToString::to_string),
-                compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
-                scales: plan.options.scales.clone(),
-            },
-        );
-        attempt.warnings.extend(model.iter().flat_map(|model| model.warnings(&plan.options)));
+        let (tower, machine) = (tower.as_ref().ok(), machine.as_ref().ok());
+        let mut attempt = predicted(steps, describe(&plan.model, tower, machine, &plan.options));
+        attempt.warnings.extend(tower.iter().flat_map(|tower| tower.model().warnings(&plan.options)));
         Ok(Some(attempt))
+    }
+}
+
+/// What a prediction comes from. The tower or the machine may be lacking, where it could not be had.
+pub(crate) fn describe(
+    name: &str,
+    tower: Option<&Tower>,
+    machine: Option<&Machine>,
+    options: &Options,
+) -> PredictingTower {
+    let unloaded = || vdiag_record::Model { name: name.into(), ..Default::default() };
+    PredictingTower {
+        engine: tower.map(|tower| tower.model().engine(options, machine.map(Machine::architecture))),
+        model: tower.map_or_else(unloaded, |tower| tower.identity().clone()),
+        device: machine.map(Machine::device).unwrap_or_default(),
+        why_not_a_card: machine.and_then(Machine::why_not_a_card).map(ToString::to_string),
+        compute: options.lanes.iter().map(ToString::to_string).collect(),
+        scales: options.scales.clone(),
     }
 }
 

@@ -18,6 +18,7 @@ mod repair;
 mod risk;
 mod scan;
 mod search;
+mod step;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,7 @@ pub use repair::Repair;
 pub use risk::Risk;
 pub use scan::{Counts, Scan, Scanned};
 pub use search::*;
+pub use step::{Outcome, Reply, Request, Step};
 
 /// The version of the format that this release writes.
 pub const SCHEMA: u32 = 1;

@@ -83,7 +83,7 @@ fn stage_rows(result: &Activations) -> Vec<Vec<String>> {
     let mut rows =
         vec![["image", "verdict", "lane", "stage", "max_abs", "non_finite", "error", "engine"].map(Into::into).into()];
     for image in &result.images {
-        let verdict = crate::words::finding(result, image).label;
+        let verdict = crate::finding::finding(result, image).label;
         for (name, lane) in &image.lanes {
             rows.extend(lane.stages.iter().map(|stage| {
                 let (peak, error) =

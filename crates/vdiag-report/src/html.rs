@@ -4,9 +4,9 @@ use askama::Template;
 use vdiag_record::{Activations, Headroom, Hottest, Image, Lane, Part, Stage, Status};
 
 use crate::chart::{Chart, Quantity, Series};
+use crate::finding::{Finding, finding};
 use crate::format::{command_line, printable};
 use crate::table::Table;
-use crate::words::Finding;
 use crate::{advice, engines, tables, words};
 
 const GEMMS_SHOWN_FIRST: usize = 8;
@@ -150,7 +150,7 @@ fn section(result: &Activations, image: &Image) -> Section {
         path: printable(&result.title(image)),
         sha256: image.sha256.clone(),
         shape: words::shape(image),
-        finding: words::finding(result, image),
+        finding: finding(result, image),
         widest_lane: widest.map_or("", |(name, _)| name).into(),
         peaks: Chart::new(Quantity::Peak, peaks),
         blocks: tables::by_block(result, image),

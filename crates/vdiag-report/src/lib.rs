@@ -12,6 +12,7 @@ mod chart;
 mod document;
 mod engines;
 mod export;
+mod finding;
 mod format;
 mod html;
 mod markdown;

@@ -2,6 +2,7 @@
 
 use vdiag_record::Activations;
 
+use crate::finding::finding;
 use crate::format::{command_line, printable, printable_lines};
 use crate::table::{Cell, Table};
 use crate::{engines, tables, words};
@@ -50,7 +51,7 @@ pub(crate) fn activations(result: &Activations) -> String {
         engines::verdicts(result).map(|verdicts| format!("\n{}\n\n{}", engines::VERDICTS_CAPTION, table(&verdicts))),
     );
     for image in &result.images {
-        let finding = words::finding(result, image);
+        let finding = finding(result, image);
         text +=
             &format!("\n## {}\n\n**{}.** {}\n", inline(&result.title(image)), finding.label, inline(&finding.headline));
         text.extend(finding.details.iter().map(|detail| format!("\n{}\n", inline(detail))));

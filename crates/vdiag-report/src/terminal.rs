@@ -4,6 +4,7 @@ use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyl
 use textwrap::{WordSeparator, WordSplitter};
 use vdiag_record::{Activations, Bisect, Candidate, Image, Model, Record, Scan};
 
+use crate::finding::finding;
 use crate::format::printable;
 use crate::table::{Cell, Table, Tone};
 use crate::{advice, engines, pages, tables, words};
@@ -45,7 +46,7 @@ impl Terminal {
                        must fit in f16, each with its share of the f16 ceiling (65,504):";
         text += &(self.prose(caption, "") + "\n");
         text += &self.table(&tables::by_block(result, image));
-        let finding = words::finding(result, image);
+        let finding = finding(result, image);
         text += &format!("\n{}", self.labelled(&finding.label, finding.tone, &finding.headline));
         text + &finding.details.iter().map(|detail| self.prose(detail, "")).collect::<String>()
     }

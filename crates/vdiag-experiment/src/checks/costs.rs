@@ -3,7 +3,8 @@
 use vdiag_image::Size;
 use vdiag_record::{Image, Outcome};
 
-use super::exam::{Ask, Exam, Sent};
+use super::ask::{Ask, Sent};
+use super::exam::Exam;
 use super::known_model::{KnownModel, fits};
 
 /// An image that was sent, and what it cost.

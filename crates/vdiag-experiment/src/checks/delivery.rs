@@ -6,7 +6,8 @@ use vdiag_image::{ImageFile, RgbImage, encode};
 use vdiag_probe::{BaseUrl, ImageHost, Refusal, Route};
 use vdiag_record::Outcome;
 
-use super::exam::{Ask, Exam, GOOD, Sent, undrawn};
+use super::ask::{Ask, Sent};
+use super::exam::{Exam, GOOD, undrawn};
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::picture::Picture;

@@ -2,7 +2,8 @@
 
 use vdiag_record::Outcome;
 
-use super::exam::{Ask, Exam, Sent};
+use super::ask::{Ask, Sent};
+use super::exam::Exam;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::picture::Picture;
 use crate::visit::Untested;

@@ -2,7 +2,8 @@
 
 use vdiag_image::{RgbImage, Size};
 
-use super::exam::{Ask, undrawn};
+use super::ask::Ask;
+use super::exam::undrawn;
 use crate::picture::Picture;
 use crate::visit::Untested;
 

@@ -1,5 +1,6 @@
 //! Built-in probes that choose each request by the replies so far, for faults that read well.
 
+mod ask;
 mod costs;
 mod delivery;
 mod exam;

@@ -2,7 +2,8 @@
 
 use vdiag_record::{Outcome, Repetition};
 
-use super::exam::{Ask, Exam};
+use super::ask::Ask;
+use super::exam::Exam;
 use crate::visit::Untested;
 
 /// In characters.

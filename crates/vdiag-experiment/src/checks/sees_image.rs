@@ -3,7 +3,8 @@
 use vdiag_image::Size;
 use vdiag_record::Outcome;
 
-use super::exam::{Ask, Exam, Sent};
+use super::ask::{Ask, Sent};
+use super::exam::Exam;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::sequence::TEXT;

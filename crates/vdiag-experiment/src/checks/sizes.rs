@@ -2,7 +2,8 @@
 
 use vdiag_image::{Filter, Size, resize};
 
-use super::exam::{Ask, Exam, undrawn};
+use super::ask::Ask;
+use super::exam::{Exam, undrawn};
 use super::marks::MARKS;
 use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::picture::Picture;

@@ -5,8 +5,9 @@ use vdiag_probe::BaseUrl;
 use vdiag_record::Outcome;
 
 use super::IGNORED;
+use super::ask::Ask;
 use super::costs::{Costed, against_the_model, by_area_alone};
-use super::exam::{Ask, Exam, GOOD, undrawn};
+use super::exam::{Exam, GOOD, undrawn};
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::doubts::PLACEHOLDER_TOKENS;
 use crate::picture::Picture;

@@ -52,15 +52,14 @@ macro_rules! with_simd {
     ($isa:expr, |$simd:ident| $work:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($simd) => $crate::simd::Simd::enable(
-                $simd,
-                #[inline(always)]
-                || $work,
-            ),
+            $crate::simd::Isa::Avx2($simd) => $crate::simd::with_simd!(@ $simd, $work),
             #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
-            $crate::simd::Isa::Neon($simd) => $work,
-            $crate::simd::Isa::Portable($simd) => $work,
+            $crate::simd::Isa::Neon($simd) => $crate::simd::with_simd!(@ $simd, $work),
+            $crate::simd::Isa::Portable($simd) => $crate::simd::with_simd!(@ $simd, $work),
         }
+    };
+    (@ $simd:ident, $work:expr) => {
+        $crate::simd::Simd::enable($simd, #[inline(always)] || $work)
     };
 }
 pub(crate) use with_simd;

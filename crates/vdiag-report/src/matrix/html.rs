@@ -1,7 +1,7 @@
 use askama::Template;
 use vdiag_record::Matrix;
 
-use super::{grid, words};
+use super::{grid, passes, words};
 use crate::format::{command_line, printable, printable_lines};
 use crate::table::{Table, Tone};
 

@@ -2,6 +2,7 @@
 
 mod checks;
 mod html;
+pub(crate) mod passes;
 mod terminal;
 mod text;
 pub(crate) mod words;

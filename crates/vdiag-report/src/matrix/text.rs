@@ -2,7 +2,7 @@
 
 use vdiag_record::{Attempt, Cell, Matrix, Reading};
 
-use super::{grid, words};
+use super::{grid, passes, words};
 use crate::format::command_line;
 use crate::markdown::{self, fenced, inline};
 
@@ -20,7 +20,7 @@ pub(crate) fn markdown(matrix: &Matrix) -> String {
     cells.sort_by_key(|cell| cell.shown.reading == Reading::Healthy);
     for cell in cells.iter().take(DETAILED_CELLS) {
         text += &format!("\n## {}\n", inline(&words::cell_name(matrix, cell)));
-        text.extend(words::passes(cell).into_iter().map(|(title, attempt)| pass(&title, attempt)));
+        text.extend(passes::of(cell).into_iter().map(|(title, attempt)| pass(&title, attempt)));
     }
     if cells.len() > DETAILED_CELLS {
         text += &format!("\nThe other {} cells are in the HTML report.\n", cells.len() - DETAILED_CELLS);
@@ -34,11 +34,11 @@ pub(crate) fn markdown(matrix: &Matrix) -> String {
 
 fn pass(title: &str, attempt: &Attempt) -> String {
     let mut text = format!("\n### {}\n\n", inline(title));
-    text.extend(words::facts(attempt).iter().map(|(name, value)| format!("- {name}: {}\n", inline(value))));
+    text.extend(passes::facts(attempt).iter().map(|(name, value)| format!("- {name}: {}\n", inline(value))));
     for step in &attempt.steps {
-        let details = [words::outcome(step), words::request(step), words::measures(step)].map(|part| inline(&part));
+        let details = [passes::outcome(step), passes::request(step), passes::measures(step)].map(|part| inline(&part));
         text += &format!("\n**{} {}** {}\n", step.outcome.letter(), inline(&step.name), details.join(". ").trim_end());
-        text.extend(words::texts(step).iter().map(|(_, said)| format!("\n{}", fenced(said))));
+        text.extend(passes::texts(step).iter().map(|(_, said)| format!("\n{}", fenced(said))));
     }
     let tail = attempt.server.as_ref().map(|server| server.log_tail.join("\n")).unwrap_or_default();
     if !tail.is_empty() && attempt.reading != Reading::Healthy {

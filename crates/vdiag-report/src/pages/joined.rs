@@ -5,6 +5,7 @@ use vdiag_record::{Activations, Attempt, Device, Matrix, Model, Reading, Record,
 use super::{distinct, page, risk_cells, server_name, table};
 use crate::advice::advice;
 use crate::document::{Block, Document};
+use crate::finding::finding;
 use crate::format::command_line;
 use crate::table::{Cell, Tone};
 use crate::{matrix, words};
@@ -108,7 +109,7 @@ fn brief(record: &Record) -> Option<Document> {
 fn of_tower(run: &Activations) -> Document {
     let mut blocks = Vec::new();
     if let Some(worst) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) {
-        let finding = words::finding(run, worst);
+        let finding = finding(run, worst);
         blocks.push(Block::Finding(
             finding.tone,
             format!("{} ({}): {}", run.title(worst), finding.label, finding.headline),
@@ -144,11 +145,11 @@ fn of_matrix(run: &Matrix) -> Document {
         blocks.push(Block::Text(format!(
             "The first failure, at {}: {}",
             matrix::words::cell_name(run, cell),
-            matrix::words::outcome(step)
+            matrix::passes::outcome(step)
         )));
-        blocks.extend(matrix::words::texts(step).into_iter().map(|(_, said)| Block::Code(said.into())));
+        blocks.extend(matrix::passes::texts(step).into_iter().map(|(_, said)| Block::Code(said.into())));
         blocks.push(Block::List(
-            matrix::words::facts(&cell.shown).iter().map(|(name, value)| format!("{name}: {value}")).collect(),
+            matrix::passes::facts(&cell.shown).iter().map(|(name, value)| format!("{name}: {value}")).collect(),
         ));
         if let Some(tail) = cell.shown.server.as_ref().map(|server| &server.log_tail).filter(|tail| !tail.is_empty()) {
             blocks.extend([

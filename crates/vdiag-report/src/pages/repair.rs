@@ -3,6 +3,7 @@ use vdiag_record::{Image, Repair, Risk};
 use super::{risk_cells, table};
 use crate::advice::advice;
 use crate::document::{Block, Document};
+use crate::finding::finding;
 use crate::format::{command_line, count, listed};
 use crate::table::{Cell, Table, Tone};
 use crate::words;
@@ -42,7 +43,7 @@ pub(super) fn page(result: &Repair) -> Document {
         blocks.extend([Block::Subheading("What to do".into()), Block::List(advice(&result.after, false))]);
     } else if !result.clean {
         let unjudged = result.after.images.iter().filter(|image| image.verdict.is_none());
-        blocks.extend(unjudged.take(1).map(|image| Block::Notice(words::finding(&result.after, image).headline)));
+        blocks.extend(unjudged.take(1).map(|image| Block::Notice(finding(&result.after, image).headline)));
     }
     blocks.extend(result.warnings.iter().cloned().map(Block::Notice));
     match (&result.ollama_create, &result.output) {

@@ -1,0 +1,117 @@
+//! One request, its reply, and how that was judged.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Repetition, Verdict};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// The image's name in the sequence, or `text` for a request without one.
+    pub name: String,
+    pub outcome: Outcome,
+    /// Why it failed, or was not measured.
+    pub reason: Option<String>,
+    /// Whether a request for log-probabilities showed NaN. `None` if none was made or answered.
+    pub nan_confirmed: Option<bool>,
+    /// The tower's verdict, in a prediction.
+    pub verdict: Option<Verdict>,
+    /// In a prediction, the share of the ceiling that the value most at risk reaches.
+    #[serde(default)]
+    pub share: Option<crate::Number>,
+    pub request: Request,
+    pub reply: Option<Reply>,
+    /// The prompt's tokens less those of the same prompt without the image, markers included.
+    pub image_tokens: Option<u64>,
+    /// What the model's own files say that the image costs, without markers.
+    #[serde(default)]
+    pub predicted_tokens: Option<u64>,
+    /// For an image given by URL, whether the server fetched it.
+    #[serde(default)]
+    pub fetched: Option<bool>,
+    #[serde(default)]
+    pub repetition: Option<Repetition>,
+    /// Not measured, and yet no gap: the server declined what it need not take, or vdiag hung up on purpose.
+    #[serde(default)]
+    pub excused: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Healthy,
+    GlyphRun,
+    Loop,
+    Gibberish,
+    Empty,
+    Crash,
+    Hang,
+    Rejected,
+    WrongImage,
+    Miscounted,
+    Truncated,
+    #[default]
+    NotMeasured,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// The image's file, or the pattern that draws it.
+    pub image: Option<String>,
+    /// Of the image as given. Only a suspect is sent with exactly those bytes.
+    pub image_sha256: Option<String>,
+    pub prompt: String,
+    pub max_tokens: u32,
+    pub options: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub status: Option<u16>,
+    pub text: String,
+    pub thinking: String,
+    pub finish_reason: Option<String>,
+    /// The server's own words.
+    pub error: Option<String>,
+    pub prompt_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub completion_tokens: Option<u64>,
+    pub first_token_seconds: Option<f64>,
+    pub seconds: f64,
+}
+
+impl Outcome {
+    pub fn letter(self) -> char {
+        match self {
+            Self::Healthy => 'H',
+            Self::NotMeasured => '-',
+            _ => 'X',
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::GlyphRun => "glyph-run",
+            Self::Loop => "loop",
+            Self::Gibberish => "gibberish",
+            Self::Empty => "empty",
+            Self::Crash => "crash",
+            Self::Hang => "hang",
+            Self::Rejected => "rejected",
+            Self::WrongImage => "wrong-image",
+            Self::Miscounted => "miscounted",
+            Self::Truncated => "truncated",
+            Self::NotMeasured => "not-measured",
+        }
+    }
+}
+
+impl Step {
+    /// Every image is a suspect, except those whose names start with `good`.
+    pub fn is_suspect(&self) -> bool {
+        !self.name.starts_with("good") && self.request.image.is_some()
+    }
+}
