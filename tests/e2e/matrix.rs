@@ -112,6 +112,10 @@ fn a_key_reaches_the_server_and_no_file() {
     let texts =
         [saved(&sandbox, "out/result.json"), saved(&sandbox, "out/report.html"), saved(&sandbox, &log), ran.stdout];
     assert!(texts.iter().all(|text| text.contains("[hidden]") && !text.contains("s3cret")));
+
+    sandbox.write("m.toml", started_by_vdiag("") + "[request]\nprompt = 'sk-s3cret'\noptions.user = 'sk-s3cret'");
+    let rehearsed = Ran::of(command(&sandbox, "--dry-run").env("VDIAG_API_KEY", "sk-s3cret")).exits(0);
+    assert!(!rehearsed.says("[hidden]").stdout.contains("s3cret"));
 }
 
 #[test]

@@ -144,13 +144,19 @@ impl Plan {
             let commands = stages
                 .iter()
                 .flat_map(|(stage, all)| all.iter().map(|words| (*stage, words.iter().map(hide).collect())));
+            let shown = |step: &StepPlan| {
+                let mut step = step.record.clone();
+                step.request.options.values_mut().for_each(|value| launch.secrets.hide_in(value));
+                step.request.prompt = hide(&step.request.prompt);
+                step
+            };
             Rehearsal {
                 axes: self.shown_axes(cell),
                 env: server.env.iter().map(|(name, value)| (name.clone(), value.as_ref().map(hide))).collect(),
                 commands: commands.collect(),
                 url: cell.server.is_some().then_some(server.url),
                 tower: cell.tower.as_ref().map(|tower| tower.model.clone()),
-                steps: cell.steps.iter().map(|step| step.record.clone()).collect(),
+                steps: cell.steps.iter().map(shown).collect(),
                 check: cell.check.as_ref().map(|plan| plan.check.name),
             }
         })

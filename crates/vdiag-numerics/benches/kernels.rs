@@ -11,6 +11,9 @@ const K: usize = 1280;
 const COLUMNS: usize = 1280;
 const ROUNDS: usize = 9;
 
+/// Its name, its count of operations, and one run of it.
+type Kernel<'a> = (String, usize, Box<dyn FnMut() + 'a>);
+
 /// Bell-shaped and of mixed sign, as activations and weights are. The exact kernel's speed depends on the values.
 fn noise(rows: usize, columns: usize, spread: f32) -> Array2<f32> {
     let mut state = rows as u64;
@@ -34,7 +37,7 @@ fn by_the_gemm_crate(x: &Array2<f32>, w: &ArcArray2<f32>, out: &mut Array2<f32>)
 fn main() {
     let (x, w) = (&noise(ROWS, K, 1.0), &rounded(noise(COLUMNS, K, 0.03).view(), Narrow::Bf16).into_shared());
     let (mut out, product) = (Array2::zeros((ROWS, COLUMNS)), 2 * ROWS * K * COLUMNS);
-    let mut kernels: Vec<(String, usize, Box<dyn FnMut()>)> = vec![
+    let mut kernels: Vec<Kernel> = vec![
         ("f32, the gemm crate".into(), product, Box::new(move || by_the_gemm_crate(x, w, black_box(&mut out)))),
         ("f32".into(), product, Box::new(|| drop(black_box(matmul(x.view(), w.view()))))),
     ];
