@@ -36,11 +36,13 @@ fn ollama(kind: &str) -> String {
 /// A cell for each of `checks`, each a name and a folder of the rig.
 fn run(server: &str, checks: &[(&str, &str)], status: i32) -> Vec<Value> {
     let sandbox = Sandbox::online();
-    let rows = checks
-        .iter()
-        .map(|(check, model)| format!("[[rows]]\nname = '{check}'\ncheck = '{check}'\nmodel = '{model}'\n"));
+    let rows = checks.iter().map(|(check, model)| {
+        // Asked for detail, a model this small may truly loop.
+        let prompt = if *check == "reply-loop" { "Name the color and the shape in the image." } else { "unset" };
+        format!("[[rows]]\nname = '{check}'\ncheck = '{check}'\nmodel = '{model}'\nprompt = '{prompt}'\n")
+    });
     let tower = json!(rig("{model}/mmproj-f32.gguf"));
-    let head = format!("sequence = '{{check}}'\ntower.model = {tower}\n");
+    let head = format!("sequence = '{{check}}'\ntower.model = {tower}\n[request]\nprompt = '{{prompt}}'\n");
     sandbox.write("m.toml", head + server + &rows.collect::<String>());
     serde_json::from_value(sandbox.run("matrix m.toml --json").exits(status).json()["cells"].take()).unwrap()
 }

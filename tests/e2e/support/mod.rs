@@ -188,7 +188,7 @@ pub fn assert_cases_match(sandbox: &Sandbox, folder: &Path, model: &str) -> Vec<
     let areas = &read_json(folder.join("preprocessor_config.json"))["size"];
     let limits = [("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")];
     let limits = limits.iter().filter_map(|(key, edge)| Some(format!("pixels.{key} = {}\n", areas[edge].as_u64()?)));
-    sandbox.write("limits.toml", limits.collect::<String>());
+    sandbox.write("limits.toml", limits.collect::<String>() + "about = 'The limits of the checkpoint'");
     let engine = if Path::new(model).is_dir() { "reference" } else { "limits.toml" };
 
     let cases: Vec<Value> = serde_json::from_value(read_json(folder.join("expected.json"))).unwrap();
