@@ -180,7 +180,8 @@ fn profiles() {
 fn images() {
     let seeds =
         [".jpg", ".tiff", "exif.png", "turned.png"].map(|ending| files_in("tests/fixtures/pillow", ending)).concat();
-    fuzz(1000, |dice| {
+    // Seed 7889 makes the JPEG library panic.
+    fuzz(8000, |dice| {
         let reach = *dice.pick(&[200, usize::MAX]);
         ImageFile::from_bytes(dice.mutated(&seeds, reach)).and_then(|file| file.decode()).is_ok()
     });
