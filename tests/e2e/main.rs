@@ -35,6 +35,8 @@ mod real_engines;
 #[cfg(unix)]
 mod real_fixes;
 mod real_servers;
+#[cfg(unix)]
+mod released;
 mod repair;
 mod report;
 mod scan;

@@ -13,7 +13,7 @@ fn saved(name: &str) -> Value {
 }
 
 /// A later release may add fields, and may lose none.
-fn assert_kept(old: &Value, new: &Value, place: &str) {
+pub fn assert_kept(old: &Value, new: &Value, place: &str) {
     match old {
         Value::Object(fields) => {
             fields.iter().for_each(|(key, field)| assert_kept(field, &new[key], &format!("{place}.{key}")))

@@ -4,6 +4,8 @@ mod commands;
 mod exit;
 mod output;
 mod progress;
+#[cfg(test)]
+mod released_flags;
 mod run_folder;
 mod whole_file;
 
