@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vdiag_image::{ImageFile, Pattern, RgbImage, Size, encode};
-use vdiag_tower::{Architecture, Compute, Cpu, Model, Options, Trail};
+use vdiag_tower::{Architecture, Compute, Cpu, Model, Options};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::server::{Scripted, chats, started_by_vdiag};
@@ -158,6 +158,7 @@ fn the_fewest_gemms() {
 }
 
 #[test]
+#[allow(deprecated, reason = "the released names are held to their behaviour")]
 fn a_rerun_starts_at_the_changed_block_and_gives_what_a_whole_run_does() {
     let sandbox = Sandbox::new();
     Tiny::scaled(&[("visual.blocks.2.mlp.down_proj.weight", 32768.0)]).save(&sandbox, "model");
@@ -166,7 +167,8 @@ fn a_rerun_starts_at_the_changed_block_and_gives_what_a_whole_run_does() {
         .load(&mut |_, _| {})
         .unwrap();
     let image = ImageFile::read(&sandbox.path("a.png")).unwrap().decode().unwrap();
-    let (cpu, mut trail, mut options) = (Cpu::new(Architecture::Ampere, false), Trail::default(), Options::default());
+    let (cpu, mut trail, mut options) =
+        (Cpu::new(Architecture::Ampere, false), vdiag_tower::Trail::default(), Options::default());
     options.lanes = vec![Compute::F16];
     assert!(
         tower.run_along(Some(&mut trail), &cpu, &image, &options, &mut |_| {}).unwrap().image.first_overflow.is_some()

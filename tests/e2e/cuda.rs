@@ -262,8 +262,30 @@ fn a_matrix_can_run_its_tower_on_the_card() {
 }
 
 #[test]
+#[ignore = "needs g++"]
+fn weights_stay_on_the_gpu_between_images_unless_an_image_needs_the_room() {
+    let run = |settings: &str, line: &str| {
+        let sandbox = Sandbox::new();
+        let line = format!("activations {line} -m qwen --compute f16 --device cuda --json");
+        let mut images = on_card(&sandbox, &format!("LOG=log {settings}"), &line).exits(0).json()["images"].take();
+        images.as_array_mut().unwrap().iter_mut().for_each(|image| image["lanes"]["f16"]["seconds"] = json!(0));
+        let [uploaded, peak, leaked] =
+            ["uploaded", "peak", "leaked"].map(|word| logged(&sandbox, word)[0].parse::<u64>().unwrap());
+        assert_eq!(leaked, 0);
+        (images, uploaded, peak)
+    };
+    let (expected, always_uploaded, peak) = run("", "a.png a.png page.png --weight-cache 0");
+    let (images, uploaded, larger_peak) = run("", "a.png a.png page.png");
+    assert!(images == expected && larger_peak > peak);
+    let weights = crate::support::fixture("tiny/qwen2_5_vl/model.safetensors").metadata().unwrap().len();
+    assert!(always_uploaded - uploaded > weights, "{always_uploaded} against {uploaded}");
+    // The last image fits only once the weights are gone.
+    assert!(run(&format!("MEMORY={peak}"), "a.png a.png page.png").0 == expected);
+}
+
+#[test]
 #[ignore = "needs g++ and Python with transformers"]
-fn qwen_3b_at_1350x1800_fits_a_small_card_and_only_meters_come_back() {
+fn slow_qwen_3b_at_1350x1800_fits_a_small_card_and_only_meters_come_back() {
     let sandbox = Sandbox::new();
     // Memory does not depend on the depth. Block 7 has full attention.
     oracle("qwen_3b.py", &[text(&sandbox.path("3b")), "--depth", "8"]);

@@ -2,7 +2,6 @@
 //!
 //! `VDIAG_FUZZ_SCALE=100` makes each run a hundred times as long.
 
-use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use vdiag_checkpoint::Hub;
 use vdiag_experiment::Plan;
 use vdiag_image::{ImageFile, Size};
-use vdiag_probe::{Client, Dialect, Interrupt, Question, Timeouts};
+use vdiag_probe::{ChatRequest, Dialect, Interrupt, ServerConfig, ServerPool};
 use vdiag_record::{Outcome, Record};
 use vdiag_report::{Format, Redactor, join, render};
 use vdiag_tower::{Engine, Model, Options};
@@ -128,7 +127,9 @@ fn streams_of_replies() {
     let body = |raw: Vec<u8>| raw[raw.windows(4).position(|gap| gap == b"\r\n\r\n").unwrap() + 4..].to_vec();
     let seeds = Vec::from_iter(files_in("tests/fixtures/wire", ".http").into_iter().map(body));
     let (listener, (bodies, next)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel::<Vec<u8>>());
-    let url = listener.local_addr().unwrap().to_string().parse().unwrap();
+    let mut config = ServerConfig::default();
+    config.url = listener.local_addr().unwrap().to_string();
+    config.dialect = Some(Dialect::OpenAi);
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map(Result::unwrap) {
             let _ = stream.read(&mut [0; 4096]);
@@ -136,16 +137,16 @@ fn streams_of_replies() {
             let _ = stream.shutdown(Shutdown::Write).and_then(|()| stream.read_to_end(&mut Vec::new()));
         }
     });
-    let client =
-        Client::connect(&url, Some(Dialect::OpenAi), None, Timeouts::default(), &Interrupt::default(), &mut || {
-            Ok(false)
-        })
-        .unwrap();
-    let question = Question { prompt: "", image: None, pixels: 0, max_tokens: 1, options: &BTreeMap::new() };
-    fuzz(1500, |dice| {
-        bodies.send(dice.mutated(&seeds, usize::MAX)).unwrap();
-        client.ask(&question).judgement.outcome == Outcome::Healthy
-    });
+    let request = ChatRequest::new("text", None, "", 1);
+    let observation =
+        ServerPool::new("".as_ref(), &Interrupt::default()).with_session(&config, "", &mut |_| {}, |session| {
+            fuzz(1500, |dice| {
+                bodies.send(dice.mutated(&seeds, usize::MAX)).unwrap();
+                session.send(&request).unwrap().outcome == Outcome::Healthy
+            });
+            Ok(())
+        });
+    assert!(observation.steps.len() >= 1500, "{:?}", observation.stopped_by);
 }
 
 #[test]
@@ -159,7 +160,7 @@ rows = [{ flags = ["run", "{flash}"], expect = "HX" }, { name = "b", flags = "x"
         .into()];
     fuzz(1000, |dice| {
         sandbox.write("m.toml", dice.mutated(&seeds, usize::MAX));
-        Plan::read(&sandbox.path("m.toml")).is_ok_and(|plan| plan.rehearse().count() > 0)
+        Plan::read(&sandbox.path("m.toml")).is_ok_and(|plan| !plan.dry_run().cells.is_empty())
     });
 }
 

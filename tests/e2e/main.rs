@@ -41,6 +41,7 @@ mod repair;
 mod report;
 mod scan;
 mod schema;
+mod session;
 #[cfg(unix)]
 mod stranger;
 mod support;

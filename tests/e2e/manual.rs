@@ -1,4 +1,4 @@
-//! The manual's commands parse, and its links lead somewhere.
+//! The manual's matrices are valid, and its links lead somewhere. The binary's own tests parse its commands.
 
 use std::path::PathBuf;
 
@@ -15,25 +15,6 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
-}
-
-#[test]
-fn every_command_parses() {
-    let (sandbox, mut count) = (Sandbox::new(), 0);
-    for (_, page) in pages() {
-        for line in blocks(&page, "sh").collect::<String>().replace("\\\n", " ").lines() {
-            for command in line.split(['#', '>']).next().unwrap().split("&&").map(str::trim) {
-                let Some(words) = command.strip_prefix("vdiag ").or(command.strip_prefix("cargo run --release -- "))
-                else {
-                    continue;
-                };
-                // Anything unknown or malformed is refused before the help is reached.
-                sandbox.run(&format!("{} --help", words.replace("$TOWER", "--model m.gguf"))).exits(0);
-                count += 1;
-            }
-        }
-    }
-    assert!(count > 30, "{count}");
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::checks::{faults, says, step};
-use crate::support::{Ran, Sandbox, root};
+use crate::support::{self, Ran, Sandbox, root};
 
 fn rig(path: &str) -> String {
-    root().join("matrices/rig/built").join(path).display().to_string()
+    support::rig(path).display().to_string()
 }
 
 /// A `[server]` in which `{model}` is a folder of the rig.
@@ -60,7 +60,16 @@ const CHECKS: [(&str, &str); 7] = [
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn llama_server_passes_every_check() {
+fn llama_server_fetches_every_kind_of_url() {
+    let cells = run(&llama_server(), &[("delivery", "model")], 0);
+    for name in ["url", "redirect", "query"] {
+        assert_eq!(step(&cells[0], name)["fetched"], true, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_llama_server_passes_every_check() {
     let cells = run(&llama_server(), &CHECKS, 0);
     let counted = step(&cells[1], "1344x1344");
     assert!(counted["image_tokens"] == 21 && counted["predicted_tokens"] == 16, "{counted:#}");
@@ -70,7 +79,7 @@ fn llama_server_passes_every_check() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn ollama_passes_every_check_but_for_its_crash_on_webp() {
+fn slow_ollama_passes_every_check_but_for_its_crash_on_webp() {
     let cells = run(&ollama("f32"), &CHECKS, 1);
     for cell in cells.iter().filter(|cell| cell["check"]["name"] != "delivery") {
         assert_eq!(cell["reading"], "healthy", "{cell:#}");
@@ -90,7 +99,7 @@ fn ollama_is_caught_inventing_an_answer_for_a_model_without_vision() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn the_loop_matrix_flags_the_option_that_ollama_ignores() {
+fn slow_the_loop_matrix_flags_the_option_that_ollama_ignores() {
     let ran = Ran::of(Sandbox::online().command("matrix --json").arg(root().join("matrices/reply-loop.toml")));
     for cell in ran.json()["cells"].as_array().unwrap() {
         let is_flagged = cell["warnings"].to_string().contains("ignored the option dry_multiplier");

@@ -10,11 +10,7 @@ use vdiag_image::ImageFile;
 use vdiag_tower::{Architecture, Backend, Compute, Cpu, Engine, Model, Options};
 
 use crate::support::server::patterns;
-use crate::support::{FAMILIES, Ran, Sandbox, assert_cases_match, fixture, named, number, oracle, root, text};
-
-fn rig(path: &str) -> PathBuf {
-    root().join("matrices/rig/built").join(path)
-}
+use crate::support::{FAMILIES, Ran, Sandbox, assert_cases_match, fixture, named, number, oracle, rig, root, text};
 
 /// A build of `llama-mtmd-cli`, and the profile for it. Two variables name another than the rig's.
 fn llama_cpp() -> (PathBuf, String) {
@@ -135,7 +131,7 @@ fn real_smolvlm_gives_the_output_of_llama_cpp() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn the_tower_predicts_which_images_garble_on_llama_server() {
+fn slow_the_tower_predicts_which_images_garble_on_llama_server() {
     let sandbox = Sandbox::online();
     let result = Ran::of(sandbox.command("matrix --json").arg(root().join("matrices/predicted.toml"))).exits(1).json();
     for cell in result["cells"].as_array().unwrap() {
@@ -173,7 +169,7 @@ fn on_ollama(sandbox: &Sandbox, release: &str, models: &[&str]) -> Value {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and Python with transformers"]
-fn ollamas_own_engine_overflows_at_the_predicted_peak() {
+fn slow_ollamas_own_engine_overflows_at_the_predicted_peak() {
     const CONVERTED: [&str; 3] = ["qwen2_5_vl", "qwen3_vl", "gemma3"];
     let sandbox = with_awkward_images();
     let write = |family: &str, name: &str, gain: &[&str]| {

@@ -44,7 +44,7 @@ fn a_hunted_trigger_poisons_llama_server_and_the_repaired_file_heals_it() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn ollama_is_healed_by_the_line_that_repair_prints() {
+fn slow_ollama_is_healed_by_the_line_that_repair_prints() {
     let only_the_old = [
         ("[[rows]]\nname = \"0.24.0\"\nrelease = \"0.24.0\"\nno_cloud = 1\nexpect = \"HXH\"", ""),
         (", OLLAMA_NO_CLOUD = \"{no_cloud}\"", ""),

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use vdiag_record::Record;
+use vdiag_report::{Format, render};
 
 use crate::support::{Ran, Sandbox, named, number};
 
@@ -35,8 +36,7 @@ fn a_result_with_nan_reads_back_whole_and_gives_the_same_report() {
     );
     let record = Record::from_json(&json).unwrap();
     assert!(record.to_json() == json);
-    let Record::Activations(result) = record else { panic!("another kind") };
-    assert!(vdiag_report::html(&result) == saved(&sandbox, "out/report.html"));
+    assert!(render(&record, Format::Html).unwrap() == saved(&sandbox, "out/report.html"));
 }
 
 #[test]

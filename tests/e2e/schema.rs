@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use vdiag_record::printed::{GpuObservations, GpuTrial, VectorFile, VectorReplay};
+use vdiag_record::{Gpu, Refusal, Repetition, StandIn};
 
 use crate::support::{Sandbox, fixture, read_json, root};
 
@@ -72,11 +74,28 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
     value.as_array().into_iter().flatten().for_each(|item| keys(item, found));
 }
 
+#[cfg(unix)]
 #[test]
 fn the_manual_names_every_field() {
-    let (manual, mut found) = (std::fs::read_to_string(root().join("docs/results.md")).unwrap(), BTreeSet::new());
-    FIXTURES.iter().for_each(|name| keys(&saved(name), &mut found));
-    assert!(found.len() > 100);
+    use crate::released::{fresh_results, with_inputs};
+    let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
+    let mut found = BTreeSet::new();
+    for (_, result) in fresh_results(&with_inputs()) {
+        keys(&result, &mut found);
+    }
+    // What only a GPU, a loop, the hub or the vectors would fill in.
+    let rare = json!([
+        Gpu::default(),
+        Repetition::default(),
+        StandIn::default(),
+        Refusal::TooLong { tokens: None },
+        GpuTrial::default(),
+        GpuObservations::default(),
+        VectorReplay::default(),
+        VectorFile::default(),
+    ]);
+    keys(&rare, &mut found);
+    assert!(found.len() > 150, "{}", found.len());
     found.retain(|key| !manual.contains(&format!("`{key}`")));
     assert_eq!(found, BTreeSet::new());
 }

@@ -75,7 +75,7 @@ fn real_smolvlm_matches_transformers() {
 
 #[test]
 #[ignore = "needs Python with transformers, and writes 1.4 GB"]
-fn qwen_3b_in_its_published_layout_matches_transformers() {
+fn slow_qwen_3b_in_its_published_layout_matches_transformers() {
     let sandbox = Sandbox::new();
     let model = sandbox.path("3b");
     oracle("qwen_3b.py", &[text(&model)]);

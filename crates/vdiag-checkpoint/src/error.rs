@@ -1,8 +1,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::HubError;
-
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -43,5 +41,30 @@ impl Error {
 
     pub(crate) fn damaged(file: impl std::fmt::Display, reason: impl ToString) -> Self {
         Self::Damaged { file: file.to_string(), reason: reason.to_string() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HubError {
+    #[error("there is no such folder, and the hub has no such model or revision (if it is private, set HF_TOKEN)")]
+    NoSuchModel,
+    #[error("the hub refused it with HTTP {status} ({message}); a gated model needs HF_TOKEN")]
+    Refused { status: u16, message: String },
+    #[error("the hub cannot be reached ({0}); check the network, HF_ENDPOINT and the proxy settings")]
+    Unreachable(String),
+    #[error("the hub's answer makes no sense ({0})")]
+    Nonsense(String),
+    #[error("HF_TOKEN, or the saved token, holds characters that no token has")]
+    MalformedToken,
+    #[error("it is not in the cache, and HF_HUB_OFFLINE is set")]
+    Offline,
+    #[error("cannot write {path} ({reason}); HF_HOME moves the cache")]
+    Cache { path: PathBuf, reason: io::Error },
+}
+
+impl HubError {
+    pub(crate) fn cache(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |reason| Self::Cache { path: path.to_owned(), reason }
     }
 }

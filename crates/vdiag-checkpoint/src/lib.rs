@@ -14,6 +14,7 @@
 //! ```
 
 mod checkpoint;
+mod compat;
 mod error;
 mod folder;
 mod gguf;
@@ -24,12 +25,14 @@ mod ollama;
 mod stored;
 mod tensors;
 mod text;
+mod whole_file;
 
 pub use checkpoint::Checkpoint;
-pub use error::Error;
+pub use error::{Error, HubError};
 pub use home::expand_home;
-pub use hub::{Hub, HubError};
+pub use hub::Hub;
 pub use ollama::Modelfile;
 pub use stored::Stored;
 pub use tensors::{Tensor, Tensors};
 pub use text::read_text;
+pub use whole_file::{temporary_in, write_whole};

@@ -72,7 +72,7 @@ impl Tensors {
     pub(crate) fn verified(place: &str, by_name: BTreeMap<String, Tensor>) -> Result<Self, Error> {
         let digests: Vec<Result<String, Error>> =
             by_name.par_iter().map(|(name, tensor)| tensor.verify(name)).collect();
-        let sha256 = hex(&Sha256::digest(digests.into_iter().collect::<Result<String, Error>>()?));
+        let sha256 = hex::encode(Sha256::digest(digests.into_iter().collect::<Result<String, Error>>()?));
         Ok(Self { place: place.to_owned(), by_name, sha256 })
     }
 
@@ -162,7 +162,7 @@ impl Tensor {
             let reason = format!("tensor {} holds non-finite weights ({non_finite} of {count})", self.name);
             return Err(Error::damaged(self.shard.path.display(), reason));
         }
-        Ok(format!("{name} {:?} {:?} {}\n", self.stored, self.shape, hex(&hash.finalize())))
+        Ok(format!("{name} {:?} {:?} {}\n", self.stored, self.shape, hex::encode(hash.finalize())))
     }
 }
 
@@ -213,8 +213,4 @@ impl Shard {
         let checked = |length| if length == whole { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) };
         read.and_then(checked).map_err(Error::unreadable(&self.path))
     }
-}
-
-pub(crate) fn hex(digest: &[u8]) -> String {
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }

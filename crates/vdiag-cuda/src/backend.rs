@@ -1,8 +1,7 @@
-//! A card with a cuBLAS, as a tower's backend.
+//! A GPU with a cuBLAS, as a tower's backend.
 
 use std::env::consts;
 use std::ops::Range;
-use std::path::Path;
 use std::rc::Rc;
 
 use ndarray::Array2;
@@ -10,52 +9,12 @@ use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, Peaks, ProductMete
 use vdiag_record::{Device, Gpu};
 use vdiag_tower::{Architecture, Arithmetic, Backend};
 
-use crate::Error;
 use crate::attention::SCORES_AT_ONCE;
-use crate::cublas::Cublas;
-use crate::driver::Card;
 use crate::gemm::Weights;
 use crate::kernels::{Binary, Matrix, Unary};
+use crate::{Cuda, Error};
 
 type Ran<T> = Result<T, vdiag_tower::Error>;
-
-pub struct Cuda {
-    // Fields are dropped in order, and the handle must go before its card.
-    pub(crate) cublas: Cublas,
-    pub(crate) card: Card,
-    pub(crate) architecture: Architecture,
-    index: usize,
-}
-
-impl Cuda {
-    /// How many cards the driver shows.
-    pub fn count() -> Result<usize, Error> {
-        Card::count()
-    }
-
-    /// A card that has not been tested. Without a path to cuBLAS or its folder, the usual places are searched.
-    pub fn open(index: usize, cublas: Option<&Path>) -> Result<Self, Error> {
-        let card = Card::open(index)?;
-        let architecture = match card.capability {
-            (7, ..5) => Architecture::Volta,
-            (7, _) => Architecture::Turing,
-            (8, ..9) => Architecture::Ampere,
-            (8, _) => Architecture::Ada,
-            (9, _) => Architecture::Hopper,
-            _ => Architecture::Blackwell,
-        };
-        Ok(Self { cublas: Cublas::find(&card, cublas)?, card, architecture, index })
-    }
-
-    /// A card that has passed every trial of [`Cuda::self_test`].
-    pub fn open_tested(index: usize, cublas: Option<&Path>) -> Result<Self, Error> {
-        let cuda = Self::open(index, cublas)?;
-        let failed = Vec::from_iter(
-            cuda.self_test()?.into_iter().filter(|trial| trial.failure.is_some()).map(|trial| trial.name),
-        );
-        if failed.is_empty() { Ok(cuda) } else { Err(Error::SelfTest(failed.join(", "))) }
-    }
-}
 
 impl Backend for Cuda {
     type Tensor = Matrix;
@@ -102,6 +61,10 @@ impl Backend for Cuda {
 
     fn upload_weights(&self, values: Array2<f32>) -> Ran<Weights> {
         Ok(Weights::new(self.upload(values)?, 1))
+    }
+
+    fn bytes_of(&self, weights: &Weights) -> Option<u64> {
+        Some(weights.bytes())
     }
 
     fn matmul(

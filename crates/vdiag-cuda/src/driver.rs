@@ -112,6 +112,12 @@ impl Card {
         Ok(self.stream.context().bind_to_thread()?)
     }
 
+    pub(crate) fn free_memory(&self) -> Result<u64, Error> {
+        self.make_current()?;
+        let (free, _) = cudarc::driver::result::mem_get_info()?;
+        Ok(free as u64)
+    }
+
     /// Its values are arbitrary until something writes them.
     pub(crate) fn allocate<T: DeviceRepr + ValidAsZeroBits>(&self, count: usize) -> Result<CudaSlice<T>, Error> {
         // SAFETY: only plain numbers are stored, for which any bits are valid.

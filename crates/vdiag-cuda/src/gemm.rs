@@ -31,6 +31,12 @@ impl Weights {
         Self { values, batch, packed: Default::default(), norm: OnceCell::new() }
     }
 
+    /// The GPU memory that its forms take so far.
+    pub(crate) fn bytes(&self) -> u64 {
+        let packed: usize = self.packed.iter().filter_map(OnceCell::get).map(CudaSlice::num_bytes).sum();
+        (self.values.values.num_bytes() + packed) as u64
+    }
+
     pub(crate) fn shape(&self, x: &Matrix) -> Shape {
         Shape { batch: self.batch, rows: x.rows / self.batch, columns: self.values.rows / self.batch, k: x.columns }
     }

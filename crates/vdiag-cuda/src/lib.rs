@@ -17,13 +17,14 @@ mod cublas;
 mod driver;
 mod error;
 mod gemm;
+mod gpu;
 mod kernels;
 mod meters;
 mod observe;
 mod overflow;
 mod self_test;
 
-pub use backend::Cuda;
 pub use error::Error;
+pub use gpu::Cuda;
 pub use observe::Observations;
 pub use self_test::Trial;

@@ -1,6 +1,7 @@
 //! Every kernel and GEMM mode against the CPU backend, on odd shapes and with NaN and infinity among the values.
 
 use std::ops::Range;
+use std::path::Path;
 
 use ndarray::Array2;
 use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, ProductMeter};
@@ -46,6 +47,14 @@ fn spoilt(rows: usize, columns: usize, seed: u64) -> Array2<f32> {
 }
 
 impl Cuda {
+    /// A GPU that has passed every trial of [`Cuda::self_test`].
+    pub fn open_tested(index: usize, cublas: Option<&Path>) -> Result<Self, Error> {
+        let cuda = Self::open(index, cublas)?;
+        let trials = cuda.self_test()?.into_iter();
+        let failed: Vec<String> = trials.filter(|trial| trial.failure.is_some()).map(|trial| trial.name).collect();
+        if failed.is_empty() { Ok(cuda) } else { Err(Error::SelfTest(failed.join(", "))) }
+    }
+
     pub fn self_test(&self) -> Result<Vec<Trial>, Error> {
         let cpu = Cpu::new(self.architecture, true);
         let compare = || {

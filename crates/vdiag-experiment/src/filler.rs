@@ -1,13 +1,32 @@
 //! Words that only make a prompt longer.
 
+use vdiag_probe::{ChatRequest, Part};
+
 /// Short words that are one token each in common vocabularies.
 const SENTENCE: &str = "the old map on the wall shows a long road that runs from the sea to a small town in the north";
 
-pub(crate) fn words(count: usize) -> String {
-    Vec::from_iter(SENTENCE.split(' ').cycle().take(count)).join(" ")
+fn words(count: usize) -> String {
+    SENTENCE.split(' ').cycle().take(count).collect::<Vec<_>>().join(" ")
 }
 
 /// What a saved prompt has in their place.
-pub(crate) fn stand_in(count: usize) -> String {
+fn placeholder(count: usize) -> String {
     format!("[{count} words of filler]")
+}
+
+/// Starts the prompt with `count` words. In the saved prompt, `gap` follows their placeholder.
+pub(crate) fn before_the_prompt(mut request: ChatRequest, count: usize, gap: &str) -> ChatRequest {
+    if count > 0
+        && let Some(Part::Text(prompt)) = request.messages[0].parts.last_mut()
+    {
+        request.summary = Some(format!("{}{gap}{prompt}", placeholder(count)));
+        *prompt = format!("{}\n\n{prompt}", words(count));
+    }
+    request
+}
+
+pub(crate) fn before_the_image(mut request: ChatRequest, count: usize) -> ChatRequest {
+    request.summary = Some(format!("{} [image] {}", placeholder(count), request.unsent().request.prompt));
+    request.messages[0].parts.insert(0, Part::Text(words(count)));
+    request
 }

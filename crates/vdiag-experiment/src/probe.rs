@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use serde_json::{Value, json};
-use vdiag_probe::{Dialect, HostAddress, Timeouts};
-use vdiag_record::Request;
+use serde_json::Value;
+use vdiag_image::ImageFile;
+use vdiag_probe::{ChatImage, Dialect, HostAddress, ServerConfig, Timeouts};
 use vdiag_tower::Options;
 
-use crate::checks::{self, Check, CheckPlan, Weights};
-use crate::design::Design;
-use crate::picture::Picture;
-use crate::plan::{CellPlan, ServerPlan, request, steps};
-use crate::sequence::{self, DEFAULT_SEQUENCE, Sequence};
-use crate::{Error, Plan};
+use crate::Error;
+use crate::checks::Weights;
+use crate::names::GOOD;
+use crate::script::{self, ScriptBuilder};
+use crate::sequence::{self, DEFAULT_SEQUENCE};
 
 /// The settings of `vdiag probe`: one cell for each suspect, on a running server.
 ///
@@ -45,127 +43,47 @@ pub struct Probe {
 }
 
 impl Probe {
-    fn server(&self) -> ServerPlan {
-        let Self { url, model, dialect, key_variable, log, reset, timeouts, image_host, .. } = self.clone();
-        ServerPlan { url, model, dialect, key_variable, log, reset, timeouts, image_host, ..ServerPlan::default() }
+    fn unchecked_server(&self) -> ServerConfig {
+        let mut config = ServerConfig::default();
+        config.url = self.url.clone();
+        config.folder = ".".into();
+        config.model = self.model.clone();
+        config.dialect = self.dialect;
+        config.key_variable = self.key_variable.clone();
+        config.log = self.log.clone();
+        config.reset = self.reset.clone();
+        config.timeouts = self.timeouts;
+        config
+    }
+
+    pub(crate) fn server(&self) -> Result<ServerConfig, Error> {
+        let config = self.unchecked_server();
+        config.check().map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(config)
+    }
+
+    pub(crate) fn script_builder(&self) -> Result<ScriptBuilder, Error> {
+        let sequence = sequence::load(self.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""))?;
+        let defaults = script::defaults(&sequence, self.prompt.clone(), self.max_tokens, self.options.clone());
+        let defaults = defaults.map_err(Error::Invalid)?;
+        let good = match &self.good {
+            Some(path) => read_image(path)?,
+            None => ChatImage::red_circle()?,
+        };
+        Ok(ScriptBuilder {
+            weights: Weights { model: self.weights.clone(), options: self.feeding.clone() },
+            image_host: self.image_host.clone(),
+            ..ScriptBuilder::new(sequence, defaults, [(GOOD.into(), good)].into())
+        })
     }
 
     /// `text` without the server's key, for a command line that is saved.
     pub fn hide_secrets(&self, text: &str) -> String {
-        self.server().launch(Path::new(".")).secrets.hide(text)
+        self.unchecked_server().secrets().hide(text)
     }
 }
 
-/// A probe that has been checked, and lacks only its suspect.
-pub(crate) struct Template {
-    server: ServerPlan,
-    request: Request,
-    pub(crate) sequence: Sequence,
-    good: Arc<Picture>,
-    weights: Weights,
-}
-
-fn read(path: &Path) -> Result<Arc<Picture>, Error> {
-    let picture = Picture::read(&path.display().to_string(), path);
-    picture.map(Arc::new).map_err(|error| Error::File { path: path.into(), reason: error.to_string() })
-}
-
-impl Template {
-    pub(crate) fn of(probe: &Probe) -> Result<Self, Error> {
-        let server = probe.server();
-        server.check().map_err(Error::Invalid)?;
-        let sequence = sequence::load(probe.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""))?;
-        Ok(Self {
-            server,
-            request: request(&sequence, probe.prompt.clone(), probe.max_tokens, probe.options.clone())
-                .map_err(Error::Invalid)?,
-            sequence,
-            good: probe.good.as_deref().map_or_else(|| Ok(Arc::new(Picture::red_circle()?)), read)?,
-            weights: Weights { model: probe.weights.clone(), options: probe.feeding.clone() },
-        })
-    }
-
-    pub(crate) fn identity(&self) -> String {
-        json!([
-            self.server.url,
-            self.server.model,
-            self.request,
-            format!("{:?}", self.sequence.steps()),
-            self.good.sha256
-        ])
-        .to_string()
-    }
-
-    /// A cell without steps, axes or key.
-    fn blank(&self) -> CellPlan {
-        CellPlan { server: Some(self.server.clone()), repeats: 1, ..CellPlan::default() }
-    }
-
-    fn checked(&self, check: &'static Check, suspect: Option<Arc<Picture>>) -> CellPlan {
-        let (request, good, weights) = (self.request.clone(), self.good.clone(), self.weights.clone());
-        CellPlan { check: Some(CheckPlan { check, request, good, suspect, weights }), ..self.blank() }
-    }
-
-    pub(crate) fn cell(&self, suspect: Option<Arc<Picture>>) -> Result<CellPlan, Error> {
-        if let Some(check) = self.sequence.check() {
-            return Ok(self.checked(check, suspect));
-        }
-        let suspect = suspect.map(|picture| ("suspect".into(), picture));
-        let pictures = BTreeMap::from_iter(suspect.into_iter().chain([("good".into(), self.good.clone())]));
-        Ok(CellPlan {
-            steps: steps(self.sequence.steps(), &pictures, &self.request).map_err(Error::Invalid)?,
-            ..self.blank()
-        })
-    }
-
-    /// The quick checks, and then the patterns that may poison the server, each with its name.
-    fn check_up(&self) -> Result<Vec<(String, CellPlan)>, Error> {
-        let checks = checks::quick().iter().map(|check| Ok((check.name.to_owned(), self.checked(check, None))));
-        let triggers = Design::reported().into_iter().map(|design| {
-            let picture = Picture::drawn(&design.arguments(), &design.draw()?)?;
-            Ok((design.arguments(), self.cell(Some(Arc::new(picture)))?))
-        });
-        checks.chain(triggers).collect()
-    }
-}
-
-impl Plan {
-    pub fn probe(probe: &Probe) -> Result<Self, Error> {
-        let (template, is_check_up) = (Template::of(probe)?, probe.suspects.is_empty() && probe.sequence.is_none());
-        let (check, mut warnings) = (template.sequence.check(), Vec::new());
-        let mut suspects = probe.suspects.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
-        if let Some(check) = check.filter(|check| !check.takes_suspect && !suspects.is_empty()) {
-            warnings.push(check.unused_suspect());
-            suspects.clear();
-        }
-        // A wrong name is refused before anything is sent.
-        if template.weights.named()?.is_some()
-            && !is_check_up
-            && check.is_none_or(|check| check.name != checks::TOKEN_COUNT)
-        {
-            warnings.push("Only token-count uses --weights.".into());
-        }
-
-        let (axis, named) = match &probe.sequence {
-            None if is_check_up => ("probe", template.check_up()?),
-            Some(name) if suspects.is_empty() => ("probe", vec![(name.clone(), template.cell(None)?)]),
-            _ => {
-                let cell = |suspect: Arc<Picture>| Ok((suspect.label.clone(), template.cell(Some(suspect))?));
-                ("suspect", suspects.into_iter().map(cell).collect::<Result<_, Error>>()?)
-            }
-        };
-        let labelled = |(index, (name, cell)): (usize, (String, CellPlan))| CellPlan {
-            axes: BTreeMap::from([(axis.into(), name.into())]),
-            key: index.to_string(),
-            ..cell
-        };
-        Ok(Self {
-            title: format!("{} of {}", if is_check_up { "Check-up" } else { "Probe" }, probe.url.trim()),
-            axes: vec![axis.into()],
-            cells: named.into_iter().enumerate().map(labelled).collect(),
-            warnings,
-            folder: ".".into(),
-            is_check_up,
-        })
-    }
+pub(crate) fn read_image(path: &Path) -> Result<ChatImage, Error> {
+    let image = ImageFile::read(path).and_then(|file| ChatImage::new(&path.display().to_string(), &file));
+    image.map_err(|error| Error::File { path: path.into(), reason: error.to_string() })
 }

@@ -1,89 +1,80 @@
 //! Tries images that are made on the way, on a running server or on a tower.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Server};
+use serde_json::json;
+use vdiag_predict::TowerSession;
+use vdiag_probe::{ChatImage, ChatRequest, Interrupt, Secrets};
+use vdiag_record::{Attempt, Request, Server};
+use vdiag_tower::Compute;
 
-use crate::experiment::Target;
-use crate::picture::Picture;
-use crate::plan::CellPlan;
-use crate::probe::Template;
-use crate::server_target::ServerTarget;
-use crate::tower_target::{in_f16, not_measured, of_suspect, predicted};
-use crate::{Bench, Error, Event, Probe};
+use crate::names::{GOOD, SUSPECT};
+use crate::script::{Script, ScriptBuilder};
+use crate::sequence::{Sequence, SequenceStep};
+use crate::target::{Runner, Target};
+use crate::{Error, Event, Probe, filler};
 
 pub struct Tester<'a> {
-    against: Against<'a>,
+    runner: Runner,
+    target: Target<'a>,
+    builder: ScriptBuilder,
+    /// All that an answer depends on, but for the image.
+    pub(crate) identity: String,
+    pub(crate) secrets: Secrets,
     notify: &'a mut dyn FnMut(Event),
-}
-
-enum Against<'a> {
-    Server(Box<(Template, ServerTarget)>),
-    Tower(&'a Bench),
 }
 
 impl<'a> Tester<'a> {
     /// Each image is the suspect of the probe's sequence. The probe's own suspects are not used.
     pub fn on_server(probe: &Probe, interrupt: &Interrupt, notify: &'a mut dyn FnMut(Event)) -> Result<Self, Error> {
-        let (template, target) = (Template::of(probe)?, ServerTarget::new(Path::new("."), Path::new("."), interrupt));
-        if let Some(check) = template.sequence.check() {
-            return Err(Error::Invalid(format!(
-                "{} chooses its own requests, and a search needs a fixed sequence",
-                check.name
-            )));
+        let server = probe.server()?;
+        let builder = probe.script_builder()?;
+        if let Some(check) = builder.sequence.check() {
+            let reason = format!("{} chooses its own requests, and a search needs a fixed sequence", check.name);
+            return Err(Error::Invalid(reason));
         }
-        Ok(Self { against: Against::Server(Box::new((template, target))), notify })
+        let steps = format!("{:?}", builder.sequence.steps());
+        Ok(Self {
+            runner: Runner::new(Path::new("."), interrupt),
+            identity: json!([server.url, server.model, builder.defaults, steps, builder.images[GOOD].sha256])
+                .to_string(),
+            secrets: server.secrets(),
+            target: Target::Server(server.into()),
+            builder,
+            notify,
+        })
     }
 
-    pub fn on_tower(bench: &'a Bench, notify: &'a mut dyn FnMut(Event)) -> Self {
-        Self { against: Against::Tower(bench), notify }
+    /// Each image goes through the f16 lane alone.
+    pub fn on_session(session: &'a TowerSession, interrupt: &Interrupt, notify: &'a mut dyn FnMut(Event)) -> Self {
+        let suspect_alone = Sequence::Fixed(vec![SequenceStep::of(SUSPECT.into())]);
+        Self {
+            runner: Runner::new(Path::new("."), interrupt),
+            target: Target::Tower(session, session.in_lane(Compute::F16).into()),
+            builder: ScriptBuilder::new(suspect_alone, Request::default(), [].into()),
+            identity: session.key(),
+            secrets: Secrets::default(),
+            notify,
+        }
     }
 
-    pub(crate) fn is_server(&self) -> bool {
-        matches!(self.against, Against::Server(_))
+    /// Whether the same image may get another answer the next time.
+    pub(crate) fn can_be_flaky(&self) -> bool {
+        matches!(self.target, Target::Server(_))
     }
 
     /// The server, if the last image left it failing.
     pub(crate) fn left_broken(&self) -> Vec<Server> {
-        match &self.against {
-            Against::Server(server) => server.1.left_broken(),
-            Against::Tower(_) => Vec::new(),
-        }
+        self.runner.servers.left_broken()
     }
 
-    /// All that an answer depends on, but for the image.
-    pub(crate) fn identity(&self) -> String {
-        match &self.against {
-            Against::Server(server) => server.0.identity(),
-            Against::Tower(bench) => bench.key(),
-        }
-    }
-
-    /// `filler` goes before the suspect's prompt.
-    pub(crate) fn test(&mut self, suspect: Picture, filler: Option<&str>) -> Result<Attempt, Error> {
-        match &mut self.against {
-            Against::Server(server) => {
-                let (template, target) = server.as_mut();
-                let mut cell: CellPlan = template.cell(Some(Arc::new(suspect)))?;
-                let suspects = cell.steps.iter_mut().filter(|step| step.record.is_suspect());
-                for (step, filler) in suspects.filter_map(|step| Some((step, filler?))) {
-                    step.record.request.prompt.insert_str(0, &format!("{filler}\n\n"));
-                }
-                Ok(target.attempt(&cell, "", self.notify)?.expect("the cell has a server"))
-            }
-            Against::Tower(bench) => {
-                let (options, pixels) = (bench.in_f16(), bench.decode(&suspect.file)?);
-                let step = match bench
-                    .machine
-                    .run(&bench.tower, &pixels, &options, &mut |_| (self.notify)(Event::Computing))
-                {
-                    Ok(image) => in_f16(&image),
-                    Err(error) => not_measured(&error.to_string()),
-                };
-                Ok(predicted(vec![of_suspect(suspect.label, suspect.sha256, step)], bench.describe(&options)))
-            }
-        }
+    /// So many `words` of filler go before the suspect's prompt.
+    pub(crate) fn test(&mut self, suspect: ChatImage, words: usize) -> Result<Attempt, Error> {
+        let lengthen = |request: ChatRequest| {
+            if request.is_suspect() { filler::before_the_prompt(request, words, "\n\n") } else { request }
+        };
+        let requests = self.builder.requests(Some(suspect)).map_err(Error::Invalid)?;
+        let script = Script::Fixed(requests.into_iter().map(lengthen).collect());
+        self.runner.attempt(&self.target, &script, "", self.notify)
     }
 }

@@ -20,6 +20,7 @@ mod preprocess;
 mod preprocessor_config;
 mod resize;
 mod size;
+mod size_input;
 mod sizing;
 
 pub use decode::{Alpha, Decoding, ImageFile};

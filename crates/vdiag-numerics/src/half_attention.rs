@@ -36,7 +36,7 @@ impl ProductMeter {
     }
 }
 
-/// As [`attention`](crate::attention), with meters for `q·kᵀ` and for the mixing of `v`.
+/// As [`attention`](crate::attention()), with meters for `q·kᵀ` and for the mixing of `v`.
 ///
 /// As in ggml, the scores must fit in f16 before they are scaled, and the softmax is in f32. `watch` and
 /// `all_exact` are those of [`HalfWeights::multiply`].

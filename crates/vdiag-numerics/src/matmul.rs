@@ -25,6 +25,12 @@ impl WideWeights {
         Self { values, plain: OnceLock::new(), rounded: Default::default() }
     }
 
+    /// The memory that its packed forms take so far. The values that it was given are shared, and not counted.
+    pub fn packed_bytes(&self) -> usize {
+        let plain = self.plain.get().map(|(panels, _)| panels);
+        self.rounded.iter().filter_map(OnceLock::get).chain(plain).map(Panels::bytes).sum()
+    }
+
     /// `x · weightsᵀ` in f32, with both operands first rounded to `format`.
     pub fn multiply(&self, x: ArrayView2<f32>, format: Option<Narrow>) -> Array2<f32> {
         let panels = match (format, self.plain.get()) {

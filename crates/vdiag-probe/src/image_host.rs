@@ -2,17 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::Error;
-use crate::dialect::media_type;
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, LOCATION};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
 
-const MAX_HEAD_BYTES: u64 = 16 << 10;
+use crate::Error;
+use crate::image::media_type;
+use crate::runtime::runtime;
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_CONNECTIONS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(10);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// As in a signed URL, which is worthless once it is cut or decoded.
 const QUERY: &str = "size=full&sig=a%2Fb%3D";
 
@@ -78,12 +88,13 @@ pub enum Route {
 pub struct ImageHost {
     origin: String,
     site: Arc<Site>,
+    server: JoinHandle<()>,
 }
 
 struct Site {
     /// A random folder, so that nobody else on the network finds the image.
     folder: String,
-    image: Vec<u8>,
+    image: Bytes,
     /// The routes that were asked for, each with whether the image was sent.
     visits: Mutex<BTreeSet<(Route, bool)>>,
 }
@@ -91,15 +102,16 @@ struct Site {
 impl ImageHost {
     pub fn start(address: &HostAddress, image: Vec<u8>) -> Result<Self, Error> {
         let failed = |error: std::io::Error| Error::Address(format!("cannot serve on {}: {error}", address.listen));
-        let listener = TcpListener::bind(address.listen).map_err(failed)?;
+        let runtime = runtime()?;
+        let listener = std::net::TcpListener::bind(address.listen).map_err(failed)?;
         listener.set_nonblocking(true).map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
         let folder = format!("/{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1));
-        let site = Arc::new(Site { folder, image, visits: Mutex::default() });
-        let served = Arc::downgrade(&site);
-        std::thread::spawn(move || accept(&listener, &served));
+        let site = Arc::new(Site { folder, image: image.into(), visits: Mutex::default() });
+        let _context = runtime.enter();
+        let server = runtime.spawn(serve(TcpListener::from_std(listener).map_err(failed)?, site.clone()));
         let origin = address.name.as_ref().map_or(bound.to_string(), |name| format!("{name}:{}", bound.port()));
-        Ok(Self { origin, site })
+        Ok(Self { origin, site, server })
     }
 
     pub fn url(&self, route: Route) -> String {
@@ -117,14 +129,33 @@ impl ImageHost {
     }
 }
 
-fn accept(listener: &TcpListener, site: &Weak<Site>) {
-    while site.strong_count() > 0 {
-        match (listener.accept(), site.upgrade()) {
-            (Ok((stream, _)), Some(site)) if Arc::strong_count(&site) < MAX_CONNECTIONS => {
-                std::thread::spawn(move || site.answer(&stream));
-            }
-            _ => std::thread::sleep(Duration::from_millis(2)),
+impl Drop for ImageHost {
+    fn drop(&mut self) {
+        self.server.abort();
+        // A fixed port must be free again for the next host.
+        while !self.server.is_finished() {
+            std::thread::yield_now();
         }
+    }
+}
+
+async fn serve(listener: TcpListener, site: Arc<Site>) {
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).max_buf_size(MAX_HEAD_BYTES).timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    // Simple clients may close their own half once they have asked, and may know a header by one spelling only.
+    http.half_close(true).title_case_headers(true);
+    let mut connections = JoinSet::new();
+    loop {
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let site = site.clone();
+        let service = service_fn(move |request| std::future::ready(site.respond(&request)));
+        connections.spawn(http.serve_connection(TokioIo::new(stream), service));
     }
 }
 
@@ -146,41 +177,46 @@ impl Site {
         }
     }
 
-    fn answer(&self, mut stream: &TcpStream) -> std::io::Result<()> {
-        stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
-        let lines = BufReader::new(stream.take(MAX_HEAD_BYTES)).lines().map_while(Result::ok);
-        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        let mut words = head.first().map_or("", String::as_str).split(' ');
-        let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-
+    fn route(&self, target: &str) -> (Option<Route>, StatusCode) {
         // Clients differ in the case of escapes, and in whether they escape a slash in a query.
         let plain = |target: &str| target.to_lowercase().replace("%2f", "/").replace("%3d", "=");
-        let is = |wanted: String| plain(target) == plain(&wanted);
-        let (route, status) = match () {
-            () if !["GET", "HEAD"].contains(&method) => (None, "405 Method Not Allowed"),
-            () if is(self.target(Route::Plain)) => (Some(Route::Plain), "200 OK"),
-            () if is(self.target(Route::Redirect)) => (Some(Route::Redirect), "302 Found"),
-            () if is(self.path("new")) => (Some(Route::Redirect), "200 OK"),
-            () if is(self.target(Route::Query)) => (Some(Route::Query), "200 OK"),
-            () if target.starts_with(&self.path("signed")) => (Some(Route::Query), "403 Forbidden"),
-            () => (is(self.target(Route::Missing)).then_some(Route::Missing), "404 Not Found"),
+        let known = [
+            (self.target(Route::Plain), Route::Plain, StatusCode::OK),
+            (self.target(Route::Redirect), Route::Redirect, StatusCode::FOUND),
+            (self.path("new"), Route::Redirect, StatusCode::OK),
+            (self.target(Route::Query), Route::Query, StatusCode::OK),
+            (self.target(Route::Missing), Route::Missing, StatusCode::NOT_FOUND),
+        ];
+        match known.into_iter().find(|(known, ..)| plain(known) == plain(target)) {
+            Some((_, route, status)) => (Some(route), status),
+            None if target.starts_with(&self.path("signed")) => (Some(Route::Query), StatusCode::FORBIDDEN),
+            None => (None, StatusCode::NOT_FOUND),
+        }
+    }
+
+    fn respond(&self, request: &Request<Incoming>) -> hyper::http::Result<Response<Full<Bytes>>> {
+        let (route, status) = match *request.method() {
+            Method::GET | Method::HEAD => {
+                self.route(request.uri().path_and_query().map_or("", |target| target.as_str()))
+            }
+            _ => (None, StatusCode::METHOD_NOT_ALLOWED),
         };
-        let (header, body) = match &status[..3] {
-            "200" => (format!("Content-Type: {}", media_type(&self.image)), self.image.as_slice()),
-            "302" => (format!("Location: {}", self.path("new")), &[][..]),
-            _ => ("Content-Type: text/plain".into(), status.as_bytes()),
-        };
-        self.visits().extend(route.map(|route| (route, method == "GET" && status == "200 OK")));
-        let head =
-            format!("HTTP/1.1 {status}\r\n{header}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-        stream.write_all(&[head.as_bytes(), if method == "HEAD" { &[] } else { body }].concat())
+        let is_fetched = request.method() == Method::GET && status == StatusCode::OK;
+        self.visits().extend(route.map(|route| (route, is_fetched)));
+        let response = Response::builder().status(status);
+        match status {
+            StatusCode::OK => response.header(CONTENT_TYPE, media_type(&self.image)).body(self.image.clone().into()),
+            StatusCode::FOUND => response.header(LOCATION, self.path("new")).body(Full::default()),
+            _ => response.header(CONTENT_TYPE, "text/plain").body(status.to_string().into()),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
     use super::*;
 
     #[test]
@@ -202,6 +238,15 @@ mod tests {
         assert!(host.was_asked(Route::Query) && !host.was_fetched(Route::Query) && !host.was_fetched(Route::Plain));
         assert_eq!(ask("GET", &host.site.target(Route::Query)), ("200".into(), true));
         assert!(host.was_fetched(Route::Query) && !host.was_asked(Route::Redirect));
+    }
+
+    #[test]
+    fn its_port_is_free_as_soon_as_it_is_dropped() {
+        let first = ImageHost::start(&HostAddress::default(), Vec::new()).unwrap();
+        let same_port = HostAddress::parse(Some(&first.origin), None).unwrap();
+        assert!(ImageHost::start(&same_port, Vec::new()).is_err());
+        drop(first);
+        ImageHost::start(&same_port, Vec::new()).unwrap();
     }
 
     #[test]

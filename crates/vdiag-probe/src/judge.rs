@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use vdiag_record::Outcome;
 
+use crate::ReplyParser;
 use crate::classify::{Judgement, classify_with_thinking};
-use crate::refusal::{counted_tokens, is_too_long};
-use crate::wire::Reader;
+use crate::refusal::{counted_tokens, excerpt, is_too_long};
 
 /// Ollama gives up after more repeats of one token than this.
 const OLLAMA_REPEAT_LIMIT: u64 = 30;
@@ -21,7 +21,7 @@ pub(crate) enum Ending {
     Broken(String),
     NoFirstToken(Duration),
     TooSlow(Duration),
-    /// vdiag hung up on a reply that was past saving.
+    /// vdiag hung up on a reply that was garbage for good.
     RanAway,
     /// vdiag hung up on a reply of no sensible length.
     Endless,
@@ -30,10 +30,17 @@ pub(crate) enum Ending {
     Interrupted,
 }
 
+impl ReplyParser {
+    /// The outcome of a reply whose body has ended, after [`ReplyParser::finish`].
+    pub fn judgement(&self) -> Judgement {
+        judge(self, &Ending::Clean, u64::MAX)
+    }
+}
+
 /// `honest_tokens` is the most that the prompt could really cost.
-pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Judgement {
-    let reply = &reader.reply;
-    let status = reply.status.filter(|&status| status >= 300).or(reader.error_code);
+pub(crate) fn judge(parser: &ReplyParser, ending: &Ending, honest_tokens: u64) -> Judgement {
+    let reply = &parser.reply;
+    let status = reply.status.filter(|&status| status >= 300).or(parser.error_code);
     let by_text = || classify_with_thinking(&reply.text, &reply.thinking, reply.finish_reason.as_deref());
     // Garbage that arrived before the end says more than the end does.
     let garbage_or = |outcome: Outcome, reason: String| match by_text() {
@@ -43,10 +50,10 @@ pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Jud
     match ending {
         Ending::Interrupted => Judgement::new(Outcome::NotMeasured, "interrupted"),
         _ if reply.error.is_some() || status.is_some() => {
-            let words = reply.error.as_deref().unwrap_or(&reader.leftover);
-            refusal(status, words, reader.pieces > 0, honest_tokens)
+            let words = reply.error.as_deref().unwrap_or(&parser.leftover);
+            refusal(status, words, parser.pieces > 0, honest_tokens)
         }
-        _ if reader.finished => match reply.finish_reason.as_deref() {
+        _ if parser.finished => match reply.finish_reason.as_deref() {
             Some(reason @ ("abort" | "error")) => {
                 garbage_or(Outcome::Crash, format!("the server ended the reply with {reason:?}"))
             }
@@ -62,12 +69,12 @@ pub(crate) fn judge(reader: &Reader, ending: &Ending, honest_tokens: u64) -> Jud
         Ending::NoFirstToken(limit) => Judgement::new(Outcome::Hang, format!("no token came within {limit:?}")),
         Ending::TooSlow(limit) => garbage_or(Outcome::Hang, format!("the reply did not end within {limit:?}")),
         Ending::Endless => garbage_or(Outcome::Loop, "the reply ran far past its token limit".into()),
-        Ending::Clean if !reader.understood && !reader.leftover.is_empty() && !reader.leftover.starts_with('{') => {
-            Judgement::new(Outcome::NotMeasured, format!("the answer is no chat reply: {}", excerpt(&reader.leftover)))
+        Ending::Clean if !parser.understood && !parser.leftover.is_empty() && !parser.leftover.starts_with('{') => {
+            Judgement::new(Outcome::NotMeasured, format!("the answer is no chat reply: {}", excerpt(&parser.leftover)))
         }
-        Ending::Clean if reader.streak.1 >= OLLAMA_REPEAT_LIMIT => Judgement::new(
+        Ending::Clean if parser.streak.1 >= OLLAMA_REPEAT_LIMIT => Judgement::new(
             Outcome::GlyphRun,
-            format!("{:?} repeats {} times; {REPEAT_GUARD}", reader.streak.0, reader.streak.1),
+            format!("{:?} repeats {} times; {REPEAT_GUARD}", parser.streak.0, parser.streak.1),
         ),
         Ending::Clean => garbage_or(Outcome::Crash, "the reply ended without its final message".into()),
     }
@@ -126,10 +133,4 @@ pub(crate) fn refusal(status: Option<u16>, words: &str, mid_reply: bool, honest_
         }
         _ => quoted(Outcome::Rejected, "the server refused the request"),
     }
-}
-
-pub(crate) fn excerpt(words: &str) -> String {
-    const LONGEST: usize = 400;
-    let cut = if words.chars().nth(LONGEST).is_some() { "…" } else { "" };
-    words.trim().chars().take(LONGEST).collect::<String>() + cut
 }

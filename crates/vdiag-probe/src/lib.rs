@@ -1,5 +1,19 @@
 //! Talks to vision-language servers: starts and stops them, streams their replies, and judges those.
 //!
+//! Every request is a [`ChatRequest`], and goes through [`ServerSession::send`].
+//!
+//! ```no_run
+//! use vdiag_probe::{ChatImage, ChatRequest, ServerConfig, ServerPool};
+//!
+//! let mut config = ServerConfig::default();
+//! config.url = "127.0.0.1:8080".into();
+//! let request = ChatRequest::new("good", Some(ChatImage::red_circle()?), "Describe the image.", 40);
+//! let mut servers = ServerPool::new("out".as_ref(), &Default::default());
+//! let observation = servers.with_session(&config, "first", &mut |_| {}, |session| session.send(&request).map(drop));
+//! println!("{:?}", observation.steps);
+//! # Ok::<(), vdiag_probe::Error>(())
+//! ```
+//!
 //! ```
 //! use vdiag_record::Outcome;
 //!
@@ -7,45 +21,44 @@
 //! assert_eq!(vdiag_probe::classify(&"?".repeat(31), None).outcome, Outcome::GlyphRun);
 //! ```
 
+mod address;
 mod classify;
 mod client;
+mod compat;
 mod dialect;
+mod error;
 mod http;
+mod image;
 mod image_host;
 mod interrupt;
 mod judge;
+mod parser;
 mod recognise;
 #[cfg(test)]
 mod recorded;
 mod refusal;
+mod reply_log;
+mod request;
+mod runtime;
 mod secrets;
 mod server;
-mod wire;
+mod session;
+mod timeouts;
 
+pub use address::BaseUrl;
 pub use classify::{Judgement, classify, classify_with_thinking};
-pub use client::{Client, Exchange, Manner, Question, Residency, Timeouts};
+pub use client::{Client, Residency};
+#[allow(deprecated)]
+pub use compat::{Exchange, Manner, Question, Refusal};
 pub use dialect::Dialect;
-pub use http::BaseUrl;
+pub use error::Error;
+pub use image::ChatImage;
 pub use image_host::{HostAddress, ImageHost, Route};
 pub use interrupt::Interrupt;
-pub use refusal::Refusal;
+pub use parser::ReplyParser;
+pub use reply_log::{LogError, classify_log};
+pub use request::{ChatRequest, Message, Part, SendOptions, Speaker};
 pub use secrets::Secrets;
-pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, free_port, run_command};
-
-/// Why a server could not be tested. None of these says anything about an image.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("{0}")]
-    Address(String),
-    #[error("cannot run {program}: {reason}")]
-    Spawn { program: String, reason: std::io::Error },
-    #[error("{0}")]
-    Command(String),
-    #[error("{0}")]
-    NotReady(String),
-    #[error("{0}")]
-    Model(String),
-    #[error("interrupted")]
-    Interrupted,
-}
+pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, ServerConfig, free_port, run_command};
+pub use session::{Observation, ServerPool, ServerSession, SessionEvent};
+pub use timeouts::Timeouts;

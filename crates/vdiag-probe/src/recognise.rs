@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Dialect;
-use crate::http::{Answer, Http};
+use crate::http::{Http, Response};
 use crate::judge::Ending;
 
 pub(crate) struct Identity {
@@ -23,9 +23,9 @@ pub(crate) enum NotReady {
 }
 
 pub(crate) fn recognise(http: &Http, named: Option<Dialect>, limit: Duration) -> Result<Identity, NotReady> {
-    let get = |path: &str| match http.ask(path, None, limit) {
-        Ok(Answer { status: 502 | 503, .. }) => Err(NotReady::Loading),
-        Ok(answer) => Ok(answer),
+    let get = |path: &str| match http.fetch(path, None, limit) {
+        Ok(Response { status: 502 | 503, .. }) => Err(NotReady::Loading),
+        Ok(response) => Ok(response),
         Err(Ending::Unreachable(why) | Ending::Broken(why)) => Err(NotReady::Silent(why)),
         Err(_) => Err(NotReady::Silent("it does not answer".into())),
     };

@@ -1,11 +1,11 @@
-//! The reader and the judge on replies recorded from real servers, and on errors as other servers document them.
+//! The parser and the judge on replies recorded from real servers, and on errors as other servers document them.
 
 use std::path::Path;
 
 use vdiag_record::Outcome;
 
+use crate::ReplyParser;
 use crate::judge::{Ending, blames_nan, judge};
-use crate::wire::Reader;
 
 /// The status and the body of a raw HTTP response.
 fn unframe(raw: &[u8]) -> (u16, Vec<u8>) {
@@ -21,12 +21,11 @@ fn unframe(raw: &[u8]) -> (u16, Vec<u8>) {
     (head[9..12].parse().unwrap(), [&body, rest].concat())
 }
 
-fn read<'a>(status: u16, parts: impl IntoIterator<Item = &'a [u8]>) -> Reader {
-    let mut reader = Reader::default();
-    reader.reply.status = Some(status);
-    parts.into_iter().for_each(|part| reader.feed(part));
-    reader.finish();
-    reader
+fn read<'a>(status: u16, parts: impl IntoIterator<Item = &'a [u8]>) -> ReplyParser {
+    let mut parser = ReplyParser::new(status);
+    parts.into_iter().for_each(|part| parser.feed(part));
+    parser.finish();
+    parser
 }
 
 fn recordings() -> Vec<(String, u16, Vec<u8>)> {
@@ -39,7 +38,7 @@ fn recordings() -> Vec<(String, u16, Vec<u8>)> {
     files.map(recording).collect()
 }
 
-fn recorded(name: &str) -> Reader {
+fn recorded(name: &str) -> ReplyParser {
     let (_, status, body) = recordings().into_iter().find(|recording| recording.0 == name).unwrap();
     read(status, [&body[..]])
 }

@@ -1,42 +1,33 @@
 //! What kind of "no" a server said, for callers that sent something unusual on purpose.
 
-use vdiag_record::Reply;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// The request does not fit the context. `tokens` is the server's count of the prompt.
-    TooLong {
-        tokens: Option<u64>,
-    },
-    /// It takes no such format, source or size of file.
-    Unsupported,
-    /// It wants a key or a pause, or its process died.
-    Unfit,
-    Other,
-}
+use vdiag_record::{Refusal, Reply};
 
 /// What comes just before the prompt's count: in TGI, vLLM (four wordings), llama-server, SGLang and LM Studio.
 const BEFORE_THE_COUNT: [&str; 8] =
     ["given: ", "(length ", "(total length ", "tokens (", "request has ", "request (", "input (", "keep the first "];
 
-impl Refusal {
-    /// `None` if `reply` holds no error.
-    pub(crate) fn of(reply: &Reply, leftover: &str) -> Option<Self> {
-        let status = reply.status.filter(|&status| status >= 300);
-        let words = reply.error.as_deref().or(status.map(|_| leftover))?.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-        Some(match status {
-            Some(401 | 429 | 503 | 504) => Self::Unfit,
-            _ if says(&["crashed", "unexpectedly stopped", "terminated", "rate limit", "overloaded"]) => Self::Unfit,
-            _ if is_too_long(&words) => Self::TooLong { tokens: counted_tokens(&words) },
-            Some(413 | 415) => Self::Unsupported,
-            _ if says(&["support", "unknown format", "not allowed", "disabled", "base64", "data url", "data uri"]) => {
-                Self::Unsupported
-            }
-            _ => Self::Other,
-        })
-    }
+/// `None` if `reply` holds no error.
+pub(crate) fn refusal_of(reply: &Reply, leftover: &str) -> Option<Refusal> {
+    let status = reply.status.filter(|&status| status >= 300);
+    let words = reply.error.as_deref().or(status.map(|_| leftover))?.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    Some(match status {
+        Some(401 | 429 | 503 | 504) => Refusal::Unfit,
+        _ if says(&["crashed", "unexpectedly stopped", "terminated", "rate limit", "overloaded"]) => Refusal::Unfit,
+        _ if is_too_long(&words) => Refusal::TooLong { tokens: counted_tokens(&words) },
+        Some(413 | 415) => Refusal::Unsupported,
+        _ if says(&["support", "unknown format", "not allowed", "disabled", "base64", "data url", "data uri"]) => {
+            Refusal::Unsupported
+        }
+        _ => Refusal::Other,
+    })
+}
+
+/// The start of a server's words, short enough to quote.
+pub(crate) fn excerpt(words: &str) -> String {
+    const LONGEST: usize = 400;
+    let cut = if words.chars().nth(LONGEST).is_some() { "…" } else { "" };
+    words.trim().chars().take(LONGEST).collect::<String>() + cut
 }
 
 /// `words` are in lower case, here and below.
@@ -67,9 +58,9 @@ mod tests {
             "The input (5000 tokens) is longer than the model's context length (4096 tokens).",
         ] {
             let reply = Reply { status: Some(400), error: Some(words.into()), ..Reply::default() };
-            assert_eq!(Refusal::of(&reply, ""), Some(Refusal::TooLong { tokens: Some(5000) }), "{words}");
+            assert_eq!(refusal_of(&reply, ""), Some(Refusal::TooLong { tokens: Some(5000) }), "{words}");
         }
         assert_eq!(counted_tokens("the context size (1024 tokens) is exceeded"), None);
-        assert_eq!(Refusal::of(&Reply { status: Some(200), ..Reply::default() }, "stray"), None);
+        assert_eq!(refusal_of(&Reply { status: Some(200), ..Reply::default() }, "stray"), None);
     }
 }

@@ -1,13 +1,14 @@
 //! Keeps keys out of everything that is saved or shown.
 
 use serde_json::Value;
+use vdiag_record::{Attempt, Request};
 
 /// Shorter values under a telling name are more likely settings, as in `MAX_TOKENS=4096`.
 const SHORTEST_GUESS: usize = 12;
 
 /// Hiding a few letters, or a word that clients send where no key is needed, would only mangle other text.
 const SHORTEST_KEY: usize = 4;
-const STAND_IN_KEYS: [&str; 4] = ["ollama", "lm-studio", "EMPTY", "none"];
+const PLACEHOLDER_KEYS: [&str; 4] = ["ollama", "lm-studio", "EMPTY", "none"];
 
 /// Values that must not be written anywhere.
 #[derive(Clone, Default)]
@@ -21,7 +22,7 @@ impl Secrets {
         };
         let guessed = variables.into_iter().filter(|(name, value)| value.len() >= SHORTEST_GUESS && is_telling(name));
         let mut values: Vec<String> = guessed.map(|(_, value)| value).chain(key.map(Into::into)).collect();
-        values.retain(|value| value.len() >= SHORTEST_KEY && !STAND_IN_KEYS.contains(&value.as_str()));
+        values.retain(|value| value.len() >= SHORTEST_KEY && !PLACEHOLDER_KEYS.contains(&value.as_str()));
         // One secret may contain another.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         Self(values)
@@ -31,12 +32,41 @@ impl Secrets {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
     }
 
+    pub fn hide_in_words(&self, words: &[String]) -> Vec<String> {
+        words.iter().map(|word| self.hide(word)).collect()
+    }
+
     pub fn hide_in(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.hide(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
             Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_in(field)),
             _ => {}
+        }
+    }
+
+    pub fn hide_in_request(&self, request: &mut Request) {
+        request.prompt = self.hide(&request.prompt);
+        request.options.values_mut().for_each(|value| self.hide_in(value));
+    }
+
+    /// A server may echo a key in a reply or an error, and a command may hold one.
+    pub fn hide_in_attempt(&self, attempt: &mut Attempt) {
+        let mut texts: Vec<&mut String> = attempt.warnings.iter_mut().collect();
+        if let Some(server) = &mut attempt.server {
+            texts.extend(server.command.iter_mut().chain(server.env.values_mut()));
+            texts.extend(server.version.iter_mut().chain(&mut server.model));
+        }
+        for step in &mut attempt.steps {
+            self.hide_in_request(&mut step.request);
+            texts.extend(&mut step.reason);
+            if let Some(reply) = &mut step.reply {
+                texts.extend([&mut reply.text, &mut reply.thinking]);
+                texts.extend(reply.error.iter_mut().chain(&mut reply.finish_reason));
+            }
+        }
+        for text in texts {
+            *text = self.hide(text);
         }
     }
 }

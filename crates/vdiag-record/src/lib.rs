@@ -14,9 +14,13 @@ mod activations;
 mod check;
 mod matrix;
 mod number;
+mod origin;
+pub mod printed;
+mod reading;
 mod repair;
 mod risk;
 mod scan;
+mod schema;
 mod search;
 mod step;
 
@@ -26,14 +30,14 @@ pub use activations::*;
 pub use check::{Check, Finding, Repetition};
 pub use matrix::*;
 pub use number::Number;
+pub use origin::Origin;
 pub use repair::Repair;
 pub use risk::Risk;
 pub use scan::{Counts, Scan, Scanned};
+pub use schema::SCHEMA;
+use schema::Versioned;
 pub use search::*;
-pub use step::{Outcome, Reply, Request, Step};
-
-/// The version of the format that this release writes.
-pub const SCHEMA: u32 = 1;
+pub use step::{Outcome, Refusal, Reply, Request, Role, Step};
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,17 +53,6 @@ pub enum Record {
     Repair(Repair),
 }
 
-/// Where a result comes from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    /// The version of vdiag that made it.
-    pub version: String,
-    /// When the run began, in RFC 3339.
-    pub started: String,
-    /// The arguments that repeat the run, from `vdiag` on.
-    pub command: Vec<String>,
-}
-
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -69,13 +62,6 @@ pub enum ReadError {
     Malformed(#[from] serde_json::Error),
     #[error("not a result of vdiag: its counts are beyond what any scan has")]
     Implausible,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    schema: u32,
-    #[serde(flatten)]
-    body: T,
 }
 
 impl Record {

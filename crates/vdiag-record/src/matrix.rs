@@ -61,6 +61,22 @@ pub struct Attempt {
     /// The check that chose the steps, if they were no fixed sequence.
     #[serde(default)]
     pub check: Option<Check>,
+    /// `None` in results of the first release. [`Attempt::evidence`] works it out for those.
+    #[serde(default)]
+    pub evidence: Option<Evidence>,
+}
+
+/// Where a figure or a verdict comes from, the strongest kind first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// A server's replies.
+    Observed,
+    /// vdiag's tower on cuBLAS.
+    Measured,
+    /// vdiag's tower on the CPU, with an engine's profile.
+    Predicted,
 }
 
 /// What a pattern means.
@@ -151,6 +167,14 @@ pub enum Change {
 }
 
 impl Attempt {
+    pub fn evidence(&self) -> Evidence {
+        self.evidence.unwrap_or(match &self.tower {
+            None => Evidence::Observed,
+            Some(tower) if tower.device.gpu.is_some() => Evidence::Measured,
+            Some(_) => Evidence::Predicted,
+        })
+    }
+
     pub fn has_gaps(&self) -> bool {
         self.pattern.matches('-').count() > self.steps.iter().filter(|step| step.excused).count()
     }

@@ -11,6 +11,9 @@ use crate::{Repetition, Verdict};
 pub struct Step {
     /// The image's name in the sequence, or `text` for a request without one.
     pub name: String,
+    /// `None` for a step that stands for no request, and in results of the first release.
+    #[serde(default)]
+    pub role: Option<Role>,
     pub outcome: Outcome,
     /// Why it failed, or was not measured.
     pub reason: Option<String>,
@@ -36,6 +39,36 @@ pub struct Step {
     /// Not measured, and yet no gap: the server declined what it need not take, or vdiag hung up on purpose.
     #[serde(default)]
     pub excused: bool,
+    /// Set if the server answered with an error.
+    #[serde(default)]
+    pub refusal: Option<Refusal>,
+}
+
+/// Why a request is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Role {
+    /// It is expected to pass, so it shows whether the server works.
+    Control,
+    /// It is under test.
+    Suspect,
+}
+
+/// What kind of error a server gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The request does not fit the context. `tokens` is the server's count of the prompt.
+    TooLong {
+        tokens: Option<u64>,
+    },
+    /// It takes no such format, source or size of file.
+    Unsupported,
+    /// It wants a key or a pause, or its process died.
+    Unfit,
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +111,9 @@ pub struct Reply {
     pub prompt_tokens: Option<u64>,
     pub cached_tokens: Option<u64>,
     pub completion_tokens: Option<u64>,
+    /// How many pieces of text the stream had. They count the tokens where the server does not.
+    #[serde(default)]
+    pub pieces: Option<u64>,
     pub first_token_seconds: Option<f64>,
     pub seconds: f64,
 }
@@ -110,8 +146,19 @@ impl Outcome {
 }
 
 impl Step {
-    /// Every image is a suspect, except those whose names start with `good`.
+    /// It stands for requests that were never made.
+    pub fn skipped(name: &str, reason: &str) -> Self {
+        Self { name: name.into(), reason: Some(reason.into()), ..Self::default() }
+    }
+
     pub fn is_suspect(&self) -> bool {
-        !self.name.starts_with("good") && self.request.image.is_some()
+        self.role.unwrap_or_else(|| Role::by_name(&self.name, self.request.image.is_some())) == Role::Suspect
+    }
+}
+
+impl Role {
+    /// How files say it: every image is a suspect, except those whose names start with `good`.
+    pub fn by_name(name: &str, has_image: bool) -> Self {
+        if has_image && !name.starts_with("good") { Self::Suspect } else { Self::Control }
     }
 }

@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 
-use vdiag_record::{Activations, Record, Scanned};
+use vdiag_record::{Record, Scanned};
 
+use crate::document::Table;
 use crate::format::printable_lines;
-use crate::table::Table;
-use crate::{markdown, matrix, pages};
+use crate::pages;
+
+/// A bug report has room for so many rows of a long table.
+const MARKDOWN_ROWS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,23 +21,18 @@ pub enum Format {
 
 /// `None` for a scan's CSV, which [`ScanCsv`] writes.
 pub fn render(record: &Record, format: Format) -> Option<String> {
-    Some(match (record, format) {
-        (Record::Activations(result), Format::Html) => crate::html(result),
-        (Record::Activations(result), Format::Markdown) => markdown::activations(result),
-        (Record::Activations(result), Format::Csv) => csv(stage_rows(result)),
-        (Record::Matrix(result), Format::Html) => matrix::matrix_html(result),
-        (Record::Matrix(result), Format::Markdown) => matrix::markdown(result),
-        (Record::Matrix(result), Format::Csv) => csv(matrix::csv_rows(result)),
-        (Record::Bisect(result), Format::Csv) => csv(table_rows(pages::bisect::steps(result))),
-        (Record::Hunt(result), Format::Csv) => csv(table_rows(pages::hunt::ranking(result, usize::MAX))),
-        (Record::Repair(result), Format::Csv) => csv(table_rows(pages::repair::headroom(result))),
-        (_, Format::Csv) => return None,
-        _ => {
-            let (page, origin) = pages::page(record, if format == Format::Html { usize::MAX } else { 40 })?;
-            let page = page.with_origin(origin);
-            if format == Format::Html { page.html() } else { page.markdown() }
-        }
-    })
+    match format {
+        Format::Html => Some(pages::page(record, usize::MAX).html()),
+        Format::Markdown => Some(pages::page(record, MARKDOWN_ROWS).markdown()),
+        Format::Csv => Some(csv(match record {
+            Record::Activations(result) => pages::activations::csv_rows(result),
+            Record::Matrix(result) => pages::matrix::csv_rows(result),
+            Record::Bisect(result) => table_rows(pages::bisect::steps(result)),
+            Record::Hunt(result) => table_rows(pages::hunt::ranking(result, usize::MAX)),
+            Record::Repair(result) => table_rows(pages::repair::headroom(result)),
+            _ => return None,
+        })),
+    }
 }
 
 /// Several runs as one page of symptom, cause and fix. As CSV, their rows under one header, if they have the same.
@@ -77,31 +75,6 @@ impl<W: Write> ScanCsv<W> {
 
 fn table_rows(table: Table) -> Vec<Vec<String>> {
     [table.header].into_iter().chain(table.rows).map(|row| row.into_iter().map(|cell| cell.text).collect()).collect()
-}
-
-fn stage_rows(result: &Activations) -> Vec<Vec<String>> {
-    let mut rows =
-        vec![["image", "verdict", "lane", "stage", "max_abs", "non_finite", "error", "engine"].map(Into::into).into()];
-    for image in &result.images {
-        let verdict = crate::finding::finding(result, image).label;
-        for (name, lane) in &image.lanes {
-            rows.extend(lane.stages.iter().map(|stage| {
-                let (peak, error) =
-                    (stage.max_abs.0.to_string(), stage.error.map_or(String::new(), |error| error.0.to_string()));
-                vec![
-                    image.path.clone(),
-                    verdict.clone(),
-                    name.clone(),
-                    stage.name.clone(),
-                    peak,
-                    stage.non_finite.to_string(),
-                    error,
-                    if image.engine.is_empty() { &result.engine } else { &image.engine }.clone(),
-                ]
-            }));
-        }
-    }
-    rows
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.

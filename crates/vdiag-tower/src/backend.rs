@@ -32,6 +32,11 @@ pub trait Backend {
     /// `values` is `[outputs, inputs]`.
     fn upload_weights(&self, values: Array2<f32>) -> Result<Self::Weights, Error>;
 
+    /// The memory that `weights` take in the forms made so far. Weights of an unknown size are not cached.
+    fn bytes_of(&self, _weights: &Self::Weights) -> Option<u64> {
+        None
+    }
+
     /// `x · weightsᵀ`, and a meter if the accumulator is f16. Its bound must be tight from `watch` up.
     fn matmul(
         &self,

@@ -79,6 +79,11 @@ impl Backend for Cpu {
         Ok(CpuWeights { wide: WideWeights::new(values.clone()), values, f16: OnceLock::new() })
     }
 
+    fn bytes_of(&self, weights: &CpuWeights) -> Option<u64> {
+        let packed = weights.wide.packed_bytes() + weights.f16.get().map_or(0, HalfWeights::packed_bytes);
+        Some((weights.values.len() * size_of::<f32>() + packed) as u64)
+    }
+
     fn matmul(
         &self,
         x: &Tensor,

@@ -24,6 +24,8 @@ pub enum Error {
     /// A backend failed. That says nothing about the model or the image.
     #[error(transparent)]
     Device(Box<dyn std::error::Error + Send + Sync>),
+    #[error("the run was stopped")]
+    Stopped,
     #[error("too small: {size} is less than one patch of {patch}x{patch} pixels")]
     TooSmall { size: Size, patch: usize },
     #[error(

@@ -11,9 +11,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod activation_cache;
 mod backend;
 mod block;
 mod check;
+mod compat;
 mod compute;
 mod config;
 mod cpu;
@@ -31,10 +33,13 @@ mod names;
 mod options;
 mod positions;
 mod tower;
-mod trail;
 mod verdict;
+mod weight_cache;
 
+pub use activation_cache::ActivationCache;
 pub use backend::Backend;
+#[allow(deprecated)]
+pub use compat::Trail;
 pub use compute::{Architecture, Arithmetic, Compute};
 pub use cpu::Cpu;
 pub use engine::Engine;
@@ -42,4 +47,4 @@ pub use error::Error;
 pub use model::{DEFAULT_MODEL, Model};
 pub use options::Options;
 pub use tower::{Run, Tower};
-pub use trail::Trail;
+pub use weight_cache::WeightCache;

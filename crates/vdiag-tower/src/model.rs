@@ -1,7 +1,5 @@
 //! A model before its weights are read, and what each engine would make of an image for it.
 
-use std::collections::BTreeMap;
-
 use vdiag_checkpoint::{Checkpoint, Hub};
 use vdiag_image::{Changes, ImageFile, Preprocessor, RgbImage, Size};
 use vdiag_record as record;
@@ -9,9 +7,8 @@ use vdiag_record as record;
 use crate::engine::{Facts, File, Setup};
 use crate::families::{Design, Family};
 use crate::layout::Layout;
-use crate::loader::Loader;
 use crate::metadata::Metadata;
-use crate::{Architecture, Engine, Error, Options, Tower, names};
+use crate::{Architecture, Engine, Error, Options};
 
 /// The model to use where none is named.
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-VL-3B-Instruct";
@@ -22,7 +19,7 @@ const MAX_PATCHES: u64 = 131_072;
 /// A checkpoint of a known family. Only its settings have been read, so nothing large has been downloaded.
 pub struct Model {
     checkpoint: Checkpoint,
-    family: &'static Family,
+    pub(crate) family: &'static Family,
     pub(crate) design: Box<dyn Design>,
     /// The checkpoint's own.
     preprocessor: Preprocessor,
@@ -131,22 +128,5 @@ impl Model {
             return Err(Error::TooManyPatches { size: plan.canvas(), patches, limit: MAX_PATCHES });
         }
         Ok(Layout::new(size, plan, geometry, setup.maths.class_row_last()))
-    }
-
-    /// Gets the weights and checks them. If they must be downloaded, `progress` gets the bytes so far and the total.
-    pub fn load(self, progress: &mut dyn FnMut(u64, u64)) -> Result<Tower, Error> {
-        let names = if self.checkpoint.is_gguf() { names::GGUF } else { self.family.names };
-        let tensors = self.checkpoint.tensors(&names.prefixes(), progress)?;
-        let mut loader = Loader::new(&tensors, names);
-        let weights = Box::new(self.design.load(&mut loader)?);
-        let mut stored = BTreeMap::new();
-        loader.gemms.iter().for_each(|gemm| *stored.entry(gemm.stored().name().into()).or_default() += 1);
-        let identity = record::Model {
-            sha256: tensors.sha256().into(),
-            unused_tensors: loader.unused.iter().map(|&name| name.into()).collect(),
-            stored,
-            ..self.identity()
-        };
-        Ok(Tower { gemms: loader.gemms, model: self, weights, identity })
     }
 }

@@ -1,12 +1,14 @@
 //! Runs a loaded tower: all lanes together, block by block.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
 
+use crate::activation_cache::StageInput;
 use crate::check::Check;
 use crate::engine::Setup;
 use crate::families::Weights;
@@ -14,9 +16,9 @@ use crate::hottest::hottest;
 use crate::lane::{Lane, Meters, Shared, Step, attention_work, gemm_work};
 use crate::layers::Linear;
 use crate::layout::{Reach, Rows};
-use crate::trail::{Trail, Waypoint};
+use crate::loader::Loader;
 use crate::verdict::judge;
-use crate::{Architecture, Arithmetic, Backend, Compute, Error, Model, Options};
+use crate::{ActivationCache, Architecture, Arithmetic, Backend, Compute, Error, Model, Options, WeightCache, names};
 
 /// A model with its weights checked and at hand.
 pub struct Tower {
@@ -33,6 +35,25 @@ pub struct Run<B: Backend> {
     pub image: record::Image,
     /// What each lane would feed to the language model: a row for each token.
     pub outputs: Vec<(Compute, B::Tensor)>,
+}
+
+impl Model {
+    /// Gets the weights and checks them. If they must be downloaded, `progress` gets the bytes so far and the total.
+    pub fn load(self, progress: &mut dyn FnMut(u64, u64)) -> Result<Tower, Error> {
+        let names = if self.checkpoint().is_gguf() { names::GGUF } else { self.family.names };
+        let tensors = self.checkpoint().tensors(&names.prefixes(), progress)?;
+        let mut loader = Loader::new(&tensors, names);
+        let weights = Box::new(self.design.load(&mut loader)?);
+        let mut stored = BTreeMap::new();
+        loader.gemms.iter().for_each(|gemm| *stored.entry(gemm.stored().name().into()).or_default() += 1);
+        let identity = record::Model {
+            sha256: tensors.sha256().into(),
+            unused_tensors: loader.unused.iter().map(|&name| name.into()).collect(),
+            stored,
+            ..self.identity()
+        };
+        Ok(Tower { gemms: loader.gemms, model: self, weights, identity })
+    }
 }
 
 impl Tower {
@@ -79,14 +100,15 @@ impl Tower {
             .collect();
         let others: Vec<&str> =
             names.filter(|name| !name.starts_with("blocks.") || name.contains("deepstack")).collect();
-        let in_blocks = Vec::from_iter(in_blocks).join(",");
+        let in_blocks = in_blocks.into_iter().collect::<Vec<_>>().join(",");
         let known = format!("{} and blocks.N.{{{in_blocks}}} for N from 0 to {last_block}", others.join(", "));
         Err(Error::UnknownGemm { model: self.identity.name.clone(), name: unknown.gemm.clone(), known })
     }
 
     /// What the amounts that [`Tower::run`] reports to `progress` add up to.
     pub fn work(&self, backend: &impl Backend, size: Size, options: &Options) -> Result<f64, Error> {
-        let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
+        let setup = self.set_up(backend, options)?;
+        let encoder = self.model.design.encoder();
         let layout = self.model.layout(size, &setup)?;
         let is_on_tokens = |gemm: &Linear| gemm.name.starts_with("projector") || gemm.name.contains("deepstack");
         let of_lane = |lane: Compute| {
@@ -108,40 +130,51 @@ impl Tower {
         options: &Options,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
-        self.run_along(None, backend, image, options, progress)
+        self.run_cached(backend, &mut WeightCache::new(0), None, image, options, &mut |work| {
+            progress(work);
+            ControlFlow::Continue(())
+        })
     }
 
-    /// As [`Tower::run`]. With a `trail`, it starts as late as that allows, and adds to it.
-    pub fn run_along<B: Backend>(
+    /// As [`Tower::run`], with what earlier runs left in the caches. `progress` may stop it, with [`Error::Stopped`].
+    ///
+    /// With `activations`, it starts at the latest stage that they allow.
+    pub fn run_cached<B: Backend>(
         &self,
-        mut trail: Option<&mut Trail<B>>,
         backend: &B,
+        weight_cache: &mut WeightCache<B>,
+        mut activations: Option<&mut ActivationCache<B>>,
         image: &RgbImage,
         options: &Options,
-        progress: &mut dyn FnMut(f64),
+        progress: &mut dyn FnMut(f64) -> ControlFlow<()>,
     ) -> Result<Run<B>, Error> {
-        let (setup, encoder) = (self.set_up(backend, options)?, self.model.design.encoder());
+        let setup = self.set_up(backend, options)?;
+        let encoder = self.model.design.encoder();
         self.model.check_size(Size::of(image))?;
-        let (layout, maths) = (self.model.layout(Size::of(image), &setup)?, setup.maths);
+        let layout = self.model.layout(Size::of(image), &setup)?;
+        let maths = setup.maths;
         let rotation = match layout.angles() {
             Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),
             None => None,
         };
 
-        let mut shared = Shared { backend, options, maths, layout: &layout, width: encoder.width, rotation, progress };
-        let (first, mut xs, mut meters) = match trail.as_ref().and_then(|trail| trail.latest(&options.widened)) {
-            Some(point) => (point.stage, point.xs.clone(), point.meters.clone()),
+        weight_cache.keep_only(&self.identity.sha256);
+        let width = encoder.width;
+        let mut shared = Shared { backend, options, maths, layout: &layout, width, rotation, weight_cache, progress };
+        let (first, mut xs, mut meters) = match activations.as_ref().and_then(|cache| cache.latest(&options.widened)) {
+            Some(input) => (input.stage, input.xs.clone(), input.meters.clone()),
             None => {
                 let meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
                 (0, vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()], meters)
             }
         };
 
-        let (forward, depth) = (self.weights.forward::<B>(), encoder.depth());
+        let forward = self.weights.forward::<B>();
+        let depth = encoder.depth();
         let overflows =
             |meters: &[Meters]| meters.iter().flat_map(|lane| &lane.checks).filter_map(Check::overflow).count();
         for stage in first..depth + 2 {
-            let entered = trail.is_some().then(|| Waypoint {
+            let entered = activations.is_some().then(|| StageInput {
                 stage,
                 widened: options.widened.clone(),
                 xs: xs.clone(),
@@ -157,10 +190,10 @@ impl Tower {
                 }
                 Some(_) => advance(&mut shared, &mut meters, "output".into(), xs, |lane, x| forward.project(lane, x)),
             }?;
-            if let (Some(trail), Some(entered)) = (&mut trail, entered)
+            if let (Some(cache), Some(entered)) = (&mut activations, entered)
                 && overflows(&meters) > overflows(&entered.meters)
             {
-                trail.keep(entered);
+                cache.keep(entered);
             }
         }
 
@@ -177,7 +210,7 @@ impl Tower {
     }
 }
 
-/// Takes every lane through one stage. Its weights are read once for all of them, and then dropped.
+/// Takes every lane through one stage. Its weights are read once for all of them, and then cached or dropped.
 fn advance<B: Backend>(
     shared: &mut Shared<B>,
     meters: &mut [Meters],
@@ -194,5 +227,9 @@ fn advance<B: Backend>(
         meters.record.seconds += start.elapsed().as_secs_f64();
         Ok(x)
     };
-    meters.iter_mut().zip(xs).map(through).collect()
+    let outputs = meters.iter_mut().zip(xs).map(through).collect();
+    for (gemm, prepared) in step.weights {
+        shared.weight_cache.keep_if_it_fits(shared.backend, gemm, prepared);
+    }
+    outputs
 }

@@ -34,55 +34,56 @@ impl Status {
 pub struct Failure {
     pub status: Status,
     pub message: String,
-    /// If the hub would not give a model, why not.
-    pub withheld: Option<String>,
 }
 
 impl Failure {
     pub fn bad_input(message: impl Display) -> Self {
-        Self { status: Status::BadInput, message: message.to_string(), withheld: None }
+        Self { status: Status::BadInput, message: message.to_string() }
     }
 
     pub fn bad_file(path: &Path, reason: impl Display) -> Self {
         Self::bad_input(format!("{}: {reason}", path.display()))
     }
 
+    pub fn interrupted(what_is_left: &str) -> Self {
+        Self { status: Status::Interrupted, message: format!("interrupted; {what_is_left}") }
+    }
+
     pub fn could_not_test(message: impl Display) -> Self {
-        Self { status: Status::CouldNotTest, message: message.to_string(), withheld: None }
+        Self { status: Status::CouldNotTest, message: message.to_string() }
     }
 }
 
 impl From<vdiag_tower::Error> for Failure {
     fn from(error: vdiag_tower::Error) -> Self {
-        if matches!(
-            error,
-            vdiag_tower::Error::Device(_) | vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Unwritable(_))
-        ) {
-            return Self::could_not_test(error);
-        }
-        let vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Hub { reason, .. }) = &error else {
-            return Self::bad_input(error);
-        };
-        let withheld = Some(reason.to_string());
-        match reason {
-            HubError::Cache { .. } => Self::could_not_test(error),
-            HubError::NoSuchModel => Self { withheld, ..Self::bad_input(error) },
-            _ => Self { withheld, ..Self::could_not_test(error) },
+        use vdiag_checkpoint::Error as Checkpoint;
+        use vdiag_tower::Error as Tower;
+        match error {
+            Tower::Checkpoint(Checkpoint::Hub { reason: HubError::NoSuchModel, .. }) => Self::bad_input(error),
+            Tower::Device(_) | Tower::Checkpoint(Checkpoint::Unwritable(_) | Checkpoint::Hub { .. }) => {
+                Self::could_not_test(error)
+            }
+            _ => Self::bad_input(error),
         }
     }
 }
 
 impl From<vdiag_experiment::Error> for Failure {
     fn from(error: vdiag_experiment::Error) -> Self {
+        use vdiag_experiment::Error;
         match error {
-            vdiag_experiment::Error::Tower(error) => error.into(),
-            vdiag_experiment::Error::Cuda(error) => Self::could_not_test(error),
-            vdiag_experiment::Error::Unsaved(message) => Self::could_not_test(message),
-            vdiag_experiment::Error::Interrupted => {
-                let message = "interrupted; what was finished is saved, and `--resume` goes on from there";
-                Self { status: Status::Interrupted, ..Self::could_not_test(message) }
-            }
+            Error::Tower(error) => error.into(),
+            Error::Cuda(error) => Self::could_not_test(error),
+            Error::Unsaved(message) => Self::could_not_test(message),
+            Error::Interrupted => Self::interrupted("what was finished is saved, and `--resume` goes on from there"),
+            Error::Unfinished { cause, .. } => (*cause).into(),
             other => Self::bad_input(other),
         }
+    }
+}
+
+impl From<vdiag_predict::Error> for Failure {
+    fn from(error: vdiag_predict::Error) -> Self {
+        vdiag_experiment::Error::from(error).into()
     }
 }

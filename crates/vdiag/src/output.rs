@@ -4,12 +4,18 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use console::Term;
+use vdiag_record::printed::Printed;
 use vdiag_report::{Terminal, printable};
 
 use crate::exit::Failure;
 
 pub fn print(text: &str) -> Result<(), Failure> {
     stream(|out| out.write_all(text.as_bytes()))
+}
+
+/// A result that is not saved.
+pub fn show(result: &Printed, json: bool) -> Result<(), Failure> {
+    print(&if json { result.to_json() } else { terminal().printed(result) })
 }
 
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {

@@ -2,16 +2,17 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use vdiag_record::{Origin, Record};
+use vdiag_checkpoint::{temporary_in, write_whole};
+use vdiag_image::{RgbImage, encode};
+use vdiag_record::Record;
 use vdiag_report::Format;
 
 use crate::exit::Failure;
 use crate::output;
-use crate::whole_file::{temporary_in, write_whole};
 
 const RESULT: &str = "result.json";
 
@@ -23,12 +24,12 @@ pub struct RunFolder {
 
 impl RunFolder {
     /// `named`, or else a new folder under `reports/`. It is tried at once, so that no long run ends unable to save.
-    pub fn create(named: Option<&Path>, kind: &str, started: Timestamp) -> Result<Self, Failure> {
+    pub fn create(named: Option<&Path>, kind: &str) -> Result<Self, Failure> {
         let parent = named.unwrap_or(Path::new("reports"));
         let create = || {
             fs::create_dir_all(parent)?;
             temporary_in(parent)?;
-            let name = format!("{}-{kind}", started.strftime("%Y%m%d-%H%M%S"));
+            let name = format!("{}-{kind}", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
             if named.is_some() { Ok(parent.to_owned()) } else { new_folder(parent, &name) }
         };
         let path =
@@ -37,17 +38,10 @@ impl RunFolder {
     }
 
     /// As [`RunFolder::create`], for a run that may go on from the one in `resumed`, which is then the default.
-    pub fn resume(
-        named: Option<&Path>,
-        resumed: Option<&Path>,
-        kind: &str,
-        started: Timestamp,
-    ) -> Result<Self, Failure> {
-        let folder = Self::create(named.or(resumed), kind, started)?;
-        folder
-            .is_own
-            .set(resumed.is_some_and(|resumed| resumed.canonicalize().ok() == folder.path.canonicalize().ok()));
-        Ok(folder)
+    pub fn resume(named: Option<&Path>, resumed: Option<&Path>, kind: &str) -> Result<Self, Failure> {
+        let folder = Self::create(named.or(resumed), kind)?;
+        let is_own = resumed.is_some_and(|resumed| resumed.canonicalize().ok() == folder.path.canonicalize().ok());
+        Ok(Self { is_own: is_own.into(), ..folder })
     }
 
     /// Copies another run's result aside, since it may have taken hours.
@@ -70,52 +64,32 @@ impl RunFolder {
         self.path.join("report.html")
     }
 
-    pub fn save(&self, json: &str, html: &str) -> Result<(), Failure> {
+    pub fn save(&self, record: &Record) -> Result<(), Failure> {
         self.spare_earlier_result()?;
-        self.write(RESULT, json.as_bytes()).and_then(|()| self.write("report.html", html.as_bytes()))
+        self.write(RESULT, record.to_json().as_bytes())?;
+        self.write("report.html", vdiag_report::render(record, Format::Html).unwrap_or_default().as_bytes())
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
+        self.stream(name, |file| file.write_all(bytes))
+    }
+
+    pub fn write_image(&self, name: &str, pixels: &RgbImage) -> Result<(), Failure> {
+        self.write(name, &encode(pixels, Path::new(name)).map_err(Failure::could_not_test)?)
+    }
+
+    pub fn stream(&self, name: &str, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> Result<(), Failure> {
         let path = self.path.join(name);
-        write_whole(&path, bytes)
+        write_whole(&path, write)
             .map_err(|error| Failure::could_not_test(format!("cannot write {}: {error}", path.display())))
     }
 
-    pub fn keep(&self, record: &Record) -> Result<(), Failure> {
-        self.save(&record.to_json(), &vdiag_report::render(record, Format::Html).unwrap_or_default())
-    }
-
-    /// Saves the result of a search, a hunt, a scan or a repair, and prints it even if the disk is full.
+    /// Saves a result, and prints it even if the disk is full.
     pub fn conclude(&self, record: &Record, json: bool) -> Result<(), Failure> {
-        let saved = self.keep(record);
+        let saved = self.save(record);
         output::print(&if json { record.to_json() } else { output::terminal().page(record) })?;
         saved.and_then(|()| output::announce(&self.report(), json))
     }
-}
-
-/// A time as results record it.
-pub fn recorded_time(time: Timestamp) -> String {
-    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
-}
-
-/// This command line, without the options that only say where its output goes.
-pub fn typed_command() -> Vec<String> {
-    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let mut command = vec!["vdiag".to_owned()];
-    while let Some(word) = words.next() {
-        match word.as_str() {
-            // There it names the new weights file.
-            "-o" if command.get(1).is_some_and(|name| name == "repair") => command.push(word),
-            "--out" | "-o" | "--resume" => _ = words.next(),
-            _ if word == "--json" || word.starts_with("--out=") || word.starts_with("--resume=") => {}
-            _ => command.push(word),
-        }
-    }
-    command
-}
-
-pub fn origin(started: Timestamp) -> Origin {
-    Origin { version: env!("CARGO_PKG_VERSION").into(), started: recorded_time(started), command: typed_command() }
 }
 
 /// A saved run and its folder. `path` is that folder, or the result in it.
@@ -128,7 +102,8 @@ pub fn read_result(path: &Path) -> Result<(PathBuf, Record), Failure> {
 }
 
 fn new_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
-    let (mut path, mut number) = (parent.join(name), 1);
+    let mut path = parent.join(name);
+    let mut number = 1;
     loop {
         match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,

@@ -2,6 +2,7 @@
 
 #[rustfmt::skip]
 mod rust_api;
+mod rust_calls;
 
 use serde_json::Value;
 
@@ -47,7 +48,7 @@ const CASES: [(&str, &str, i32); 23] = [
 const MAY_DIFFER: &str = "started version platform kernels threads features preview url title log_tail key exact_rows at \
                           hottest reason error warnings text next about checked unmodelled why_not_a_card";
 
-fn with_inputs() -> Sandbox {
+pub fn with_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     for file in fixture("released/inputs").read_dir().unwrap().map(Result::unwrap) {
         sandbox.write(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap());
@@ -94,34 +95,37 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
     }
 }
 
-#[test]
-fn released_commands_and_files_give_the_released_fields() {
-    let sandbox = with_inputs();
-    let server = Scripted::start(&sandbox, "eyes=true");
-    let faulty = Scripted::start(&sandbox, "");
-    let is_recording = std::env::var_os("VDIAG_RECORD_RELEASE").is_some();
-    let mut lost = Vec::new();
-    for (name, line, status) in CASES {
+/// Runs every case, and gives each one's name and result.
+pub fn fresh_results(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
+    let server = Scripted::start(sandbox, "eyes=true");
+    let faulty = Scripted::start(sandbox, "");
+    let folder = sandbox.path("").canonicalize().unwrap();
+    let run = |(name, line, status): (&'static str, &str, i32)| {
         let line = line.replace("TOWER", TOWER).replace("ENGINES", ENGINES).replace("LANES", LANES);
         let line = line.replace("URL", &server.address).replace("FAULTY", &faulty.address);
         let out = if name == "scan" { "--out scanned" } else { "" };
-        let ran = sandbox.run(&format!("{line} {out} --json"));
-        if ran.status != Some(status) {
-            lost.push(format!("{name} exits with {:?}: {}", ran.status, ran.stderr));
-            continue;
-        }
-        let folder = sandbox.path("").canonicalize().unwrap();
-        let result: Value = serde_json::from_str(&ran.stdout.replace(text(&folder), "FOLDER")).unwrap();
-        if is_recording {
+        let ran = sandbox.run(&format!("{line} {out} --json")).exits(status);
+        (name, serde_json::from_str(&ran.stdout.replace(text(&folder), "FOLDER")).unwrap())
+    };
+    CASES.map(run).into()
+}
+
+#[test]
+fn released_commands_and_files_give_the_released_fields() {
+    let sandbox = with_inputs();
+    let results = fresh_results(&sandbox);
+    if std::env::var_os("VDIAG_RECORD_RELEASE").is_some() {
+        for (name, result) in results {
             std::fs::write(fixture(&format!("released/results/{name}.json")), result.to_string() + "\n").unwrap();
         }
-        compare(&released(name), &result, true, name, &mut lost);
-    }
-    assert!(lost.is_empty(), "{lost:#?}");
-    if is_recording {
         std::fs::write(fixture("released/results/scan.jsonl"), sandbox.read("scanned/images.jsonl")).unwrap();
         panic!("recorded; run this again without VDIAG_RECORD_RELEASE");
     }
+    let mut lost = Vec::new();
+    for (name, result) in results {
+        compare(&released(name), &result, true, name, &mut lost);
+    }
+    assert!(lost.is_empty(), "{lost:#?}");
 }
 
 /// The released results that were saved, each in a folder of its name.

@@ -23,6 +23,11 @@ pub fn fixture(path: &str) -> PathBuf {
     root().join("tests/fixtures").join(path)
 }
 
+/// What matrices/rig/prepare has built.
+pub fn rig(path: &str) -> PathBuf {
+    root().join("matrices/rig/built").join(path)
+}
+
 pub fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }

@@ -34,12 +34,12 @@ struct Driver {
     // Device addresses are not host addresses, so that mixing them up crashes.
     std::map<uint64_t, Buffer> buffers;
     uint64_t next_address = 1ull << 56;
-    size_t used = 0, peak = 0, copied_back = 0;
+    size_t used = 0, peak = 0, copied_back = 0, uploaded = 0;
     // An asynchronous copy to the host arrives only with the next wait.
     std::vector<Copy> on_the_way;
 
     ~Driver() {
-        if (initialised) log_line("peak %zu\ncopied-back %zu\nleaked %zu\n", peak, copied_back, used);
+        if (initialised) log_line("peak %zu\ncopied-back %zu\nuploaded %zu\nleaked %zu\n", peak, copied_back, uploaded, used);
     }
 } driver;
 
@@ -147,6 +147,11 @@ Status cuMemPoolSetAttribute(void* pool, int attribute, uint64_t*) {
     return pool == &driver && attribute == 4 ? SUCCESS : INVALID_VALUE;
 }
 
+Status cuMemGetInfo_v2(size_t* free, size_t* total) {
+    require_context();
+    return *free = capacity() - driver.used, *total = capacity(), SUCCESS;
+}
+
 Status cuMemAlloc_v2(uint64_t* address, size_t bytes) { return allocate(address, bytes); }
 
 Status cuMemFree_v2(uint64_t address) { return release(address); }
@@ -163,6 +168,7 @@ Status cuMemsetD8Async(uint64_t address, unsigned char value, size_t bytes, void
 }
 
 Status cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, void*) {
+    driver.uploaded += bytes;
     return memcpy(stand_in_memory(to, bytes), from, bytes), SUCCESS;
 }
 

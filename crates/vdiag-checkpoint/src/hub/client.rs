@@ -70,7 +70,7 @@ impl Client {
             let Some(answer) = self.send(Method::GET, file, None)? else { return Ok(None) };
             let mut bytes = Vec::new();
             answer.response.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(broken_off)?;
-            Ok(Some(decode(bytes).unwrap_or_default().into_bytes()))
+            Ok(Some(decode(&bytes).unwrap_or_default().into_bytes()))
         })
     }
 

@@ -7,11 +7,11 @@ mod snapshot;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fmt, fs, io};
+use std::{env, fmt, fs};
 
 pub(crate) use snapshot::Snapshot;
 
-use crate::Error;
+use crate::{Error, HubError};
 
 /// Where the hub is, and where its files are kept.
 #[derive(Clone)]
@@ -24,31 +24,6 @@ pub struct Hub {
     /// The cache of Hugging Face's own tools, which is only read.
     shared_cache: PathBuf,
     own_cache: PathBuf,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum HubError {
-    #[error("there is no such folder, and the hub has no such model or revision (if it is private, set HF_TOKEN)")]
-    NoSuchModel,
-    #[error("the hub refused it with HTTP {status} ({message}); a gated model needs HF_TOKEN")]
-    Refused { status: u16, message: String },
-    #[error("the hub cannot be reached ({0}); check the network, HF_ENDPOINT and the proxy settings")]
-    Unreachable(String),
-    #[error("the hub's answer makes no sense ({0})")]
-    Nonsense(String),
-    #[error("HF_TOKEN, or the saved token, holds characters that no token has")]
-    MalformedToken,
-    #[error("it is not in the cache, and HF_HUB_OFFLINE is set")]
-    Offline,
-    #[error("cannot write {path} ({reason}); HF_HOME moves the cache")]
-    Cache { path: PathBuf, reason: io::Error },
-}
-
-impl HubError {
-    fn cache(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |reason| Self::Cache { path: path.to_owned(), reason }
-    }
 }
 
 impl Hub {

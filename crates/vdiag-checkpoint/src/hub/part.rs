@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::tensors::hex;
-
 pub(super) struct Part {
     path: PathBuf,
     file: File,
@@ -63,7 +61,7 @@ impl Part {
 
     /// Always equally long, so that it can be written over.
     fn summary(&self) -> String {
-        format!("{:020} {}", self.length, hex(&self.hash.clone().finalize()))
+        format!("{:020} {}", self.length, hex::encode(self.hash.clone().finalize()))
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -13,7 +13,6 @@ use super::download::Download;
 use super::{Hub, HubError, Repository, is_plain};
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, parse_json, weight_files};
 use crate::header::Wanted;
-use crate::tensors::hex;
 use crate::{Error, Tensors};
 
 /// Holds the tensors' hash from when they arrived, to catch later damage.
@@ -128,7 +127,7 @@ impl Snapshot {
 }
 
 fn checksum_of(settings: &Settings) -> String {
-    hex(&Sha256::digest(json!([settings.config, settings.preprocessor]).to_string()))
+    hex::encode(Sha256::digest(json!([settings.config, settings.preprocessor]).to_string()))
 }
 
 /// Keeps other processes out of `folder` until the file is dropped.

@@ -1,9 +1,9 @@
 //! Where a cuBLAS may be: on the loader's path, in a toolkit, in a pip wheel, or in Ollama's bundle.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-/// Folders below a prefix. A trailing `*` in a part matches any ending.
+/// Glob patterns for folders below a prefix.
 const IN_TOOLKIT: &[&str] = &["lib64", "lib", "bin", "bin/x64", "Library/bin"];
 const IN_PYTHON: &[&str] = &[
     "lib/python3*/site-packages/nvidia/cu*/lib",
@@ -20,14 +20,14 @@ fn file_name(library: &str, major: i32) -> String {
 
 /// What to try, in order. A bare name is for the system's loader. `majors` are the versions that can run here.
 pub(super) fn candidates(majors: &[i32]) -> Vec<PathBuf> {
-    let variables = |names: &[&str]| Vec::from_iter(names.iter().filter_map(env::var_os).map(PathBuf::from));
+    let variables = |names: &[&str]| names.iter().filter_map(env::var_os).map(PathBuf::from).collect::<Vec<_>>();
     let system = ["/usr/local", "/usr"].map(PathBuf::from).to_vec();
     let toolkits = [
         variables(&["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"]),
         matching(Path::new("/"), "usr/local/cuda*"),
         vec!["/opt/cuda".into()],
     ];
-    let user = Vec::from_iter(env::home_dir().map(|home| home.join(".local")));
+    let user: Vec<_> = env::home_dir().map(|home| home.join(".local")).into_iter().collect();
     let pythons = [
         variables(&["VIRTUAL_ENV", "CONDA_PREFIX"]),
         prefixes_of("python3"),
@@ -37,12 +37,12 @@ pub(super) fn candidates(majors: &[i32]) -> Vec<PathBuf> {
     ];
     let ollamas = [prefixes_of("ollama"), system];
 
-    let mut found = Vec::from_iter(majors.iter().map(|&major| PathBuf::from(file_name("cublas", major))));
+    let mut found: Vec<_> = majors.iter().map(|&major| PathBuf::from(file_name("cublas", major))).collect();
     for (prefixes, patterns) in
         [(toolkits.concat(), IN_TOOLKIT), (pythons.concat(), IN_PYTHON), (ollamas.concat(), IN_OLLAMA)]
     {
         let folders = prefixes.iter().flat_map(|prefix| patterns.iter().flat_map(|pattern| matching(prefix, pattern)));
-        let folders = Vec::from_iter(folders);
+        let folders: Vec<_> = folders.into_iter().collect();
         for file in majors.iter().flat_map(|&major| folders.iter().flat_map(move |folder| in_folder(folder, &[major])))
         {
             found.extend(Some(file).filter(|file| !found.contains(file)));
@@ -78,18 +78,14 @@ fn prefixes_of(program: &str) -> Vec<PathBuf> {
     // A virtual environment's Python is a link to another's, and a link to Ollama leads to its bundle.
     let programs = programs.filter_map(|program| Some([program.canonicalize().ok()?, program]));
     let folders = programs.flat_map(|[real, linked]| [linked, real]).filter(|program| program.is_absolute());
-    folders.flat_map(|program| Vec::from_iter(program.ancestors().skip(1).take(2).map(Path::to_owned))).collect()
+    folders.flat_map(|program| program.ancestors().skip(1).take(2).map(Path::to_owned).collect::<Vec<_>>()).collect()
 }
 
 /// What exists at `pattern` below `root`, the highest names first.
 fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
-    let step = |paths: Vec<PathBuf>, part: &str| {
-        let Some(start) = part.strip_suffix('*') else { return paths.iter().map(|path| path.join(part)).collect() };
-        let entries = paths.iter().flat_map(fs::read_dir).flatten().flatten();
-        let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
-        let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-        paths.sort_by(|a, b| b.cmp(a));
-        paths
-    };
-    pattern.split('/').fold(vec![root.to_owned()], step).into_iter().filter(|path| path.exists()).collect()
+    let pattern = Path::new(&glob::Pattern::escape(&root.to_string_lossy())).join(pattern);
+    let mut paths: Vec<PathBuf> = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten().collect();
+    paths.retain(|path| path.exists());
+    paths.reverse();
+    paths
 }

@@ -4,21 +4,31 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use vdiag_image::ImageFile;
-use vdiag_record::{Answer, Bisect, Outcome, Subject, Trial};
+use vdiag_predict::{TowerSession, predicted_step};
+use vdiag_probe::Interrupt;
+use vdiag_record::{Answer, Attempt, Outcome, Request, Role, Step, Subject, Trial};
+use vdiag_tower::Compute;
 
-use super::Search;
-use crate::tower_target::{in_f16, of_suspect, predicted};
-use crate::{Bench, Error};
+use super::search::Searcher;
+use crate::Error;
+use crate::job::unless_raised;
+use crate::names::SUSPECT;
 
-impl Search<'_> {
+impl Searcher<'_> {
     /// Without any one GEMM of the result's `promote`, one of `images` overflows.
-    pub fn layers(mut self, bench: &Bench, images: &[(String, ImageFile)]) -> Result<Bisect, Error> {
-        let hashes = Vec::from_iter(images.iter().map(|(_, file)| file.sha256()));
-        self.begin(Subject::Layers, "in f32", 0, json!([bench.key(), hashes]))?;
-        let all = Vec::from_iter(bench.tower.gemms().map(|(name, _)| name.to_owned()));
-        let in_order = |set: &BTreeSet<String>| Vec::from_iter(all.iter().filter(|name| set.contains(*name)).cloned());
-        let mut runs = Vec::from_iter(images.iter().map(|_| bench.machine.retracing(&bench.tower)));
-        let mut ask = |search: &mut Self, widened: &BTreeSet<String>| -> Result<Trial, Error> {
+    pub(crate) fn layers(
+        &mut self,
+        session: &TowerSession,
+        images: &[(String, ImageFile)],
+        interrupt: &Interrupt,
+    ) -> Result<(), Error> {
+        let hashes: Vec<String> = images.iter().map(|(_, file)| file.sha256()).collect();
+        self.begin(Subject::Layers, "in f32", 0, json!([session.key(), hashes]))?;
+        let all: Vec<String> = session.tower().gemms().map(|(name, _)| name.to_owned()).collect();
+        let in_order =
+            |set: &BTreeSet<String>| all.iter().filter(|name| set.contains(*name)).cloned().collect::<Vec<_>>();
+        let mut runs = images.iter().map(|_| session.rerunner()).collect::<Vec<_>>();
+        let mut trial_with = |search: &mut Self, widened: &BTreeSet<String>| -> Result<Trial, Error> {
             let label = match widened.len() {
                 0 => "none".into(),
                 count if count == all.len() => "all".into(),
@@ -27,24 +37,36 @@ impl Search<'_> {
             if let Some(index) = search.tried(&label).next() {
                 return Ok(search.result.trials[index].clone());
             }
-            let (mut options, mut steps, mut culprit) = (bench.in_f16(), Vec::new(), None);
+            let mut options = session.in_lane(Compute::F16);
             options.widened = widened.clone();
+            let mut steps = Vec::new();
+            let mut culprit = None;
             for ((name, file), run) in images.iter().zip(&mut runs) {
-                let image = run(&bench.decode(file)?, &options)?;
-                steps.push(of_suspect(name.clone(), file.sha256(), in_f16(&image)));
+                let pixels = session.tower().model().decode(file, &options)?;
+                let image =
+                    run(&pixels, &options, &mut |_| unless_raised(interrupt)).map_err(vdiag_predict::Error::from)?;
+                let request =
+                    Request { image: Some(name.clone()), image_sha256: Some(file.sha256()), ..Request::default() };
+                steps.push(Step {
+                    name: SUSPECT.into(),
+                    role: Some(Role::Suspect),
+                    request,
+                    ..predicted_step(&image, &options)
+                });
                 culprit = image.first_overflow.map(|overflow| overflow.gemm);
                 if steps.last().is_some_and(|step| step.outcome != Outcome::Healthy) {
                     break;
                 }
             }
-            let index = search.add(label, None, predicted(steps, bench.describe(&options)), culprit)?;
+            let index = search.add(label, None, Attempt::from_tower(steps, session.describe(&options)), culprit)?;
             Ok(search.result.trials[index].clone())
         };
 
-        let (mut widened, everything) = (BTreeSet::new(), BTreeSet::from_iter(all.iter().cloned()));
-        let mut trial = ask(&mut self, &widened)?;
-        if trial.answer != Answer::Bad || ask(&mut self, &everything)?.answer != Answer::Good {
-            return Ok(self.finish());
+        let everything: BTreeSet<String> = all.iter().cloned().collect();
+        let mut widened = BTreeSet::new();
+        let mut trial = trial_with(self, &widened)?;
+        if trial.answer != Answer::Bad || trial_with(self, &everything)?.answer != Answer::Good {
+            return Ok(());
         }
         while trial.answer != Answer::Good {
             match trial.culprit.filter(|gemm| all.contains(gemm) && !widened.contains(gemm)) {
@@ -52,20 +74,20 @@ impl Search<'_> {
                 // What overflows now is no weight GEMM, so only the roundings of others can decide it.
                 None => widened = everything.clone(),
             }
-            trial = ask(&mut self, &widened)?;
+            trial = trial_with(self, &widened)?;
         }
         loop {
             let before = widened.len();
             for gemm in in_order(&widened).iter().rev() {
                 let mut fewer = widened.clone();
                 fewer.remove(gemm);
-                if ask(&mut self, &fewer)?.answer == Answer::Good {
+                if trial_with(self, &fewer)?.answer == Answer::Good {
                     widened = fewer;
                 }
             }
             if widened.len() == before {
                 self.result.promote = in_order(&widened);
-                return Ok(self.finish());
+                return Ok(());
             }
         }
     }

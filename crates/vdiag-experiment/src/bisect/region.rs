@@ -2,11 +2,12 @@
 
 use serde_json::json;
 use vdiag_image::{ImageFile, RgbImage};
-use vdiag_record::{Answer, Bisect, Reduced, Subject};
+use vdiag_predict::preview;
+use vdiag_probe::ChatImage;
+use vdiag_record::{Answer, Reduced, Subject};
 
-use super::Search;
 use super::line::{Known, Line};
-use crate::picture::{Picture, preview};
+use super::search::Searcher;
 use crate::{Error, Tester};
 
 /// An edge moves in this many steps across the image.
@@ -32,7 +33,7 @@ impl Kept {
 
     fn label(&self) -> String {
         let [left, top, right, bottom] = self.edges;
-        let cells = Vec::from_iter(self.blank_cells.iter().map(u32::to_string)).join(" ");
+        let cells = self.blank_cells.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
         match self.blank_cells.len() as u32 {
             blank if left >= right || top >= bottom || blank == CELLS * CELLS => "all blank".into(),
             0 => format!("{}x{} at {left},{top}", right - left, bottom - top),
@@ -52,31 +53,32 @@ impl Kept {
 /// The median of each channel, which on a page is the paper.
 fn background(image: &RgbImage) -> [u8; 3] {
     [0, 1, 2].map(|channel| {
-        let mut levels = Vec::from_iter(image.pixels().map(|pixel| pixel[channel]));
+        let mut levels: Vec<_> = image.pixels().map(|pixel| pixel[channel]).collect();
         let middle = levels.len() / 2;
         *levels.select_nth_unstable(middle).1
     })
 }
 
-impl Search<'_> {
+impl Searcher<'_> {
     /// Gives the reduced image too, if the whole one fails. The result names it as `file`.
-    pub fn region(
-        mut self,
+    pub(crate) fn region(
+        &mut self,
         tester: &mut Tester,
         image: &ImageFile,
         file: &str,
-    ) -> Result<(Bisect, Option<RgbImage>), Error> {
+    ) -> Result<Option<RgbImage>, Error> {
         let pixels = image.decode()?;
-        let (blank, repeats) = (background(&pixels), self.repeats(tester.is_server()));
-        self.begin(Subject::Region, "kept", 0, json!([tester.identity(), image.sha256()]))?;
+        let blank = background(&pixels);
+        let repeats = self.repeats(tester.can_be_flaky());
+        self.begin(Subject::Region, "kept", 0, json!([tester.identity, image.sha256()]))?;
         // The `nth` answer for this part, from an earlier trial if there is one.
-        let mut ask = |search: &mut Self, kept: &Kept, nth: usize| {
+        let mut answer_for = |search: &mut Self, kept: &Kept, nth: usize| {
             let label = kept.label();
             let earlier = search.tried(&label).nth(nth);
             let index = match earlier {
                 Some(index) => index,
                 None => {
-                    let attempt = tester.test(Picture::drawn(&label, &kept.draw(&pixels, blank))?, None)?;
+                    let attempt = tester.test(ChatImage::drawn(&label, &kept.draw(&pixels, blank))?, 0)?;
                     search.result.left_broken = tester.left_broken();
                     search.add(label, None, attempt, None)?
                 }
@@ -87,16 +89,17 @@ impl Search<'_> {
         let mut kept = Kept { edges: [0, 0, pixels.width(), pixels.height()], blank_cells: Vec::new() };
         let mut fails = false;
         for nth in 0..repeats.max(1) {
-            fails = fails || ask(&mut self, &kept, nth)? == Answer::Bad;
+            fails = fails || answer_for(self, &kept, nth)? == Answer::Bad;
         }
         if !fails {
-            return Ok((self.finish(), None));
+            return Ok(None);
         }
         for edge in 0..4 {
             let stride = [pixels.width(), pixels.height()][edge % 2].div_ceil(STEPS);
             let room = kept.edges[edge].abs_diff(kept.edges[(edge + 2) % 4]);
             let moved = |point: usize| {
-                let (mut moved, by) = (kept.clone(), (point as u32 * stride).min(room));
+                let by = (point as u32 * stride).min(room);
+                let mut moved = kept.clone();
                 moved.edges[edge] = if edge < 2 { kept.edges[edge] + by } else { kept.edges[edge] - by };
                 moved
             };
@@ -104,19 +107,20 @@ impl Search<'_> {
             let mut answers: Vec<(usize, Answer)> = Vec::new();
             while let Some(point) = line.next(&Known::from_iter(answers.iter().copied())) {
                 let nth = answers.iter().filter(|&&(earlier, _)| earlier == point).count();
-                answers.push((point, ask(&mut self, &moved(point), nth)?));
+                answers.push((point, answer_for(self, &moved(point), nth)?));
             }
             let furthest = answers.iter().filter(|&&(_, answer)| answer == Answer::Bad).map(|&(point, _)| point).max();
             kept = moved(furthest.unwrap_or(0));
         }
         for cell in 1..=CELLS * CELLS {
             let fewer = Kept { blank_cells: [&kept.blank_cells[..], &[cell]].concat(), ..kept.clone() };
-            if ask(&mut self, &fewer, 0)? == Answer::Bad {
+            if answer_for(self, &fewer, 0)? == Answer::Bad {
                 kept = fewer;
             }
         }
 
-        let (reduced, [left, top, right, bottom]) = (kept.draw(&pixels, blank), kept.edges);
+        let reduced = kept.draw(&pixels, blank);
+        let [left, top, right, bottom] = kept.edges;
         let count = pixels.enumerate_pixels().filter(|&(x, y, _)| kept.contains(x, y)).count();
         self.result.reduced = Some(Reduced {
             file: file.into(),
@@ -124,6 +128,6 @@ impl Search<'_> {
             kept: count as f32 / pixels.pixels().len() as f32,
             preview: Some(preview(&reduced)?),
         });
-        Ok((self.finish(), Some(reduced)))
+        Ok(Some(reduced))
     }
 }

@@ -2,15 +2,43 @@
 
 use serde_json::json;
 use vdiag_image::{Filter, ImageFile, Size, resize};
-use vdiag_record::{Bisect, Subject, label};
+use vdiag_probe::ChatImage;
+use vdiag_record::{Subject, label};
 
-use super::Search;
-use crate::file::did_you_mean;
-use crate::picture::Picture;
-use crate::plan::CellPlan;
-use crate::{Error, Event, Experiment, Tester, filler};
+use super::search::{Effort, Searcher};
+use crate::config::did_you_mean;
+use crate::matrix::CellPlan;
+use crate::{Error, Event, Experiment, Tester};
 
-/// Whole numbers from `from` to `to`, both included.
+/// A sweep without a step has about this many points.
+const SWEPT: u32 = 64;
+
+/// A [`Span`] as users give it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SearchRange {
+    pub from: u32,
+    /// Without one, the subject's usual end.
+    pub to: Option<u32>,
+    /// Without one, 1, or in a sweep a 64th of the range.
+    pub step: Option<u32>,
+}
+
+impl SearchRange {
+    pub const USUAL_MOST_WORDS: u32 = 2048;
+
+    pub fn new(from: u32, to: Option<u32>, step: Option<u32>) -> Self {
+        Self { from, to, step }
+    }
+
+    pub(super) fn span(self, usual_end: u32, effort: Effort) -> Result<Span, Error> {
+        let to = self.to.unwrap_or(usual_end);
+        let usual_step = if effort.samples == usize::MAX { to.saturating_sub(self.from).div_ceil(SWEPT) } else { 1 };
+        Span::new(self.from, to, self.step.unwrap_or(usual_step))
+    }
+}
+
+/// Whole numbers from `from` to `to`, both included. Its `Debug` form is in the keys of saved searches.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     from: u32,
@@ -35,17 +63,17 @@ impl Span {
     }
 }
 
-impl Search<'_> {
+impl Searcher<'_> {
     /// The values of `axis` in the file's order. `fixed` gives other axes one value each.
-    pub fn axis(
-        mut self,
+    pub(crate) fn axis(
+        &mut self,
         experiment: &mut Experiment,
         axis: &str,
         fixed: &[(String, String)],
         notify: &mut dyn FnMut(Event),
-    ) -> Result<Bisect, Error> {
+    ) -> Result<(), Error> {
         let plan = experiment.plan();
-        let value = |cell: &CellPlan, axis: &str| plan.shown_axes(cell).get(axis).map(label);
+        let value = |cell: &CellPlan, axis: &str| cell.shown_axes().get(axis).map(label);
         for name in fixed.iter().map(|(name, _)| name.as_str()).chain([axis]) {
             if plan.cells.iter().all(|cell| !cell.axes.contains_key(name)) {
                 let hint =
@@ -55,7 +83,7 @@ impl Search<'_> {
         }
         let is_chosen = |cell: &CellPlan| fixed.iter().all(|(name, wanted)| value(cell, name).as_ref() == Some(wanted));
         let chosen = plan.cells.iter().enumerate().filter(|(_, cell)| is_chosen(cell));
-        let cells = Vec::from_iter(chosen.filter_map(|(index, cell)| Some((index, value(cell, axis)?, cell))));
+        let cells: Vec<_> = chosen.filter_map(|(index, cell)| Some((index, value(cell, axis)?, cell))).collect();
         for (place, (_, label, cell)) in cells.iter().enumerate() {
             if let Some((.., twin)) = cells[..place].iter().find(|(_, earlier, _)| earlier == label) {
                 let other = cell.axes.keys().find(|name| value(cell, name) != value(twin, name));
@@ -68,15 +96,15 @@ impl Search<'_> {
             return Err(Error::Invalid(format!("a search needs two values of {axis}, and {} are left", cells.len())));
         }
         self.begin(Subject::Axis, axis, cells.len(), cells.iter().map(|(.., cell)| cell.key.as_str()).collect())?;
-        let is_server = cells.iter().any(|(.., cell)| cell.server.is_some());
-        self.along_line(is_server, |point| {
+        let can_be_flaky = cells.iter().any(|(.., cell)| cell.server.is_some());
+        self.along_line(can_be_flaky, |point| {
             let (index, label, _) = &cells[point];
             Ok((label.clone(), experiment.run(*index, notify)?.shown.clone(), experiment.left_broken()))
         })
     }
 
     /// `sides` are those of the longer side. The shape stays.
-    pub fn size(mut self, tester: &mut Tester, image: &ImageFile, sides: Span) -> Result<Bisect, Error> {
+    pub(crate) fn size(&mut self, tester: &mut Tester, image: &ImageFile, sides: Span) -> Result<(), Error> {
         let pixels = image.decode()?;
         let longer = f64::from(pixels.width().max(pixels.height()));
         let size = |side: u32| Size::of(&pixels).map(|own| (own * f64::from(side) / longer).round());
@@ -85,30 +113,25 @@ impl Search<'_> {
             Subject::Size,
             "size",
             sides.points(),
-            json!([tester.identity(), image.sha256(), format!("{sides:?}")]),
+            json!([tester.identity, image.sha256(), format!("{sides:?}")]),
         )?;
         self.result.step = Some(sides.step);
-        self.along_line(tester.is_server(), |point| {
+        self.along_line(tester.can_be_flaky(), |point| {
             let size = size(sides.at(point));
-            let picture = Picture::drawn(&format!("the image at {size}"), &resize(&pixels, size, Filter::Bicubic))?;
-            Ok((size.to_string(), tester.test(picture, None)?, tester.left_broken()))
+            let resized = ChatImage::drawn(&format!("the image at {size}"), &resize(&pixels, size, Filter::Bicubic))?;
+            Ok((size.to_string(), tester.test(resized, 0)?, tester.left_broken()))
         })
     }
 
     /// `words` of filler go before the prompt. Without an image, a red circle is sent.
-    pub fn prompt(mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<Bisect, Error> {
-        let identity = json!([tester.identity(), image.map(ImageFile::sha256), format!("{words:?}")]);
+    pub(crate) fn prompt(&mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<(), Error> {
+        let identity = json!([tester.identity, image.map(ImageFile::sha256), format!("{words:?}")]);
         self.begin(Subject::Prompt, "filler", words.points(), identity)?;
         self.result.step = Some(words.step);
-        self.along_line(tester.is_server(), |point| {
+        let image = image.map_or_else(ChatImage::red_circle, |file| ChatImage::new("the image", file))?;
+        self.along_line(tester.can_be_flaky(), |point| {
             let count = words.at(point) as usize;
-            let filler = filler::words(count);
-            let picture = image.map_or_else(Picture::red_circle, |file| Picture::of("the image", file.clone()))?;
-            let mut attempt = tester.test(picture, Some(&filler).filter(|_| count > 0).map(String::as_str))?;
-            for step in attempt.steps.iter_mut().filter(|step| step.is_suspect() && count > 0) {
-                step.request.prompt = step.request.prompt.replacen(&filler, &filler::stand_in(count), 1);
-            }
-            Ok((format!("{count} words"), attempt, tester.left_broken()))
+            Ok((format!("{count} words"), tester.test(image.clone(), count)?, tester.left_broken()))
         })
     }
 }

@@ -1,16 +1,15 @@
 //! Images whose answer is known: one coloured shape on white. And what a reply says that it sees.
 
 use vdiag_image::{RgbImage, Size};
+use vdiag_probe::{ChatImage, ChatRequest, Error};
+use vdiag_record::Role;
 
-use super::ask::Ask;
-use super::exam::undrawn;
-use crate::picture::Picture;
-use crate::visit::Untested;
+use super::context::CheckContext;
 
 /// Even SmolVLM-256M names the colour when it is asked this way.
 pub(super) const PROMPT: &str = "Name the color and the shape in the image.";
 pub(super) const USUAL_SIZE: Size = Size { width: 448, height: 448 };
-const ROOM_TO_ANSWER: u32 = 40;
+pub(super) const ROOM_TO_ANSWER: u32 = 40;
 
 #[derive(Clone, Copy)]
 pub(super) struct Mark {
@@ -50,8 +49,8 @@ impl Mark {
         format!("a {} {} at {size}", self.colour, self.shape)
     }
 
-    pub(super) fn draw(self, size: Size) -> Result<Picture, Untested> {
-        Picture::drawn(&self.label(size), &self.pixels(size)).map_err(undrawn)
+    pub(super) fn draw(self, size: Size) -> Result<ChatImage, Error> {
+        Ok(ChatImage::drawn(&self.label(size), &self.pixels(size))?)
     }
 
     /// Whether `reply` names this mark's colour, and no other mark's.
@@ -60,9 +59,11 @@ impl Mark {
     }
 }
 
-/// Asks what `picture` shows.
-pub(super) fn ask<'a>(name: impl Into<String>, picture: Option<&'a Picture>) -> Ask<'a> {
-    Ask { max_tokens: ROOM_TO_ANSWER, ..Ask::new(name, picture, PROMPT) }
+/// Asks what `image` shows.
+pub(super) fn request(check: &CheckContext, role: Role, name: &str, image: Option<&ChatImage>) -> ChatRequest {
+    let mut request = check.request(role, name, image, PROMPT);
+    request.max_tokens = ROOM_TO_ANSWER;
+    request
 }
 
 /// The marks' colours that `reply` names.

@@ -1,27 +1,25 @@
-//! Built-in probes that choose each request by the replies so far, for faults that read well.
+//! Built-in probes that choose each request by the replies so far, for silent failures.
 
-mod ask;
+mod context;
 mod costs;
 mod delivery;
-mod exam;
 mod isolation;
 mod known_model;
 mod marks;
 mod prompt_length;
 mod reply_loop;
 mod sees_image;
+mod sent_step;
 mod sizes;
 mod token_count;
 
-use std::sync::Arc;
+use vdiag_probe::{Error, ServerSession};
+use vdiag_record::Finding;
 
-use vdiag_record::Request;
-
-pub(crate) use self::exam::Exam;
+use self::context::CheckContext;
+pub(crate) use self::context::CheckInputs;
 pub(crate) use self::known_model::Weights;
 pub(crate) use self::sees_image::IGNORED;
-use crate::picture::Picture;
-use crate::visit::Untested;
 
 pub(crate) struct Check {
     pub(crate) name: &'static str,
@@ -29,11 +27,11 @@ pub(crate) struct Check {
     pub(crate) takes_suspect: bool,
     /// The prompt and reply limit where the user gives none, if they are not the usual ones.
     pub(crate) request: Option<(&'static str, u32)>,
-    run: fn(&mut Exam) -> Result<(), Untested>,
+    body: fn(&mut CheckContext) -> Result<(), Error>,
 }
 
-const fn check(name: &'static str, takes_suspect: bool, run: fn(&mut Exam) -> Result<(), Untested>) -> Check {
-    Check { name, takes_suspect, request: None, run }
+const fn check(name: &'static str, takes_suspect: bool, body: fn(&mut CheckContext) -> Result<(), Error>) -> Check {
+    Check { name, takes_suspect, request: None, body }
 }
 
 pub(crate) const TOKEN_COUNT: &str = "token-count";
@@ -53,15 +51,23 @@ pub(crate) fn quick() -> &'static [Check] {
     &ALL[..5]
 }
 
-pub(crate) struct CheckPlan {
-    pub(crate) check: &'static Check,
-    pub(crate) request: Request,
-    pub(crate) good: Arc<Picture>,
-    pub(crate) suspect: Option<Arc<Picture>>,
-    pub(crate) weights: Weights,
-}
-
 impl Check {
+    /// The error says why it ended early.
+    pub(crate) fn run(
+        &self,
+        session: &mut ServerSession,
+        inputs: &CheckInputs,
+        findings: &mut Vec<Finding>,
+    ) -> Result<(), Error> {
+        let mut check = CheckContext { inputs, session, findings };
+        let ended = (self.body)(&mut check);
+        if ended.is_ok() {
+            check.see_how_the_server_is_left()?;
+        }
+        check.explain_other_failures();
+        ended
+    }
+
     pub(crate) fn unused_suspect(&self) -> String {
         format!("{} draws its own images, whose answers are known, so yours is not sent.", self.name)
     }

@@ -1,13 +1,13 @@
 //! `prompt-length`: an image and a prompt that together end at the edge of a batch, or that put the image across it.
 
 use vdiag_image::Size;
+use vdiag_probe::{ChatImage, Error};
 use vdiag_record::Outcome;
 
-use super::ask::{Ask, Sent};
-use super::exam::Exam;
+use super::context::CheckContext;
 use super::marks::MARKS;
+use super::sent_step::SentStep;
 use crate::filler;
-use crate::visit::Untested;
 
 const BATCHES: [u64; 6] = [512, 1024, 2048, 4096, 8192, 16384];
 /// So many of the edges past the bare request are tried.
@@ -17,20 +17,20 @@ const PAGE: Size = Size { width: 896, height: 672 };
 /// A count may fall this far short of its aim without having been cut.
 const SLACK: u64 = 32;
 
-pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
-    exam.load(false)?;
-    let (plan, drawn) = (exam.plan, MARKS[2].draw(PAGE)?);
-    let bare = Ask::new("short", Some(plan.suspect.as_deref().unwrap_or(&drawn)), &plan.request.prompt);
-    let first = exam.send(&bare)?;
-    exam.require_health(&first)?;
-    let [text, some, more] = [0, 22, 110].map(|words| exam.text_tokens(bare.prompt, words));
-    let is_counted = exam.is_counted(&first, text);
-    let Some((base, scale)) = first.tokens.zip(Scale::of(text, some, more)) else {
-        exam.visit
-            .skip("edges", "without token counts, lengths are guessed from words, and a cut prompt cannot be seen");
-        return walk(exam, &bare, 0, false, Scale { per_word: 1.0, joint: 0.0 });
+pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
+    check.load()?;
+    let inputs = check.inputs;
+    let drawn = MARKS[2].draw(PAGE)?;
+    let image = inputs.suspect.as_ref().unwrap_or(&drawn);
+    let first = check.send(&check.suspect("short", image))?;
+    check.require_health(&first)?;
+    let [text, some, more] = [0, 22, 110].map(|words| check.text_tokens(&inputs.defaults.prompt, words));
+    let is_counted = check.is_counted(&first, text);
+    let Some((base, scale)) = first.tokens().zip(Scale::of(text, some, more)) else {
+        check.skip("edges", "without token counts, lengths are guessed from words, and a cut prompt cannot be seen");
+        return walk(check, image, 0, false, Scale { per_word: 1.0, joint: 0.0 });
     };
-    walk(exam, &bare, base, is_counted, scale)
+    walk(check, image, base, is_counted, scale)
 }
 
 /// What filler costs.
@@ -55,62 +55,68 @@ impl Scale {
 }
 
 /// `base` is the count of the bare request, or 0 if that is unknown.
-fn walk(exam: &mut Exam, bare: &Ask, base: u64, is_counted: bool, scale: Scale) -> Result<(), Untested> {
+fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool, scale: Scale) -> Result<(), Error> {
     let mut longest = base;
     let mut edges = BATCHES.into_iter().filter(|&edge| edge > base + 4).take(EDGES).peekable();
     if edges.peek().is_none() {
-        exam.visit.skip("longer", "the image alone passes every usual batch");
+        check.skip("longer", "the image alone passes every usual batch");
     }
     for edge in edges {
-        let ending_at =
-            |aim: u64| (aim, Ask { name: format!("{aim}-tokens"), filler: scale.words(aim - base), ..bare.clone() });
-        let mut across = Ask { name: format!("image-across-{edge}"), ..bare.clone() };
-        // What the template puts before the image is unknown, and taken as half of all that is not the image.
-        let before = edge - base / 2;
-        across.manner.text_before = Some(filler::words(scale.words(before)));
-        let across = is_counted.then_some((base + before, across));
+        let ending_at = |aim: u64| {
+            let request = check.suspect(&format!("{aim}-tokens"), image);
+            (aim, filler::before_the_prompt(request, scale.words(aim - base), " "))
+        };
+        let mut requests = Vec::from([edge - 1, edge, edge + 1].map(ending_at));
+        if is_counted {
+            // What the template puts before the image is unknown, and taken as half of all that is not the image.
+            let before = edge - base / 2;
+            let request = check.suspect(&format!("image-across-{edge}"), image);
+            requests.push((base + before, filler::before_the_image(request, scale.words(before))));
+        }
 
-        for (aim, ask) in [edge - 1, edge, edge + 1].map(ending_at).into_iter().chain(across) {
-            if exam.visit.context_length.is_some_and(|context| aim + u64::from(ask.max_tokens) >= context) {
-                return end_of_context(exam, longest > base, longest);
+        for (aim, request) in requests {
+            if check.session.context_length().is_some_and(|context| aim + u64::from(request.max_tokens) >= context) {
+                return end_of_context(check, longest > base, longest);
             }
-            let sent = exam.send(&ask)?;
+            let sent = check.send(&request)?;
             if sent.was_too_long() {
-                exam.excuse(&sent, "it does not fit the context, and the server says so");
-                return end_of_context(exam, longest > base, longest);
-            } else if failed(exam, &sent, (base > 0).then_some(aim), longest) {
+                check.excuse(&sent, "it does not fit the context, and the server says so");
+                return end_of_context(check, longest > base, longest);
+            } else if failed(check, &sent, (base > 0).then_some(aim), longest) {
                 return Ok(());
             }
-            longest = sent.tokens.filter(|_| base > 0).unwrap_or(aim);
+            longest = sent.tokens().filter(|_| base > 0).unwrap_or(aim);
         }
     }
-    exam.note(format!("Prompts of up to {longest} {} were answered.", if base > 0 { "tokens" } else { "words" }), None);
+    check
+        .note(format!("Prompts of up to {longest} {} were answered.", if base > 0 { "tokens" } else { "words" }), None);
     Ok(())
 }
 
-fn end_of_context(exam: &mut Exam, has_tried_an_edge: bool, longest: u64) -> Result<(), Untested> {
-    match has_tried_an_edge {
-        true => exam
-            .note(format!("Prompts of up to {longest} tokens were answered. The next edge is past the context."), None),
-        false => exam.visit.skip("longer", "the context ends before the first edge of a batch; raise it"),
+fn end_of_context(check: &mut CheckContext, has_tried_an_edge: bool, longest: u64) -> Result<(), Error> {
+    if has_tried_an_edge {
+        check.note(format!("Prompts of up to {longest} tokens were answered. The next edge is past the context."), None)
+    } else {
+        check.skip("longer", "the context ends before the first edge of a batch; raise it")
     }
     Ok(())
 }
 
 /// Whether the check should stop. `longest` is the longest prompt that was answered.
-fn failed(exam: &mut Exam, sent: &Sent, aim: Option<u64>, longest: u64) -> bool {
-    let (name, reason) = (exam.step(sent).name.clone(), exam.step(sent).reason.clone().unwrap_or_default());
+fn failed(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>, longest: u64) -> bool {
+    let name = &sent.step.name;
+    let reason = sent.step.reason.as_deref().unwrap_or_default();
     let is_about_batches = ["batch", "image"].iter().any(|word| reason.to_lowercase().contains(word));
-    match (sent.outcome, sent.tokens.zip(aim)) {
+    match (sent.outcome(), sent.tokens().zip(aim)) {
         (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
-            exam.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
+            check.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
             let text = format!("The server cuts a prompt of about {aim} tokens to {tokens}, and does not say so.");
-            exam.fault("cut-prompt", text, "Raise the context (num_ctx, -c, --max-model-len).");
+            check.fault("cut-prompt", text, "Raise the context (num_ctx, -c, --max-model-len).");
         }
         (Outcome::Healthy, _) => return false,
         (Outcome::NotMeasured, _) => {}
-        (Outcome::Rejected, _) if !is_about_batches => exam.leave_open(sent, format!("{reason}, which may be its limit")),
-        (outcome, _) => exam.fault(
+        (Outcome::Rejected, _) if !is_about_batches => check.leave_open(sent, format!("{reason}, which may be its limit")),
+        (outcome, _) => check.fault(
             "fails-at-length",
             format!("The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {name}.", outcome.name()),
             "Raise the batch size (-b and -ub, num_batch) above the prompt's length. vdiag bisect prompt finds the exact edge.",

@@ -1,34 +1,36 @@
 //! `reply-loop`: one long reply, and where it starts to go round.
 
+use vdiag_probe::Error;
 use vdiag_record::{Outcome, Repetition};
 
-use super::ask::Ask;
-use super::exam::Exam;
-use crate::visit::Untested;
+use super::context::CheckContext;
 
 /// In characters.
 const PASSAGE: usize = 120;
 
-pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
-    exam.load(false)?;
-    let (plan, good) = (exam.plan, exam.send_good()?);
-    exam.require_health(&good)?;
-    let picture = plan.suspect.as_ref().unwrap_or(&plan.good);
-    let sent = exam
-        .send(&Ask { max_tokens: plan.request.max_tokens, ..Ask::new("long", Some(picture), &plan.request.prompt) })?;
-    let was_cut = exam.step(&sent).reply.as_ref().is_some_and(|reply| reply.finish_reason.as_deref() == Some("length"));
+pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
+    check.load()?;
+    let inputs = check.inputs;
+    let good = check.send_good()?;
+    check.require_health(&good)?;
+    let mut request = check.suspect("long", inputs.suspect.as_ref().unwrap_or(&inputs.good));
+    request.max_tokens = inputs.defaults.max_tokens;
+    let sent = check.send(&request)?;
+    let was_cut = sent.reply().finish_reason.as_deref() == Some("length");
     // The classifier is patient with tables and markup. A whole passage that comes again up to the limit is no table.
-    if sent.is_healthy() && was_cut && sent.repetition.is_some_and(|found| found.period >= PASSAGE && found.times >= 3)
+    if sent.is_healthy()
+        && was_cut
+        && sent.step.repetition.is_some_and(|found| found.period >= PASSAGE && found.times >= 3)
     {
-        exam.overrule(&sent, Outcome::Loop, "a passage repeats up to the token limit");
-        exam.step(&sent).repetition = sent.repetition;
+        check.overrule(&sent, Outcome::Loop, "a passage repeats up to the token limit");
+        check.step(&sent).repetition = sent.step.repetition;
     }
-    let step = exam.step(&sent).clone();
+    let step = check.step(&sent).clone();
     let reply = step.reply.unwrap_or_default();
     // A glyph from the first token on is the mark of NaN, which is another fault.
     let began_well = step.repetition.is_some_and(|repetition| repetition.start > 0);
     if step.outcome == Outcome::Loop || began_well {
-        exam.fault(
+        check.fault(
             "reply-loop",
             step.repetition.map_or("The reply goes round, but not in exactly the same words, so it has no period.".into(), described),
             "Sweep flash attention and the sampler, as matrices/reply-loop.toml does. A token limit only cuts the loop short.",
@@ -36,9 +38,9 @@ pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
     } else if sent.is_healthy() {
         let length = reply
             .completion_tokens
-            .map_or(format!("{} characters", sent.text.chars().count()), |tokens| format!("{tokens} tokens"));
+            .map_or(format!("{} characters", sent.text().chars().count()), |tokens| format!("{tokens} tokens"));
         let end = if was_cut { "reached its limit" } else { "ended by itself" };
-        exam.note(format!("The reply {end} after {length}, with no loop."), None);
+        check.note(format!("The reply {end} after {length}, with no loop."), None);
     }
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! `sees-image`: does the answer follow the image that was sent, an earlier one, or none?
 
 use vdiag_image::Size;
-use vdiag_record::Outcome;
+use vdiag_probe::Error;
+use vdiag_record::{Outcome, Role};
 
-use super::ask::{Ask, Sent};
-use super::exam::Exam;
+use super::context::CheckContext;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
-use crate::doubts::PLACEHOLDER_TOKENS;
-use crate::sequence::TEXT;
-use crate::visit::Untested;
+use super::sent_step::SentStep;
+use crate::names::TEXT;
+use crate::warnings::PLACEHOLDER_TOKENS;
 
 pub(crate) const IGNORED: &str = "ignored-image";
 
@@ -17,70 +17,77 @@ const ORDER: [usize; 8] = [0, 1, 2, 3, 1, 0, 3, 2];
 
 struct Shown {
     mark: Mark,
-    sent: Sent,
+    sent: SentStep,
 }
 
 impl Shown {
     fn is_right(&self) -> bool {
-        self.mark.is_named_in(&self.sent.text)
+        self.mark.is_named_in(self.sent.text())
     }
 }
 
-pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
-    exam.load(true)?;
-    let control = exam.send(&marks::ask(TEXT, None))?;
-    if control.outcome == Outcome::Empty || control.was_declined() {
-        exam.excuse(&control, "the model gives no answer without an image");
+pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
+    check.load_even_if_text_only()?;
+    let control = check.send(&marks::request(check, Role::Control, TEXT, None))?;
+    if control.outcome() == Outcome::Empty || control.was_declined() {
+        check.excuse(&control, "the model gives no answer without an image");
     } else {
-        exam.require_health(&control)?;
+        check.require_health(&control)?;
     }
 
     // The first mark is not the model's own guess, so that an answer that sticks to it stands out.
-    let turn = usize::from(marks::colours(&control.text).contains(&MARKS[0].colour));
+    let turn = usize::from(marks::colours(control.text()).contains(&MARKS[0].colour));
     let mut shown = Vec::new();
     for mark in ORDER.map(|index| MARKS[(index + turn) % MARKS.len()]) {
-        shown.push(show(exam, mark, USUAL_SIZE, marks::PROMPT)?);
+        shown.push(show(check, mark, USUAL_SIZE, marks::PROMPT)?);
     }
-    let costs = Vec::from_iter(shown.iter().map(|one| exam.image_tokens(&one.sent, control.tokens)));
-    if shown.iter().all(Shown::is_right) || lags(exam, &shown) {
+    let costs: Vec<_> = shown.iter().map(|one| check.image_tokens(&one.sent, control.tokens())).collect();
+    if shown.iter().all(Shown::is_right) || lags(check, &shown) {
         return Ok(());
     }
 
-    let (first, right) = (&shown[0], shown.iter().filter(|one| one.is_right()).count());
-    let is_constant = shown.iter().all(|one| one.sent.text == first.sent.text);
+    let first = &shown[0];
+    let right = shown.iter().filter(|one| one.is_right()).count();
+    let is_constant = shown.iter().all(|one| one.sent.text() == first.sent.text());
     let is_placeholder = costs[0].is_some_and(|cost| cost <= PLACEHOLDER_TOKENS && (is_constant || cost > 0));
-    let is_as_without = is_constant && first.sent.text == control.text && !marks::is_unsure(&control.text);
+    let is_as_without = is_constant && first.sent.text() == control.text() && !marks::is_unsure(control.text());
     let is_missed =
-        shown.iter().all(|one| marks::misses_the_image(&one.sent.text) && !marks::is_unsure(&one.sent.text));
-    let sticks_to_first = is_constant && first.is_right() && first.sent.text.to_lowercase().contains(first.mark.shape);
-    if is_constant && (sticks_to_first || sees_with_new_words(exam, &first.sent.text)?) {
-        stuck(exam, &shown);
-    } else if 2 * right <= shown.len() && (is_placeholder || is_as_without || is_missed || exam.client.is_text_only()) {
+        shown.iter().all(|one| marks::misses_the_image(one.sent.text()) && !marks::is_unsure(one.sent.text()));
+    let sticks_to_first =
+        is_constant && first.is_right() && first.sent.text().to_lowercase().contains(first.mark.shape);
+    if is_constant && (sticks_to_first || sees_with_new_words(check, first.sent.text())?) {
+        stuck(check, &shown);
+    } else if 2 * right <= shown.len() && (is_placeholder || is_as_without || is_missed || check.session.is_text_only())
+    {
         let evidence = match costs[0] {
             Some(cost) if is_placeholder => format!("An image adds {cost} tokens to the prompt"),
             _ if is_as_without => "Every image gets the very answer that no image gets".into(),
             _ if is_missed => "The model says that it has no image".into(),
             _ => "Ollama says that the model has no vision".to_owned(),
         };
-        ignored(exam, &shown, &evidence);
+        ignored(check, &shown, &evidence);
     } else {
-        too_weak(exam, &shown, right, is_constant);
+        too_weak(check, &shown, right, is_constant);
     }
     Ok(())
 }
 
-fn show(exam: &mut Exam, mark: Mark, size: Size, prompt: &str) -> Result<Shown, Untested> {
-    let picture = mark.draw(size)?;
-    let mut ask = Ask { prompt, ..marks::ask(mark.colour, Some(&picture)) };
+fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Result<Shown, Error> {
+    let image = mark.draw(size)?;
+    let mut request = check.request(Role::Suspect, mark.colour, Some(&image), prompt);
+    request.max_tokens = marks::ROOM_TO_ANSWER;
     // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
-    ask.manner.allows_cache = true;
-    let sent = exam.send(&ask)?;
-    if let Err(untested) = exam.require_health(&sent) {
+    request.send.allows_cache = true;
+    let sent = check.send(&request)?;
+    if let Err(error) = check.require_health(&sent) {
         // Until all are in, nobody can say that these answers follow their images.
-        for step in exam.visit.steps.iter_mut().filter(|step| step.is_suspect() && step.outcome == Outcome::Healthy) {
-            (step.outcome, step.reason) = (Outcome::NotMeasured, Some("the check could not be finished".into()));
+        for step in
+            check.session.steps_mut().iter_mut().filter(|step| step.is_suspect() && step.outcome == Outcome::Healthy)
+        {
+            step.outcome = Outcome::NotMeasured;
+            step.reason = Some("the check could not be finished".into());
         }
-        return Err(untested);
+        return Err(error);
     }
     Ok(Shown { mark, sent })
 }
@@ -89,34 +96,34 @@ const CURE_FOR_STALE: &str = "Turn the server's caches off, one at a time: cache
                               --no-enable-prefix-caching and --mm-processor-cache-gb 0 for vLLM. Then report the one that does it.";
 
 /// Whether every wrong answer is about the image before. It records that fault.
-fn lags(exam: &mut Exam, shown: &[Shown]) -> bool {
-    let wrong = Vec::from_iter(shown.windows(2).filter(|pair| !pair[1].is_right()));
+fn lags(check: &mut CheckContext, shown: &[Shown]) -> bool {
+    let wrong: Vec<_> = shown.windows(2).filter(|pair| !pair[1].is_right()).collect();
     let is_known_elsewhere = |mark: Mark| shown.iter().any(|one| one.mark.colour == mark.colour && one.is_right());
     let is_beyond_chance = wrong.len() > 1 || wrong.iter().any(|pair| is_known_elsewhere(pair[1].mark));
-    if !is_beyond_chance || !wrong.iter().all(|pair| pair[0].mark.is_named_in(&pair[1].sent.text)) {
+    if !is_beyond_chance || !wrong.iter().all(|pair| pair[0].mark.is_named_in(pair[1].sent.text())) {
         return false;
     }
     for pair in &wrong {
         let reason = format!("it names {}, the colour of the image before", pair[0].mark.colour);
-        exam.overrule(&pair[1].sent, Outcome::WrongImage, reason);
+        check.overrule(&pair[1].sent, Outcome::WrongImage, reason);
     }
     if !shown[0].is_right() {
-        exam.overrule(&shown[0].sent, Outcome::WrongImage, "it does not name this image's colour");
+        check.overrule(&shown[0].sent, Outcome::WrongImage, "it does not name this image's colour");
     }
     let text = format!("{} of {} answers were about the image before, so a cache is stale.", wrong.len(), shown.len());
-    exam.fault("stale-image", text, CURE_FOR_STALE);
+    check.fault("stale-image", text, CURE_FOR_STALE);
     true
 }
 
 /// A cache that is keyed on the prompt or the size misses once both are new. A weak model stays weak.
-fn sees_with_new_words(exam: &mut Exam, constant: &str) -> Result<bool, Untested> {
+fn sees_with_new_words(check: &mut CheckContext, constant: &str) -> Result<bool, Error> {
     let others = MARKS.into_iter().filter(|mark| !marks::colours(constant).contains(&mark.colour));
     let wordings = [("Look again. ", 504), ("Here is another one. ", 392)];
     let mut right = 0;
     for (mark, (opening, side)) in others.zip(wordings) {
-        let one = show(exam, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT))?;
+        let one = show(check, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT))?;
         if !one.is_right() {
-            exam.excuse(&one.sent, "a new prompt and size did not bring the right answer either");
+            check.excuse(&one.sent, "a new prompt and size did not bring the right answer either");
             break;
         }
         right += 1;
@@ -124,18 +131,18 @@ fn sees_with_new_words(exam: &mut Exam, constant: &str) -> Result<bool, Untested
     Ok(right == wordings.len())
 }
 
-fn stuck(exam: &mut Exam, shown: &[Shown]) {
+fn stuck(check: &mut CheckContext, shown: &[Shown]) {
     for one in shown.iter().filter(|one| !one.is_right()) {
-        exam.overrule(&one.sent, Outcome::WrongImage, "it repeats an earlier answer");
+        check.overrule(&one.sent, Outcome::WrongImage, "it repeats an earlier answer");
     }
     let text =
         "The model can name an image, yet images of one size with one prompt all got one answer, so a cache is stale.";
-    exam.fault("stale-image", text, CURE_FOR_STALE);
+    check.fault("stale-image", text, CURE_FOR_STALE);
 }
 
-fn ignored(exam: &mut Exam, shown: &[Shown], evidence: &str) {
-    shown.iter().for_each(|one| exam.overrule(&one.sent, Outcome::WrongImage, "the image did not reach the model"));
-    exam.fault(
+fn ignored(check: &mut CheckContext, shown: &[Shown], evidence: &str) {
+    shown.iter().for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, "the image did not reach the model"));
+    check.fault(
         IGNORED,
         format!("{evidence}, and the answers do not follow the images: the server takes them and ignores them."),
         "Check that the model has its vision part (a projector; `ollama show` lists vision), and that its template has a place for images.",
@@ -143,17 +150,17 @@ fn ignored(exam: &mut Exam, shown: &[Shown], evidence: &str) {
 }
 
 /// Among many wrong answers, a right one may be a guess.
-fn too_weak(exam: &mut Exam, shown: &[Shown], right: usize, is_constant: bool) {
+fn too_weak(check: &mut CheckContext, shown: &[Shown], right: usize, is_constant: bool) {
     let is_guessing = 4 * right < 3 * shown.len();
     for one in shown.iter().filter(|one| is_guessing || !one.is_right()) {
-        exam.leave_open(&one.sent, "the model cannot be relied on to name this colour");
+        check.leave_open(&one.sent, "the model cannot be relied on to name this colour");
     }
     let or_else = if is_constant {
         " Every image got the same answer, so a cache may also be stuck on an older one; restart the server."
     } else {
         ""
     };
-    exam.note(
+    check.note(
         format!("The model named {right} of {} colours. It may be too weak for the question.{or_else}", shown.len()),
         Some("Try a larger model on this server. A model that thinks first needs that turned off, as with --option think=false."),
     );

@@ -1,17 +1,16 @@
 //! `token-count`: what an image costs on the server, and whether that follows its pixels.
 
 use vdiag_image::{ImageFile, Size, small_and_large_png};
-use vdiag_probe::BaseUrl;
-use vdiag_record::Outcome;
+use vdiag_probe::{ChatImage, ChatRequest, Error};
+use vdiag_record::{Outcome, Role};
 
-use super::IGNORED;
-use super::ask::Ask;
+use super::context::CheckContext;
 use super::costs::{Costed, against_the_model, by_area_alone};
-use super::exam::{Exam, GOOD, undrawn};
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
-use crate::doubts::PLACEHOLDER_TOKENS;
-use crate::picture::Picture;
-use crate::visit::Untested;
+use super::sees_image::IGNORED;
+use crate::filler;
+use crate::names::{GOOD, SUSPECT};
+use crate::warnings::PLACEHOLDER_TOKENS;
 
 const MARK: Mark = MARKS[0];
 const LARGER_SIDES: [u32; 2] = [896, 1344];
@@ -22,102 +21,104 @@ const SLACK: u64 = 8;
 const PADDING: usize = 40_000;
 const RAISE_THE_CONTEXT: &str = "Raise the context (num_ctx, -c, --max-model-len), or send a smaller image.";
 
-pub(super) fn run(exam: &mut Exam) -> Result<(), Untested> {
-    let plan = exam.plan;
-    let (served, is_local) =
-        (exam.visit.server.model.clone().unwrap_or_default(), exam.visit.plan.url.parse::<BaseUrl>()?.is_local());
-    let known = plan
-        .weights
-        .find(exam.client.dialect(), &served, is_local)
-        .map_err(|error| Untested::Model(error.to_string()))?;
-    exam.load(true)?;
+pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
+    let inputs = check.inputs;
+    let known = inputs.weights.find(check.session.dialect(), check.session.model(), check.session.is_local());
+    let known = known.map_err(|error| Error::Model(error.to_string()))?;
+    check.load_even_if_text_only()?;
 
-    let as_picture = |bytes| Picture::of(&MARK.label(USUAL_SIZE), ImageFile::from_bytes(bytes)?);
-    let [small, large] = small_and_large_png(&MARK.pixels(USUAL_SIZE)).map_err(undrawn)?.map(as_picture);
-    let (small, large) = (small.map_err(undrawn)?, large.map_err(undrawn)?);
-    let Some(first) = first_cost(exam, &small)? else { return Ok(()) };
-    let suspect = plan.suspect.as_deref().map(|picture| Ask::new("suspect", Some(picture), &plan.request.prompt));
-    if follows_bytes(exam, &first, &large)? {
-        if let Some(costed) = suspect.map(|ask| cost(exam, ask)).transpose()?.flatten() {
-            exam.note(format!("Your image is counted as {} tokens.", costed.tokens), None);
+    let as_image = |bytes| ChatImage::new(&MARK.label(USUAL_SIZE), &ImageFile::from_bytes(bytes)?);
+    let [small, large] = small_and_large_png(&MARK.pixels(USUAL_SIZE))?;
+    let (small, large) = (as_image(small)?, as_image(large)?);
+    let Some(first) = first_cost(check, &small)? else { return Ok(()) };
+    let suspect = inputs.suspect.as_ref().map(|image| check.suspect(SUSPECT, image));
+    if follows_bytes(check, &first, &small, &large)? {
+        if let Some(costed) = suspect.map(|request| cost(check, request)).transpose()?.flatten() {
+            check.note(format!("Your image is counted as {} tokens.", costed.tokens), None);
         }
         return Ok(());
     }
 
-    let larger = LARGER_SIDES.map(|side| MARK.draw(Size { width: side, height: side }));
-    let larger = larger.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut costs = vec![first];
-    for ask in
-        larger.iter().map(|picture| Ask::new(picture.size.to_string(), Some(picture), marks::PROMPT)).chain(suspect)
-    {
-        costs.extend(cost(exam, ask)?);
+    for side in LARGER_SIDES {
+        let image = MARK.draw(Size { width: side, height: side })?;
+        let request = check.request(Role::Suspect, &image.size.to_string(), Some(&image), marks::PROMPT);
+        costs.extend(cost(check, request)?);
+    }
+    if let Some(request) = suspect {
+        costs.extend(cost(check, request)?);
     }
     for one in costs.extract_if(.., |one| one.tokens <= PLACEHOLDER_TOKENS && one.size.area() > 10_000) {
-        exam.dropped(&one.sent, &one.name());
+        check.dropped(&one.sent, &one.name());
     }
-    costs.iter().filter(|one| one.sent.was_too_long()).for_each(|one| does_not_fit(exam, one));
+    costs.iter().filter(|one| one.sent.was_too_long()).for_each(|one| does_not_fit(check, one));
     // A count that was cut says nothing about the image.
-    if let Some(limit) = cut_at(exam, &costs)? {
+    if let Some(limit) = cut_at(check, &costs)? {
         for one in costs.extract_if(.., |one| {
-            one.sent.is_healthy() && one.sent.tokens.is_some_and(|all| all.abs_diff(limit) <= SLACK)
+            one.sent.is_healthy() && one.sent.tokens().is_some_and(|all| all.abs_diff(limit) <= SLACK)
         }) {
-            exam.overrule(&one.sent, Outcome::Truncated, "its count is the one that prompts are cut to");
+            check.overrule(&one.sent, Outcome::Truncated, "its count is the one that prompts are cut to");
         }
     }
-    let listed = Vec::from_iter(costs.iter().map(|one| format!("{} for {}", one.tokens, one.name()))).join(", ");
+    let listed = costs.iter().map(|one| format!("{} for {}", one.tokens, one.name())).collect::<Vec<_>>().join(", ");
     if costs.is_empty() {
         return Ok(());
     }
-    exam.note(format!("In tokens, markers included, an image costs {listed}."), None);
+    check.note(format!("In tokens, markers included, an image costs {listed}."), None);
     match known {
-        Some(known) => against_the_model(exam, &known, &costs),
-        None => by_area_alone(exam, &costs),
+        Some(known) => against_the_model(check, &known, &costs),
+        None => by_area_alone(check, &costs),
     }
     Ok(())
 }
 
 /// `None` if neither a reply nor a refusal gives a count.
-fn cost<'a>(exam: &mut Exam, ask: Ask<'a>) -> Result<Option<Costed<'a>>, Untested> {
-    exam.recover()?;
-    let text = exam.text_tokens(ask.prompt, 0);
-    let sent = exam.send(&ask)?;
-    let (tokens, size) =
-        (exam.image_tokens(&sent, text), ask.picture.map(|picture| picture.size).unwrap_or(USUAL_SIZE));
-    let is_own = ask.name != "suspect" && ask.name != GOOD;
-    match tokens {
-        Some(tokens) => return Ok(Some(Costed { ask, sent, size, tokens })),
-        None if sent.is_healthy() => exam.leave_open(&sent, "the server gives no token counts"),
+fn cost(check: &mut CheckContext, request: ChatRequest) -> Result<Option<Costed>, Error> {
+    check.recover()?;
+    let text = check.session.prompt_tokens(&request.without_images());
+    let sent = check.send(&request)?;
+    let size = request.images().next().map_or(USUAL_SIZE, |image| image.size);
+    let is_optional = is_optional(&request);
+    match check.image_tokens(&sent, text) {
+        Some(tokens) => return Ok(Some(Costed { request, sent, size, tokens })),
+        None if sent.is_healthy() => check.leave_open(&sent, "the server gives no token counts"),
         None if sent.was_too_long() => {
-            exam.step(&sent).excused = is_own;
-            exam.note(
+            check.step(&sent).excused = is_optional;
+            check.note(
                 format!("An image of {size} does not fit the context. The server says so."),
                 Some(RAISE_THE_CONTEXT),
             );
         }
-        None if is_own && sent.was_declined() => exam.excuse(&sent, "the server declines an image this large"),
+        None if is_optional && sent.was_declined() => check.excuse(&sent, "the server declines an image this large"),
         None => {}
     }
     Ok(None)
 }
 
+/// Whether it is one of the larger images that vdiag adds, which a server need not take.
+fn is_optional(request: &ChatRequest) -> bool {
+    request.is_suspect() && request.name != SUSPECT
+}
+
 /// The cost of a small image. `None` if there is none to build on.
-fn first_cost<'a>(exam: &mut Exam, small: &'a Picture) -> Result<Option<Costed<'a>>, Untested> {
-    let Some(first) = cost(exam, marks::ask(GOOD, Some(small)))? else { return Ok(None) };
-    if first.sent.refusal.is_none() {
-        exam.require_health(&first.sent)?;
+fn first_cost(check: &mut CheckContext, small: &ChatImage) -> Result<Option<Costed>, Error> {
+    let request = marks::request(check, Role::Control, GOOD, Some(small));
+    let Some(first) = cost(check, request)? else { return Ok(None) };
+    if first.sent.step.refusal.is_none() {
+        check.require_health(&first.sent)?;
     }
     if first.tokens > PLACEHOLDER_TOKENS {
         return Ok(Some(first));
-    } else if exam.client.is_text_only() {
-        exam.overrule(&first.sent, Outcome::WrongImage, "the image did not reach the model");
+    } else if check.session.is_text_only() {
+        check.overrule(&first.sent, Outcome::WrongImage, "the image did not reach the model");
         let text = format!(
             "An image adds {} tokens, and Ollama says that the model has no vision, yet it answers.",
             first.tokens
         );
-        exam.fault(IGNORED, text, "Use a model that has its vision part; `ollama show` lists vision.");
+        check.fault(IGNORED, text, "Use a model that has its vision part; `ollama show` lists vision.");
     } else {
-        exam.leave_open(&first.sent, format!("the image adds {} tokens", first.tokens));
-        exam.note(
+        check.leave_open(&first.sent, format!("the image adds {} tokens", first.tokens));
+        check.note(
             "The server drops images, or leaves them out of its count.",
             Some("Run sees-image, which tells which."),
         );
@@ -126,32 +127,37 @@ fn first_cost<'a>(exam: &mut Exam, small: &'a Picture) -> Result<Option<Costed<'
 }
 
 /// The same pixels in a larger file must cost the same.
-fn follows_bytes(exam: &mut Exam, small: &Costed, large: &Picture) -> Result<bool, Untested> {
-    let own = small.ask.picture.expect("it has a cost").file.bytes();
+fn follows_bytes(
+    check: &mut CheckContext,
+    small: &Costed,
+    small_file: &ChatImage,
+    large: &ChatImage,
+) -> Result<bool, Error> {
+    let own = small_file.bytes();
     // For a server that takes no large requests. Decoders pass over what follows a PNG's end.
-    let padded = ImageFile::from_bytes([own, &large.file.bytes()[1000..PADDING]].concat());
-    let padded = padded.and_then(|file| Picture::of(&large.label, file)).map_err(undrawn)?;
-    let text = exam.text_tokens(marks::PROMPT, 0);
-    for (name, picture) in [("large-file", large), ("padded-file", &padded)] {
-        exam.recover()?;
-        let sent = exam.send(&Ask::new(name, Some(picture), marks::PROMPT))?;
-        let found = match exam.image_tokens(&sent, text) {
+    let padded = ImageFile::from_bytes([own, &large.bytes()[1000..PADDING]].concat())?;
+    let padded = ChatImage::new(&large.label, &padded)?;
+    let text = check.text_tokens(marks::PROMPT, 0);
+    for (name, image) in [("large-file", large), ("padded-file", &padded)] {
+        check.recover()?;
+        let sent = check.send(&check.request(Role::Suspect, name, Some(image), marks::PROMPT))?;
+        let found = match check.image_tokens(&sent, text) {
             Some(tokens) if tokens > small.tokens + SLACK => tokens.to_string(),
             None if sent.was_too_long() && small.sent.is_healthy() => "more than the context holds".into(),
             None if sent.was_declined() => {
-                exam.leave_open(&sent, "the server declines a file this large");
-                exam.step(&sent).excused = name == "large-file";
+                check.leave_open(&sent, "the server declines a file this large");
+                check.step(&sent).excused = name == "large-file";
                 continue;
             }
             _ => break,
         };
-        exam.overrule(
+        check.overrule(
             &sent,
             Outcome::Miscounted,
             format!("the same pixels cost {} tokens in a smaller file", small.tokens),
         );
-        let [less, more] = [own, picture.file.bytes()].map(|bytes| bytes.len().div_ceil(1000));
-        exam.fault(
+        let [less, more] = [own, image.bytes()].map(|bytes| bytes.len().div_ceil(1000));
+        check.fault(
             "count-follows-bytes",
             format!("The same pixels cost {} tokens as a file of {less} kB, and {found} as one of {more} kB: the server counts the base64 as text.", small.tokens),
             "Send images by URL, or upgrade the server. TGI is reported to count rightly from 3.3.0.",
@@ -161,22 +167,23 @@ fn follows_bytes(exam: &mut Exam, small: &Costed, large: &Picture) -> Result<boo
     Ok(false)
 }
 
-fn does_not_fit(exam: &mut Exam, one: &Costed) {
-    exam.step(&one.sent).excused = !one.is_suspect() && one.ask.name != GOOD;
-    exam.note(
+fn does_not_fit(check: &mut CheckContext, one: &Costed) {
+    check.step(&one.sent).excused = is_optional(&one.request);
+    check.note(
         format!("At {} tokens, {} does not fit the context. The server says so.", one.tokens, one.name()),
         Some(RAISE_THE_CONTEXT),
     );
 }
 
 /// The count that prompts are cut to, if they are. The largest image is tried too, since a cut may leave it cheap.
-fn cut_at(exam: &mut Exam, costs: &[Costed]) -> Result<Option<u64>, Untested> {
+fn cut_at(check: &mut CheckContext, costs: &[Costed]) -> Result<Option<u64>, Error> {
     let answered = || costs.iter().filter(|one| one.sent.is_healthy());
-    let (largest, dearest) =
-        (answered().max_by_key(|one| one.size.area()), answered().max_by_key(|one| one.sent.tokens));
-    let dearer = dearest.filter(|one| one.sent.tokens > largest.and_then(|largest| largest.sent.tokens));
-    for one in largest.into_iter().chain(dearer) {
-        if let Some(limit) = cut_with(exam, one)? {
+    let largest = answered().max_by_key(|one| one.size.area());
+    let most_tokens = answered().max_by_key(|one| one.sent.tokens());
+    let with_more_tokens =
+        most_tokens.filter(|one| one.sent.tokens() > largest.and_then(|largest| largest.sent.tokens()));
+    for one in largest.into_iter().chain(with_more_tokens) {
+        if let Some(limit) = cut_with(check, one)? {
             return Ok(Some(limit));
         }
     }
@@ -184,26 +191,29 @@ fn cut_at(exam: &mut Exam, costs: &[Costed]) -> Result<Option<u64>, Untested> {
 }
 
 /// More text must raise the count. If it does not, this is what the count came to.
-fn cut_with(exam: &mut Exam, one: &Costed) -> Result<Option<u64>, Untested> {
-    exam.recover()?;
-    let texts = [0, FILLER].map(|filler| exam.text_tokens(one.ask.prompt, filler));
-    let longer = exam.send(&Ask { name: "more-text".into(), filler: FILLER, ..one.ask.clone() })?;
+fn cut_with(check: &mut CheckContext, one: &Costed) -> Result<Option<u64>, Error> {
+    check.recover()?;
+    let texts = [0, FILLER].map(|words| check.text_tokens(&one.sent.step.request.prompt, words));
+    let mut request = filler::before_the_prompt(one.request.clone(), FILLER, " ");
+    request.name = "more-text".into();
+    request.role = Role::Suspect;
+    let longer = check.send(&request)?;
     if longer.was_too_long() {
-        exam.excuse(&longer, "it does not fit the context, and the server says so");
+        check.excuse(&longer, "it does not fit the context, and the server says so");
     }
-    let (Some(before), Some(after), true) = (one.sent.tokens, longer.tokens, longer.is_healthy()) else {
+    let (Some(before), Some(after), true) = (one.sent.tokens(), longer.tokens(), longer.is_healthy()) else {
         return Ok(None);
     };
     let gained = after.saturating_sub(before);
     if texts[1] <= texts[0] {
-        exam.leave_open(&longer, "the server's counts do not follow the text");
+        check.leave_open(&longer, "the server's counts do not follow the text");
     }
     // Every word is a token at least.
     if texts[1] <= texts[0] || gained + SLACK >= FILLER as u64 {
         return Ok(None);
     }
-    exam.overrule(&longer, Outcome::Truncated, format!("{FILLER} more words added {gained} tokens"));
-    exam.fault(
+    check.overrule(&longer, Outcome::Truncated, format!("{FILLER} more words added {gained} tokens"));
+    check.fault(
         "cut-prompt",
         format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", one.name()),
         RAISE_THE_CONTEXT,

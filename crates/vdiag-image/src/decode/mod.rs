@@ -95,7 +95,7 @@ impl ImageFile {
     }
 
     pub fn sha256(&self) -> String {
-        Sha256::digest(&self.bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(Sha256::digest(&self.bytes))
     }
 
     /// The first frame, turned as its EXIF data says and laid over white where it is transparent.

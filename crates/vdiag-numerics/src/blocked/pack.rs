@@ -37,6 +37,10 @@ impl Panels {
         &self.lines[index * self.depth..][..self.depth]
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(self.lines())
+    }
+
     pub(crate) fn lines(&self) -> &[Line] {
         &self.lines
     }

@@ -71,6 +71,11 @@ impl HalfWeights {
         }
     }
 
+    /// The memory that its packed forms take so far. The values that it was given are shared, and not counted.
+    pub fn packed_bytes(&self) -> usize {
+        self.panels.get().map_or(0, HalfPanels::bytes)
+    }
+
     /// `x · weightsᵀ` as one chain in rising k.
     ///
     /// Rows that could overflow are exact, as are all rows if `all_exact`. The others are summed in f32

@@ -51,6 +51,10 @@ impl HalfPanels {
         Self { panels, block, sizes: OnceLock::new(), non_finite }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.panels.bytes() + self.sizes.get().map_or(0, |sizes| size_of_val(sizes.as_slice()))
+    }
+
     pub(super) fn sizes(&self) -> &[Line] {
         let of_block = |lines: &[Line]| {
             let mut squares = Line::default();

@@ -2,7 +2,8 @@
 
 use vdiag_record::Outcome;
 
-use super::{End, Judgement, is_structured, quoted};
+use super::Judgement;
+use super::shared::{End, is_structured, quoted};
 
 const LONGEST_PERIOD: usize = 300;
 /// Stands for a number in the skeleton of a text.

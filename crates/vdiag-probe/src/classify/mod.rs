@@ -2,45 +2,20 @@
 
 mod counting;
 mod cycle;
+mod judgement;
 mod repeats;
 mod salad;
+mod shared;
 mod special;
 
 use vdiag_record::Outcome;
 
 pub(crate) use self::cycle::repetition;
+pub use self::judgement::Judgement;
+use self::shared::End;
 
 /// A reply goes wrong toward its end, so only this many of its last characters are searched.
 const WINDOW: usize = 8000;
-
-/// An outcome, and the reason for any but a healthy one.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Judgement {
-    pub outcome: Outcome,
-    pub reason: Option<String>,
-}
-
-impl Judgement {
-    pub(crate) const HEALTHY: Self = Self { outcome: Outcome::Healthy, reason: None };
-
-    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: Some(reason.into()) }
-    }
-}
-
-/// How a reply ended. A model that stopped by itself is seldom looping, so it gets more benefit of the doubt.
-#[derive(Clone, Copy, PartialEq)]
-enum End {
-    Stopped,
-    Cut,
-}
-
-impl End {
-    fn pick<T>(self, if_cut: T, if_stopped: T) -> T {
-        if self == Self::Cut { if_cut } else { if_stopped }
-    }
-}
 
 /// Judges `text`. `finish_reason` is the server's, such as `stop` or `length`, if it gave one.
 pub fn classify(text: &str, finish_reason: Option<&str>) -> Judgement {
@@ -94,15 +69,4 @@ fn replacement_characters(chars: &[char]) -> Option<Judgement> {
     many.then(|| {
         Judgement::new(Outcome::Gibberish, format!("{all} replacement characters, from bytes that are not text"))
     })
-}
-
-/// Whether `text` is a row of a table or a piece of JSON or markup, which may rightly repeat.
-fn is_structured(text: &[char]) -> bool {
-    text.iter().any(|c| matches!(c, '|' | '{' | '}' | '<' | '\t' | '&' | '│'))
-}
-
-/// The start of `unit`, quoted.
-fn quoted(unit: &[char]) -> String {
-    let text: String = unit.iter().take(40).collect();
-    format!("{:?}{}", if text.trim().is_empty() { &text } else { text.trim() }, if unit.len() > 40 { "…" } else { "" })
 }

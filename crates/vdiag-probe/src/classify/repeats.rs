@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use vdiag_record::Outcome;
 
+use super::Judgement;
 use super::salad::is_dense;
-use super::{End, Judgement, is_structured, quoted};
+use super::shared::{End, is_structured, quoted};
 
 const LONGEST_PERIOD: usize = 1500;
 const SHORTEST_RUN: usize = 8;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::process::locate;
-use super::{Launch, output_of, run_command};
+use super::command::output_of;
+use super::{Launch, run_command};
 use crate::{Error, Interrupt};
 
 const PULL_LIMIT: Duration = Duration::from_secs(3600);
@@ -30,7 +30,7 @@ impl Container {
     }
 
     fn engine_command(&self, launch: &Launch, words: &[&str]) -> Vec<String> {
-        let is_installed = |engine: &&str| locate(engine, &outside(launch)).is_file();
+        let is_installed = |engine: &&str| outside(launch).locate(engine).is_file();
         let engine = self.engine.as_deref().or(["docker", "podman"].into_iter().find(is_installed)).unwrap_or("docker");
         [engine].iter().chain(words).map(|&word| word.to_owned()).collect()
     }

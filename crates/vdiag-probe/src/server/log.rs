@@ -11,7 +11,7 @@ use std::time::Duration;
 use vdiag_record::Processor;
 
 use crate::Secrets;
-use crate::judge::excerpt;
+use crate::refusal::excerpt;
 
 const TAIL_LINES: usize = 40;
 const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -80,7 +80,8 @@ impl LogFacts {
 }
 
 fn for_each_line(log: impl Read, secrets: &Secrets, mut take: impl FnMut(&str)) {
-    let (mut log, mut line) = (BufReader::new(log), Vec::new());
+    let mut log = BufReader::new(log);
+    let mut line = Vec::new();
     while log.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
         take(&secrets.hide(String::from_utf8_lossy(&line).trim_end()));
         line.clear();
@@ -98,7 +99,8 @@ impl Capture {
     pub(super) fn start(output: impl Read + Send + 'static, mut file: File, secrets: Secrets) -> Self {
         let (alive, ended) = mpsc::channel();
         let capture = Self { facts: Arc::default(), ended };
-        let (facts, mut written) = (capture.facts.clone(), 0);
+        let facts = capture.facts.clone();
+        let mut written = 0;
         std::thread::spawn(move || {
             let _alive = alive;
             for_each_line(output, &secrets, |line| {

@@ -5,7 +5,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::process::{locate, members};
+use walkdir::WalkDir;
+
+use super::process::members;
 use super::{Program, Running};
 
 /// Every program that can start another holds this name, so not finding it means that the search is broken.
@@ -55,7 +57,7 @@ impl Mentions {
 
 /// The program, the scripts among its arguments, all code that its processes have mapped, and Ollama's backends.
 fn code_files(command: &[String], server: &Running) -> Vec<PathBuf> {
-    let program = locate(&command[0], &server.launch);
+    let program = server.launch.locate(&command[0]);
     let is_script = |path: &PathBuf| {
         let mut start = [0; 2];
         let has_shebang = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
@@ -75,26 +77,24 @@ fn code_files(command: &[String], server: &Running) -> Vec<PathBuf> {
     // A runner that crashed has taken its libraries out of sight.
     let folder = program.canonicalize().ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
     for place in [".", "../lib", "lib/ollama", "../lib/ollama"] {
-        add_backends(&folder.join(place), place.contains("ollama"), &mut files);
+        files.extend(backends_in(&folder.join(place), if place.contains("ollama") { usize::MAX } else { 1 }));
     }
     [program].into_iter().chain(files).filter(|file| file.is_file()).collect()
 }
 
-fn add_backends(folder: &Path, descend: bool, files: &mut BTreeSet<PathBuf>) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if ["ggml", "llama", "mtmd"].iter().any(|part| name.trim_start_matches("lib").starts_with(part))
-            && name.contains('.')
-        {
-            files.extend(entry.path().canonicalize());
-        } else if descend && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            add_backends(&entry.path(), descend, files);
-        }
-    }
+fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> {
+    let is_backend = |name: &str| {
+        let bare = name.trim_start_matches("lib");
+        name.contains('.') && ["ggml", "llama", "mtmd"].iter().any(|start| bare.starts_with(start))
+    };
+    let entries = WalkDir::new(folder).min_depth(1).max_depth(depth).into_iter().flatten();
+    let backends = entries.filter(move |entry| is_backend(&entry.file_name().to_string_lossy()));
+    backends.filter_map(|entry| entry.path().canonicalize().ok())
 }
 
 fn holds(path: &Path, word: &str) -> Option<bool> {
-    let (mut file, mut window) = (File::open(path).ok()?, Vec::new());
+    let mut file = File::open(path).ok()?;
+    let mut window = Vec::new();
     while file.by_ref().take(1 << 20).read_to_end(&mut window).ok()? > 0 {
         if memchr::memmem::find(&window, word.as_bytes()).is_some() {
             return Some(true);

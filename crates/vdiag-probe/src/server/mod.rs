@@ -1,136 +1,19 @@
 //! Servers that vdiag starts, and always stops.
 
+mod command;
+mod config;
 mod container;
+mod launch;
 mod log;
 mod mentions;
 mod process;
+mod program;
 mod watchdog;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::net::TcpListener;
-use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
-use std::time::Duration;
-
+pub use self::command::run_command;
+pub use self::config::ServerConfig;
 pub use self::container::Container;
+pub use self::launch::Launch;
 pub use self::log::LogFacts;
 pub use self::mentions::Mentions;
-use self::process::Group;
-use crate::{Error, Interrupt, Secrets};
-
-/// Where and how commands run.
-#[derive(Clone, Default)]
-pub struct Launch {
-    pub folder: PathBuf,
-    /// A variable without a value is taken away, so that a control cannot inherit it from the user's shell.
-    pub env: BTreeMap<String, Option<String>>,
-    pub secrets: Secrets,
-    pub interrupt: Interrupt,
-}
-
-/// What a server is started from.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Program {
-    /// A program and its arguments. No shell reads them.
-    Command(Vec<String>),
-    Container(Container),
-}
-
-/// A server that is stopped when this is dropped.
-pub struct Running {
-    group: Group,
-    program: Program,
-    launch: Launch,
-}
-
-/// A port on loopback that nothing listens on just now.
-pub fn free_port() -> Result<u16, Error> {
-    let address = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
-    address.map(|address| address.port()).map_err(|error| Error::Address(format!("no port is free ({error})")))
-}
-
-/// Runs a command to its end. What it leaves running is left alone, since a reset command may start a server.
-pub fn run_command(command: &[String], launch: &Launch, limit: Duration) -> Result<(), Error> {
-    let (status, lines) = output_of(command, launch, limit)?;
-    let ending = match status {
-        Some(status) if status.success() => return Ok(()),
-        Some(status) => format!("ended with {status}"),
-        None => format!("did not end within {limit:?}"),
-    };
-    let last_words = lines.back().map_or(String::new(), |line| format!(": {line}"));
-    Err(Error::Command(format!("`{}` {ending}{last_words}", command.join(" "))))
-}
-
-/// How a command ended, if it did in time, and the last lines that it printed.
-fn output_of(
-    command: &[String],
-    launch: &Launch,
-    limit: Duration,
-) -> Result<(Option<ExitStatus>, VecDeque<String>), Error> {
-    let mut group = Group::spawn_detached(command, launch)?;
-    let status = launch.interrupt.wait_for(limit, || Ok(group.status()))?;
-    Ok((status, if status.is_some() { group.release() } else { group.stop() }.tail))
-}
-
-impl Program {
-    /// The command that starts the server.
-    pub fn command(&self, launch: &Launch) -> Vec<String> {
-        match self {
-            Self::Command(command) => command.clone(),
-            Self::Container(container) => container.run_command(launch),
-        }
-    }
-
-    /// Starts the server in a process group of its own, with its output going to `log_file`.
-    pub fn start(&self, launch: &Launch, log_file: &Path) -> Result<Running, Error> {
-        let clean_up =
-            if let Self::Container(container) = self { container.remove_command(launch) } else { Vec::new() };
-        let group = Group::spawn(&self.command(launch), &self.outside(launch), log_file, &clean_up)?;
-        Ok(Running { group, program: self.clone(), launch: launch.clone() })
-    }
-
-    /// How commands for this server run on this machine.
-    pub fn outside(&self, launch: &Launch) -> Launch {
-        match self {
-            Self::Command(_) => launch.clone(),
-            Self::Container(_) => container::outside(launch),
-        }
-    }
-}
-
-impl Running {
-    /// An error if the server has exited.
-    pub fn check_alive(&mut self) -> Result<(), Error> {
-        match self.group.status() {
-            // A launcher may leave the server behind it, in the same group.
-            Some(status) if !status.success() || !self.group.has_members() => {
-                Err(Error::NotReady(format!("the server exited with {status}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Stops the server and everything that it started, and returns what its log says.
-    pub fn stop(mut self) -> LogFacts {
-        self.shut_down()
-    }
-
-    fn shut_down(&mut self) -> LogFacts {
-        if let (Program::Container(container), false) = (&self.program, self.group.is_stopped()) {
-            // An engine that was still creating the container can finish after its client is gone, so remove twice.
-            let interrupted = self.launch.interrupt.is_raised();
-            container.remove(&self.launch);
-            self.group.stop();
-            if interrupted {
-                container.remove(&self.launch);
-            }
-        }
-        self.group.stop()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.shut_down();
-    }
-}
+pub use self::program::{Program, Running, free_port};

@@ -28,23 +28,6 @@ enum Output {
     Spooled(File, Secrets),
 }
 
-/// `program` as it will be found from `launch`'s folder, which `Command` leaves to the platform.
-pub(super) fn locate(program: &str, launch: &Launch) -> PathBuf {
-    if Path::new(program).components().count() > 1 {
-        return launch.folder.join(program);
-    }
-    let path = launch
-        .env
-        .get("PATH")
-        .cloned()
-        .flatten()
-        .map(Into::into)
-        .or_else(|| std::env::var_os("PATH"))
-        .unwrap_or_default();
-    let mut candidates = std::env::split_paths(&path).map(|folder| launch.folder.join(folder).join(program));
-    candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| program.into())
-}
-
 impl Group {
     /// `clean_up` is a command, or nothing, that runs if vdiag is killed.
     pub(super) fn spawn(
@@ -75,7 +58,7 @@ impl Group {
         open: impl FnOnce() -> io::Result<([Stdio; 2], Output)>,
     ) -> Result<Self, Error> {
         let (program, arguments) = words.split_first().ok_or(Error::Command("a command is empty".into()))?;
-        let mut command = Command::new(locate(program, launch));
+        let mut command = Command::new(launch.locate(program));
         command.args(arguments).current_dir(&launch.folder).stdin(Stdio::null());
         for (name, value) in &launch.env {
             match value {

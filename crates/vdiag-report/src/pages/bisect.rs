@@ -1,29 +1,29 @@
-use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
+use vdiag_record::{Answer, Bisect, Boundary, Evidence, Outcome, Subject, Trial};
 
-use super::{distinct, server_name, table, tower_basis};
-use crate::document::{Block, Document, Stop};
+use super::matrix::words::{left_broken, reading};
+use super::shared::{distinct, server_name, table, tower_basis};
+use crate::document::{Block, Cell, Document, Stop, Table, Tone};
 use crate::format::listed;
-use crate::matrix::words::{left_broken, reading};
-use crate::table::{Cell, Table, Tone};
 
 pub(super) fn page(result: &Bisect, rows: usize) -> Document {
     let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
-    let tone = match () {
-        () if result.trials.iter().any(|trial| trial.outcome.letter() == 'X') => Tone::Bad,
-        () if has(Answer::Untestable) || !result.complete => Tone::Warning,
-        () => Tone::Good,
+    let tone = if result.trials.iter().any(|trial| trial.outcome.letter() == 'X') {
+        Tone::Bad
+    } else if has(Answer::Untestable) || !result.complete {
+        Tone::Warning
+    } else {
+        Tone::Good
     };
-    let mut blocks = vec![Block::Finding(tone, headline(result))];
-    blocks.extend(
-        (!result.complete).then(|| Block::Notice("The search has not come to its end. Go on with --resume.".into())),
-    );
-    blocks.extend(result.left_broken.iter().map(|server| Block::Notice(left_broken(server))));
+    let mut blocks = vec![Block::finding(tone, headline(result))];
+    blocks
+        .extend((!result.complete).then(|| Block::notice("The search has not come to its end. Go on with --resume.")));
+    blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
     blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
     let preview = result.reduced.as_ref().and_then(|reduced| Some((reduced.file.clone(), reduced.preview.clone()?)));
     blocks.extend(preview.map(|picture| Block::Pictures(vec![picture])));
 
     let stop = |trial: &Trial| Some(Stop { point: trial.point?, label: trial.label.clone(), answer: trial.answer });
-    let stops = Vec::from_iter(result.trials.iter().filter_map(stop));
+    let stops: Vec<_> = result.trials.iter().filter_map(stop).collect();
     blocks.extend((!stops.is_empty()).then_some(Block::Path(result.points, stops)));
     let servers = distinct(result.trials.iter().filter_map(|trial| server_name(&trial.attempt)));
     blocks.extend((!servers.is_empty()).then(|| Block::Text(format!("Observed on {}.", servers.join("; ")))));
@@ -39,14 +39,16 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         Subject::Region => format!("The part of {images} that fails"),
         Subject::Layers => format!("The GEMMs that must leave f16 for {images}"),
     };
-    Document { title, blocks }
+    Document::new(title, blocks)
 }
 
 /// What is bad and what is good, as they would follow "it".
 fn verbs(result: &Bisect) -> (String, &'static str) {
     match result.follows.as_deref() {
         Some("sticky") => ("stays poisoned".into(), "recovers"),
-        _ if result.trials.iter().all(|trial| trial.attempt.tower.is_some()) => ("overflows".into(), "fits"),
+        _ if result.trials.iter().all(|trial| trial.attempt.evidence() != Evidence::Observed) => {
+            ("overflows".into(), "fits")
+        }
         None | Some("any") => ("fails".into(), "passes"),
         Some(outcome) => (format!("fails ({outcome})"), "passes"),
     }
@@ -64,7 +66,8 @@ fn boundary(result: &Bisect, Boundary { before, after, becomes, open }: &Boundar
 }
 
 fn headline(result: &Bisect) -> String {
-    let ((bad, good), answer) = (verbs(result), |index: usize| result.trials.get(index).map(|trial| trial.answer));
+    let (bad, good) = verbs(result);
+    let answer = |index: usize| result.trials.get(index).map(|trial| trial.answer);
     let points = |answer| {
         distinct(result.trials.iter().filter(|trial| trial.answer == answer).map(|trial| trial.label.clone())).len()
     };
@@ -94,7 +97,7 @@ fn headline(result: &Bisect) -> String {
         },
         (Subject::Layers, _) => match (answer(0), answer(1)) {
             _ if !result.promote.is_empty() => {
-                format!("{} must leave f16.", listed(&Vec::from_iter(result.promote.iter().map(String::as_str))))
+                format!("{} must leave f16.", listed(&result.promote.iter().map(String::as_str).collect::<Vec<_>>()))
             }
             (Some(Answer::Good), _) => "Nothing overflows, so no GEMM must leave f16.".into(),
             (_, Some(Answer::Bad)) => {
@@ -118,8 +121,8 @@ fn details(result: &Bisect) -> Vec<String> {
     let labels = |test: &dyn Fn(&Trial) -> bool| {
         distinct(result.trials.iter().filter(|trial| test(trial)).map(|trial| trial.label.clone()))
     };
-    let (failing, answered) =
-        (labels(&|trial| trial.outcome.letter() == 'X'), labels(&|trial| trial.outcome != Outcome::NotMeasured));
+    let failing = labels(&|trial| trial.outcome.letter() == 'X');
+    let answered = labels(&|trial| trial.outcome != Outcome::NotMeasured);
     if let Some(safe) = result.largest_safe.as_ref().filter(|_| !failing.is_empty()) {
         lines.push(format!(
             "The largest that is safe to send is {safe}: nothing that was tried up to there failed or came close."
@@ -164,7 +167,7 @@ fn what_happened(trial: &Trial) -> String {
     let reason = telling.and_then(|step| step.reason.clone());
     let tokens = steps.iter().filter(|step| step.is_suspect()).find_map(|step| step.reply.as_ref()?.prompt_tokens);
     match (reason, tokens) {
-        (Some(reason), _) if trial.attempt.tower.is_some() => reason,
+        (Some(reason), _) if trial.attempt.evidence() != Evidence::Observed => reason,
         (Some(reason), _) if trial.outcome == Outcome::NotMeasured => format!("{}, {reason}", reading(&trial.attempt)),
         (_, Some(tokens)) => format!("{}, with {tokens} prompt tokens", reading(&trial.attempt)),
         _ => reading(&trial.attempt),

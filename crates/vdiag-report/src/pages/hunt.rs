@@ -1,10 +1,9 @@
 use vdiag_record::{Attempt, Candidate, Hunt, Reading, Verdict};
 
-use super::{risk_cells, server_name, share, table, tower_basis};
-use crate::document::{Block, Document};
+use super::matrix::words::{left_broken, reading};
+use super::shared::{risk_cells, server_name, share, table, tower_basis};
+use crate::document::{Block, Cell, Document, Table, Tone};
 use crate::format::command_line;
-use crate::matrix::words::{left_broken, reading};
-use crate::table::{Cell, Table, Tone};
 
 pub(super) fn page(result: &Hunt, rows: usize) -> Document {
     let mut blocks = Vec::new();
@@ -21,7 +20,7 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
                 format!("No pattern overflowed. The closest reaches {} of the ceiling in {place}.", share(&best.risk)),
             ),
         };
-        blocks.push(Block::Finding(tone, found));
+        blocks.push(Block::finding(tone, found));
         blocks.push(Block::Code(command_line(&best.command)));
         blocks.extend(result.file.clone().zip(result.preview.clone()).map(|picture| Block::Pictures(vec![picture])));
         blocks.push(Block::Text(
@@ -29,17 +28,18 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
                 observed(attempt, best.is_confirmed())
             }),
         ));
-        blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::Notice));
+        blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::notice));
     }
-    blocks.extend(result.left_broken.iter().map(|server| Block::Notice(left_broken(server))));
+    blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
     blocks.push(Block::Text(format!("{} patterns were tried in {:.0} s.", result.tried, result.seconds)));
     blocks.extend(tower_basis(&result.tower));
     blocks.push(Block::Table(ranking(result, rows)));
-    Document { title: format!("A trigger for {}", result.tower.model.name), blocks }
+    Document::new(format!("A trigger for {}", result.tower.model.name), blocks)
 }
 
 fn observed(attempt: &Attempt, is_confirmed: bool) -> String {
-    let (server, letters) = (server_name(attempt).unwrap_or("the server".into()), &attempt.pattern);
+    let server = server_name(attempt).unwrap_or("the server".into());
+    let letters = &attempt.pattern;
     match attempt.reading {
         Reading::Healthy => format!("Not confirmed: {server} answered it well ({letters})."),
         Reading::NotMeasured | Reading::BrokenFromTheStart => {
@@ -62,7 +62,7 @@ pub(crate) fn ranking(result: &Hunt, rows: usize) -> Table {
 
 /// The arguments between `vdiag pattern` and `-o`.
 fn pattern(candidate: &Candidate) -> String {
-    Vec::from_iter(candidate.command.iter().skip(2).take_while(|word| *word != "-o").map(String::as_str)).join(" ")
+    candidate.command.iter().skip(2).take_while(|word| *word != "-o").map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) fn step(candidate: &Candidate) -> String {

@@ -1,18 +1,15 @@
 //! Several runs as one account: symptom, cause, fix.
 
-use vdiag_record::{Activations, Attempt, Device, Matrix, Model, Reading, Record, Risk, Subject};
+use vdiag_record::{Attempt, Device, Matrix, Model, Reading, Record, Subject};
 
-use super::{distinct, page, risk_cells, server_name, table};
-use crate::advice::advice;
+use super::activations::{self, advice};
+use super::shared::{distinct, server_name};
+use super::{bisect, hunt, matrix, repair, scan, words};
 use crate::document::{Block, Document};
-use crate::finding::finding;
 use crate::format::command_line;
-use crate::table::{Cell, Tone};
-use crate::{matrix, words};
 
-/// A bug report has room for so many rows of a table, and so many lines of a log.
+/// A bug report has room for so many rows of a table.
 const ROWS: usize = 12;
-const LOG_LINES: usize = 15;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Section {
@@ -27,7 +24,7 @@ pub(crate) fn joined(records: &[Record]) -> Document {
     let repairs =
         || records.iter().filter_map(|record| if let Record::Repair(run) = record { Some(run) } else { None });
     if !records.iter().any(|record| matches!(record, Record::Activations(_))) {
-        parts.extend(repairs().map(|repair| (Section::Cause, of_tower(&repair.before))));
+        parts.extend(repairs().map(|repair| (Section::Cause, activations::brief(&repair.before))));
     }
     let is_healed = |run: &Matrix| {
         let is_healthy =
@@ -67,12 +64,9 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             let at_risk =
                 runs.filter(|run| run.images.iter().any(|image| image.verdict > Some(vdiag_record::Verdict::Safe)));
             let steps = distinct(at_risk.flat_map(|run| advice(run, repairs().next().is_none())));
-            blocks.extend(
-                (!steps.is_empty())
-                    .then(|| [Block::Subheading("Not tried here".into()), Block::List(steps)])
-                    .into_iter()
-                    .flatten(),
-            );
+            if !steps.is_empty() {
+                blocks.extend([Block::Subheading("Not tried here".into()), Block::Advice(steps)]);
+            }
         }
     }
     let (commands, facts): (Vec<_>, Vec<_>) = records.iter().map(provenance).unzip();
@@ -82,7 +76,7 @@ pub(crate) fn joined(records: &[Record]) -> Document {
         Block::Heading("Versions and hardware".into()),
         Block::List(distinct(facts.concat())),
     ]);
-    Document { title: title(records), blocks }
+    Document::new(title(records), blocks)
 }
 
 fn title(records: &[Record]) -> String {
@@ -99,66 +93,15 @@ fn title(records: &[Record]) -> String {
 }
 
 fn brief(record: &Record) -> Option<Document> {
-    match record {
-        Record::Activations(run) => Some(of_tower(run)),
-        Record::Matrix(run) => Some(of_matrix(run)),
-        _ => page(record, ROWS).map(|(document, _)| document),
-    }
-}
-
-fn of_tower(run: &Activations) -> Document {
-    let mut blocks = Vec::new();
-    if let Some(worst) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) {
-        let finding = finding(run, worst);
-        blocks.push(Block::Finding(
-            finding.tone,
-            format!("{} ({}): {}", run.title(worst), finding.label, finding.headline),
-        ));
-        blocks.extend(finding.details.into_iter().map(Block::Text));
-        blocks.extend(worst.preview.clone().map(|jpeg| Block::Pictures(vec![(worst.path.clone(), jpeg)])));
-    }
-    blocks.extend(words::notices(run).into_iter().map(|(title, text)| Block::Notice(format!("{title}. {text}"))));
-    let row = |image| {
-        let [verdict, peak, gemm] = risk_cells(&Risk::of(image));
-        [Cell::text(run.title(image)), verdict, peak, gemm]
-    };
-    blocks.push(Block::Table(table(["image", "verdict", "peak", "GEMM"], run.images.iter().map(row))));
-    blocks.push(Block::Text(words::basis(run)));
-    blocks.extend(run.engines.iter().map(|engine| Block::Text(crate::engines::described(engine))));
-    Document { title: format!("The tower of {}", words::model_name(run)), blocks }
-}
-
-fn of_matrix(run: &Matrix) -> Document {
-    let mut blocks = vec![
-        Block::Finding(Tone::of_matrix(run), matrix::words::headline(run)),
-        Block::Table(matrix::grid(run)),
-        Block::Text(matrix::words::legend(run)),
-    ];
-    for (heading, lines) in matrix::words::sections(run).into_iter().filter(|(heading, _)| *heading != "Failures") {
-        blocks.extend([Block::Text(format!("{heading}:")), Block::List(lines)]);
-    }
-    let mut failures = run
-        .cells
-        .iter()
-        .filter_map(|cell| Some((cell, cell.shown.steps.iter().find(|step| step.outcome.letter() == 'X')?)));
-    if let Some((cell, step)) = failures.next() {
-        blocks.push(Block::Text(format!(
-            "The first failure, at {}: {}",
-            matrix::words::cell_name(run, cell),
-            matrix::passes::outcome(step)
-        )));
-        blocks.extend(matrix::passes::texts(step).into_iter().map(|(_, said)| Block::Code(said.into())));
-        blocks.push(Block::List(
-            matrix::passes::facts(&cell.shown).iter().map(|(name, value)| format!("{name}: {value}")).collect(),
-        ));
-        if let Some(tail) = cell.shown.server.as_ref().map(|server| &server.log_tail).filter(|tail| !tail.is_empty()) {
-            blocks.extend([
-                Block::Text("The end of its log:".into()),
-                Block::Code(tail[tail.len().saturating_sub(LOG_LINES)..].join("\n")),
-            ]);
-        }
-    }
-    Document { title: run.title.clone(), blocks }
+    Some(match record {
+        Record::Activations(run) => activations::brief(run),
+        Record::Matrix(run) => matrix::brief(run),
+        Record::Bisect(run) => bisect::page(run, ROWS),
+        Record::Hunt(run) => hunt::page(run, ROWS),
+        Record::Scan(run) => scan::page(run, ROWS),
+        Record::Repair(run) => repair::page(run),
+        _ => return None,
+    })
 }
 
 /// A run's command, and the versions and hardware behind it.
@@ -174,7 +117,7 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
         let place = attempt.server.as_ref().and_then(|server| server.tower_evidence.as_ref());
         let place = place.map(|evidence| format!("Where the server's vision encoder ran: {evidence}"));
         let server = server_name(attempt).map(|name| format!("Server: {name}")).into_iter().chain(place);
-        Vec::from_iter(server.chain(attempt.tower.iter().flat_map(|run| tower(&run.model, &run.device))))
+        server.chain(attempt.tower.iter().flat_map(|run| tower(&run.model, &run.device))).collect::<Vec<_>>()
     };
     let (version, command, facts) = match record {
         Record::Activations(run) => (&run.version, &run.command, tower(&run.model, &run.device)),

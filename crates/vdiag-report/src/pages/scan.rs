@@ -1,28 +1,29 @@
 use vdiag_record::{Counts, Scan, Scanned};
 
-use super::{risk_cells, share, table, tower_basis};
-use crate::document::{Bar, Block, Document};
+use super::shared::{risk_cells, share, table, tower_basis};
+use super::words::verdict_name;
+use crate::document::{Bar, Block, Cell, Document, Tone};
 use crate::format::{count, size};
-use crate::table::{Cell, Tone};
-use crate::words::verdict_name;
 
 pub(crate) const COLUMNS: [&str; 7] = ["image", "verdict", "peak", "gemm", "size", "sha256", "error"];
 
 pub(super) fn page(result: &Scan, rows: usize) -> Document {
     let Counts { safe, marginal, overflows, not_measured, passed_over } = result.counts;
     let gaps = gaps(result);
-    let tone = match () {
-        () if overflows > 0 => Tone::Bad,
-        () if marginal + not_measured > 0 || safe == 0 || !gaps.is_empty() => Tone::Warning,
-        () => Tone::Good,
+    let tone = if overflows > 0 {
+        Tone::Bad
+    } else if marginal + not_measured > 0 || safe == 0 || !gaps.is_empty() {
+        Tone::Warning
+    } else {
+        Tone::Good
     };
     let [all, safe, marginal, overflows, not_measured] =
         [safe + marginal + overflows + not_measured, safe, marginal, overflows, not_measured].map(count);
     let headline = format!(
         "Of {all} images: {overflows} overflow, {marginal} marginal, {safe} safe, {not_measured} not measured."
     );
-    let mut blocks = vec![Block::Finding(tone, headline)];
-    blocks.extend(gaps.into_iter().map(Block::Notice));
+    let mut blocks = vec![Block::finding(tone, headline)];
+    blocks.extend(gaps.into_iter().map(Block::notice));
     blocks.extend(tower_basis(&result.tower));
     blocks.extend(
         (passed_over > 0).then(|| Block::Text(format!("Passed over as no images: {} files.", count(passed_over)))),
@@ -62,15 +63,19 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
         ]);
     }
     blocks.push(Block::Text("Every image has a row in the CSV.".into()));
-    Document { title: format!("Scan of {}", result.folder), blocks }
+    Document::new(format!("Scan of {}", result.folder), blocks)
 }
 
 /// What the counts leave out.
 pub(crate) fn gaps(result: &Scan) -> Vec<String> {
     let named = |shards: Vec<u32>| {
         const MOST: usize = 40;
-        let names =
-            Vec::from_iter(shards.iter().take(MOST).map(|shard| format!("{shard}/{}", result.shard_count))).join(", ");
+        let names = shards
+            .iter()
+            .take(MOST)
+            .map(|shard| format!("{shard}/{}", result.shard_count))
+            .collect::<Vec<_>>()
+            .join(", ");
         let more = if shards.len() > MOST { format!(" and {} more", shards.len() - MOST) } else { String::new() };
         (!shards.is_empty()).then(|| names + &more)
     };

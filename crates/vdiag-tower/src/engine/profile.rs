@@ -7,7 +7,9 @@ use vdiag_image::Changes;
 
 use super::maths::MathsChanges;
 use crate::Architecture;
-use crate::families::FAMILIES;
+
+/// What a `[[when]]` table may name. A test holds it to the families that exist.
+const FAMILY_NAMES: [&str; 6] = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "idefics3", "llava"];
 
 /// What a `[[when]]` table can ask about.
 #[derive(Clone, Copy)]
@@ -97,9 +99,9 @@ impl Profile {
             format!("line {line}: {}", error.message().trim())
         })?;
         for when in &profile.when {
-            let known = FAMILIES.map(|family| family.name);
-            if let Some(name) = when.family.iter().flat_map(|names| &names.0).find(|name| !known.contains(&&***name)) {
-                return Err(format!("there is no family {name:?}; the families are {}", known.join(", ")));
+            let mut named = when.family.iter().flat_map(|names| &names.0);
+            if let Some(name) = named.find(|name| !FAMILY_NAMES.contains(&name.as_str())) {
+                return Err(format!("there is no family {name:?}; the families are {}", FAMILY_NAMES.join(", ")));
             }
             if when.hardware.is_some() && when.pixels.is_some() {
                 return Err("pixels cannot depend on the hardware".into());
@@ -131,5 +133,13 @@ impl Profile {
             arithmetic: &when.arithmetic,
             unmodelled: &when.unmodelled,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_profile_can_name_every_family() {
+        assert_eq!(super::FAMILY_NAMES, crate::families::FAMILIES.map(|family| family.name));
     }
 }

@@ -44,7 +44,7 @@ impl<B: Backend> Lane<'_, '_, B> {
             Compute::F16Forced => self.attention_in_f16(qkv, heads, reach)?,
             _ => backend.attention(qkv, heads, layout.spans(reach))?,
         };
-        (self.shared.progress)(attention_work(backend, compute, layout, reach, width));
+        self.shared.report(attention_work(backend, compute, layout, reach, width))?;
         Ok(mixed)
     }
 

@@ -1,14 +1,15 @@
 //! A lane's weight GEMMs.
 
-use std::collections::hash_map::Entry;
+use std::collections::btree_map::Entry;
 
 use vdiag_numerics::{F16_OVERFLOW, Narrow, peaks};
-use vdiag_record::{Gemm, Number, Part, Place};
+use vdiag_record::{Gemm, Number, Part, Place, Scale};
 
-use super::state::{GemmDetail, Uploaded};
+use super::state::GemmDetail;
 use super::{Lane, Shared};
 use crate::check::Check;
 use crate::layers::Linear;
+use crate::weight_cache::PreparedWeights;
 use crate::{Arithmetic, Backend, Error};
 
 /// Multiplications, weighted by how long each takes.
@@ -24,24 +25,24 @@ impl<B: Backend> Lane<'_, '_, B> {
         let is_widened = options.widened.contains(&layer.name);
         let arithmetic_in = |lane| if is_widened { Arithmetic::F32 } else { maths.arithmetic(lane, layer) };
         let (arithmetic, watch) = (arithmetic_in(compute), options.watched_level());
-        let uploaded = self.uploaded(layer)?;
-        let (product, meter) = backend.matmul(x, &uploaded.weights, arithmetic, watch)?;
+        let prepared = self.prepared(layer)?;
+        let (product, meter) = backend.matmul(x, &prepared.weights, arithmetic, watch)?;
         let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
         let (input_max, output_max) = (detail.input.max_abs(), detail.output.max_abs());
 
         let (name, place) = (|| layer.name.clone(), |at| layout.place(rows, at));
         let mut check = match judged_as.map(arithmetic_in) {
             Some(Arithmetic::F16) => {
-                let meter = meter.map_or_else(|| backend.judge_in_f16(x, &uploaded.weights, watch), Ok)?;
+                let meter = meter.map_or_else(|| backend.judge_in_f16(x, &prepared.weights, watch), Ok)?;
                 Some(Check::of_product(name(), [input_max, output_max], meter, place))
             }
             Some(Arithmetic::F16Acc32) => {
-                let spoilt_rows = detail.input.by_row.iter().filter(|&&peak| peak >= F16_OVERFLOW).count();
-                let spoilt = || Ok((spoilt_rows * layer.outputs) as u64);
-                let input = Check::of_value(name(), Part::Input, input_max, place(detail.input.at), spoilt)?;
-                let at = Place { channel: uploaded.channel, ..place((0, 0)) };
+                let non_finite_rows = detail.input.by_row.iter().filter(|&&peak| peak >= F16_OVERFLOW).count();
+                let non_finite = || Ok((non_finite_rows * layer.outputs) as u64);
+                let input = Check::of_value(name(), Part::Input, input_max, place(detail.input.at), non_finite)?;
+                let at = Place { channel: prepared.channel, ..place((0, 0)) };
                 let weights =
-                    Check::of_value(name(), Part::Weight, uploaded.peak, at, || Ok(layout.count(rows) as u64))?;
+                    Check::of_value(name(), Part::Weight, prepared.peak, at, || Ok(layout.count(rows) as u64))?;
                 // Weights are the same for every image, so they count only if they overflow.
                 Some(if weights.overflow().is_some() { input.then(weights) } else { input })
             }
@@ -68,21 +69,27 @@ impl<B: Backend> Lane<'_, '_, B> {
         });
         self.meters.checks.extend(check);
         self.meters.details.insert(name(), detail);
-        (self.shared.progress)(gemm_work(backend, arithmetic, layout.count(rows), layer));
+        self.shared.report(gemm_work(backend, arithmetic, layout.count(rows), layer))?;
         self.rounded(output, maths.stream(compute))
     }
 
-    fn uploaded(&mut self, layer: &Linear) -> Result<&Uploaded<B>, Error> {
-        Ok(match self.step.weights.entry(layer.name.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let mut values = layer.read()?;
-                let scales = self.shared.options.scales.iter().filter(|scale| scale.gemm == layer.name);
-                scales.for_each(|scale| values *= scale.factor);
-                let peaks = peaks(values.view());
-                let weights = self.shared.backend.upload_weights(values)?;
-                entry.insert(Uploaded { weights, peak: peaks.max_abs(), channel: peaks.at.0 })
-            }
-        })
+    /// From an earlier lane of this stage, or else from an earlier image, or else from the file.
+    fn prepared(&mut self, layer: &Linear) -> Result<&PreparedWeights<B>, Error> {
+        let entry = match self.step.weights.entry(layer.name.clone()) {
+            Entry::Occupied(entry) => return Ok(entry.into_mut()),
+            Entry::Vacant(entry) => entry,
+        };
+        let scales: Vec<Scale> =
+            self.shared.options.scales.iter().filter(|scale| scale.gemm == layer.name).cloned().collect();
+        if let Some(cached) = self.shared.weight_cache.take(&layer.name).filter(|cached| cached.scales == scales) {
+            return Ok(entry.insert(cached));
+        }
+        let mut values = layer.read()?;
+        for scale in &scales {
+            values *= scale.factor;
+        }
+        let peaks = peaks(values.view());
+        let weights = self.shared.backend.upload_weights(values)?;
+        Ok(entry.insert(PreparedWeights { weights, scales, peak: peaks.max_abs(), channel: peaks.at.0 }))
     }
 }

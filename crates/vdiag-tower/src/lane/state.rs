@@ -1,6 +1,7 @@
 //! What a run keeps: for one image, for one step, and for one lane.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
 
 use vdiag_numerics::Peaks;
 use vdiag_record as record;
@@ -8,7 +9,8 @@ use vdiag_record as record;
 use crate::check::Check;
 use crate::engine::Maths;
 use crate::layout::{Layout, Rows};
-use crate::{Backend, Compute, Options};
+use crate::weight_cache::PreparedWeights;
+use crate::{Backend, Compute, Error, Options, WeightCache};
 
 /// What the lanes of one image share.
 pub(crate) struct Shared<'a, B: Backend> {
@@ -19,23 +21,23 @@ pub(crate) struct Shared<'a, B: Backend> {
     pub(crate) width: usize,
     /// The cosines and sines of the rotary angles.
     pub(crate) rotation: Option<(B::Tensor, B::Tensor)>,
-    /// Gets the work of each finished product, in the units of [`gemm_work`](super::gemm_work).
-    pub(crate) progress: &'a mut dyn FnMut(f64),
+    pub(crate) weight_cache: &'a mut WeightCache<B>,
+    pub(crate) progress: &'a mut dyn FnMut(f64) -> ControlFlow<()>,
+}
+
+impl<B: Backend> Shared<'_, B> {
+    /// Reports a finished product, in the units of [`gemm_work`](super::gemm_work). The caller may stop the run.
+    pub(crate) fn report(&mut self, work: f64) -> Result<(), Error> {
+        if (self.progress)(work).is_break() { Err(Error::Stopped) } else { Ok(()) }
+    }
 }
 
 /// What the lanes share until all have passed one stage.
 pub(crate) struct Step<B: Backend> {
     pub(crate) stage: String,
-    pub(super) weights: HashMap<String, Uploaded<B>>,
+    pub(crate) weights: BTreeMap<String, PreparedWeights<B>>,
     /// The f32 lane's stages by name, and the position table.
     pub(super) tensors: HashMap<String, B::Tensor>,
-}
-
-pub(super) struct Uploaded<B: Backend> {
-    pub(super) weights: B::Weights,
-    pub(super) peak: f32,
-    /// The output channel that the peak belongs to.
-    pub(super) channel: usize,
 }
 
 /// What one lane has measured so far.
@@ -60,7 +62,7 @@ pub(crate) struct GemmDetail {
 
 impl<B: Backend> Step<B> {
     pub(crate) fn new(stage: String) -> Self {
-        Self { stage, weights: HashMap::new(), tensors: HashMap::new() }
+        Self { stage, weights: BTreeMap::new(), tensors: HashMap::new() }
     }
 }
 

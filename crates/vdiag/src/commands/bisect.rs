@@ -1,25 +1,21 @@
 //! `vdiag bisect`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Subcommand, value_parser};
-use jiff::Timestamp;
-use vdiag_experiment::{Bench, Effort, Error, Event, Experiment, Follow, Plan, Probe, Search, Span, Tester};
-use vdiag_image::{ImageFile, encode};
+use vdiag_experiment::{BisectSubject, Effort, Error, Event, Follow, JobEvent, Plan, RunOptions, SearchRange, Tester};
+use vdiag_predict::{TowerSession, read_image};
 use vdiag_probe::Interrupt;
-use vdiag_record::{Answer, Bisect, Record};
+use vdiag_record::{Answer, Record};
 
-use super::bench_args::BenchArgs;
-use super::drive::catch_interrupt;
-use super::model_args::Input;
 use super::server_args::ServerArgs;
+use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
+use crate::interrupt::{Catch, exit_now};
+use crate::invocation::Invocation;
 use crate::output::{self, note};
-use crate::run_folder::{RunFolder, origin, read_result};
-
-const REDUCED: &str = "reduced.png";
-/// A sweep without a --step has about this many points.
-const SWEPT: u32 = 64;
+use crate::run_folder::{RunFolder, read_result};
+use crate::saver::Saver;
 
 /// Narrow a failure down to a release, a size, a prompt length, a region or a set of GEMMs
 #[derive(clap::Args)]
@@ -75,7 +71,7 @@ enum Subject {
         #[arg(long, value_name = "PIXELS", value_parser = value_parser!(u32).range(1..))]
         step: Option<u32>,
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
     },
     /// The prompt length at which a request hangs or fails
     #[command(after_help = "Example: vdiag bisect prompt page.png --url 127.0.0.1:8080 --to 2000")]
@@ -86,7 +82,7 @@ enum Subject {
         #[arg(long, value_name = "WORDS", default_value_t = 0)]
         from: u32,
         /// The most
-        #[arg(long, value_name = "WORDS", default_value_t = 2048, value_parser = value_parser!(u32).range(1..=1_000_000))]
+        #[arg(long, value_name = "WORDS", default_value_t = SearchRange::USUAL_MOST_WORDS, value_parser = value_parser!(u32).range(1..=1_000_000))]
         to: u32,
         /// The distance between points [default: 1, or with --all a 64th of the range]
         #[arg(long, value_name = "WORDS", value_parser = value_parser!(u32).range(1..))]
@@ -105,7 +101,7 @@ enum Subject {
     Region {
         image: PathBuf,
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
     },
     /// The fewest GEMMs that must leave f16 for these images to pass
     #[command(after_help = "Example: vdiag bisect layers page.png --model mmproj.gguf")]
@@ -113,12 +109,12 @@ enum Subject {
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<PathBuf>,
         #[command(flatten)]
-        tower: BenchArgs,
+        tower: SessionArgs,
     },
 }
 
 #[derive(clap::Args)]
-struct Target {
+struct TargetArgs {
     /// The server's address. Without one, the tower of --model is asked
     #[arg(long, required_unless_present = "model", conflicts_with_all = ["model", "engine", "scale", "emulate"])]
     url: Option<String>,
@@ -128,114 +124,98 @@ struct Target {
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
-    tower: BenchArgs,
+    tower: SessionArgs,
 }
 
-/// What is asked, checked before anything is saved.
-enum Opened {
-    Matrix(Plan),
-    Server(Box<Probe>),
-    Tower(Box<Bench>),
-}
-
-impl Subject {
-    fn images(&self) -> &[PathBuf] {
-        match self {
-            Self::Axis { .. } => &[],
-            Self::Size { image, .. } | Self::Region { image, .. } => std::slice::from_ref(image),
-            Self::Prompt { image, .. } => image.as_slice(),
-            Self::Layers { images, .. } => images,
-        }
-    }
-
-    fn open(&self) -> Result<Opened, Failure> {
-        let on_tower = |tower: &BenchArgs| tower.open(tower.find()?).map(|bench| Opened::Tower(Box::new(bench)));
-        match self {
-            Self::Axis { file, .. } => Ok(Opened::Matrix(Plan::read(file)?)),
-            Self::Prompt { url, served_model, server, .. } => {
-                Ok(Opened::Server(server.probe(url, served_model.as_ref()).into()))
-            }
-            Self::Layers { tower, .. } => on_tower(tower),
-            Self::Size { target, .. } | Self::Region { target, .. } => match &target.url {
-                Some(url) => Ok(Opened::Server(target.server.probe(url, target.served_model.as_ref()).into())),
-                None => on_tower(&target.tower),
-            },
-        }
+impl TargetArgs {
+    /// Without a URL, the tower is opened and put into `session`.
+    fn tester<'a>(
+        &self,
+        session: &'a mut Option<TowerSession>,
+        interrupt: &Interrupt,
+        notify: &'a mut dyn FnMut(Event),
+    ) -> Result<Tester<'a>, Failure> {
+        Ok(match &self.url {
+            Some(url) => Tester::on_server(&self.server.probe(url, self.served_model.as_ref()), interrupt, notify)?,
+            None => Tester::on_session(session.insert(open_session(&self.tower.options()?)?), interrupt, notify),
+        })
     }
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    let started = Timestamp::now();
-    let images = args.subject.images().iter().map(|path| Input::read(path).map(Input::into_parts));
-    let (images, opened) = (images.collect::<Result<Vec<_>, _>>()?, args.subject.open()?);
-    let (resumed, mut earlier) = match args.resume.as_deref().map(read_result).transpose()? {
-        Some((folder, Record::Bisect(saved))) => (Some(folder), saved),
-        Some((folder, _)) => return Err(Failure::bad_file(&folder, "this is not the result of a search")),
-        None => (None, Bisect { origin: origin(started), ..Bisect::default() }),
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let interrupt = Interrupt::default();
+    let mut quiet = |_: Event| {};
+    let mut session = None;
+    let plan;
+    let subject = match &args.subject {
+        Subject::Axis { file, axis, fixed } => {
+            plan = Plan::read(file)?;
+            BisectSubject::Axis { plan: &plan, axis, fixed }
+        }
+        Subject::Size { image, from, to, step, target } => BisectSubject::Size {
+            image: read_image(image)?,
+            tester: target.tester(&mut session, &interrupt, &mut quiet)?,
+            sides: SearchRange::new(*from, *to, *step),
+        },
+        Subject::Prompt { image, from, to, step, url, served_model, server } => BisectSubject::Prompt {
+            image: image.as_deref().map(read_image).transpose()?,
+            tester: Tester::on_server(&server.probe(url, served_model.as_ref()), &interrupt, &mut quiet)?,
+            words: SearchRange::new(*from, Some(*to), *step),
+        },
+        Subject::Region { image, target } => BisectSubject::Region {
+            image: read_image(image)?,
+            tester: target.tester(&mut session, &interrupt, &mut quiet)?,
+        },
+        Subject::Layers { images, tower } => BisectSubject::Layers {
+            images: images.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
+            session: session.insert(open_session(&tower.options()?)?),
+        },
     };
-    earlier.images = images.iter().map(|(name, _)| name.clone()).collect();
-    earlier.origin.command = Vec::from_iter(origin(started).command.iter().map(|word| match &opened {
-        Opened::Matrix(plan) => plan.hide_secrets(word),
-        Opened::Server(probe) => probe.hide_secrets(word),
-        Opened::Tower(_) => word.clone(),
-    }));
-
-    let folder = RunFolder::resume(args.out.as_deref(), resumed.as_deref(), "bisect", started)?;
-    let mut effort = Effort::default();
-    (effort.follow, effort.repeats) = (args.follow, args.repeats.into());
-    effort.samples = if args.all { usize::MAX } else { args.samples };
-    let mut on_trial = |result: &Bisect| {
-        note(&output::terminal().trial(result));
-        folder.keep(&Record::Bisect(result.clone())).map_err(|failure| Error::Unsaved(failure.message))
-    };
-    let result = search(args, Search::new(earlier, effort, &mut on_trial), &opened, &images, &folder)?;
-
-    let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
-    let status = Status::of(has(Answer::Bad), has(Answer::Untestable));
-    folder.conclude(&Record::Bisect(result), json).map(|()| status)
+    search(args, subject, &interrupt, invocation)
 }
 
 fn search(
     args: &Args,
-    search: Search,
-    opened: &Opened,
-    images: &[(String, ImageFile)],
-    folder: &RunFolder,
-) -> Result<Bisect, Failure> {
-    // Every trial is saved as it ends, so on a tower Ctrl-C can end the program as it stands.
-    let interrupt = if matches!(opened, Opened::Tower(_)) { Interrupt::default() } else { catch_interrupt()? };
-    let mut notify = |event: Event| {
-        if matches!(event, Event::Computing) && interrupt.is_raised() {
-            std::process::exit(Status::Interrupted as i32);
-        }
+    subject: BisectSubject,
+    interrupt: &Interrupt,
+    invocation: &Invocation,
+) -> Result<Status, Failure> {
+    let (resumed, saved) = match args.resume.as_deref().map(read_result).transpose()? {
+        Some((folder, Record::Bisect(saved))) => (Some(folder), Some(saved)),
+        Some((folder, _)) => return Err(Failure::bad_file(&folder, "this is not the result of a search")),
+        None => (None, None),
     };
-    let span = |from: u32, to: u32, step: Option<u32>| {
-        Span::new(from, to, step.unwrap_or(if args.all { to.saturating_sub(from).div_ceil(SWEPT) } else { 1 }))
-    };
-    let mut tester = match (&args.subject, opened) {
-        (Subject::Axis { axis, fixed, .. }, Opened::Matrix(plan)) => {
-            return Ok(search.axis(&mut Experiment::new(plan, folder.path(), &interrupt), axis, fixed, &mut notify)?);
+    let folder = RunFolder::resume(args.out.as_deref(), resumed.as_deref(), "bisect")?;
+    let mut options = RunOptions::new(folder.path());
+    options.command = invocation.command.clone();
+    options.interrupt = interrupt.clone();
+    let mut effort = Effort::default();
+    effort.follow = args.follow;
+    effort.repeats = args.repeats.into();
+    effort.samples = if args.all { usize::MAX } else { args.samples };
+
+    let _catch = Catch::new(interrupt)?;
+    let mut saver = Saver::new(folder, interrupt);
+    let outcome = vdiag_experiment::bisect(subject, effort, saved, &options, &mut |event| match event {
+        // A download goes on where it was cut off.
+        JobEvent::InCell { event: Event::Downloading, .. } if interrupt.is_raised() => exit_now(),
+        JobEvent::Trial(result) => {
+            note(&output::terminal().trial(result));
+            saver.save_if_due(|| Record::Bisect(result.clone()));
         }
-        (Subject::Layers { .. }, Opened::Tower(bench)) => return Ok(search.layers(bench, images)?),
-        (_, Opened::Server(probe)) => Tester::on_server(probe, &interrupt, &mut notify)?,
-        (_, Opened::Tower(bench)) => Tester::on_tower(bench, &mut notify),
-        (_, Opened::Matrix(_)) => unreachable!("only an axis opens a matrix"),
-    };
-    let image = images.first().map(|(_, file)| file);
-    match (&args.subject, image) {
-        (&Subject::Prompt { from, to, step, .. }, _) => Ok(search.prompt(&mut tester, image, span(from, to, step)?)?),
-        (&Subject::Size { from, to, step, .. }, Some(image)) => {
-            let (width, height) = image.decode().map_err(Failure::bad_input)?.dimensions();
-            Ok(search.size(&mut tester, image, span(from, to.unwrap_or(width.max(height)), step)?)?)
-        }
-        (_, image) => {
-            let (result, reduced) = search.region(&mut tester, image.expect("a region has an image"), REDUCED)?;
-            if let Some(reduced) = reduced {
-                folder.write(REDUCED, &encode(&reduced, Path::new(REDUCED)).map_err(Failure::could_not_test)?)?;
-            }
-            Ok(result)
-        }
+        _ => {}
+    });
+    if let Err(Error::Unfinished { partial, .. }) = &outcome {
+        saver.folder.save(partial)?;
     }
+    let (result, pixels) = outcome.map_err(|error| saver.take_failure().unwrap_or_else(|| error.into()))?;
+
+    if let Some((reduced, pixels)) = result.reduced.as_ref().zip(pixels) {
+        saver.folder.write_image(&reduced.file, &pixels)?;
+    }
+    let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
+    let status = Status::of(has(Answer::Bad), has(Answer::Untestable));
+    saver.folder.conclude(&Record::Bisect(result), invocation.json).map(|()| status)
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

@@ -1,20 +1,20 @@
 //! `vdiag hunt`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use vdiag_experiment::{Budget, Tester, hunt};
-use vdiag_image::encode;
-use vdiag_probe::Timeouts;
-use vdiag_record::{Candidate, Hunt, Reading, Record, Verdict};
+use vdiag_experiment::{Event, JobEvent, RunOptions, Tester, find_trigger};
+use vdiag_predict::Budget;
+use vdiag_probe::{Interrupt, Timeouts};
+use vdiag_record::{Reading, Record, Verdict};
 
-use super::bench_args::BenchArgs;
-use super::drive::catch_interrupt;
 use super::server_args::ServerArgs;
+use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
+use crate::interrupt::Catch;
+use crate::invocation::Invocation;
 use crate::output::{self, note};
-use crate::run_folder::{RunFolder, origin};
+use crate::run_folder::RunFolder;
 
 /// Find a pattern that overflows a model, to share in place of a private image
 #[derive(clap::Args)]
@@ -39,32 +39,43 @@ pub struct Args {
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    tower: BenchArgs,
+    tower: SessionArgs,
     #[command(flatten)]
     server: ServerArgs,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    let (started, bench) = (Timestamp::now(), args.tower.open(args.tower.find()?)?);
-    let (interrupt, mut notify) = (catch_interrupt()?, |_: vdiag_experiment::Event| {});
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let mut tower = args.tower.options()?;
+    tower.device.gpu_is_shared = args.url.is_some();
+    let session = open_session(&tower)?;
+    let interrupt = Interrupt::default();
+    let _catch = Catch::new(&interrupt)?;
+    let mut quiet = |_: Event| {};
     let probe = args.url.as_ref().map(|url| args.server.probe(url, args.served_model.as_ref()));
-    let mut server = probe.as_ref().map(|probe| Tester::on_server(probe, &interrupt, &mut notify)).transpose()?;
-    let (folder, mut origin) = (RunFolder::create(args.out.as_deref(), "hunt", started)?, origin(started));
-    probe.iter().for_each(|probe| origin.command.iter_mut().for_each(|word| *word = probe.hide_secrets(word)));
+    let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt, &mut quiet)).transpose()?;
+    let folder = RunFolder::create(args.out.as_deref(), "hunt")?;
 
+    let mut options = RunOptions::new(folder.path());
+    options.command = invocation.command.clone();
+    options.interrupt = interrupt.clone();
     let mut budget = Budget::default();
-    (budget.time, budget.tries, budget.enough) = (args.budget, args.tries.map(|tries| tries as usize), args.enough);
-    let mut on_try = |candidate: &Candidate| note(&output::terminal().candidate(candidate));
-    let (result, pixels) = hunt(&bench, budget, server.as_mut(), &interrupt, &mut on_try)?;
+    budget.time = args.budget;
+    budget.tries = args.tries.map(|tries| tries as usize);
+    budget.enough = args.enough;
+    let (result, pixels) = find_trigger(&session, budget, server.as_mut(), &options, &mut |event| {
+        if let JobEvent::Candidate(candidate) = event {
+            note(&output::terminal().candidate(candidate));
+        }
+    })?;
 
     let best = &result.candidates[result.best.unwrap_or(0)];
     let reading = best.observed.as_ref().map(|attempt| attempt.reading);
     let is_untested = matches!(reading, Some(Reading::NotMeasured | Reading::BrokenFromTheStart));
     let is_found = best.risk.verdict == Some(Verdict::Overflows) || best.is_confirmed();
     let status = Status::of(is_found, is_untested || best.risk.verdict.is_none());
-    let file = if is_found { "trigger.png" } else { "closest.png" };
-    folder.write(file, &encode(&pixels, Path::new(file)).map_err(Failure::could_not_test)?)?;
-    folder.conclude(&Record::Hunt(Hunt { origin, file: Some(file.into()), ..result }), json)?;
+    let file = result.file.clone().unwrap_or_default();
+    folder.write_image(&file, &pixels)?;
+    folder.conclude(&Record::Hunt(result), invocation.json)?;
     note(&format!("Image: {}", folder.path().join(file).display()));
     Ok(if interrupt.is_raised() { Status::Interrupted } else { status })
 }

@@ -1,11 +1,9 @@
 pub mod activations;
-mod bench_args;
 pub mod bisect;
-mod cards;
+mod cells;
 pub mod classify;
 pub mod completions;
 pub mod doctor;
-mod drive;
 pub mod hunt;
 pub mod matrix;
 mod model_args;
@@ -17,4 +15,4 @@ pub mod scan;
 mod server_args;
 pub mod tokens;
 mod tower_args;
-mod vectors;
+mod tower_notes;

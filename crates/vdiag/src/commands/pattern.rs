@@ -1,15 +1,17 @@
 //! `vdiag pattern`
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
+use vdiag_checkpoint::write_whole;
 use vdiag_image::{Direction, Filter, ImageFile, Pattern, RgbImage, Size, encode, repeat, resize};
 use vdiag_record::SCHEMA;
 use vdiag_report::printable;
 
 use crate::exit::{Failure, Status};
+use crate::invocation::Invocation;
 use crate::output::print;
-use crate::whole_file::write_whole;
 
 /// Draw a test image that can be shared, or enlarge or tile one of yours
 #[derive(clap::Args)]
@@ -87,19 +89,21 @@ struct Bands {
     size: Size,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let out =
         args.out.as_deref().ok_or_else(|| Failure::bad_input("name the file to write with -o, as in -o checks.png"))?;
     let image = draw(&args.kind, out)?;
     let bytes = encode(&image, out).map_err(|error| Failure::bad_file(out, error))?;
-    write_whole(out, &bytes).map_err(|error| Failure::bad_file(out, format!("cannot be written: {error}")))?;
+    write_whole(out, |file| file.write_all(&bytes))
+        .map_err(|error| Failure::bad_file(out, format!("cannot be written: {error}")))?;
     let path = out.display().to_string();
-    print(&match json {
-        true => format!(
+    print(&if invocation.json {
+        format!(
             "{:#}\n",
             serde_json::json!({"schema": SCHEMA, "kind": "pattern", "path": path, "size": image.dimensions()})
-        ),
-        false => format!("Wrote {} ({})\n", printable(&path), Size::of(&image)),
+        )
+    } else {
+        format!("Wrote {} ({})\n", printable(&path), Size::of(&image))
     })?;
     Ok(Status::NothingFound)
 }

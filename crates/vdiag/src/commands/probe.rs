@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use vdiag_experiment::Plan;
 use vdiag_probe::HostAddress;
 
-use super::drive::drive;
+use super::cells;
 use super::model_args::PixelArgs;
 use super::server_args::ServerArgs;
 use crate::exit::{self, Failure, Status};
-use crate::run_folder::typed_command;
+use crate::invocation::Invocation;
 
 const EXAMPLES: &str = "Examples:
   vdiag probe --url 127.0.0.1:8080
@@ -50,14 +50,14 @@ pub struct Args {
     pixels: PixelArgs,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut probe = args.server.probe(&args.url, args.served_model.as_ref());
     probe.suspects = args.images.clone();
     probe.image_host =
         HostAddress::parse(args.serve_on.as_deref(), args.serve_as.as_deref()).map_err(Failure::bad_input)?;
     probe.weights = args.weights.clone();
     probe.feeding.engine =
-        args.engine.as_ref().map(|name| vdiag_experiment::find_engine(name.trim(), "".as_ref())).transpose()?;
+        args.engine.as_ref().map(|name| vdiag_predict::find_engine(name.trim(), "".as_ref())).transpose()?;
     args.pixels.apply(&mut probe.feeding);
-    drive(&Plan::probe(&probe)?, typed_command(), args.out.as_deref(), None, json)
+    cells::run(&Plan::probe(&probe)?, args.out.as_deref(), None, invocation)
 }

@@ -1,20 +1,19 @@
 //! `vdiag repair`
 
-use std::path::{Path, PathBuf};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
-use jiff::Timestamp;
-use vdiag_checkpoint::{Checkpoint, Hub, Modelfile, Stored};
-use vdiag_experiment::{built_in_patterns, repair};
-use vdiag_record::{Record, Repair};
-use vdiag_tower::Model;
+use vdiag_checkpoint::Stored;
+use vdiag_predict::{Event, RepairOptions};
+use vdiag_record::Record;
 
-use super::bench_args::BenchArgs;
-use super::model_args::Input;
+use super::tower_args::SessionArgs;
+use super::tower_notes::TowerNotes;
 use crate::exit::{Failure, Status};
+use crate::invocation::Invocation;
 use crate::output::note;
-use crate::run_folder::{RunFolder, origin};
-use crate::whole_file::write_whole;
+use crate::run_folder::RunFolder;
 
 /// Write a GGUF file in which the GEMMs that overflow are stored in a wider type
 #[derive(clap::Args)]
@@ -37,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    tower: BenchArgs,
+    tower: SessionArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -46,63 +45,31 @@ enum Wide {
     Bf16,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    if args.tower.source.model.is_none() {
-        return Err(Failure::bad_input("name the file to repair with --model: a GGUF file, or ollama:NAME"));
-    } else if !args.tower.machine.options().scales.is_empty() {
-        return Err(Failure::bad_input("--scale is a what-if, and a repair is for the file as it is"));
-    }
-    let (started, model) = (Timestamp::now(), args.tower.find()?);
-    check_output(args, &model)?;
-    let modelfile = model.checkpoint().modelfile(&args.output).map_err(vdiag_tower::Error::from)?;
-    let images = match &args.images[..] {
-        [] => built_in_patterns()?,
-        paths => paths.iter().map(|path| Input::read(path).map(Input::into_parts)).collect::<Result<_, _>>()?,
-    };
-    let (bench, folder) = (args.tower.open(model)?, RunFolder::create(args.out.as_deref(), "repair", started)?);
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let mut options = RepairOptions::new(&args.output);
+    options.images = args.images.clone();
+    options.force = args.force;
+    options.stored = if args.stored == Wide::F32 { Stored::F32 } else { Stored::Bf16 };
 
-    let stored = if args.stored == Wide::F32 { Stored::F32 } else { Stored::Bf16 };
-    let mut on_image =
-        |name: &str, is_new: bool| note(&format!("Running the {} file on {name}", if is_new { "new" } else { "old" }));
-    let mut result =
-        Repair { origin: origin(started), ..repair(&bench, &images, stored, &args.output, &mut on_image)? };
-    if let (Some(modelfile), Some(_)) = (modelfile, &result.output) {
-        write_modelfile(modelfile, &args.output, &mut result)?;
-    }
+    let mut notes = TowerNotes::default();
+    let mut folder = None;
+    let outcome = vdiag_predict::repair(&args.tower.options()?, &options, &mut |event| {
+        notes.show(&event)?;
+        match event {
+            Event::Ready => folder = Some(RunFolder::create(args.out.as_deref(), "repair")),
+            Event::Repairing { image, is_new_file } => {
+                note(&format!("Running the {} file on {image}", if is_new_file { "new" } else { "old" }));
+            }
+            _ => {}
+        }
+        if matches!(folder, Some(Err(_))) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    let folder = folder.transpose()?;
+    let mut result = outcome?;
+    result.origin.command = invocation.command.clone();
+
     let is_unjudged = result.after.images.iter().any(|image| image.verdict.is_none());
     let status = Status::of(!result.beyond_repair.is_empty(), is_unjudged);
-    folder.conclude(&Record::Repair(result), json).map(|()| status)
-}
-
-fn check_output(args: &Args, model: &Model) -> Result<(), Failure> {
-    let Some(source) = model.checkpoint().gguf_file() else {
-        return Err(Failure::bad_input(
-            "repair rewrites the GGUF file that a server loads, and this model is none; with transformers or vLLM, load it in bfloat16",
-        ));
-    };
-    let Ok(existing) = args.output.canonicalize() else { return Ok(()) };
-    let mut inputs = args.images.iter().map(PathBuf::as_path).chain([source]);
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
-        return Err(Failure::bad_file(&args.output, "this would overwrite an input; choose another name"));
-    }
-    if !existing.is_file() {
-        return Err(Failure::bad_file(&args.output, "this is no file; name one, as in -o fixed.gguf"));
-    }
-    let earlier = Checkpoint::find(&existing.to_string_lossy(), &Hub::from_env());
-    if args.force || earlier.is_ok_and(|earlier| earlier.config() == model.checkpoint().config()) {
-        return Ok(());
-    }
-    Err(Failure::bad_file(&args.output, "another file is there already; choose another name, or give --force"))
-}
-
-fn write_modelfile(modelfile: Modelfile, output: &Path, result: &mut Repair) -> Result<(), Failure> {
-    let mut path = output.as_os_str().to_owned();
-    path.push(".Modelfile");
-    let shown = path.to_string_lossy().into_owned();
-    write_whole(path.as_ref(), modelfile.text.as_bytes())
-        .map_err(|error| Failure::could_not_test(format!("cannot write {shown}: {error}")))?;
-    let name = format!("{}-repaired:{}", modelfile.model, modelfile.tag);
-    result.ollama_create = Some(vec!["ollama".into(), "create".into(), name, "-f".into(), shown]);
-    result.warnings.extend(modelfile.left_out.iter().map(|part| format!("The Modelfile lacks {part}.")));
-    Ok(())
+    let folder = folder.expect("a job that ends well has been ready");
+    folder.conclude(&Record::Repair(result), invocation.json).map(|()| status)
 }

@@ -5,15 +5,15 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use jiff::Timestamp;
+use vdiag_checkpoint::write_whole;
 use vdiag_record::Record;
 use vdiag_report::{Redactor, join, render};
 
 use super::scan::write_csv;
 use crate::exit::{Failure, Status};
+use crate::invocation::Invocation;
 use crate::output::{self, announce, note, print};
 use crate::run_folder::{RunFolder, read_result};
-use crate::whole_file::stream_whole;
 
 /// Show saved runs as HTML, Markdown or CSV. Several are joined into one page: symptom, cause, fix
 #[derive(clap::Args)]
@@ -41,14 +41,14 @@ enum Format {
     Csv,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let (folders, mut records) = read_runs(&args.runs)?;
     let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
     let mut redactor = Redactor::new(home.as_deref(), args.redact);
-    if args.redact || (args.format == Format::Markdown && !json) {
+    if args.redact || (args.format == Format::Markdown && !invocation.json) {
         records = redactor.records(&records);
     }
-    if json {
+    if invocation.json {
         return records.iter().try_for_each(|record| print(&record.to_json())).map(|()| Status::NothingFound);
     }
 
@@ -75,17 +75,18 @@ pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
         (Some(folder), _) => folder.join(name),
         _ if args.format != Format::Html => return output::stream(write).map(|()| Status::NothingFound),
         (None, [own]) => own.join(if args.redact { "report-redacted.html" } else { name }),
-        (None, _) => RunFolder::create(None, "report", Timestamp::now())?.report(),
+        (None, _) => RunFolder::create(None, "report")?.report(),
     };
     let folder = path.parent().expect("it has a file name");
-    let written = fs::create_dir_all(folder).and_then(|()| stream_whole(&path, |file| write(file)));
+    let written = fs::create_dir_all(folder).and_then(|()| write_whole(&path, |file| write(file)));
     written.map_err(|error| Failure::bad_file(folder, format!("cannot save there ({error})")))?;
     announce(&path, false).map(|()| Status::NothingFound)
 }
 
 /// Every folder, and the records with the shards of a scan merged.
 fn read_runs(runs: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<Record>), Failure> {
-    let (mut folders, mut records) = (Vec::new(), Vec::new());
+    let mut folders = Vec::new();
+    let mut records = Vec::new();
     for run in runs {
         let (folder, record) = read_result(run)?;
         folders.push(folder);

@@ -1,22 +1,18 @@
 //! `vdiag scan`
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use vdiag_experiment::{Scanner, Shard, ranked_rows};
+use vdiag_predict::{Event, ScanOptions, Shard, ranked_rows};
 use vdiag_record::{Counts, Record, Scan, Scanned};
 use vdiag_report::ScanCsv;
 
-use super::bench_args::BenchArgs;
+use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
+use crate::invocation::Invocation;
 use crate::progress::Progress;
-use crate::run_folder::{RunFolder, origin};
-use crate::whole_file::stream_whole;
-
-/// How often the summary is saved. Each image is in the journal at once.
-const SAVES_APART: Duration = Duration::from_secs(30);
+use crate::run_folder::RunFolder;
 
 /// Screen every image in a folder before it is served
 #[derive(clap::Args)]
@@ -35,42 +31,49 @@ pub struct Args {
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    tower: BenchArgs,
+    tower: SessionArgs,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     if !args.folder.is_dir() {
         let reason =
             if args.folder.exists() { "this is no folder; `vdiag activations` takes files" } else { "no such folder" };
         return Err(Failure::bad_file(&args.folder, reason));
     }
-    let (started, bench) = (Timestamp::now(), args.tower.open(args.tower.find()?)?);
-    let folder =
-        RunFolder::resume(args.resume.as_deref().or(args.out.as_deref()), args.resume.as_deref(), "scan", started)?;
-    let shard = args.shard.unwrap_or(Shard::WHOLE);
-    let mut scanner = Scanner::new(&bench, &args.folder, shard, folder.path(), args.resume.is_some())?;
-    let record = |scanner: &mut Scanner| Record::Scan(Scan { origin: origin(started), ..scanner.result() });
+    let session = open_session(&args.tower.options()?)?;
+    let folder = RunFolder::resume(args.out.as_deref(), args.resume.as_deref(), "scan")?;
+    let mut options = ScanOptions::new(&args.folder, folder.path());
+    options.shard = args.shard.unwrap_or(Shard::WHOLE);
+    options.resume = args.resume.is_some();
+    let with_command = |mut result: Scan| {
+        result.origin.command = invocation.command.clone();
+        Record::Scan(result)
+    };
 
-    folder.keep(&record(&mut scanner))?;
-    let (pending, mut progress, mut saved, mut done) = (scanner.pending(), Progress::new(0.0), Instant::now(), 0);
-    while let Some(name) = scanner.step()? {
-        done += 1;
-        progress.set_task(&format!("file {done} of {pending}, {name}"));
-        progress.set(done as f64 / pending.max(done) as f64);
-        if saved.elapsed() >= SAVES_APART {
-            folder.keep(&record(&mut scanner))?;
-            saved = Instant::now();
+    let mut progress: Option<Progress> = None;
+    let mut saved = Ok(());
+    let outcome = vdiag_predict::scan(&session, &options, &mut |event| {
+        // The clock starts only once the journal of an earlier run has been read.
+        let progress = progress.get_or_insert_with(|| Progress::new(0.0));
+        match event {
+            Event::Scan(result) => saved = folder.save(&with_command(result.clone())),
+            Event::Progress { task, done } => {
+                progress.set_task(task);
+                progress.set(done);
+            }
+            _ => {}
         }
-    }
+        if saved.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
     drop(progress);
+    saved?;
+    let result = outcome?;
 
-    let csv = folder.path().join("images.csv");
-    stream_whole(&csv, |file| write_csv(&[folder.path().into()], file, &mut |row| row))
-        .map_err(|error| Failure::could_not_test(format!("cannot write {}: {error}", csv.display())))?;
-    folder.conclude(&record(&mut scanner), json)?;
-    let Counts { safe, marginal, overflows, not_measured, .. } = scanner.result().counts;
+    let Counts { safe, marginal, overflows, not_measured, .. } = result.counts;
     // A shard may be empty by chance. A whole folder without an image is a mistake.
-    Ok(Status::of(overflows > 0, not_measured > 0 || (safe + marginal == 0 && shard == Shard::WHOLE)))
+    let status = Status::of(overflows > 0, not_measured > 0 || (safe + marginal == 0 && options.shard == Shard::WHOLE));
+    folder.stream("images.csv", |file| write_csv(&[folder.path().into()], file, &mut |row| row))?;
+    folder.conclude(&with_command(result), invocation.json).map(|()| status)
 }
 
 /// Every image of the scans in `folders`, the worst first.

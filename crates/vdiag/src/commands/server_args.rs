@@ -51,8 +51,10 @@ pub struct ServerArgs {
 
 impl ServerArgs {
     pub fn probe(&self, url: &str, model: Option<&String>) -> Probe {
-        let (mut probe, usual) = (Probe::default(), Timeouts::default());
-        (probe.url, probe.model) = (url.into(), model.cloned());
+        let usual = Timeouts::default();
+        let mut probe = Probe::default();
+        probe.url = url.into();
+        probe.model = model.cloned();
         let shell = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
         probe.reset = self.reset.iter().map(|line| vec![shell[0].into(), shell[1].into(), line.clone()]).collect();
         probe.good = self.good.clone();

@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use vdiag_checkpoint::Hub;
-use vdiag_record::{Image, SCHEMA};
-use vdiag_tower::{DEFAULT_MODEL, Model, Options};
+use vdiag_record::printed::Printed;
 
-use super::model_args::{Input, ModelArgs, sizes};
+use super::model_args::ModelArgs;
+use super::tower_notes::TowerNotes;
 use crate::exit::{Failure, Status};
-use crate::output::{self, print};
+use crate::invocation::Invocation;
+use crate::output::show;
 
 /// Show what an engine resizes each image to, and how many tokens that makes, without reading any weights
 #[derive(clap::Args)]
@@ -22,26 +21,8 @@ pub struct Args {
     source: ModelArgs,
 }
 
-pub fn run(args: &Args, json: bool) -> Result<Status, Failure> {
-    let engines = args.source.for_each_engine(Options::default())?;
-    let inputs = args.images.iter().map(|path| Input::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let model = Model::find(args.source.model.as_deref().unwrap_or(DEFAULT_MODEL), &Hub::from_env())?;
-    let (images, identity) = (sizes(&model, &inputs, &engines)?, model.identity());
-    if !json {
-        return print(&output::terminal().tokens(&identity, &images)).map(|()| Status::NothingFound);
-    }
-
-    let entry = |Image { path, engine, size, resized, content, tiles, patches, tokens, .. }: &Image| {
-        json!({
-            "path": path, "engine": engine, "size": size, "resized": resized, "content": content,
-            "tiles": tiles, "patches": patches, "tokens": tokens,
-        })
-    };
-    let result = json!({
-        "schema": SCHEMA, "kind": "tokens", "version": env!("CARGO_PKG_VERSION"),
-        "model": {"name": identity.name, "family": identity.family, "revision": identity.revision},
-        "engine": Vec::from_iter(images[..engines.len()].iter().map(|image| image.engine.as_str())).join(","),
-        "images": images.iter().map(entry).collect::<Vec<Value>>(),
-    });
-    print(&format!("{result:#}\n")).map(|()| Status::NothingFound)
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let mut notes = TowerNotes::default();
+    let result = vdiag_predict::tokens(&args.images, &args.source.options()?, &mut |event| notes.show(&event))?;
+    show(&Printed::Tokens(result), invocation.json).map(|()| Status::NothingFound)
 }

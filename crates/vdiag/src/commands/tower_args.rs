@@ -3,25 +3,26 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use vdiag_experiment::{Choice, Device, Machine};
+use vdiag_predict::{Device, TowerOptions, TowerSession};
 use vdiag_record::Scale;
-use vdiag_tower::{Architecture, Compute, Options};
+use vdiag_tower::{Architecture, Options};
 
+use super::model_args::ModelArgs;
+use super::tower_notes::TowerNotes;
 use crate::exit::Failure;
-use crate::output::note;
 
+/// For commands that run one tower under one engine again and again, in lanes of their own choice.
 #[derive(clap::Args)]
-pub struct TowerArgs {
-    /// The lanes to run: f16, bf16, f32, f16-forced, f16-acc32 or tf32
-    #[arg(long, value_name = "TYPES", value_delimiter = ',', default_value = "f16,bf16,f32")]
-    compute: Vec<Compute>,
+#[command(next_help_heading = "Tower")]
+pub struct SessionArgs {
     #[command(flatten)]
-    pub rest: MachineArgs,
+    source: ModelArgs,
+    #[command(flatten)]
+    run: RunArgs,
 }
 
-/// All but the lanes, for commands that choose their own.
 #[derive(clap::Args)]
-pub struct MachineArgs {
+pub struct RunArgs {
     /// Where to run: cpu, cuda[:N], or auto for a GPU that passes its self-test and else the CPU
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -40,53 +41,49 @@ pub struct MachineArgs {
     /// The share of the f16 ceiling from which an image is marginal
     #[arg(long, value_name = "SHARE", default_value_t = Options::default().margin, value_parser = Options::parse_margin)]
     margin: f32,
+    /// The memory for weights that are kept between images [default: a quarter of what is free, on the CPU up to 2048]
+    #[arg(long, value_name = "MIB")]
+    weight_cache: Option<u32>,
 }
 
-impl MachineArgs {
-    pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        (options.margin, options.scales) = (self.margin, self.scale.clone());
-        options
-    }
-
-    /// Opens the device, and says what `auto` chose.
-    pub fn machine(&self) -> Result<Machine, Failure> {
-        let mut choice = Choice::default();
-        (choice.device, choice.emulate, choice.exact, choice.cublas) =
-            (self.device, self.emulate, self.exact, self.cublas.clone());
-        let machine = choice.open()?;
-        match (machine.why_not_a_card(), machine.device().gpu) {
-            (Some(reason), _) => note(&format!("Using the CPU, since {reason}")),
-            (None, Some(gpu)) => note(&format!("Using cuda:{}, {}, which passed its self-test", gpu.index, gpu.name)),
-            (None, None) => {}
-        }
-        Ok(machine)
+impl SessionArgs {
+    pub fn options(&self) -> Result<TowerOptions, Failure> {
+        self.run.options(&self.source)
     }
 }
 
-impl TowerArgs {
-    pub fn options(&self) -> Options {
-        let mut options = self.rest.options();
-        let is_first = |&(index, compute): &(usize, &Compute)| !self.compute[..index].contains(compute);
-        options.lanes = self.compute.iter().enumerate().filter(is_first).map(|(_, &compute)| compute).collect();
-        options
+pub fn open_session(options: &TowerOptions) -> Result<TowerSession, Failure> {
+    let mut notes = TowerNotes::default();
+    Ok(TowerSession::open(options, &mut |event| notes.show(&event))?)
+}
+
+impl RunArgs {
+    pub fn options(&self, source: &ModelArgs) -> Result<TowerOptions, Failure> {
+        let mut options = source.options()?;
+        options.run.margin = self.margin;
+        options.run.scales = self.scale.clone();
+        options.device.device = self.device;
+        options.device.emulate = self.emulate;
+        options.device.exact = self.exact;
+        options.device.cublas = self.cublas.clone();
+        options.device.weight_cache = self.weight_cache.map(|mebibytes| u64::from(mebibytes) << 20);
+        Ok(options)
     }
 
-    /// The arguments that make the same run again.
+    /// The arguments that make the same run again, on the `device` that it had.
     pub fn repeated(&self, device: &vdiag_record::Device) -> Vec<String> {
-        let (options, usual) = (self.options(), Options::default());
         let mut arguments = Vec::new();
         let mut add = |flag: &str, value: Option<String>| {
-            arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value]))
+            arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
         };
-        let lanes: Vec<&str> = options.lanes.iter().map(|lane| lane.name()).collect();
-        add("--compute", (options.lanes != usual.lanes).then(|| lanes.join(",")));
         add("--emulate", device.emulates.clone());
         add("--device", device.gpu.as_ref().map(|gpu| format!("cuda:{}", gpu.index)));
-        add("--cublas", self.rest.cublas.as_ref().map(|path| path.display().to_string()));
-        self.rest.scale.iter().for_each(|scale| add("--scale", Some(format!("{}={}", scale.gemm, scale.factor))));
-        add("--margin", (options.margin != usual.margin).then(|| options.margin.to_string()));
-        arguments.extend(self.rest.exact.then(|| "--exact".into()));
+        add("--cublas", self.cublas.as_ref().map(|path| path.display().to_string()));
+        for scale in &self.scale {
+            add("--scale", Some(format!("{}={}", scale.gemm, scale.factor)));
+        }
+        add("--margin", (self.margin != Options::default().margin).then(|| self.margin.to_string()));
+        arguments.extend(self.exact.then(|| "--exact".into()));
         arguments
     }
 }

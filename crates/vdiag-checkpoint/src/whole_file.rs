@@ -1,0 +1,26 @@
+//! Files that appear whole or not at all.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// A hidden file that is deleted unless it is persisted.
+pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
+    // The default would make the file private to its owner, and a server could not read it.
+    tempfile::Builder::new().prefix(".vdiag-").make_in(folder, |path| fs::File::create_new(path))
+}
+
+/// `path` appears only once `write` has ended well.
+pub fn write_whole(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<()> {
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        // A device or a pipe is written to, not replaced.
+        return write(&mut fs::File::create(path)?);
+    }
+    let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
+    write(file.as_file_mut())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! What every check does: make and send a request, overrule its letter, and say what was found.
+
+use vdiag_probe::{ChatImage, ChatRequest, Error, HostAddress, ServerSession};
+use vdiag_record::{Finding, Outcome, Request, Role, Step};
+
+use super::known_model::Weights;
+use super::sent_step::SentStep;
+use crate::filler;
+use crate::names::{GOOD, TEXT};
+use crate::warnings::PLACEHOLDER_TOKENS;
+
+/// Enough to tell garbage from text, and too little for a weak model to start looping.
+const SHORT_REPLY: u32 = 16;
+
+/// What the user gives a check.
+pub(crate) struct CheckInputs {
+    /// The prompt, the limit of a long reply, and the options.
+    pub(crate) defaults: Request,
+    pub(crate) good: ChatImage,
+    pub(crate) suspect: Option<ChatImage>,
+    pub(crate) weights: Weights,
+    pub(crate) image_host: HostAddress,
+}
+
+pub(super) struct CheckContext<'a, 'session, 'pool> {
+    pub(super) inputs: &'a CheckInputs,
+    pub(super) session: &'a mut ServerSession<'session, 'pool>,
+    pub(super) findings: &'a mut Vec<Finding>,
+}
+
+impl CheckContext<'_, '_, '_> {
+    /// A request for a short reply, with the user's options.
+    pub(super) fn request(&self, role: Role, name: &str, image: Option<&ChatImage>, prompt: &str) -> ChatRequest {
+        let mut request = ChatRequest::new(name, image.cloned(), prompt, SHORT_REPLY);
+        request.role = role;
+        request.options = self.inputs.defaults.options.clone();
+        request
+    }
+
+    /// `image` under test, with the user's prompt.
+    pub(super) fn suspect(&self, name: &str, image: &ChatImage) -> ChatRequest {
+        self.request(Role::Suspect, name, Some(image), &self.inputs.defaults.prompt)
+    }
+
+    /// Has the model loaded. One that says it cannot see is not measured.
+    pub(super) fn load(&mut self) -> Result<(), Error> {
+        self.session.require_vision()?;
+        self.load_even_if_text_only()
+    }
+
+    pub(super) fn load_even_if_text_only(&mut self) -> Result<(), Error> {
+        self.session.load(&self.request(Role::Control, TEXT, None, ""))
+    }
+
+    pub(super) fn send(&mut self, request: &ChatRequest) -> Result<SentStep, Error> {
+        Ok(SentStep { index: self.session.steps().len(), step: self.session.send(request)? })
+    }
+
+    pub(super) fn send_together(&mut self, requests: &[ChatRequest]) -> Result<Vec<SentStep>, Error> {
+        let first = self.session.steps().len();
+        let steps = self.session.send_together(requests)?;
+        Ok((first..).zip(steps).map(|(index, step)| SentStep { index, step }).collect())
+    }
+
+    /// Adds a step that could not be sent.
+    pub(super) fn skip(&mut self, name: &str, reason: &str) {
+        self.session.steps_mut().push(Step::skipped(name, reason));
+    }
+
+    /// What `prompt` costs without an image, after so many `words` of filler. It adds no step.
+    pub(super) fn text_tokens(&self, prompt: &str, words: usize) -> Option<u64> {
+        let request = self.request(Role::Control, TEXT, None, prompt);
+        self.session.prompt_tokens(&filler::before_the_prompt(request, words, " "))
+    }
+
+    /// Records and returns what the image of `sent` cost, given the tokens of its text.
+    pub(super) fn image_tokens(&mut self, sent: &SentStep, text: Option<u64>) -> Option<u64> {
+        let tokens = sent.tokens().zip(text).map(|(all, text)| all.saturating_sub(text));
+        self.step(sent).image_tokens = tokens;
+        tokens
+    }
+
+    /// Whether the count shows that the image of `sent`, an ordinary request, arrived. If it shows otherwise, the step is left open.
+    pub(super) fn is_counted(&mut self, sent: &SentStep, text: Option<u64>) -> bool {
+        let tokens = self.image_tokens(sent, text);
+        if let Some(tokens @ ..=PLACEHOLDER_TOKENS) = tokens {
+            self.leave_open(
+                sent,
+                format!("the image adds {tokens} tokens, so it is dropped or not counted; sees-image tells which"),
+            );
+        }
+        tokens > Some(PLACEHOLDER_TOKENS)
+    }
+
+    /// Records the fault of a server that counts other images, and answers about this one without it.
+    pub(super) fn dropped(&mut self, sent: &SentStep, image: &str) {
+        self.overrule(sent, Outcome::WrongImage, "the image is missing from the prompt's count");
+        let text = format!("The server drops {image}, and answers all the same.");
+        self.fault("dropped-image", text, "Resize such images before sending them, and read the server's log.");
+    }
+
+    /// Whether the server still works after an error that may be its last word. If not, that step was a crash.
+    pub(super) fn outlives(&mut self, sent: &SentStep) -> Result<bool, Error> {
+        if sent.outcome() != Outcome::Crash {
+            return Ok(true);
+        }
+        Ok(self.send_good()?.is_healthy())
+    }
+
+    /// Ends the check unless `sent`, an ordinary request, was answered well.
+    pub(super) fn require_health(&mut self, sent: &SentStep) -> Result<(), Error> {
+        let step = self.step(sent);
+        let reason = step.reason.clone().unwrap_or_default();
+        match step.outcome {
+            Outcome::Healthy => return Ok(()),
+            Outcome::Rejected => self.leave_open(sent, format!("even for an ordinary request, {reason}")),
+            _ => {}
+        }
+        Err(Error::NotReady("an ordinary request failed, so the rest was not sent".into()))
+    }
+
+    pub(super) fn send_good(&mut self) -> Result<SentStep, Error> {
+        let fresh = self.inputs.good.fresh_copy(u64::MAX)?;
+        self.send(&self.request(Role::Control, GOOD, Some(&fresh), &self.inputs.defaults.prompt))
+    }
+
+    /// If the last request may have broken the server, resets it and makes sure that it works.
+    pub(super) fn recover(&mut self) -> Result<(), Error> {
+        if !self.session.is_broken() {
+            return Ok(());
+        }
+        self.session.reset()?;
+        self.load()?;
+        if !self.send_good()?.is_healthy() {
+            return Err(Error::NotReady("the server did not recover, so the rest was not sent".into()));
+        }
+        Ok(())
+    }
+
+    /// Someone else's server must not be left failing without a word.
+    pub(super) fn see_how_the_server_is_left(&mut self) -> Result<(), Error> {
+        let steps = self.session.steps();
+        let is_unknown = steps.iter().any(Step::is_suspect) && steps.last().is_some_and(|step| step.name != GOOD);
+        if is_unknown && self.session.is_broken() && !self.session.is_own() {
+            self.send_good()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn step(&mut self, sent: &SentStep) -> &mut Step {
+        &mut self.session.steps_mut()[sent.index]
+    }
+
+    /// Gives a step another outcome than its reply alone earned.
+    pub(super) fn overrule(&mut self, sent: &SentStep, outcome: Outcome, reason: impl Into<String>) {
+        let step = self.step(sent);
+        (step.outcome, step.reason) = (outcome, Some(reason.into()));
+    }
+
+    pub(super) fn leave_open(&mut self, sent: &SentStep, reason: impl Into<String>) {
+        self.overrule(sent, Outcome::NotMeasured, reason);
+    }
+
+    /// Nothing was measured, and nothing is missing.
+    pub(super) fn excuse(&mut self, sent: &SentStep, reason: impl Into<String>) {
+        self.leave_open(sent, reason);
+        self.step(sent).excused = true;
+    }
+
+    pub(super) fn fault(&mut self, fault: &str, text: impl Into<String>, next: impl Into<String>) {
+        self.findings.push(Finding { fault: Some(fault.into()), text: text.into(), next: Some(next.into()) });
+    }
+
+    pub(super) fn note(&mut self, text: impl Into<String>, next: Option<&str>) {
+        self.findings.push(Finding { fault: None, text: text.into(), next: next.map(Into::into) });
+    }
+
+    /// Names a failure that the check was not looking for.
+    pub(super) fn explain_other_failures(&mut self) {
+        let is_explained = self.findings.iter().any(|finding| finding.fault.is_some());
+        let failure = self.session.steps().iter().position(|step| step.outcome.letter() == 'X');
+        let Some(index) = failure.filter(|_| !is_explained) else { return };
+        let Step { name, outcome, .. } = self.session.steps()[index].clone();
+        let next = match outcome {
+            _ if index == 0 => "Restart the server, and see whether it answers any request at all.",
+            Outcome::Crash | Outcome::Rejected => "Read the server's log, and try its newest release.",
+            Outcome::Hang => "If the machine is only slow, raise --timeout. If not, read the server's log.",
+            _ => "Run vdiag probe and vdiag activations on the image, to see whether its tower overflows.",
+        };
+        self.fault(outcome.name(), format!("Request {} ({name}) failed ({}).", index + 1, outcome.name()), next);
+    }
+}

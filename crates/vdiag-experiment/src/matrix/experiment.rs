@@ -1,0 +1,128 @@
+//! Runs a plan cell by cell.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use vdiag_probe::Interrupt;
+use vdiag_record::{Attempt, Cell, Matrix, Server, Step};
+
+use super::effects;
+use super::plan::{CellPlan, Plan};
+use super::towers::Towers;
+use crate::checks::IGNORED;
+use crate::target::{Runner, Target};
+use crate::{Error, Event};
+
+/// A matrix that its caller takes through the cells one by one.
+pub struct Experiment<'a> {
+    plan: &'a Plan,
+    done: Vec<Option<Cell>>,
+    runner: Runner,
+    towers: Towers,
+}
+
+impl<'a> Experiment<'a> {
+    /// Servers' logs are written under `out`.
+    pub fn new(plan: &'a Plan, out: &Path, interrupt: &Interrupt) -> Self {
+        Self {
+            plan,
+            done: vec![None; plan.cells.len()],
+            runner: Runner::new(out, interrupt),
+            towers: Towers::default(),
+        }
+    }
+
+    pub(crate) fn plan(&self) -> &'a Plan {
+        self.plan
+    }
+
+    pub(crate) fn left_broken(&self) -> Vec<Server> {
+        self.runner.servers.left_broken()
+    }
+
+    /// Takes over the cells of an earlier run. It is refused if that would lose a measurement.
+    pub fn resume(&mut self, saved: Matrix) -> Result<(), Error> {
+        self.runner.servers.resume(&saved);
+        let mut places = HashMap::<&str, Vec<usize>>::new();
+        for (index, cell) in self.plan.cells.iter().enumerate().rev() {
+            places.entry(&cell.key).or_default().push(index);
+        }
+        for cell in saved.cells {
+            match places.get_mut(cell.key.as_str()).and_then(Vec::pop) {
+                Some(index) => self.done[index] = Some(Cell { expect: self.plan.cells[index].expect.clone(), ..cell }),
+                None if cell.attempts().all(|attempt| !attempt.pattern.contains(['H', 'X'])) => {}
+                None => {
+                    let labels: Vec<String> = saved.axes.iter().map(|axis| cell.label(axis)).collect();
+                    return Err(Error::Changed(labels.join(", ")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The cells that are still to be run, or that were not fully measured.
+    pub fn pending(&self) -> Vec<usize> {
+        (0..self.done.len()).filter(|&index| self.done[index].as_ref().is_none_or(Cell::has_gaps)).collect()
+    }
+
+    /// Runs one cell. If that is interrupted, nothing of it is kept.
+    pub fn run(&mut self, index: usize, notify: &mut dyn FnMut(Event)) -> Result<&Cell, Error> {
+        let plan = &self.plan.cells[index];
+        let mut prediction = None;
+        if let Some(tower) = &plan.tower {
+            prediction = Some(self.towers.predict(&mut self.runner, tower, &plan.script, notify)?);
+        }
+        let mut attempts = self.observe(plan, notify)?;
+        if attempts.is_empty() {
+            attempts.extend(prediction.take());
+        }
+
+        let mut rates = BTreeMap::new();
+        for attempt in &attempts {
+            *rates.entry(attempt.pattern.clone()).or_default() += 1;
+        }
+        let letters = |index: &usize| ['X', 'H'].map(|letter| attempts[*index].pattern.matches(letter).count());
+        let worst = (0..attempts.len()).rev().max_by_key(letters).expect("a cell has a target");
+        Ok(self.done[index].insert(Cell {
+            axes: plan.shown_axes(),
+            key: plan.key.clone(),
+            shown: attempts.remove(worst),
+            other_repeats: attempts,
+            rates,
+            expect: plan.expect.clone(),
+            prediction,
+        }))
+    }
+
+    /// An attempt for each repeat, or none if the cell has no server.
+    fn observe(&mut self, plan: &CellPlan, notify: &mut dyn FnMut(Event)) -> Result<Vec<Attempt>, Error> {
+        let Some(server) = &plan.server else { return Ok(Vec::new()) };
+        let mut checks = self.done.iter().flatten().flat_map(|cell| &cell.shown.check);
+        if self.plan.is_check_up && checks.any(|check| check.faults().any(|fault| fault == IGNORED)) {
+            let step = Step::skipped("not sent", "the server ignores images, so its replies would prove nothing");
+            return Ok(vec![Attempt::observed(vec![step], None)]);
+        }
+        let target = Target::Server(server.clone());
+        let name = |repeat: u32| format!("cell-{:.8}-{repeat}", plan.key);
+        (1..=plan.repeats).map(|repeat| self.runner.attempt(&target, &plan.script, &name(repeat), notify)).collect()
+    }
+
+    /// The result so far, but for its version, time and command.
+    pub fn result(&self) -> Matrix {
+        let cells: Vec<Cell> = self.done.iter().flatten().cloned().collect();
+        // A check-up's cells ask different questions, so they are not compared.
+        let settings: &[String] = if self.plan.is_check_up { &[] } else { &self.plan.axes };
+        let mut warnings = self.plan.warnings.clone();
+        warnings.extend(effects::mixed_processors(&self.plan.axes, &cells));
+        Matrix {
+            title: self.plan.title.clone(),
+            axes: self.plan.axes.clone(),
+            planned: self.done.len(),
+            effects: settings.iter().filter_map(|axis| effects::effect(axis, &self.plan.axes, &cells)).collect(),
+            warnings,
+            left_broken: self.runner.servers.left_broken(),
+            cells,
+            ..Matrix::default()
+        }
+    }
+}

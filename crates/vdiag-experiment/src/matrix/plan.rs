@@ -1,0 +1,99 @@
+//! What an experiment will do, checked whole before any of it is done.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+use vdiag_predict::DeviceOptions;
+use vdiag_probe::{Secrets, ServerConfig};
+use vdiag_record::Step;
+use vdiag_record::printed::{DryRun, PlannedCell};
+use vdiag_tower::Options;
+
+use crate::script::Script;
+
+/// The cells of an experiment.
+pub struct Plan {
+    pub(crate) title: String,
+    pub(crate) axes: Vec<String>,
+    pub(crate) cells: Vec<CellPlan>,
+    pub(crate) warnings: Vec<String>,
+    /// Its cells all test one model, so none is run once that is found to ignore images.
+    pub(crate) is_check_up: bool,
+}
+
+/// It has a server, a tower or both.
+pub(crate) struct CellPlan {
+    pub(crate) axes: BTreeMap<String, Value>,
+    pub(crate) key: String,
+    pub(crate) script: Script,
+    pub(crate) server: Option<Arc<ServerConfig>>,
+    pub(crate) tower: Option<TowerPlan>,
+    pub(crate) expect: Option<String>,
+    pub(crate) repeats: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct TowerPlan {
+    pub(crate) model: String,
+    pub(crate) device: DeviceOptions,
+    pub(crate) options: Options,
+}
+
+impl Plan {
+    /// The names that tell the cells apart, in the file's order.
+    pub fn axes(&self) -> &[String] {
+        &self.axes
+    }
+
+    /// What is allowed but probably not meant.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Those of the first cell's server.
+    pub(crate) fn secrets(&self) -> Secrets {
+        self.cells.first().map(CellPlan::secrets).unwrap_or_default()
+    }
+
+    /// `text` without the keys of the first cell's server, for a command line that is saved.
+    pub fn hide_secrets(&self, text: &str) -> String {
+        self.secrets().hide(text)
+    }
+
+    /// Each cell's commands and requests. Nothing is run.
+    pub fn dry_run(&self) -> DryRun {
+        DryRun { axes: self.axes.clone(), cells: self.cells.iter().map(CellPlan::dry_run).collect() }
+    }
+}
+
+impl CellPlan {
+    fn secrets(&self) -> Secrets {
+        self.server.as_ref().map(|server| server.secrets()).unwrap_or_default()
+    }
+
+    /// Its values, of which one may be a key.
+    pub(crate) fn shown_axes(&self) -> BTreeMap<String, Value> {
+        let secrets = self.secrets();
+        let mut axes = self.axes.clone();
+        axes.values_mut().for_each(|value| secrets.hide_in(value));
+        axes
+    }
+
+    pub(crate) fn shown_steps(&self) -> Vec<Step> {
+        let secrets = self.secrets();
+        let mut steps: Vec<Step> = self.script.requests().iter().map(|request| request.unsent()).collect();
+        steps.iter_mut().for_each(|step| secrets.hide_in_request(&mut step.request));
+        steps
+    }
+
+    pub(crate) fn dry_run(&self) -> PlannedCell {
+        PlannedCell {
+            axes: self.shown_axes(),
+            tower: self.tower.as_ref().map(|tower| tower.model.clone()),
+            requests: self.shown_steps().into_iter().map(|step| step.request).collect(),
+            check: self.script.check_name(),
+            ..self.server.as_ref().map(|server| server.dry_run()).unwrap_or_default()
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The cells of `vdiag probe`: one for each suspect, or those of a check-up.
+
+use std::sync::Arc;
+
+use vdiag_predict::PatternSpec;
+use vdiag_probe::ChatImage;
+
+use super::plan::{CellPlan, Plan};
+use crate::checks::{self, TOKEN_COUNT};
+use crate::names::SUSPECT;
+use crate::probe::read_image;
+use crate::script::{Script, ScriptBuilder};
+use crate::{Error, Probe};
+
+impl Plan {
+    pub fn probe(probe: &Probe) -> Result<Self, Error> {
+        let server = Arc::new(probe.server()?);
+        let builder = probe.script_builder()?;
+        let is_check_up = probe.suspects.is_empty() && probe.sequence.is_none();
+        let check = builder.sequence.check();
+        let mut warnings = Vec::new();
+        let mut suspects = probe.suspects.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(check) = check.filter(|check| !check.takes_suspect && !suspects.is_empty()) {
+            warnings.push(check.unused_suspect());
+            suspects.clear();
+        }
+        let counts_tokens = is_check_up || check.is_some_and(|check| check.name == TOKEN_COUNT);
+        // A wrong name is refused before anything is sent.
+        if builder.weights.named()?.is_some() && !counts_tokens {
+            warnings.push("Only token-count uses --weights.".into());
+        }
+
+        let (axis, scripts) = match &probe.sequence {
+            None if is_check_up => ("probe", check_up(&builder)?),
+            Some(name) if suspects.is_empty() => {
+                ("probe", vec![(name.clone(), builder.build(None).map_err(Error::Invalid)?)])
+            }
+            _ => {
+                (SUSPECT, suspects.into_iter().map(|suspect| of_suspect(&builder, suspect)).collect::<Result<_, _>>()?)
+            }
+        };
+        let cell = |(index, (name, script)): (usize, (String, Script))| CellPlan {
+            axes: [(axis.into(), name.into())].into(),
+            key: index.to_string(),
+            script,
+            server: Some(server.clone()),
+            tower: None,
+            expect: None,
+            repeats: 1,
+        };
+        Ok(Self {
+            title: format!("{} of {}", if is_check_up { "Check-up" } else { "Probe" }, probe.url.trim()),
+            axes: vec![axis.into()],
+            cells: scripts.into_iter().enumerate().map(cell).collect(),
+            warnings,
+            is_check_up,
+        })
+    }
+}
+
+fn of_suspect(builder: &ScriptBuilder, suspect: ChatImage) -> Result<(String, Script), Error> {
+    Ok((suspect.label.clone(), builder.build(Some(suspect)).map_err(Error::Invalid)?))
+}
+
+/// The quick checks, and then the patterns that may poison the server, each with its name.
+fn check_up(builder: &ScriptBuilder) -> Result<Vec<(String, Script)>, Error> {
+    let mut scripts: Vec<_> =
+        checks::quick().iter().map(|check| (check.name.into(), builder.check(check, None))).collect();
+    for pattern in PatternSpec::reported() {
+        scripts.push(of_suspect(builder, ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?)?);
+    }
+    Ok(scripts)
+}

@@ -1,0 +1,131 @@
+//! The one switch between a server, which is observed, and a tower, which predicts.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use vdiag_predict::TowerSession;
+use vdiag_probe::{ChatRequest, Interrupt, Observation, ServerConfig, ServerPool, SessionEvent};
+use vdiag_record::{Attempt, Check, Finding, Outcome, Step};
+use vdiag_tower::Options;
+
+use crate::job::unless_raised;
+use crate::script::Script;
+use crate::{Error, Event, fixed_sequence, warnings};
+
+pub(crate) enum Target<'a> {
+    Server(Arc<ServerConfig>),
+    Tower(&'a TowerSession, Box<Options>),
+}
+
+/// Takes scripts to targets, and remembers how it left the servers.
+pub(crate) struct Runner {
+    pub(crate) servers: ServerPool,
+    pub(crate) interrupt: Interrupt,
+}
+
+impl Runner {
+    /// Servers' logs are written under `out`.
+    pub(crate) fn new(out: &Path, interrupt: &Interrupt) -> Self {
+        Self { servers: ServerPool::new(out, interrupt), interrupt: interrupt.clone() }
+    }
+
+    /// One pass through `script`. `name` is unique to it, and names its log.
+    pub(crate) fn attempt(
+        &mut self,
+        target: &Target,
+        script: &Script,
+        name: &str,
+        notify: &mut dyn FnMut(Event),
+    ) -> Result<Attempt, Error> {
+        match target {
+            Target::Server(config) => self.observe(config, script, name, notify),
+            Target::Tower(session, options) => self.predict(session, options, script.requests(), notify),
+        }
+    }
+
+    fn observe(
+        &mut self,
+        config: &ServerConfig,
+        script: &Script,
+        name: &str,
+        notify: &mut dyn FnMut(Event),
+    ) -> Result<Attempt, Error> {
+        let mut notify = |event: SessionEvent| match event {
+            SessionEvent::Sending(step) => notify(Event::Sending(step)),
+            _ => notify(Event::Starting),
+        };
+        let mut findings = Vec::new();
+        let observation = self.servers.with_session(config, name, &mut notify, |session| match script {
+            Script::Fixed(requests) => fixed_sequence::send(session, requests),
+            Script::Check(check, inputs) => check.run(session, inputs, &mut findings),
+        });
+        if self.interrupt.is_raised() {
+            return Err(Error::Interrupted);
+        }
+        Ok(conclude(observation, script, findings))
+    }
+
+    fn predict(
+        &self,
+        session: &TowerSession,
+        options: &Options,
+        requests: &[ChatRequest],
+        notify: &mut dyn FnMut(Event),
+    ) -> Result<Attempt, Error> {
+        let mut progress = |_work| {
+            notify(Event::Computing);
+            unless_raised(&self.interrupt)
+        };
+        let mut steps = Vec::new();
+        for request in requests {
+            steps.push(match request.images().next() {
+                Some(image) => of_request(request, session.predict(&image.file()?, options, &mut progress)?),
+                None => not_sent(request, "a tower cannot predict a request without an image"),
+            });
+        }
+        Ok(Attempt::from_tower(steps, session.describe(options)))
+    }
+}
+
+/// A predicted step under the name of `request`.
+fn of_request(request: &ChatRequest, predicted: Step) -> Step {
+    let Step { name, role, request, .. } = request.unsent();
+    Step { name, role, request, ..predicted }
+}
+
+pub(crate) fn not_sent(request: &ChatRequest, reason: &str) -> Step {
+    Step { reason: Some(reason.into()), ..request.unsent() }
+}
+
+fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding>) -> Attempt {
+    let Observation { server, mut steps, mut warnings, log, context_length, stopped_by, secrets, .. } = observation;
+    if let Some(error) = stopped_by {
+        add_the_unsent(&mut steps, script, &error.to_string());
+    }
+    warnings.extend(warnings::about_the_server(&server, &steps, &log));
+    if script.check_name().is_none() {
+        warnings.extend(warnings::about_the_steps(&steps, context_length, &log));
+    }
+    warnings::enforce_requirement(&server, &mut steps);
+    if steps.iter().all(|step| step.outcome.letter() != 'X') {
+        findings.retain(|finding| finding.fault.is_none());
+    }
+
+    let check = script.check_name().map(|name| Check { name: name.into(), findings });
+    let mut attempt = Attempt { server: Some(server), warnings, ..Attempt::observed(steps, check) };
+    secrets.hide_in_attempt(&mut attempt);
+    attempt
+}
+
+fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: &str) {
+    let is_said = steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
+    match script {
+        Script::Fixed(requests) => {
+            steps.extend(requests[steps.len()..].iter().map(|request| not_sent(request, reason)))
+        }
+        Script::Check(..) if is_said => {}
+        Script::Check(check, _) => {
+            steps.push(Step::skipped(if steps.is_empty() { check.name } else { "the rest" }, reason))
+        }
+    }
+}

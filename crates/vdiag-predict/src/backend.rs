@@ -1,0 +1,158 @@
+//! The CPU or a GPU behind one type, with the weights that are kept on it.
+
+use std::cell::RefCell;
+
+use vdiag_cuda::Cuda;
+use vdiag_image::{RgbImage, Size};
+use vdiag_record as record;
+use vdiag_tower::{ActivationCache, Architecture, Backend, Cpu, Options, Tower, WeightCache};
+
+use crate::{Device, DeviceOptions, Error, Progress, memory};
+
+type Ran = Result<record::Image, vdiag_tower::Error>;
+
+/// Runs one image again and again, each time from the latest stage that its options allow.
+pub(crate) type Rerun<'a> = dyn FnMut(&RgbImage, &Options, &mut Progress) -> Ran + 'a;
+
+pub struct AnyBackend {
+    chosen: Chosen,
+    why_not_a_gpu: Option<vdiag_cuda::Error>,
+}
+
+enum Chosen {
+    Cpu(WithWeights<Cpu>),
+    Cuda(Box<WithWeights<Cuda>>),
+}
+
+struct WithWeights<B: Backend> {
+    // Fields are dropped in order, and the weights must go before their device.
+    weights: RefCell<WeightCache<B>>,
+    budget: u64,
+    backend: B,
+}
+
+/// `Backend` has associated types, so it cannot be a trait object.
+macro_rules! on_chosen {
+    ($any:expr, |$chosen:ident| $work:expr) => {
+        match &$any.chosen {
+            Chosen::Cpu($chosen) => $work,
+            Chosen::Cuda($chosen) => $work,
+        }
+    };
+}
+
+impl AnyBackend {
+    /// A GPU is tested first.
+    pub fn open(options: &DeviceOptions) -> Result<Self, Error> {
+        let open_gpu = |index: usize| Cuda::open_tested(index, options.cublas.as_deref());
+        // If none passes, it is the first one's error that is shown.
+        let open_any_gpu = || {
+            let count = Cuda::count()?;
+            open_gpu(0).or_else(|first| (1..count).find_map(|index| open_gpu(index).ok()).ok_or(first))
+        };
+        match options.implied_device()? {
+            Device::Cpu => Ok(Self::on_the_cpu(options, None)),
+            Device::Cuda(index) => Self::on_a_gpu(open_gpu(index)?, options),
+            Device::Auto => match open_any_gpu() {
+                Ok(cuda) => Self::on_a_gpu(cuda, options),
+                Err(error) => Ok(Self::on_the_cpu(options, Some(error))),
+            },
+        }
+    }
+
+    fn on_the_cpu(options: &DeviceOptions, why_not_a_gpu: Option<vdiag_cuda::Error>) -> Self {
+        let cpu = Cpu::new(options.emulate.unwrap_or(Architecture::Ampere), options.exact);
+        let budget = options.weight_cache.unwrap_or_else(memory::budget_on_the_cpu);
+        Self { chosen: Chosen::Cpu(WithWeights::new(cpu, budget)), why_not_a_gpu }
+    }
+
+    fn on_a_gpu(cuda: Cuda, options: &DeviceOptions) -> Result<Self, Error> {
+        let budget = match options.weight_cache {
+            Some(bytes) => bytes,
+            None if options.gpu_is_shared => 0,
+            None => memory::budget_on_a_gpu(cuda.free_memory()?),
+        };
+        Ok(Self { chosen: Chosen::Cuda(Box::new(WithWeights::new(cuda, budget))), why_not_a_gpu: None })
+    }
+
+    /// Why `auto` took the CPU.
+    pub fn why_not_a_gpu(&self) -> Option<&vdiag_cuda::Error> {
+        self.why_not_a_gpu.as_ref()
+    }
+
+    pub fn device(&self) -> record::Device {
+        on_chosen!(self, |chosen| chosen.backend.device())
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        on_chosen!(self, |chosen| chosen.backend.architecture())
+    }
+
+    /// As [`Tower::check_options`].
+    pub fn check_options(&self, tower: &Tower, options: &Options) -> Result<(), vdiag_tower::Error> {
+        on_chosen!(self, |chosen| tower.check_options(&chosen.backend, options))
+    }
+
+    /// As [`Tower::work`].
+    pub fn work(&self, tower: &Tower, size: Size, options: &Options) -> Result<f64, vdiag_tower::Error> {
+        on_chosen!(self, |chosen| tower.work(&chosen.backend, size, options))
+    }
+
+    /// As [`Tower::run`], without the outputs, and with the weights that earlier images left.
+    pub fn run(&self, tower: &Tower, image: &RgbImage, options: &Options, progress: &mut Progress) -> Ran {
+        on_chosen!(self, |chosen| chosen.run(tower, None, image, options, progress))
+    }
+
+    pub(crate) fn rerunner<'a>(&'a self, tower: &'a Tower) -> Box<Rerun<'a>> {
+        on_chosen!(self, |chosen| {
+            let mut activations = ActivationCache::default();
+            Box::new(move |image, options, progress| {
+                chosen.run(tower, Some(&mut activations), image, options, progress)
+            })
+        })
+    }
+
+    /// How many bytes of prepared weights it holds.
+    pub fn cached_bytes(&self) -> u64 {
+        on_chosen!(self, |chosen| chosen.weights.borrow().used())
+    }
+
+    /// Frees the prepared weights. Later images may keep theirs again.
+    pub fn drop_weights(&self) {
+        on_chosen!(self, |chosen| *chosen.weights.borrow_mut() = WeightCache::new(chosen.budget));
+    }
+}
+
+impl<B: Backend> WithWeights<B> {
+    fn new(backend: B, budget: u64) -> Self {
+        Self { weights: WeightCache::new(budget).into(), budget, backend }
+    }
+
+    fn run(
+        &self,
+        tower: &Tower,
+        mut activations: Option<&mut ActivationCache<B>>,
+        image: &RgbImage,
+        options: &Options,
+        progress: &mut Progress,
+    ) -> Ran {
+        let mut weights = self.weights.borrow_mut();
+        let mut run = |weights: &mut WeightCache<B>| {
+            tower.run_cached(&self.backend, weights, activations.as_deref_mut(), image, options, progress)
+        };
+        let ran = match run(&mut weights) {
+            // An image that fits without the kept weights must not fail because of them.
+            Err(error) if is_out_of_memory(&error) && weights.used() > 0 => {
+                *weights = WeightCache::new(0);
+                run(&mut weights)
+            }
+            ran => ran,
+        };
+        ran.map(|run| run.image)
+    }
+}
+
+fn is_out_of_memory(error: &vdiag_tower::Error) -> bool {
+    let vdiag_tower::Error::Device(error) = error else { return false };
+    matches!(error.downcast_ref(), Some(vdiag_cuda::Error::OutOfMemory))
+}

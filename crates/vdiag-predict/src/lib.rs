@@ -1,0 +1,46 @@
+//! Runs a vision tower to predict what a server would do. It knows nothing of servers.
+//!
+//! Each job is a function from options to a record. A [`TowerSession`] can serve one job after another.
+//!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//!
+//! let mut options = vdiag_predict::TowerOptions::default();
+//! options.model = Some("HuggingFaceTB/SmolVLM-256M-Instruct".into());
+//! let result = vdiag_predict::activations(&["page.png".into()], &options, &mut |_| ControlFlow::Continue(()))?;
+//! println!("{:?}", result.images[0].verdict);
+//! # Ok::<(), vdiag_predict::Error>(())
+//! ```
+
+mod activations;
+mod backend;
+mod device;
+mod doctor;
+mod error;
+mod event;
+mod hunt;
+mod inputs;
+mod memory;
+mod options;
+mod patterns;
+mod prediction;
+mod repair;
+mod scan;
+mod session;
+mod tokens;
+
+pub use activations::{FALLBACK_MODEL, activations};
+pub use backend::AnyBackend;
+pub use device::{Device, DeviceOptions};
+pub use doctor::doctor;
+pub use error::Error;
+pub use event::{Event, Notify, Progress};
+pub use hunt::{Budget, hunt};
+pub use inputs::{find_engine, preview, read_image};
+pub use options::TowerOptions;
+pub use patterns::PatternSpec;
+pub use prediction::predicted_step;
+pub use repair::{RepairOptions, repair};
+pub use scan::{ScanOptions, Scanner, Shard, ranked_rows, scan};
+pub use session::TowerSession;
+pub use tokens::tokens;

@@ -1,0 +1,58 @@
+//! Which tower to run, fed by which engines, on which device.
+
+use vdiag_checkpoint::Hub;
+use vdiag_tower::{DEFAULT_MODEL, Engine, Model, Options, Tower};
+
+use crate::event::tell;
+use crate::{AnyBackend, DeviceOptions, Error, Event, Notify};
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TowerOptions {
+    /// As [`Model::find`] takes it. Without one, [`DEFAULT_MODEL`].
+    pub model: Option<String>,
+    /// Each takes the place of the engine of `run`. Only `activations` and `tokens` take several.
+    pub engines: Vec<Engine>,
+    pub run: Options,
+    pub device: DeviceOptions,
+}
+
+impl TowerOptions {
+    pub(crate) fn find_model(&self) -> Result<Model, Error> {
+        Ok(Model::find(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &Hub::from_env())?)
+    }
+
+    /// `run` once for each engine.
+    pub(crate) fn for_each_engine(&self) -> Vec<Options> {
+        let mut all: Vec<Options> = Vec::new();
+        for engine in &self.engines {
+            if all.iter().flat_map(|earlier| &earlier.engine).all(|earlier| earlier.name() != engine.name()) {
+                let mut options = self.run.clone();
+                options.engine = Some(engine.clone());
+                all.push(options);
+            }
+        }
+        if all.is_empty() { vec![self.run.clone()] } else { all }
+    }
+}
+
+pub(crate) fn open_device(options: &DeviceOptions, notify: &mut Notify) -> Result<AnyBackend, Error> {
+    let backend = AnyBackend::open(options)?;
+    tell(notify, Event::DeviceOpened { device: &backend.device(), why_not_a_gpu: backend.why_not_a_gpu() })?;
+    Ok(backend)
+}
+
+/// Warns of options that mean nothing to `model`.
+pub(crate) fn warn_of_unused(model: &Model, options: &Options, notify: &mut Notify) -> Result<(), Error> {
+    model.warnings(options).iter().try_for_each(|warning| tell(notify, Event::Warning(warning)))
+}
+
+/// Gets the weights of `model`, which may mean a download.
+pub(crate) fn load(model: Model, notify: &mut Notify) -> Result<Tower, Error> {
+    let hub = Hub::from_env();
+    let name = model.identity().name;
+    Ok(model.load(&mut |fetched, total| {
+        // A download cannot be stopped, but it goes on where a kill left it.
+        let _ = notify(Event::Downloading { model: &name, cache: hub.cache(), fetched, total });
+    })?)
+}

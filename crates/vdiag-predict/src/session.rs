@@ -1,0 +1,166 @@
+//! A loaded tower on its device. Every job runs its images through one.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use vdiag_image::{ImageFile, RgbImage};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, PredictingTower, Step, Verdict};
+use vdiag_tower::{Compute, Model, Options, Tower};
+
+use crate::backend::Rerun;
+use crate::options::{load, open_device, warn_of_unused};
+use crate::{AnyBackend, Error, Notify, Progress, TowerOptions, predicted_step};
+
+/// Rounding moves an f16 lane's peaks a little from the f32 lane's, so one this close to a limit is emulated.
+const CLOSE: f32 = 0.9;
+
+/// Sessions may share a tower or a device. Prepared weights stay on the device, within its budget.
+pub struct TowerSession {
+    tower: Rc<Tower>,
+    backend: Rc<AnyBackend>,
+    options: Options,
+    /// By options and the image's hash.
+    predictions: RefCell<HashMap<(String, String), Step>>,
+}
+
+impl TowerSession {
+    /// Finds the model, opens the device and gets the weights.
+    ///
+    /// There is no fallback model: work on another one would say nothing about this one.
+    pub fn open(options: &TowerOptions, notify: &mut Notify) -> Result<Self, Error> {
+        Self::open_found(options.find_model()?, options, notify)
+    }
+
+    pub(crate) fn open_found(model: Model, options: &TowerOptions, notify: &mut Notify) -> Result<Self, Error> {
+        let Ok([run]) = <[Options; 1]>::try_from(options.for_each_engine()) else { return Err(Error::SeveralEngines) };
+        warn_of_unused(&model, &run, notify)?;
+        let backend = open_device(&options.device, notify)?;
+        Self::new(load(model, notify)?, backend).with_options(run)
+    }
+
+    pub fn new(tower: impl Into<Rc<Tower>>, backend: impl Into<Rc<AnyBackend>>) -> Self {
+        Self {
+            tower: tower.into(),
+            backend: backend.into(),
+            options: Options::default(),
+            predictions: RefCell::default(),
+        }
+    }
+
+    /// Sets what scans, hunts, repairs and searches run with. The lanes of `options` do not matter: each picks its own.
+    pub fn with_options(self, mut options: Options) -> Result<Self, Error> {
+        options.lanes = vec![Compute::F16, Compute::F32];
+        options.engine.get_or_insert_with(|| self.tower.model().usual_engine());
+        self.backend.check_options(&self.tower, &options)?;
+        Ok(Self { options, ..self })
+    }
+
+    /// Another tower on the same device, with the same options.
+    pub(crate) fn with_tower(&self, tower: Tower) -> Self {
+        Self { options: self.options.clone(), ..Self::new(tower, self.backend.clone()) }
+    }
+
+    pub fn tower(&self) -> &Tower {
+        &self.tower
+    }
+
+    pub fn backend(&self) -> &AnyBackend {
+        &self.backend
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The session's options with one lane.
+    pub fn in_lane(&self, lane: Compute) -> Options {
+        let mut options = self.options.clone();
+        options.lanes = vec![lane];
+        options
+    }
+
+    /// Runs the lanes of `options` over `pixels`, as [`Model::decode`] gives them.
+    pub fn run(
+        &self,
+        pixels: &RgbImage,
+        options: &Options,
+        progress: &mut Progress,
+    ) -> Result<Image, vdiag_tower::Error> {
+        self.backend.run(&self.tower, pixels, options, progress)
+    }
+
+    /// For running one image under options that differ only in [`Options::widened`]. It repeats no stage needlessly.
+    pub fn rerunner(&self) -> Box<Rerun<'_>> {
+        self.backend.rerunner(&self.tower)
+    }
+
+    /// The step that a server is predicted to give for `file`, without a name or a request. Each is worked out once.
+    pub fn predict(&self, file: &ImageFile, options: &Options, progress: &mut Progress) -> Result<Step, Error> {
+        let key = (format!("{options:?}"), file.sha256());
+        if let Some(step) = self.predictions.borrow().get(&key) {
+            return Ok(step.clone());
+        }
+        self.backend.check_options(&self.tower, options)?;
+        let step = match self.run(&self.tower.model().decode(file, options)?, options, progress) {
+            Ok(image) => predicted_step(&image, options),
+            Err(vdiag_tower::Error::Stopped) => return Err(Error::STOPPED),
+            Err(error) => Step { outcome: Outcome::NotMeasured, reason: Some(error.to_string()), ..Step::default() },
+        };
+        self.predictions.borrow_mut().insert(key, step.clone());
+        Ok(step)
+    }
+
+    /// The verdict of an f16 and an f32 lane, from the f32 lane alone where its bound clears the image.
+    pub(crate) fn screen(&self, file: &ImageFile) -> Result<Image, vdiag_tower::Error> {
+        let pixels = self.tower.model().decode(file, &self.options)?;
+        let image = self.run(&pixels, &self.in_lane(Compute::F32), &mut to_the_end)?;
+        let is_clear = |place: &Headroom| {
+            !place.is_in_f16()
+                || (place.max_abs.0 < CLOSE * self.options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
+        };
+        if image.verdict == Some(Verdict::Safe) && image.headroom.iter().all(is_clear) {
+            return Ok(image);
+        }
+        self.run(&pixels, &self.options, &mut to_the_end)
+    }
+
+    /// What a prediction with `options` comes from.
+    pub fn describe(&self, options: &Options) -> PredictingTower {
+        PredictingTower {
+            engine: Some(self.tower.model().engine(options, Some(self.backend.architecture()))),
+            model: self.tower.identity().clone(),
+            device: self.backend.device(),
+            why_not_a_card: self.backend.why_not_a_gpu().map(ToString::to_string),
+            compute: options.lanes.iter().map(ToString::to_string).collect(),
+            scales: options.scales.clone(),
+        }
+    }
+
+    /// A record without images or an origin. `engines` differ in nothing but their engine.
+    pub(crate) fn empty_record(&self, engines: &[Options]) -> Activations {
+        let PredictingTower { model, device, compute, scales, .. } = self.describe(&engines[0]);
+        let margin = engines[0].margin;
+        let engines: Vec<_> = engines.iter().filter_map(|options| self.describe(options).engine).collect();
+        let engine = engines.iter().map(|engine| engine.name.as_str()).collect::<Vec<_>>().join(",");
+        Activations { model, engine, engines, device, compute, margin, scales, ..Activations::default() }
+    }
+
+    /// A hash of all that a verdict depends on. Names, paths and thread counts are no part of it.
+    pub fn key(&self) -> String {
+        let PredictingTower { model, engine, device, scales, .. } = self.describe(&self.options);
+        let Options { margin, max_pixels, single_tile, .. } = self.options;
+        let engine = engine.map(|engine| engine.profile.unwrap_or(engine.name));
+        let hardware = (self.backend.architecture().name(), device.kind, device.exact);
+        let all = json!([model.sha256, engine, hardware, scales, margin, max_pixels, single_tile]);
+        hex::encode(Sha256::digest(all.to_string()))
+    }
+}
+
+/// For a run that nobody watches or stops.
+pub(crate) fn to_the_end(_work: f64) -> ControlFlow<()> {
+    ControlFlow::Continue(())
+}

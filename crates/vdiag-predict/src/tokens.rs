@@ -1,0 +1,55 @@
+//! What each engine resizes an image to, and how many tokens that makes.
+
+use std::path::PathBuf;
+
+use vdiag_image::{ImageFile, RgbImage, Size};
+use vdiag_record::Image;
+use vdiag_record::printed::{ModelName, Tokens};
+use vdiag_tower::{Model, Options};
+
+use crate::options::warn_of_unused;
+use crate::{Error, Notify, TowerOptions, read_image};
+
+/// It reads no weights.
+pub fn tokens(images: &[PathBuf], options: &TowerOptions, notify: &mut Notify) -> Result<Tokens, Error> {
+    let engines = options.for_each_engine();
+    let inputs = images.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
+    let model = options.find_model()?;
+    let sizes = sizes(&model, &inputs, &engines, notify)?;
+    let names: Vec<String> = engines.iter().map(|options| model.engine(options, None).name).collect();
+    let vdiag_record::Model { name, family, revision, .. } = model.identity();
+    Ok(Tokens {
+        version: env!("CARGO_PKG_VERSION").into(),
+        model: ModelName { name, family, revision },
+        engine: names.join(","),
+        images: sizes.iter().map(Into::into).collect(),
+    })
+}
+
+pub(crate) fn decode(model: &Model, (name, file): &(String, ImageFile), options: &Options) -> Result<RgbImage, Error> {
+    model.decode(file, options).map_err(|error| Error::file(name, error))
+}
+
+/// The sizes of each input under each engine in turn.
+pub(crate) fn sizes(
+    model: &Model,
+    inputs: &[(String, ImageFile)],
+    engines: &[Options],
+    notify: &mut Notify,
+) -> Result<Vec<Image>, Error> {
+    warn_of_unused(model, &engines[0], notify)?;
+    let mut all = Vec::new();
+    for input @ (name, file) in inputs {
+        for options in engines {
+            let sizes = model.sizes(Size::of(&decode(model, input, options)?), options).map_err(|error| {
+                match (error, &options.engine) {
+                    (error @ vdiag_tower::Error::Refused { .. }, _) => error.into(),
+                    (error, Some(engine)) => Error::file(name, format!("{error} (engine {})", engine.name())),
+                    (error, None) => Error::file(name, error),
+                }
+            })?;
+            all.push(Image { path: name.clone(), sha256: file.sha256(), ..sizes });
+        }
+    }
+    Ok(all)
+}

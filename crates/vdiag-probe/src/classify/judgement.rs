@@ -1,0 +1,17 @@
+use vdiag_record::Outcome;
+
+/// An outcome, and the reason for any but a healthy one.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Judgement {
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+}
+
+impl Judgement {
+    pub(crate) const HEALTHY: Self = Self { outcome: Outcome::Healthy, reason: None };
+
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, reason: Some(reason.into()) }
+    }
+}

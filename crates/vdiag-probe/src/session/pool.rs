@@ -1,0 +1,156 @@
+//! Gives each session a clean server: a fresh one, or a running one that has been reset.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use vdiag_record::{Matrix, Outcome, Processor, Reading, Server, Step};
+
+use super::lifecycle::{Lifecycle, Shared};
+use super::{ServerSession, SessionEvent};
+use crate::{Client, Error, Interrupt, LogFacts, Mentions, Secrets, ServerConfig, free_port};
+
+pub struct ServerPool {
+    shared: Shared,
+    /// Servers that vdiag did not start, by address, as their last session left them.
+    external: BTreeMap<String, External>,
+}
+
+struct External {
+    /// `None` if that session was in a run that is now resumed.
+    client: Option<Client>,
+    /// Set if its last request failed.
+    broken: Option<Server>,
+}
+
+/// What one session found. Its `secrets` are hidden only in the log so far.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Observation {
+    pub server: Server,
+    pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
+    pub log: LogFacts,
+    pub context_length: Option<u64>,
+    /// Why the session ended early, or never began.
+    pub stopped_by: Option<Error>,
+    pub secrets: Secrets,
+}
+
+impl ServerPool {
+    /// The logs of servers that it starts are written under `out`.
+    pub fn new(out: &Path, interrupt: &Interrupt) -> Self {
+        let shared =
+            Shared { out: out.into(), interrupt: interrupt.clone(), mentions: Mentions::default(), pulled: Vec::new() };
+        Self { shared, external: BTreeMap::new() }
+    }
+
+    /// Remembers how a saved run left the servers that it did not start.
+    pub fn resume(&mut self, saved: &Matrix) {
+        let used = saved.cells.iter().flat_map(|cell| &cell.shown.server);
+        for server in used.filter(|server| server.command.is_empty()) {
+            let broken = saved.left_broken.iter().find(|broken| broken.url == server.url).cloned();
+            self.external.insert(server.url.clone(), External { client: None, broken });
+        }
+    }
+
+    /// The servers that vdiag did not start, and whose last request failed.
+    pub fn left_broken(&self) -> Vec<Server> {
+        self.external.values().filter_map(|external| external.broken.clone()).collect()
+    }
+
+    /// Starts or resets the server, lets `work` send requests, and stops it if it was started. `name` names its log.
+    pub fn with_session(
+        &mut self,
+        config: &ServerConfig,
+        name: &str,
+        notify: &mut dyn FnMut(SessionEvent),
+        work: impl FnOnce(&mut ServerSession) -> Result<(), Error>,
+    ) -> Observation {
+        notify(SessionEvent::Starting);
+        let port = free_port();
+        let config = config.on_port(&port.as_ref().unwrap_or(&0).to_string());
+        let mut lifecycle = Lifecycle::new(&mut self.shared, config, name);
+        let mut observation = match port.and_then(|_| open(&mut lifecycle, &self.external)) {
+            Ok(client) => {
+                let lifecycle = &mut lifecycle;
+                let mut session = ServerSession {
+                    lifecycle,
+                    notify,
+                    client,
+                    steps: Vec::new(),
+                    context_length: None,
+                    is_broken: false,
+                };
+                let stopped_by = work(&mut session).err();
+                close(session, stopped_by, &mut self.external)
+            }
+            Err(error) => Observation { stopped_by: Some(error), ..Observation::default() },
+        };
+        observation.log = lifecycle.end();
+        observation.secrets = lifecycle.launch.secrets;
+        observation.warnings = lifecycle.warnings;
+        observation.server = with_log(lifecycle.record, &observation.log);
+        observation
+    }
+}
+
+fn open(lifecycle: &mut Lifecycle, external: &BTreeMap<String, External>) -> Result<Client, Error> {
+    lifecycle.record.url = lifecycle.url()?.to_string();
+    let earlier = external.get(&lifecycle.record.url);
+    let may_be_starting = match lifecycle.config.program.clone() {
+        Some(program) => lifecycle.start(&program).map(|()| true)?,
+        None => clear(lifecycle, earlier)?,
+    };
+    let client = lifecycle.connect(&|| may_be_starting)?;
+    let is_resumed = earlier.is_some_and(|earlier| earlier.client.is_none());
+    if is_resumed && lifecycle.config.reset.is_empty() {
+        client.unload();
+    }
+    Ok(client)
+}
+
+/// Clears what the `earlier` session left in a running server. Returns whether the server may be restarting.
+fn clear(lifecycle: &Lifecycle, earlier: Option<&External>) -> Result<bool, Error> {
+    let ServerConfig { reset, before, .. } = &lifecycle.config;
+    let by_command = earlier.is_some() && !reset.is_empty();
+    if by_command {
+        lifecycle.run_all(reset)?;
+    } else if let Some(External { client: Some(client), broken }) = earlier {
+        let is_unloaded = client.unload();
+        if broken.is_some() && !is_unloaded && before.is_empty() {
+            return Err(Error::NotReady(
+                "an earlier cell left the server broken, and there is no reset command".into(),
+            ));
+        }
+    }
+    lifecycle.run_all(before)?;
+    Ok(by_command || !before.is_empty())
+}
+
+fn close(session: ServerSession, stopped_by: Option<Error>, external: &mut BTreeMap<String, External>) -> Observation {
+    let ServerSession { lifecycle, client, mut steps, context_length, is_broken, .. } = session;
+    let was_broken = external.get(&lifecycle.record.url).is_some_and(|earlier| earlier.broken.is_some());
+    // A session that measured nothing says nothing about the server's state.
+    if stopped_by.is_none() || is_broken || steps.iter().any(|step| step.outcome != Outcome::NotMeasured) {
+        lifecycle.find_unread_variables();
+        if lifecycle.config.program.is_none() {
+            let broken = is_broken.then(|| lifecycle.record.clone());
+            external.insert(lifecycle.record.url.clone(), External { client: Some(client), broken });
+        }
+    }
+    if was_broken && Reading::of(&steps) == Reading::BrokenFromTheStart {
+        for step in &mut steps {
+            step.outcome = Outcome::NotMeasured;
+            step.reason = Some("an earlier cell broke the server, and it has not been healed".into());
+        }
+    }
+    Observation { steps, context_length, stopped_by, ..Observation::default() }
+}
+
+fn with_log(mut server: Server, log: &LogFacts) -> Server {
+    let off_the_gpu = (server.gpu_share == Some(0.0)).then(|| (Processor::Cpu, "none of the model is on a GPU".into()));
+    (server.tower, server.tower_evidence) = log.tower.clone().or(off_the_gpu).unzip();
+    server.gpu_share = server.gpu_share.or(log.gpu_share);
+    server.log_tail = log.tail.iter().cloned().collect();
+    server
+}

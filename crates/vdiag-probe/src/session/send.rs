@@ -1,0 +1,142 @@
+//! The one way by which a request reaches a server and its reply becomes a step.
+
+use vdiag_record::{Outcome, Step};
+
+use super::lifecycle::Lifecycle;
+use crate::{ChatRequest, Client, Dialect, Error};
+
+/// What a session is waiting for.
+#[non_exhaustive]
+pub enum SessionEvent<'a> {
+    /// The server is being started, reset or waited for.
+    Starting,
+    Sending(&'a Step),
+}
+
+/// A server that is ready, and the steps that it has been sent. [`ServerPool`](crate::ServerPool) opens one.
+pub struct ServerSession<'a, 'pool> {
+    pub(super) lifecycle: &'a mut Lifecycle<'pool>,
+    pub(super) notify: &'a mut dyn FnMut(SessionEvent),
+    pub(super) client: Client,
+    pub(super) steps: Vec<Step>,
+    pub(super) context_length: Option<u64>,
+    pub(super) is_broken: bool,
+}
+
+impl ServerSession<'_, '_> {
+    /// Sends `request`, judges the reply, and adds it to [`ServerSession::steps`]. Only an interrupt is an error.
+    ///
+    /// The step that is returned also has the short repeat that a healthy reply may end in.
+    pub fn send(&mut self, request: &ChatRequest) -> Result<Step, Error> {
+        Ok(self.send_together(std::slice::from_ref(request))?.remove(0))
+    }
+
+    /// As [`ServerSession::send`], with all of `requests` in flight at once.
+    pub fn send_together(&mut self, requests: &[ChatRequest]) -> Result<Vec<Step>, Error> {
+        if let Some(first) = requests.first() {
+            (self.notify)(SessionEvent::Sending(&first.unsent()));
+        }
+        let client = &self.client;
+        let steps: Vec<Step> = std::thread::scope(|scope| {
+            let threads: Vec<_> = requests.iter().map(|request| scope.spawn(|| client.chat(request))).collect();
+            threads.into_iter().map(|thread| thread.join().expect("a request does not panic")).collect()
+        });
+        if self.lifecycle.launch.interrupt.is_raised() {
+            return Err(Error::Interrupted);
+        }
+        for step in &steps {
+            if step.outcome != Outcome::NotMeasured {
+                self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
+            }
+            let repetition = step.repetition.filter(|_| matches!(step.outcome, Outcome::Loop | Outcome::GlyphRun));
+            self.steps.push(Step { repetition, ..step.clone() });
+        }
+        self.note_residency();
+        Ok(steps)
+    }
+
+    /// Has Ollama load the model with the options of `request`, so that loading is not taken for a hang.
+    pub fn load(&mut self, request: &ChatRequest) -> Result<(), Error> {
+        self.client.load_for(request)?;
+        self.note_residency();
+        Ok(())
+    }
+
+    fn note_residency(&mut self) {
+        if self.lifecycle.record.gpu_share.is_none() {
+            let residency = self.client.residency();
+            self.lifecycle.record.gpu_share = residency.gpu_share;
+            self.context_length = residency.context_length;
+        }
+    }
+
+    /// Clears a server that a request has broken: by a new start, its reset commands, or unloading the model.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        (self.notify)(SessionEvent::Starting);
+        self.client = self.lifecycle.reset(&self.client, self.steps.len() + 1)?;
+        Ok(())
+    }
+
+    /// What the prompt costs, by a request for one token. It adds no step.
+    pub fn prompt_tokens(&self, request: &ChatRequest) -> Option<u64> {
+        self.client.count_prompt(request)
+    }
+
+    /// Whether the first token's log-probability is NaN. `None` if the server does not say. It adds no step.
+    pub fn first_token_is_nan(&self, request: &ChatRequest) -> Option<bool> {
+        self.client.starts_with_nan(request)
+    }
+
+    /// Whether Ollama says that the model has no vision.
+    pub fn is_text_only(&self) -> bool {
+        self.client.is_text_only()
+    }
+
+    /// Refuses a model that says it has no vision, since Ollama would answer all the same.
+    pub fn require_vision(&self) -> Result<(), Error> {
+        self.client.require_vision()
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// For a caller that knows more of a step than its reply shows, or that has one which could not be sent.
+    pub fn steps_mut(&mut self) -> &mut Vec<Step> {
+        &mut self.steps
+    }
+
+    /// Adds a reason not to trust the session's steps.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.lifecycle.warnings.push(warning.into());
+    }
+
+    /// Whether the last request that was measured failed.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    /// Whether vdiag started the server, and so will stop it.
+    pub fn is_own(&self) -> bool {
+        self.lifecycle.config.program.is_some()
+    }
+
+    /// Whether the server's address is one of this machine's loopback.
+    pub fn is_local(&self) -> bool {
+        self.lifecycle.url().is_ok_and(|url| url.is_local())
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.client.dialect()
+    }
+
+    /// The model's name on the server.
+    pub fn model(&self) -> &str {
+        self.lifecycle.record.model.as_deref().unwrap_or_default()
+    }
+
+    /// In tokens, if the server says.
+    pub fn context_length(&self) -> Option<u64> {
+        self.context_length
+    }
+}

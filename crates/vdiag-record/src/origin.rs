@@ -1,0 +1,21 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Where a result comes from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The version of vdiag that made it.
+    pub version: String,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    /// The arguments that repeat the run, from `vdiag` on.
+    pub command: Vec<String>,
+}
+
+impl Origin {
+    /// For a run that begins now. A job that no command line started has an empty `command`.
+    pub fn now(command: Vec<String>) -> Self {
+        let started = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        Self { version: env!("CARGO_PKG_VERSION").into(), started, command }
+    }
+}

@@ -1,0 +1,96 @@
+//! What to do about a run's findings. Commands and settings stand between backticks.
+
+use vdiag_record::{Activations, Engine, Headroom, Image, Part, Status, Verdict};
+
+/// `may_repair` is false where a wider stored type has been tried.
+pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
+    let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
+    if worst == Verdict::Safe {
+        let text = if result.engine == "reference" {
+            "If a server still answers garbage, note that these figures are for the checkpoint's own preprocessing. A \
+             server resizes images its own way, which moves the peaks: name it with `--engine`, and give `--model` \
+             the file that it serves. Try a larger copy too (`vdiag pattern enlarge`)."
+        } else {
+            "If the server still answers garbage, check that `--engine` names its version and that the hardware is \
+             its own, and send it the image with `vdiag probe`."
+        };
+        return vec![text.into()];
+    }
+    let lanes = || result.images.iter().flat_map(|image| &image.lanes);
+    if lanes().any(|(name, lane)| name == "f32" && lane.first_non_finite().is_some()) {
+        return vec![
+            "A wider type will not cure this, since the f32 lane goes non-finite too. Check the weights.".into(),
+        ];
+    }
+
+    let is_pytorch = |image: &&Image| result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
+    let at_risk = || result.images.iter().filter(|image| image.verdict > Some(Verdict::Safe));
+    let mut advice = for_ggml(result, may_repair, &at_risk().filter(|image| !is_pytorch(image)).collect::<Vec<_>>());
+    if at_risk().any(|image| is_pytorch(&image) || is_reference(result.engine_of(image))) {
+        advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
+    }
+    if worst == Verdict::Overflows {
+        advice
+            .push("Reload the model after a garbled answer. Some servers stay broken for every later request.".into());
+    }
+    advice
+}
+
+fn is_reference(engine: Option<&Engine>) -> bool {
+    engine.is_none_or(|engine| engine.name == "reference")
+}
+
+fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<String> {
+    let at_risk = || images.iter().flat_map(|image| &image.headroom).filter(|place| place.status > Status::Fits);
+    let gemms: Vec<&Headroom> = at_risk().filter(|place| place.part != Part::Stored).collect();
+    // A GEMM's large output is at risk again wherever it is next rounded.
+    let is_at = |endings: &[&str]| {
+        at_risk().any(|place| place.part != Part::Input && endings.iter().any(|ending| place.gemm.ends_with(ending)))
+    };
+    let has_quick_gelu = matches!(result.model.family.as_str(), "qwen2_vl" | "llava");
+    let in_gelu = is_at(&[".activation"]) || (has_quick_gelu && is_at(&["mlp.up"]));
+    let on_gpu = result.device.emulates.as_deref() != Some("x86");
+    // With f32 sums, the operands are still f16.
+    let only_sums = gemms.iter().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output));
+
+    let mut advice: Vec<String> = Vec::new();
+    if on_gpu && !gemms.is_empty() {
+        for step in images.iter().filter_map(|image| setting(result.engine_of(image), only_sums)) {
+            advice.extend(Some(step).filter(|step| !advice.contains(step)));
+        }
+    }
+    // The patch convolution's input is f16 whatever the file stores.
+    if may_repair && !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
+        advice.push("A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16. `vdiag repair` writes one.".into());
+    }
+    if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
+        let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \
+                    one below the layer count for Ollama.";
+        advice.push(text.into());
+    }
+    if is_at(&["attn.inputs", "attn.q", "attn.k", "attn.v"]) {
+        let text = "Turn flash attention off, since it rounds its inputs to f16 whatever the weights' type: `-fa off` for \
+                    llama.cpp, or `OLLAMA_FLASH_ATTENTION=0`.";
+        advice.push(text.into());
+    }
+    if in_gelu {
+        let text = "Run the tower on a GPU. On a CPU, ggml rounds the input of this model's activation to f16 whatever the \
+                    weights' type.";
+        advice.push(text.into());
+    }
+    advice
+}
+
+/// The variable that helps on this engine, if it has one.
+fn setting(engine: Option<&Engine>, only_sums: bool) -> Option<String> {
+    let Some(engine) = engine.filter(|_| !is_reference(engine)) else {
+        let text = "llama.cpp or Ollama on an NVIDIA card: start the server with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or \
+                    `f32`). Older builds ignore this variable, so send the image again to confirm.";
+        return Some(text.into());
+    };
+    let setting = engine.widens_gemms.as_ref().or(engine.widens_sums.as_ref().filter(|_| only_sums))?;
+    Some(format!(
+        "{} on an NVIDIA card: start the server with `{setting}`, and send the image again to confirm.",
+        engine.name
+    ))
+}

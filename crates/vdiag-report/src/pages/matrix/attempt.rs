@@ -1,0 +1,143 @@
+//! One pass through a cell, request by request.
+
+use vdiag_record::{Attempt, Cell, Evidence, Processor, Reading, Step, Verdict};
+
+use super::words::reading;
+use crate::document::{Block, Forms};
+use crate::format::command_line;
+use crate::pages::words;
+
+/// Every repeat of a cell, and its prediction.
+pub(super) fn all_of(cell: &Cell) -> Vec<Block> {
+    cell.attempts().chain(&cell.prediction).flat_map(blocks).collect()
+}
+
+fn blocks(attempt: &Attempt) -> Vec<Block> {
+    let kind = if attempt.evidence() == Evidence::Observed { "Observed" } else { "Predicted" };
+    let mut blocks = vec![
+        Block::Subheading(format!("{kind} {}: {}", attempt.pattern, reading(attempt))),
+        Block::Only(Forms::HTML, attempt.warnings.iter().map(Block::notice).collect()),
+        Block::Facts(facts(attempt)),
+    ];
+    for step in &attempt.steps {
+        blocks.push(Block::Step {
+            letter: step.outcome.letter(),
+            name: step.name.clone(),
+            outcome: outcome(attempt, step),
+            details: vec![request(step), measures(step)],
+        });
+        blocks.extend(quotes(step));
+    }
+    if let Some(log) = end_of_the_log(attempt, usize::MAX) {
+        let forms = if attempt.reading == Reading::Healthy { Forms::HTML } else { Forms::FILES };
+        blocks.push(Block::Only(forms, vec![Block::Caption("The end of the log:".into()), Block::Quote("log", log)]));
+    }
+    blocks
+}
+
+/// `None` if there is no line of it.
+pub(super) fn end_of_the_log(attempt: &Attempt, most_lines: usize) -> Option<String> {
+    let tail = &attempt.server.as_ref()?.log_tail;
+    (!tail.is_empty()).then(|| tail[tail.len().saturating_sub(most_lines)..].join("\n"))
+}
+
+/// What is known of the server or tower, as names and values.
+pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    if let Some(server) = &attempt.server {
+        let dialect = server.dialect.as_deref().unwrap_or("unknown");
+        let version = server.version.as_deref().unwrap_or("unknown");
+        facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
+        facts.extend(server.model.clone().map(|model| ("Model", model)));
+        facts.push((
+            "On a GPU",
+            server.gpu_share.map_or("unknown".into(), |share| format!("{:.0}% of the model", share * 100.0)),
+        ));
+        let place = server
+            .tower
+            .map(|place| if place == Processor::Gpu { "GPU" } else { "CPU" })
+            .zip(server.tower_evidence.as_ref());
+        facts.push((
+            "Vision encoder",
+            place.map_or("unknown".into(), |(place, evidence)| format!("{place} ({evidence})")),
+        ));
+        facts.extend((!server.command.is_empty()).then(|| ("Command", command_line(&server.command))));
+        let variables: Vec<String> = server.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        facts.extend((!variables.is_empty()).then(|| ("Environment", command_line(&variables))));
+        facts.extend(server.startup_seconds.map(|seconds| ("Start-up", format!("{seconds:.1} s"))));
+    }
+    if let Some(tower) = &attempt.tower {
+        let hardware = words::hardware(&tower.device);
+        facts.push(("Predicted from", format!("{} in {}, on {hardware}", tower.model.name, tower.compute.join(", "))));
+        facts.extend(tower.why_not_a_card.clone().map(|reason| ("No GPU", reason)));
+        let lacking =
+            tower.device.gpu.iter().flat_map(|gpu| &gpu.rounded_only).filter(|name| tower.compute.contains(name));
+        facts.extend(
+            lacking.map(|name| ("Not native", format!("operands were rounded to {name} and multiplied in f32"))),
+        );
+        facts.extend(tower.engine.as_ref().map(|engine| ("Profile", words::engine(engine))));
+        facts.extend(
+            tower
+                .scales
+                .iter()
+                .map(|scale| ("What-if", format!("the weights of {} times {}", scale.gemm, scale.factor))),
+        );
+    }
+    facts
+}
+
+pub(super) fn outcome(attempt: &Attempt, step: &Step) -> String {
+    // A tower gives no reply, whatever the record calls its outcome.
+    let is_overflow = attempt.evidence() != Evidence::Observed && step.outcome.letter() == 'X';
+    let name = if is_overflow { "overflow" } else { step.outcome.name() };
+    let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
+    let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    let nan = match step.nan_confirmed {
+        Some(true) => ". Log-probabilities confirm NaN",
+        Some(false) => ". The first token's log-probability was finite",
+        None => "",
+    };
+    format!("{name}{marginal}{reason}{nan}")
+}
+
+fn request(step: &Step) -> String {
+    let request = &step.request;
+    if request.max_tokens == 0 {
+        return "not sent".into();
+    }
+    let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
+    format!(
+        "{}, {:?}, at most {} tokens{options}",
+        request.image.as_deref().unwrap_or("no image"),
+        request.prompt,
+        request.max_tokens
+    )
+}
+
+/// The counts and times of a step that was sent.
+fn measures(step: &Step) -> String {
+    let Some(reply) = &step.reply else { return String::new() };
+    let parts = [
+        reply.status.map(|status| format!("HTTP {status}")),
+        reply.finish_reason.as_ref().map(|reason| format!("ended by {reason}")),
+        reply.prompt_tokens.map(|tokens| format!("{tokens} prompt tokens")),
+        step.image_tokens.map(|tokens| format!("{tokens} of them for the image")),
+        step.predicted_tokens.map(|tokens| format!("{tokens} predicted without markers")),
+        step.fetched.map(|fetched| if fetched { "fetched" } else { "not fetched" }.into()),
+        reply.completion_tokens.map(|tokens| format!("{tokens} generated")),
+        reply.first_token_seconds.map(|seconds| format!("first token after {seconds:.2} s")),
+        Some(format!("{:.2} s in all", reply.seconds)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// What the server sent.
+pub(super) fn quotes(step: &Step) -> Vec<Block> {
+    let Some(reply) = &step.reply else { return Vec::new() };
+    let all = [
+        ("thinking", reply.thinking.as_str()),
+        ("reply", &reply.text),
+        ("error", reply.error.as_deref().unwrap_or_default()),
+    ];
+    all.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| Block::Quote(label, text.into())).collect()
+}

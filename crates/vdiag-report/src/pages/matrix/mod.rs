@@ -1,0 +1,99 @@
+//! The page of a `matrix` or `probe` result.
+
+mod attempt;
+mod checks;
+mod csv;
+mod grid;
+pub(crate) mod words;
+
+use vdiag_record::{Cell, Matrix, Origin, Reading};
+
+pub(crate) use self::csv::csv_rows;
+use self::grid::grid;
+use super::shared::with_origin;
+use crate::document::{Block, Document, Finding, Forms, Tone};
+
+/// A bug report has room for the replies of so many cells.
+const DETAILED_CELLS: usize = 20;
+const LOG_LINES_ON_A_TERMINAL: usize = 6;
+const LOG_LINES_IN_BRIEF: usize = 15;
+
+pub(crate) fn page(matrix: &Matrix) -> Document {
+    let conclusion = || {
+        let sections = words::sections(matrix).into_iter();
+        let body = sections.flat_map(|(heading, lines)| [Block::Heading(heading.into()), Block::List(lines)]).collect();
+        vec![Block::Finding(Finding { body, ..headline(matrix) })]
+    };
+    let blocks = vec![
+        Block::Only(Forms::HTML, conclusion()),
+        Block::Caption(words::legend(matrix)),
+        Block::Only(Forms::HTML, vec![Block::Caption("Open a row to see its requests, replies and log.".into())]),
+        Block::LetterGrid(grid(matrix), matrix.cells.iter().map(attempt::all_of).collect()),
+        Block::Only(Forms::TEXT, conclusion()),
+        Block::Only(Forms::TERMINAL, why_a_server_never_answered(matrix)),
+        Block::Only(Forms::MARKDOWN, failing_cells_first(matrix)),
+    ];
+    let origin =
+        Origin { version: matrix.version.clone(), started: matrix.started.clone(), command: matrix.command.clone() };
+    with_origin(Document { command: Some("matrix"), ..Document::new(&matrix.title, blocks) }, &origin)
+}
+
+/// The run as one part of a joined page: its grid, and its first failure.
+pub(super) fn brief(matrix: &Matrix) -> Document {
+    let mut blocks =
+        vec![Block::Finding(headline(matrix)), Block::Table(grid(matrix)), Block::Text(words::legend(matrix))];
+    for (heading, lines) in words::sections(matrix).into_iter().filter(|(heading, _)| *heading != "Failures") {
+        blocks.extend([Block::Text(format!("{heading}:")), Block::List(lines)]);
+    }
+    let failure = matrix
+        .cells
+        .iter()
+        .find_map(|cell| Some((cell, cell.shown.steps.iter().find(|step| step.outcome.letter() == 'X')?)));
+    if let Some((cell, step)) = failure {
+        let outcome = attempt::outcome(&cell.shown, step);
+        blocks.push(Block::Text(format!("The first failure, at {}: {outcome}", words::cell_name(matrix, cell))));
+        blocks.extend(attempt::quotes(step));
+        blocks.push(Block::Facts(attempt::facts(&cell.shown)));
+        if let Some(log) = attempt::end_of_the_log(&cell.shown, LOG_LINES_IN_BRIEF) {
+            blocks.extend([Block::Text("The end of its log:".into()), Block::Code(log)]);
+        }
+    }
+    Document::new(&matrix.title, blocks)
+}
+
+fn headline(matrix: &Matrix) -> Finding {
+    let tone = if matrix.cells.iter().any(Cell::has_fault) {
+        Tone::Bad
+    } else if matrix.cells.len() < matrix.planned || matrix.cells.iter().any(Cell::has_gaps) {
+        Tone::Warning
+    } else {
+        Tone::Good
+    };
+    Finding { tone, headline: words::headline(matrix), ..Finding::default() }
+}
+
+fn why_a_server_never_answered(matrix: &Matrix) -> Vec<Block> {
+    let never_answered = |cell: &&Cell| {
+        let attempt = &cell.shown;
+        attempt.server.is_some()
+            && attempt.reading == Reading::NotMeasured
+            && attempt.steps.iter().all(|step| step.reply.is_none())
+    };
+    let Some(cell) = matrix.cells.iter().find(never_answered) else { return Vec::new() };
+    let Some(log) = attempt::end_of_the_log(&cell.shown, LOG_LINES_ON_A_TERMINAL) else { return Vec::new() };
+    vec![Block::Heading(format!("The end of the log of {}", words::cell_name(matrix, cell))), Block::Code(log)]
+}
+
+fn failing_cells_first(matrix: &Matrix) -> Vec<Block> {
+    let mut cells: Vec<&Cell> = matrix.cells.iter().collect();
+    cells.sort_by_key(|cell| cell.shown.reading == Reading::Healthy);
+    let mut blocks = Vec::new();
+    for cell in cells.iter().take(DETAILED_CELLS) {
+        blocks.push(Block::Heading(words::cell_name(matrix, cell)));
+        blocks.extend(attempt::all_of(cell));
+    }
+    if cells.len() > DETAILED_CELLS {
+        blocks.push(Block::Text(format!("The other {} cells are in the HTML report.", cells.len() - DETAILED_CELLS)));
+    }
+    blocks
+}

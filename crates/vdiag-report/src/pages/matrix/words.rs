@@ -1,0 +1,221 @@
+//! Letters in words. Nothing here is escaped yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use vdiag_record::{Attempt, Cell, Change, Effect, Evidence, Matrix, Outcome, Reading, Server, Verdict};
+
+use super::checks;
+use crate::format::{command_line, count, listed};
+use crate::pages::words::hardware;
+
+/// How many cells a note names before it only counts them.
+const NAMED_CELLS: usize = 4;
+
+pub(crate) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
+    let labels: Vec<String> = matrix.axes.iter().map(|axis| format!("{axis} = {}", cell.label(axis))).collect();
+    if labels.is_empty() { "the only cell".into() } else { labels.join(", ") }
+}
+
+pub(crate) fn reading(attempt: &Attempt) -> String {
+    if let Some(check) = &attempt.check {
+        return checks::verdict(attempt, check);
+    }
+    let is_predicted = attempt.evidence() != Evidence::Observed;
+    let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
+    let mut words = match attempt.reading {
+        Reading::Healthy => "healthy",
+        Reading::Recovers => "fails, then recovers",
+        Reading::StaysPoisoned if is_down => "fails, and stays down",
+        Reading::StaysPoisoned => "fails, and stays poisoned",
+        Reading::Fails if is_predicted => "predicted to fail",
+        Reading::Fails => "fails",
+        Reading::FailsAfterwards => "fails after the suspect",
+        Reading::BrokenFromTheStart => "broken from the start",
+        Reading::NotMeasured => "not measured",
+    }
+    .to_owned();
+    match attempt.steps.iter().find(|step| step.outcome.letter() == 'X') {
+        Some(_) if is_predicted => words += " (overflow)",
+        Some(step) if step.nan_confirmed == Some(true) => {
+            words += &format!(" ({}, NaN confirmed)", step.outcome.name())
+        }
+        Some(step) => words += &format!(" ({})", step.outcome.name()),
+        None if attempt.steps.iter().any(|step| step.verdict == Some(Verdict::Marginal)) => words += ", but marginal",
+        None => {}
+    }
+    words
+}
+
+pub(crate) fn cell_reading(cell: &Cell) -> String {
+    let mut words = reading(&cell.shown);
+    let repeats: usize = cell.rates.values().sum();
+    if repeats > 1 {
+        let rates: Vec<String> =
+            cell.rates.iter().map(|(pattern, times)| format!("{pattern} {times} of {repeats}")).collect();
+        words += &format!("; {}{}", if rates.len() > 1 { "flaky: " } else { "" }, rates.join(", "));
+    }
+    if let Some(prediction) = cell.prediction.as_ref().map(reading).filter(|words| words.contains("marginal")) {
+        words += &format!("; predicted {prediction}");
+    }
+    if cell.predictions().any(|(observed, predicted)| observed.outcome.letter() != predicted.outcome.letter()) {
+        words += "; not as predicted";
+    }
+    if cell.attempts().chain(&cell.prediction).any(|attempt| !attempt.warnings.is_empty()) {
+        words += "; see the warnings";
+    }
+    words
+}
+
+/// What the letters are, and where they come from.
+pub(crate) fn legend(matrix: &Matrix) -> String {
+    let has_checks = matrix.cells.iter().any(|cell| cell.shown.check.is_some());
+    let first = matrix.cells.first().filter(|_| !has_checks || matrix.cells.len() == 1);
+    let names = first.map(|cell| cell.shown.steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(", "));
+    let names = names.map_or(String::new(), |names| format!(" ({names})"));
+    let checks: BTreeSet<_> =
+        matrix.cells.iter().map(|cell| cell.shown.check.as_ref().map(|check| &check.name)).collect();
+    let of_check = if let [Some(name)] = checks.into_iter().collect::<Vec<_>>()[..] {
+        format!(" of {name}")
+    } else {
+        String::new()
+    };
+    let mut words = format!("Each letter is one request{of_check}{names}: H healthy, X failed, - not measured.");
+    if matrix.cells.iter().flat_map(Cell::attempts).flat_map(|attempt| &attempt.steps).any(|step| step.excused) {
+        words += " What the server may decline, or vdiag broke off on purpose, is not counted as a gap.";
+    }
+    let towers = || {
+        matrix
+            .cells
+            .iter()
+            .flat_map(|cell| cell.prediction.iter().chain([&cell.shown]))
+            .flat_map(|attempt| &attempt.tower)
+    };
+    if towers().next().is_some() {
+        words += " Predicted letters come from running the tower, not from a server. The peak is \
+                  the suspect's value most at risk, as a share of the f16 ceiling.";
+    }
+    let devices: BTreeSet<_> = towers().map(|tower| hardware(&tower.device)).collect();
+    if !devices.is_empty() {
+        words += &format!(" The tower ran on {}.", listed(&devices.iter().map(String::as_str).collect::<Vec<_>>()));
+    }
+    if towers().any(|tower| !tower.scales.is_empty()) {
+        words += " Cells that scale a GEMM are what-ifs, not the model as it is.";
+    }
+    words
+}
+
+pub(crate) fn headline(matrix: &Matrix) -> String {
+    let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
+    let parts = [
+        (cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X'))), "with a failure"),
+        (cells(|cell| cell.attempts().all(|attempt| attempt.reading == Reading::Healthy)), "healthy"),
+        (cells(Cell::has_gaps), "not fully measured"),
+        (cells(|cell| cell.expect.is_some() && cell.has_fault()), "not as expected"),
+        (matrix.planned.saturating_sub(matrix.cells.len()), "not run"),
+    ];
+    let parts: Vec<String> = parts
+        .iter()
+        .filter(|part| part.0 > 0)
+        .map(|(number, words)| format!("{} {words}", count(*number as u64)))
+        .collect();
+    let agreed: Vec<bool> = matrix
+        .cells
+        .iter()
+        .flat_map(Cell::predictions)
+        .map(|(a, b)| a.outcome.letter() == b.outcome.letter())
+        .collect();
+    let agreement = match agreed.len() {
+        0 => String::new(),
+        all => format!(
+            " The server did as predicted in {} of {all} requests.",
+            agreed.iter().filter(|&&same| same).count()
+        ),
+    };
+    format!(
+        "{} {}: {}.{agreement}",
+        count(matrix.planned as u64),
+        if matrix.planned == 1 { "cell" } else { "cells" },
+        parts.join(", ")
+    )
+}
+
+fn effect(Effect { axis, change, first, same_as_first }: &Effect) -> String {
+    let same = match (first, &same_as_first[..]) {
+        (Some(first), [_, ..]) if same_as_first.len() <= 12 => {
+            format!(" The same as {first}: {}.", listed(&same_as_first.iter().map(String::as_str).collect::<Vec<_>>()))
+        }
+        _ => String::new(),
+    };
+    match change {
+        Change::Failure => format!("{axis} changed the outcome.{same}"),
+        Change::Recovery => format!("{axis} changed the outcome, but only whether the server recovers.{same}"),
+        Change::Nothing => format!("{axis} did not change the outcome."),
+        Change::NotCompared => {
+            format!("{axis} could not be compared: no two steady, measured cells differ in it alone.")
+        }
+    }
+}
+
+/// Each of `texts` once, with the cells that it is about.
+fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -> Vec<String> {
+    // Each with the place at which it first came up.
+    let mut cells = BTreeMap::<String, (usize, Vec<&Cell>)>::new();
+    for cell in &matrix.cells {
+        for text in cell.attempts().chain(&cell.prediction).flat_map(&texts) {
+            let place = cells.len();
+            let (_, named) = cells.entry(text).or_insert((place, Vec::new()));
+            named.extend(Some(cell).filter(|_| named.last().is_none_or(|last| !std::ptr::eq(*last, cell))));
+        }
+    }
+    let line = |(text, (_, cells)): (String, (usize, Vec<&Cell>))| match cells.len() {
+        1 if matrix.cells.len() == 1 => text,
+        number if number == matrix.cells.len() => format!("In every cell: {text}"),
+        ..=NAMED_CELLS => {
+            format!("{}: {text}", cells.iter().map(|cell| cell_name(matrix, cell)).collect::<Vec<_>>().join("; "))
+        }
+        number => format!("In {number} cells: {text}"),
+    };
+    let mut cells: Vec<_> = cells.into_iter().collect();
+    cells.sort_by_key(|(_, (place, _))| *place);
+    cells.into_iter().map(line).collect()
+}
+
+pub(crate) fn left_broken(server: &Server) -> String {
+    let cure = match (server.dialect.as_deref(), &server.model) {
+        (Some("ollama"), Some(model)) => {
+            format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
+        }
+        (Some("lm-studio"), _) => "Eject the model and load it again, or restart the server.".into(),
+        _ => "Restart the server to reset it.".into(),
+    };
+    format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
+}
+
+/// What a reader should take from the run, under headings. Empty ones are left out.
+pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
+    let reasons = |attempt: &Attempt, letter: char| {
+        let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter && !step.excused);
+        first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
+    };
+    let failures = |attempt: &Attempt| match attempt.check {
+        Some(_) => [checks::findings(attempt, true), checks::first_error(attempt)].concat(),
+        None => reasons(attempt, 'X'),
+    };
+    let mut sections = vec![
+        ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
+        ("What mattered", matrix.effects.iter().map(effect).collect()),
+        ("Failures", by_cell(matrix, failures)),
+        ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
+        ("Notes", by_cell(matrix, |attempt| checks::findings(attempt, false))),
+        ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
+    ];
+    sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
+    for (_, lines) in &mut sections {
+        const MOST: usize = 20;
+        if lines.len() > MOST {
+            let more = format!("And {} more, with their cells.", lines.len() - MOST);
+            lines.splice(MOST.., [more]);
+        }
+    }
+    sections
+}

@@ -1,0 +1,87 @@
+//! From a command line to the command that runs it.
+
+use std::ffi::OsString;
+
+use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::{
+    activations, bisect, classify, completions, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
+};
+use crate::exit::{self, Status};
+use crate::invocation::Invocation;
+use crate::output::note;
+
+/// Finds the f16 matrix product that makes a vision-language model answer garbage.
+#[derive(Parser)]
+#[command(version, after_help = format!("Example: vdiag activations page.png --model ollama:qwen2.5vl:3b\n\n{}", exit::HELP))]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON, and nothing else
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Activations(activations::Args),
+    Tokens(tokens::Args),
+    Probe(Box<probe::Args>),
+    Matrix(matrix::Args),
+    Bisect(Box<bisect::Args>),
+    Hunt(Box<hunt::Args>),
+    Scan(scan::Args),
+    Repair(repair::Args),
+    Classify(classify::Args),
+    Pattern(pattern::Args),
+    Report(report::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+}
+
+/// Lets every path start with `~`.
+fn with_home_in_paths(command: clap::Command) -> clap::Command {
+    let expand = |arg: Arg| {
+        let is_path = arg.get_value_parser().type_id() == ValueParser::path_buf().type_id();
+        if is_path { arg.value_parser(PathBufValueParser::new().map(vdiag_checkpoint::expand_home)) } else { arg }
+    };
+    command.mut_args(expand).mut_subcommands(with_home_in_paths)
+}
+
+/// `arguments` start with the program's name.
+pub fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    Cli::from_arg_matches(&with_home_in_paths(Cli::command()).try_get_matches_from(arguments)?)
+}
+
+/// It leaves nothing behind in the process, so one job can follow another.
+pub fn run(arguments: Vec<OsString>) -> Status {
+    let Cli { command, json } = match parse(&arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // There is nowhere left to report a failure to.
+            let _ = error.print();
+            return if error.use_stderr() { Status::BadInput } else { Status::NothingFound };
+        }
+    };
+    let invocation = Invocation::new(&arguments, json);
+    let outcome = match command {
+        Command::Activations(args) => activations::run(&args, &invocation),
+        Command::Tokens(args) => tokens::run(&args, &invocation),
+        Command::Probe(args) => probe::run(&args, &invocation),
+        Command::Matrix(args) => matrix::run(&args, &invocation),
+        Command::Bisect(args) => bisect::run(&args, &invocation),
+        Command::Hunt(args) => hunt::run(&args, &invocation),
+        Command::Scan(args) => scan::run(&args, &invocation),
+        Command::Repair(args) => repair::run(&args, &invocation),
+        Command::Classify(args) => classify::run(&args, &invocation),
+        Command::Report(args) => report::run(&args, &invocation),
+        Command::Pattern(args) => pattern::run(&args, &invocation),
+        Command::Doctor(args) => doctor::run(&args, &invocation),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
+    };
+    outcome.unwrap_or_else(|failure| {
+        note(&format!("error: {}", failure.message));
+        failure.status
+    })
+}

@@ -1,0 +1,73 @@
+//! Shows and saves the cells of `matrix` and `probe` as they are run.
+
+use std::path::{Path, PathBuf};
+
+use vdiag_experiment::{Error, Event, JobEvent, Plan, RunOptions, run_matrix};
+use vdiag_record::{Cell, Matrix, Record};
+
+use crate::exit::{Failure, Status};
+use crate::interrupt::{Catch, exit_now};
+use crate::invocation::Invocation;
+use crate::output::{self, note};
+use crate::progress::Progress;
+use crate::run_folder::RunFolder;
+use crate::saver::Saver;
+
+/// `resumed` is a saved run of `plan`, with its folder.
+pub fn run(
+    plan: &Plan,
+    out: Option<&Path>,
+    resumed: Option<(PathBuf, Matrix)>,
+    invocation: &Invocation,
+) -> Result<Status, Failure> {
+    let (resumed, saved) = resumed.unzip();
+    let folder = RunFolder::resume(out, resumed.as_deref(), &invocation.command[1])?;
+    let mut options = RunOptions::new(folder.path());
+    options.command = invocation.command.clone();
+    let _catch = Catch::new(&options.interrupt)?;
+    let mut saver = Saver::new(folder, &options.interrupt);
+
+    let mut progress = Progress::new(0.0);
+    let outcome = run_matrix(plan, saved, &options, &mut |event| match event {
+        // A download goes on where it was cut off.
+        JobEvent::InCell { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
+        JobEvent::InCell { event, done, pending } => {
+            progress.set_task(&format!("cell {} of {pending}, {}", done + 1, task(&event)));
+            progress.set(done as f64 / pending as f64);
+        }
+        JobEvent::CellDone { cell, done, pending, result } => {
+            progress.aside(|| note(&format!("{done}/{pending}  {}", output::terminal().cell(plan.axes(), cell))));
+            if done < pending {
+                saver.save_if_due(|| Record::Matrix(result()));
+            }
+        }
+        _ => {}
+    });
+    drop(progress);
+
+    match outcome {
+        Ok(result) => {
+            let status = Status::of(result.cells.iter().any(Cell::has_fault), result.cells.iter().any(Cell::has_gaps));
+            saver.folder.conclude(&Record::Matrix(result), invocation.json).map(|()| status)
+        }
+        Err(Error::Unfinished { cause, partial }) => {
+            if matches!(&*partial, Record::Matrix(result) if result.cells.is_empty()) {
+                // It is only there to be resumed, and the cause matters more than whether that is possible.
+                let _ = saver.folder.save(&partial);
+            } else {
+                saver.folder.conclude(&partial, invocation.json)?;
+            }
+            Err(saver.take_failure().unwrap_or_else(|| (*cause).into()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn task(event: &Event) -> String {
+    match event {
+        Event::Sending(step) => format!("sending {}", step.name),
+        Event::Computing => "running the tower".into(),
+        Event::Downloading => "downloading the tower".into(),
+        _ => "waiting for the server".into(),
+    }
+}

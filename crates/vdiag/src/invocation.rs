@@ -1,0 +1,27 @@
+//! What every command is given besides its own arguments.
+
+use std::ffi::OsString;
+
+pub struct Invocation {
+    /// The command line from `vdiag` on, without the options that only say where its output goes.
+    pub command: Vec<String>,
+    /// Whether standard output gets the result as JSON, and nothing else.
+    pub json: bool,
+}
+
+impl Invocation {
+    pub fn new(arguments: &[OsString], json: bool) -> Self {
+        let mut words = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned());
+        let mut command = vec!["vdiag".to_owned()];
+        while let Some(word) = words.next() {
+            match word.as_str() {
+                // There it names the new weights file.
+                "-o" if command.get(1).is_some_and(|name| name == "repair") => command.push(word),
+                "--out" | "-o" | "--resume" => _ = words.next(),
+                _ if word == "--json" || word.starts_with("--out=") || word.starts_with("--resume=") => {}
+                _ => command.push(word),
+            }
+        }
+        Self { command, json }
+    }
+}
