@@ -69,10 +69,13 @@ impl Group {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let watchdog = Watchdog::start(clean_up, &launch.folder);
-        let started =
-            open().and_then(|([stdout, stderr], output)| Ok((command.stdout(stdout).stderr(stderr).spawn()?, output)));
-        let (child, output) = started.map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
-        Ok(Self { watchdog: watchdog.and_then(|watchdog| watchdog.watch(child.id())), child, output, stopped: None })
+        let start = || {
+            watchdog.iter().try_for_each(|watchdog| watchdog.watch(&mut command))?;
+            let ([stdout, stderr], output) = open()?;
+            Ok((command.stdout(stdout).stderr(stderr).spawn()?, output))
+        };
+        let (child, output) = start().map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
+        Ok(Self { watchdog, child, output, stopped: None })
     }
 
     pub(super) fn id(&self) -> u32 {

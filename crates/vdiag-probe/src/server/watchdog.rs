@@ -1,6 +1,5 @@
 //! Ends a server even if vdiag is killed outright, and so cannot.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -22,8 +21,30 @@ impl Watchdog {
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok().map(Self)
     }
 
-    pub(super) fn watch(mut self, group: u32) -> Option<Self> {
-        self.0.stdin.as_mut()?.write_all(format!("{group}\n").as_bytes()).ok().map(|()| self)
+    /// Has the process that `command` starts name its own group before its program runs. vdiag could do so only
+    /// afterwards, and might be killed in between.
+    #[cfg(unix)]
+    #[allow(unsafe_code, reason = "it runs code between fork and exec")]
+    pub(super) fn watch(&self, command: &mut Command) -> std::io::Result<()> {
+        use std::io::{Cursor, PipeWriter, Write};
+        use std::os::fd::AsFd;
+        use std::os::unix::process::CommandExt;
+
+        let input = self.0.stdin.as_ref().expect("it is piped");
+        let mut input = PipeWriter::from(input.as_fd().try_clone_to_owned()?);
+        let name_the_group = move || {
+            let mut line = Cursor::new([0; 16]);
+            writeln!(line, "{}", std::process::id())?;
+            input.write_all(&line.get_ref()[..line.position() as usize])
+        };
+        // SAFETY: the closure takes no lock and allocates nothing. It only calls getpid and write.
+        unsafe { command.pre_exec(name_the_group) };
+        Ok(())
+    }
+
+    #[cfg(not(unix))]
+    pub(super) fn watch(&self, _command: &mut Command) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
