@@ -7,7 +7,8 @@ use crate::support::{Ran, Sandbox, oracle, text};
 
 /// No slash and no semicolon, so that it can be a file's name and a setting of the scripted server.
 const MARKUP: &str = "=1+1\"'><img class=planted src=x onerror=alert(1)><b class=planted>";
-const RUNS: [&str; 9] = ["activations", "matrix", "check", "size", "axis", "layers", "hunt", "scan", "repair"];
+const RUNS: [&str; 10] =
+    ["activations", "matrix", "trace", "check", "size", "axis", "layers", "hunt", "scan", "repair"];
 
 fn hostile_runs() -> Sandbox {
     let (sandbox, image) = (Sandbox::new(), format!("{MARKUP}.png"));
@@ -38,6 +39,8 @@ fn hostile_runs() -> Sandbox {
         let mut command = sandbox.command(&format!("{line} --out {run}"));
         Ran::of(command.args(takes_image.then_some(&image))).exits(i32::from(run != "repair"));
     }
+    sandbox.write("trace/result.json", crate::trace::clamped_run(&sandbox, MARKUP).to_string());
+    sandbox.run("report trace").exits(0);
     sandbox.run(&format!("report {} -o joined", RUNS.join(" "))).exits(0);
     sandbox
 }

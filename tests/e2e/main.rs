@@ -3,7 +3,7 @@
 mod bad_input;
 #[cfg(unix)]
 mod bisect;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod browser;
 mod checks;
 mod classify;
@@ -35,6 +35,8 @@ mod real_engines;
 #[cfg(unix)]
 mod real_fixes;
 mod real_servers;
+#[cfg(target_os = "linux")]
+mod real_trace;
 #[cfg(unix)]
 mod released;
 mod repair;
@@ -47,4 +49,6 @@ mod stranger;
 mod support;
 mod tokens;
 mod towers;
+#[cfg(target_os = "linux")]
+mod trace;
 mod weights;

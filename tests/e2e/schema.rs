@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use vdiag_record::printed::{GpuObservations, GpuTrial, VectorFile, VectorReplay};
-use vdiag_record::{Gpu, Refusal, Repetition, StandIn};
+use vdiag_record::{Fault, Gpu, Product, Refusal, Repetition, StandIn, Trace, Tracing, Untraced};
 
 use crate::support::{Sandbox, fixture, read_json, root};
 
@@ -83,7 +83,7 @@ fn the_manual_names_every_field() {
     for (_, result) in fresh_results(&with_inputs()) {
         keys(&result, &mut found);
     }
-    // What only a GPU, a loop, the hub or the vectors would fill in.
+    // What only a GPU, a loop, the hub, the vectors or a traced server would fill in.
     let rare = json!([
         Gpu::default(),
         Repetition::default(),
@@ -93,6 +93,11 @@ fn the_manual_names_every_field() {
         GpuObservations::default(),
         VectorReplay::default(),
         VectorFile::default(),
+        Tracing::default(),
+        Untraced::default(),
+        Trace::default(),
+        Fault::default(),
+        Product::default(),
     ]);
     keys(&rare, &mut found);
     assert!(found.len() > 150, "{}", found.len());

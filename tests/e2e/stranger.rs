@@ -18,8 +18,9 @@ fn commands(sandbox: &Sandbox, words: &str) -> Vec<String> {
     [words.trim().to_owned()].into_iter().chain(below).collect()
 }
 
+/// crates/vdiag/src/tests/manual.rs checks that the examples parse.
 #[test]
-fn every_command_has_an_example_that_parses_and_is_completed() {
+fn every_command_has_an_example_and_is_completed() {
     let sandbox = Sandbox::new();
     let (all, scripts) = (
         commands(&sandbox, ""),
@@ -28,10 +29,8 @@ fn every_command_has_an_example_that_parses_and_is_completed() {
     assert!(all.len() > 20, "{all:?}");
     for words in all {
         let help = sandbox.run(&format!("{words} --help")).stdout;
-        let example = help.split_once("Example").and_then(|(_, rest)| rest.split_once(&format!("vdiag {words}")));
-        let rest = example.unwrap_or_else(|| panic!("no example in\n{help}")).1.split("\n\n").next().unwrap();
-        let arguments = rest.split("vdiag ").next().unwrap().split('>').next().unwrap();
-        sandbox.run(&format!("{words} {arguments} --help")).exits(0);
+        let examples = help.split_once("Example").map(|(_, examples)| examples);
+        assert!(examples.is_some_and(|text| text.contains(&format!("vdiag {words}"))), "no example in\n{help}");
         assert!(scripts.iter().all(|script| script.contains(words.rsplit(' ').next().unwrap())));
     }
     sandbox.write("completions", &scripts[0]);

@@ -6,7 +6,9 @@ use vdiag_probe::{ChatRequest, Error, ServerSession};
 use vdiag_record::{Outcome, Step};
 
 pub(crate) fn send(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
-    session.require_vision()?;
+    if requests.iter().any(|request| request.images().next().is_some()) {
+        session.require_vision()?;
+    }
     session.load(&requests[0])?;
     let mut has_sent_a_suspect = false;
     for (index, request) in requests.iter().enumerate() {

@@ -28,6 +28,7 @@ mod script;
 mod sequence;
 mod target;
 mod tester;
+mod tracing;
 mod warnings;
 
 pub use bisect::{BisectSubject, Effort, Follow, SearchRange, Span, bisect};
@@ -43,3 +44,4 @@ pub use job::{Event, JobEvent, RunOptions};
 pub use matrix::{Experiment, Plan, run_matrix};
 pub use probe::Probe;
 pub use tester::Tester;
+pub use tracing::TraceOptions;

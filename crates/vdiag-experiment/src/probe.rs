@@ -8,20 +8,25 @@ use vdiag_image::ImageFile;
 use vdiag_probe::{ChatImage, Dialect, HostAddress, ServerConfig, Timeouts};
 use vdiag_tower::Options;
 
-use crate::Error;
 use crate::checks::Weights;
 use crate::names::GOOD;
 use crate::script::{self, ScriptBuilder};
 use crate::sequence::{self, DEFAULT_SEQUENCE};
+use crate::{Error, TraceOptions};
 
-/// The settings of `vdiag probe`: one cell for each suspect, on a running server.
+/// The settings of `vdiag probe`: one cell for each suspect, on a running server or on one that it starts.
 ///
-/// With no suspect and no sequence, it is a check-up.
+/// With no suspect and no sequence it is a check-up, or if it is traced, the prompt alone.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Probe {
     pub suspects: Vec<PathBuf>,
+    /// With a `command` that vdiag knows, or that has `{port}`, it may be empty.
     pub url: String,
+    /// A server to start for each cell, in place of a running one.
+    pub command: Vec<String>,
+    /// It needs a `command`, which then may also be a program that is no server.
+    pub trace: Option<TraceOptions>,
     pub good: Option<PathBuf>,
     /// The name of a built-in sequence or check, or a file.
     pub sequence: Option<String>,
@@ -53,13 +58,41 @@ impl Probe {
         config.log = self.log.clone();
         config.reset = self.reset.clone();
         config.timeouts = self.timeouts;
+        if !self.command.is_empty() {
+            config.start_with(&self.command);
+        }
         config
     }
 
     pub(crate) fn server(&self) -> Result<ServerConfig, Error> {
         let config = self.unchecked_server();
-        config.check().map_err(|error| Error::Invalid(error.to_string()))?;
+        if let Some(trace) = &self.trace {
+            trace.check().map_err(Error::Invalid)?;
+            if self.command.is_empty() {
+                return Err(Error::Invalid("only a program that vdiag starts can be traced".into()));
+            }
+        }
+        if !self.command.is_empty() && (self.log.is_some() || !self.reset.is_empty()) {
+            return Err(Error::Invalid("--log and --reset are for a running server, and vdiag starts this one".into()));
+        }
+        if !self.runs_once() {
+            config.check().map_err(|error| Error::Invalid(error.to_string()))?;
+            return Ok(config);
+        }
+        let has_requests = !self.suspects.is_empty() || self.sequence.is_some() || self.prompt.is_some();
+        if has_requests || self.trace.is_none() {
+            return Err(Error::Invalid(format!(
+                "vdiag does not know where {} listens, so it can send it nothing. Put {{port}} where the command takes \
+                 its port, or give --url",
+                self.command[0]
+            )));
+        }
         Ok(config)
+    }
+
+    /// Whether the command is no server, as far as vdiag can tell.
+    pub fn runs_once(&self) -> bool {
+        !self.command.is_empty() && self.unchecked_server().url.is_empty()
     }
 
     pub(crate) fn script_builder(&self) -> Result<ScriptBuilder, Error> {

@@ -17,6 +17,8 @@ const SHORT_REPLY: u32 = 24;
 pub(crate) enum Script {
     Fixed(Vec<ChatRequest>),
     Check(&'static Check, Box<CheckInputs>),
+    /// Nothing is sent. The program is no server, and runs to its end.
+    Command,
 }
 
 /// All of a script but its suspect.
@@ -82,6 +84,14 @@ impl ScriptBuilder {
             image_host: self.image_host.clone(),
         };
         Script::Check(check, inputs.into())
+    }
+
+    /// One request without an image, in which the prompt is the suspect.
+    pub(crate) fn prompt_alone(&self) -> Script {
+        let mut request = ChatRequest::new(TEXT, None, &self.defaults.prompt, self.defaults.max_tokens);
+        request.role = Role::Suspect;
+        request.options = self.defaults.options.clone();
+        Script::Fixed(vec![request])
     }
 
     pub(crate) fn requests(&self, suspect: Option<ChatImage>) -> Result<Vec<ChatRequest>, String> {

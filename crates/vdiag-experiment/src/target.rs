@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use vdiag_predict::TowerSession;
 use vdiag_probe::{ChatRequest, Interrupt, Observation, ServerConfig, ServerPool, SessionEvent};
-use vdiag_record::{Attempt, Check, Finding, Outcome, Step};
+use vdiag_record::{Attempt, Check, Evidence, Finding, Outcome, Server, Step};
 use vdiag_tower::Options;
+use vdiag_trace::Tracer;
 
 use crate::job::unless_raised;
 use crate::script::Script;
-use crate::{Error, Event, fixed_sequence, warnings};
+use crate::{Error, Event, TraceOptions, fixed_sequence, tracing, warnings};
 
 pub(crate) enum Target<'a> {
     Server(Arc<ServerConfig>),
+    /// A server that vdiag starts twice: with the tracer in it, and without.
+    Traced(Arc<ServerConfig>, TraceOptions),
     Tower(&'a TowerSession, Box<Options>),
 }
 
@@ -38,7 +41,11 @@ impl Runner {
         notify: &mut dyn FnMut(Event),
     ) -> Result<Attempt, Error> {
         match target {
-            Target::Server(config) => self.observe(config, script, name, notify),
+            Target::Server(config) => {
+                let (observation, findings) = self.observe(config, script, name, None, notify)?;
+                Ok(conclude(observation, script, findings))
+            }
+            Target::Traced(config, options) => self.trace(config, options, script, name, notify),
             Target::Tower(session, options) => self.predict(session, options, script.requests(), notify),
         }
     }
@@ -48,21 +55,71 @@ impl Runner {
         config: &ServerConfig,
         script: &Script,
         name: &str,
+        tracer: Option<&Tracer>,
         notify: &mut dyn FnMut(Event),
-    ) -> Result<Attempt, Error> {
+    ) -> Result<(Observation, Vec<Finding>), Error> {
+        let take_trace = || tracer.map(|tracer| tracer.take(&|| self.interrupt.is_raised()));
         let mut notify = |event: SessionEvent| match event {
-            SessionEvent::Sending(step) => notify(Event::Sending(step)),
+            SessionEvent::Sending(step) => {
+                // A warm-up, or a request that only counts tokens, belongs to no step.
+                take_trace();
+                notify(Event::Sending(step));
+            }
+            SessionEvent::Answered(step) => step.trace = take_trace(),
             _ => notify(Event::Starting),
         };
         let mut findings = Vec::new();
-        let observation = self.servers.with_session(config, name, &mut notify, |session| match script {
-            Script::Fixed(requests) => fixed_sequence::send(session, requests),
-            Script::Check(check, inputs) => check.run(session, inputs, &mut findings),
-        });
+        let servers = &mut self.servers;
+        let observation = match script {
+            Script::Fixed(requests) => {
+                servers.with_session(config, name, &mut notify, |session| fixed_sequence::send(session, requests))
+            }
+            Script::Check(check, inputs) => {
+                servers.with_session(config, name, &mut notify, |session| check.run(session, inputs, &mut findings))
+            }
+            Script::Command => servers.run_once(config, name, &mut notify),
+        };
         if self.interrupt.is_raised() {
             return Err(Error::Interrupted);
         }
-        Ok(conclude(observation, script, findings))
+        Ok((observation, findings))
+    }
+
+    fn trace(
+        &mut self,
+        config: &ServerConfig,
+        options: &TraceOptions,
+        script: &Script,
+        name: &str,
+        notify: &mut dyn FnMut(Event),
+    ) -> Result<Attempt, Error> {
+        let tracer = match options.start() {
+            Ok(tracer) => tracer,
+            Err(error) => {
+                let mut steps = Vec::new();
+                add_the_unsent(&mut steps, script, &error.to_string());
+                let server = Some(Server::default());
+                return Ok(Attempt { server, tracing: Some(options.record()), ..Attempt::observed(steps, None) });
+            }
+        };
+        let traced = tracing::with_the_library(config, &tracer);
+        let (mut observation, findings) = self.observe(&traced, script, name, Some(&tracer), notify)?;
+        tracing::review(&mut observation, &tracer, options);
+        let mut attempt = conclude(observation, script, findings);
+        if tracer.has_emulated() {
+            attempt.evidence = Some(Evidence::Emulated);
+        }
+
+        let mut untraced = None;
+        if tracer.check().is_ok() {
+            // Without a trace, perhaps nothing shows where the tower runs.
+            let mut plain = config.clone();
+            plain.require = None;
+            untraced =
+                Some(self.attempt(&Target::Server(plain.into()), script, &format!("{name}-untraced"), notify)?);
+        }
+        tracing::compare(&mut attempt, options, untraced.as_ref());
+        Ok(attempt)
     }
 
     fn predict(
@@ -123,6 +180,7 @@ fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: &str) {
         Script::Fixed(requests) => {
             steps.extend(requests[steps.len()..].iter().map(|request| not_sent(request, reason)))
         }
+        Script::Command => steps.push(Step::skipped("command", reason)),
         Script::Check(..) if is_said => {}
         Script::Check(check, _) => {
             steps.push(Step::skipped(if steps.is_empty() { check.name } else { "the rest" }, reason))

@@ -60,7 +60,7 @@ impl<'a> Tester<'a> {
 
     /// Whether the same image may get another answer the next time.
     pub(crate) fn can_be_flaky(&self) -> bool {
-        matches!(self.target, Target::Server(_))
+        !matches!(self.target, Target::Tower(..))
     }
 
     /// The server, if the last image left it failing.

@@ -12,6 +12,7 @@
 
 mod activations;
 mod check;
+mod evidence;
 mod matrix;
 mod number;
 mod origin;
@@ -23,11 +24,13 @@ mod scan;
 mod schema;
 mod search;
 mod step;
+mod trace;
 
 use serde::{Deserialize, Serialize};
 
 pub use activations::*;
 pub use check::{Check, Finding, Repetition};
+pub use evidence::Evidence;
 pub use matrix::*;
 pub use number::Number;
 pub use origin::Origin;
@@ -38,6 +41,7 @@ pub use schema::SCHEMA;
 use schema::Versioned;
 pub use search::*;
 pub use step::{Outcome, Refusal, Reply, Request, Role, Step};
+pub use trace::{Fault, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

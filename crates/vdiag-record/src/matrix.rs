@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, Outcome, Step};
+use crate::{Check, Evidence, Fault, Outcome, Step, Tracing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -64,19 +64,9 @@ pub struct Attempt {
     /// `None` in results of the first release. [`Attempt::evidence`] works it out for those.
     #[serde(default)]
     pub evidence: Option<Evidence>,
-}
-
-/// Where a figure or a verdict comes from, the strongest kind first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Evidence {
-    /// A server's replies.
-    Observed,
-    /// vdiag's tower on cuBLAS.
-    Measured,
-    /// vdiag's tower on the CPU, with an engine's profile.
-    Predicted,
+    /// Set if the server was traced.
+    #[serde(default)]
+    pub tracing: Option<Tracing>,
 }
 
 /// What a pattern means.
@@ -175,6 +165,23 @@ impl Attempt {
         })
     }
 
+    /// Whether its letters come from vdiag's own tower, and not from a server's replies.
+    pub fn is_from_a_tower(&self) -> bool {
+        matches!(self.evidence(), Evidence::Measured | Evidence::Predicted)
+    }
+
+    /// The earliest that a trace found. A reply can be healthy in spite of one.
+    pub fn first_fault(&self) -> Option<&Fault> {
+        self.steps.iter().find_map(|step| step.trace.as_ref()?.first_fault.as_ref())
+    }
+
+    /// Whether tracing, which prevents fused kernels, hid a failure that the server has without it.
+    pub fn fails_only_untraced(&self) -> bool {
+        let tracing = self.tracing.as_ref().filter(|tracing| !tracing.changes_the_server());
+        let untraced = tracing.and_then(|tracing| tracing.untraced.as_ref());
+        !self.pattern.contains('X') && untraced.is_some_and(|untraced| untraced.pattern.contains('X'))
+    }
+
     pub fn has_gaps(&self) -> bool {
         self.pattern.matches('-').count() > self.steps.iter().filter(|step| step.excused).count()
     }
@@ -202,8 +209,13 @@ impl Cell {
         std::iter::once(&self.shown).chain(&self.other_repeats)
     }
 
-    /// Whether a measured letter is not the expected one. Without an expectation, that is any X.
+    /// Whether a measured letter is not the expected one. Without an expectation, that is any X, or a traced fault.
     pub fn has_fault(&self) -> bool {
+        let has_a_fault_beyond_its_letters =
+            |attempt: &Attempt| attempt.first_fault().is_some() || attempt.fails_only_untraced();
+        if self.expect.is_none() && self.attempts().any(has_a_fault_beyond_its_letters) {
+            return true;
+        }
         self.attempts().any(|attempt| {
             let expected = self.expect.as_deref().unwrap_or_default().chars().chain(std::iter::repeat('H'));
             attempt.letters().chars().zip(expected).any(|(letter, expected)| letter != '-' && letter != expected)

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::schema::{SCHEMA, Versioned};
-use crate::{Gpu, Outcome, Request};
+use crate::{Gpu, Outcome, Request, Tracing};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -145,6 +145,7 @@ pub struct PlannedCell {
     pub requests: Vec<Request>,
     /// The check that would choose the requests.
     pub check: Option<&'static str>,
+    pub tracing: Option<Tracing>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

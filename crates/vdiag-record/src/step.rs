@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Repetition, Verdict};
+use crate::{Repetition, Trace, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -42,6 +42,9 @@ pub struct Step {
     /// Set if the server answered with an error.
     #[serde(default)]
     pub refusal: Option<Refusal>,
+    /// What a traced server computed for it.
+    #[serde(default)]
+    pub trace: Option<Trace>,
 }
 
 /// Why a request is sent.

@@ -139,8 +139,10 @@ impl Redactor {
     }
 
     fn clean(&self, key: &str, value: &mut Value) {
-        const FIXED_WORDS: [&str; 13] = [
+        const FIXED_WORDS: [&str; 15] = [
             "kind",
+            "role",
+            "evidence",
             "subject",
             "answer",
             "outcome",

@@ -7,6 +7,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     activations, bisect, classify, completions, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
+    trace,
 };
 use crate::exit::{self, Status};
 use crate::invocation::Invocation;
@@ -28,6 +29,7 @@ enum Command {
     Activations(activations::Args),
     Tokens(tokens::Args),
     Probe(Box<probe::Args>),
+    Trace(Box<trace::Args>),
     Matrix(matrix::Args),
     Bisect(Box<bisect::Args>),
     Hunt(Box<hunt::Args>),
@@ -69,6 +71,7 @@ pub fn run(arguments: Vec<OsString>) -> Status {
         Command::Activations(args) => activations::run(&args, &invocation),
         Command::Tokens(args) => tokens::run(&args, &invocation),
         Command::Probe(args) => probe::run(&args, &invocation),
+        Command::Trace(args) => trace::run(&args, &invocation),
         Command::Matrix(args) => matrix::run(&args, &invocation),
         Command::Bisect(args) => bisect::run(&args, &invocation),
         Command::Hunt(args) => hunt::run(&args, &invocation),

@@ -15,6 +15,8 @@ impl Invocation {
         let mut command = vec!["vdiag".to_owned()];
         while let Some(word) = words.next() {
             match word.as_str() {
+                // The rest is another program's.
+                "--" => command.extend([word].into_iter().chain(&mut words)),
                 // There it names the new weights file.
                 "-o" if command.get(1).is_some_and(|name| name == "repair") => command.push(word),
                 "--out" | "-o" | "--resume" => _ = words.next(),

@@ -42,6 +42,10 @@ fn difference(a: &Attempt, b: &Attempt) -> Change {
         let end = attempt.steps.iter().position(Step::is_suspect).map_or(attempt.steps.len(), |index| index + 1);
         attempt.pattern.chars().take(end).collect::<String>()
     };
+    // A clamped product may change no letter.
+    if a.tracing.is_some() && b.tracing.is_some() && a.first_fault().is_some() != b.first_fault().is_some() {
+        return Change::Failure;
+    }
     match a.check.as_ref().zip(b.check.as_ref()) {
         Some((a, b)) if a.faults().eq(b.faults()) => Change::Nothing,
         Some(_) => Change::Failure,

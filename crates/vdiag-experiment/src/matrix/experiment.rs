@@ -81,8 +81,11 @@ impl<'a> Experiment<'a> {
         for attempt in &attempts {
             *rates.entry(attempt.pattern.clone()).or_default() += 1;
         }
-        let letters = |index: &usize| ['X', 'H'].map(|letter| attempts[*index].pattern.matches(letter).count());
-        let worst = (0..attempts.len()).rev().max_by_key(letters).expect("a cell has a target");
+        let badness = |index: &usize| {
+            let [failed, healthy] = ['X', 'H'].map(|letter| attempts[*index].pattern.matches(letter).count());
+            (failed, attempts[*index].first_fault().is_some(), healthy)
+        };
+        let worst = (0..attempts.len()).rev().max_by_key(badness).expect("a cell has a target");
         Ok(self.done[index].insert(Cell {
             axes: plan.shown_axes(),
             key: plan.key.clone(),
@@ -102,7 +105,10 @@ impl<'a> Experiment<'a> {
             let step = Step::skipped("not sent", "the server ignores images, so its replies would prove nothing");
             return Ok(vec![Attempt::observed(vec![step], None)]);
         }
-        let target = Target::Server(server.clone());
+        let target = match &plan.trace {
+            Some(options) => Target::Traced(server.clone(), options.clone()),
+            None => Target::Server(server.clone()),
+        };
         let name = |repeat: u32| format!("cell-{:.8}-{repeat}", plan.key);
         (1..=plan.repeats).map(|repeat| self.runner.attempt(&target, &plan.script, &name(repeat), notify)).collect()
     }

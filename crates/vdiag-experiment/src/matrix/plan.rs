@@ -10,6 +10,7 @@ use vdiag_record::Step;
 use vdiag_record::printed::{DryRun, PlannedCell};
 use vdiag_tower::Options;
 
+use crate::TraceOptions;
 use crate::script::Script;
 
 /// The cells of an experiment.
@@ -28,6 +29,7 @@ pub(crate) struct CellPlan {
     pub(crate) key: String,
     pub(crate) script: Script,
     pub(crate) server: Option<Arc<ServerConfig>>,
+    pub(crate) trace: Option<TraceOptions>,
     pub(crate) tower: Option<TowerPlan>,
     pub(crate) expect: Option<String>,
     pub(crate) repeats: u32,
@@ -93,6 +95,7 @@ impl CellPlan {
             tower: self.tower.as_ref().map(|tower| tower.model.clone()),
             requests: self.shown_steps().into_iter().map(|step| step.request).collect(),
             check: self.script.check_name(),
+            tracing: self.trace.as_ref().map(TraceOptions::record),
             ..self.server.as_ref().map(|server| server.dry_run()).unwrap_or_default()
         }
     }

@@ -1,5 +1,6 @@
 //! The cells of `vdiag probe`: one for each suspect, or those of a check-up.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use vdiag_predict::PatternSpec;
@@ -7,7 +8,7 @@ use vdiag_probe::ChatImage;
 
 use super::plan::{CellPlan, Plan};
 use crate::checks::{self, TOKEN_COUNT};
-use crate::names::SUSPECT;
+use crate::names::{SUSPECT, TEXT};
 use crate::probe::read_image;
 use crate::script::{Script, ScriptBuilder};
 use crate::{Error, Probe};
@@ -16,7 +17,8 @@ impl Plan {
     pub fn probe(probe: &Probe) -> Result<Self, Error> {
         let server = Arc::new(probe.server()?);
         let builder = probe.script_builder()?;
-        let is_check_up = probe.suspects.is_empty() && probe.sequence.is_none();
+        let is_bare = probe.suspects.is_empty() && probe.sequence.is_none();
+        let is_check_up = is_bare && probe.trace.is_none();
         let check = builder.sequence.check();
         let mut warnings = Vec::new();
         let mut suspects = probe.suspects.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
@@ -32,6 +34,8 @@ impl Plan {
 
         let (axis, scripts) = match &probe.sequence {
             None if is_check_up => ("probe", check_up(&builder)?),
+            None if probe.runs_once() => ("probe", vec![("command".into(), Script::Command)]),
+            None if is_bare => ("probe", vec![(TEXT.into(), builder.prompt_alone())]),
             Some(name) if suspects.is_empty() => {
                 ("probe", vec![(name.clone(), builder.build(None).map_err(Error::Invalid)?)])
             }
@@ -44,12 +48,19 @@ impl Plan {
             key: index.to_string(),
             script,
             server: Some(server.clone()),
+            trace: probe.trace.clone(),
             tower: None,
             expect: None,
             repeats: 1,
         };
+        let job = match probe.trace {
+            Some(_) => "Trace",
+            None if is_check_up => "Check-up",
+            None => "Probe",
+        };
+        let program = probe.command.first().and_then(|program| Path::new(program).file_name()?.to_str());
         Ok(Self {
-            title: format!("{} of {}", if is_check_up { "Check-up" } else { "Probe" }, probe.url.trim()),
+            title: format!("{job} of {}", program.unwrap_or(probe.url.trim())),
             axes: vec![axis.into()],
             cells: scripts.into_iter().enumerate().map(cell).collect(),
             warnings,

@@ -20,6 +20,8 @@ pub struct ServerConfig {
     pub folder: PathBuf,
     /// A variable without a value is unset.
     pub env: BTreeMap<String, Option<String>>,
+    /// More variables, for the server's own program and none of the commands below. Results leave them out.
+    pub program_env: BTreeMap<String, String>,
     /// Commands to run before the server starts.
     pub before: Vec<Vec<String>>,
     /// Commands to run once it is ready.
@@ -34,6 +36,8 @@ pub struct ServerConfig {
     pub model: Option<String>,
     /// The variable that holds the API key, if it is not [`ServerConfig::KEY_VARIABLE`].
     pub key_variable: Option<String>,
+    /// The key that the program's own arguments give it.
+    pub(super) given_key: Option<String>,
     /// Where the vision encoder must run for the replies to count.
     pub require: Option<Processor>,
     pub timeouts: Timeouts,
@@ -55,7 +59,8 @@ impl ServerConfig {
     }
 
     pub(crate) fn key(&self) -> Option<String> {
-        let key = std::env::var(self.key_variable.as_deref().unwrap_or(Self::KEY_VARIABLE)).ok()?;
+        let from_variable = || std::env::var(self.key_variable.as_deref().unwrap_or(Self::KEY_VARIABLE)).ok();
+        let key = self.given_key.clone().or_else(from_variable)?;
         Some(key.trim().to_owned()).filter(|key| !key.is_empty())
     }
 

@@ -15,6 +15,12 @@ pub struct Launch {
 }
 
 impl Launch {
+    pub(crate) fn with_variables(&self, added: &BTreeMap<String, String>) -> Self {
+        let mut launch = self.clone();
+        launch.env.extend(added.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+        launch
+    }
+
     /// `program` as it will be found from the folder, which `Command` leaves to the platform.
     pub(super) fn locate(&self, program: &str) -> PathBuf {
         if Path::new(program).components().count() > 1 {

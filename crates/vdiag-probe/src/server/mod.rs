@@ -1,11 +1,13 @@
 //! Servers that vdiag starts, and always stops.
 
 mod command;
+mod command_line;
 mod config;
 mod container;
 mod launch;
 mod log;
 mod mentions;
+mod one_shot;
 mod process;
 mod program;
 mod watchdog;
@@ -16,4 +18,5 @@ pub use self::container::Container;
 pub use self::launch::Launch;
 pub use self::log::LogFacts;
 pub use self::mentions::Mentions;
+pub(crate) use self::one_shot::run_once;
 pub use self::program::{Program, Running, free_port};

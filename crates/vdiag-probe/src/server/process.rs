@@ -29,18 +29,23 @@ enum Output {
 }
 
 impl Group {
-    /// `clean_up` is a command, or nothing, that runs if vdiag is killed.
+    /// `clean_up` is a command, or nothing, that runs if vdiag is killed. Without `stdout`, that goes to the log too.
     pub(super) fn spawn(
         words: &[String],
         launch: &Launch,
         log_file: &Path,
+        stdout: Option<&File>,
         clean_up: &[String],
     ) -> Result<Self, Error> {
         Self::start(words, launch, clean_up, || {
             log_file.parent().map(fs::create_dir_all).transpose()?;
             let (reader, writer) = io::pipe()?;
             let capture = Capture::start(reader, File::create(log_file)?, launch.secrets.clone());
-            Ok(([writer.try_clone()?.into(), writer.into()], Output::Piped(capture)))
+            let stdout = match stdout {
+                Some(file) => file.try_clone()?.into(),
+                None => writer.try_clone()?.into(),
+            };
+            Ok(([stdout, writer.into()], Output::Piped(capture)))
         })
     }
 

@@ -1,5 +1,6 @@
 //! What a server is started from, and the server once it runs.
 
+use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::path::Path;
 
@@ -39,9 +40,20 @@ impl Program {
 
     /// Starts the server in a process group of its own, with its output going to `log_file`.
     pub fn start(&self, launch: &Launch, log_file: &Path) -> Result<Running, Error> {
+        self.start_with(launch, &BTreeMap::new(), log_file)
+    }
+
+    /// The program gets the `added` variables too, and nobody asks whether it reads those.
+    pub(crate) fn start_with(
+        &self,
+        launch: &Launch,
+        added: &BTreeMap<String, String>,
+        log_file: &Path,
+    ) -> Result<Running, Error> {
+        let whole = launch.with_variables(added);
         let clean_up =
             if let Self::Container(container) = self { container.remove_command(launch) } else { Vec::new() };
-        let group = Group::spawn(&self.command(launch), &self.outside(launch), log_file, &clean_up)?;
+        let group = Group::spawn(&self.command(&whole), &self.outside(&whole), log_file, None, &clean_up)?;
         Ok(Running { group, program: self.clone(), launch: launch.clone() })
     }
 

@@ -87,7 +87,8 @@ impl<'a> Lifecycle<'a> {
         if url.is_listening() {
             return Err(Error::NotReady(format!("another server is at {url} already; use {{port}} for a free port")));
         }
-        self.running = Some(program.start(&self.launch, &self.shared.out.join(log_file))?);
+        self.running =
+            Some(program.start_with(&self.launch, &self.config.program_env, &self.shared.out.join(log_file))?);
         Ok(())
     }
 

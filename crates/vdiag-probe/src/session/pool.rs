@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use vdiag_record::{Matrix, Outcome, Processor, Reading, Server, Step};
+use vdiag_record::{Matrix, Outcome, Processor, Reading, Role, Server, Step};
 
 use super::lifecycle::{Lifecycle, Shared};
 use super::{ServerSession, SessionEvent};
-use crate::{Client, Error, Interrupt, LogFacts, Mentions, Secrets, ServerConfig, free_port};
+use crate::server::run_once;
+use crate::{Client, Error, Interrupt, Launch, LogFacts, Mentions, Secrets, ServerConfig, free_port};
 
 pub struct ServerPool {
     shared: Shared,
@@ -90,6 +91,30 @@ impl ServerPool {
         observation.secrets = lifecycle.launch.secrets;
         observation.warnings = lifecycle.warnings;
         observation.server = with_log(lifecycle.record, &observation.log);
+        observation
+    }
+
+    /// Runs the program of `config`, which is no server, to its end. What it prints is the reply of the only step.
+    pub fn run_once(&mut self, config: &ServerConfig, name: &str, notify: &mut dyn FnMut(SessionEvent)) -> Observation {
+        let launch = Launch { interrupt: self.shared.interrupt.clone(), ..config.launch() };
+        let log_file = format!("logs/{name}.log");
+        let command = config.program.as_ref().map(|program| program.command(&launch)).unwrap_or_default();
+        let unsent = Step { name: "command".into(), role: Some(Role::Suspect), ..Step::default() };
+        notify(SessionEvent::Sending(&unsent));
+
+        let mut observation = Observation { secrets: launch.secrets.clone(), ..Observation::default() };
+        let launch = launch.with_variables(&config.program_env);
+        match run_once(&command, &launch, &self.shared.out.join(&log_file), config.timeouts.reply) {
+            Ok((step, log)) => {
+                let mut step = Step { name: unsent.name, role: unsent.role, ..step };
+                notify(SessionEvent::Answered(&mut step));
+                observation.steps.push(step);
+                observation.log = log;
+            }
+            Err(error) => observation.steps.push(Step { reason: Some(error.to_string()), ..unsent }),
+        }
+        let server = Server { command, log_file: Some(log_file), ..Server::default() };
+        observation.server = with_log(server, &observation.log);
         observation
     }
 }

@@ -11,6 +11,8 @@ pub enum SessionEvent<'a> {
     /// The server is being started, reset or waited for.
     Starting,
     Sending(&'a Step),
+    /// The reply has ended, and the caller may add to its step. Requests that were sent together have one such event.
+    Answered(&'a mut Step),
 }
 
 /// A server that is ready, and the steps that it has been sent. [`ServerPool`](crate::ServerPool) opens one.
@@ -44,12 +46,16 @@ impl ServerSession<'_, '_> {
         if self.lifecycle.launch.interrupt.is_raised() {
             return Err(Error::Interrupted);
         }
+        let first = self.steps.len();
         for step in &steps {
             if step.outcome != Outcome::NotMeasured {
                 self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
             }
             let repetition = step.repetition.filter(|_| matches!(step.outcome, Outcome::Loop | Outcome::GlyphRun));
             self.steps.push(Step { repetition, ..step.clone() });
+        }
+        if let Some(step) = self.steps.get_mut(first) {
+            (self.notify)(SessionEvent::Answered(step));
         }
         self.note_residency();
         Ok(steps)

@@ -87,6 +87,7 @@ pub(crate) struct Forms {
 }
 
 impl Forms {
+    pub(crate) const ALL: Self = Self { terminal: true, markdown: true, html: true };
     pub(crate) const TERMINAL: Self = Self { terminal: true, markdown: false, html: false };
     pub(crate) const MARKDOWN: Self = Self { terminal: false, markdown: true, html: false };
     pub(crate) const HTML: Self = Self { terminal: false, markdown: false, html: true };

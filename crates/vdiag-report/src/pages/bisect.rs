@@ -1,4 +1,4 @@
-use vdiag_record::{Answer, Bisect, Boundary, Evidence, Outcome, Subject, Trial};
+use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
 
 use super::matrix::words::{left_broken, reading};
 use super::shared::{distinct, server_name, table, tower_basis};
@@ -46,9 +46,7 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
 fn verbs(result: &Bisect) -> (String, &'static str) {
     match result.follows.as_deref() {
         Some("sticky") => ("stays poisoned".into(), "recovers"),
-        _ if result.trials.iter().all(|trial| trial.attempt.evidence() != Evidence::Observed) => {
-            ("overflows".into(), "fits")
-        }
+        _ if result.trials.iter().all(|trial| trial.attempt.is_from_a_tower()) => ("overflows".into(), "fits"),
         None | Some("any") => ("fails".into(), "passes"),
         Some(outcome) => (format!("fails ({outcome})"), "passes"),
     }
@@ -167,7 +165,7 @@ fn what_happened(trial: &Trial) -> String {
     let reason = telling.and_then(|step| step.reason.clone());
     let tokens = steps.iter().filter(|step| step.is_suspect()).find_map(|step| step.reply.as_ref()?.prompt_tokens);
     match (reason, tokens) {
-        (Some(reason), _) if trial.attempt.evidence() != Evidence::Observed => reason,
+        (Some(reason), _) if trial.attempt.is_from_a_tower() => reason,
         (Some(reason), _) if trial.outcome == Outcome::NotMeasured => format!("{}, {reason}", reading(&trial.attempt)),
         (_, Some(tokens)) => format!("{}, with {tokens} prompt tokens", reading(&trial.attempt)),
         _ => reading(&trial.attempt),

@@ -1,6 +1,6 @@
 //! Several runs as one account: symptom, cause, fix.
 
-use vdiag_record::{Attempt, Device, Matrix, Model, Reading, Record, Subject};
+use vdiag_record::{Attempt, Device, Matrix, Model, Record, Subject};
 
 use super::activations::{self, advice};
 use super::shared::{distinct, server_name};
@@ -27,8 +27,7 @@ pub(crate) fn joined(records: &[Record]) -> Document {
         parts.extend(repairs().map(|repair| (Section::Cause, activations::brief(&repair.before))));
     }
     let is_healed = |run: &Matrix| {
-        let is_healthy =
-            run.cells.iter().flat_map(|cell| cell.attempts()).all(|attempt| attempt.reading == Reading::Healthy);
+        let is_healthy = run.cells.iter().flat_map(|cell| cell.attempts()).all(matrix::words::is_healthy);
         is_healthy && repairs().any(|repair| repair.origin.started <= run.started)
     };
     for record in records {
@@ -41,6 +40,12 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             _ => Section::Symptom,
         };
         parts.extend(brief(record).map(|document| (section, document)));
+        if let Record::Matrix(run) = record
+            && run.cells.iter().any(|cell| cell.shown.tracing.is_some())
+        {
+            let section = if section == Section::Fix { section } else { Section::Cause };
+            parts.push((section, Document::new("Inside the server", matrix::what_the_traces_show(run))));
+        }
     }
 
     let mut blocks = Vec::new();

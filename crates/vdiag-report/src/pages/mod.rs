@@ -9,6 +9,7 @@ pub(crate) mod printed;
 pub(crate) mod repair;
 pub(crate) mod scan;
 mod shared;
+mod trace;
 mod words;
 
 use vdiag_record::Record;

@@ -78,6 +78,12 @@ fn planned_cell(axes: &[String], cell: &PlannedCell, number: usize) -> Vec<Strin
     }
     cell.url.iter().for_each(|url| add("url", url));
     cell.tower.iter().for_each(|model| add("tower", model));
+    if let Some(tracing) = &cell.tracing {
+        let emulated = tracing.emulate.iter().map(|gpu| format!(", emulating {gpu}"));
+        let changes: String =
+            emulated.chain(tracing.promote.iter().map(|name| format!(", promoting {name}"))).collect();
+        add("trace", &format!("yes{changes}; then once more untraced"));
+    }
     let images: Vec<&str> = cell.requests.iter().map(|request| request.image.as_deref().unwrap_or("text")).collect();
     add("send", &cell.check.map_or(images.join("; "), |check| format!("the requests of {check}")));
     if let Some(request) = cell.requests.first() {

@@ -57,7 +57,13 @@ pub fn run(
             } else {
                 saver.folder.conclude(&partial, invocation.json)?;
             }
-            Err(saver.take_failure().unwrap_or_else(|| (*cause).into()))
+            Err(saver.take_failure().unwrap_or_else(|| match *cause {
+                // Only `matrix` has --resume.
+                Error::Interrupted if invocation.command[1] != "matrix" => {
+                    Failure::interrupted("what was finished is saved")
+                }
+                cause => cause.into(),
+            }))
         }
         Err(error) => Err(error.into()),
     }

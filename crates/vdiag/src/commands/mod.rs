@@ -16,3 +16,4 @@ mod server_args;
 pub mod tokens;
 mod tower_args;
 mod tower_notes;
+pub mod trace;

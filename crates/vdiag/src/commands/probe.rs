@@ -23,9 +23,13 @@ pub struct Args {
     /// The suspects. Their bytes are sent as they are
     #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
+    /// A server to start, in place of a running one. vdiag gives llama-server and `ollama serve` a port, and fills in
+    /// {port} for others
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
     /// The server's address
-    #[arg(long)]
-    url: String,
+    #[arg(long, required_unless_present = "command")]
+    url: Option<String>,
     /// The model's name on the server [default: its only one]
     #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model")]
     served_model: Option<String>,
@@ -51,7 +55,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let mut probe = args.server.probe(&args.url, args.served_model.as_ref());
+    let mut probe = args.server.probe(args.url.as_deref().unwrap_or_default(), args.served_model.as_ref());
+    probe.command = args.command.clone();
     probe.suspects = args.images.clone();
     probe.image_host =
         HostAddress::parse(args.serve_on.as_deref(), args.serve_as.as_deref()).map_err(Failure::bad_input)?;

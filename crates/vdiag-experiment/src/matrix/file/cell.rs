@@ -56,6 +56,7 @@ impl<'a> CellReader<'a> {
         let (defaults, timeouts) = request(top.get("request"), root, &sequence)?;
         let server = top.get("server").map(|node| targets::server(node, self.folder, timeouts, row.get("require")));
         let (server, image_host) = server.transpose()?.map(|(server, host)| (Arc::new(server), host)).unzip();
+        let trace = top.get("server").map(targets::trace).transpose()?.flatten();
         let mut tower = top.get("tower").map(|node| targets::tower(node, self.folder)).transpose()?;
         if server.is_none() && tower.is_none() {
             return Err(root.error("a matrix needs a [server] or a [tower]"));
@@ -98,6 +99,7 @@ impl<'a> CellReader<'a> {
                 axes,
                 script,
                 server: server.clone(),
+                trace: trace.clone(),
                 tower: tower.clone(),
                 expect: expect.clone(),
                 repeats,
@@ -190,6 +192,7 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, script: &Scri
             let suspect = inputs.suspect.as_ref().map(|image| &image.sha256);
             json!([check.name, inputs.defaults, inputs.good.sha256, suspect])
         }
+        Script::Command => Value::Null,
         Script::Fixed(requests) => {
             requests.iter().map(|request| json!([request.name, request.unsent().request])).collect()
         }

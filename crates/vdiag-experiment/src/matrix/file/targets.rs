@@ -8,12 +8,13 @@ use vdiag_probe::{Container, HostAddress, Program, ServerConfig, Timeouts};
 use vdiag_record::{Processor, Scale};
 use vdiag_tower::{Compute, DEFAULT_MODEL, Options};
 
+use crate::TraceOptions;
 use crate::config::{ConfigError, Fields, Node, command, resolve};
 use crate::matrix::plan::TowerPlan;
 
 const PORT: &str = ServerConfig::PORT;
 const KEY_VARIABLE: &str = ServerConfig::KEY_VARIABLE;
-const SERVER_KEYS: [&str; 16] = [
+const SERVER_KEYS: [&str; 17] = [
     "url",
     "start",
     "container",
@@ -30,6 +31,7 @@ const SERVER_KEYS: [&str; 16] = [
     "startup_timeout",
     "serve_on",
     "serve_as",
+    "trace",
 ];
 const TOWER_KEYS: [&str; 12] = [
     "model",
@@ -100,6 +102,29 @@ pub(super) fn server(
     let image_host = image_host.map_err(|error| node.error(error))?;
     config.check().map_err(|error| node.error(error))?;
     Ok((config, image_host))
+}
+
+/// The key `trace` of a `[server]` table: `true`, `false`, or a table.
+pub(super) fn trace(server: &Node) -> Result<Option<TraceOptions>, ConfigError> {
+    let server = Fields::of(server, "[server]", &SERVER_KEYS)?;
+    let Some(node) = server.get("trace") else { return Ok(None) };
+    let mut options = TraceOptions::default();
+    if node.entries().is_ok() {
+        let fields = Fields::of(node, "trace", &["emulate", "promote"])?;
+        let is_off = |text: &str| ["", "off", "none", "false"].contains(&text.to_lowercase().as_str());
+        let gpu = |text: &str| if is_off(text) { Ok(None) } else { text.parse().map(Some).map_err(Into::into) };
+        options.emulate = fields.checked("emulate", gpu)?.flatten();
+        for name in fields.get("promote").map_or(&[][..], Node::one_or_more) {
+            options.promote.extend(name.text()?.split(',').map(str::trim).filter(|name| !is_off(name)).map(Into::into));
+        }
+        options.check().map_err(|reason| node.error(reason))?;
+    } else if server.flag("trace")? == Some(false) {
+        return Ok(None);
+    }
+    if server.get("start").or(server.get("container")).is_none() {
+        return Err(node.error("only a server that vdiag starts can be traced, and this one has no start or container"));
+    }
+    Ok(Some(options))
 }
 
 fn variable((name, value): &(String, Node)) -> Result<(String, Option<String>), ConfigError> {

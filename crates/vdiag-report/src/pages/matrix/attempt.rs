@@ -5,7 +5,7 @@ use vdiag_record::{Attempt, Cell, Evidence, Processor, Reading, Step, Verdict};
 use super::words::reading;
 use crate::document::{Block, Forms};
 use crate::format::command_line;
-use crate::pages::words;
+use crate::pages::{trace, words};
 
 /// Every repeat of a cell, and its prediction.
 pub(super) fn all_of(cell: &Cell) -> Vec<Block> {
@@ -13,7 +13,11 @@ pub(super) fn all_of(cell: &Cell) -> Vec<Block> {
 }
 
 fn blocks(attempt: &Attempt) -> Vec<Block> {
-    let kind = if attempt.evidence() == Evidence::Observed { "Observed" } else { "Predicted" };
+    let kind = match attempt.evidence() {
+        Evidence::Observed => "Observed",
+        Evidence::Emulated => "Emulated",
+        _ => "Predicted",
+    };
     let mut blocks = vec![
         Block::Subheading(format!("{kind} {}: {}", attempt.pattern, reading(attempt))),
         Block::Only(Forms::HTML, attempt.warnings.iter().map(Block::notice).collect()),
@@ -27,6 +31,7 @@ fn blocks(attempt: &Attempt) -> Vec<Block> {
             details: vec![request(step), measures(step)],
         });
         blocks.extend(quotes(step));
+        blocks.extend(trace::of_a_step(step));
     }
     if let Some(log) = end_of_the_log(attempt, usize::MAX) {
         let forms = if attempt.reading == Reading::Healthy { Forms::HTML } else { Forms::FILES };
@@ -47,7 +52,9 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     if let Some(server) = &attempt.server {
         let dialect = server.dialect.as_deref().unwrap_or("unknown");
         let version = server.version.as_deref().unwrap_or("unknown");
-        facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
+        if !server.url.is_empty() {
+            facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
+        }
         facts.extend(server.model.clone().map(|model| ("Model", model)));
         facts.push((
             "On a GPU",
@@ -65,6 +72,11 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
         let variables: Vec<String> = server.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         facts.extend((!variables.is_empty()).then(|| ("Environment", command_line(&variables))));
         facts.extend(server.startup_seconds.map(|seconds| ("Start-up", format!("{seconds:.1} s"))));
+    }
+    if let Some(tracing) = &attempt.tracing {
+        facts.extend(tracing.emulate.iter().map(|gpu| ("Emulated GPU", gpu.clone())));
+        facts.extend(tracing.promote.iter().map(|weight| ("Promoted", weight.clone())));
+        facts.extend(tracing.untraced.iter().map(|untraced| ("Untraced", untraced.pattern.clone())));
     }
     if let Some(tower) = &attempt.tower {
         let hardware = words::hardware(&tower.device);
@@ -88,7 +100,7 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
 
 pub(super) fn outcome(attempt: &Attempt, step: &Step) -> String {
     // A tower gives no reply, whatever the record calls its outcome.
-    let is_overflow = attempt.evidence() != Evidence::Observed && step.outcome.letter() == 'X';
+    let is_overflow = attempt.is_from_a_tower() && step.outcome.letter() == 'X';
     let name = if is_overflow { "overflow" } else { step.outcome.name() };
     let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
     let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
@@ -103,7 +115,7 @@ pub(super) fn outcome(attempt: &Attempt, step: &Step) -> String {
 fn request(step: &Step) -> String {
     let request = &step.request;
     if request.max_tokens == 0 {
-        return "not sent".into();
+        return if step.reply.is_some() { "its standard output" } else { "not sent" }.into();
     }
     let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
     format!(

@@ -1,4 +1,7 @@
-use vdiag_record::{Evidence, Matrix};
+use vdiag_record::Matrix;
+
+use super::words::basis;
+use crate::pages::trace;
 
 /// A header, and a row for each request.
 pub(crate) fn csv_rows(matrix: &Matrix) -> Vec<Vec<String>> {
@@ -22,13 +25,15 @@ pub(crate) fn csv_rows(matrix: &Matrix) -> Vec<Vec<String>> {
     fn shown(value: Option<impl ToString>) -> String {
         value.map_or_else(String::new, |value| value.to_string())
     }
-    let mut rows = vec![matrix.axes.iter().cloned().chain(COLUMNS.map(Into::into)).collect()];
+    let is_traced = matrix.cells.iter().any(|cell| cell.shown.tracing.is_some());
+    let names = COLUMNS.into_iter().chain(trace::CSV_COLUMNS.into_iter().filter(|_| is_traced));
+    let mut rows = vec![matrix.axes.iter().cloned().chain(names.map(Into::into)).collect()];
     for cell in &matrix.cells {
         for (attempt, repeat) in cell.attempts().zip(1..).chain(cell.prediction.iter().zip([1])) {
             for (step, number) in attempt.steps.iter().zip(1..) {
                 let reply = step.reply.as_ref();
                 let values: [String; COLUMNS.len()] = [
-                    if attempt.evidence() == Evidence::Observed { "observed" } else { "predicted" }.into(),
+                    basis(attempt).into(),
                     u32::to_string(&repeat),
                     attempt.pattern.clone(),
                     shown(cell.expect.as_ref()),
@@ -44,6 +49,7 @@ pub(crate) fn csv_rows(matrix: &Matrix) -> Vec<Vec<String>> {
                     shown(reply.map(|reply| reply.seconds)),
                     shown(reply.map(|reply| &reply.text)),
                 ];
+                let values = values.into_iter().chain(trace::csv_values(step).into_iter().filter(|_| is_traced));
                 rows.push(matrix.axes.iter().map(|axis| cell.label(axis)).chain(values).collect());
             }
         }

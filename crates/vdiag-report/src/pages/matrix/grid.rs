@@ -4,6 +4,7 @@ use vdiag_record::{Cell as Measured, Matrix};
 
 use super::words;
 use crate::document::{Cell, Table, Tone};
+use crate::pages::trace;
 
 /// One row for each cell: its axes, its letters, and what they mean.
 pub(super) fn grid(matrix: &Matrix) -> Table {
@@ -11,7 +12,9 @@ pub(super) fn grid(matrix: &Matrix) -> Table {
     let has_predictions = has(|cell| cell.prediction.is_some());
     let has_expectations = has(|cell| cell.expect.is_some());
     let mut header: Vec<Cell> = matrix.axes.iter().map(Cell::text).collect();
-    header.push(Cell::text(if has(|cell| cell.shown.server.is_some()) { "observed" } else { "predicted" }));
+    header.push(Cell::text(heading_of_the_letters(matrix)));
+    let is_traced = has(|cell| cell.shown.tracing.is_some());
+    header.extend(["untraced", "first fault"].map(Cell::text).into_iter().filter(|_| is_traced));
     header.extend(has_predictions.then(|| Cell::text("predicted")));
     let has_peaks = has(|cell| peak(cell).is_some());
     header.extend(has_peaks.then(|| Cell::number("peak")));
@@ -21,6 +24,11 @@ pub(super) fn grid(matrix: &Matrix) -> Table {
     let row = |cell: &Measured| {
         let mut row: Vec<Cell> = matrix.axes.iter().map(|axis| Cell::text(cell.label(axis))).collect();
         row.push(letters(&cell.shown.pattern));
+        if is_traced {
+            let untraced = cell.shown.tracing.as_ref().and_then(|tracing| tracing.untraced.as_ref());
+            row.push(letters(untraced.map_or("", |untraced| &untraced.pattern)));
+            row.push(trace::first_fault_in_brief(&cell.shown));
+        }
         row.extend(
             has_predictions.then(|| letters(cell.prediction.as_ref().map_or("", |prediction| &prediction.pattern))),
         );
@@ -37,6 +45,16 @@ pub(super) fn grid(matrix: &Matrix) -> Table {
         row
     };
     Table { rows: matrix.cells.iter().map(row).collect(), header }
+}
+
+fn heading_of_the_letters(matrix: &Matrix) -> &'static str {
+    let has = |basis: &str| matrix.cells.iter().any(|cell| words::basis(&cell.shown) == basis);
+    match (has("observed"), has("emulated")) {
+        (true, true) => "letters",
+        (true, false) => "observed",
+        (false, true) => "emulated",
+        (false, false) => "predicted",
+    }
 }
 
 /// The largest share of the ceiling that the tower found for a suspect.

@@ -6,11 +6,12 @@ mod csv;
 mod grid;
 pub(crate) mod words;
 
-use vdiag_record::{Cell, Matrix, Origin, Reading};
+use vdiag_record::{Attempt, Cell, Matrix, Origin, Reading};
 
 pub(crate) use self::csv::csv_rows;
 use self::grid::grid;
-use super::shared::with_origin;
+use super::shared::{distinct, with_origin};
+use super::trace;
 use crate::document::{Block, Document, Finding, Forms, Tone};
 
 /// A bug report has room for the replies of so many cells.
@@ -25,17 +26,20 @@ pub(crate) fn page(matrix: &Matrix) -> Document {
         vec![Block::Finding(Finding { body, ..headline(matrix) })]
     };
     let blocks = vec![
-        Block::Only(Forms::HTML, conclusion()),
+        Block::Only(Forms::HTML, [conclusion(), what_the_traces_show(matrix)].into_iter().flatten().collect()),
         Block::Caption(words::legend(matrix)),
         Block::Only(Forms::HTML, vec![Block::Caption("Open a row to see its requests, replies and log.".into())]),
         Block::LetterGrid(grid(matrix), matrix.cells.iter().map(attempt::all_of).collect()),
+        Block::Only(Forms::ALL, peaks_of_the_only_trace(matrix)),
         Block::Only(Forms::TEXT, conclusion()),
         Block::Only(Forms::TERMINAL, why_a_server_never_answered(matrix)),
+        Block::Only(Forms::TEXT, what_the_traces_show(matrix)),
         Block::Only(Forms::MARKDOWN, failing_cells_first(matrix)),
     ];
     let origin =
         Origin { version: matrix.version.clone(), started: matrix.started.clone(), command: matrix.command.clone() };
-    with_origin(Document { command: Some("matrix"), ..Document::new(&matrix.title, blocks) }, &origin)
+    let command = if matrix.command.get(1).is_some_and(|name| name == "trace") { "trace" } else { "matrix" };
+    with_origin(Document { command: Some(command), ..Document::new(&matrix.title, blocks) }, &origin)
 }
 
 /// The run as one part of a joined page: its grid, and its first failure.
@@ -72,21 +76,54 @@ fn headline(matrix: &Matrix) -> Finding {
     Finding { tone, headline: words::headline(matrix), ..Finding::default() }
 }
 
+fn peaks_of_the_only_trace(matrix: &Matrix) -> Vec<Block> {
+    if let [cell] = &matrix.cells[..] { trace::peaks_most_at_risk(&cell.shown) } else { Vec::new() }
+}
+
+/// A verdict for each traced cell, those with a fault first, and then what to do.
+pub(super) fn what_the_traces_show(matrix: &Matrix) -> Vec<Block> {
+    let mut cells: Vec<&Cell> = matrix.cells.iter().filter(|cell| cell.shown.tracing.is_some()).collect();
+    cells.sort_by_key(|cell| cell.shown.first_fault().is_none());
+    cells.truncate(DETAILED_CELLS);
+    let verdict = |cell: &&Cell| {
+        let mut verdict = trace::verdict(&cell.shown);
+        if matrix.cells.len() > 1 {
+            verdict.headline = format!("With {}: {}", words::cell_name(matrix, cell), verdict.headline);
+        }
+        Block::Finding(verdict)
+    };
+    let mut blocks: Vec<Block> = cells.iter().map(verdict).collect();
+    let has_a_fault = cells.first().is_some_and(|cell| cell.shown.first_fault().is_some());
+    cells.retain(|cell| cell.shown.first_fault().is_some() == has_a_fault);
+    let steps = distinct(cells.iter().flat_map(|cell| trace::advice(&cell.shown)));
+    if !steps.is_empty() {
+        blocks.extend([Block::Subheading("What to do".into()), Block::Advice(steps)]);
+    }
+    blocks.extend(cells.first().into_iter().flat_map(|cell| trace::next_command(&matrix.command, &cell.shown)));
+    blocks
+}
+
 fn why_a_server_never_answered(matrix: &Matrix) -> Vec<Block> {
     let never_answered = |cell: &&Cell| {
         let attempt = &cell.shown;
         attempt.server.is_some()
             && attempt.reading == Reading::NotMeasured
-            && attempt.steps.iter().all(|step| step.reply.is_none())
+            && (attempt.steps.iter().all(|step| step.reply.is_none()) || has_failed_to_run(attempt))
     };
     let Some(cell) = matrix.cells.iter().find(never_answered) else { return Vec::new() };
     let Some(log) = attempt::end_of_the_log(&cell.shown, LOG_LINES_ON_A_TERMINAL) else { return Vec::new() };
     vec![Block::Heading(format!("The end of the log of {}", words::cell_name(matrix, cell))), Block::Code(log)]
 }
 
+/// A command that is no server has a reply even then.
+fn has_failed_to_run(attempt: &Attempt) -> bool {
+    let is_a_command = attempt.server.as_ref().is_some_and(|server| server.url.is_empty());
+    is_a_command && attempt.steps.iter().flat_map(|step| &step.trace).all(|trace| trace.graphs == 0)
+}
+
 fn failing_cells_first(matrix: &Matrix) -> Vec<Block> {
     let mut cells: Vec<&Cell> = matrix.cells.iter().collect();
-    cells.sort_by_key(|cell| cell.shown.reading == Reading::Healthy);
+    cells.sort_by_key(|cell| words::is_healthy(&cell.shown));
     let mut blocks = Vec::new();
     for cell in cells.iter().take(DETAILED_CELLS) {
         blocks.push(Block::Heading(words::cell_name(matrix, cell)));

@@ -16,13 +16,24 @@ pub(crate) fn cell_name(matrix: &Matrix, cell: &Cell) -> String {
     if labels.is_empty() { "the only cell".into() } else { labels.join(", ") }
 }
 
+/// Where an attempt's letters come from.
+pub(super) fn basis(attempt: &Attempt) -> &'static str {
+    match attempt.evidence() {
+        Evidence::Observed => "observed",
+        Evidence::Emulated => "emulated",
+        _ => "predicted",
+    }
+}
+
 pub(crate) fn reading(attempt: &Attempt) -> String {
     if let Some(check) = &attempt.check {
         return checks::verdict(attempt, check);
     }
-    let is_predicted = attempt.evidence() != Evidence::Observed;
+    let is_predicted = attempt.is_from_a_tower();
     let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
     let mut words = match attempt.reading {
+        Reading::Healthy if attempt.first_fault().is_some() => "replies read well, with a fault inside",
+        Reading::Healthy if attempt.fails_only_untraced() => "fails, but only untraced",
         Reading::Healthy => "healthy",
         Reading::Recovers => "fails, then recovers",
         Reading::StaysPoisoned if is_down => "fails, and stays down",
@@ -54,6 +65,9 @@ pub(crate) fn cell_reading(cell: &Cell) -> String {
             cell.rates.iter().map(|(pattern, times)| format!("{pattern} {times} of {repeats}")).collect();
         words += &format!("; {}{}", if rates.len() > 1 { "flaky: " } else { "" }, rates.join(", "));
     }
+    if cell.shown.evidence() == Evidence::Emulated {
+        words += "; emulated";
+    }
     if let Some(prediction) = cell.prediction.as_ref().map(reading).filter(|words| words.contains("marginal")) {
         words += &format!("; predicted {prediction}");
     }
@@ -83,6 +97,10 @@ pub(crate) fn legend(matrix: &Matrix) -> String {
     if matrix.cells.iter().flat_map(Cell::attempts).flat_map(|attempt| &attempt.steps).any(|step| step.excused) {
         words += " What the server may decline, or vdiag broke off on purpose, is not counted as a gap.";
     }
+    if matrix.cells.iter().any(|cell| cell.shown.evidence() == Evidence::Emulated) {
+        words += " Emulated letters are the real server's replies, with its f16 products replaced by a model of the \
+                  GPU's tensor cores that is bit-exact per instruction. No GPU was run.";
+    }
     let towers = || {
         matrix
             .cells
@@ -104,11 +122,23 @@ pub(crate) fn legend(matrix: &Matrix) -> String {
     words
 }
 
+pub(crate) fn is_healthy(attempt: &Attempt) -> bool {
+    attempt.reading == Reading::Healthy && attempt.first_fault().is_none() && !attempt.fails_only_untraced()
+}
+
+fn has_only_a_fault_inside(cell: &Cell) -> bool {
+    cell.shown.first_fault().is_some() && !cell.shown.pattern.contains('X')
+}
+
 pub(crate) fn headline(matrix: &Matrix) -> String {
     let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
     let parts = [
-        (cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X'))), "with a failure"),
-        (cells(|cell| cell.attempts().all(|attempt| attempt.reading == Reading::Healthy)), "healthy"),
+        (
+            cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X') || attempt.fails_only_untraced())),
+            "with a failure",
+        ),
+        (cells(has_only_a_fault_inside), "with a fault inside the server"),
+        (cells(|cell| cell.attempts().all(is_healthy)), "healthy"),
         (cells(Cell::has_gaps), "not fully measured"),
         (cells(|cell| cell.expect.is_some() && cell.has_fault()), "not as expected"),
         (matrix.planned.saturating_sub(matrix.cells.len()), "not run"),

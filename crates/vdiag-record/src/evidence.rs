@@ -1,0 +1,17 @@
+use serde::{Deserialize, Serialize};
+
+/// Where a figure or a verdict comes from, the strongest kind first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// A server's replies.
+    #[default]
+    Observed,
+    /// The tensors inside a server, or vdiag's tower on cuBLAS.
+    Measured,
+    /// A server's own operands, through the model of a GPU's tensor cores.
+    Emulated,
+    /// vdiag's tower on the CPU, with an engine's profile.
+    Predicted,
+}

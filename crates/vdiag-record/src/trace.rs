@@ -1,0 +1,123 @@
+//! What was measured inside a server while it answered.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Evidence, Number, Part};
+
+/// How an attempt was traced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tracing {
+    /// The GPU generation whose arithmetic replaced the server's f16 products.
+    pub emulate: Option<String>,
+    /// The weights whose products were given the flag for f32.
+    pub promote: Vec<String>,
+    /// The same requests on a server that was left alone. `None` if nothing could be traced.
+    pub untraced: Option<Untraced>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Untraced {
+    pub pattern: String,
+    /// Whether each suspect got the same text as with tracing. A good image is never the same twice.
+    pub same_replies: bool,
+    /// The time of all replies together.
+    pub seconds: f64,
+}
+
+/// The graphs of one request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    pub graphs: u64,
+    /// Set if a graph did not come to its end, so that a fault may have been missed.
+    pub cut_off: bool,
+    pub first_fault: Option<Fault>,
+    /// One for each weight, in the order of their first use.
+    pub products: Vec<Product>,
+}
+
+/// The first node that went wrong.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub evidence: Evidence,
+    pub part: ModelPart,
+    pub op: String,
+    pub node: String,
+    /// Set if the node is a product with a weight.
+    pub weight: Option<String>,
+    /// The last weight that the graph had used, which places a node that has none.
+    pub nearest_weight: Option<String>,
+    /// `None` where the operands fit and the node is not to blame.
+    pub cause: Option<Part>,
+    pub backend: String,
+    pub input_max: Option<Number>,
+    pub output_max: Number,
+    /// The absolute value that the product has in f32.
+    pub true_result: Option<Number>,
+    /// The partial sum that overflowed, which only an emulation can see.
+    pub partial_sum: Option<Number>,
+    /// Whether the product is sound with the flag for f32.
+    pub promotion_helps: Option<bool>,
+    /// The cache, weight or input that was non-finite before the node ran.
+    pub tensor: Option<String>,
+    /// The first and the last non-finite cell of that cache.
+    pub cells: Option<[u64; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FaultKind {
+    #[default]
+    NonFinite,
+    /// The backend cut a product off at 65,504, which gives no NaN.
+    Clamped,
+    /// The node read what an earlier request left in the KV cache or a recurrent state.
+    StaleCache,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ModelPart {
+    Vision,
+    Audio,
+    #[default]
+    Language,
+}
+
+/// All products with one weight during a request. Those of the weight that went non-finite first end there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    pub weight: String,
+    pub part: ModelPart,
+    /// ggml's name of the weight's type.
+    pub stored: String,
+    pub backends: Vec<String>,
+    pub input_max: Number,
+    pub output_max: Number,
+    /// The peaks of the finite values alone, which NaN from an earlier node does not hide.
+    pub finite_input_max: Number,
+    pub finite_output_max: Number,
+    pub clamped: bool,
+    pub emulated: bool,
+}
+
+impl Tracing {
+    /// Whether the server was meant to compute something else than it does untraced.
+    pub fn changes_the_server(&self) -> bool {
+        self.emulate.is_some() || !self.promote.is_empty()
+    }
+}
+
+impl Product {
+    /// Whether all of it ran on ggml's CPU code or on BLAS.
+    pub fn ran_on_the_cpu(&self) -> bool {
+        self.backends.iter().all(|backend| backend == "CPU" || backend == "BLAS")
+    }
+
+    /// `name` may leave out `.weight`.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.weight.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest == ".weight")
+    }
+}

@@ -1,0 +1,195 @@
+//! A trace's verdict in plain words.
+
+use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultKind, ModelPart, Number, Outcome, Part, Step};
+
+use super::peaks::{highest_peak, part_of_the_model};
+use crate::document::{Block, Finding, Tone};
+use crate::format::{amount, count, share};
+use crate::pages::words::part_name;
+
+/// So many requests after the first fault are explained.
+const LATER_FAULTS: usize = 3;
+
+fn of_the_maximum(value: Number) -> String {
+    if value.0.is_finite() { format!("{} ({} of the f16 maximum)", amount(value), share(value)) } else { amount(value) }
+}
+
+/// Whether every request that should have run a graph was followed to its end.
+pub(super) fn is_wholly_traced(attempt: &Attempt) -> bool {
+    let traces = || attempt.steps.iter().flat_map(|step| &step.trace);
+    traces().any(|trace| trace.graphs > 0) && !traces().any(|trace| trace.cut_off) && !attempt.has_gaps()
+}
+
+pub(crate) fn verdict(attempt: &Attempt) -> Finding {
+    let has_a_fault = |(step, _): &(&Step, usize)| step.trace.as_ref().is_some_and(|trace| trace.first_fault.is_some());
+    let explained = |(step, number): (&Step, usize)| {
+        let subject =
+            if attempt.steps.len() == 1 { "The run".into() } else { format!("Request {number} ({})", step.name) };
+        of_a_request(&subject, step)
+    };
+    let mut faults = attempt.steps.iter().zip(1..).filter(has_a_fault).map(explained);
+    let (tone, label, mut sentences) = match (attempt.first_fault(), faults.next()) {
+        (Some(fault), Some(mut sentences)) => {
+            sentences.extend(faults.take(LATER_FAULTS).map(|later| later.join(" ")));
+            if !attempt.pattern.contains('X') {
+                sentences.push("The replies read well in spite of it, which does not make them right.".into());
+            }
+            (Tone::Bad, label_of(fault), sentences)
+        }
+        _ => without_a_fault(attempt),
+    };
+    sentences.extend(against_the_untraced(attempt));
+    let evidence = if attempt.evidence() == Evidence::Emulated { "emulated" } else { "measured" };
+    let is_traced = attempt.steps.iter().flat_map(|step| &step.trace).any(|trace| trace.graphs > 0);
+    Finding {
+        tone,
+        label: Some(if is_traced { format!("{label} ({evidence})") } else { label.into() }),
+        section: None,
+        headline: sentences.remove(0),
+        body: sentences.into_iter().map(Block::Text).collect(),
+    }
+}
+
+fn label_of(fault: &Fault) -> &'static str {
+    match (fault.kind, fault.cause) {
+        (FaultKind::StaleCache, _) => "stale cache",
+        (FaultKind::Clamped, _) => "clamped",
+        (_, None | Some(Part::Weight)) => "non-finite",
+        _ => "overflow",
+    }
+}
+
+fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
+    let traces = || attempt.steps.iter().flat_map(|step| &step.trace);
+    let graphs: u64 = traces().map(|trace| trace.graphs).fold(0, u64::saturating_add);
+    if !is_wholly_traced(attempt) {
+        let gap = attempt.steps.iter().find(|step| step.outcome == Outcome::NotMeasured && !step.excused);
+        let reason = gap.and_then(|step| step.reason.as_deref()).unwrap_or("a graph did not come to its end");
+        let label = if graphs == 0 { "not traced" } else { "not fully traced" };
+        return (Tone::Warning, label, vec![format!("This run rules nothing out: {reason}.")]);
+    }
+
+    if attempt.fails_only_untraced() {
+        let text = "The server fails untraced and not traced, so this trace rules nothing out. Tracing prevents fused \
+                    kernels, which makes one of those the first suspect.";
+        return (Tone::Bad, "fails only untraced", vec![text.into()]);
+    }
+
+    let mut tone = Tone::Good;
+    let mut sentences =
+        vec![format!("No node went non-finite and no product was clamped, in {} graphs.", count(graphs))];
+    if let Some((product, part, peak)) = highest_peak(traces().flat_map(|trace| &trace.products)) {
+        let place = format!("{} of {}", part_name(part), product.weight);
+        sentences.push(format!("The highest peak is the {place}, at {}.", of_the_maximum(peak)));
+        if peak.0 > CEILING {
+            tone = Tone::Warning;
+            sentences.push("It fits here only because it is kept in a wider type than f16.".into());
+        }
+    }
+    if attempt.pattern.contains('X') {
+        tone = Tone::Warning;
+        sentences.push("A request failed all the same, so its cause is not an overflow in these graphs.".into());
+    }
+    (tone, "no overflow", sentences)
+}
+
+fn against_the_untraced(attempt: &Attempt) -> Option<String> {
+    let tracing = attempt.tracing.as_ref().filter(|tracing| tracing.changes_the_server())?;
+    let gpu = tracing.emulate.iter().map(|gpu| format!("{gpu} emulated"));
+    let changes: Vec<String> = gpu.chain(tracing.promote.iter().map(|weight| format!("{weight} promoted"))).collect();
+    Some(format!(
+        "With {} the letters are {}, and with the server left alone they are {}.",
+        changes.join(" and "),
+        attempt.pattern,
+        tracing.untraced.as_ref()?.pattern
+    ))
+}
+
+/// The first sentence begins with `subject`.
+pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
+    let Some(trace) = &step.trace else { return Vec::new() };
+    let Some(fault) = &trace.first_fault else {
+        return vec![match trace.graphs {
+            0 => format!("{subject} ran no graph that could be traced."),
+            _ if trace.cut_off => format!("{subject} was finite until a graph was cut off."),
+            graphs => format!("{subject} stays finite and unclamped in {} graphs.", count(graphs)),
+        }];
+    };
+    let place = place_of(fault);
+    let consequence =
+        if step.outcome.letter() == 'X' { ", so the request fails through no fault of its own" } else { "" };
+    let mut sentences = match fault.kind {
+        FaultKind::StaleCache => vec![
+            format!("{subject} reads non-finite values that were left in {} before it began.", cache_of(fault)),
+            format!("They reach {place}{consequence}."),
+        ],
+        FaultKind::Clamped => vec![
+            format!("{subject} is clamped to 65,504 at {place}."),
+            why(fault),
+            "A clamp gives wrong values and no NaN.".into(),
+        ],
+        _ => vec![format!("{subject} first goes non-finite at {place}."), why(fault)],
+    };
+    let clamped =
+        trace.products.iter().filter(|product| product.clamped && Some(&product.weight) != fault.weight.as_ref());
+    match clamped.collect::<Vec<_>>()[..] {
+        [] => {}
+        [only] => sentences.push(format!("The product with {} was clamped too.", only.weight)),
+        [first, ref rest @ ..] => {
+            sentences.push(format!(
+                "The products with {} and {} more weights were clamped too.",
+                first.weight,
+                rest.len()
+            ));
+        }
+    }
+    sentences
+}
+
+fn place_of(fault: &Fault) -> String {
+    let Fault { op, node, backend, .. } = fault;
+    let what = match (&fault.weight, &fault.nearest_weight) {
+        (Some(weight), _) => format!("the {op} with {weight}"),
+        (None, Some(nearest)) if fault.kind != FaultKind::StaleCache => format!("the {op} {node:?}, near {nearest}"),
+        (None, _) => format!("the {op} {node:?}"),
+    };
+    format!("{what}, in the {} graph, on {backend}", part_of_the_model(fault.part))
+}
+
+fn cache_of(fault: &Fault) -> String {
+    // Ollama's own engine gives its caches no names.
+    let name = fault.tensor.as_deref().unwrap_or_default();
+    let tensor = if name.contains("cache") { name.into() } else { format!("the cache {name:?}") };
+    match fault.cells {
+        Some([first, last]) if first == last => format!("cell {first} of {tensor}"),
+        Some([first, last]) => format!("cells {first} to {last} of {tensor}"),
+        None => tensor,
+    }
+}
+
+fn why(fault: &Fault) -> String {
+    let or_unknown = |value: Option<Number>| value.map_or("an unknown value".into(), of_the_maximum);
+    let input = or_unknown(fault.input_max);
+    let result = or_unknown(fault.true_result);
+    match (fault.cause, &fault.tensor) {
+        (Some(Part::Input), _) => format!("Its input reaches {input}, and f16 holds at most 65,504."),
+        (Some(Part::Stored), _) => format!("It stores a value of {input} as f16, which holds at most 65,504."),
+        (Some(Part::Output), _) => {
+            format!("Its output reaches {result} in f32, and f16 holds at most 65,504. Its input fits.")
+        }
+        (Some(Part::PartialSum), _) => match fault.partial_sum {
+            Some(sum) => format!("A partial sum reaches {}, although the result, {result}, fits.", of_the_maximum(sum)),
+            None => format!("A partial sum passes 65,504: its input fits, and so does its output in f32, at {result}."),
+        },
+        (Some(Part::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
+        (Some(Part::Weight), None) => "A weight does not fit in f16.".into(),
+        (None, Some(tensor)) if fault.part == ModelPart::Language => {
+            format!("Its input {tensor:?} was non-finite when the server handed it in, as a cached image can be.")
+        }
+        (None, Some(tensor)) => format!("Its input {tensor:?} was non-finite when the server handed it in."),
+        (None, None) if fault.input_max.is_some() => {
+            format!("Its input reaches {input}, and nothing shows that f16 is to blame.")
+        }
+        (None, None) => "It has overwritten its input, so nothing shows whether f16 is to blame.".into(),
+    }
+}

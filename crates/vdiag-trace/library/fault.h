@@ -1,0 +1,22 @@
+// Gathers the facts about a node that went non-finite or was clamped. src/fault.rs draws the conclusion.
+#pragma once
+
+#include "ggml.h"
+#include "scan.h"
+
+// A node that has just been computed.
+typedef struct {
+    void *graph;
+    void *backend;
+    tensor *node;
+    // Empty unless it is a product with a weight.
+    char weight[NAME_BYTES];
+    peak output;
+    bool is_clamped;
+    bool is_emulated;
+} measured_node;
+
+// Runs the product again with the flag for f32, and then restores what the server made. Gives bits, or -1.
+int32_t peak_with_an_f32_accumulator(void *backend, tensor *product);
+
+void report_fault(const measured_node *measured);

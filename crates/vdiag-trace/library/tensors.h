@@ -1,0 +1,45 @@
+// What a node does and where its operands come from, without knowing any model.
+#pragma once
+
+#include "ggml.h"
+
+typedef enum {
+    OP_OTHER = 1,
+    OP_VIEW,
+    OP_PRODUCT,
+    OP_EXPERT_PRODUCT,
+    OP_STORE,
+    OP_CONTIGUOUS,
+    OP_SSM_SCAN,
+    OP_DELTA_NET
+} op_kind;
+
+typedef enum {
+    // An earlier node made it.
+    COMPUTED,
+    WEIGHT,
+    // The KV cache or a recurrent state, which outlives the graph.
+    STATE,
+    // The server put it there, as it does pixels, embeddings and masks.
+    INPUT,
+} origin;
+
+op_kind kind_of(const tensor *node);
+
+bool is_product(const tensor *node);
+
+// False for views, for empty nodes, and for those that the graph lists and leaves out.
+bool is_computed(const tensor *node);
+
+// The tensor that owns the memory.
+const tensor *root_of(const tensor *operand);
+
+origin origin_of(const tensor *operand);
+
+// The root's name, without what the scheduler adds to a copy on another backend.
+void name_of(const tensor *operand, char name[NAME_BYTES]);
+
+// Whether `operand` is a weight, or a rearranged copy of one. If so, `name` gets its name.
+bool is_from_weight(const tensor *operand, char name[NAME_BYTES]);
+
+bool is_cpu(const char *backend);

@@ -1,0 +1,74 @@
+//! Sums up the events of one request. It holds one entry for each weight, however long the reply is.
+
+use std::collections::HashMap;
+
+use vdiag_numerics::{Overflow, max_abs};
+use vdiag_record::{Evidence, Fault, FaultKind, ModelPart, Number, Product, Trace};
+
+use crate::event::{Bits, FaultEvent, ProductEvent};
+use crate::fault::judge;
+use crate::part::part_of;
+
+#[derive(Default)]
+pub(crate) struct Collector {
+    pub(crate) trace: Trace,
+    /// Each weight's place among the products.
+    places: HashMap<String, usize>,
+    running: ModelPart,
+}
+
+impl Collector {
+    pub(crate) fn begin_graph(&mut self, is_whole: bool) {
+        self.trace.graphs += 1;
+        if is_whole {
+            self.running = ModelPart::Language;
+        }
+    }
+
+    fn part_of(&self, weight: &str) -> ModelPart {
+        self.places.get(weight).map_or_else(|| part_of(weight, self.running), |&place| self.trace.products[place].part)
+    }
+
+    pub(crate) fn add_product(&mut self, event: ProductEvent) {
+        self.running = self.part_of(&event.weight);
+        // From then on its input is the NaN that it made itself, which would hide the value that did not fit.
+        let is_blamed =
+            self.trace.first_fault.as_ref().is_some_and(|fault| {
+                fault.kind == FaultKind::NonFinite && fault.weight.as_ref() == Some(&event.weight)
+            });
+        if is_blamed {
+            return;
+        }
+        let products = &mut self.trace.products;
+        let place = *self.places.entry(event.weight).or_insert_with_key(|weight| {
+            products.push(Product {
+                weight: weight.clone(),
+                stored: event.stored,
+                part: self.running,
+                ..Product::default()
+            });
+            products.len() - 1
+        });
+        let product = &mut products[place];
+        let raise = |peak: &mut Number, bits: Bits| peak.0 = max_abs(peak.0, bits.value());
+        raise(&mut product.input_max, event.input[0]);
+        raise(&mut product.finite_input_max, event.input[1]);
+        raise(&mut product.output_max, event.output[0]);
+        raise(&mut product.finite_output_max, event.output[1]);
+        product.clamped |= event.clamped;
+        product.emulated |= event.emulated;
+        // A batch and a single token may run on different backends.
+        if !product.backends.contains(&event.backend) {
+            product.backends.push(event.backend);
+        }
+    }
+
+    pub(crate) fn add_fault(&mut self, event: FaultEvent, overflow: Option<&Overflow>, evidence: Evidence) {
+        // A clamp stays on its product's entry, so it may give way to what is worse.
+        let gives_way = |first: &Fault| first.kind == FaultKind::Clamped && !event.clamped;
+        if self.trace.first_fault.as_ref().is_none_or(gives_way) {
+            let part = event.nearest_weight.as_ref().map_or(self.running, |weight| self.part_of(weight));
+            self.trace.first_fault = Some(judge(event, overflow, part, evidence));
+        }
+    }
+}

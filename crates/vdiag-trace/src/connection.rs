@@ -1,0 +1,188 @@
+//! Follows one process. It waits for an answer before each graph, so vdiag always knows whether more events will come.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::time::Instant;
+
+use vdiag_numerics::{Family, Overflow};
+use vdiag_record::Evidence;
+
+use crate::emulate::multiply;
+use crate::event::{Event, Operands};
+use crate::state::Shared;
+
+const MAX_EVENT_BYTES: u64 = 1 << 16;
+
+struct Connection<'a, S> {
+    stream: BufReader<S>,
+    shared: &'a Shared,
+    emulated: Option<Family>,
+    is_in_a_graph: bool,
+    /// The number of the request that its last graph belonged to.
+    request: Option<u64>,
+    /// The worst that an emulated product of this graph had.
+    overflow: Option<Overflow>,
+}
+
+/// Returns when the process ends.
+pub(crate) fn follow(stream: impl Read + Write, shared: &Shared, emulated: Option<Family>) {
+    let stream = BufReader::with_capacity(1 << 16, stream);
+    let mut connection = Connection { stream, shared, emulated, is_in_a_graph: false, request: None, overflow: None };
+    let has_died = |error: &io::Error| {
+        matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+    };
+    if let Some(error) = connection.read_events().err().filter(|error| !has_died(error)) {
+        shared.lock().refusal.get_or_insert(format!("its events could not be followed ({error})"));
+    }
+}
+
+impl<S: Read + Write> Connection<'_, S> {
+    fn read_events(&mut self) -> io::Result<()> {
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            self.stream.by_ref().take(MAX_EVENT_BYTES).read_until(b'\n', &mut line)?;
+            if line.last() != Some(&b'\n') && line.len() < MAX_EVENT_BYTES as usize {
+                return Ok(());
+            }
+            let answer = self.take_in(serde_json::from_slice(&line).map_err(io::Error::other)?)?;
+            self.stream.get_mut().write_all(&answer)?;
+        }
+    }
+
+    /// Gives the bytes that the process waits for, if any.
+    fn take_in(&mut self, event: Event) -> io::Result<Vec<u8>> {
+        let mut state = self.shared.lock();
+        state.is_loaded = true;
+        match event {
+            Event::Loaded => {}
+            Event::NoSharedGgml => state.has_static_ggml = true,
+            Event::Refused(reason) => {
+                state.refusal.get_or_insert(reason);
+                return Ok(vec![0]);
+            }
+            Event::Begin { whole } if !self.is_in_a_graph => {
+                self.is_in_a_graph = true;
+                self.overflow = None;
+                state.running_graphs += 1;
+                state.request.begin_graph(whole);
+                // Within a request, the library sends a product again only if one of its peaks has risen.
+                let is_a_new_request = self.request.replace(state.requests_taken) != Some(state.requests_taken);
+                return Ok(vec![is_a_new_request.into()]);
+            }
+            Event::Product(product) => state.request.add_product(product),
+            Event::Fault(fault) => {
+                // Whatever follows a replaced product is not what this server would have computed.
+                let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
+                state.request.add_fault(*fault, self.overflow.as_ref(), evidence);
+            }
+            Event::Multiply(operands) => {
+                state.has_emulated = true;
+                drop(state);
+                return self.emulate(&operands);
+            }
+            Event::NotEmulated(obstacle) => state.obstacle = Some(obstacle),
+            Event::End if self.is_in_a_graph => {
+                self.is_in_a_graph = false;
+                state.running_graphs -= 1;
+                state.last_graph_ended = Some(Instant::now());
+            }
+            Event::Begin { .. } | Event::End => return Err(io::Error::other("two graphs overlap")),
+        }
+        Ok(Vec::new())
+    }
+
+    fn emulate(&mut self, operands: &Operands) -> io::Result<Vec<u8>> {
+        let family = self.emulated.ok_or_else(|| io::Error::other("no emulation was asked for"))?;
+        let (output, overflow) = multiply(family, operands, &mut self.stream)?;
+        // One product may be sent in many parts: one for each head or expert.
+        self.overflow = overflow.into_iter().chain(self.overflow.take()).max_by(|a, b| a.size.total_cmp(&b.size));
+        Ok(output)
+    }
+}
+
+impl<S> Drop for Connection<'_, S> {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        if self.is_in_a_graph {
+            state.running_graphs -= 1;
+            state.last_graph_ended = Some(Instant::now());
+            state.request.trace.cut_off = true;
+        }
+        if std::thread::panicking() {
+            state.refusal.get_or_insert("vdiag itself failed on one of its events".into());
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use serde_json::{Value, json};
+    use vdiag_record::Number;
+
+    use super::*;
+
+    fn heard(events: &[Value], rest: &str) -> Shared {
+        let (mut library, stream) = UnixStream::pair().unwrap();
+        events.iter().for_each(|event| writeln!(library, "{event}").unwrap());
+        library.write_all(rest.as_bytes()).unwrap();
+        library.shutdown(std::net::Shutdown::Write).unwrap();
+        let shared = Shared::default();
+        follow(stream, &shared, None);
+        shared
+    }
+
+    fn product(weight: &str, input: f32, output: f32) -> Value {
+        let peaks = |value: f32| [value.to_bits(), if value.is_finite() { value.to_bits() } else { 0 }];
+        json!({"product": {"weight": weight, "stored": "f16", "backend": "CPU", "input": peaks(input),
+                           "output": peaks(output), "clamped": false, "emulated": false}})
+    }
+
+    #[test]
+    fn nan_survives_in_every_product_and_the_blamed_one_keeps_its_input() {
+        let fault = |weight: &str| {
+            json!({"fault": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": weight, "output_type": "f32",
+                             "input": 7e4f32.to_bits(), "output": 0x7F80_0000, "clamped": false, "emulated": false}})
+        };
+        let begin = json!({"begin": {"whole": true}});
+        let first = [product("blk.0.a", 1.0, 2.0), product("blk.0.b", 7e4, f32::INFINITY), fault("blk.0.b")];
+        let second = [product("blk.0.a", f32::NAN, f32::NAN), fault("blk.0.a"), product("blk.0.b", f32::NAN, f32::NAN)];
+        let third = [product("blk.0.a", 3.0, 1.0)];
+        let graph = |nodes: &[Value]| [std::slice::from_ref(&begin), nodes, &[json!("end")]].concat();
+        let shared = heard(&[graph(&first), graph(&second), graph(&third)].concat(), "");
+
+        let trace = &shared.lock().request.trace;
+        let [a, b] = &trace.products[..] else { panic!("{trace:?}") };
+        assert_eq!([a.input_max, a.finite_input_max, a.finite_output_max], [f32::NAN, 3.0, 2.0].map(Number));
+        assert_eq!([b.input_max, b.output_max], [7e4, f32::INFINITY].map(Number));
+        assert_eq!(trace.first_fault.as_ref().unwrap().weight.as_deref(), Some("blk.0.b"));
+        assert!(trace.graphs == 3 && !trace.cut_off);
+    }
+
+    #[test]
+    fn the_first_clamp_gives_way_to_a_later_nan() {
+        let fault = |node: &str, clamped: bool| {
+            json!({"fault": {"op": "MUL_MAT", "node": node, "backend": "Vulkan0", "output_type": "f32", "output": 0,
+                             "clamped": clamped, "emulated": false}})
+        };
+        let events = [fault("a", true), fault("b", true), fault("c", false), fault("d", true), fault("e", false)];
+        let first = |count: usize| heard(&events[..count], "").lock().request.trace.first_fault.take().unwrap().node;
+        assert_eq!([first(2), first(5)], ["a", "c"]);
+    }
+
+    #[test]
+    fn a_process_that_dies_in_a_graph_leaves_a_trace_that_is_cut_off() {
+        let shared = heard(&[json!({"begin": {"whole": true}})], r#"{"product": {"wei"#);
+        let state = shared.lock();
+        assert!(state.request.trace.cut_off && state.running_graphs == 0 && state.refusal.is_none());
+    }
+
+    #[test]
+    fn nonsense_is_a_refusal() {
+        let multiply = r#"{"multiply": {"k": 1, "columns": 1, "rows": 1, "input_type": "f32", "promoted": false}}"#;
+        for line in ["\"end\"", "{", "{\"other\": 1}", multiply, &"x".repeat(70_000)] {
+            assert!(heard(&[], &format!("{line}\n")).lock().refusal.is_some(), "{line:.40}");
+        }
+    }
+}

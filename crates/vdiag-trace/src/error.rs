@@ -1,0 +1,23 @@
+/// Why a program was not traced.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("tracing needs 64-bit Linux, and this is {}", std::env::consts::OS)]
+    OtherSystem,
+    #[error("the trace library cannot be set up in the temporary folder ({0}); TMPDIR names another")]
+    Folder(#[from] std::io::Error),
+    #[error("vdiag refused to trace the program, since {0}")]
+    Refused(String),
+    #[error(
+        "no graph was seen, since the trace library was not loaded. The program is a static build, or a wrapper such \
+         as sudo or docker dropped LD_PRELOAD, or the temporary folder is mounted noexec, or another user runs it"
+    )]
+    NotLoaded,
+    #[error("no graph was seen, since the program's ggml is a static build; one with libggml-base.so can be traced")]
+    StaticBuild,
+    #[error(
+        "no graph was seen, although the trace library was loaded. The program is a static build of ggml, or another \
+         engine such as vLLM, or it computed nothing"
+    )]
+    NoGraph,
+}

@@ -1,0 +1,111 @@
+//! What the library sends: one line of JSON for each event. It holds names, shapes and peaks, and no values of a tensor.
+
+use serde::Deserialize;
+use vdiag_record::Number;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Event {
+    /// Some process has loaded the library.
+    Loaded,
+    /// A ggml has loaded it as a backend, and is itself no shared library.
+    NoSharedGgml,
+    Refused(String),
+    /// A graph that is not `whole` is one backend's part of one.
+    Begin {
+        whole: bool,
+    },
+    Product(ProductEvent),
+    Fault(Box<FaultEvent>),
+    Multiply(Operands),
+    NotEmulated(Obstacle),
+    End,
+}
+
+/// An absolute value as the bits of an f32, since JSON has no NaN.
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Bits(u32);
+
+impl Bits {
+    pub(crate) fn value(self) -> f32 {
+        f32::from_bits(self.0)
+    }
+
+    pub(crate) fn number(self) -> Number {
+        Number(self.value())
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ProductEvent {
+    pub(crate) weight: String,
+    pub(crate) stored: String,
+    pub(crate) backend: String,
+    /// The peak of all values, and that of the finite ones.
+    pub(crate) input: [Bits; 2],
+    pub(crate) output: [Bits; 2],
+    pub(crate) clamped: bool,
+    pub(crate) emulated: bool,
+}
+
+/// A graph's first node that was clamped, or its first that went non-finite.
+#[derive(Deserialize)]
+pub(crate) struct FaultEvent {
+    pub(crate) op: String,
+    pub(crate) node: String,
+    pub(crate) backend: String,
+    pub(crate) weight: Option<String>,
+    pub(crate) nearest_weight: Option<String>,
+    pub(crate) output_type: String,
+    /// The type of a product's first operand, which decides its arithmetic. `None` for any other node.
+    pub(crate) product_type: Option<String>,
+    pub(crate) input: Option<Bits>,
+    pub(crate) output: Bits,
+    /// A product's peak when it was run again with the f32 precision flag.
+    pub(crate) wide_output: Option<Bits>,
+    pub(crate) source: Option<Source>,
+    pub(crate) clamped: bool,
+    pub(crate) emulated: bool,
+}
+
+/// An operand from outside the graph that was non-finite already.
+#[derive(Deserialize)]
+pub(crate) struct Source {
+    pub(crate) tensor: String,
+    pub(crate) origin: Origin,
+    pub(crate) cells: Option<[u64; 2]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Origin {
+    Weight,
+    /// The KV cache or a recurrent state.
+    State,
+    Input,
+}
+
+/// A request to emulate one product. Its f16 weights follow, and then its input. The answer is the result in f32.
+#[derive(Deserialize)]
+pub(crate) struct Operands {
+    pub(crate) k: u32,
+    pub(crate) columns: u32,
+    pub(crate) rows: u32,
+    pub(crate) input_type: FloatType,
+    pub(crate) promoted: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FloatType {
+    F16,
+    F32,
+}
+
+/// Why a product that the GPU would sum in f16 was left as the server made it.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Obstacle {
+    NotOnTheCpu,
+    Repacked,
+}

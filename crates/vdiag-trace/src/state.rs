@@ -1,0 +1,30 @@
+//! What has been heard from all the processes of one program.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use crate::collector::Collector;
+use crate::event::Obstacle;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) request: Collector,
+    pub(crate) requests_taken: u64,
+    pub(crate) running_graphs: usize,
+    pub(crate) last_graph_ended: Option<Instant>,
+    pub(crate) is_loaded: bool,
+    pub(crate) has_static_ggml: bool,
+    /// The first reason why a process was not traced, or not to its end.
+    pub(crate) refusal: Option<String>,
+    pub(crate) has_emulated: bool,
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+#[derive(Default)]
+pub(crate) struct Shared(Mutex<State>);
+
+impl Shared {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,124 @@
+//! One traced run of a program: the library on disk, the socket beside it, and what has come through that.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use vdiag_numerics::Family;
+use vdiag_record::Trace;
+
+use crate::Error;
+use crate::event::Obstacle;
+use crate::listener::Listener;
+use crate::state::Shared;
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libvdiag-trace.so"));
+const LIBRARY_NAME: &str = "libvdiag-trace.so";
+
+/// A server may compute a few more tokens after its reply has ended. It is done once it has been quiet for this long.
+const QUIET: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// Its files are removed when it is dropped.
+pub struct Tracer {
+    // Fields are dropped in order, and the listener needs its socket to stop.
+    listener: Listener,
+    folder: TempDir,
+    shared: Arc<Shared>,
+    is_emulating: bool,
+    promoted: Vec<String>,
+}
+
+impl Tracer {
+    /// Products that a GPU would sum in f16 are replaced by those of the `emulated` tensor cores. Those with the
+    /// `promoted` weights get ggml's flag for f32; a name may leave out `.weight`.
+    pub fn start(emulated: Option<Family>, promoted: &[String]) -> Result<Self, Error> {
+        if LIBRARY.is_empty() {
+            return Err(Error::OtherSystem);
+        }
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = builder.prefix("vdiag-trace-").tempdir_in(temporary_folder())?;
+        std::fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
+        let shared = Arc::<Shared>::default();
+        Ok(Self {
+            listener: Listener::start(&folder.path().join("events"), shared.clone(), emulated)?,
+            folder,
+            shared,
+            is_emulating: emulated.is_some(),
+            promoted: promoted.iter().flat_map(|name| [name.clone(), format!("{name}.weight")]).collect(),
+        })
+    }
+
+    /// It holds the library and the socket, and only this user can enter it. A container needs it under the same path.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The variables to start the program with. `inherited` gives those that it would have had.
+    pub fn variables(&self, inherited: impl Fn(&str) -> Option<String>) -> BTreeMap<String, String> {
+        let inherited = |name: &str| inherited(name).filter(|value| !value.is_empty());
+        let library = self.folder().join(LIBRARY_NAME).display().to_string();
+        let preloaded: Vec<String> = inherited("LD_PRELOAD").into_iter().chain([library.clone()]).collect();
+        let mut variables = vec![
+            ("LD_PRELOAD", preloaded.join(":")),
+            // It has room for one backend, and the program cannot do without its own.
+            ("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)),
+            ("VDIAG_TRACE_SOCKET", self.listener.path.display().to_string()),
+            ("VDIAG_TRACE_PROMOTE", self.promoted.join(",")),
+        ];
+        variables.extend(self.is_emulating.then(|| ("VDIAG_TRACE_EMULATE", "1".into())));
+        variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
+
+    /// Waits until the program has stopped computing, and gives all that it computed since the last call.
+    pub fn take(&self, is_interrupted: &dyn Fn() -> bool) -> Trace {
+        let asked = Instant::now();
+        loop {
+            let mut state = self.shared.lock();
+            let is_quiet = state.running_graphs == 0 && state.last_graph_ended.is_none_or(|at| at.elapsed() >= QUIET);
+            if is_quiet || asked.elapsed() >= LONGEST_WAIT || is_interrupted() {
+                state.requests_taken += 1;
+                let trace = std::mem::take(&mut state.request).trace;
+                return Trace { cut_off: trace.cut_off || !is_quiet, ..trace };
+            }
+            drop(state);
+            std::thread::sleep(QUIET / 10);
+        }
+    }
+
+    /// An error if no graph has been seen, or if a process was not traced to its end.
+    pub fn check(&self) -> Result<(), Error> {
+        let state = self.shared.lock();
+        match &state.refusal {
+            Some(reason) => Err(Error::Refused(reason.clone())),
+            None if state.last_graph_ended.is_some() || state.running_graphs > 0 => Ok(()),
+            None if state.has_static_ggml => Err(Error::StaticBuild),
+            None if state.is_loaded => Err(Error::NoGraph),
+            None => Err(Error::NotLoaded),
+        }
+    }
+
+    /// Whether any product has been replaced.
+    pub fn has_emulated(&self) -> bool {
+        self.shared.lock().has_emulated
+    }
+
+    /// Why a product that the GPU would sum in f16 was left as the server made it.
+    pub fn gap_in_the_emulation(&self) -> Option<&'static str> {
+        self.shared.lock().obstacle.map(|obstacle| match obstacle {
+            Obstacle::NotOnTheCpu => "products that ran on a GPU were not emulated; run the server on the CPU alone",
+            Obstacle::Repacked => "products with repacked weights were not emulated; start llama.cpp with --no-repack",
+        })
+    }
+}
+
+/// LD_PRELOAD cannot quote a space or a colon, and a socket's path ends at 107 bytes.
+fn temporary_folder() -> PathBuf {
+    let usual = std::env::temp_dir();
+    let fits = usual.to_str().is_some_and(|path| path.len() <= 70 && !path.contains([' ', ':', ',', '$']));
+    if fits { usual } else { "/tmp".into() }
+}

@@ -1,0 +1,66 @@
+//! `vdiag trace`
+
+use std::path::PathBuf;
+
+use vdiag_experiment::{Plan, TraceOptions};
+use vdiag_tower::Architecture;
+
+use super::cells;
+use super::server_args::ServerArgs;
+use crate::exit::{self, Failure, Status};
+use crate::invocation::Invocation;
+use crate::output::note;
+
+const EXAMPLES: &str = "Examples:
+  vdiag trace page.png -- llama-server -m model.gguf --mmproj mmproj.gguf
+  vdiag trace page.png --served-model qwen2.5vl:3b -- ollama serve
+  vdiag trace page.png --emulate ampere --promote v.blk.31.ffn_down -- llama-server -m model.gguf --mmproj mmproj.gguf
+  vdiag trace -- llama-completion -m model.gguf -p Hello -n 20";
+
+/// Start llama.cpp or Ollama, send good, suspect, good, and find the first tensor that overflows inside it
+#[derive(clap::Args)]
+#[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
+pub struct Args {
+    /// The suspects. Without one, the prompt is sent alone
+    #[arg(value_name = "IMAGE")]
+    images: Vec<PathBuf>,
+    /// The server to start. vdiag gives llama-server and `ollama serve` a port, and fills in {port} for others. Any
+    /// other command is traced until it ends
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<String>,
+    /// On a CPU server, compute f16 products as this GPU would: volta, turing, ampere, ada, hopper or blackwell
+    #[arg(long, value_name = "GPU")]
+    emulate: Option<Architecture>,
+    /// Run this weight's product in f32, to confirm a fix without writing a file. May be repeated
+    #[arg(long, value_name = "WEIGHT", value_delimiter = ',')]
+    promote: Vec<String>,
+    /// Where the command listens, if it chooses its own address
+    #[arg(long)]
+    url: Option<String>,
+    /// The model's name on the server [default: its only one]
+    #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model")]
+    served_model: Option<String>,
+    /// Where to save result.json, report.html and the logs [default: a new folder under reports/]
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let mut options = TraceOptions::default();
+    options.emulate = args.emulate;
+    options.promote = args.promote.iter().map(|name| name.trim().into()).collect();
+    let mut probe = args.server.probe(args.url.as_deref().unwrap_or_default(), args.served_model.as_ref());
+    probe.suspects = args.images.clone();
+    probe.command = args.command.clone();
+    probe.trace = Some(options);
+    let plan = Plan::probe(&probe)?;
+    if probe.runs_once() {
+        note(&format!(
+            "Running {} to its end, once traced and once not. If it is a server, put {{port}} where it takes its port.",
+            args.command[0]
+        ));
+    }
+    cells::run(&plan, args.out.as_deref(), None, invocation)
+}
