@@ -99,7 +99,8 @@ pub(crate) fn legend(matrix: &Matrix) -> String {
     }
     if matrix.cells.iter().any(|cell| cell.shown.evidence() == Evidence::Emulated) {
         words += " Emulated letters are the real server's replies, with its f16 products replaced by a model of the \
-                  GPU's tensor cores that is bit-exact per instruction. No GPU was run.";
+                  GPU's tensor cores that is bit-exact per instruction wherever an overflow is possible. \
+                  No GPU was run.";
     }
     let towers = || {
         matrix
