@@ -102,7 +102,7 @@ fn leave_open(step: &mut Step, reason: String) {
 }
 
 fn has_run_an_encoder(step: &Step) -> bool {
-    products(std::slice::from_ref(step)).any(|product| product.part != ModelPart::Language)
+    step.products().iter().any(|product| product.part != ModelPart::Language)
 }
 
 /// Why a healthy reply with no fault in its trace does not show that there was none.
@@ -120,7 +120,7 @@ fn gap_in(step: &Step, has_an_unseen_image: bool, tracer: &Tracer) -> Option<&'s
 }
 
 fn products(steps: &[Step]) -> impl Iterator<Item = &Product> {
-    steps.iter().flat_map(|step| &step.trace).flat_map(|trace| &trace.products)
+    steps.iter().flat_map(Step::products)
 }
 
 /// A trace shows where the vision encoder ran even if the log does not.
@@ -142,7 +142,7 @@ fn why_promoting_is_useless(name: &str, steps: &[Step], options: &TraceOptions) 
         let hint = did_you_mean(&whole_name, known.into_iter().take(1));
         return Some(format!("Promoting {name} did nothing, since no product with that weight ran; {hint}"));
     };
-    let mut faults = steps.iter().filter_map(|step| step.trace.as_ref()?.first_fault.as_ref());
+    let mut faults = steps.iter().filter_map(Step::fault);
     let why = if product.ran_on_the_cpu() && options.emulate.is_none() {
         "ggml's CPU code ignores the flag. Store that weight as F32 instead"
     } else if faults.any(|fault| fault.weight.as_ref() == Some(&product.weight)) {

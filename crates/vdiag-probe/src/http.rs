@@ -13,7 +13,7 @@ use crate::runtime::runtime;
 use crate::{BaseUrl, Error, Interrupt, ReplyParser, Secrets, Timeouts};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
-const MAX_TEXT_BYTES: usize = 256 << 10;
+pub(crate) const MAX_TEXT_BYTES: usize = 256 << 10;
 const INTERRUPT_CHECK: Duration = Duration::from_millis(50);
 
 pub(crate) struct Http {

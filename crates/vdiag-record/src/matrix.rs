@@ -172,7 +172,7 @@ impl Attempt {
 
     /// The earliest that a trace found. A reply can be healthy in spite of one.
     pub fn first_fault(&self) -> Option<&Fault> {
-        self.steps.iter().find_map(|step| step.trace.as_ref()?.first_fault.as_ref())
+        self.steps.iter().find_map(Step::fault)
     }
 
     /// Whether tracing, which prevents fused kernels, hid a failure that the server has without it.

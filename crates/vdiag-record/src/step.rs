@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Repetition, Trace, Verdict};
+use crate::{Fault, Product, Repetition, Trace, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -152,6 +152,16 @@ impl Step {
     /// It stands for requests that were never made.
     pub fn skipped(name: &str, reason: &str) -> Self {
         Self { name: name.into(), reason: Some(reason.into()), ..Self::default() }
+    }
+
+    /// The first that its trace found.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.trace.as_ref()?.first_fault.as_ref()
+    }
+
+    /// Empty unless it was traced.
+    pub fn products(&self) -> &[Product] {
+        self.trace.as_ref().map_or(&[], |trace| &trace.products)
     }
 
     pub fn is_suspect(&self) -> bool {

@@ -1,10 +1,8 @@
 //! Released items under their old names.
 
-use std::ops::ControlFlow;
-
 use vdiag_image::RgbImage;
 
-use crate::{ActivationCache, Backend, Error, Options, Run, Tower, WeightCache};
+use crate::{ActivationCache, Backend, Error, Options, Run, Tower};
 
 #[deprecated(note = "it is now ActivationCache")]
 pub type Trail<B> = ActivationCache<B>;
@@ -19,9 +17,6 @@ impl Tower {
         options: &Options,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
-        self.run_cached(backend, &mut WeightCache::new(0), trail, image, options, &mut |work| {
-            progress(work);
-            ControlFlow::Continue(())
-        })
+        self.run_to_the_end(trail, backend, image, options, progress)
     }
 }

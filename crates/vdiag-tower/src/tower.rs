@@ -130,7 +130,19 @@ impl Tower {
         options: &Options,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Run<B>, Error> {
-        self.run_cached(backend, &mut WeightCache::new(0), None, image, options, &mut |work| {
+        self.run_to_the_end(None, backend, image, options, progress)
+    }
+
+    /// It keeps no weights, and cannot be stopped.
+    pub(crate) fn run_to_the_end<B: Backend>(
+        &self,
+        activations: Option<&mut ActivationCache<B>>,
+        backend: &B,
+        image: &RgbImage,
+        options: &Options,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Run<B>, Error> {
+        self.run_cached(backend, &mut WeightCache::new(0), activations, image, options, &mut |work| {
             progress(work);
             ControlFlow::Continue(())
         })

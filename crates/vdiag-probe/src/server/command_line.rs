@@ -14,29 +14,25 @@ impl ServerConfig {
         let has_placeholder = words.iter().any(|word| word.contains("{port}"));
         let mut words: Vec<String> = words.iter().map(|word| word.replace("{port}", Self::PORT)).collect();
         self.given_key = value_of(&words, "--api-key").and_then(|keys| keys.split(',').next()).map(Into::into);
+        let is_ollama = runs(&words, "ollama", Some("serve"));
+        if is_ollama {
+            // As it starts, Ollama deletes the blobs that it does not know, which another release may be using.
+            self.env.insert("OLLAMA_NOPRUNE".into(), Some("1".into()));
+        }
 
         if !self.url.is_empty() {
             self.url = self.url.replace("{port}", Self::PORT);
-            if runs(&words, "ollama", Some("serve")) {
-                self.keep_ollamas_store();
-            }
         } else if runs(&words, "llama-server", None) || runs(&words, "llama", Some("serve")) {
             let host = given_or_added(&mut words, "--host", LOOPBACK);
             let port = given_or_added(&mut words, "--port", Self::PORT);
             self.url = format!("http://{}:{port}", in_a_url(&host));
-        } else if runs(&words, "ollama", Some("serve")) {
+        } else if is_ollama {
             self.url = format!("http://{LOOPBACK}:{}", Self::PORT);
             self.env.insert("OLLAMA_HOST".into(), Some(format!("{LOOPBACK}:{}", Self::PORT)));
-            self.keep_ollamas_store();
         } else if has_placeholder {
             self.url = format!("http://{LOOPBACK}:{}", Self::PORT);
         }
         self.program = Some(Program::Command(words));
-    }
-
-    /// As it starts, Ollama deletes the blobs that it does not know, which another release may be using.
-    fn keep_ollamas_store(&mut self) {
-        self.env.insert("OLLAMA_NOPRUNE".into(), Some("1".into()));
     }
 }
 

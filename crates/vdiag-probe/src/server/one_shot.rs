@@ -8,9 +8,8 @@ use vdiag_record::{Outcome, Reply, Step};
 
 use super::process::Group;
 use super::{Launch, LogFacts};
+use crate::http::MAX_TEXT_BYTES;
 use crate::{Error, Judgement, classify};
-
-const MAX_TEXT_BYTES: u64 = 256 << 10;
 
 /// Gives a step without a name or a request, and what the program's standard error says.
 pub(crate) fn run_once(
@@ -28,7 +27,7 @@ pub(crate) fn run_once(
     let log = group.stop();
 
     let mut bytes = Vec::new();
-    stdout.rewind().and_then(|()| stdout.take(MAX_TEXT_BYTES).read_to_end(&mut bytes)).map_err(failed)?;
+    stdout.rewind().and_then(|()| stdout.take(MAX_TEXT_BYTES as u64).read_to_end(&mut bytes)).map_err(failed)?;
     let text = String::from_utf8_lossy(&bytes).into_owned();
     let Judgement { outcome, reason } = match status {
         None => Judgement::new(Outcome::Hang, format!("the command did not end within {limit:?}")),

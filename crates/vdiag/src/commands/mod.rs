@@ -9,6 +9,7 @@ pub mod matrix;
 mod model_args;
 pub mod pattern;
 pub mod probe;
+mod probe_args;
 pub mod repair;
 pub mod report;
 pub mod scan;

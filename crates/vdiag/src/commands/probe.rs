@@ -7,7 +7,7 @@ use vdiag_probe::HostAddress;
 
 use super::cells;
 use super::model_args::PixelArgs;
-use super::server_args::ServerArgs;
+use super::probe_args::ProbeArgs;
 use crate::exit::{self, Failure, Status};
 use crate::invocation::Invocation;
 
@@ -30,14 +30,8 @@ pub struct Args {
     /// The server's address
     #[arg(long, required_unless_present = "command")]
     url: Option<String>,
-    /// The model's name on the server [default: its only one]
-    #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model")]
-    served_model: Option<String>,
-    /// Where to save result.json and report.html [default: a new folder under reports/]
-    #[arg(long, short, value_name = "DIR")]
-    out: Option<PathBuf>,
     #[command(flatten)]
-    server: ServerArgs,
+    shared: ProbeArgs,
     /// The address on which images are served [default: 127.0.0.1, on a free port]
     #[arg(long, value_name = "IP[:PORT]", help_heading = "For delivery")]
     serve_on: Option<String>,
@@ -55,14 +49,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let mut probe = args.server.probe(args.url.as_deref().unwrap_or_default(), args.served_model.as_ref());
-    probe.command = args.command.clone();
-    probe.suspects = args.images.clone();
+    let mut probe = args.shared.probe(&args.images, args.url.as_deref(), &args.command);
     probe.image_host =
         HostAddress::parse(args.serve_on.as_deref(), args.serve_as.as_deref()).map_err(Failure::bad_input)?;
     probe.weights = args.weights.clone();
     probe.feeding.engine =
         args.engine.as_ref().map(|name| vdiag_predict::find_engine(name.trim(), "".as_ref())).transpose()?;
     args.pixels.apply(&mut probe.feeding);
-    cells::run(&Plan::probe(&probe)?, args.out.as_deref(), None, invocation)
+    cells::run(&Plan::probe(&probe)?, args.shared.out.as_deref(), None, invocation)
 }

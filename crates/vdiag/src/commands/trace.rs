@@ -6,7 +6,7 @@ use vdiag_experiment::{Plan, TraceOptions};
 use vdiag_tower::Architecture;
 
 use super::cells;
-use super::server_args::ServerArgs;
+use super::probe_args::ProbeArgs;
 use crate::exit::{self, Failure, Status};
 use crate::invocation::Invocation;
 use crate::output::note;
@@ -37,23 +37,15 @@ pub struct Args {
     /// Where the command listens, if it chooses its own address
     #[arg(long)]
     url: Option<String>,
-    /// The model's name on the server [default: its only one]
-    #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model")]
-    served_model: Option<String>,
-    /// Where to save result.json, report.html and the logs [default: a new folder under reports/]
-    #[arg(long, short, value_name = "DIR")]
-    out: Option<PathBuf>,
     #[command(flatten)]
-    server: ServerArgs,
+    shared: ProbeArgs,
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut options = TraceOptions::default();
     options.emulate = args.emulate;
     options.promote = args.promote.iter().map(|name| name.trim().into()).collect();
-    let mut probe = args.server.probe(args.url.as_deref().unwrap_or_default(), args.served_model.as_ref());
-    probe.suspects = args.images.clone();
-    probe.command = args.command.clone();
+    let mut probe = args.shared.probe(&args.images, args.url.as_deref(), &args.command);
     probe.trace = Some(options);
     let plan = Plan::probe(&probe)?;
     if probe.runs_once() {
@@ -62,5 +54,5 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             args.command[0]
         ));
     }
-    cells::run(&plan, args.out.as_deref(), None, invocation)
+    cells::run(&plan, args.shared.out.as_deref(), None, invocation)
 }

@@ -1,18 +1,14 @@
 //! What to do about a trace's findings. Settings stand between backticks.
 
-use vdiag_record::{Attempt, Evidence, Fault, FaultKind, ModelPart, Part, Product};
+use vdiag_record::{Attempt, Evidence, Fault, FaultKind, ModelPart, Part, Product, Step};
 
 use super::finding::is_wholly_traced;
 use crate::document::Block;
 use crate::format::command_line;
 
-fn products(attempt: &Attempt) -> impl Iterator<Item = &Product> {
-    attempt.steps.iter().flat_map(|step| &step.trace).flat_map(|trace| &trace.products)
-}
-
 pub(crate) fn advice(attempt: &Attempt) -> Vec<String> {
     let mut steps = attempt.first_fault().map(for_the_fault).unwrap_or_default();
-    let mut faults = attempt.steps.iter().filter_map(|step| step.trace.as_ref()?.first_fault.as_ref());
+    let mut faults = attempt.steps.iter().filter_map(Step::fault);
     if faults.any(|fault| fault.kind == FaultKind::StaleCache) {
         steps.push(
             "Restart the server or reload the model after a garbled reply, since its cache keeps the NaN.".into(),
@@ -63,7 +59,8 @@ fn for_a_product(fault: &Fault, weight: &str) -> Vec<String> {
 /// The same `vdiag trace` command with one more option, where that would show more.
 pub(crate) fn next_command(command: &[String], attempt: &Attempt) -> Vec<Block> {
     let ([program, name, rest @ ..], Some(tracing)) = (command, &attempt.tracing) else { return Vec::new() };
-    let is_on_a_cpu = products(attempt).all(Product::ran_on_the_cpu) && tracing.emulate.is_none();
+    let is_on_a_cpu =
+        attempt.steps.iter().flat_map(Step::products).all(Product::ran_on_the_cpu) && tracing.emulate.is_none();
     let (purpose, option, value) = match attempt.first_fault() {
         _ if name != "trace" => return Vec::new(),
         Some(Fault { weight: Some(weight), promotion_helps: Some(true), .. }) => {

@@ -21,7 +21,7 @@ pub(super) fn is_wholly_traced(attempt: &Attempt) -> bool {
 }
 
 pub(crate) fn verdict(attempt: &Attempt) -> Finding {
-    let has_a_fault = |(step, _): &(&Step, usize)| step.trace.as_ref().is_some_and(|trace| trace.first_fault.is_some());
+    let has_a_fault = |(step, _): &(&Step, usize)| step.fault().is_some();
     let explained = |(step, number): (&Step, usize)| {
         let subject =
             if attempt.steps.len() == 1 { "The run".into() } else { format!("Request {number} ({})", step.name) };
@@ -78,7 +78,7 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     let mut tone = Tone::Good;
     let mut sentences =
         vec![format!("No node went non-finite and no product was clamped, in {} graphs.", count(graphs))];
-    if let Some((product, part, peak)) = highest_peak(traces().flat_map(|trace| &trace.products)) {
+    if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
         let place = format!("{} of {}", part_name(part), product.weight);
         sentences.push(format!("The highest peak is the {place}, at {}.", of_the_maximum(peak)));
         if peak.0 > CEILING {

@@ -1,0 +1,28 @@
+//! The options that `probe` and `trace` share.
+
+use std::path::PathBuf;
+
+use vdiag_experiment::Probe;
+
+use super::server_args::ServerArgs;
+
+#[derive(clap::Args)]
+pub struct ProbeArgs {
+    /// The model's name on the server [default: its only one]
+    #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model")]
+    served_model: Option<String>,
+    /// Where to save result.json, report.html and a started server's logs [default: a new folder under reports/]
+    #[arg(long, short, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+impl ProbeArgs {
+    pub fn probe(&self, suspects: &[PathBuf], url: Option<&str>, command: &[String]) -> Probe {
+        let mut probe = self.server.probe(url.unwrap_or_default(), self.served_model.as_ref());
+        probe.suspects = suspects.to_vec();
+        probe.command = command.to_vec();
+        probe
+    }
+}
