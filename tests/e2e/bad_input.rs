@@ -26,7 +26,7 @@ fn bad_images() {
         ("qwen", "this is a folder"),
         ("empty.png", "this is an empty file"),
         ("notes.png", "this is not an image"),
-        ("paper.png", "this is a PDF"),
+        ("paper.png", "this PDF file is truncated or damaged"),
         ("cut.png", "this PNG file is truncated or damaged"),
         ("cut.jpg", "this JPEG file is truncated or damaged"),
         ("huge.bmp", "too large: 30000x30000"),
@@ -117,7 +117,7 @@ fn bad_arguments() {
         ("--model qwen --compute f8", "the types are f16, bf16, f32"),
         ("--model qwen --margin 75", "at most 1"),
         ("--model qwen --max-pixels 0", "--max-pixels"),
-        ("--model qwen --emulate pascal", "pascal"),
+        ("--model qwen --emulate maxwell", "maxwell"),
         ("--model qwen --emulate ada --device cuda", "cannot go with"),
         ("--model qwen --out a.png", "a.png: cannot save there"),
     ] {

@@ -182,3 +182,16 @@ fn a_rerun_starts_at_the_changed_block_and_gives_what_a_whole_run_does() {
         assert_eq!(2 * steps[0] < steps[1], is_shorter, "{steps:?}");
     }
 }
+
+#[test]
+fn the_images_own_size_is_tried_and_no_untried_size_is_called_safe() {
+    let sandbox = with_image(&RgbImage::new(203, 406));
+    let server = Scripted::start(&sandbox, "heights=406-406");
+    for range in ["--to 900", "--to 900 --step 50", "--to 900 --all"] {
+        let ran =
+            sandbox.run(&format!("bisect size b.png {range} --url {}", server.address)).exits(1).says("at 203x406");
+        assert!(!ran.stdout.contains("safe to send"));
+        ran.says(if range.ends_with("--all") { "between two points was not tried" } else { "The largest that passed" });
+    }
+    sandbox.run(&format!("bisect size b.png --url {}", server.address)).exits(1).says("any of them may fail");
+}

@@ -191,12 +191,12 @@ fn a_check_up_gives_a_verdict_for_each_probe_and_saves_the_risky_ones_for_last()
     let (ran, result) = run("");
     let names =
         Vec::from_iter(result["cells"].as_array().unwrap().iter().map(|cell| cell["axes"]["probe"].as_str().unwrap()));
-    assert_eq!(names[..5], ["sees-image", "token-count", "isolation", "delivery", "sizes"]);
-    assert_eq!(names[8], "checker --cell 56 --size 1350x1800");
-    ran.exits(0).says("9 cells: 9 healthy.");
+    assert_eq!(names[..6], ["sees-image", "token-count", "isolation", "delivery", "sizes", "multi-image"]);
+    assert_eq!(names[9], "checker --cell 56 --size 1350x1800");
+    ran.exits(0).says("10 cells: 10 healthy.");
 
     let (ran, result) = run("poisoned-by-patterns");
-    assert_eq!(patterns(&result)[4..7], ["HHHHHHH", "HXX", "---"]);
+    assert_eq!(patterns(&result)[4..8], ["HHHHHHH", "HHHHHHH", "HXX", "---"]);
     ran.exits(1).says("Reset your server");
 
     let (ran, result) = run("ignores");
@@ -222,4 +222,24 @@ fn a_check_that_cannot_be_run_is_refused_by_name() {
         sandbox.run(&line.replace("URL", &server.address)).fails(2, words);
     }
     assert_eq!(chats(&sandbox), [] as [Value; 0]);
+}
+
+#[test]
+fn several_images_in_a_message_or_a_chat() {
+    for (flaw, pattern, found) in [
+        ("merges", "HHHHXHH", "merged-images"),
+        ("keeps-oldest", "HHHHHXX", "merged-images"),
+        ("misses-the-new", "HHHHHXX", "lost-image"),
+        ("third-garbles", "HHHHHHXH", "fails-with-several"),
+    ] {
+        let cell = check(&format!("flaw={flaw}"), "multi-image", 1);
+        assert!(cell["pattern"] == pattern && faults(&cell) == [found], "{flaw}: {cell:#}");
+    }
+    for (settings, note) in
+        [("", ""), ("most=16", ""), ("flaw=mixes-up", "too weak"), ("flaw=keeps-last", "older images")]
+    {
+        let cell = check(settings, "multi-image", 0);
+        assert!(cell["pattern"] == "HHHHHHH" && says(&cell, note), "{settings}: {cell:#}");
+    }
+    assert_eq!(check("flaw=takes-one", "multi-image", 0)["pattern"], "HHH----");
 }

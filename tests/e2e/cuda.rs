@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{BF16, F32, Gguf, Q8_0};
 use crate::support::server::patterns;
-use crate::support::{Ran, Sandbox, named, number, oracle, root, text};
+use crate::support::{FAMILIES, Ran, Sandbox, named, number, oracle, root, text};
 
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("stand-ins");
@@ -56,7 +56,7 @@ fn without_a_card_auto_says_why_and_cuda_is_not_tested() {
 
 #[test]
 #[ignore = "needs g++ and Python"]
-fn every_tower_engine_and_lane_matches_the_cpu() {
+fn slow_every_tower_engine_and_lane_matches_the_cpu() {
     // The first card has no bf16 and no pools.
     for (settings, flags, status) in
         [("CARDS=7.0 NO_POOLS=1 DRIVER=12000", &["--no-timing"][..], 0), ("CARDS=9.0", &[], 125)]
@@ -64,7 +64,12 @@ fn every_tower_engine_and_lane_matches_the_cpu() {
         let mut command = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
         command.arg(root().join("tests/gpu/run.py")).arg(env!("CARGO_BIN_EXE_vdiag")).args(flags);
         let ran = pretending(command.env("CUDA_VISIBLE_DEVICES", ""), settings, &["12", "13"]).exits(status);
-        assert_eq!(ran.stdout.lines().filter(|line| line.starts_with("ok ")).count(), 11, "{}", ran.stdout);
+        assert_eq!(
+            ran.stdout.lines().filter(|line| line.starts_with("ok ")).count(),
+            FAMILIES.len() + 5,
+            "{}",
+            ran.stdout
+        );
         assert_eq!(ran.stdout.contains("the timing was not measured"), status == 125);
     }
 }

@@ -26,11 +26,13 @@ fn each_engine_treats_alpha_its_own_way() {
 }
 
 #[test]
-fn only_pytorch_turns_an_image_upright() {
+fn only_python_turns_an_image_upright() {
     let (width, height) = decoded("rgb.png", "reference").dimensions();
     assert_ne!(width, height);
     for engine in Engine::names() {
-        let is_turned = ["reference", "transformers", "vllm"].iter().any(|name| engine.starts_with(name));
+        let is_turned = ["reference", "transformers", "vllm", "sglang", "mlx", "lm-studio-mlx"]
+            .iter()
+            .any(|name| engine.starts_with(name));
         let expected = if is_turned { (height, width) } else { (width, height) };
         assert_eq!(decoded("turned-6.jpg", engine).dimensions(), expected, "{engine}");
     }
@@ -68,7 +70,7 @@ fn a_mistake_in_a_profile_is_named() {
         ("pixels.max_pixels = 0", "line 1"),
         ("based_on = 'lama'", "based_on: there is no engine \"lama\""),
         ("[[when]]\nfamily = 'qwen'", "there is no family \"qwen\""),
-        ("[[when]]\nhardware = 'pascal'", "unknown variant `pascal`"),
+        ("[[when]]\nhardware = 'maxwell'", "unknown variant `maxwell`"),
         ("[[when]]\nhardware = 'x86'\npixels.exif = true", "pixels cannot depend on the hardware"),
         ("[arithmetic", "line 1"),
     ] {

@@ -61,6 +61,33 @@ fn a_killed_vdiag_leaves_no_server_and_no_container() {
 }
 
 #[test]
+fn a_server_that_leaves_its_process_group_is_ended_all_the_same() {
+    let serve = format!("'{}' port={{port}} suspect=page.png fault=hang", program().display());
+    let wrapped = |sandbox: &Sandbox, image: &str, wrapper: &str| {
+        let mut command = sandbox.command(&format!("probe {image} -o out -- /bin/sh -c"));
+        command.arg(wrapper.replace("SERVE", &serve));
+        command
+    };
+    for wrapper in [
+        "timeout 60 SERVE; echo ended",
+        "setsid SERVE &",
+        "env -i /usr/bin/setsid -w SERVE; echo ended",
+        "env -i /usr/bin/setsid -f SERVE",
+    ] {
+        let sandbox = Sandbox::new();
+        Ran::of(&mut wrapped(&sandbox, "a.png", wrapper)).exits(0);
+        assert_eq!(running(&sandbox), [] as [String; 0], "{wrapper}");
+    }
+
+    let sandbox = Sandbox::new();
+    let vdiag = quietly(&mut wrapped(&sandbox, "page.png", "timeout 60 SERVE; echo ended"));
+    eventually(|| chats(&sandbox).len() == 2);
+    sandbox.run("activations a.png -m qwen -o out").fails(2, "another run of vdiag is writing there");
+    kill(vdiag);
+    eventually(|| running(&sandbox).is_empty());
+}
+
+#[test]
 fn a_matrix_killed_at_any_point_is_whole_and_goes_on() {
     let sandbox = Sandbox::new();
     sandbox.write("m.toml", started_by_vdiag("n={n}") + &format!("[axes]\nn = {:?}", Vec::from_iter(0..16)));

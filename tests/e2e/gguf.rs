@@ -13,7 +13,10 @@ use crate::support::{FAMILIES, Sandbox, assert_cases_match, fixture, named, numb
 
 fn assert_types_read_as_in_python(file: &Path, rows: usize) {
     let tensors = Checkpoint::find(text(file), &Hub::from_env()).unwrap().tensors(&[], &mut |_, _| {}).unwrap();
-    for stored in ["F16", "BF16", "Q8_0", "Q4_K", "Q6_K"] {
+    let types: Vec<&str> =
+        tensors.names().filter_map(|name| name.strip_prefix("v.")?.strip_suffix(".values")).collect();
+    assert!(types.len() >= 25, "{types:?}");
+    for stored in types {
         let [packed, values] =
             ["", ".values"].map(|suffix| tensors.get(&format!("v.{stored}{suffix}"), &[rows, 512]).unwrap());
         assert_eq!((packed.stored().name(), values.stored().name()), (stored, "F32"));
@@ -71,7 +74,7 @@ fn a_quantized_tensor_is_named_in_the_result_and_stays_close() {
     sandbox.write("q8.gguf", plain.storing("v.blk.1.attn_v.weight", Q8_0).bytes());
     let [plain, q8] =
         ["plain", "q8"].map(|name| sandbox.run(&format!("activations a.png -m {name}.gguf --json")).exits(0).json());
-    assert_eq!((&q8["engine"], &q8["model"]["stored"]), (&json!("llama.cpp-0.6"), &json!({"F16": 23, "Q8_0": 1})));
+    assert_eq!((&q8["engine"], &q8["model"]["stored"]), (&json!("llama.cpp-1.0"), &json!({"F16": 23, "Q8_0": 1})));
     let says_8_bits = |result: &Value| result["engines"][0]["unmodelled"].to_string().contains("8 bits");
     assert!(says_8_bits(&q8) && !says_8_bits(&plain));
     let v = |result: &Value| named(&result["images"][0]["lanes"]["f16"]["gemms"], "blocks.1.attn.v").clone();
@@ -91,7 +94,9 @@ fn what_cannot_be_run_is_refused_by_name() {
     let mut text_only = Gguf::combined(&Tiny::qwen());
     text_only.tensors.retain(|name, _| name.starts_with("blk."));
     for (bytes, words) in [
-        (good.clone().storing("v.blk.0.attn_q.weight", 13).bytes(), "v.blk.0.attn_q.weight is stored as Q5_K"),
+        (good.clone().storing("v.blk.0.attn_q.weight", 27).bytes(), "v.blk.0.attn_q.weight is stored as I64"),
+        (good.clone().storing("v.blk.0.attn_q.weight", 27).bytes(), "vdiag trace"),
+        (with("clip.projector_type", json!("pixtral")), "vdiag trace"),
         (good.clone().storing("v.blk.0.attn_q.weight", 999).bytes(), "the unknown type 999"),
         (good.clone().storing("v.blk.0.ffn_down.weight", Q8_0).bytes(), "not whole blocks of Q8_0"),
         (text_only.bytes(), "is a text-only model (qwen25vl)"),

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::support::checkpoint::Tiny;
+use crate::support::gguf::Gguf;
 use crate::support::hub::{COMMIT, TestHub};
 use crate::support::{Ran, SMOLVLM, Sandbox, read_json};
 
@@ -237,4 +238,46 @@ fn the_real_hub_gives_the_vision_tensors_alone() {
     let cached = sandbox.path(&format!("hf/vdiag/models--{}/snapshots/{commit}", SMOLVLM.replace('/', "--")));
     assert_eq!(cached.join("model.safetensors").metadata().unwrap().len() / 1_000_000, 187, "of the file's 513 MB");
     assert!(commit.len() == 40 && result["images"][0]["verdict"] == "safe");
+}
+
+#[test]
+fn a_short_rate_limit_is_waited_out_and_a_long_one_is_named() {
+    let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[(ID, &Tiny::qwen())]));
+    hub.state().rate_limit = (usize::MAX, 245);
+    for flags in ["--model acme/tower", ""] {
+        let ran = Ran::of(&mut command(&sandbox, &hub, flags)).fails(125, "245");
+        assert!(!ran.stderr.contains(SMOLVLM) && ran.stderr.contains("HF_TOKEN"), "{ran:?}");
+    }
+    hub.state().rate_limit = (1, 1);
+    assert_got_the_tower(&sandbox, Ran::of(&mut fetch(&sandbox, &hub)));
+}
+
+#[test]
+fn a_stale_index_loses_to_the_single_file_as_in_a_folder() {
+    let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[(ID, &Tiny::qwen())]));
+    let index = Tiny { sharded: true, ..Tiny::qwen() }.files().remove("model.safetensors.index.json").unwrap();
+    hub.state().models.get_mut(ID).unwrap().insert("model.safetensors.index.json".into(), index);
+    assert_got_the_tower(&sandbox, Ran::of(&mut fetch(&sandbox, &hub)));
+}
+
+#[test]
+fn a_repository_of_gguf_files_gives_its_projector_and_nothing_else() {
+    let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[]));
+    let [plain, hot] =
+        [1.0, 30_000.0].map(|factor| Gguf::mmproj(&Tiny::scaled(&[("blocks.2.mlp.down_proj.weight", factor)])).bytes());
+    let files = [("m-Q4_K_M.gguf", vec![0; 99]), ("mmproj-Q8_0.gguf", plain), ("mmproj-F16.gguf", hot)];
+    hub.state().models.insert(ID.into(), files.map(|(name, bytes)| (name.into(), bytes)).into());
+    let run = |name: &str| Ran::of(&mut command(&sandbox, &hub, &format!("--model {ID}{name} --json")));
+
+    let result = run("").exits(0).notes("several projector files").json();
+    assert!(result["model"]["name"] == "acme/tower:mmproj-Q8_0.gguf" && result["engine"] == "llama.cpp-1.0");
+    run(":F16").exits(1);
+    run(":mmproj-f32.gguf").fails(2, "mmproj-F16.gguf");
+    assert!(hub.state().requests.iter().all(|request| !request.target.contains("Q4_K_M")));
+    sandbox.run("activations a.png --model acme/tower:mmproj-F16.gguf").exits(1);
+    let repeated: Vec<String> = serde_json::from_value(result["command"].clone()).unwrap();
+    assert_eq!(
+        sandbox.run(&format!("{} --json", repeated[1..].join(" "))).exits(0).json()["model"]["sha256"],
+        result["model"]["sha256"]
+    );
 }

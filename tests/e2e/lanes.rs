@@ -62,7 +62,8 @@ fn each_engine_overflows_where_it_rounds() {
         ("-m output -e vllm", "overflows blocks.1.mlp.down output"),
         ("-m last -e transformers", "overflows blocks.2.mlp.down output"),
         ("-m last -e vllm", "marginal blocks.2.mlp.down output"),
-        ("-m input -e llama.cpp --emulate x86", "overflows blocks.1.mlp.down input"),
+        ("-m input -e llama.cpp --emulate x86", "safe"),
+        ("-m input -e llama.cpp-0.6 --emulate x86", "overflows blocks.1.mlp.down input"),
         ("-m input -e llama.cpp --emulate volta", "overflows blocks.1.mlp.down input"),
         ("-m input -e transformers", "overflows blocks.1.mlp.down input"),
         ("-m stream -e llama.cpp", "safe"),
@@ -168,8 +169,8 @@ fn on_a_cpu_ggml_rounds_the_input_of_quick_gelu() {
     tiny.tensor("visual.blocks.1.mlp.fc1.bias")[[0]] = -1e5;
     tiny.save(&sandbox, "2");
     assert_eq!(judged(&sandbox, "-m 2 -e llama.cpp"), "safe");
-    assert_eq!(judged(&sandbox, "-m 2 -e llama.cpp --emulate x86"), "overflows blocks.1.mlp.activation stored");
-    sandbox.run("activations a.png -m 2 -e llama.cpp --emulate x86").exits(1).says("Run the tower on a GPU");
+    assert_eq!(judged(&sandbox, "-m 2 -e llama.cpp-0.6 --emulate x86"), "overflows blocks.1.mlp.activation stored");
+    sandbox.run("activations a.png -m 2 -e llama.cpp-0.6 --emulate x86").exits(1).says("Run the tower on a GPU");
 }
 
 #[test]

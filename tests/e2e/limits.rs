@@ -71,7 +71,7 @@ fn text_files_and_cells() {
     hollow(&sandbox, "long", b"a = 1", 2 << 30);
     for (line, words) in [
         ("matrix long", "16 MiB"),
-        ("classify long", "1024 MiB"),
+        ("classify long", "64 MiB"),
         ("report long", "1024 MiB"),
         ("matrix /dev/zero", "not text"),
     ] {

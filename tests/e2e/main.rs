@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary, on files and servers that the tests set up.
 
+mod backends;
 mod bad_input;
 #[cfg(unix)]
 mod bisect;
@@ -10,9 +11,11 @@ mod classify;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod doctor;
+mod documents;
 mod engines;
 #[cfg(target_os = "linux")]
 mod faults;
+mod for_server;
 mod fuzz;
 mod gguf;
 mod hub;
@@ -25,24 +28,38 @@ mod manual;
 #[cfg(unix)]
 mod matrix;
 mod matrix_file;
+mod newer_servers;
 mod ollama_store;
 mod overflow;
 mod pattern;
 mod pixels;
 mod probe;
+mod published;
 mod real_checks;
 mod real_engines;
 #[cfg(unix)]
 mod real_fixes;
+#[cfg(target_os = "linux")]
+mod real_for_server;
+#[cfg(target_os = "linux")]
+mod real_requests;
 mod real_servers;
 #[cfg(target_os = "linux")]
 mod real_trace;
+#[cfg(target_os = "linux")]
+mod redact;
 #[cfg(unix)]
 mod released;
 mod repair;
+mod replay;
+mod replies;
 mod report;
+#[cfg(unix)]
+mod resume;
 mod scan;
 mod schema;
+#[cfg(unix)]
+mod server_scan;
 mod session;
 #[cfg(unix)]
 mod stranger;

@@ -18,8 +18,8 @@ fn a_model_is_found_by_any_form_of_its_name() {
     for name in ["qwen2.5vl:3b", "library/Qwen2.5VL:3B", "split", "split:latest", "hub.test/someone/fine-tune:q4_k_m"] {
         let result =
             sandbox.run(&format!("activations a.png --model ollama:{name} --max-pixels 9000 --json")).exits(0).json();
-        assert!(result["engine"] == "ollama-0.34" && result["images"][0]["verdict"] == "safe", "{name}");
-        assert!(result["command"].to_string().contains(&format!(r#""ollama:{name}","--engine","ollama-0.34""#)));
+        assert!(result["engine"] == "ollama-0.40" && result["images"][0]["verdict"] == "safe", "{name}");
+        assert!(result["command"].to_string().contains(&format!(r#""ollama:{name}","--engine","ollama-0.40""#)));
     }
 }
 
@@ -68,4 +68,35 @@ fn a_manifest_that_leads_nowhere_is_explained() {
         sandbox.write("store/manifests/ollama.test/library/odd/latest", manifest);
         sandbox.run("tokens a.png --model ollama:odd").fails(2, words);
     }
+}
+
+#[test]
+fn the_newer_layout_comes_first_and_a_list_gives_the_manifest_for_llama_cpp() {
+    let sandbox = stocked();
+    let hash_of = |name: &str| {
+        sandbox.run(&format!("activations a.png -m {name} --max-pixels 9000 --json")).json()["model"]["sha256"].take()
+    };
+    Gguf::mmproj(&Tiny::scaled(&[("mlp.down_proj.weight", 2.0)])).install(
+        &sandbox,
+        "ollama.test/library/converted/latest",
+        "projector",
+    );
+    let [converted, legacy] = ["converted/latest", "qwen2.5vl/3b"]
+        .map(|name| sandbox.read(&format!("store/manifests/ollama.test/library/{name}")));
+    let wanted = hash_of("ollama:converted");
+    assert!(wanted.is_string() && wanted != hash_of("ollama:qwen2.5vl:3b"));
+
+    sandbox.write("store/manifests-v2/ollama.com/library/created/latest", &converted);
+    assert_eq!(hash_of("ollama:created"), wanted);
+    let child = |digit: &str, runner: &str, manifest: Option<&[u8]>| {
+        manifest.inspect(|manifest| sandbox.write(&format!("store/blobs/sha256-{}", digit.repeat(64)), manifest));
+        serde_json::json!({"digest": format!("sha256:{}", digit.repeat(64)), "runner": runner})
+    };
+    let children =
+        [child("a", "mlx", None), child("b", "ggml", Some(&legacy)), child("c", "llamacpp", Some(&converted))];
+    let list = serde_json::json!({"mediaType": "application/vnd.ollama.manifest.list.v2+json", "manifests": children});
+    sandbox.write("store/manifests-v2/ollama.com/library/qwen2.5vl/3b", list.to_string());
+    assert_eq!(hash_of("ollama:qwen2.5vl:3b"), wanted);
+    std::fs::remove_dir_all(sandbox.path("store/manifests")).unwrap();
+    assert_eq!(hash_of("ollama:qwen2.5vl:3b"), wanted);
 }

@@ -1,9 +1,9 @@
-//! The checks on real servers, where they must raise no false alarm.
+//! The checks on real servers, where they must raise no false alarm and must find real damage.
 
 use serde_json::{Value, json};
 
 use crate::checks::{faults, says, step};
-use crate::support::{self, Ran, Sandbox, root};
+use crate::support::{self, Ran, Sandbox, oracle, root, text};
 
 fn rig(path: &str) -> String {
     support::rig(path).display().to_string()
@@ -11,10 +11,11 @@ fn rig(path: &str) -> String {
 
 /// A `[server]` in which `{model}` is a folder of the rig.
 fn llama_server() -> String {
-    let (text, projector) = (rig("model/text-f32.gguf"), rig("{model}/mmproj-f32.gguf"));
+    let language_model = rig("model/text-f32.gguf");
+    let projector = rig("{model}/mmproj-f32.gguf");
     let flags =
         "--port {port} -c 640 -np 4 --kv-unified --no-warmup -fa off -ctk f32 -ctv f32".split(' ').map(String::from);
-    let start = [rig("llama.cpp/bin/llama-server"), "-m".into(), text, "--mmproj".into(), projector];
+    let start = [rig("llama.cpp/bin/llama-server"), "-m".into(), language_model, "--mmproj".into(), projector];
     format!(
         "[server]\nstart = {}\nurl = '127.0.0.1:{{port}}'\nenv.MTMD_BACKEND_DEVICE = 'BLAS'\n",
         json!(Vec::from_iter(start.into_iter().chain(flags)))
@@ -48,7 +49,7 @@ fn run(server: &str, checks: &[(&str, &str)], status: i32) -> Vec<Value> {
 }
 
 /// The small tower is four times quicker, and still tells colours apart.
-const CHECKS: [(&str, &str); 7] = [
+const CHECKS: [(&str, &str); 8] = [
     ("sees-image", "model-512"),
     ("token-count", "model"),
     ("delivery", "model"),
@@ -56,6 +57,7 @@ const CHECKS: [(&str, &str); 7] = [
     ("sizes", "model"),
     ("prompt-length", "model"),
     ("reply-loop", "model"),
+    ("multi-image", "model-512"),
 ];
 
 #[test]
@@ -105,4 +107,31 @@ fn slow_the_loop_matrix_flags_the_option_that_ollama_ignores() {
         let is_flagged = cell["warnings"].to_string().contains("ignored the option dry_multiplier");
         assert!(is_flagged == (cell["axes"]["row"] == "DRY") && cell["reading"] != "not-measured", "{cell:#}");
     }
+}
+
+/// `llama_server()` with a damaged copy of the rig's `file` in its place.
+fn damaged(sandbox: &Sandbox, file: &str, how: &str, tensors: &str) -> String {
+    let copy = sandbox.path("damaged.gguf");
+    oracle("damage.py", &[&rig(&file.replace("{model}", "model-512")), text(&copy), how, tensors]);
+    llama_server().replace(&rig(file), text(&copy))
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Python with gguf"]
+fn llama_server_with_shuffled_weights_or_a_high_temperature_gives_garbage() {
+    let sandbox = Sandbox::online();
+    let hot = "[request.options]\ntemperature = 50\ntop_k = 0\ntop_p = 1\nmin_p = 0\nseed = 1\n";
+    for server in [damaged(&sandbox, "model/text-f32.gguf", "shuffle", "ffn_up"), llama_server() + hot] {
+        sandbox.write("m.toml", format!("sequence = ['text']\n{}", server.replace("{model}", "model")));
+        let step = sandbox.run("matrix m.toml --json").exits(1).json()["cells"][0]["steps"][0].take();
+        assert!(["gibberish", "loop", "glyph-run"].contains(&step["outcome"].as_str().unwrap()), "{step:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Python with gguf"]
+fn slow_a_projector_that_lost_its_patch_embedding_is_blind() {
+    let sandbox = Sandbox::new();
+    let server = damaged(&sandbox, "{model}/mmproj-f32.gguf", "zero", "patch_embd.weight");
+    assert_eq!(faults(&run(&server, &CHECKS[..1], 1)[0]), ["blind"]);
 }

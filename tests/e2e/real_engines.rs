@@ -9,13 +9,30 @@ use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
 use vdiag_tower::{Architecture, Backend, Compute, Cpu, Engine, Model, Options};
 
+use crate::support::checkpoint::Tiny;
 use crate::support::server::patterns;
 use crate::support::{FAMILIES, Ran, Sandbox, assert_cases_match, fixture, named, number, oracle, rig, root, text};
 
-/// A build of `llama-mtmd-cli`, and the profile for it. Two variables name another than the rig's.
-fn llama_cpp() -> (PathBuf, String) {
-    let program = std::env::var_os("VDIAG_TEST_MTMD_CLI").map_or(rig("llama.cpp/bin/llama-mtmd-cli"), PathBuf::from);
-    (program, std::env::var("VDIAG_TEST_MTMD_ENGINE").unwrap_or("llama.cpp-b9222".into()))
+/// A build of `llama-mtmd-cli`, and the profile for it.
+struct Build {
+    program: PathBuf,
+    engine: String,
+    variables: Vec<(&'static str, &'static str)>,
+}
+
+impl Build {
+    /// Two variables name another than the rig's.
+    fn usual() -> Self {
+        match std::env::var_os("VDIAG_TEST_MTMD_CLI").zip(std::env::var("VDIAG_TEST_MTMD_ENGINE").ok()) {
+            Some((program, engine)) => Self { program: program.into(), engine, variables: Vec::new() },
+            // Without BLAS, the rig's build is very slow.
+            None => Self::of_the_rig("llama.cpp", "llama.cpp-b9222", &[("MTMD_BACKEND_DEVICE", "BLAS")]),
+        }
+    }
+
+    fn of_the_rig(folder: &str, engine: &str, variables: &[(&'static str, &'static str)]) -> Self {
+        Self { program: rig(folder).join("bin/llama-mtmd-cli"), engine: engine.into(), variables: variables.into() }
+    }
 }
 
 /// What llama.cpp prints of one tile's output.
@@ -27,14 +44,13 @@ struct Printed {
     statistics: Vec<f32>,
 }
 
-fn printed_by_llama_cpp([text_model, mmproj]: &[PathBuf; 2], image: &Path) -> Vec<Printed> {
-    let mut command = Command::new(llama_cpp().0);
+fn printed_by_llama_cpp(build: &Build, [text_model, mmproj]: &[PathBuf; 2], image: &Path) -> Vec<Printed> {
+    let mut command = Command::new(&build.program);
     command.arg("-m").arg(text_model).arg("--mmproj").arg(mmproj).arg("--image").arg(image);
     command.args(
         "-p hi -n 1 --chat-template vicuna --no-warmup -fa off -lv 4 --no-log-prefix --no-log-timestamps".split(' '),
     );
-    // Without BLAS, the rig's build is very slow.
-    command.envs(llama_cpp().0.starts_with(root()).then_some(("MTMD_BACKEND_DEVICE", "BLAS")));
+    command.envs(build.variables.clone());
     command.env("MTMD_DEBUG_EMBEDDINGS", "1");
     // It can exit before its logging thread has written everything.
     let mut logs = (0..10).map(|_| String::from_utf8_lossy(&command.output().unwrap().stderr).into_owned());
@@ -55,16 +71,26 @@ fn printed_by_llama_cpp([text_model, mmproj]: &[PathBuf; 2], image: &Path) -> Ve
 
 /// The largest difference between what llama.cpp printed and the f32 lane under `engine`, in deviations.
 fn distance(printed: &[Printed], mmproj: &Path, image: &Path, engine: &str) -> f32 {
+    distance_in((Compute::F32, Architecture::X86), printed, mmproj, image, engine)
+}
+
+fn distance_in(
+    (lane, hardware): (Compute, Architecture),
+    printed: &[Printed],
+    mmproj: &Path,
+    image: &Path,
+    engine: &str,
+) -> f32 {
     let tower = Model::find(text(mmproj), &Hub::from_env()).unwrap().load(&mut |_, _| {}).unwrap();
-    let (cpu, mut options) = (Cpu::new(Architecture::X86, false), Options::default());
-    (options.lanes, options.engine) = (vec![Compute::F32], Some(Engine::find(engine).unwrap()));
+    let (cpu, mut options) = (Cpu::new(hardware, false), Options::default());
+    (options.lanes, options.engine) = (vec![lane], Some(Engine::find(engine).unwrap()));
     let pixels = tower.model().decode(&ImageFile::read(image).unwrap(), &options).unwrap();
     let run = tower.run(&cpu, &pixels, &options, &mut |_| {}).unwrap();
     let output = cpu.download(&run.outputs[0].1).unwrap();
     if output.nrows() != printed.iter().map(|tile| tile.tokens).sum::<usize>() {
         return f32::INFINITY;
     }
-    let fed = run.image.lanes["f32"]
+    let fed = run.image.lanes[lane.name()]
         .stages
         .iter()
         .filter(|stage| stage.name.ends_with("deepstack") || stage.name == "output");
@@ -88,17 +114,17 @@ fn distance(printed: &[Printed], mmproj: &Path, image: &Path, engine: &str) -> f
 }
 
 /// The profile must fit the real output, and far better than the checkpoint's own preprocessing does.
-fn assert_fits_llama_cpp(sandbox: &Sandbox, files: &[PathBuf; 2], images: &[&str]) {
+fn assert_fits_llama_cpp(build: &Build, sandbox: &Sandbox, files: &[PathBuf; 2], images: &[&str]) {
     for image in images.iter().map(|image| sandbox.path(image)) {
-        let printed = printed_by_llama_cpp(files, &image);
-        let [ours, other] = [&llama_cpp().1, "reference"].map(|engine| distance(&printed, &files[1], &image, engine));
+        let printed = printed_by_llama_cpp(build, files, &image);
+        let [ours, other] = [&build.engine, "reference"].map(|engine| distance(&printed, &files[1], &image, engine));
         println!(
             "{} tiles of {:?}: off by {ours:.1e}, with other pixels by {other:.1e}",
             printed.len(),
             image.file_name().unwrap()
         );
         assert!(ours < 0.01, "{files:?} on {image:?}");
-        assert!(other > 0.05 || llama_cpp().1 != "llama.cpp-b9222", "{files:?} on {image:?} shows nothing");
+        assert!(other > 0.05 || build.engine != "llama.cpp-b9222", "{files:?} on {image:?} shows nothing");
     }
 }
 
@@ -110,15 +136,60 @@ fn with_awkward_images() -> Sandbox {
     sandbox
 }
 
+/// Each of `cases` is a family and the flags of to_gguf.py.
+fn assert_families_fit(build: &Build, cases: &[&str]) {
+    let sandbox = with_awkward_images();
+    for case in cases {
+        println!("{case}");
+        let words: Vec<&str> = case.split(' ').collect();
+        let [source, out] = [fixture("tiny").join(words[0]), sandbox.path("converted")];
+        oracle("to_gguf.py", &[&[text(&source), text(&out)], &words[1..]].concat());
+        let files = ["text.gguf", "mmproj.gguf"].map(|file| out.join(file));
+        assert_fits_llama_cpp(build, &sandbox, &files, &["wide.png", "tall.png", "alpha.png"]);
+    }
+}
+
 #[test]
 #[ignore = "needs matrices/rig/prepare and Python with gguf"]
 fn every_family_gives_the_output_of_llama_cpp() {
+    let mut cases = FAMILIES.to_vec();
+    cases.retain(|&family| family != "gemma4_unified");
+    cases.push("gemma4 --layer-scales --unnamed-activation");
+    assert_families_fit(&Build::usual(), &cases);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/build-llama.cpp and Python with gguf"]
+fn slow_every_family_gives_the_output_of_llama_cpp_1_0() {
+    let quirks = ["gemma4 --layer-scales --unnamed-activation", "qwen2_5_vl --limits 60000 200000"];
+    assert_families_fit(&Build::of_the_rig("llama.cpp-1.0", "llama.cpp-1.0", &[]), &[&FAMILIES[..], &quirks].concat());
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, lavapipe and Python with gguf"]
+fn vulkan_clamps_the_same_sums_on_lavapipe() {
     let sandbox = with_awkward_images();
-    for family in FAMILIES {
-        println!("{family}");
-        oracle("to_gguf.py", &[text(&fixture("tiny").join(family)), text(&sandbox.path(family))]);
-        let files = ["text.gguf", "mmproj.gguf"].map(|file| sandbox.path(family).join(file));
-        assert_fits_llama_cpp(&sandbox, &files, &["wide.png", "tall.png", "alpha.png"]);
+    // Only the largest outputs of the last GEMM overflow, so the order of the sums hardly matters.
+    let plain = sandbox.measure("wide.png -m qwen -e llama.cpp-b9222 --compute f32", 0);
+    let peak = number(&named(&plain["lanes"]["f32"]["gemms"], "projector.1")["output_max"]);
+    Tiny::scaled(&[("merger.mlp.2.weight", (1.2 * 65_504.0 / peak) as f32)]).save(&sandbox, "hot");
+    oracle("to_gguf.py", &[text(&sandbox.path("hot")), text(&sandbox.path("hot")), "--f16"]);
+    let (files, image) =
+        (["hot/text.gguf", "hot/mmproj.gguf"].map(|file| sandbox.path(file)), sandbox.path("wide.png"));
+    let on_lavapipe = [("MTMD_BACKEND_DEVICE", "Vulkan0"), ("GGML_VK_VISIBLE_DEVICES", "0")];
+    // Clamped, and then with the setting that vdiag advises.
+    for (setting, is_clamped) in [(None, true), (Some(("GGML_VK_DISABLE_F16", "1")), false)] {
+        let build = Build::of_the_rig(
+            "llama.cpp",
+            "llama.cpp-b9222",
+            &on_lavapipe.into_iter().chain(setting).collect::<Vec<_>>(),
+        );
+        let printed = printed_by_llama_cpp(&build, &files, &image);
+        let [clamped, exact] = [Compute::F16, Compute::F32]
+            .map(|lane| distance_in((lane, Architecture::Vulkan), &printed, &files[1], &image, &build.engine));
+        println!("off the clamped lane by {clamped:.1e}, and off f32 by {exact:.1e}");
+        let (near, far) = if is_clamped { (clamped, exact) } else { (exact, clamped) };
+        assert!(near < 0.05 && far > 0.25);
     }
 }
 
@@ -126,7 +197,7 @@ fn every_family_gives_the_output_of_llama_cpp() {
 #[ignore = "needs matrices/rig/prepare"]
 fn real_smolvlm_gives_the_output_of_llama_cpp() {
     let files = ["model/text-f32.gguf", "model/mmproj-f32.gguf"].map(rig);
-    assert_fits_llama_cpp(&with_awkward_images(), &files, &["wide.png", "alpha.png"]);
+    assert_fits_llama_cpp(&Build::usual(), &with_awkward_images(), &files, &["wide.png", "alpha.png"]);
 }
 
 #[test]
@@ -144,7 +215,7 @@ fn slow_the_tower_predicts_which_images_garble_on_llama_server() {
     let count = |letter| patterns(&result).into_iter().filter(|&pattern| pattern == letter).count();
     assert!(count("H") >= 12 && count("X") >= 8, "{:?}", patterns(&result));
 
-    let mut command = sandbox.command("activations --emulate x86 --compute f16 --json");
+    let mut command = sandbox.command("activations --engine llama.cpp-b9222 --emulate x86 --compute f16 --json");
     let result =
         Ran::of(command.arg(rig("model/checkerboard.png")).arg("-m").arg(rig("model/mmproj-f16.gguf"))).exits(1).json();
     let overflow = &result["images"][0]["first_overflow"];
@@ -165,6 +236,19 @@ fn on_ollama(sandbox: &Sandbox, release: &str, models: &[&str]) -> Value {
     );
     sandbox.write("ollama.toml", matrix);
     sandbox.run("matrix ollama.toml --json").json()["cells"][0]["steps"][0].take()
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Python with transformers"]
+fn slow_a_panic_that_ollama_0_7_reports_under_status_200_is_a_crash() {
+    let sandbox = with_awkward_images();
+    oracle("for_ollama.py", &[text(&fixture("tiny/qwen2_5_vl")), text(&sandbox.path("plain")), "--gain", "1"]);
+    sandbox.run("pattern checker --size 2000x8 -o wide.png").exits(0);
+    let step = on_ollama(&sandbox, "0.7.1", &["plain"]);
+    assert!(
+        step["outcome"] == "crash" && step["refusal"]["kind"] == "unfit" && step["reply"]["status"] == 200,
+        "{step:#}"
+    );
 }
 
 #[test]

@@ -352,7 +352,8 @@ fn a_value_that_overflows_as_it_is_cached_is_found_again_in_its_cell() {
 #[ignore = "needs matrices/rig/prepare, and the gguf package in VDIAG_TEST_PYTHON"]
 fn no_familys_masks_raise_an_alarm() {
     let sandbox = beside_the_rig();
-    for family in FAMILIES {
+    // That one has no attention, and is newer than the rig's build.
+    for family in FAMILIES.into_iter().filter(|&family| family != "gemma4_unified") {
         oracle("to_gguf.py", &[text(&fixture("tiny").join(family)), text(&sandbox.path(family))]);
         for flash in ["on", "off"] {
             let command = format!(

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vdiag_image::{Pattern, Size, encode};
 
-use crate::support::{Sandbox, number};
+use crate::support::{Ran, Sandbox, fixture, number};
 
 const COUNT: usize = 24;
 
@@ -15,9 +15,9 @@ fn corpus() -> (Sandbox, String) {
         sandbox.write(&format!("c/{}/{seed}.png", seed % 3), encode(&pixels, "a.png".as_ref()).unwrap());
     }
     let plain =
-        sandbox.run("scan c -m qwen -e llama.cpp --emulate x86 --scale projector.0=1000 --json").exits(0).json();
+        sandbox.run("scan c -m qwen -e llama.cpp-0.6 --emulate x86 --scale projector.0=1000 --json").exits(0).json();
     let factor = 1000.0 / number(&plain["worst"][1]["share"]) * 1.01;
-    (sandbox, format!("-m qwen -e llama.cpp --emulate x86 --scale projector.0={factor} --margin 0.95"))
+    (sandbox, format!("-m qwen -e llama.cpp-0.6 --emulate x86 --scale projector.0={factor} --margin 0.95"))
 }
 
 fn sorted_rows(csv: &[u8]) -> Vec<String> {
@@ -131,4 +131,63 @@ fn what_has_changed_or_lies_elsewhere_is_never_called_safe() {
         std::os::unix::fs::symlink("../qwen", sandbox.path("1/more")).unwrap();
         assert_eq!(scan(125)["unreadable"][0]["path"], "more");
     }
+}
+
+#[test]
+fn every_file_that_may_hold_a_picture_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c/a.png", sandbox.read("a.png"));
+    sandbox.write("c/notes", "P1 is the first page");
+    sandbox.run("scan c -m qwen").exits(0);
+    let unread: [(&[u8], &str); 5] = [
+        (b"\0\0\0\x0CjP  \r\n\x87\n", "JPEG 2000"),
+        (b"\xFF\x0A\x30", "JPEG XL"),
+        (b"P6\n1 1\n255\nabc", "Netpbm"),
+        (b"\0\0\0\x18ftypheic", "HEIC"),
+        (b"%PDF-1.7\n", "PDF"),
+    ];
+    unread.iter().zip(0..).for_each(|((bytes, _), number)| sandbox.write(&format!("c/{number}"), bytes));
+    sandbox.write("c/fax.tiff", std::fs::read(fixture("three-pages.tiff")).unwrap());
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("nowhere", sandbox.path("c/link")).unwrap();
+
+    for _ in 0..2 {
+        let result = sandbox.run("scan c -m qwen --resume out --json").exits(125).json();
+        let rows = result["unreadable"].as_array().unwrap();
+        assert!(rows.iter().zip(unread).all(|(row, (_, format))| row["error"].as_str().unwrap().contains(format)));
+        let counts = &result["counts"];
+        assert!(
+            counts["safe"] == 4 && counts["not_measured"] == 5 + u32::from(cfg!(unix)) && counts["passed_over"] == 1
+        );
+    }
+}
+
+#[test]
+fn shards_that_are_all_empty_measured_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c/notes.txt", "words");
+    let statuses =
+        |out: &str| [1, 2].map(|part| sandbox.run(&format!("scan c -m qwen --shard {part}/2 -o {out}{part}")).status);
+    assert_eq!(statuses("none"), [Some(125); 2]);
+    sandbox.run("report none1 none2 --format markdown").exits(125).says("No image was found");
+    sandbox.write("c/a.png", sandbox.read("a.png"));
+    assert_eq!(statuses("one"), [Some(0); 2]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_image_that_exhausts_memory_is_one_failed_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c/a.png", sandbox.read("a.png"));
+    sandbox.run("pattern checker --size 4000x4000 -o c/large.png").exits(0);
+    let line = "scan c -m qwen --max-pixels 12845056 --resume out --json";
+    let result = Ran::of(sandbox.limited("ulimit -d 500000", line).env("RAYON_NUM_THREADS", "2")).exits(125).json();
+    assert!(result["counts"]["safe"] == 1 && result["unreadable"][0]["error"].as_str().unwrap().contains("of memory"));
+
+    // This is what two runs leave that the kernel has killed at that image.
+    sandbox.write("out/unfinished.json", r#"{"large.png": 2}"#);
+    let result = sandbox.run(line).exits(125).json();
+    assert!(
+        result["counts"]["safe"] == 1 && result["unreadable"][0]["error"].as_str().unwrap().contains("ended twice")
+    );
 }

@@ -61,7 +61,7 @@ fn a_newer_schema_is_refused_and_left_as_it_is() {
 }
 
 fn keys(value: &Value, found: &mut BTreeSet<String>) {
-    const NAMED_BY_THE_RUN: [&str; 6] = ["lanes", "stored", "axes", "rates", "options", "env"];
+    const NAMED_BY_THE_RUN: [&str; 7] = ["files", "lanes", "stored", "axes", "rates", "options", "env"];
     for (key, field) in value.as_object().into_iter().flatten() {
         found.insert(key.clone());
         match field {
@@ -77,6 +77,8 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
 #[cfg(unix)]
 #[test]
 fn the_manual_names_every_field() {
+    use vdiag_record::{Counts, Outcome, ReducedRequest, Request, Scanned, Step};
+
     use crate::released::{fresh_results, with_inputs};
     let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
     let mut found = BTreeSet::new();
@@ -98,6 +100,20 @@ fn the_manual_names_every_field() {
         Trace::default(),
         Fault::default(),
         Product::default(),
+        ReducedRequest::default(),
+        Counts { healthy: 1, failed: 1, rendered: 1, ..Counts::default() },
+        Scanned {
+            page: Some(1),
+            outcome: Some(Outcome::Loop),
+            reason: Some(String::new()),
+            poisons: Some(true),
+            ..Scanned::default()
+        },
+        Step {
+            unconstrained: Some(Box::default()),
+            request: Request { captured: true, ..Request::default() },
+            ..Step::default()
+        },
     ]);
     keys(&rare, &mut found);
     assert!(found.len() > 150, "{}", found.len());

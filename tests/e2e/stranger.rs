@@ -196,7 +196,7 @@ fn the_address_of_a_models_page_stands_for_its_id() {
     };
     let [by_page, by_id] = ["https://hf.co/acme/tower/tree/main", "acme/tower"].map(|model| run(model).exits(0).json());
     assert!(by_page["model"] == by_id["model"] && by_page["command"] == by_id["command"], "{:#}", by_page["command"]);
-    run("hf.co/acme/tower/blob/main/mmproj.gguf").fails(2, "download it first");
+    run("hf.co/acme/tower/blob/main/mmproj.gguf").fails(2, "it has no GGUF file");
 }
 
 #[test]

@@ -29,8 +29,8 @@ fn sized(sandbox: &Sandbox, size: &str) -> String {
 #[test]
 fn every_worked_size_is_reproduced() {
     const PYTORCH: &str = "reference,transformers,vllm";
-    const MTMD: &str = "llama.cpp,llama.cpp-b10488,llama.cpp-b9222";
-    const OLLAMA: &str = "ollama,ollama-0.33,ollama-0.30";
+    const MTMD: &str = "llama.cpp-0.6,llama.cpp-b10488,llama.cpp-b9222";
+    const OLLAMA: &str = "ollama-0.34,ollama-0.33,ollama-0.30";
     let all_but_ollama = &format!("{PYTORCH},{MTMD},ollama-0.24,ollama-0.7");
     let sandbox = configured();
     for (size, model, engines, canvas, content, patches, tokens) in [
@@ -46,7 +46,9 @@ fn every_worked_size_is_reproduced() {
         ("1176x644", "2.5", "ollama-0.7", [1176, 644], None, 3864, 966),
         ("1176x644", "2.5", OLLAMA, [1232, 672], Some([1228, 672]), 4224, 1056),
         ("4032x3024", "2.5", "transformers", [4032, 3024], None, 62_208, 15_552),
-        ("4032x3024", "2.5", "llama.cpp", [2044, 1540], Some([2044, 1533]), 16_060, 4015),
+        ("4032x3024", "2.5", "llama.cpp-0.6", [2044, 1540], Some([2044, 1533]), 16_060, 4015),
+        ("350x350", "2.5", "llama.cpp-0.6", [364, 364], None, 676, 169),
+        ("350x350", "2.5", "llama.cpp-1.0", [336, 336], None, 576, 144),
         ("1022x1022", "2.5", PYTORCH, [1008, 1008], None, 5184, 1296),
         ("1022x1022", "2.5", MTMD, [1036, 1036], None, 5476, 1369),
     ] {
@@ -66,7 +68,7 @@ fn the_counts_are_those_of_a_run() {
     for model in FAMILIES.map(|family| fixture("tiny").join(family)) {
         let [counted, run] = ["tokens", "activations --compute f32"].map(|command| {
             let mut command = sandbox.command(&format!(
-                "{command} red-circle.png --max-pixels 50000 -e reference,llama.cpp,ollama-0.24 --json -m"
+                "{command} red-circle.png --max-pixels 50000 -e reference,llama.cpp,ollama-0.30 --json -m"
             ));
             crate::support::Ran::of(command.arg(text(&model))).exits(0).json()["images"].take()
         });
@@ -83,7 +85,7 @@ fn the_counts_are_those_of_a_run() {
 #[test]
 fn the_table_shows_bars_and_nothing_is_saved() {
     let sandbox = configured();
-    let ran = sandbox.run(&format!("tokens {} -m 2.5 -e ollama,vllm", sized(&sandbox, "756x1008"))).exits(0);
+    let ran = sandbox.run(&format!("tokens {} -m 2.5 -e ollama-0.34,vllm", sized(&sandbox, "756x1008"))).exits(0);
     ran.says("756x1008.png ollama-0.34 756x1008 784x1036 777x1036 1 4,144 1,036");
     assert!(!sandbox.path("reports").exists());
 }

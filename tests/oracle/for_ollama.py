@@ -43,7 +43,8 @@ def main() -> None:
 
     config = json.loads((args.source / "config.json").read_text())
     stored = load_file(args.source / "model.safetensors").items()
-    tensors = {name.replace("vision_tower.", "vision_tower.vision_model."): tensor for name, tensor in stored}
+    tower = "vision_tower.vision_model." if config["model_type"] == "gemma3" else "vision_tower."
+    tensors = {name.replace("vision_tower.", tower): tensor for name, tensor in stored}
     if args.gain:
         make_runnable(config, tensors, args.gain)
     text = config["text_config"]

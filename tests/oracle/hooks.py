@@ -27,8 +27,14 @@ class Reference:
         self.model = AutoModel.from_pretrained(name, dtype=dtype).to(device).eval()
         self.family = self.model.config.model_type
         self.peaks: dict[str, float] = {}
+        # Gemma 4 pads its rows. The padding never reaches the language model.
+        self.real_rows: int | None = None
+        if self.family == "gemma4_unified":
+            return
         tower = next(getattr(self.model, part) for part in TOWERS if hasattr(self.model, part))
-        blocks = tower.blocks if hasattr(tower, "blocks") else tower.encoder.layers
+        blocks = tower.blocks if hasattr(tower, "blocks") else getattr(tower, "vision_model", tower).encoder.layers
+        if self.family == "gemma4":
+            tower.pooler.register_forward_hook(partial(self.record, "projector.pooled"))
         # LLaVA throws its last block's output away.
         for index, block in enumerate(blocks[:-1] if self.family == "llava" else blocks):
             attention = block.attn if hasattr(block, "attn") else block.self_attn
@@ -39,14 +45,20 @@ class Reference:
 
     def encode(self, inputs: Any) -> torch.Tensor:
         pixels = inputs.pixel_values.to(self.model.dtype)
-        if self.family.startswith("qwen"):
+        if self.family.startswith("gemma4"):
+            self.real_rows = int((inputs.image_position_ids != -1).all(-1).sum())
+            return torch.cat(list(self.model.get_image_features(pixels, inputs.image_position_ids).pooler_output))
+        if self.family == "paddleocr_vl":
+            return torch.cat(list(self.model.get_image_features(pixels, inputs.image_grid_thw).pooler_output))
+        if self.family.startswith(("qwen", "glm")):
             return self.model.visual(pixels, inputs.image_grid_thw).pooler_output
         if self.family in ("gemma3", "llava"):
             return self.model.get_image_features(pixels).pooler_output[0]
         return self.model.connector(self.model.vision_model(pixels[0]).last_hidden_state)
 
     def record(self, stage: str, _module: torch.nn.Module, _inputs: Any, output: Any) -> None:
-        low, high = torch.aminmax(output[0] if isinstance(output, tuple) else output)
+        values = output[0] if isinstance(output, tuple) else output
+        low, high = torch.aminmax(values[..., : self.real_rows, :])
         self.peaks[stage] = torch.maximum(-low, high).item()
 
     def measure(self, image: Image.Image, options: dict[str, Any], whole_output: bool) -> dict[str, Any]:

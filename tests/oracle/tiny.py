@@ -15,6 +15,9 @@ from PIL import Image
 
 from hooks import Reference, open_upright, processor_options
 
+# GLM-4V's first draws amplify f16's roundings so much that two orders of summation differ by over 3%.
+SEED_OFFSETS = {"glm4v": 2}
+
 
 class Case(NamedTuple):
     size: tuple[int, int]
@@ -49,6 +52,25 @@ CASES = {
         Case((192, 192), "the table's own size"),
         Case((20, 30), "below the least area"),
     ],
+    "qwen3_5": [Case((300, 90), "resized positions", whole_output=True), Case((20, 30), "below the least area")],
+    "gemma4": [
+        Case((200, 90), "enlarged to fill its tokens", whole_output=True),
+        Case((700, 1100), "shrunk to fill them"),
+        Case((900, 9), "one row of tokens"),
+    ],
+    # transformers resizes these with torchvision alone, so each has a size that stays.
+    "gemma4_unified": [Case((120, 84), "wide", whole_output=True), Case((60, 168), "tall")],
+    "glm4v": [
+        Case((300, 60), "positions stretched one way and shrunk the other", whole_output=True),
+        Case((900, 700), "above the greatest area, which counts two time steps"),
+        Case((155, 20), "a side shorter than a token"),
+    ],
+    "glm_ocr": [Case((210, 100), "both sides resized", whole_output=True), Case((30, 29), "below the least area")],
+    "paddleocr_vl": [
+        Case((300, 60), "positions stretched one way and shrunk the other", whole_output=True),
+        Case((900, 700), "above the greatest area"),
+        Case((20, 155), "a side shorter than a token"),
+    ],
     "gemma3": [Case((200, 90), "stretched", whole_output=True), Case((112, 112), "the tower's own size")],
     "llava": [
         Case((201, 90), "a wide image, with an odd crop"),
@@ -74,10 +96,39 @@ def families() -> dict[str, tuple[Any, Any]]:
     siglip = tower | {"num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 88}
     square = tower | {"num_hidden_layers": 3, "num_attention_heads": 2}
     qwen2 = {"embed_dim": 16, "mlp_ratio": 3, "depth": 3, "num_heads": 2, "hidden_size": 24}
-    qwen3 = {"hidden_size": 16, "intermediate_size": 36, "depth": 3, "num_heads": 2, "out_hidden_size": 24}
-    qwen3 |= {"num_position_embeddings": 144, "deepstack_visual_indexes": [0, 2]}
+    small = {"hidden_size": 16, "intermediate_size": 36, "depth": 3, "num_heads": 2, "out_hidden_size": 24}
+    qwen3 = small | {"num_position_embeddings": 144, "deepstack_visual_indexes": [0, 2]}
     areas = {"shortest_edge": 56 * 56, "longest_edge": 640 * 640}
+    gemma4 = {"hidden_size": 32, "intermediate_size": 68, "num_hidden_layers": 3, "patch_size": 8, "head_dim": 16}
+    gemma4 |= {"num_attention_heads": 2, "num_key_value_heads": 2, "position_embedding_size": 256}
+    gemma4 |= {"standardize": True, "use_clipped_linears": True}
+    gemma4_text = text | {"head_dim": 12, "global_head_dim": 12}
+    unified = {"patch_size": 4, "mm_embed_dim": 32, "output_proj_dims": 32, "mm_posemb_size": 128}
     return {
+        "qwen3_5": (
+            hf.Qwen3_5Config(
+                text_config=mrope | {"head_dim": 12, "layer_types": ["full_attention"]},
+                vision_config=small | {"num_position_embeddings": 144},
+            ),
+            hf.Qwen2VLImageProcessor(size=areas, patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3),
+        ),
+        "gemma4": (
+            hf.Gemma4Config(text_config=gemma4_text | {"hidden_size_per_layer_input": 0}, vision_config=gemma4),
+            hf.Gemma4ImageProcessor(max_soft_tokens=70, patch_size=8),
+        ),
+        "gemma4_unified": (
+            hf.Gemma4UnifiedConfig(text_config=gemma4_text, vision_config=unified),
+            hf.Gemma4UnifiedImageProcessor(max_soft_tokens=70, patch_size=4),
+        ),
+        "glm4v": (
+            hf.Glm4vConfig(text_config=mrope, vision_config=small | {"image_size": 112}),
+            hf.Glm4vImageProcessor(size=areas),
+        ),
+        "glm_ocr": (hf.GlmOcrConfig(text_config=mrope, vision_config=small), hf.Glm46VImageProcessor(size=areas)),
+        "paddleocr_vl": (
+            hf.PaddleOCRVLConfig(text_config=mrope | {"head_dim": 12}, vision_config=siglip),
+            hf.PaddleOCRVLImageProcessor(size=areas),
+        ),
         "qwen2_vl": (hf.Qwen2VLConfig(text_config=mrope, vision_config=qwen2), hf.Qwen2VLImageProcessor(size=areas)),
         "qwen3_vl": (
             hf.Qwen3VLConfig(text_config=mrope | {"head_dim": 12}, vision_config=qwen3),
@@ -116,6 +167,15 @@ def randomise(model: torch.nn.Module) -> None:
             weight.data.normal_(1.0 if key.endswith("weight") else 0.0, 0.3)
         else:
             weight.data.normal_(0.0, 1.5 * weight[0].numel() ** -0.5)
+    # Gemma 4's limits and statistics are buffers. These limits cut off some of the values, more on one side.
+    for key, buffer in model.named_buffers():
+        if key.endswith(("input_min", "input_max")):
+            # Linears that share an input have the same limits, as calibration gives them. Old ggml clips it in place.
+            buffer.fill_(-2.0 if key.endswith("min") else 3.0)
+        elif key.endswith(("output_min", "output_max")):
+            buffer.uniform_(*((-3.0, -2.0) if key.endswith("min") else (3.0, 5.0)))
+        elif key.endswith(("std_bias", "std_scale")):
+            buffer.normal_(1.0, 0.3)
 
 
 def expected(reference: Reference, source: Image.Image, case: Case) -> dict[str, Any]:
@@ -131,11 +191,13 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--families", nargs="+", default=list(CASES))
     args = parser.parse_args()
 
-    for name, (config, processor) in families().items():
+    for name in args.families:
+        config, processor = families()[name]
         folder = args.out / name
-        torch.manual_seed(args.seed)
+        torch.manual_seed(args.seed + SEED_OFFSETS.get(name, 0))
         model = hf.AutoModelForImageTextToText.from_config(config)
         randomise(model)
         model.to(torch.bfloat16).save_pretrained(folder)

@@ -1,9 +1,13 @@
 //! A server for tests, with the faults that real ones cannot be made to show. It takes `NAME=VALUE` arguments.
 //!
 //! It fails as `fault` says on the bytes of the file `suspect`, on prompts of so many `words`, on oblong images of some
-//! `heights`, or on `blue`. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says.
+//! `heights`, on `blue`, on a body that has all the `marks`, or on so many `images`. An image with `magenta` is answered
+//! well and poisons it. `schema` says what a schema makes of a fault. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says,
+//! and with `wordy` it speaks as wordy.rs says. All its paths lie `under` a prefix.
 
+mod several;
 mod sight;
+mod wordy;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -59,6 +63,15 @@ fn append(file: &str, line: &str) -> Result<()> {
     File::options().create(true).append(true).open(file)?.write_all(format!("{line}\n").as_bytes())
 }
 
+/// Those that are inline, in either API.
+fn images_in(body: &Value) -> Vec<Vec<u8>> {
+    let holders = body["messages"].as_array().into_iter().flatten().chain([body]);
+    let items =
+        holders.flat_map(|holder| [&holder["images"], &holder["content"]]).filter_map(Value::as_array).flatten();
+    let texts = items.filter_map(|item| item.as_str().or(item["image_url"]["url"].as_str()));
+    texts.filter_map(|text| BASE64_STANDARD.decode(text.rsplit(',').next()?).ok()).collect()
+}
+
 fn whole(mut stream: &TcpStream, status: u16, body: Value) -> Result<()> {
     write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}")
 }
@@ -81,9 +94,11 @@ impl Server {
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body)?;
         let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+        let path = path.strip_prefix(self.get("under")).unwrap_or_default();
+        let text = String::from_utf8_lossy(&body);
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         if body.is_object() {
-            append("requests.jsonl", &json!({"path": path, "body": body}).to_string())?;
+            append("requests.jsonl", &json!({"path": path, "body": body, "text": text}).to_string())?;
         }
         if self.unloads_at.lock().unwrap().is_some_and(|at| at <= Instant::now()) && !self.has("unhealable")
             || fs::remove_file("reset").is_ok()
@@ -104,8 +119,15 @@ impl Server {
             _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
                 return whole(&stream, 401, json!({}));
             }
+            (_, "/v1/chat/completions") if self.has("wordy") => return self.speak(&stream, &body),
+            (_, "/v1/chat/completions")
+                if self.has("eyes") && (images_in(&body).len() > 1 || body["messages"][1].is_object()) =>
+            {
+                return self.look_at_several(&stream, &body);
+            }
             (_, "/v1/chat/completions") if self.has("eyes") => return self.look(&stream, &body),
-            ("ollama", "/api/chat") | (_, "/v1/chat/completions") => return self.chat(&stream, &body),
+            ("ollama", "/api/chat") | (_, "/v1/chat/completions") => return self.chat(&stream, &body, path),
+            ("ollama", "/api/generate") if body["prompt"].is_string() => return self.chat(&stream, &body, path),
             ("ollama", "/api/version") | ("vllm", "/version") => json!({"version": "1.2"}),
             ("ollama", "/api/show") => {
                 json!({"capabilities": if self.has("blind") { ["completion"] } else { ["vision"] }})
@@ -150,16 +172,27 @@ impl Server {
             || (self.has("blue") && pixels().pixels().any(|pixel| pixel.0 == [0, 0, 255]))
     }
 
-    fn chat(&self, mut stream: &TcpStream, body: &Value) -> Result<()> {
+    fn chat(&self, mut stream: &TcpStream, body: &Value, path: &str) -> Result<()> {
         let message = &body["messages"][0];
-        let image = message["images"][0].as_str().or(message["content"][0]["image_url"]["url"].as_str());
-        let image = image.map(|text| BASE64_STANDARD.decode(text.rsplit(',').next().unwrap()).unwrap());
+        let images = images_in(body);
+        let image = images.first();
         let starts = fs::read_to_string("pids")?.lines().count();
         let is_spared = std::env::var("SCRIPTED_HEALED").is_ok() || (self.has("flaky") && starts % 2 == 1);
-        let is_suspect = image.as_ref().is_some_and(|image| self.fails_on(image, message)) && !is_spared;
+        let has_the_marks =
+            self.has("marks") && self.get("marks").split(',').all(|mark| body.to_string().contains(mark));
+        let has_too_many = images.len() >= self.get("images").parse().unwrap_or(usize::MAX);
+        let is_suspect =
+            (images.iter().any(|image| self.fails_on(image, message)) || has_the_marks || has_too_many) && !is_spared;
         self.poisoned.fetch_or(is_suspect && self.has("sticky"), SeqCst);
         let fault = if is_suspect || self.poisoned.load(SeqCst) { self.get("fault") } else { "" };
+        let is_magenta = |image: &Vec<u8>| {
+            ImageFile::from_bytes(image.clone()).unwrap().decode().unwrap()[(0, 0)].0 == [255, 0, 255]
+        };
+        self.poisoned.fetch_or(self.has("magenta") && images.iter().any(is_magenta), SeqCst);
+        let has_a_schema = !body["response_format"].is_null() || !body["format"].is_null();
+        let fault = if has_a_schema && !fault.is_empty() && self.has("schema") { self.get("schema") } else { fault };
         match fault {
+            "500" => return whole(stream, 500, json!({"error": "Unexpected empty grammar stack"})),
             "422" => {
                 return whole(stream, 422, json!({"error": "`inputs` must be <= 4096. Given: 96721 `inputs` tokens"}));
             }
@@ -177,7 +210,7 @@ impl Server {
             _ => {}
         }
 
-        let is_ollama = self.get("kind") == "ollama";
+        let is_ollama = path.starts_with("/api");
         write!(stream, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
         let mut send = |message: Value| {
             let line = if is_ollama { format!("{message}\n") } else { format!("data: {message}\n\n") };

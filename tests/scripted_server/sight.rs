@@ -13,6 +13,7 @@ use vdiag_image::{ImageFile, RgbImage};
 
 use crate::{Server, whole};
 
+pub const NO_MARK: &str = "A pattern.";
 const GUESS: &str = "A red circle.";
 
 #[derive(Default)]
@@ -23,13 +24,13 @@ pub struct Memory {
     left: Option<&'static str>,
 }
 
-fn named(pixels: &RgbImage) -> &'static str {
+pub fn named(pixels: &RgbImage) -> &'static str {
     match pixels.get_pixel(pixels.width() / 2, pixels.height() / 2).0.map(|level| level > 128) {
         [true, true, false] => "A yellow cross.",
         [true, false, false] => GUESS,
         [false, true, false] => "A green triangle.",
         [false, false, true] => "A blue square.",
-        _ => "A pattern.",
+        _ => NO_MARK,
     }
 }
 
@@ -118,6 +119,9 @@ impl Server {
             "hangs-past-batch" if image > 0 && tokens > 1024 => std::thread::sleep(Duration::from_secs(60)),
             "fails-across-batch" if parts.len() == 3 => {
                 return whole(stream, 500, json!({"error": "no image for token"}));
+            }
+            "panics-on-narrow" if is_narrow => {
+                return whole(stream, 200, json!({"error": "POST predict: Post \"/completion\": EOF"}));
             }
             "declines-narrow" if is_narrow => return whole(stream, 400, json!({"error": "the image is too small"})),
             "dies-of-narrow" if is_narrow && width > 1000 => std::process::exit(1),

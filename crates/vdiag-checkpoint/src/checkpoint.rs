@@ -1,99 +1,73 @@
-//! From a model's name to its settings and tensors.
+//! A model's settings and tensors, wherever its files are.
 
-use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, weight_files};
-use crate::gguf::{Gguf, is_gguf, rewrite};
+use crate::folder::{PREPROCESSOR, weight_files};
+use crate::gguf::{Gguf, rewrite};
 use crate::header::Wanted;
-use crate::hub::{Repository, Snapshot};
-use crate::{Error, Hub, Modelfile, Stored, Tensor, Tensors, ollama};
+use crate::lora::ADAPTER_WEIGHTS;
+use crate::quantized::Quantization;
+use crate::source::{self, Adapter, AdapterPlace, Found, Source, in_ollama};
+use crate::{Error, Hub, Modelfile, Stored, Tensors, ollama};
 
 /// A model whose settings have been read.
-pub struct Checkpoint {
-    name: String,
-    settings: Settings,
-    source: Source,
-}
-
-enum Source {
-    Folder(PathBuf),
-    Hub(Box<Snapshot>),
-    Gguf(PathBuf, BTreeMap<String, Tensor>),
-}
+pub struct Checkpoint(Found);
 
 impl Checkpoint {
-    /// `name` is a folder, a file in one, a GGUF file, `ollama:NAME[:TAG]`, a hub id with an optional `@revision`,
-    /// or the address of its page. What exists on disk wins.
+    /// `name` is a folder, a file in one, a GGUF file, `ollama:NAME[:TAG]`, a hub id with an optional `:file` and
+    /// `@revision`, or the address of its page. It may be a LoRA adapter's, or `BASE+ADAPTER`. What exists on disk wins.
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
-        let not_a_model = |reason| Error::NotAModel { name: name.to_owned(), reason };
-        let name = &*match Repository::from_address(name).filter(|_| !Path::new(name).exists()) {
-            Some(repository) => repository.map_err(not_a_model)?.to_string(),
-            None => crate::expand_home(name).display().to_string(),
-        };
-        let path = Path::new(name);
-        let gguf = match in_ollama(name) {
-            _ if path.exists() => (path.is_file() && is_gguf(path)).then(|| path.to_owned()),
-            Some(model) => Some(ollama::Manifest::find(model)?.vision_blob()?),
-            _ if is_gguf(path) => return Err(not_a_model("does not exist")),
-            _ => None,
-        };
-        if let Some(file) = gguf {
-            let Gguf { metadata, tensors } = Gguf::open(name, &file)?;
-            let settings = Settings { config: metadata, preprocessor: None };
-            return Ok(Self { name: name.to_owned(), settings, source: Source::Gguf(file, tensors) });
-        }
-
-        let folder = if path.is_dir() {
-            Some(path)
-        } else if path.is_file() {
-            let is_part = [CONFIG, WEIGHTS, INDEX].iter().any(|file| path.ends_with(file));
-            let folder = path.parent().filter(|_| is_part).ok_or_else(|| not_a_model("is a file of another kind"))?;
-            Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
-        } else {
-            None
-        };
-        let (settings, source) = match folder {
-            Some(folder) => (Settings::read(folder)?, Source::Folder(folder.to_owned())),
-            None => {
-                let repository = Repository::parse(name).ok_or_else(|| not_a_model("does not exist"))?;
-                let (snapshot, settings) = Snapshot::find(hub, repository)?;
-                (settings, Source::Hub(Box::new(snapshot)))
-            }
-        };
-        Ok(Self { name: name.to_owned(), settings, source })
+        source::find(name, hub).map(Self)
     }
 
-    /// The name that it was found by.
+    /// The name that it was found by, with the file that was chosen among GGUF files.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.0.name
     }
 
-    /// The hub's commit.
+    /// Whether the name that was given fits other GGUF files too.
+    pub fn is_assumed(&self) -> bool {
+        self.0.is_assumed
+    }
+
+    /// If it is an adapter, the name of the model that it lies over.
+    pub fn base(&self) -> Option<&str> {
+        self.0.adapter.as_ref().map(|adapter| adapter.base.as_str())
+    }
+
+    /// The hub's commit. For an adapter, it is the adapter's.
     pub fn revision(&self) -> Option<&str> {
-        match &self.source {
-            Source::Folder(_) | Source::Gguf(..) => None,
-            Source::Hub(snapshot) => Some(snapshot.commit()),
+        match (self.0.adapter.as_ref().map(|adapter| &adapter.place), &self.0.source) {
+            (Some(AdapterPlace::Hub(files)), _) | (None, Source::Gguf(_, Some((files, _)))) => Some(files.commit()),
+            (None, Source::Hub(snapshot)) => Some(snapshot.commit()),
+            _ => None,
         }
+    }
+
+    fn gguf(&self) -> Option<&Gguf> {
+        if let Source::Gguf(gguf, _) = &self.0.source { Some(gguf) } else { None }
     }
 
     pub fn is_gguf(&self) -> bool {
-        matches!(self.source, Source::Gguf(..))
+        self.gguf().is_some()
     }
 
+    /// `None` also for a model that is split over several files. One on the hub is there after [`Checkpoint::tensors`].
     pub fn gguf_file(&self) -> Option<&Path> {
-        if let Source::Gguf(file, _) = &self.source { Some(file) } else { None }
+        if let [file] = &self.gguf()?.files[..] { Some(file) } else { None }
     }
 
     /// Writes a copy of a GGUF file in which the vision tensors `names` are stored as F32 or BF16.
     pub fn write_widened(&self, names: &[String], stored: Stored, out: &mut impl Write) -> Result<(), Error> {
-        let lacks = |what: String| Error::Lacks { place: self.name.clone(), what };
-        let (Source::Gguf(file, tensors), Stored::F32 | Stored::Bf16) = (&self.source, stored) else {
+        let lacks = |what: String| Error::Lacks { place: self.name().into(), what };
+        let (Some(gguf), Some(file), Stored::F32 | Stored::Bf16) = (self.gguf(), self.gguf_file(), stored) else {
             return Err(lacks(format!("GGUF file that could be widened to {}", stored.name())));
         };
+        let tensors = gguf.tensors()?;
         let mut chosen = Vec::new();
         for name in names {
             chosen.push((name.as_str(), tensors.get(name).ok_or_else(|| lacks(format!("tensor {name}")))?));
@@ -103,39 +77,40 @@ impl Checkpoint {
 
     /// For a model that was named as `ollama:`, the same model with `replacement` as its vision weights.
     pub fn modelfile(&self, replacement: &Path) -> Result<Option<Modelfile>, Error> {
-        let name = in_ollama(&self.name).filter(|_| !Path::new(&self.name).exists());
-        name.map(|name| ollama::modelfile(name, replacement)).transpose()
+        in_ollama(self.name()).map(|name| ollama::modelfile(name, replacement)).transpose()
     }
 
     /// Whether it was found in Ollama's store, or is named as its blobs are.
     pub fn is_in_ollama(&self) -> bool {
-        let path = Path::new(&self.name);
-        self.is_gguf()
-            && (!path.exists() || path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-")))
+        let is_a_blob =
+            Path::new(self.name()).file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-"));
+        self.is_gguf() && (is_a_blob || in_ollama(self.name()).is_some())
     }
 
-    /// Whether any vision tensor is quantized.
+    /// Whether any vision tensor of a GGUF file is quantized.
     pub fn is_quantized(&self) -> bool {
-        matches!(&self.source, Source::Gguf(_, tensors) if tensors.values().any(|tensor| tensor.stored().is_quantized()))
+        self.gguf().is_some_and(|gguf| gguf.entries.values().any(|entry| entry.stored.is_quantized()))
     }
 
     /// The shape of a GGUF file's vision tensor, which tells more than its metadata does.
     pub fn shape(&self, tensor: &str) -> Option<&[usize]> {
-        let Source::Gguf(_, tensors) = &self.source else { return None };
-        tensors.get(tensor).map(Tensor::shape)
+        Some(&self.gguf()?.entries.get(tensor)?.shape)
     }
 
     /// The content of `config.json`, or a GGUF file's metadata as one flat object.
     pub fn config(&self) -> &Value {
-        &self.settings.config
+        &self.0.settings.config
     }
 
     /// The image processor's settings.
     pub fn preprocessor(&self) -> Result<&Value, Error> {
-        self.settings
-            .preprocessor
-            .as_ref()
-            .ok_or_else(|| Error::Lacks { place: self.name.clone(), what: PREPROCESSOR.into() })
+        let lacks = || Error::Lacks { place: self.name().into(), what: PREPROCESSOR.into() };
+        self.0.settings.preprocessor.as_ref().ok_or_else(lacks)
+    }
+
+    /// A hash of the config and the image processor's settings, however their files are laid out.
+    pub fn settings_sha256(&self) -> String {
+        hex::encode(Sha256::digest(json!([self.config(), self.0.settings.preprocessor]).to_string()))
     }
 
     /// The tensors whose names start with one of `prefixes`, after any leading `model.`. Of a GGUF file, all
@@ -144,15 +119,24 @@ impl Checkpoint {
     /// If they must be downloaded, `progress` gets the bytes that are here and the total.
     pub fn tensors(&self, prefixes: &[&str], progress: &mut dyn FnMut(u64, u64)) -> Result<Tensors, Error> {
         let wanted = Wanted(prefixes);
-        match &self.source {
-            Source::Folder(folder) => Tensors::open(&self.name, &weight_files(folder, wanted)?, wanted),
-            Source::Gguf(_, tensors) => Tensors::verified(&self.name, tensors.clone()),
-            Source::Hub(snapshot) => snapshot.tensors(&self.settings, wanted, progress),
-        }
+        let tensors = match &self.0.source {
+            Source::Folder(folder) => Tensors::open(self.name(), &weight_files(folder, wanted)?, wanted)?,
+            Source::Hub(snapshot) => snapshot.tensors(wanted, progress)?,
+            Source::Gguf(gguf, remote) => {
+                if let Some((files, names)) = remote {
+                    for (_, name) in names.iter().enumerate().filter(|&(index, _)| gguf.is_needed(index)) {
+                        files.fetch(name, progress)?;
+                    }
+                }
+                return Tensors::verified(self.name(), gguf.tensors()?);
+            }
+        };
+        let tensors = tensors.dequantized(Quantization(self.config()))?;
+        let Some(Adapter { config, place, .. }) = &self.0.adapter else { return Ok(tensors) };
+        let file = match place {
+            AdapterPlace::Folder(folder) => folder.join(ADAPTER_WEIGHTS),
+            AdapterPlace::Hub(files) => files.fetch(ADAPTER_WEIGHTS.as_ref(), progress)?,
+        };
+        Ok(tensors.with_adapter(Tensors::open(self.name(), &[file], wanted)?, config.clone()))
     }
-}
-
-/// What follows `ollama:`.
-fn in_ollama(name: &str) -> Option<&str> {
-    name.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("ollama")).map(|(_, model)| model.trim())
 }

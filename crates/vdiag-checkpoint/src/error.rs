@@ -22,6 +22,19 @@ pub enum Error {
     #[error("tensor {name} is stored as {stored}; vdiag reads {known}")]
     StoredType { name: String, stored: String, known: &'static str },
     #[error(
+        "the vision tower is quantized with {method} (tensor {tensor}), which vdiag does not read; give the model that \
+         it was made from"
+    )]
+    Quantized { tensor: String, method: String },
+    #[error("vdiag merges plain LoRA and DoRA adapters, and {adapter} {what}; merge it with PEFT first")]
+    Adapter { adapter: String, what: String },
+    #[error(
+        "{adapter} is an adapter, and its base cannot be had: {reason}. Name the base as in --model BASE+{adapter}"
+    )]
+    NoBase { adapter: String, reason: Box<Error> },
+    #[error("{model} {reason}; it has {}", if present.is_empty() { "no GGUF file".into() } else { present.join(", ") })]
+    NoSuchFile { model: String, reason: String, present: Vec<String> },
+    #[error(
         "{model} is a text-only model ({architecture}): it has no vision tensors. llama.cpp keeps those in a \
          second file, mmproj-*.gguf"
     )]
@@ -53,6 +66,8 @@ pub enum HubError {
     Refused { status: u16, message: String },
     #[error("the hub cannot be reached ({0}); check the network, HF_ENDPOINT and the proxy settings")]
     Unreachable(String),
+    #[error("the hub's rate limit is used up; try again in {} s, or set HF_TOKEN for a higher limit", .0.as_secs())]
+    RateLimited(std::time::Duration),
     #[error("the hub's answer makes no sense ({0})")]
     Nonsense(String),
     #[error("HF_TOKEN, or the saved token, holds characters that no token has")]

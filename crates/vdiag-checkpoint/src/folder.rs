@@ -21,6 +21,7 @@ pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const MAX_JSON_BYTES: u64 = 64 << 20;
 
 /// A checkpoint's settings.
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) config: Value,
     pub(crate) preprocessor: Option<Value>,
@@ -33,8 +34,14 @@ impl Settings {
         mut file: impl FnMut(&str) -> Result<Option<Value>, Error>,
     ) -> Result<Self, Error> {
         let config = file(CONFIG)?.ok_or_else(|| Error::Lacks { place: place.into(), what: CONFIG.into() })?;
+        Ok(Self { config, preprocessor: Self::preprocessor(file)? })
+    }
+
+    pub(crate) fn preprocessor(
+        mut file: impl FnMut(&str) -> Result<Option<Value>, Error>,
+    ) -> Result<Option<Value>, Error> {
         let nested = file(PROCESSOR)?.and_then(|processor| processor.get("image_processor").cloned());
-        Ok(Self { config, preprocessor: if nested.is_some() { nested } else { file(PREPROCESSOR)? } })
+        if nested.is_some() { Ok(nested) } else { file(PREPROCESSOR) }
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self, Error> {
@@ -56,7 +63,7 @@ pub(crate) fn parse_json(bytes: &[u8], file: impl std::fmt::Display) -> Result<V
     }
 }
 
-fn read_json(path: &Path) -> Result<Option<Value>, Error> {
+pub(crate) fn read_json(path: &Path) -> Result<Option<Value>, Error> {
     match read_text(path, MAX_JSON_BYTES) {
         Ok(text) => parse_json(text.as_bytes(), path.display()).map(Some),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -77,6 +84,22 @@ pub(crate) fn shards_in_index(index: &Value, wanted: Wanted) -> Result<BTreeSet<
     }
 }
 
+/// The shards of a checkpoint whose index was copied from another, as MLX's converter did. Empty if the index fits.
+pub(crate) fn shards_despite_index(index: &Value, present: &[String]) -> BTreeSet<String> {
+    let mut listed = index["weight_map"].as_object().into_iter().flat_map(|map| map.values()).filter_map(Value::as_str);
+    if listed.any(|shard| present.iter().any(|file| file == shard)) {
+        return BTreeSet::new();
+    }
+    let is_a_shard =
+        |file: &&String| file.starts_with("model-") && file.ends_with(".safetensors") && !file.contains('/');
+    present.iter().filter(is_a_shard).cloned().collect()
+}
+
+pub(crate) fn file_names(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
 /// The files of `folder` that hold the wanted tensors. Other shards need not be there.
 pub(crate) fn weight_files(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>, Error> {
     let lacks = |what: String| Error::Lacks { place: folder.display().to_string(), what };
@@ -88,5 +111,7 @@ pub(crate) fn weight_files(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>
         path if path.is_file() => Ok(path),
         _ => Err(lacks(format!("{shard}, which its index names"))),
     };
-    shards_in_index(&index, wanted)?.into_iter().map(present).collect()
+    let others = shards_despite_index(&index, &file_names(folder));
+    let shards = if others.is_empty() { shards_in_index(&index, wanted)? } else { others };
+    shards.into_iter().map(present).collect()
 }

@@ -15,6 +15,8 @@ impl Wanted<'_> {
 }
 
 pub(crate) fn plain_name(name: &str) -> &str {
+    // PEFT wraps the model twice.
+    let name = name.strip_prefix("base_model.model.").unwrap_or(name);
     name.strip_prefix("model.").unwrap_or(name)
 }
 

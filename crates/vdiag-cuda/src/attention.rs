@@ -19,6 +19,11 @@ const MAX_BATCH: usize = 65_535;
 /// Which of attention's two products, and the first row and column of each head in the batch.
 type Stage<'a> = (usize, &'a [(usize, usize)]);
 
+/// What most towers multiply their scores by.
+pub(crate) fn usual_scale(q: &Matrix, heads: usize) -> f32 {
+    ((q.columns / heads) as f32).sqrt().recip()
+}
+
 impl Cuda {
     pub(crate) fn attend(
         &self,
@@ -27,13 +32,14 @@ impl Cuda {
         spans: &[Range<usize>],
         scores_at_once: usize,
     ) -> Result<Matrix, Error> {
+        let heads = (heads, usual_scale(qkv[0], heads));
         self.in_tiles(qkv, heads, spans, scores_at_once, |x, weights, _| self.product(x, weights, Arithmetic::F32))
     }
 
     pub(crate) fn attend_in_f16(
         &self,
         qkv: [&Matrix; 3],
-        heads: usize,
+        heads: (usize, f32),
         spans: &[Range<usize>],
         (scores_at_once, watch): (usize, f32),
     ) -> Result<(Matrix, [ProductMeter; 2]), Error> {
@@ -55,7 +61,7 @@ impl Cuda {
     fn in_tiles(
         &self,
         [q, k, v]: [&Matrix; 3],
-        heads: usize,
+        (heads, scale): (usize, f32),
         spans: &[Range<usize>],
         scores_at_once: usize,
         mut product: impl FnMut(&Matrix, &Weights, Stage) -> Result<Matrix, Error>,
@@ -78,7 +84,7 @@ impl Cuda {
                     let corners = Vec::from_iter(corners.iter().map(|&(row, column)| (row + start, column)));
                     let queries = card.heads(&corners, (tile.min(length - start), size), q.dim())?;
                     let scores = product(&card.gather_heads(q, &queries, false)?, &keys, (0, &corners))?;
-                    let shares = card.softmax(scores, (size as f32).sqrt().recip())?;
+                    let shares = card.softmax(scores, scale)?;
                     card.scatter_heads(&mut out, &product(&shares, &values, (1, &corners))?, &queries)?;
                 }
             }

@@ -9,7 +9,7 @@ use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, Peaks, ProductMete
 use vdiag_record::{Device, Gpu};
 use vdiag_tower::{Architecture, Arithmetic, Backend};
 
-use crate::attention::SCORES_AT_ONCE;
+use crate::attention::{SCORES_AT_ONCE, usual_scale};
 use crate::gemm::Weights;
 use crate::kernels::{Binary, Matrix, Unary};
 use crate::{Cuda, Error};
@@ -135,7 +135,21 @@ impl Backend for Cuda {
         spans: &[Range<usize>],
         watch: f32,
     ) -> Ran<(Matrix, [ProductMeter; 2])> {
-        Ok(self.attend_in_f16(qkv, heads, spans, (SCORES_AT_ONCE, watch))?)
+        Ok(self.attend_in_f16(qkv, (heads, usual_scale(qkv[0], heads)), spans, (SCORES_AT_ONCE, watch))?)
+    }
+
+    fn unscaled_attention_in_f16(
+        &self,
+        qkv: [&Matrix; 3],
+        heads: usize,
+        spans: &[Range<usize>],
+        watch: f32,
+    ) -> Ran<(Matrix, [ProductMeter; 2])> {
+        Ok(self.attend_in_f16(qkv, (heads, 1.0), spans, (SCORES_AT_ONCE, watch))?)
+    }
+
+    fn reshape(&self, x: Matrix, columns: usize) -> Ran<Matrix> {
+        Ok(Matrix { rows: x.len() / columns, columns, ..x })
     }
 
     fn regroup(&self, x: &Matrix, order: &[usize], group: usize) -> Ran<Matrix> {

@@ -93,7 +93,10 @@ pub struct Scanner<'a>(vdiag_predict::Scanner<'a>);
 
 impl<'a> Scanner<'a> {
     pub fn new(bench: &'a Bench, folder: &Path, shard: Shard, out: &Path, resumes: bool) -> Result<Self, Error> {
-        Ok(Self(vdiag_predict::Scanner::new(&bench.0, folder, shard, out, resumes)?))
+        let mut options = vdiag_predict::ScanOptions::new(folder, out);
+        options.shard = shard;
+        options.resume = resumes;
+        Ok(Self(vdiag_predict::Scanner::new(&bench.0, &options)?))
     }
 
     pub fn pending(&self) -> usize {

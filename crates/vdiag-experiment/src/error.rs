@@ -13,12 +13,17 @@ pub enum Error {
     Invalid(String),
     #[error("the saved run has a cell ({0}) that this matrix no longer has, or whose settings or images have changed")]
     Changed(String),
+    #[error("{0} has changed since the saved run, whose results therefore no longer hold; run again without --resume")]
+    Stale(String),
     #[error(transparent)]
     Tower(#[from] vdiag_tower::Error),
     #[error(transparent)]
     Image(#[from] vdiag_image::Error),
     #[error("{0}")]
     Unsaved(String),
+    /// The server cannot be asked, which says nothing about the input.
+    #[error("{0}")]
+    Untestable(String),
     #[error(transparent)]
     Cuda(#[from] vdiag_cuda::Error),
     #[error("interrupted")]

@@ -17,10 +17,11 @@ fn placeholder(count: usize) -> String {
 /// Starts the prompt with `count` words. In the saved prompt, `gap` follows their placeholder.
 pub(crate) fn before_the_prompt(mut request: ChatRequest, count: usize, gap: &str) -> ChatRequest {
     if count > 0
-        && let Some(Part::Text(prompt)) = request.messages[0].parts.last_mut()
+        && let Some(prompt) = request.prompt_mut()
     {
-        request.summary = Some(format!("{}{gap}{prompt}", placeholder(count)));
+        let summary = format!("{}{gap}{prompt}", placeholder(count));
         *prompt = format!("{}\n\n{prompt}", words(count));
+        request.summary = Some(summary);
     }
     request
 }

@@ -1,19 +1,55 @@
 //! Sends a fixed sequence, and then the requests that would have disturbed it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use vdiag_probe::{ChatRequest, Error, ServerSession};
-use vdiag_record::{Outcome, Step};
+use vdiag_record::Outcome;
+
+use crate::controls::{self, ready_to_send};
+use crate::{constraint, ocr, warnings};
 
 pub(crate) fn send(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
     if requests.iter().any(|request| request.images().next().is_some()) {
         session.require_vision()?;
     }
+    if requests.iter().any(|request| session.dialect().translates(request)) {
+        session.warn("The request was captured for Ollama's API, which this server lacks, so it was put into OpenAI's, without its tool calls.");
+    }
     session.load(&requests[0])?;
+    send_all(session, requests, false)
+}
+
+/// The same requests, with a line of text in place of each good image that vdiag drew.
+fn for_an_ocr_model(requests: &[ChatRequest]) -> Result<Vec<ChatRequest>, Error> {
+    let mut requests = requests.to_vec();
+    let controls = requests.iter_mut().filter(|request| !request.is_suspect());
+    for image in controls.flat_map(ChatRequest::images_mut).filter(|image| image.is_drawn) {
+        *image = ocr::line_of_text()?;
+    }
+    Ok(requests)
+}
+
+fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: bool) -> Result<(), Error> {
     let mut has_sent_a_suspect = false;
     for (index, request) in requests.iter().enumerate() {
-        session.send(&ready_to_send(requests, index)?)?;
+        let step = session.send(&ready_to_send(requests, index)?)?;
         has_sent_a_suspect |= request.is_suspect();
+        if ocr::found_no_text(request, &step) {
+            if only_reads {
+                ocr::leave_open(session);
+            } else if !has_sent_a_suspect && ocr::reads_text(session, request)? {
+                session.steps_mut().clear();
+                return send_all(session, &for_an_ocr_model(requests)?, true);
+            }
+        }
+        let is_the_first_of_its_shape = index == 0 && request.is_captured() && !request.is_suspect();
+        if is_the_first_of_its_shape
+            && session.steps()[0].outcome.letter() == 'X'
+            && controls::shape_is_to_blame(session, requests)?
+        {
+            session.steps_mut().clear();
+            return send_all(session, &controls::plain(requests), only_reads);
+        }
         let step = &mut session.steps_mut()[index];
         if step.outcome == Outcome::Rejected && !has_sent_a_suspect {
             step.outcome = Outcome::NotMeasured;
@@ -25,35 +61,52 @@ pub(crate) fn send(session: &mut ServerSession, requests: &[ChatRequest]) -> Res
         }
     }
     let is_down = session.steps().last().is_some_and(|step| matches!(step.outcome, Outcome::Hang | Outcome::Crash));
-    if is_down { Ok(()) } else { follow_up(session, requests) }
+    let mut has_repeated_a_suspect = !is_down && follow_up(session, requests)?;
+    set_cached_repeats_aside(session, requests);
+    has_repeated_a_suspect |= constraint::repeat_without_it(session, requests)?;
+    if has_repeated_a_suspect { see_how_the_server_is_left(session, requests) } else { Ok(()) }
 }
 
-/// A suspect keeps its own bytes. A good image is made new to every cache, and no larger than an earlier suspect:
-/// a longer prompt would overwrite what the suspect left behind, and so cure the server.
-fn ready_to_send(requests: &[ChatRequest], index: usize) -> Result<ChatRequest, Error> {
-    let mut request = requests[index].clone();
-    if !request.is_suspect() {
-        let suspects = requests[..index].iter().filter(|earlier| earlier.is_suspect());
-        let most_pixels = suspects.flat_map(ChatRequest::images).map(|image| image.size.area()).min();
-        for image in request.images_mut() {
-            *image = image.fresh_copy(most_pixels.unwrap_or(u64::MAX))?;
+/// A healthy reply to a suspect that came from the server's prompt cache is no new trial of the tower.
+fn set_cached_repeats_aside(session: &mut ServerSession, requests: &[ChatRequest]) {
+    const INSTEAD: &str = "`repeats` in a matrix starts the server anew for each trial";
+    let mut seen = HashSet::new();
+    let mut may_be_cached = false;
+    for (index, request) in requests.iter().enumerate().filter(|(_, request)| request.is_suspect()) {
+        let images: Vec<&str> = request.images().map(|image| image.sha256.as_str()).collect();
+        let step = &mut session.steps_mut()[index];
+        if images.is_empty() || seen.insert(images) || step.outcome != Outcome::Healthy {
+            continue;
+        }
+        let was_cached = warnings::was_cached(step);
+        may_be_cached |= was_cached.is_none();
+        if was_cached == Some(true) {
+            step.outcome = Outcome::NotMeasured;
+            step.reason =
+                Some(format!("the image came from the server's prompt cache, so this is no new trial; {INSTEAD}"));
         }
     }
-    Ok(request)
+    if may_be_cached && session.always_caches() {
+        session.warn(format!(
+            "This Ollama answers a repeated image from its prompt cache, so the repeats are probably no new trials; {INSTEAD}."
+        ));
+    }
 }
 
-fn follow_up(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
-    let is_garbage =
-        |step: &Step| matches!(step.outcome, Outcome::GlyphRun | Outcome::Gibberish | Outcome::Empty | Outcome::Loop);
-    let first_garbage = session.steps().iter().position(is_garbage);
+/// Returns whether a request that failed was sent again.
+fn follow_up(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<bool, Error> {
+    let first_garbage = session.steps().iter().position(|step| step.outcome.is_garbage());
     if let Some(index) = first_garbage {
         look_for_nan(session, index, &ready_to_send(requests, index)?);
     }
     count_image_tokens(session, requests);
+    Ok(first_garbage.is_some())
+}
 
-    // Someone else's server has just had the suspect again, so make sure that it is still as the sequence found it.
+/// Someone else's server has just had the suspect again, so make sure that it is still as the sequence found it.
+fn see_how_the_server_is_left(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
     let last = requests.len() - 1;
-    if first_garbage.is_some() && !session.is_own() && !session.is_broken() && !requests[last].is_suspect() {
+    if !session.is_own() && !session.is_broken() && !requests[last].is_suspect() {
         session.send(&ready_to_send(requests, last)?)?;
         session.steps_mut().truncate(requests.len());
         if session.is_broken() {
@@ -65,7 +118,7 @@ fn follow_up(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<()
 
 fn look_for_nan(session: &mut ServerSession, index: usize, request: &ChatRequest) {
     let mut step = session.steps()[index].clone();
-    step.nan_confirmed = session.first_token_is_nan(request);
+    step.nan_confirmed = step.nan_confirmed.or_else(|| session.first_token_is_nan(request));
     // A reply that was broken off has no counts.
     if let Some(reply) = step.reply.as_mut().filter(|reply| reply.prompt_tokens.is_none()) {
         reply.prompt_tokens = session.prompt_tokens(request);

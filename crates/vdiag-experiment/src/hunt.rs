@@ -30,6 +30,7 @@ pub fn find_trigger(
     result.origin.command = options.command.clone();
     if let Some(server) = server {
         result.origin.command = server.secrets.hide_in_words(&options.command);
+        server.write_logs_under(&options.out);
         if !options.interrupt.is_raised() {
             confirm(&mut result, &patterns, server)?;
         }

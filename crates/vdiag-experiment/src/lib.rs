@@ -16,22 +16,29 @@ mod bisect;
 mod checks;
 mod compat;
 mod config;
+mod constraint;
+mod controls;
 mod error;
 mod filler;
 mod fixed_sequence;
+mod for_server;
 mod hunt;
 mod job;
+mod lettering;
 mod matrix;
 mod names;
+mod ocr;
 mod probe;
 mod script;
 mod sequence;
+mod server_scan;
+mod suspect;
 mod target;
 mod tester;
 mod tracing;
 mod warnings;
 
-pub use bisect::{BisectSubject, Effort, Follow, SearchRange, Span, bisect};
+pub use bisect::{BisectSubject, Effort, Follow, Reduction, SearchRange, Span, bisect};
 #[allow(deprecated)]
 pub use compat::{
     Bench, Budget, Choice, Device, Machine, Rehearsal, Scanner, Search, Shard, built_in_patterns, find_engine, hunt,
@@ -39,9 +46,11 @@ pub use compat::{
 };
 pub use config::read_text;
 pub use error::Error;
+pub use for_server::predict_for_server;
 pub use hunt::find_trigger;
 pub use job::{Event, JobEvent, RunOptions};
 pub use matrix::{Experiment, Plan, run_matrix};
 pub use probe::Probe;
+pub use server_scan::scan_server;
 pub use tester::Tester;
 pub use tracing::TraceOptions;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use vdiag_image::ImageFile;
+use vdiag_image::Resolution;
 use vdiag_probe::{ChatImage, Dialect, HostAddress, ServerConfig, Timeouts};
 use vdiag_tower::Options;
 
@@ -12,6 +12,7 @@ use crate::checks::Weights;
 use crate::names::GOOD;
 use crate::script::{self, ScriptBuilder};
 use crate::sequence::{self, DEFAULT_SEQUENCE};
+use crate::suspect::SuspectReader;
 use crate::{Error, TraceOptions};
 
 /// The settings of `vdiag probe`: one cell for each suspect, on a running server or on one that it starts.
@@ -20,7 +21,10 @@ use crate::{Error, TraceOptions};
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Probe {
+    /// Images, documents, folders and captured requests.
     pub suspects: Vec<PathBuf>,
+    /// For the pages of a PDF.
+    pub resolution: Resolution,
     /// With a `command` that vdiag knows, or that has `{port}`, it may be empty.
     pub url: String,
     /// A server to start for each cell, in place of a running one.
@@ -95,12 +99,16 @@ impl Probe {
         !self.command.is_empty() && self.unchecked_server().url.is_empty()
     }
 
-    pub(crate) fn script_builder(&self) -> Result<ScriptBuilder, Error> {
-        let sequence = sequence::load(self.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""))?;
+    pub(crate) fn reader(&self) -> SuspectReader {
+        SuspectReader::new(self.resolution)
+    }
+
+    pub(crate) fn script_builder(&self, reader: &mut SuspectReader) -> Result<ScriptBuilder, Error> {
+        let sequence = sequence::load(self.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""), reader)?;
         let defaults = script::defaults(&sequence, self.prompt.clone(), self.max_tokens, self.options.clone());
         let defaults = defaults.map_err(Error::Invalid)?;
         let good = match &self.good {
-            Some(path) => read_image(path)?,
+            Some(path) => reader.image(path, &path.display().to_string())?,
             None => ChatImage::red_circle()?,
         };
         Ok(ScriptBuilder {
@@ -114,9 +122,4 @@ impl Probe {
     pub fn hide_secrets(&self, text: &str) -> String {
         self.unchecked_server().secrets().hide(text)
     }
-}
-
-pub(crate) fn read_image(path: &Path) -> Result<ChatImage, Error> {
-    let image = ImageFile::read(path).and_then(|file| ChatImage::new(&path.display().to_string(), &file));
-    image.map_err(|error| Error::File { path: path.into(), reason: error.to_string() })
 }

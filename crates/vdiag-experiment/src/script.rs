@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use vdiag_probe::{ChatImage, ChatRequest, HostAddress};
+use vdiag_probe::{ChatImage, ChatRequest, HostAddress, Message, Part, Speaker};
 use vdiag_record::{Request, Role};
 
 use crate::checks::{Check, CheckInputs, Weights};
 use crate::config::did_you_mean;
-use crate::names::{GOOD, SUSPECT, TEXT};
-use crate::sequence::Sequence;
+use crate::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
+use crate::sequence::{Sequence, SequenceStep};
+use crate::suspect::Suspect;
 
 /// After a suspect, replies are this short at most, so that they overwrite little of what it left behind.
-const SHORT_REPLY: u32 = 24;
+pub(crate) const SHORT_REPLY: u32 = 24;
 
 pub(crate) enum Script {
     Fixed(Vec<ChatRequest>),
@@ -38,6 +39,11 @@ impl Script {
         if let Self::Fixed(requests) = self { requests } else { &[] }
     }
 
+    /// The model that a captured request names.
+    pub(crate) fn model(&self) -> Option<&str> {
+        self.requests().iter().find_map(ChatRequest::model)
+    }
+
     pub(crate) fn check_name(&self) -> Option<&'static str> {
         if let Self::Check(check, _) = self { Some(check.name) } else { None }
     }
@@ -53,8 +59,7 @@ pub(crate) fn defaults(
     if let Some(name) = ["stream", "messages", "model"].into_iter().find(|&name| options.contains_key(name)) {
         return Err(format!("the option {name} cannot be passed through, since vdiag sets it"));
     }
-    let (usual_prompt, usual_limit) =
-        sequence.check().and_then(|check| check.request).unwrap_or(("Describe the image.", 40));
+    let (usual_prompt, usual_limit) = sequence.check().and_then(|check| check.request).unwrap_or((USUAL_PROMPT, 40));
     Ok(Request {
         prompt: prompt.unwrap_or(usual_prompt.into()),
         max_tokens: max_tokens.unwrap_or(usual_limit),
@@ -68,10 +73,14 @@ impl ScriptBuilder {
         Self { sequence, defaults, images, weights: Weights::default(), image_host: HostAddress::default() }
     }
 
-    pub(crate) fn build(&self, suspect: Option<ChatImage>) -> Result<Script, String> {
-        match self.sequence.check() {
-            Some(check) => Ok(self.check(check, suspect)),
-            None => self.requests(suspect).map(Script::Fixed),
+    pub(crate) fn build(&self, suspect: Option<&Suspect>) -> Result<Script, String> {
+        match (self.sequence.check(), suspect) {
+            (Some(check), Some(Suspect::Request(request))) => Err(format!(
+                "{} makes its own requests, so it takes an image and not the captured request {}",
+                check.name, request.name
+            )),
+            (Some(check), _) => Ok(self.check(check, suspect.and_then(Suspect::image).cloned())),
+            (None, _) => self.requests(suspect).map(Script::Fixed),
         }
     }
 
@@ -94,28 +103,73 @@ impl ScriptBuilder {
         Script::Fixed(vec![request])
     }
 
-    pub(crate) fn requests(&self, suspect: Option<ChatImage>) -> Result<Vec<ChatRequest>, String> {
-        let mut images = self.images.clone();
-        images.extend(suspect.map(|image| (SUSPECT.into(), image)));
+    pub(crate) fn requests(&self, suspect: Option<&Suspect>) -> Result<Vec<ChatRequest>, String> {
         let mut requests: Vec<ChatRequest> = Vec::new();
-        let mut has_had_a_suspect = false;
         for step in self.sequence.steps() {
-            let name = &step.image;
-            let image = images.get(name).cloned();
-            if image.is_none() && name != TEXT {
-                let hint = did_you_mean(name, images.keys().map(String::as_str).chain([TEXT]));
-                return Err(format!("the sequence needs an image named {name:?}, and there is none; {hint}"));
-            }
-            let role = Role::by_name(name, image.is_some());
-            let limit = if has_had_a_suspect && role == Role::Control { SHORT_REPLY } else { u32::MAX };
-            let max_tokens = step.max_tokens.unwrap_or(self.defaults.max_tokens.min(limit));
-            let mut request =
-                ChatRequest::new(name, image, step.prompt.as_ref().unwrap_or(&self.defaults.prompt), max_tokens);
-            request.role = role;
+            let is_under_test = |name: &String| Role::by_name(name, true) == Role::Suspect;
+            let is_suspect =
+                step.all_images().any(is_under_test) || (step.captured.is_some() && step.images.is_empty());
+            let mut request = self.request(step, suspect)?;
+            request.name = step.name();
+            request.role = if is_suspect { Role::Suspect } else { Role::Control };
+            let follows_a_suspect = !is_suspect && requests.iter().any(ChatRequest::is_suspect);
+            let limit = if follows_a_suspect { SHORT_REPLY } else { u32::MAX };
+            request.max_tokens = request.max_tokens.min(step.max_tokens.unwrap_or(self.defaults.max_tokens.min(limit)));
             request.options = self.defaults.options.clone();
-            has_had_a_suspect |= request.is_suspect();
+            request.options.extend(step.options.clone());
             requests.push(request);
         }
         if requests.is_empty() { Err("the sequence has no steps".into()) } else { Ok(requests) }
+    }
+
+    /// The messages of `step`. Where a captured request is under test, a plain step has its shape.
+    fn request(&self, step: &SequenceStep, suspect: Option<&Suspect>) -> Result<ChatRequest, String> {
+        let under_test = match suspect {
+            Some(Suspect::Request(request)) => Some(&**request),
+            Some(Suspect::Image(_)) => None,
+            None => self.sequence.steps().iter().find_map(|step| step.captured.as_ref()),
+        };
+        let images =
+            |names: &[String]| names.iter().map(|name| self.image(name, step, suspect)).collect::<Result<Vec<_>, _>>();
+        let Some(shape) = step.captured.as_ref().or(under_test.filter(|_| step.is_plain())) else {
+            let message = |speaker: Speaker, names: &[String], text: Option<&String>| {
+                let parts = images(names)?.into_iter().map(Part::Image).chain(text.cloned().map(Part::Text));
+                Ok(Message::new(speaker, parts.collect()))
+            };
+            let history =
+                step.history.iter().map(|earlier| message(earlier.speaker, &earlier.images, earlier.text.as_ref()));
+            let last =
+                message(Speaker::User, &step.images, Some(step.prompt.as_ref().unwrap_or(&self.defaults.prompt)));
+            let mut request = ChatRequest::new("", None, "", u32::MAX);
+            request.messages = history.chain([last]).collect::<Result<_, String>>()?;
+            return Ok(request);
+        };
+
+        let mut request = shape.clone();
+        let mut prompt = step.prompt.as_deref();
+        match &step.images[..] {
+            [] if step.captured.is_some() => {}
+            [name] if name == SUSPECT && step.captured.is_none() && suspect.is_some() => {}
+            names if names.is_empty() || shape.images().next().is_none() => {
+                request = shape.without_images();
+                prompt = prompt.or(Some(TEXT_PROMPT));
+            }
+            names => {
+                let image = images(names)?.remove(0);
+                request.images_mut().for_each(|own| *own = image.clone());
+            }
+        }
+        if let Some((own, prompt)) = request.prompt_mut().zip(prompt) {
+            *own = prompt.into();
+        }
+        Ok(request)
+    }
+
+    fn image(&self, name: &str, step: &SequenceStep, suspect: Option<&Suspect>) -> Result<ChatImage, String> {
+        let under_test = suspect.and_then(Suspect::image).filter(|_| name == SUSPECT);
+        under_test.or(self.images.get(name)).or(step.files.get(name)).cloned().ok_or_else(|| {
+            let known = self.images.keys().map(String::as_str).chain(suspect.map(|_| SUSPECT)).chain([TEXT]);
+            format!("the sequence needs an image named {name:?}, and there is none; {}", did_you_mean(name, known))
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use vdiag_predict::TowerSession;
 use vdiag_probe::{ChatRequest, Interrupt, Observation, ServerConfig, ServerPool, SessionEvent};
 use vdiag_record::{Attempt, Check, Evidence, Finding, Outcome, Server, Step};
-use vdiag_tower::Options;
+use vdiag_tower::{Engine, Options};
 use vdiag_trace::Tracer;
 
 use crate::job::unless_raised;
@@ -68,6 +68,9 @@ impl Runner {
             SessionEvent::Answered(step) => step.trace = take_trace(),
             _ => notify(Event::Starting),
         };
+        let mut config = config.clone();
+        config.model = config.model.or(script.model().map(Into::into));
+        let config = &config;
         let mut findings = Vec::new();
         let servers = &mut self.servers;
         let observation = match script {
@@ -135,9 +138,18 @@ impl Runner {
         };
         let mut steps = Vec::new();
         for request in requests {
-            steps.push(match request.images().next() {
-                Some(image) => of_request(request, session.predict(&image.file()?, options, &mut progress)?),
-                None => not_sent(request, "a tower cannot predict a request without an image"),
+            let mut predicted = Vec::new();
+            for image in request.images().filter(|image| image.has_pixels()) {
+                predicted.push(session.predict(&image.file()?, options, &mut progress)?);
+            }
+            let is_whole = predicted.len() == request.images().count();
+            let badness = |step: &Step| {
+                ("H-X".find(step.outcome.letter()), step.verdict, step.share.map(|share| share.0.to_bits()))
+            };
+            steps.push(match predicted.into_iter().max_by_key(badness) {
+                Some(worst) if is_whole || worst.outcome != Outcome::Healthy => of_request(request, worst),
+                None if is_whole => not_sent(request, "a tower cannot predict a request without an image"),
+                _ => not_sent(request, "a tower cannot predict an image that vdiag does not fetch or decode"),
             });
         }
         Ok(Attempt::from_tower(steps, session.describe(options)))
@@ -155,11 +167,13 @@ pub(crate) fn not_sent(request: &ChatRequest, reason: &str) -> Step {
 }
 
 fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding>) -> Attempt {
-    let Observation { server, mut steps, mut warnings, log, context_length, stopped_by, secrets, .. } = observation;
+    let Observation { mut server, mut steps, mut warnings, log, context_length, stopped_by, secrets, .. } = observation;
     if let Some(error) = stopped_by {
         add_the_unsent(&mut steps, script, &error.to_string());
     }
+    server.engine = server.engine.and_then(|version| Some(Engine::find(&version).ok()?.name().into()));
     warnings.extend(warnings::about_the_server(&server, &steps, &log));
+    warnings.extend(warnings::about_the_thinking(&steps));
     if script.check_name().is_none() {
         warnings.extend(warnings::about_the_steps(&steps, context_length, &log));
     }
@@ -178,7 +192,7 @@ fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: &str) {
     let is_said = steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
     match script {
         Script::Fixed(requests) => {
-            steps.extend(requests[steps.len()..].iter().map(|request| not_sent(request, reason)))
+            steps.extend(requests.iter().skip(steps.len()).map(|request| not_sent(request, reason)))
         }
         Script::Command => steps.push(Step::skipped("command", reason)),
         Script::Check(..) if is_said => {}

@@ -19,8 +19,19 @@ pub struct TraceOptions {
 
 impl TraceOptions {
     pub(crate) fn check(&self) -> Result<(), String> {
-        if self.emulate == Some(Architecture::X86) {
-            return Err("a trace emulates a GPU, and x86 is none; leave it out to measure the server's own CPU".into());
+        match self.emulate {
+            Some(Architecture::X86) => {
+                return Err(
+                    "a trace emulates a GPU, and x86 is none; leave it out to measure the server's own CPU".into()
+                );
+            }
+            Some(other) if !other.has_tensor_cores() => {
+                let name = other.name();
+                return Err(format!(
+                    "a trace emulates NVIDIA's tensor cores; `vdiag activations --emulate {name}` predicts for {name}"
+                ));
+            }
+            _ => {}
         }
         let is_unfit = |name: &&String| name.is_empty() || name.contains(|c: char| c == ',' || !c.is_ascii_graphic());
         match self.promote.iter().find(is_unfit) {
@@ -101,7 +112,7 @@ fn leave_open(step: &mut Step, reason: String) {
     step.excused = false;
 }
 
-fn has_run_an_encoder(step: &Step) -> bool {
+pub(crate) fn has_run_an_encoder(step: &Step) -> bool {
     step.products().iter().any(|product| product.part != ModelPart::Language)
 }
 

@@ -28,11 +28,29 @@ pub(crate) fn about_the_server(server: &Server, steps: &[Step], log: &LogFacts) 
     warnings.extend(server.unread_env.iter().map(|variable| {
         format!("The server's program and libraries never mention {variable}, so setting it probably changed nothing.")
     }));
-    // A running server's log also has the options of earlier requests.
+    // A running server's log also has the options of other people's requests.
     let was_sent = |option: &&String| steps.iter().any(|step| step.request.options.contains_key(*option));
     let unknown = log.unknown_options.iter().filter(|option| !server.command.is_empty() || was_sent(option));
     warnings.extend(unknown.map(|option| format!("The server's log says that it ignored the option {option}.")));
     warnings
+}
+
+/// Such a reply is healthy text, and yet a client that reads the content gets nothing.
+pub(crate) fn about_the_thinking(steps: &[Step]) -> Option<String> {
+    let is_stuck =
+        |step: &&Step| step.reply.as_ref().is_some_and(|reply| reply.has_only_thinking() && !reply.was_cut());
+    let step = steps.iter().filter(|step| step.outcome == Outcome::Healthy).find(is_stuck)?;
+    Some(format!(
+        "The answer to {} never left the thinking field, so its content is empty and most clients would show nothing. \
+         Check the model's template, or turn its thinking off.",
+        step.name
+    ))
+}
+
+/// Whether any of the step's image came from the prompt cache. `None` if the server does not say.
+pub(crate) fn was_cached(step: &Step) -> Option<bool> {
+    let reply = step.reply.as_ref()?;
+    Some(reply.cached_tokens? > reply.prompt_tokens?.saturating_sub(step.image_tokens?))
 }
 
 pub(crate) fn about_the_steps(steps: &[Step], context_length: Option<u64>, log: &LogFacts) -> Vec<String> {
@@ -48,8 +66,6 @@ pub(crate) fn about_the_steps(steps: &[Step], context_length: Option<u64>, log: 
     {
         warnings.push(format!("An image added only {tokens} tokens to the prompt, so the server may have dropped it."));
     }
-    let was_cached =
-        |step: &Step| Some(step.reply.as_ref()?.cached_tokens? > prompt_tokens(step)? - step.image_tokens?);
     if let Some(step) = steps.iter().find(|step| was_cached(step) == Some(true)) {
         warnings.push(format!(
             "The image {} came from the server's cache, so the vision encoder did not run for it.",

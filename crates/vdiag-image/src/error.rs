@@ -1,3 +1,4 @@
+use crate::other_formats::may_hold_a_picture;
 use crate::size::{MAX_PIXELS, Size};
 
 /// What can be wrong with an image or a preprocessor's settings. The caller names the file.
@@ -8,7 +9,7 @@ pub enum Error {
     Missing,
     #[error("cannot be read: {0}")]
     Unreadable(std::io::Error),
-    #[error("this is {0}; vdiag reads PNG, JPEG, WebP, GIF, BMP and TIFF images")]
+    #[error("this is {0}; vdiag reads PNG, JPEG, WebP, GIF, BMP and TIFF images, and PDF")]
     NotAnImage(&'static str),
     #[error("this {format} file is truncated or damaged ({reason})")]
     Damaged { format: &'static str, reason: String },
@@ -16,6 +17,12 @@ pub enum Error {
     Unsupported { format: &'static str, reason: String },
     #[error("too large: {0} is over the limit of {MAX_PIXELS} pixels")]
     TooLarge(Size),
+    #[error("this PDF needs a password; save a copy without one, as with `qpdf --decrypt --password=...`")]
+    Encrypted,
+    #[error("too large: {0}")]
+    OverALimit(String),
+    #[error("there is no page {asked}: the pages are 1 to {pages}")]
+    NoSuchPage { asked: usize, pages: usize },
     #[error("too thin: the sides of {0} differ more than 200 times, which this model's preprocessing refuses")]
     TooThin(Size),
     #[error("too small: {size} has a side under {least} px, which this engine refuses")]
@@ -26,4 +33,11 @@ pub enum Error {
     Settings(String),
     #[error("cannot be written: {0}")]
     Encode(String),
+}
+
+impl Error {
+    /// Whether the file was refused for being of a format that can hold a picture, such as HEIC or JPEG XL.
+    pub fn is_an_unread_picture(&self) -> bool {
+        matches!(self, Self::NotAnImage(description) if may_hold_a_picture(description))
+    }
 }

@@ -12,9 +12,12 @@
 //! ```
 
 mod decode;
+mod document;
 mod encode;
 mod error;
+mod other_formats;
 mod pattern;
+mod pdf;
 mod plan;
 mod preprocess;
 mod preprocessor_config;
@@ -24,10 +27,12 @@ mod size_input;
 mod sizing;
 
 pub use decode::{Alpha, Decoding, ImageFile};
+pub use document::Document;
 pub use encode::{encode, preview, small_and_large_png};
 pub use error::Error;
 pub use image::RgbImage;
 pub use pattern::{Direction, Pattern, repeat};
+pub use pdf::Resolution;
 pub use plan::{Plan, Region};
 pub use preprocess::{Changes, Fit, Preprocessor};
 pub use resize::{Filter, resize};

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::Deserialize;
 
 use crate::plan::{Overview, Placement};
-use crate::sizing::{self, Multiples};
+use crate::sizing::{self, Multiples, Rule};
 use crate::{Alpha, Decoding, Error, Filter, Plan, Rounding, Size};
 
 /// A model's decoding, resizing, tiling and normalisation.
@@ -26,7 +26,7 @@ pub struct Preprocessor {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Sizing {
-    /// Qwen: one picture of nearly its own size.
+    /// One picture of nearly its own shape.
     Multiples(Multiples),
     /// Idefics3: a grid of square tiles, and then the whole picture as one more.
     Tiles { longest_edge: Option<u32>, tile: u32, split: bool },
@@ -56,6 +56,8 @@ pub struct Changes {
     pub max_pixels: Option<NonZeroU64>,
     pub min_tokens: Option<NonZeroU64>,
     pub max_tokens: Option<NonZeroU64>,
+    /// Whether the limits on the area that a GGUF file states replace these. The reader of the file applies it.
+    pub file_limits: Option<bool>,
     pub filter: Option<Filter>,
     pub fit: Option<Fit>,
     pub bars: Option<[u8; 3]>,
@@ -71,6 +73,11 @@ impl Preprocessor {
         Self { sizing, rounding, filter, fit: None, bars: [0; 3], overview_filter, overview_fit, decoding, levels }
     }
 
+    /// Follows the normalisation with `2x − 1`.
+    pub(crate) fn centred(self) -> Self {
+        Self { levels: self.levels.map(|levels| levels.map(|value| 2.0 * (value - 0.5))), ..self }
+    }
+
     pub fn change(&mut self, changes: &Changes) {
         self.decoding.alpha = changes.alpha.unwrap_or(self.decoding.alpha);
         self.decoding.upright = changes.exif.unwrap_or(self.decoding.upright);
@@ -81,7 +88,7 @@ impl Preprocessor {
         self.overview_filter = changes.overview_filter.or(self.overview_filter);
         self.overview_fit = changes.overview_fit.unwrap_or(self.overview_fit);
         match &mut self.sizing {
-            Sizing::Multiples(Multiples { step, min_pixels, max_pixels }) => {
+            Sizing::Multiples(Multiples { step, min_pixels, max_pixels, .. }) => {
                 let area = |pixels: Option<NonZeroU64>, tokens: Option<NonZeroU64>| {
                     let of_tokens = tokens.map(|tokens| tokens.get().saturating_mul(u64::from(*step).pow(2)));
                     pixels.map(NonZeroU64::get).or(of_tokens)
@@ -151,11 +158,12 @@ impl Preprocessor {
     fn tiles(&self, size: Size, longest_edge: Option<u32>, side: u32, split: bool) -> Plan {
         let tile = Size::new(side, side);
         let overview = |of: Size| self.placed(of, tile, self.overview_fit, self.overview_filter.unwrap_or(self.filter));
-        if self.rounding == Rounding::Mtmd {
+        if matches!(self.rounding, Rounding::Mtmd | Rounding::MtmdEven) {
             let grid = match longest_edge {
                 _ if !split => return Plan::single(None, overview(size)),
                 Some(edge) => sizing::mtmd_tiles(size, edge, side),
-                None => Multiples { step: side, min_pixels: 0, max_pixels: u64::MAX }.in_mtmd(size),
+                None => Multiples { step: side, min_pixels: 0, max_pixels: u64::MAX, rule: Rule::Qwen }
+                    .in_mtmd(size, f32::round),
             };
             return Plan {
                 via: None,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::preprocess::Sizing;
-use crate::sizing::Multiples;
+use crate::sizing::{Multiples, Rule};
 use crate::{Error, Filter, Preprocessor};
 
 const CLIP_MEAN: [f64; 3] = [0.481_454_66, 0.457_827_5, 0.408_210_73];
@@ -22,21 +22,33 @@ enum PerChannel {
 impl Preprocessor {
     /// That of Qwen2-VL and its successors. `step` is the tower's patch size times its merge size.
     pub fn qwen(config: &Value, step: u32) -> Result<Self, Error> {
+        Settings(config).within_areas(Rule::Qwen, step, [56 * 56, 28 * 28 * 1280], 1)
+    }
+
+    /// That of GLM-4.xV and GLM-OCR. `step` is as for [`Preprocessor::qwen`].
+    pub fn glm(config: &Value, step: u32) -> Result<Self, Error> {
         let settings = Settings(config);
-        let own_step = settings.count(&["/patch_size"], 14)?.saturating_mul(settings.count(&["/merge_size"], 2)?);
-        if own_step != u64::from(step) {
-            return Err(Error::Settings(format!("they cut squares of {own_step} px, and the tower takes {step} px")));
-        }
-        // Older files have the first keys, and transformers lets those win.
-        let (min_pixels, max_pixels) = match settings.enabled("/do_resize")? {
-            true => (
-                settings.count(&["/min_pixels", "/size/shortest_edge", "/size/min_pixels"], 56 * 56)?,
-                settings.count(&["/max_pixels", "/size/longest_edge", "/size/max_pixels"], 28 * 28 * 1280)?,
-            ),
-            false => (1, u64::MAX),
-        };
-        let sizing = Sizing::Multiples(Multiples { step, min_pixels, max_pixels });
-        settings.preprocessor(sizing, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
+        // Its limits count a still image once for each time step.
+        let frames = settings.count(&["/temporal_patch_size"], 2)?;
+        settings.within_areas(Rule::Glm, step, [112 * 112, 28 * 28 * 15_000], frames)
+    }
+
+    /// PaddleOCR-VL's. `step` is as for [`Preprocessor::qwen`].
+    pub fn paddleocr(config: &Value, step: u32) -> Result<Self, Error> {
+        Settings(config).within_areas(Rule::Paddle, step, [384 * 384, 1536 * 1536], 1)
+    }
+
+    /// Gemma 4's. `step` is the side of a token in pixels. A tower with an encoder takes its pixels `centred`, as `2x − 1`.
+    pub fn gemma4(config: &Value, step: u32, centred: bool) -> Result<Self, Error> {
+        let mut config = config.as_object().cloned().unwrap_or_default();
+        config.entry("do_normalize").or_insert(false.into());
+        let config = config.into();
+        let settings = Settings(&config);
+        settings.require_step(step, [("/patch_size", 16), ("/pooling_kernel_size", 3)])?;
+        let max_pixels = settings.count(&["/max_soft_tokens"], 280)?.saturating_mul(u64::from(step).pow(2));
+        let sizing = Sizing::Multiples(Multiples { step, min_pixels: 0, max_pixels, rule: Rule::Gemma4 });
+        let preprocessor = settings.preprocessor(sizing, Filter::Bicubic, [0.0; 3], [1.0; 3])?;
+        Ok(if centred { preprocessor.centred() } else { preprocessor })
     }
 
     /// Idefics3's and SmolVLM's.
@@ -80,6 +92,28 @@ impl<'a> Settings<'a> {
     fn get<T: Deserialize<'a>>(&self, pointer: &str) -> Result<Option<T>, Error> {
         let value = self.0.pointer(pointer).unwrap_or(&Value::Null);
         Option::deserialize(value).map_err(|error| wrong(pointer, error))
+    }
+
+    /// `factors` are the keys whose product is the side of a token, each with its default.
+    fn require_step(&self, step: u32, factors: [(&str, u64); 2]) -> Result<(), Error> {
+        let [patch, merge] = factors.map(|(pointer, default)| self.count(&[pointer], default));
+        match patch?.saturating_mul(merge?) {
+            own if own == u64::from(step) => Ok(()),
+            own => Err(Error::Settings(format!("they cut squares of {own} px, and the tower takes {step} px"))),
+        }
+    }
+
+    /// Sides that are multiples of `step`. The area's limits, or else `[least, most]`, are shared among `frames`.
+    fn within_areas(&self, rule: Rule, step: u32, [least, most]: [u64; 2], frames: u64) -> Result<Preprocessor, Error> {
+        self.require_step(step, [("/patch_size", 14), ("/merge_size", 2)])?;
+        let (mut min_pixels, mut max_pixels) = (1, u64::MAX);
+        if self.enabled("/do_resize")? {
+            // Older files have the first keys, and transformers lets those win.
+            min_pixels = self.count(&["/min_pixels", "/size/shortest_edge", "/size/min_pixels"], least)? / frames;
+            max_pixels = self.count(&["/max_pixels", "/size/longest_edge", "/size/max_pixels"], most)? / frames;
+        }
+        let sizing = Sizing::Multiples(Multiples { step, min_pixels, max_pixels, rule });
+        self.preprocessor(sizing, Filter::Bicubic, CLIP_MEAN, CLIP_STD)
     }
 
     fn enabled(&self, pointer: &str) -> Result<bool, Error> {

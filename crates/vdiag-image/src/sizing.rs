@@ -16,6 +16,21 @@ pub enum Rounding {
     Mtmd,
     /// Ollama's own engine: as transformers, but no side may be shorter than a token.
     Go,
+    /// llama.cpp's for the Qwen families from 1.0: in f32, with ties to even.
+    MtmdEven,
+}
+
+/// A family's own way to choose its sides. llama.cpp has one way for all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rule {
+    /// The nearest multiples.
+    Qwen,
+    /// The same, after a picture with a side shorter than a token has been enlarged.
+    Glm,
+    /// As GLM's, but the enlarged side is rounded and not cut.
+    Paddle,
+    /// The picture is shrunk or enlarged to fill the greatest area.
+    Gemma4,
 }
 
 /// Sides that are multiples of `step`, with an area within limits.
@@ -24,6 +39,7 @@ pub(crate) struct Multiples {
     pub(crate) step: u32,
     pub(crate) min_pixels: u64,
     pub(crate) max_pixels: u64,
+    pub(crate) rule: Rule,
 }
 
 impl Multiples {
@@ -32,13 +48,35 @@ impl Multiples {
         if self.min_pixels > self.max_pixels {
             return Self { min_pixels: 0, ..self }.nearest(size, rounding);
         }
-        let (short, long) = (size.width.min(size.height), size.width.max(size.height));
-        match rounding {
-            Rounding::Mtmd => Ok(self.in_mtmd(size)),
-            Rounding::Go if short < self.step => Err(Error::SideTooShort { size, least: self.step }),
-            _ if u64::from(long) > 200 * u64::from(short) => Err(Error::TooThin(size)),
-            _ => Ok(self.in_transformers(size)),
+        let short = size.width.min(size.height);
+        let zoom = f64::from(self.step) / f64::from(short);
+        let size = match (rounding, self.rule) {
+            (Rounding::Mtmd, _) => return Ok(self.in_mtmd(size, f32::round)),
+            (Rounding::MtmdEven, _) => return Ok(self.in_mtmd(size, f32::round_ties_even)),
+            (_, Rule::Gemma4) => return Ok(self.filled(size, rounding)),
+            _ if short >= self.step => size,
+            (Rounding::Go, Rule::Glm) => size.map(|side| (side * zoom).ceil()),
+            (Rounding::Go, _) => return Err(Error::SideTooShort { size, least: self.step }),
+            (_, Rule::Glm) => size.map(|side| side * zoom),
+            (_, Rule::Paddle) => size.map(|side| (side * f64::from(self.step) / f64::from(short)).round_ties_even()),
+            (_, Rule::Qwen) => size,
+        };
+        let is_too_thin = u64::from(size.width.max(size.height)) > 200 * u64::from(size.width.min(size.height));
+        if is_too_thin && (rounding, self.rule) != (Rounding::Go, Rule::Glm) {
+            return Err(Error::TooThin(size));
         }
+        Ok(self.in_transformers(size))
+    }
+
+    fn filled(self, size: Size, rounding: Rounding) -> Size {
+        let (step, zoom) = (f64::from(self.step), (self.max_pixels as f64 / size.area() as f64).sqrt());
+        let short = f64::from(size.width.min(size.height));
+        if short * zoom < step && rounding == Rounding::Transformers {
+            // The picture becomes one row of tokens.
+            let most_tokens = (self.max_pixels / u64::from(self.step).pow(2)).max(1) as f64;
+            return size.map(|side| (side / short).floor().min(most_tokens) * step);
+        }
+        size.map(|side| (side * zoom / step).floor().max(1.0) * step)
     }
 
     /// `smart_resize`.
@@ -57,9 +95,9 @@ impl Multiples {
         }
     }
 
-    pub(crate) fn in_mtmd(self, size: Size) -> Size {
+    pub(crate) fn in_mtmd(self, size: Size, round: fn(f32) -> f32) -> Size {
         let (step, area) = (self.step as f32, size.area() as f32);
-        let nearest = in_f32(size, |side| (side / step).round().max(1.0) * step);
+        let nearest = in_f32(size, |side| round(side / step).max(1.0) * step);
         if nearest.area() > self.max_pixels {
             let shrink = (area / self.max_pixels as f32).sqrt();
             in_f32(size, |side| (side / shrink / step).floor().max(1.0) * step)

@@ -41,8 +41,19 @@ impl ProductMeter {
 /// As in ggml, the scores must fit in f16 before they are scaled, and the softmax is in f32. `watch` and
 /// `all_exact` are those of [`HalfWeights::multiply`].
 pub fn attention_in_f16(
-    [q, k, v]: [ArrayView2<f32>; 3],
+    qkv: [ArrayView2<f32>; 3],
     heads: usize,
+    spans: &[Range<usize>],
+    emulation: (Family, f32, bool),
+) -> (Array2<f32>, [ProductMeter; 2]) {
+    let scale = ((qkv[0].ncols() / heads) as f32).sqrt().recip();
+    scaled_attention_in_f16(qkv, (heads, scale), spans, emulation)
+}
+
+/// As [`attention_in_f16`], with the scores multiplied by `scale` and not divided by the root of a head's size.
+pub fn scaled_attention_in_f16(
+    [q, k, v]: [ArrayView2<f32>; 3],
+    (heads, scale): (usize, f32),
     spans: &[Range<usize>],
     (family, watch, all_exact): (Family, f32, bool),
 ) -> (Array2<f32>, [ProductMeter; 2]) {
@@ -60,7 +71,7 @@ pub fn attention_in_f16(
                 (out, ProductMeter { output_max, half })
             };
             let (mut weights, scoring) = product(packed(q).view(), &keys);
-            for_each_row(weights.view_mut(), |_, row| softmax(row, (head_size as f32).sqrt().recip()));
+            for_each_row(weights.view_mut(), |_, row| softmax(row, scale));
             let (mixed, mixing) = product(weights.view(), &values);
             (start, first, mixed, [scoring, mixing])
         };

@@ -36,7 +36,7 @@ pub use attention::attention;
 pub use bound::{Bound, may_reach};
 pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, normalise, rotate, rounded};
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
-pub use half_attention::{ProductMeter, attention_in_f16};
+pub use half_attention::{ProductMeter, attention_in_f16, scaled_attention_in_f16};
 pub use half_gemm::{HalfMeter, HalfWeights, fast_dot};
 pub use matmul::{WideWeights, matmul};
 pub use overflow::{Cause, Order, Overflow, Site};

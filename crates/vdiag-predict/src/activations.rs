@@ -7,10 +7,11 @@ use vdiag_image::{ImageFile, Size};
 use vdiag_record::{Activations, Image, Origin, Record, StandIn};
 use vdiag_tower::{DEFAULT_MODEL, Model, Options, Tower};
 
+use crate::assumptions::announce;
 use crate::event::tell;
 use crate::options::{load, open_device};
 use crate::tokens::{decode, sizes};
-use crate::{Error, Event, Notify, TowerOptions, TowerSession, read_image};
+use crate::{AnyBackend, Error, Event, Notify, TowerOptions, TowerSession, read_images};
 
 /// It runs where no model was named and the hub withholds the default. Its figures get no verdict.
 pub const FALLBACK_MODEL: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
@@ -27,9 +28,9 @@ struct Passes<'a> {
 /// The record's `command` is left empty.
 pub fn activations(images: &[PathBuf], options: &TowerOptions, notify: &mut Notify) -> Result<Activations, Error> {
     let Origin { version, started, .. } = Origin::now(Vec::new());
-    let inputs = images.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
+    let inputs = read_images(images, options.resolution)?;
     let backend = open_device(&options.device.for_passes(inputs.len() * options.for_each_engine().len()), notify)?;
-    let (tower, passes) = load_or_fall_back(options, &inputs, notify)?;
+    let (tower, passes) = load_or_fall_back(options, &inputs, &backend, notify)?;
     let session = TowerSession::new(tower, backend);
     let mut total_work = 0.0;
     for (_, options, Image { size: [width, height], .. }) in passes.iter() {
@@ -63,7 +64,7 @@ fn measure(
             work_done += work;
             notify(Event::Progress { task: &task, done: (work_done / total_work).min(1.0) })
         })?;
-        let mut image = Image { path: sizes.path.clone(), sha256: sizes.sha256.clone(), ..measured };
+        let mut image = Image { path: sizes.path.clone(), sha256: sizes.sha256.clone(), dpi: sizes.dpi, ..measured };
         if passes.fallback_for.is_some() {
             image = Image { verdict: None, first_overflow: None, contained: None, ..image };
         }
@@ -84,6 +85,7 @@ impl Passes<'_> {
 fn load_or_fall_back<'a>(
     options: &TowerOptions,
     inputs: &'a [(String, ImageFile)],
+    backend: &AnyBackend,
     notify: &mut Notify,
 ) -> Result<(Tower, Passes<'a>), Error> {
     let attempt = |name: &str, fallback_for: Option<StandIn>, notify: &mut Notify| {
@@ -97,6 +99,7 @@ fn load_or_fall_back<'a>(
         for Image { path, size: [width, height], .. } in &sizes {
             model.check_size(Size::new(*width, *height)).map_err(|error| Error::file(path, error))?;
         }
+        announce(&model, &engines, Some(backend), options, notify)?;
         Ok((load(model, notify)?, Passes { inputs, engines, sizes, fallback_for }))
     };
     let error = match attempt(options.model.as_deref().unwrap_or(DEFAULT_MODEL), None, notify) {
@@ -113,5 +116,5 @@ fn why_withheld(error: &Error) -> Option<String> {
     let Error::Tower(vdiag_tower::Error::Checkpoint(vdiag_checkpoint::Error::Hub { reason, .. })) = error else {
         return None;
     };
-    (!matches!(reason, HubError::Cache { .. })).then(|| reason.to_string())
+    (!matches!(reason, HubError::Cache { .. } | HubError::RateLimited { .. })).then(|| reason.to_string())
 }

@@ -28,6 +28,8 @@ pub enum Error {
          it in bfloat16"
     )]
     NotGguf,
+    #[error("repair rewrites one GGUF file, and this model has several; join them with `llama-gguf-split --merge`")]
+    SplitGguf,
     #[error(transparent)]
     Tower(#[from] vdiag_tower::Error),
     #[error(transparent)]

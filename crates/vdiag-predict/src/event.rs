@@ -16,6 +16,8 @@ pub type Progress<'a> = dyn FnMut(f64) -> ControlFlow<()> + 'a;
 #[non_exhaustive]
 pub enum Event<'a> {
     Warning(&'a str),
+    /// What a prediction is for, and which of that nobody asked for. It comes before any download or work.
+    Assuming(&'a str),
     /// `why_not_a_gpu` is set if `auto` took the CPU.
     DeviceOpened {
         device: &'a Device,

@@ -13,6 +13,7 @@
 //! ```
 
 mod activations;
+mod assumptions;
 mod backend;
 mod device;
 mod doctor;
@@ -28,6 +29,7 @@ mod repair;
 mod scan;
 mod session;
 mod tokens;
+mod walk;
 
 pub use activations::{FALLBACK_MODEL, activations};
 pub use backend::AnyBackend;
@@ -36,11 +38,11 @@ pub use doctor::doctor;
 pub use error::Error;
 pub use event::{Event, Notify, Progress};
 pub use hunt::{Budget, hunt};
-pub use inputs::{find_engine, preview, read_image};
+pub use inputs::{find_engine, preview, read_image, read_images};
 pub use options::TowerOptions;
 pub use patterns::PatternSpec;
 pub use prediction::predicted_step;
 pub use repair::{RepairOptions, repair};
-pub use scan::{ScanOptions, Scanner, Shard, ranked_rows, scan};
+pub use scan::{Examiner, ScanOptions, Scanner, Shard, has_pictures, ranked_rows, scan};
 pub use session::TowerSession;
 pub use tokens::tokens;

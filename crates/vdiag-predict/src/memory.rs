@@ -1,4 +1,4 @@
-//! How much memory prepared weights may take where the user has not said.
+//! How much memory prepared weights may take where the user has not said, and whether an image has room.
 
 use sysinfo::System;
 
@@ -12,11 +12,28 @@ pub(crate) fn budget_on_a_gpu(free: u64) -> u64 {
 }
 
 pub(crate) fn budget_on_the_cpu() -> u64 {
+    (process_limits().fold(available(false), u64::min) / ONE_PART_IN).min(MOST_ON_THE_CPU)
+}
+
+/// A failed allocation ends the process, so large ones are asked about first.
+pub(crate) fn require(bytes: u64) -> Result<(), vdiag_tower::Error> {
+    const NOT_WORTH_ASKING: u64 = 64 << 20;
+    let can_be_reserved = || {
+        let mut room = Vec::<u8>::new();
+        let reserved = usize::try_from(bytes).is_ok_and(|bytes| room.try_reserve_exact(bytes).is_ok());
+        // An allocation that nothing uses would be optimised away.
+        std::hint::black_box(room);
+        reserved
+    };
+    let fits = bytes < NOT_WORTH_ASKING || (bytes <= available(true) && can_be_reserved());
+    if fits { Ok(()) } else { Err(vdiag_tower::Error::OutOfMemory(bytes)) }
+}
+
+fn available(with_swap: bool) -> u64 {
     let mut system = System::new();
     system.refresh_memory();
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    let available = process_limits().chain(in_container).fold(system.available_memory(), u64::min);
-    (available / ONE_PART_IN).min(MOST_ON_THE_CPU)
+    system.available_memory().min(in_container.unwrap_or(u64::MAX)) + if with_swap { system.free_swap() } else { 0 }
 }
 
 /// As `ulimit` sets them.

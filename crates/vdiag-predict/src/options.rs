@@ -1,6 +1,7 @@
 //! Which tower to run, fed by which engines, on which device.
 
 use vdiag_checkpoint::Hub;
+use vdiag_image::Resolution;
 use vdiag_tower::{DEFAULT_MODEL, Engine, Model, Options, Tower};
 
 use crate::event::tell;
@@ -15,6 +16,10 @@ pub struct TowerOptions {
     pub engines: Vec<Engine>,
     pub run: Options,
     pub device: DeviceOptions,
+    /// For the pages of a PDF.
+    pub resolution: Resolution,
+    /// A running server filled in what it could, so asking it is no longer advised.
+    pub server_was_asked: bool,
 }
 
 impl TowerOptions {

@@ -7,16 +7,19 @@ use std::rc::Rc;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use vdiag_image::{ImageFile, RgbImage};
+use vdiag_image::{ImageFile, RgbImage, Size};
 use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, PredictingTower, Step, Verdict};
 use vdiag_tower::{Compute, Model, Options, Tower};
 
+use crate::assumptions::announce;
 use crate::backend::Rerun;
 use crate::options::{load, open_device, warn_of_unused};
-use crate::{AnyBackend, Error, Notify, Progress, TowerOptions, predicted_step};
+use crate::{AnyBackend, Error, Notify, Progress, TowerOptions, memory, predicted_step};
 
 /// Rounding moves an f16 lane's peaks a little from the f32 lane's, so one this close to a limit is emulated.
 const CLOSE: f32 = 0.9;
+/// The stored pixels, and their copy in RGB.
+const BYTES_TO_DECODE_A_PIXEL: u64 = 7;
 
 /// Sessions may share a tower or a device. Prepared weights stay on the device, within its budget.
 pub struct TowerSession {
@@ -39,6 +42,7 @@ impl TowerSession {
         let Ok([run]) = <[Options; 1]>::try_from(options.for_each_engine()) else { return Err(Error::SeveralEngines) };
         warn_of_unused(&model, &run, notify)?;
         let backend = open_device(&options.device, notify)?;
+        announce(&model, std::slice::from_ref(&run), Some(&backend), options, notify)?;
         Self::new(load(model, notify)?, backend).with_options(run)
     }
 
@@ -90,6 +94,9 @@ impl TowerSession {
         options: &Options,
         progress: &mut Progress,
     ) -> Result<Image, vdiag_tower::Error> {
+        if self.backend.device().gpu.is_none() {
+            memory::require(self.tower.model().memory(Size::of(pixels), options)?)?;
+        }
         self.backend.run(&self.tower, pixels, options, progress)
     }
 
@@ -116,6 +123,9 @@ impl TowerSession {
 
     /// The verdict of an f16 and an f32 lane, from the f32 lane alone where its bound clears the image.
     pub(crate) fn screen(&self, file: &ImageFile) -> Result<Image, vdiag_tower::Error> {
+        if let Some(size) = file.stored_size() {
+            memory::require(size.within_limit()?.area() * BYTES_TO_DECODE_A_PIXEL)?;
+        }
         let pixels = self.tower.model().decode(file, &self.options)?;
         let image = self.run(&pixels, &self.in_lane(Compute::F32), &mut to_the_end)?;
         let is_clear = |place: &Headroom| {
@@ -149,7 +159,7 @@ impl TowerSession {
         Activations { model, engine, engines, device, compute, margin, scales, ..Activations::default() }
     }
 
-    /// A hash of all that a verdict depends on. Names, paths and thread counts are no part of it.
+    /// A hash of the weights and the options that a verdict depends on. Names, paths and thread counts are no part of it.
     pub fn key(&self) -> String {
         let PredictingTower { model, engine, device, scales, .. } = self.describe(&self.options);
         let Options { margin, max_pixels, single_tile, .. } = self.options;

@@ -7,15 +7,18 @@ use vdiag_record::Image;
 use vdiag_record::printed::{ModelName, Tokens};
 use vdiag_tower::{Model, Options};
 
+use crate::assumptions::announce;
+use crate::inputs::warn_about;
 use crate::options::warn_of_unused;
-use crate::{Error, Notify, TowerOptions, read_image};
+use crate::{Error, Notify, TowerOptions, read_images};
 
 /// It reads no weights.
 pub fn tokens(images: &[PathBuf], options: &TowerOptions, notify: &mut Notify) -> Result<Tokens, Error> {
     let engines = options.for_each_engine();
-    let inputs = images.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
+    let inputs = read_images(images, options.resolution)?;
     let model = options.find_model()?;
     let sizes = sizes(&model, &inputs, &engines, notify)?;
+    announce(&model, &engines, None, options, notify)?;
     let names: Vec<String> = engines.iter().map(|options| model.engine(options, None).name).collect();
     let vdiag_record::Model { name, family, revision, .. } = model.identity();
     Ok(Tokens {
@@ -38,6 +41,7 @@ pub(crate) fn sizes(
     notify: &mut Notify,
 ) -> Result<Vec<Image>, Error> {
     warn_of_unused(model, &engines[0], notify)?;
+    warn_about(inputs, notify)?;
     let mut all = Vec::new();
     for input @ (name, file) in inputs {
         for options in engines {
@@ -48,7 +52,7 @@ pub(crate) fn sizes(
                     (error, None) => Error::file(name, error),
                 }
             })?;
-            all.push(Image { path: name.clone(), sha256: file.sha256(), ..sizes });
+            all.push(Image { path: name.clone(), sha256: file.sha256(), dpi: file.dpi(), ..sizes });
         }
     }
     Ok(all)

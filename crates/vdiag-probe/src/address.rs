@@ -18,8 +18,11 @@ impl FromStr for BaseUrl {
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        let paths = ["/chat/completions", "/v1", "/api/chat", "/api/generate", "/api"];
-        let base = paths.iter().fold(whole.trim_end_matches('/'), |url, path| url.strip_suffix(path).unwrap_or(url));
+        let whole = whole.trim_end_matches('/');
+        let api = whole.strip_suffix("/chat/completions").unwrap_or(whole);
+        // Only one goes, since a gateway may keep OpenAI's API under `/api/v1`.
+        let base =
+            ["/v1", "/api/chat", "/api/generate", "/api"].iter().find_map(|path| api.strip_suffix(path)).unwrap_or(api);
         match Url::parse(base) {
             Ok(url) if !url.username().is_empty() || url.password().is_some() || url.query().is_some() => {
                 Err(Error::Address("the URL may hold no password or query; a key goes in VDIAG_API_KEY".into()))
@@ -41,6 +44,15 @@ impl BaseUrl {
     pub fn is_listening(&self) -> bool {
         let addresses = self.0.socket_addrs(|| None).unwrap_or_default();
         addresses.iter().any(|address| TcpStream::connect_timeout(address, Duration::from_secs(1)).is_ok())
+    }
+
+    /// The address above `/api`, if it ends so. People also write `/api/v1` for a server that has `/v1`.
+    pub(crate) fn above_api(&self) -> Option<Self> {
+        Url::parse(self.to_string().strip_suffix("/api")?).ok().map(Self)
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.0.port_or_known_default().expect("HTTP has a default port")
     }
 
     pub(crate) fn uses_tls(&self) -> bool {
@@ -70,6 +82,7 @@ mod tests {
             assert_eq!(text.parse::<BaseUrl>().unwrap().to_string(), "http://localhost:8080");
         }
         assert_eq!("https://localhost/llm/api/chat".parse::<BaseUrl>().unwrap().to_string(), "https://localhost/llm");
+        assert_eq!("localhost/api/v1/chat/completions".parse::<BaseUrl>().unwrap().to_string(), "http://localhost/api");
         for text in ["", "ftp://localhost", "http://user:secret@localhost", "localhost:port", "localhost/?key=secret"] {
             assert!(!text.parse::<BaseUrl>().unwrap_err().to_string().contains("secret"));
         }

@@ -1,20 +1,23 @@
 //! One model on one server that is ready.
 
-use std::time::Duration;
+use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use vdiag_record::Step;
 
 use crate::classify::repetition;
-use crate::dialect::ollama_body;
+use crate::dialect::{ollama_body, with_image_markers};
 use crate::http::{Http, Response};
-use crate::judge::{Ending, blames_nan, judge};
+use crate::judge::{Ending, judge};
 use crate::recognise::{NotReady, recognise};
-use crate::refusal::{excerpt, refusal_of};
+use crate::refusal::{ServerError, blames_nan, excerpt};
 use crate::{BaseUrl, ChatRequest, Dialect, Error, Interrupt, ReplyParser, SendOptions, Timeouts};
 
 /// For requests that run no model.
-const SHORT_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const WRONG_KEY: &str = "the server wants another API key; set VDIAG_API_KEY";
 
 /// What Ollama says of a loaded model.
 #[derive(Default)]
@@ -24,13 +27,22 @@ pub struct Residency {
     pub context_length: Option<u64>,
 }
 
+/// Those of a reply's own tokens.
+pub(crate) struct Logprobs {
+    pub(crate) has_nan: bool,
+    pub(crate) mean: f64,
+    pub(crate) tokens: u32,
+}
+
 pub struct Client {
-    http: Http,
+    pub(crate) http: Http,
     timeouts: Timeouts,
     dialect: Dialect,
     version: Option<String>,
+    pub(crate) self_description: Value,
+    pub(crate) wants_a_key: bool,
     offered: Vec<String>,
-    model: String,
+    pub(crate) model: String,
 }
 
 impl Client {
@@ -43,25 +55,31 @@ impl Client {
         interrupt: &Interrupt,
         still_starting: &mut dyn FnMut() -> Result<bool, Error>,
     ) -> Result<Self, Error> {
-        let http = Http::new(url.clone(), key, interrupt.clone())?;
+        let mut http = Http::new(url.clone(), key.clone(), interrupt.clone())?;
         let identity = interrupt.wait_for(timeouts.startup, || {
             match recognise(&http, dialect, SHORT_WAIT.min(timeouts.startup)) {
                 Ok(identity) => Ok(Some(identity)),
-                Err(NotReady::WrongKey) => {
-                    Err(Error::NotReady("the server wants another API key; set VDIAG_API_KEY".into()))
-                }
+                Err(NotReady::WrongKey) => Err(Error::NotReady(WRONG_KEY.into())),
                 Err(NotReady::Loading) => still_starting().map(|_| None),
                 Err(NotReady::Silent(_)) if still_starting()? => Ok(None),
                 Err(NotReady::Silent(why)) => Err(Error::NotReady(format!("no server answers at {url} ({why})"))),
             }
         })?;
         let late = || Error::NotReady(format!("the server was not ready within {:?}", timeouts.startup));
-        let identity = identity.ok_or_else(late)?;
+        let mut identity = identity.ok_or_else(late)?;
+        if let Some(above) = url.above_api().filter(|_| identity.models.is_empty()) {
+            let other = Http::new(above, key, interrupt.clone())?;
+            if let Some(found) = recognise(&other, dialect, SHORT_WAIT).ok().filter(|found| !found.models.is_empty()) {
+                (http, identity) = (other, found);
+            }
+        }
         Ok(Self {
             http,
             timeouts,
             dialect: identity.dialect,
             version: identity.version,
+            self_description: identity.self_description,
+            wants_a_key: identity.wants_a_key,
             offered: identity.models,
             model: String::new(),
         })
@@ -114,7 +132,7 @@ impl Client {
         if self.dialect != Dialect::Ollama {
             return Ok(());
         }
-        let body = ollama_body(&self.model, request);
+        let body = ollama_body(&self.model, &request.plain_control(None, ""));
         let why = match self.http.fetch("/api/generate", Some(&body), self.timeouts.startup) {
             Ok(Response { status: 500.., body, .. }) => excerpt(body["error"].as_str().unwrap_or("the server failed")),
             // Any other refusal comes again with the first chat, and is explained there.
@@ -127,51 +145,89 @@ impl Client {
     }
 
     pub(crate) fn chat(&self, request: &ChatRequest) -> Step {
-        let (parser, ending) = self.stream(&self.dialect.chat_body(&self.model, request), request.send);
+        self.chat_with_logprobs(request).0
+    }
+
+    /// Also gives what the log-probabilities say, if the request's options ask for them.
+    pub(crate) fn chat_with_logprobs(&self, request: &ChatRequest) -> (Step, Logprobs) {
+        let (parser, ending) = self.stream(request);
         let judgement = judge(&parser, &ending, request.most_tokens());
         let texts = [&parser.reply.text, &parser.reply.thinking];
-        Step {
+        let (sum, tokens) = parser.logprobs;
+        let logprobs =
+            Logprobs { has_nan: parser.nan_logprob == Some(true), mean: sum / f64::from(tokens.max(1)), tokens };
+        let step = Step {
             outcome: judgement.outcome,
             reason: judgement.reason,
             repetition: texts.iter().zip(&parser.piece_ends).find_map(|(text, ends)| repetition(text, ends)),
-            refusal: refusal_of(&parser.reply, &parser.leftover),
+            refusal: ServerError::of(&parser).map(|error| error.refusal()),
             reply: Some(parser.reply),
             ..request.unsent()
-        }
+        };
+        (step, logprobs)
     }
 
     /// Whether the first token's log-probability is NaN. `None` if the server does not say.
     pub(crate) fn starts_with_nan(&self, request: &ChatRequest) -> Option<bool> {
-        let mut body = self.body_for_one_token(request);
-        body["logprobs"] = json!(true);
+        let mut request = self.with_logprobs(for_one_token(request));
         if self.dialect == Dialect::Ollama {
             // In a stream Ollama drops the line that it cannot encode, and says nothing.
-            body["stream"] = json!(false);
+            request.options.insert("stream".into(), json!(false));
         }
-        let (parser, _) = self.stream(&body, SendOptions::default());
+        let (parser, _) = self.stream(&request);
         if parser.reply.error.as_deref().is_some_and(blames_nan) { Some(true) } else { parser.nan_logprob }
     }
 
+    /// `request`, asking for what shows NaN on this server.
+    pub(crate) fn with_logprobs(&self, mut request: ChatRequest) -> ChatRequest {
+        request.options.insert("logprobs".into(), json!(true));
+        if self.dialect == Dialect::Ollama {
+            request.options.insert("top_logprobs".into(), json!(3));
+        }
+        request
+    }
+
+    /// Whether it is Ollama 0.30 or later, which hands its requests to a llama-server.
+    pub(crate) fn wraps_llama_server(&self) -> bool {
+        let numbers = self
+            .version
+            .iter()
+            .flat_map(|version| version.split(['.', '-']))
+            .map_while(|number| number.parse::<u32>().ok());
+        self.dialect == Dialect::Ollama && numbers.ge([0, 30])
+    }
+
+    /// What this server needs beyond its API to treat `request` as it is meant. A captured one stays as it is.
+    fn adapted<'a>(&self, request: &'a ChatRequest) -> Cow<'a, ChatRequest> {
+        let mut adapted = Cow::Borrowed(request);
+        if request.is_captured() {
+            return adapted;
+        }
+        if matches!(self.dialect, Dialect::Vllm | Dialect::Sglang) && !request.send.allows_cache {
+            // Both reuse a prompt by default, and say so only behind a flag.
+            let salt = format!("vdiag-{:016x}", RandomState::new().hash_one(Instant::now()));
+            adapted.to_mut().options.entry("cache_salt".to_owned()).or_insert(salt.into());
+        }
+        if self.wraps_llama_server() {
+            adapted.to_mut().messages.iter_mut().for_each(with_image_markers);
+        }
+        adapted
+    }
+
     pub(crate) fn count_prompt(&self, request: &ChatRequest) -> Option<u64> {
-        let (parser, _) = self.stream(&self.body_for_one_token(request), SendOptions::default());
+        let (parser, _) = self.stream(&for_one_token(request));
         parser.reply.prompt_tokens
     }
 
-    fn body_for_one_token(&self, request: &ChatRequest) -> Value {
-        const LIMITS: [&str; 4] = ["num_predict", "n_predict", "max_tokens", "max_completion_tokens"];
-        let mut request = ChatRequest { max_tokens: 1, send: SendOptions::default(), ..request.clone() };
-        request.options.retain(|name, _| !LIMITS.contains(&name.as_str()));
-        self.dialect.chat_body(&self.model, &request)
-    }
-
-    fn stream(&self, body: &Value, options: SendOptions) -> (ReplyParser, Ending) {
-        let turns = 1 + options.queued_behind;
+    fn stream(&self, request: &ChatRequest) -> (ReplyParser, Ending) {
+        let turns = 1 + request.send.queued_behind;
         let timeouts = Timeouts {
             first_token: self.timeouts.first_token * turns,
             reply: self.timeouts.reply * turns,
             ..self.timeouts
         };
-        self.http.stream(self.dialect.chat_path(), body, timeouts, options.hang_up_after)
+        let (path, body) = self.dialect.post(&self.model, &self.adapted(request));
+        self.http.stream(path, body, timeouts, request.send.hang_up_after)
     }
 
     pub fn residency(&self) -> Residency {
@@ -197,12 +253,25 @@ impl Client {
         self.dialect == Dialect::Ollama && asked() && matches!(self.http.interrupt.wait_for(limit, gone), Ok(Some(())))
     }
 
-    /// The model's entry among those that Ollama has loaded. The outer `None` means that nobody knows.
+    /// Ollama's hash of the model's files.
+    pub(crate) fn model_digest(&self) -> Option<String> {
+        Some(self.entry_in("/api/tags")??["digest"].as_str()?.into())
+    }
+
     fn loaded_entry(&self) -> Option<Option<Value>> {
-        let listing =
-            (self.dialect == Dialect::Ollama).then(|| self.http.fetch("/api/ps", None, SHORT_WAIT).ok())??;
+        self.entry_in("/api/ps")
+    }
+
+    /// The model's entry in one of Ollama's lists. The outer `None` means that nobody knows.
+    fn entry_in(&self, path: &str) -> Option<Option<Value>> {
+        let listing = (self.dialect == Dialect::Ollama).then(|| self.http.fetch(path, None, SHORT_WAIT).ok())??;
         let plain = |name: &str| name.trim_end_matches(":latest").to_lowercase();
         let is_ours = |entry: &&Value| entry["name"].as_str().is_some_and(|name| plain(name) == plain(&self.model));
         Some(listing.body["models"].as_array().and_then(|all| all.iter().find(is_ours)).cloned())
     }
+}
+
+/// Under a grammar, NaN kills some servers.
+fn for_one_token(request: &ChatRequest) -> ChatRequest {
+    ChatRequest { send: SendOptions::default(), ..request.limited_to(1).unconstrained() }
 }

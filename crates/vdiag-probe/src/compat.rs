@@ -60,13 +60,14 @@ impl Client {
             // Only the area matters.
             size: Size::new(question.pixels.try_into().unwrap_or(u32::MAX), 1),
             url,
+            is_drawn: false,
             bytes: question.image.unwrap_or_default().into(),
         });
         let mut request = ChatRequest::new("", image, question.prompt, question.max_tokens);
         request.messages[0].parts.splice(..0, manner.text_before.clone().map(Part::Text));
         request.options = question.options.clone();
         let Manner { allows_cache, hang_up_after, queued_behind, .. } = *manner;
-        request.send = SendOptions { allows_cache, hang_up_after, queued_behind };
+        request.send = SendOptions { allows_cache, hang_up_after, queued_behind, may_ask_again: false };
         request
     }
 

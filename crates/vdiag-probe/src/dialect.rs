@@ -2,11 +2,10 @@
 
 use std::str::FromStr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::image::media_type;
-use crate::{ChatRequest, Message, Part, Speaker};
+use crate::captured::{Captured, LIMITS, OLLAMA_TOP_LEVEL};
+use crate::{ChatRequest, Message, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,9 +31,6 @@ const ALL: [Dialect; 7] = [
     Dialect::OpenAi,
 ];
 
-/// Ollama ignores these inside `options`.
-const OLLAMA_TOP_LEVEL: [&str; 7] = ["format", "keep_alive", "think", "logprobs", "top_logprobs", "truncate", "shift"];
-
 impl Dialect {
     pub fn name(self) -> &'static str {
         match self {
@@ -55,6 +51,76 @@ impl Dialect {
     /// Ollama's own API has no place for one.
     pub fn may_take_urls(self) -> bool {
         self != Self::Ollama
+    }
+
+    /// The request option that turns a model's thinking off, where the server is known to have one.
+    pub fn option_against_thinking(self) -> Option<(&'static str, Value)> {
+        match self {
+            Self::Ollama => Some(("think", json!(false))),
+            Self::LlamaServer | Self::Vllm | Self::Sglang => {
+                Some(("chat_template_kwargs", json!({"enable_thinking": false})))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn how_to_stop_thinking(self) -> String {
+        match self.option_against_thinking() {
+            Some((name, value)) if value.is_object() => format!("--option '{name}={value}'"),
+            Some((name, value)) => format!("--option {name}={value}"),
+            None => "the option that turns thinking off, such as --option reasoning_effort=none".into(),
+        }
+    }
+
+    /// Whether `request` was captured in an API that this server lacks, so that it is put into the server's own.
+    pub fn translates(self, request: &ChatRequest) -> bool {
+        self != Self::Ollama && request.captured.as_ref().is_some_and(Captured::is_for_ollama)
+    }
+
+    /// The path to post `request` to, and its body.
+    pub fn post(self, model: &str, request: &ChatRequest) -> (&'static str, String) {
+        match &request.captured {
+            Some(captured) if self.translates(request) => {
+                let mut translated = request.clone();
+                translated.options = captured.options_for_openai();
+                translated.options.extend(request.options.clone());
+                translated.options.retain(|_, value| !value.is_null());
+                (self.chat_path(), self.chat_body(model, &translated).to_string())
+            }
+            Some(captured) => {
+                let api = if captured.is_for_openai() { Self::OpenAi } else { self };
+                let path = if captured.is_a_chat() { api.chat_path() } else { "/api/generate" };
+                (path, captured.write(&api.replayed(captured.filled(request.parts()), model, request)))
+            }
+            None => (self.chat_path(), self.chat_body(model, request).to_string()),
+        }
+    }
+
+    /// A captured `body`, streamed and with the limit and the options of `request`.
+    fn replayed(self, mut body: Value, model: &str, request: &ChatRequest) -> Value {
+        let mut set = |name: &str, value: Value| {
+            let is_an_option = self == Self::Ollama && name != "model" && !OLLAMA_TOP_LEVEL.contains(&name);
+            let table = if is_an_option { &mut body["options"] } else { &mut body };
+            let mut fields = if let Value::Object(fields) = table.take() { fields } else { Map::new() };
+            _ = if value.is_null() { fields.remove(name) } else { fields.insert(name.into(), value) };
+            *table = fields.into();
+        };
+        set("model", model.into());
+        set("stream", true.into());
+        if self == Self::Ollama {
+            set("num_predict", request.max_tokens.into());
+        } else {
+            set("stream_options", json!({"include_usage": true}));
+            let frame = request.captured.as_ref().map_or(&Value::Null, Captured::frame);
+            let own: Vec<&str> = LIMITS.into_iter().filter(|name| frame.get(name).is_some()).collect();
+            // Ollama reads only max_tokens, whatever else the body has.
+            own.into_iter().chain(["max_tokens"]).for_each(|name| set(name, request.max_tokens.into()));
+        }
+        request.options.iter().for_each(|(name, value)| set(name, value.clone()));
+        if request.options.get("stream") == Some(&json!(false)) {
+            set("stream_options", Value::Null);
+        }
+        body
     }
 
     pub(crate) fn chat_body(self, model: &str, request: &ChatRequest) -> Value {
@@ -79,35 +145,37 @@ impl Dialect {
     }
 }
 
-fn role_of(message: &Message) -> &'static str {
-    match message.speaker {
-        Speaker::System => "system",
-        Speaker::User => "user",
-        Speaker::Assistant => "assistant",
-    }
-}
-
 fn openai_message(message: &Message) -> Value {
     let part = |part: &Part| match part {
         Part::Text(text) => json!({"type": "text", "text": text}),
-        Part::Image(image) => {
-            let inline =
-                || format!("data:{};base64,{}", media_type(image.bytes()), BASE64_STANDARD.encode(image.bytes()));
-            json!({"type": "image_url", "image_url": {"url": image.url.clone().unwrap_or_else(inline)}})
-        }
+        Part::Image(image) => json!({"type": "image_url", "image_url": {"url": image.as_url()}}),
     };
-    json!({"role": role_of(message), "content": message.parts.iter().map(part).collect::<Value>()})
+    json!({"role": message.speaker.role(), "content": message.parts.iter().map(part).collect::<Value>()})
 }
 
-/// Ollama puts a message's images before its text, so to keep the parts in order each text ends a message.
+/// Makes one Ollama message of one that has text before an image.
+///
+/// A model's own template, which Ollama uses from 0.30, may refuse two messages of one role in a row. It gets the text
+/// first and the images after it. Under Ollama's templates each image takes the place of its marker.
+pub(crate) fn with_image_markers(message: &mut Message) {
+    if message.parts.iter().rev().skip(1).all(|part| matches!(part, Part::Image(_))) {
+        return;
+    }
+    let words = message.parts.iter().map(|part| if let Part::Text(text) = part { text } else { "[img]" });
+    let text = words.collect::<Vec<_>>().join("\n");
+    message.parts.retain(|part| matches!(part, Part::Image(_)));
+    message.parts.push(Part::Text(text));
+}
+
+/// Ollama's templates put a message's images before its text, so to keep the parts in order each text ends a message.
 fn ollama_messages(message: &Message) -> impl Iterator<Item = Value> {
     message.parts.split_inclusive(|part| matches!(part, Part::Text(_))).map(|parts| {
-        let mut sent = json!({"role": role_of(message), "content": ""});
+        let mut sent = json!({"role": message.speaker.role(), "content": ""});
         let mut images = Vec::new();
         for part in parts {
             match part {
                 Part::Text(text) => sent["content"] = json!(text),
-                Part::Image(image) => images.push(BASE64_STANDARD.encode(image.bytes())),
+                Part::Image(image) => images.push(image.base64()),
             }
         }
         if !images.is_empty() {
@@ -144,13 +212,13 @@ mod tests {
     use vdiag_image::RgbImage;
 
     use super::*;
-    use crate::ChatImage;
+    use crate::{ChatImage, Speaker};
 
     #[test]
     fn a_chat_keeps_its_order_in_both_apis() {
         let inline = ChatImage::drawn("a dot", &RgbImage::new(1, 1)).unwrap();
         let linked = ChatImage { url: Some("http://127.0.0.1/dot.png".into()), ..inline.clone() };
-        let base64 = BASE64_STANDARD.encode(inline.bytes());
+        let base64 = inline.base64();
         let text = |text: &str| Part::Text(text.into());
         let mut request = ChatRequest::new("chat", None, "", 5);
         request.messages = vec![
@@ -166,6 +234,10 @@ mod tests {
             {"role": "assistant", "content": "Yes."},
         ]);
         assert_eq!(Dialect::Ollama.chat_body("eye", &request)["messages"], ollama);
+        let mut marked = request.clone();
+        marked.messages.iter_mut().for_each(with_image_markers);
+        let joined = json!({"role": "user", "content": "Look:\n[img]\n[img]\nEqual?", "images": [base64, base64]});
+        assert_eq!(Dialect::Ollama.chat_body("eye", &marked)["messages"], json!([ollama[0], joined, ollama[3]]));
         let openai = json!([
             {"role": "system", "content": [{"type": "text", "text": "Be brief."}]},
             {"role": "user", "content": [

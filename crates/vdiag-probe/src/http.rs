@@ -47,10 +47,10 @@ impl Http {
         Ok(Self { runtime: runtime()?, client, base, key, interrupt })
     }
 
-    fn request(&self, path: &str, body: Option<&Value>) -> RequestBuilder {
+    fn request(&self, path: &str, body: Option<String>) -> RequestBuilder {
         let url = format!("{}{path}", self.base);
         let request = match body {
-            Some(body) => self.client.post(url).header("content-type", "application/json").body(body.to_string()),
+            Some(body) => self.client.post(url).header("content-type", "application/json").body(body),
             None => self.client.get(url),
         };
         self.key.iter().fold(request, RequestBuilder::bearer_auth)
@@ -60,7 +60,7 @@ impl Http {
     pub(crate) fn fetch(&self, path: &str, body: Option<&Value>, limit: Duration) -> Result<Response, Ending> {
         let deadline = (Instant::now() + limit, Ending::TooSlow(limit));
         self.runtime.block_on(async {
-            let mut response = self.before(&deadline, self.request(path, body).send()).await?;
+            let mut response = self.before(&deadline, self.request(path, body.map(Value::to_string)).send()).await?;
             let server =
                 response.headers().get("server").and_then(|name| name.to_str().ok()).unwrap_or_default().to_owned();
             let mut bytes = Vec::new();
@@ -81,7 +81,7 @@ impl Http {
     pub(crate) fn stream(
         &self,
         path: &str,
-        body: &Value,
+        body: String,
         timeouts: Timeouts,
         enough: Option<u64>,
     ) -> (ReplyParser, Ending) {

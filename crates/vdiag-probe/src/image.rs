@@ -4,6 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
 use vdiag_image::{Error, Filter, ImageFile, RgbImage, Size, encode, resize};
 
 /// An image file in a request. Clones share its bytes.
@@ -15,6 +17,8 @@ pub struct ChatImage {
     pub size: Size,
     /// Sent in place of the bytes, to a server that takes URLs.
     pub url: Option<String>,
+    /// Whether vdiag made its pixels, which then may show no text.
+    pub is_drawn: bool,
     pub(crate) bytes: Arc<[u8]>,
 }
 
@@ -27,11 +31,48 @@ impl ChatImage {
     /// `pixels` as a PNG.
     pub fn drawn(label: &str, pixels: &RgbImage) -> Result<Self, Error> {
         let file = ImageFile::from_bytes(encode(pixels, Path::new("image.png"))?)?;
-        Ok(Self::with_size(label, &file, Size::of(pixels)))
+        Ok(Self { is_drawn: true, ..Self::with_size(label, &file, Size::of(pixels)) })
+    }
+
+    /// An image that vdiag passes on as it is spelt, and never fetches or decodes. It has no bytes and no size.
+    pub(crate) fn passed_on(label: &str, spelling: &str) -> Self {
+        Self {
+            label: label.into(),
+            sha256: hex::encode(Sha256::digest(spelling)),
+            size: Size::new(0, 0),
+            url: Some(spelling.into()),
+            is_drawn: false,
+            bytes: [].into(),
+        }
+    }
+
+    /// False for an image that a captured request has only as a URL, or in a format that vdiag does not read.
+    pub fn has_pixels(&self) -> bool {
+        !self.bytes.is_empty()
+    }
+
+    pub(crate) fn base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.bytes)
+    }
+
+    /// As OpenAI's API takes it.
+    pub(crate) fn as_url(&self) -> String {
+        // What was captured for Ollama is bare base64.
+        self.url
+            .clone()
+            .filter(|url| url.contains(':'))
+            .unwrap_or_else(|| format!("data:{};base64,{}", media_type(&self.bytes), self.base64()))
     }
 
     fn with_size(label: &str, file: &ImageFile, size: Size) -> Self {
-        Self { label: label.into(), sha256: file.sha256(), size, url: None, bytes: file.bytes().into() }
+        Self {
+            label: label.into(),
+            sha256: file.sha256(),
+            size,
+            url: None,
+            is_drawn: false,
+            bytes: file.bytes().into(),
+        }
     }
 
     /// The good image where none is given.
@@ -61,7 +102,7 @@ impl ChatImage {
         for (bit, level) in copy.iter_mut().take(64).enumerate() {
             *level ^= (random >> bit) as u8 & 1;
         }
-        Ok(Self { sha256: self.sha256.clone(), ..Self::drawn(&self.label, &copy)? })
+        Ok(Self { sha256: self.sha256.clone(), is_drawn: self.is_drawn, ..Self::drawn(&self.label, &copy)? })
     }
 }
 

@@ -22,9 +22,11 @@
 //! ```
 
 mod address;
+mod captured;
 mod classify;
 mod client;
 mod compat;
+mod description;
 mod dialect;
 mod error;
 mod http;
@@ -32,7 +34,9 @@ mod image;
 mod image_host;
 mod interrupt;
 mod judge;
+mod message;
 mod parser;
+mod python_json;
 mod recognise;
 #[cfg(test)]
 mod recorded;
@@ -46,18 +50,21 @@ mod session;
 mod timeouts;
 
 pub use address::BaseUrl;
+pub use captured::RequestError;
 pub use classify::{Judgement, classify, classify_with_thinking};
 pub use client::{Client, Residency};
 #[allow(deprecated)]
 pub use compat::{Exchange, Manner, Question, Refusal};
+pub use description::ServerDescription;
 pub use dialect::Dialect;
 pub use error::Error;
 pub use image::ChatImage;
 pub use image_host::{HostAddress, ImageHost, Route};
 pub use interrupt::Interrupt;
+pub use message::{Message, Part, Speaker};
 pub use parser::ReplyParser;
-pub use reply_log::{LogError, classify_log};
-pub use request::{ChatRequest, Message, Part, SendOptions, Speaker};
+pub use reply_log::{LogError, LogOptions, classify_log};
+pub use request::{ChatRequest, SendOptions};
 pub use secrets::Secrets;
 pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, ServerConfig, free_port, run_command};
 pub use session::{Observation, ServerPool, ServerSession, SessionEvent};

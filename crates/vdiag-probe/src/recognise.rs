@@ -11,6 +11,10 @@ use crate::judge::Ending;
 pub(crate) struct Identity {
     pub(crate) dialect: Dialect,
     pub(crate) version: Option<String>,
+    /// The reply that showed which server it is, such as llama-server's `/props`.
+    pub(crate) self_description: Value,
+    /// Whether that reply was refused for want of a key. llama-server lists its models without one.
+    pub(crate) wants_a_key: bool,
     /// The models to choose from if none is named.
     pub(crate) models: Vec<String>,
 }
@@ -42,7 +46,13 @@ pub(crate) fn recognise(http: &Http, named: Option<Dialect>, limit: Duration) ->
             return Err(NotReady::WrongKey);
         }
         let models = if loaded.len() == 1 { loaded } else { names(&stored.body["models"], "name") };
-        return Ok(Identity { dialect: Dialect::Ollama, version: ollama_version, models });
+        return Ok(Identity {
+            dialect: Dialect::Ollama,
+            version: ollama_version,
+            self_description: Value::Null,
+            wants_a_key: false,
+            models,
+        });
     }
 
     let listing = get("/v1/models")?;
@@ -63,12 +73,26 @@ pub(crate) fn recognise(http: &Http, named: Option<Dialect>, limit: Duration) ->
     ];
     let by_name =
         named.or(owner.parse().ok().filter(|&dialect| dialect != Dialect::Ollama)).or(listing.server.parse().ok());
+    let mut wants_a_key = false;
     for (dialect, path, proof, version) in signs.into_iter().filter(|sign| by_name.is_none_or(|named| named == sign.0))
     {
-        let body = get(path)?.body;
+        let Response { body, status, .. } = get(path)?;
         if !body[proof].is_null() {
-            return Ok(Identity { dialect, version: text(&body[version]), models });
+            return Ok(Identity {
+                dialect,
+                version: text(&body[version]),
+                self_description: body,
+                wants_a_key: false,
+                models,
+            });
         }
+        wants_a_key |= by_name.is_some() && matches!(status, 401 | 403);
     }
-    Ok(Identity { dialect: by_name.unwrap_or(Dialect::OpenAi), version: ollama_version, models })
+    Ok(Identity {
+        dialect: by_name.unwrap_or(Dialect::OpenAi),
+        version: ollama_version,
+        self_description: Value::Null,
+        wants_a_key,
+        models,
+    })
 }

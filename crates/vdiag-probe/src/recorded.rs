@@ -5,7 +5,8 @@ use std::path::Path;
 use vdiag_record::Outcome;
 
 use crate::ReplyParser;
-use crate::judge::{Ending, blames_nan, judge};
+use crate::judge::{Ending, judge};
+use crate::refusal::blames_nan;
 
 /// The status and the body of a raw HTTP response.
 fn unframe(raw: &[u8]) -> (u16, Vec<u8>) {
@@ -121,6 +122,96 @@ fn errors_that_say_nothing_about_the_image_are_not_measured() {
         (200, "<html>hello</html>", Outcome::NotMeasured),
         (200, r#"{"message":{"content":"","thinking":"A red circle."},"done":true}"#, Outcome::Healthy),
         (200, r#"{"message":{"content":""},"done":true}"#, Outcome::Empty),
+    ] {
+        assert_eq!(judge(&read(status, [body.as_bytes()]), &Ending::Clean, 10_000).outcome, want, "{body}");
+    }
+}
+
+#[test]
+fn replies_in_every_form_that_is_legal_on_the_wire() {
+    let chat =
+        |message: &str, finish: &str| format!(r#"{{"choices":[{{"message":{message},"finish_reason":"{finish}"}}]}}"#);
+    let run = "?".repeat(40);
+    let delta = |index: u32, text: &str| {
+        format!("data: {{\"choices\":[{{\"index\":{index},\"delta\":{{\"content\":\"{text}\"}}}}]}}\n\n")
+    };
+    let hidden = r#"{"choices":[{"message":{"content":null},"finish_reason":"length"}],
+        "usage":{"prompt_tokens":9,"completion_tokens_details":{"reasoning_tokens":40}}}"#;
+    for (status, body, want) in [
+        (200, chat(r#"{"content":[{"type":"text","text":"A red circle."}]}"#, "stop"), Outcome::Healthy),
+        (200, chat(&format!(r#"{{"content":[{{"type":"text","text":"{run}"}}]}}"#), "length"), Outcome::GlyphRun),
+        (
+            200,
+            chat(r#"{"content":[{"type":"thinking","thinking":[{"type":"text","text":"Red."}]}]}"#, "stop"),
+            Outcome::Healthy,
+        ),
+        (
+            200,
+            chat(r#"{"content":"","reasoning_details":[{"type":"reasoning.text","text":"Red."}]}"#, "stop"),
+            Outcome::Healthy,
+        ),
+        (
+            200,
+            chat(r#"{"content":null,"tool_calls":[{"function":{"name":"tag","arguments":"{}"}}]}"#, "tool_calls"),
+            Outcome::Healthy,
+        ),
+        (
+            200,
+            chat(&format!(r#"{{"tool_calls":[{{"function":{{"name":"tag","arguments":"{run}"}}}}]}}"#), "length"),
+            Outcome::GlyphRun,
+        ),
+        (
+            200,
+            r#"{"message":{"tool_calls":[{"function":{"name":"tag","arguments":{"a":1}}}]},"done":true}"#.into(),
+            Outcome::Healthy,
+        ),
+        (200, hidden.into(), Outcome::NotMeasured),
+        (200, chat(r#"{"content":""}"#, "length"), Outcome::Empty),
+        (200, chat(r#"{"content":null,"refusal":"I cannot help with that."}"#, "stop"), Outcome::Rejected),
+        (200, chat(r#"{"content":"Red.","refusal":null}"#, "stop"), Outcome::Healthy),
+        (200, r#"{"status":"redirect","location":"/sso"}"#.into(), Outcome::NotMeasured),
+        (
+            200,
+            r#"{"error":{"message":"Try again next month","type":"insufficient_quota"}}"#.into(),
+            Outcome::NotMeasured,
+        ),
+        (200, r#"{"detail":"Not authenticated"}"#.into(), Outcome::NotMeasured),
+        (200, r#"{"choices":[{"delta":{"cont"#.into(), Outcome::Crash),
+        (400, r#"{"error":{"message":"Your credit balance is too low"}}"#.into(), Outcome::NotMeasured),
+        (400, r#"{"error":"Insufficient funds"}"#.into(), Outcome::NotMeasured),
+        (200, r#"{"message":"Monthly quota used up","usage":{"spent":5}}"#.into(), Outcome::NotMeasured),
+        (
+            200,
+            r#"{"choices":[{"message":{"content":"Red."},"finish_reason":"stop"}],"error":""}"#.into(),
+            Outcome::Healthy,
+        ),
+        (
+            200,
+            delta(0, "Red.")
+                + r#"data: {"choices":[{"index":1,"delta":{"content":"A"},"finish_reason":"abort"}]}"#
+                + "\ndata: [DONE]",
+            Outcome::Crash,
+        ),
+        (200, "Traceback (most recent call last):\nCUDA error".into(), Outcome::Crash),
+        (200, r#"{"error":"runtime error: invalid memory address"}"#.into(), Outcome::Crash),
+        (200, r#"{"error":"image encoder process died (signal: killed)"}"#.into(), Outcome::Crash),
+        (400, r#"{"error":"an illegal memory access was encountered"}"#.into(), Outcome::Crash),
+        (400, r#"{"error":"probability tensor contains either inf, nan"}"#.into(), Outcome::Gibberish),
+        (400, r#"{"error":"Unterminated string"}"#.into(), Outcome::Rejected),
+        (500, r#"{"error":"Model has crashed. Please reload model"}"#.into(), Outcome::Crash),
+        (500, r#"{"error":"Disk quota exceeded. See the log in /var"}"#.into(), Outcome::Crash),
+        (408, String::new(), Outcome::NotMeasured),
+        (200, delta(0, &run) + r#"data: {"error":{"message":"context size exceeded"}}"#, Outcome::GlyphRun),
+        (200, delta(0, "A red") + r#"data: {"error":{"message":"context size exceeded"}}"#, Outcome::NotMeasured),
+        (500, r#"{"error":"CUDA error: the launch overflows the grid"}"#.into(), Outcome::Crash),
+        (500, r#"{"error":"kernel failed: 4096 tokens exceed the shared memory"}"#.into(), Outcome::Crash),
+        (400, r#"{"error":"GGML_ASSERT(n <= context size) failed"}"#.into(), Outcome::Crash),
+        (200, r#"{"error":"POST predict: Post \"http://127.0.0.1:1/completion\": EOF"}"#.into(), Outcome::Crash),
+        (400, r#"{"error":"png: unexpected EOF"}"#.into(), Outcome::Rejected),
+        (500, r#"{"error":"Failed to parse input at pos 0: a sign that says panic"}"#.into(), Outcome::Rejected),
+        (500, format!(r#"{{"error":"Failed to parse input at pos 0: {run}"}}"#), Outcome::GlyphRun),
+        (200, (delta(0, "A fern. ") + &delta(1, "??????????")).repeat(3) + "data: [DONE]\n", Outcome::GlyphRun),
+        (200, delta(0, "A fern.") + &delta(1, "A rose.") + "data: [DONE]\n", Outcome::Healthy),
     ] {
         assert_eq!(judge(&read(status, [body.as_bytes()]), &Ending::Clean, 10_000).outcome, want, "{body}");
     }

@@ -2,10 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use vdiag_record::{Request, Role, Step};
 
-use crate::ChatImage;
+use crate::captured::{Captured, LIMITS, RequestError};
+use crate::{ChatImage, Message, Part, Speaker};
+
+/// The options that hold a reply to a schema or a grammar.
+const CONSTRAINTS: [&str; 12] = [
+    "response_format",
+    "format",
+    "json_schema",
+    "grammar",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "structured_outputs",
+    "regex",
+    "ebnf",
+    "tool_choice",
+];
+/// Ollama loads a model anew when one of these changes, which would cure it.
+const OF_THE_RUNNER: [&str; 7] = ["num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "low_vram"];
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -20,29 +40,8 @@ pub struct ChatRequest {
     pub send: SendOptions,
     /// What results show in place of the messages' text, where that is mostly filler.
     pub summary: Option<String>,
-}
-
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Message {
-    pub speaker: Speaker,
-    pub parts: Vec<Part>,
-}
-
-/// What the APIs call a message's role.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Speaker {
-    System,
-    User,
-    Assistant,
-}
-
-#[derive(Clone)]
-#[non_exhaustive]
-pub enum Part {
-    Text(String),
-    Image(ChatImage),
+    /// The body that it was read from. Each part of `messages` has its place in there, so none may be added or taken out.
+    pub(crate) captured: Option<Captured>,
 }
 
 /// Unusual ways to send a request.
@@ -55,12 +54,8 @@ pub struct SendOptions {
     pub hang_up_after: Option<u64>,
     /// How many other requests may be served first. The deadlines grow to match.
     pub queued_behind: u32,
-}
-
-impl Message {
-    pub fn new(speaker: Speaker, parts: Vec<Part>) -> Self {
-        Self { speaker, parts }
-    }
+    /// Sends it again with a higher token limit, if the reply was cut before it could be judged.
+    pub may_ask_again: bool,
 }
 
 impl ChatRequest {
@@ -75,14 +70,99 @@ impl ChatRequest {
             options: BTreeMap::new(),
             send: SendOptions::default(),
             summary: None,
+            captured: None,
         }
+    }
+
+    /// The suspects in `text`: one or more request bodies of Ollama's or OpenAI's API, from the file `name`.
+    ///
+    /// Each is sent as it is, but for streaming, `max_tokens` and `options`. There is at least one item.
+    pub fn read_captured(name: &str, text: &str) -> Vec<Result<Self, RequestError>> {
+        let bodies = Captured::all_in(text);
+        let is_alone = bodies.len() == 1;
+        let request = |(captured, number): (Result<Captured, RequestError>, usize)| {
+            let captured = captured?;
+            let name = if is_alone { name.into() } else { format!("{name}#{number}") };
+            let max_tokens = captured.limit().unwrap_or(u32::MAX);
+            Self { role: Role::Suspect, max_tokens, ..Self::new(name, None, "", 0) }.with_captured(captured)
+        };
+        bodies.into_iter().zip(1..).map(request).collect()
+    }
+
+    fn with_captured(&self, mut captured: Captured) -> Result<Self, RequestError> {
+        let messages = captured.read_messages(&self.name, &self.images().collect::<Vec<_>>())?;
+        Ok(Self { messages, captured: Some(captured), ..self.clone() })
+    }
+
+    pub fn is_captured(&self) -> bool {
+        self.captured.is_some()
+    }
+
+    /// The body of a captured request, with its texts and images as they are now.
+    pub fn captured_body(&self) -> Option<Value> {
+        Some(self.captured.as_ref()?.filled(self.parts()))
+    }
+
+    /// The same captured request, with a changed [`ChatRequest::captured_body`].
+    pub fn with_body(&self, body: Value) -> Result<Self, RequestError> {
+        self.with_captured(self.captured.as_ref().ok_or(RequestError::NoMessages)?.changed_to(body))
+    }
+
+    /// The model that a captured request names.
+    pub fn model(&self) -> Option<&str> {
+        self.captured.as_ref()?.model()
+    }
+
+    /// Those of a captured body, and over them its own. A null takes one away.
+    fn all_options(&self) -> BTreeMap<String, Value> {
+        let mut options = self.captured.as_ref().map(Captured::options).unwrap_or_default();
+        options.extend(self.options.clone());
+        options
+    }
+
+    /// The name of the option that holds its reply to a schema or a grammar.
+    pub fn constraint(&self) -> Option<&'static str> {
+        self.constraints().next()
+    }
+
+    fn constraints(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let options = self.all_options();
+        let is_free = |value: &Value| {
+            value.is_null() || value["type"] == "text" || ["", "auto", "none"].iter().any(|word| value == word)
+        };
+        CONSTRAINTS.into_iter().filter(move |&name| options.get(name).is_some_and(|value| !is_free(value)))
+    }
+
+    pub fn unconstrained(&self) -> Self {
+        let mut request = self.clone();
+        for name in self.constraints() {
+            request.options.remove(name);
+            request.captured.iter_mut().for_each(|captured| captured.remove(name));
+        }
+        request
+    }
+
+    /// A control with one message, which the same loaded model serves.
+    pub fn plain_control(&self, image: Option<ChatImage>, prompt: &str) -> Self {
+        let mut options = self.unconstrained().options;
+        options.retain(|_, value| !value.is_null());
+        if self.captured.as_ref().is_some_and(Captured::is_for_ollama) {
+            options.extend(self.all_options().into_iter().filter(|(name, _)| OF_THE_RUNNER.contains(&name.as_str())));
+        }
+        Self { options, ..Self::new(&self.name, image, prompt, self.max_tokens) }
+    }
+
+    /// The last text, which is what the model is asked.
+    pub fn prompt_mut(&mut self) -> Option<&mut String> {
+        let parts = self.messages.iter_mut().flat_map(|message| &mut message.parts);
+        parts.filter_map(|part| if let Part::Text(text) = part { Some(text) } else { None }).next_back()
     }
 
     pub fn is_suspect(&self) -> bool {
         self.role == Role::Suspect
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
         self.messages.iter().flat_map(|message| &message.parts)
     }
 
@@ -95,13 +175,21 @@ impl ChatRequest {
         parts.filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
     }
 
-    fn texts(&self) -> impl Iterator<Item = &str> {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.parts().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+    }
+
+    /// The same request with another token limit, which no option overrules.
+    pub(crate) fn limited_to(&self, max_tokens: u32) -> Self {
+        let mut request = Self { max_tokens, ..self.clone() };
+        request.options.retain(|name, _| !LIMITS.contains(&name.as_str()));
+        request
     }
 
     /// The same request with its text alone.
     pub fn without_images(&self) -> Self {
         let mut request = self.clone();
+        request.captured.iter_mut().for_each(|captured| captured.drop_images(self.parts()));
         for message in &mut request.messages {
             message.parts.retain(|part| matches!(part, Part::Text(_)));
         }
@@ -111,20 +199,38 @@ impl ChatRequest {
     /// Its step before it is sent, which names its first image.
     pub fn unsent(&self) -> Step {
         let image = self.images().next();
+        let images = self.images().count();
         let request = Request {
             image: image.map(|image| image.label.clone()),
             image_sha256: image.map(|image| image.sha256.clone()),
             prompt: self.summary.clone().unwrap_or_else(|| self.texts().collect::<Vec<_>>().join("\n\n")),
             max_tokens: self.max_tokens,
-            options: self.options.clone(),
+            options: self.all_options(),
+            images: Some(images).filter(|&images| images > 1),
+            sha256: (self.is_captured() || self.messages.len() > 1 || images > 1).then(|| self.sha256()),
+            captured: self.is_captured(),
         };
         Step { name: self.name.clone(), role: Some(self.role), request, ..Step::default() }
     }
 
+    fn sha256(&self) -> String {
+        let part = |part: &Part| match part {
+            Part::Text(text) => json!(text),
+            Part::Image(image) => json!({"image": image.sha256}),
+        };
+        let message =
+            |message: &Message| json!([message.speaker.role(), message.parts.iter().map(part).collect::<Value>()]);
+        let messages: Value = self.messages.iter().map(message).collect();
+        hex::encode(Sha256::digest(json!([messages, self.captured.as_ref().map(Captured::frame)]).to_string()))
+    }
+
     /// The most tokens that it could really cost, by which an honest refusal for length is told from a miscount.
     pub(crate) fn most_tokens(&self) -> u64 {
+        if !self.images().all(ChatImage::has_pixels) {
+            return u64::MAX;
+        }
         let pixels: u64 = self.images().map(|image| image.size.area()).sum();
-        let text_bytes: usize = self.texts().map(str::len).sum();
+        let text_bytes = self.texts().map(str::len).sum::<usize>() + json!(self.all_options()).to_string().len();
         // TGI's own budget is a token for each 196 pixels, and tiling models cost a few thousand at any size.
         pixels / 128 + text_bytes as u64 + 8192
     }

@@ -1,7 +1,7 @@
 //! Keeps keys out of everything that is saved or shown.
 
 use serde_json::Value;
-use vdiag_record::{Attempt, Request};
+use vdiag_record::{Attempt, Request, Server, Step};
 
 /// Shorter values under a telling name are more likely settings, as in `MAX_TOKENS=4096`.
 const SHORTEST_GUESS: usize = 12;
@@ -52,19 +52,28 @@ impl Secrets {
 
     /// A server may echo a key in a reply or an error, and a command may hold one.
     pub fn hide_in_attempt(&self, attempt: &mut Attempt) {
-        let mut texts: Vec<&mut String> = attempt.warnings.iter_mut().collect();
-        if let Some(server) = &mut attempt.server {
-            texts.extend(server.command.iter_mut().chain(server.env.values_mut()));
-            texts.extend(server.version.iter_mut().chain(&mut server.model));
+        self.hide_in_texts(&mut attempt.warnings);
+        attempt.server.iter_mut().for_each(|server| self.hide_in_server(server));
+        attempt.steps.iter_mut().for_each(|step| self.hide_in_step(step));
+    }
+
+    pub fn hide_in_server(&self, server: &mut Server) {
+        self.hide_in_texts(server.command.iter_mut().chain(server.env.values_mut()));
+        self.hide_in_texts(server.version.iter_mut().chain(&mut server.model));
+    }
+
+    fn hide_in_step(&self, step: &mut Step) {
+        self.hide_in_request(&mut step.request);
+        let mut texts: Vec<&mut String> = step.reason.iter_mut().collect();
+        if let Some(reply) = &mut step.reply {
+            texts.extend([&mut reply.text, &mut reply.thinking, &mut reply.tool_calls]);
+            texts.extend(reply.error.iter_mut().chain(&mut reply.finish_reason));
         }
-        for step in &mut attempt.steps {
-            self.hide_in_request(&mut step.request);
-            texts.extend(&mut step.reason);
-            if let Some(reply) = &mut step.reply {
-                texts.extend([&mut reply.text, &mut reply.thinking]);
-                texts.extend(reply.error.iter_mut().chain(&mut reply.finish_reason));
-            }
-        }
+        self.hide_in_texts(texts);
+        step.unconstrained.iter_mut().for_each(|step| self.hide_in_step(step));
+    }
+
+    fn hide_in_texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
         for text in texts {
             *text = self.hide(text);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Number;
+use crate::{Basis, Number};
 
 /// The largest finite f16. Shares are fractions of it.
 pub const CEILING: f32 = 65_504.0;
@@ -43,6 +43,9 @@ pub struct Model {
     pub revision: Option<String>,
     /// Of the vision tensors alone, however they are sharded.
     pub sha256: String,
+    /// Of its config and its preprocessor's, or of a GGUF file's metadata. `None` in results of the first release.
+    #[serde(default)]
+    pub settings_sha256: Option<String>,
     /// Set if this model ran only because another could not be had.
     pub stand_in_for: Option<StandIn>,
     /// Vision tensors in the files that the config does not call for, such as an unmerged adapter's.
@@ -60,6 +63,13 @@ pub struct Engine {
     pub about: String,
     /// What was compared with a running build.
     pub checked: Option<String>,
+    /// Where its arithmetic on this hardware is known from. `None` for `reference`, for a user's own profile, and in
+    /// results of the first release.
+    #[serde(default)]
+    pub basis: Option<Basis>,
+    /// Why it may not fit the server's version.
+    #[serde(default)]
+    pub warning: Option<String>,
     /// What the engine does to this model that the profile leaves out.
     pub unmodelled: Vec<String>,
     /// Whether the f16 lane keeps even the values between GEMMs in f16.
@@ -129,6 +139,9 @@ pub struct Image {
     /// The size of the picture itself, where it has bars around it or is cropped.
     #[serde(default)]
     pub content: Option<[u32; 2]>,
+    /// The resolution at which vdiag rendered it, if it is a page of a PDF.
+    #[serde(default)]
+    pub dpi: Option<f32>,
     pub tiles: usize,
     pub patches: usize,
     pub tokens: usize,
@@ -321,6 +334,15 @@ impl std::str::FromStr for Scale {
         let (gemm, factor) = text.split_once('=').ok_or("write it as GEMM=FACTOR, as in blocks.11.mlp.down=128")?;
         let factor = factor.trim().parse().ok().filter(|factor: &f32| factor.is_finite());
         Ok(Self { gemm: gemm.trim().into(), factor: factor.ok_or("the factor must be a finite number")? })
+    }
+}
+
+impl Model {
+    /// Whether both were loaded, and differ in their weights or settings.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let settings = self.settings_sha256.as_ref().zip(other.settings_sha256.as_ref());
+        let are_loaded = !self.sha256.is_empty() && !other.sha256.is_empty();
+        are_loaded && (self.sha256 != other.sha256 || settings.is_some_and(|(own, others)| own != others))
     }
 }
 

@@ -15,3 +15,14 @@ pub enum Evidence {
     /// vdiag's tower on the CPU, with an engine's profile.
     Predicted,
 }
+
+/// Where an engine profile's arithmetic is known from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Basis {
+    /// It was compared with a running build.
+    Run,
+    /// It was read in the engine's source.
+    Read,
+}

@@ -12,6 +12,7 @@
 
 mod activations;
 mod check;
+mod classification;
 mod evidence;
 mod matrix;
 mod number;
@@ -30,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 pub use activations::*;
 pub use check::{Check, Finding, Repetition};
-pub use evidence::Evidence;
+pub use evidence::{Basis, Evidence};
 pub use matrix::*;
 pub use number::Number;
 pub use origin::Origin;

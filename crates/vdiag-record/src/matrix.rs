@@ -95,6 +95,9 @@ pub struct Server {
     pub env: BTreeMap<String, String>,
     pub dialect: Option<String>,
     pub version: Option<String>,
+    /// The engine profile that predicts for this version, if its version is known and one does.
+    #[serde(default)]
+    pub engine: Option<String>,
     pub model: Option<String>,
     /// The share of the model that is on a GPU, from 0 to 1.
     pub gpu_share: Option<f32>,
@@ -106,6 +109,12 @@ pub struct Server {
     pub tower_evidence: Option<String>,
     /// Variables of `env` that the server's program and libraries never mention.
     pub unread_env: Vec<String>,
+    /// Fingerprints of its program and of the files that it was given, by which a resumed run notices a change.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    /// Whether something still listened at its address after vdiag had stopped all that it started.
+    #[serde(default)]
+    pub left_running: bool,
     pub startup_seconds: Option<f64>,
     pub log_tail: Vec<String>,
     /// The whole log, relative to the result's folder.

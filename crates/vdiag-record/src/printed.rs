@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use crate::classification::{Classification, Classified, FailureRun};
 use crate::schema::{SCHEMA, Versioned};
-use crate::{Gpu, Outcome, Request, Tracing};
+use crate::{Gpu, Request, Tracing};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Printed {
     Tokens(Tokens),
-    Classify(Classification),
     Doctor(Doctor),
     DryRun(DryRun),
 }
@@ -53,19 +53,6 @@ pub struct ImageSizes {
     pub tiles: usize,
     pub patches: usize,
     pub tokens: usize,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Classification {
-    pub replies: Vec<Classified>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Classified {
-    /// The reply's own, or else the number of its line.
-    pub id: Value,
-    pub outcome: Outcome,
-    pub reason: Option<String>,
 }
 
 /// What this machine can do.

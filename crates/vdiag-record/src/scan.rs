@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Origin, PredictingTower, Risk, Verdict};
+use crate::{Origin, Outcome, PredictingTower, Risk, Server, Tracing, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scan {
@@ -25,6 +25,17 @@ pub struct Scan {
     pub worst: Vec<Scanned>,
     /// The first of the images that got no verdict.
     pub unreadable: Vec<Scanned>,
+    /// Set if the images were sent to a server. Then `tower` is empty.
+    #[serde(default)]
+    pub server: Option<Server>,
+    /// Set if that server was traced, so that peaks and verdicts are measured and not predicted.
+    #[serde(default)]
+    pub tracing: Option<Tracing>,
+    /// Servers that vdiag did not start, and that were still failing when it left them.
+    #[serde(default)]
+    pub left_broken: Vec<Server>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,8 +45,17 @@ pub struct Counts {
     pub overflows: u64,
     /// Unreadable images, and those that the tower could not judge.
     pub not_measured: u64,
-    /// Files that are no images.
+    /// Files that hold no picture.
     pub passed_over: u64,
+    /// Images that a server answered well, and that have no verdict besides.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub healthy: u64,
+    /// Images that a server failed on or after, whatever their verdict.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub failed: u64,
+    /// Of all the images, those that vdiag rendered from a PDF.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rendered: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +70,50 @@ pub struct Scanned {
     pub error: Option<String>,
     /// A small JPEG, in base64.
     pub preview: Option<String>,
+    /// Its number in a file with pages. Then `path` ends in it, and `sha256` is that of the whole file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<usize>,
+    /// The resolution at which vdiag rendered it, if it is a page of a PDF.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dpi: Option<f32>,
+    /// That of a server's reply, if it was sent to one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// Why it got that outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Whether a good image failed after it. `None` if none was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub poisons: Option<bool>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Counts {
+    /// All that is or may be an image.
+    pub fn images(&self) -> u64 {
+        self.safe + self.marginal + self.overflows + self.not_measured + self.healthy + self.failed
+    }
+}
+
+impl Scanned {
+    /// Whether a server failed on it, or after it.
+    pub fn has_failed(&self) -> bool {
+        self.outcome.is_some_and(|outcome| outcome.letter() == 'X') || self.poisons == Some(true)
+    }
+
+    /// Greater is worse.
+    pub fn rank(&self) -> (bool, Option<Verdict>, u32) {
+        let (verdict, share) = self.risk.rank();
+        (self.has_failed(), verdict, share)
+    }
+
+    /// `path` without the number of its page.
+    pub fn file(&self) -> &str {
+        self.page.and(self.path.rsplit_once('#')).map_or(&self.path, |(file, _)| file)
+    }
 }
 
 impl Scan {
@@ -60,13 +124,17 @@ impl Scan {
 
     /// Whether its counts can be added up, and its shards listed.
     pub(crate) fn is_plausible(&self) -> bool {
-        let Counts { safe, marginal, overflows, not_measured, passed_over } = self.counts;
-        let mut counts = [safe, marginal, overflows, not_measured, passed_over].into_iter().chain(self.histogram);
+        let Counts { safe, marginal, overflows, not_measured, passed_over, healthy, failed, rendered } = self.counts;
+        let counts = [safe, marginal, overflows, not_measured, passed_over, healthy, failed, rendered];
+        let mut counts = counts.into_iter().chain(self.histogram);
         self.shard_count <= Self::MOST_SHARDS && counts.all(|count| count < 1 << 40)
     }
 
     pub fn add(&mut self, image: Scanned) {
+        self.counts.rendered += u64::from(image.dpi.is_some());
         *match image.risk.verdict {
+            _ if image.has_failed() => &mut self.counts.failed,
+            None if image.outcome == Some(Outcome::Healthy) => &mut self.counts.healthy,
             Some(Verdict::Safe) => &mut self.counts.safe,
             Some(Verdict::Marginal) => &mut self.counts.marginal,
             Some(Verdict::Overflows) => &mut self.counts.overflows,
@@ -80,15 +148,22 @@ impl Scan {
     }
 
     fn list(&mut self, image: Scanned) {
-        let list = if image.risk.verdict.is_some() { &mut self.worst } else { &mut self.unreadable };
-        let is_ahead = |other: &Scanned| (image.risk.rank(), &other.path) < (other.risk.rank(), &image.path);
+        let list = match image.outcome {
+            _ if image.risk.verdict.is_some() || image.has_failed() => &mut self.worst,
+            Some(Outcome::Healthy) => return,
+            _ => &mut self.unreadable,
+        };
+        let is_ahead =
+            |other: &Scanned| (image.rank(), other.file(), other.page) < (other.rank(), image.file(), image.page);
         list.insert(list.partition_point(is_ahead), image);
         list.truncate(Self::MOST_LISTED);
     }
 
     /// Takes in other shards of the same scan. It says why, if they are not that.
     pub fn merge(&mut self, other: Self) -> Result<(), String> {
-        if (&self.key, self.shard_count) != (&other.key, other.shard_count) {
+        if (&self.key, self.shard_count) != (&other.key, other.shard_count)
+            || self.tower.model.differs_from(&other.tower.model)
+        {
             return Err("it had another folder or model, other settings or another number of shards".into());
         }
         if let Some(twice) = other.shards.iter().find(|shard| self.shards.contains(shard)) {
@@ -102,9 +177,21 @@ impl Scan {
         self.counts.overflows += other.counts.overflows;
         self.counts.not_measured += other.counts.not_measured;
         self.counts.passed_over += other.counts.passed_over;
+        self.counts.healthy += other.counts.healthy;
+        self.counts.failed += other.counts.failed;
+        self.counts.rendered += other.counts.rendered;
+        self.left_broken.extend(other.left_broken);
+        self.warnings.extend(other.warnings);
+        self.warnings.sort_unstable();
+        self.warnings.dedup();
         self.histogram.iter_mut().zip(other.histogram).for_each(|(own, others)| *own += others);
         other.worst.into_iter().chain(other.unreadable).for_each(|image| self.list(image));
         Ok(())
+    }
+
+    /// Whether it found no file that is or may be an image.
+    pub fn is_empty(&self) -> bool {
+        self.counts.images() == 0
     }
 
     pub fn missing_shards(&self) -> impl Iterator<Item = u32> {

@@ -33,6 +33,31 @@ pub struct Bisect {
     pub reduced: Option<Reduced>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
+    /// Set in a search for a small request. Its `subject` is `region`, since that enum cannot grow.
+    #[serde(default)]
+    pub request: Option<ReducedRequest>,
+}
+
+/// What is left of a request that still fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReducedRequest {
+    /// Relative to the result's folder. `None` while nothing has failed.
+    pub file: Option<String>,
+    /// The shell command that sends that file.
+    pub curl: Option<String>,
+    pub before: RequestSize,
+    pub after: RequestSize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RequestSize {
+    pub messages: usize,
+    pub images: usize,
+    /// How many of those are the user's own, and not the good image in their place.
+    pub own_images: usize,
+    pub words: usize,
+    /// The names of its options, its tools and its schema.
+    pub fields: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,9 +156,7 @@ impl Candidate {
             .iter()
             .filter(|attempt| attempt.reading != Reading::BrokenFromTheStart)
             .flat_map(|attempt| &attempt.steps);
-        let is_garbage =
-            |outcome| matches!(outcome, Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish | Outcome::Empty);
-        suspects.any(|step| step.is_suspect() && is_garbage(step.outcome))
+        suspects.any(|step| step.is_suspect() && step.outcome.is_garbage())
     }
 }
 

@@ -45,6 +45,9 @@ pub struct Step {
     /// What a traced server computed for it.
     #[serde(default)]
     pub trace: Option<Trace>,
+    /// The same request without its schema or grammar, if it has one. It gets no letter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconstrained: Option<Box<Step>>,
 }
 
 /// Why a request is sent.
@@ -101,6 +104,15 @@ pub struct Request {
     pub prompt: String,
     pub max_tokens: u32,
     pub options: BTreeMap<String, Value>,
+    /// How many images it has, if that is more than the one named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<usize>,
+    /// A hash of all of a request that is more than one prompt and one image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+    /// Whether it is a captured request, or has the shape of one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub captured: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,6 +120,12 @@ pub struct Reply {
     pub status: Option<u16>,
     pub text: String,
     pub thinking: String,
+    /// The names and arguments of the tools that it calls, as they were streamed.
+    #[serde(default)]
+    pub tool_calls: String,
+    /// What the server counts for thinking that it may not show.
+    #[serde(default)]
+    pub reasoning_tokens: Option<u64>,
     pub finish_reason: Option<String>,
     /// The server's own words.
     pub error: Option<String>,
@@ -121,6 +139,34 @@ pub struct Reply {
     pub seconds: f64,
 }
 
+impl Reply {
+    /// Whether it has text or calls a tool. Some servers leave the thinking in the text, between its tags.
+    pub fn has_an_answer(&self) -> bool {
+        !self.answer().is_empty() || !self.tool_calls.is_empty()
+    }
+
+    /// Its text, less any thinking that opens it.
+    pub fn answer(&self) -> &str {
+        let after_thinking = |rest| str::split_once(rest, "</think>").map_or("", |(_, answer)| answer);
+        self.text.trim_start().strip_prefix("<think>").map_or(self.text.as_str(), after_thinking).trim()
+    }
+
+    /// Whether the model thought, in the open or not, and gave no answer.
+    pub fn has_only_thinking(&self) -> bool {
+        let in_the_text = self
+            .text
+            .trim_start()
+            .strip_prefix("<think>")
+            .is_some_and(|rest| !rest.replace("</think>", "").trim().is_empty());
+        !self.has_an_answer() && (!self.thinking.trim().is_empty() || self.reasoning_tokens > Some(0) || in_the_text)
+    }
+
+    /// Whether the token limit ended it.
+    pub fn was_cut(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some("length" | "max_tokens"))
+    }
+}
+
 impl Outcome {
     pub fn letter(self) -> char {
         match self {
@@ -128,6 +174,11 @@ impl Outcome {
             Self::NotMeasured => '-',
             _ => 'X',
         }
+    }
+
+    /// Whether the model's own output was at fault, as it is after an overflow. A refusal or a hang is not that.
+    pub fn is_garbage(self) -> bool {
+        matches!(self, Self::GlyphRun | Self::Loop | Self::Gibberish | Self::Empty)
     }
 
     pub fn name(self) -> &'static str {

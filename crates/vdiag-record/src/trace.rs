@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, Number, Part};
+use crate::{CEILING, Evidence, Number, Part, Risk, Verdict};
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,6 +107,30 @@ impl Tracing {
     /// Whether the server was meant to compute something else than it does untraced.
     pub fn changes_the_server(&self) -> bool {
         self.emulate.is_some() || !self.promote.is_empty()
+    }
+}
+
+impl Trace {
+    /// The product that went wrong first, or else the one with the highest peak. From `margin` on, that is marginal.
+    pub fn risk(&self, margin: f32) -> Risk {
+        // NaN ranks above infinity in these bits.
+        let peak = |product: &Product| product.input_max.0.abs().to_bits().max(product.output_max.0.abs().to_bits());
+        let highest = self.products.iter().max_by_key(|product| peak(product));
+        let highest = highest.map(|product| (product.weight.clone(), f32::from_bits(peak(product))));
+        let (verdict, (gemm, peak)) = match (&self.first_fault, highest) {
+            (Some(fault), _) => {
+                let sizes = [fault.partial_sum, fault.true_result, fault.input_max].into_iter().flatten();
+                let known =
+                    sizes.map(|size| size.0).filter(|size| size.is_finite() && *size >= CEILING).reduce(f32::max);
+                let name = fault.weight.as_ref().unwrap_or(&fault.node);
+                (Verdict::Overflows, (name.clone(), known.unwrap_or(fault.output_max.0)))
+            }
+            (None, Some(highest)) if !self.cut_off => {
+                (if highest.1 < margin * CEILING { Verdict::Safe } else { Verdict::Marginal }, highest)
+            }
+            (None, _) => return Risk::default(),
+        };
+        Risk { verdict: Some(verdict), gemm: Some(gemm), share: Some(Number(peak / CEILING)) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use vdiag_record::{Record, Scanned};
+use vdiag_record::{Record, Scan, Scanned};
 
 use crate::document::Table;
 use crate::format::printable_lines;
@@ -50,26 +50,38 @@ pub fn join(records: &[Record], format: Format) -> Option<String> {
 }
 
 /// A scan's CSV, row by row, since its result holds only the worst images.
-pub struct ScanCsv<W: Write>(::csv::Writer<W>);
+pub struct ScanCsv<W: Write> {
+    writer: ::csv::Writer<W>,
+    has_outcomes: bool,
+}
 
 impl<W: Write> ScanCsv<W> {
     pub fn new(out: W) -> io::Result<Self> {
+        Self::of(&Scan::default(), out)
+    }
+
+    /// A scan on a server has more columns.
+    pub fn of(scan: &Scan, out: W) -> io::Result<Self> {
+        let has_outcomes = scan.server.is_some();
         let mut writer = ::csv::Writer::from_writer(out);
-        writer.write_record(pages::scan::COLUMNS)?;
-        Ok(Self(writer))
+        let more = pages::server_scan::MORE_COLUMNS.into_iter().filter(|_| has_outcomes);
+        writer.write_record(pages::scan::COLUMNS.into_iter().chain(more))?;
+        Ok(Self { writer, has_outcomes })
     }
 
     pub fn add(&mut self, image: &Scanned) -> io::Result<()> {
-        self.0.write_record(pages::scan::row(image).iter().map(|text| defused(text))).map_err(|error| {
-            match error.into_kind() {
-                ::csv::ErrorKind::Io(error) => error,
-                other => io::Error::other(format!("{other:?}")),
-            }
+        let mut cells = pages::scan::row(image);
+        if self.has_outcomes {
+            cells.extend(pages::server_scan::more_cells(image));
+        }
+        self.writer.write_record(cells.iter().map(|text| defused(text))).map_err(|error| match error.into_kind() {
+            ::csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
         })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.flush()
+        self.writer.flush()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Numbers, names and commands as people read them.
 
+use std::path::Path;
+
 use vdiag_record::{CEILING, Number};
 
 /// `text` with control characters, and those that reorder a line, written as escapes.
@@ -82,6 +84,17 @@ pub fn command_line(arguments: &[String]) -> String {
         }
     };
     arguments.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether two paths, as people typed them, can be one file. A relative one may be the end of a whole one.
+pub(crate) fn may_be_one_file(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|path| Path::new(path.trim_start_matches("./")));
+    one == other || (one.has_root() && one.ends_with(other)) || (other.has_root() && other.ends_with(one))
+}
+
+/// "1 word", "2 words".
+pub(crate) fn count_of(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

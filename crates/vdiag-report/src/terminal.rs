@@ -1,6 +1,6 @@
 //! Results on a terminal: whole, or in the parts that are shown while a job runs.
 
-use vdiag_record::printed::Printed;
+use vdiag_record::printed::{Classification, Classified, Printed};
 use vdiag_record::{Activations, Bisect, Candidate, Cell, Image, Record, Scan};
 
 use crate::format::printable;
@@ -18,6 +18,16 @@ impl Terminal {
     /// A result that is not saved.
     pub fn printed(&self, result: &Printed) -> String {
         self.document(&pages::printed::page(result))
+    }
+
+    /// One line for a reply in a log.
+    pub fn reply(&self, reply: &Classified) -> String {
+        printable(&pages::classify::line(reply))
+    }
+
+    /// What the replies of a log add up to.
+    pub fn classification(&self, result: &Classification) -> String {
+        self.blocks(&pages::classify::conclusion(result))
     }
 
     /// What was run, and what to know before reading on. It needs no finished image.

@@ -60,6 +60,18 @@ pub trait Backend {
     /// Limits each value's size. NaN stays.
     fn clamp(&self, x: Self::Tensor, limit: f32) -> Result<Self::Tensor, Error>;
 
+    /// Limits each value to the range from `low` to `high`. NaN stays.
+    fn clip(&self, x: Self::Tensor, [low, high]: [f32; 2]) -> Result<Self::Tensor, Error> {
+        self.upload(self.download(&x)?.mapv_into(|value| value.clamp(low, high)))
+    }
+
+    /// The same values in the same order, in rows of `columns`.
+    fn reshape(&self, x: Self::Tensor, columns: usize) -> Result<Self::Tensor, Error> {
+        let values = self.download(&x)?;
+        let shape = (values.len() / columns, columns);
+        self.upload(values.into_shape_clone(shape).expect("the values make whole rows"))
+    }
+
     fn activate(&self, x: Self::Tensor, activation: Activation) -> Result<Self::Tensor, Error>;
 
     /// Each row normalised and multiplied by the one row of `weight`.
@@ -85,6 +97,17 @@ pub trait Backend {
         spans: &[Range<usize>],
         watch: f32,
     ) -> Result<(Self::Tensor, [ProductMeter; 2]), Error>;
+
+    /// As [`Backend::attention_in_f16`], for a tower that does not scale its scores.
+    fn unscaled_attention_in_f16(
+        &self,
+        _qkv: [&Self::Tensor; 3],
+        _heads: usize,
+        _spans: &[Range<usize>],
+        _watch: f32,
+    ) -> Result<(Self::Tensor, [ProductMeter; 2]), Error> {
+        Err(Error::Unsupported("this backend cannot run unscaled attention in the f16-forced lane".into()))
+    }
 
     /// The rows of `x` taken in `order`, with each `group` of them joined into one.
     fn regroup(&self, x: &Self::Tensor, order: &[usize], group: usize) -> Result<Self::Tensor, Error>;

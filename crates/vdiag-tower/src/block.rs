@@ -1,10 +1,12 @@
 //! The transformer block that all families share: pre-norm attention and MLP, each added to the residual stream.
 
+use vdiag_checkpoint::Tensor;
 use vdiag_numerics::{Activation, NormKind};
 
-use crate::lane::Lane;
+use crate::config::divide;
+use crate::lane::{Heads, Lane};
 use crate::layers::{Linear, Norm};
-use crate::layout::Reach;
+use crate::layout::{Reach, Rope};
 use crate::loader::{Bias, Loader};
 use crate::{Backend, Error};
 
@@ -20,17 +22,48 @@ pub(crate) struct Encoder {
     pub(crate) activation: Activation,
     pub(crate) norm: NormKind,
     pub(crate) epsilon: f32,
+    pub(crate) style: Style,
+}
+
+/// How a family's block departs from the plain one of SigLIP.
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    pub(crate) bias: Bias,
     pub(crate) is_gated: bool,
+    /// Each head of the queries and keys is normalised.
+    pub(crate) qk_norm: bool,
+    /// Each head of the values is too, without weights.
+    pub(crate) v_norm: bool,
+    /// The scores are divided by the root of a head's size.
+    pub(crate) scales_scores: bool,
+    /// Each branch is normalised before it joins the stream.
+    pub(crate) post_norms: bool,
+}
+
+impl Style {
+    pub(crate) const PLAIN: Self = Self {
+        bias: Bias::With,
+        is_gated: false,
+        qk_norm: false,
+        v_norm: false,
+        scales_scores: true,
+        post_norms: false,
+    };
+    pub(crate) const GATED: Self = Self { is_gated: true, ..Self::PLAIN };
 }
 
 pub(crate) struct Block {
     attention_norm: Norm,
     qkv: [Linear; 3],
+    head_norms: [Option<Norm>; 3],
     out: Linear,
-    heads: usize,
-    reach: Reach,
+    heads: Heads,
     mlp_norm: Norm,
     mlp: Mlp,
+    /// After attention, and after the MLP.
+    post_norms: [Option<Norm>; 2],
+    /// Of attention, of the MLP, and of the whole block, wherever a file has them.
+    layer_scales: [Option<Tensor>; 3],
 }
 
 /// Two GEMMs around an activation. Projectors are made of it too.
@@ -43,16 +76,32 @@ pub(crate) struct Mlp {
 
 impl Block {
     pub(crate) fn forward<B: Backend>(&self, lane: &mut Lane<B>, x: B::Tensor) -> Result<B::Tensor, Error> {
-        let x = lane.residual("attn", x, |lane, x| self.attention(lane, &lane.norm(&self.attention_norm, x)?))?;
-        lane.residual("mlp", x, |lane, x| self.mlp.forward(lane, &lane.norm(&self.mlp_norm, x)?))
+        let [attention_post_norm, mlp_post_norm] = &self.post_norms;
+        let [attention_scale, mlp_scale, block_scale] = &self.layer_scales;
+
+        let branch = lane.branch("attn", |lane| self.attention(lane, &lane.norm(&self.attention_norm, &x)?))?;
+        let branch = lane.optional_norm(attention_post_norm, lane.layer_scale(attention_scale, branch)?)?;
+        let x = lane.add_to_stream("attn", x, &branch)?;
+
+        let branch = lane.branch("mlp", |lane| self.mlp.forward(lane, &lane.norm(&self.mlp_norm, &x)?))?;
+        let branch = lane.layer_scale(mlp_scale, lane.optional_norm(mlp_post_norm, branch)?)?;
+        let x = lane.add_to_stream("mlp", x, &branch)?;
+        lane.layer_scale(block_scale, x)
     }
 
     fn attention<B: Backend>(&self, lane: &mut Lane<B>, x: &B::Tensor) -> Result<B::Tensor, Error> {
-        let [q, k, v] = &self.qkv;
+        let ([q, k, v], [q_norm, k_norm, v_norm]) = (&self.qkv, &self.head_norms);
         let (q, k, v) = (lane.linear(q, x)?, lane.linear(k, x)?, lane.linear(v, x)?);
+        let (q, k, v) = (lane.norm_heads(q_norm, q)?, lane.norm_heads(k_norm, k)?, lane.norm_heads(v_norm, v)?);
         let (q, k) = (lane.rotate(q)?, lane.rotate(k)?);
-        let mixed = lane.attention([q, k, v], self.heads, self.reach)?;
+        let mixed = lane.attention([q, k, v], self.heads)?;
         lane.linear(&self.out, &mixed)
+    }
+
+    /// In the order that they run.
+    pub(crate) fn linears(&mut self) -> impl Iterator<Item = &mut Linear> {
+        let Mlp { gate, up, down, .. } = &mut self.mlp;
+        self.qkv.iter_mut().chain([&mut self.out]).chain(gate).chain([up, down])
     }
 }
 
@@ -77,11 +126,30 @@ impl Mlp {
         let up = loader.linear(up, [hidden, inputs], bias)?;
         Ok(Self { gate: None, up, down: loader.linear(down, [outputs, hidden], bias)?, activation })
     }
+
+    /// Its layers are `gate`, `up` and `down` under `name`.
+    pub(crate) fn load_gated(
+        loader: &mut Loader,
+        name: &str,
+        sizes @ [inputs, hidden, _]: [usize; 3],
+        (activation, bias): (Activation, Bias),
+    ) -> Result<Self, Error> {
+        let [gate, up, down] = ["gate", "up", "down"].map(|part| format!("{name}.{part}"));
+        let gate = Some(loader.linear(&gate, [hidden, inputs], bias)?);
+        Ok(Self { gate, ..Self::load(loader, [&up, &down], sizes, (activation, bias))? })
+    }
 }
 
 impl Encoder {
     pub(crate) fn depth(&self) -> usize {
         self.reaches.len()
+    }
+
+    /// 2D RoPE over whole heads.
+    pub(crate) fn rope(&self, base: f32) -> Result<Rope, Error> {
+        let head_size = divide(self.width, self.heads, "the tower's width")?;
+        divide(head_size, 4, "the size of a head")?;
+        Ok(Rope { head_size, base, split_heads: None })
     }
 
     /// A norm of the blocks' kind and width.
@@ -94,7 +162,7 @@ impl Encoder {
     }
 
     pub(crate) fn block(&self, loader: &mut Loader, index: usize) -> Result<Block, Error> {
-        let Self { width, hidden, heads, activation, .. } = *self;
+        let Self { width, hidden, heads, activation, epsilon, style, .. } = *self;
         let name = |part: &str| format!("blocks.{index}.{part}");
         let (up, down) = (name("mlp.up"), name("mlp.down"));
         // Old GGUF files call the first GEMM the down projection.
@@ -102,20 +170,36 @@ impl Encoder {
             loader.alias(up.clone(), down.clone());
             loader.alias(down.clone(), up.clone());
         }
+        let norm = |loader: &mut Loader, is_wanted: bool, part: &str, width: usize| {
+            is_wanted.then(|| loader.norm(self.norm, &name(part), width, epsilon)).transpose()
+        };
+        let scale = |loader: &mut Loader, part: &str| loader.optional(&name(part), "weight", &[width, 1]);
+        let head_size = width / heads;
         Ok(Block {
             attention_norm: self.norm(loader, &name("attn.norm"))?,
-            qkv: loader.qkv(&name("attn"), width)?,
-            out: loader.linear(&name("attn.out"), [width, width], Bias::With)?,
-            heads,
-            reach: self.reaches.get(index).copied().unwrap_or(Reach::Tile),
-            mlp_norm: self.norm(loader, &name("mlp.norm"))?,
-            mlp: Mlp {
-                gate: self
-                    .is_gated
-                    .then(|| loader.linear(&name("mlp.gate"), [hidden, width], Bias::With))
-                    .transpose()?,
-                ..Mlp::load(loader, [&up, &down], [width, hidden, width], (activation, Bias::With))?
+            qkv: loader.qkv(&name("attn"), width, style.bias)?,
+            head_norms: [
+                norm(loader, style.qk_norm, "attn.q_norm", head_size)?,
+                norm(loader, style.qk_norm, "attn.k_norm", head_size)?,
+                style.v_norm.then(|| Norm::weightless_rms(head_size, epsilon)),
+            ],
+            out: loader.linear(&name("attn.out"), [width, width], style.bias)?,
+            heads: Heads {
+                count: heads,
+                reach: self.reaches.get(index).copied().unwrap_or(Reach::Tile),
+                scales_scores: style.scales_scores,
             },
+            mlp_norm: self.norm(loader, &name("mlp.norm"))?,
+            mlp: if style.is_gated {
+                Mlp::load_gated(loader, &name("mlp"), [width, hidden, width], (activation, style.bias))?
+            } else {
+                Mlp::load(loader, [&up, &down], [width, hidden, width], (activation, style.bias))?
+            },
+            post_norms: [
+                norm(loader, style.post_norms, "attn.post_norm", width)?,
+                norm(loader, style.post_norms, "mlp.post_norm", width)?,
+            ],
+            layer_scales: [scale(loader, "attn.scale")?, scale(loader, "mlp.scale")?, scale(loader, "scale")?],
         })
     }
 }

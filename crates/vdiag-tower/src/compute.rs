@@ -1,10 +1,9 @@
-//! Lanes, the arithmetic of single GEMMs, and the hardware that decides it.
+//! Lanes, and the arithmetic of single GEMMs.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
-use vdiag_numerics::Family;
 
 /// A lane: one whole run of the tower under one compute type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,20 +32,6 @@ pub enum Arithmetic {
     Bf16,
     Tf32,
     F32,
-}
-
-/// A generation of NVIDIA GPUs, or ggml's path on an x86 CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Architecture {
-    Volta,
-    Turing,
-    Ampere,
-    Ada,
-    Hopper,
-    Blackwell,
-    X86,
 }
 
 impl Compute {
@@ -94,40 +79,5 @@ impl Arithmetic {
             Self::Tf32 => "tf32",
             Self::F32 => "f32",
         }
-    }
-}
-
-impl Architecture {
-    pub const ALL: &[Self] =
-        &[Self::Volta, Self::Turing, Self::Ampere, Self::Ada, Self::Hopper, Self::Blackwell, Self::X86];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Volta => "volta",
-            Self::Turing => "turing",
-            Self::Ampere => "ampere",
-            Self::Ada => "ada",
-            Self::Hopper => "hopper",
-            Self::Blackwell => "blackwell",
-            Self::X86 => "x86",
-        }
-    }
-
-    /// Its kind of tensor core. x86 has none, and a tower refuses to give it an f16 accumulator.
-    pub fn family(self) -> Family {
-        match self {
-            Self::Volta => Family::Volta,
-            Self::Turing | Self::Ampere | Self::Ada | Self::X86 => Family::Ampere,
-            Self::Hopper | Self::Blackwell => Family::Hopper,
-        }
-    }
-}
-
-impl FromStr for Architecture {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let found = Self::ALL.iter().find(|architecture| architecture.name().eq_ignore_ascii_case(text.trim()));
-        found.copied().ok_or("the hardware is volta, turing, ampere, ada, hopper, blackwell or x86")
     }
 }

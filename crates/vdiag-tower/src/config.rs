@@ -30,6 +30,10 @@ impl Config<'_> {
         self.get(key, default, "one whole number", Value::as_i64)
     }
 
+    pub(crate) fn flag(self, key: &str) -> Result<bool, Error> {
+        self.get(key, false, "true or false", Value::as_bool)
+    }
+
     /// Refuses any other value than the one that is built.
     pub(crate) fn require(self, key: &str, only: &str) -> Result<(), Error> {
         match self.get(key, only.into(), "text", |value| value.as_str().map(String::from))? {

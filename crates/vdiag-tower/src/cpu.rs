@@ -128,6 +128,11 @@ impl Backend for Cpu {
         Ok(x)
     }
 
+    fn reshape(&self, x: Tensor, columns: usize) -> Result<Tensor, Error> {
+        let shape = (x.len() / columns, columns);
+        Ok(x.into_shape_with_order(shape).expect("the values make whole rows"))
+    }
+
     fn activate(&self, mut x: Tensor, activation: Activation) -> Result<Tensor, Error> {
         numerics::activate(x.view_mut(), activation);
         Ok(x)
@@ -159,6 +164,18 @@ impl Backend for Cpu {
             spans,
             (self.emulates.family(), watch, self.exact),
         );
+        Ok((out.into(), meters))
+    }
+
+    fn unscaled_attention_in_f16(
+        &self,
+        qkv: [&Tensor; 3],
+        heads: usize,
+        spans: &[Range<usize>],
+        watch: f32,
+    ) -> Result<(Tensor, [ProductMeter; 2]), Error> {
+        let emulation = (self.emulates.family(), watch, self.exact);
+        let (out, meters) = numerics::scaled_attention_in_f16(qkv.map(|x| x.view()), (heads, 1.0), spans, emulation);
         Ok((out.into(), meters))
     }
 

@@ -9,11 +9,18 @@ pub enum Error {
     Image(#[from] vdiag_image::Error),
     #[error("{model} is of the family {found:?}, which vdiag does not know; it knows {known}")]
     UnknownFamily { model: String, found: String, known: String },
+    #[error(
+        "{model} is of the family {found:?}, which vdiag cannot predict; it knows {known}. \
+         `vdiag trace IMAGE -- SERVER_COMMAND` measures any model inside llama-server or Ollama"
+    )]
+    UnknownGgufFamily { model: String, found: String, known: String },
     #[error("the model's config is wrong: {0}")]
     Config(String),
     #[error("vdiag does not run this kind of tower: {0}")]
     Unsupported(String),
-    #[error("there is no engine {name:?}; give a profile file or one of {known} (without a version, the newest)")]
+    #[error(
+        "there is no engine {name:?}; give a profile file or one of {known} (with any version; without one, the newest)"
+    )]
     UnknownEngine { name: String, known: String },
     #[error("the engine profile {name} is wrong: {reason}")]
     Profile { name: String, reason: String },
@@ -32,6 +39,10 @@ pub enum Error {
         "too large: {size} makes {patches} patches, and the limit is {limit}; lower the pixel limit (--max-pixels)"
     )]
     TooManyPatches { size: Size, patches: u64, limit: u64 },
+    #[error("too long: a side makes {patches} patches, and the model has {positions} positions; crop the image")]
+    TooFewPositions { patches: usize, positions: usize },
+    #[error("it needs about {} MB of memory, which is not free; --max-pixels shrinks it", .0 / 1_000_000)]
+    OutOfMemory(u64),
     #[error("{model} has no GEMM named {name:?}; it has {known}")]
     UnknownGemm { model: String, name: String, known: String },
 }

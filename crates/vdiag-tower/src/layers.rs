@@ -1,6 +1,6 @@
 //! Handles on a tower's weights. Their values are read when a lane needs them.
 
-use ndarray::Array2;
+use ndarray::{Array2, Array3};
 use vdiag_checkpoint::{Stored, Tensor};
 use vdiag_numerics::NormKind;
 
@@ -16,6 +16,16 @@ pub(crate) struct Linear {
     pub(crate) inputs: usize,
     pub(crate) weight: Weight,
     pub(crate) bias: Option<Tensor>,
+    /// ggml runs it through a buffer of patches.
+    pub(crate) is_convolution: bool,
+    pub(crate) clip: Option<Clip>,
+}
+
+/// The ranges that a GEMM's input and output are limited to.
+#[derive(Clone, Copy)]
+pub(crate) struct Clip {
+    pub(crate) input: [f32; 2],
+    pub(crate) output: [f32; 2],
 }
 
 /// How a file holds a GEMM's weights.
@@ -27,27 +37,52 @@ pub(crate) enum Weight {
     Transposed(Tensor),
     /// A convolution's kernel for each of two time steps.
     Frames([Tensor; 2]),
+    /// A convolution's kernel with its channels at the other end. Each row is stored as so many runs.
+    Swapped(Tensor, usize),
 }
 
 pub(crate) struct Norm {
     pub(crate) kind: NormKind,
-    pub(crate) weight: Tensor,
+    pub(crate) width: usize,
+    /// Without one, each weight is 1.
+    pub(crate) weight: Option<Tensor>,
     /// What is added to each weight.
     pub(crate) offset: f32,
     pub(crate) bias: Option<Tensor>,
     pub(crate) epsilon: f32,
 }
 
+impl Weight {
+    pub(crate) fn first(&self) -> &Tensor {
+        let (Self::Plain(tensor) | Self::Transposed(tensor) | Self::Swapped(tensor, _) | Self::Frames([tensor, _])) =
+            self;
+        tensor
+    }
+}
+
+impl Norm {
+    pub(crate) fn weightless_rms(width: usize, epsilon: f32) -> Self {
+        Self { kind: NormKind::Rms, width, weight: None, offset: 0.0, bias: None, epsilon }
+    }
+
+    pub(crate) fn read(&self) -> Result<Array2<f32>, Error> {
+        match &self.weight {
+            Some(weight) => Ok(read_matrix(weight)? + self.offset),
+            None => Ok(Array2::ones((1, self.width))),
+        }
+    }
+}
+
 impl Linear {
     pub(crate) fn tensors(&self) -> &[Tensor] {
         match &self.weight {
-            Weight::Plain(tensor) | Weight::Transposed(tensor) => std::slice::from_ref(tensor),
             Weight::Frames(frames) => frames,
+            other => std::slice::from_ref(other.first()),
         }
     }
 
     pub(crate) fn stored(&self) -> Stored {
-        self.tensors()[0].stored()
+        self.weight.first().stored()
     }
 
     /// The weights, as `[outputs, inputs]`.
@@ -55,6 +90,11 @@ impl Linear {
         let values = match &self.weight {
             Weight::Plain(tensor) => tensor.read()?,
             Weight::Transposed(tensor) => read_matrix(tensor)?.t().iter().copied().collect(),
+            Weight::Swapped(tensor, runs) => {
+                let shape = (self.outputs, *runs, self.inputs / runs);
+                let stored = Array3::from_shape_vec(shape, tensor.read()?).expect("the loader checked the shape");
+                stored.permuted_axes([0, 2, 1]).iter().copied().collect()
+            }
             Weight::Frames([first, second]) => {
                 // A row goes by channel, then time, then pixel.
                 let (pixels, first, second) = (self.inputs / 6, first.read()?, second.read()?);

@@ -20,12 +20,16 @@ pub(crate) struct Geometry {
     pub(crate) rope: Option<Rope>,
     /// Whether there is a row beside the patches'. The family then has one tile.
     pub(crate) has_class_row: bool,
+    /// Whether a patch's values go pixel by pixel, and not channel by channel. The family then has one time step.
+    pub(crate) channels_last: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rope {
     pub(crate) head_size: usize,
     pub(crate) base: f32,
+    /// The number of heads, if each half of a head is turned by itself: the first by the column, the second by the row.
+    pub(crate) split_heads: Option<usize>,
 }
 
 /// How far a row's attention reaches.
@@ -71,7 +75,12 @@ fn cells(tile: usize, rows: Range<usize>, columns: Range<usize>) -> impl Iterato
 
 impl Geometry {
     pub(crate) fn new(patch: usize, merge: usize) -> Self {
-        Self { patch, merge, frames: 1, window: None, rope: None, has_class_row: false }
+        Self { patch, merge, frames: 1, window: None, rope: None, has_class_row: false, channels_last: false }
+    }
+
+    /// In pixels.
+    pub(crate) fn token_side(self) -> u32 {
+        (self.patch * self.merge) as u32
     }
 
     fn patches_of(self, token: Cell) -> impl Iterator<Item = Cell> {
@@ -176,15 +185,29 @@ impl Layout {
         }
         let shape = (self.patches.len(), 3 * frames * side * side);
         let mut pixels = Array2::from_shape_vec(shape, values).expect("each patch fills a row");
+        if self.geometry.channels_last {
+            pixels = Array2::from_shape_fn(shape, |(row, at)| pixels[(row, at % 3 * side * side + at / 3)]);
+        }
         self.class_row.inspect(|&row| pixels.row_mut(row).fill(0.0));
         pixels
     }
 
+    /// The width of the parts that RoPE turns, if [`Layout::angles`] has a row for each of them.
+    pub(crate) fn rotated_width(&self) -> Option<usize> {
+        self.geometry.rope.filter(|rope| rope.split_heads.is_some()).map(|rope| rope.head_size / 2)
+    }
+
     /// Each patch's rotary angles: its row times each frequency, then its column times each.
     pub(crate) fn angles(&self) -> Option<Array2<f32>> {
-        let Rope { head_size, base } = self.geometry.rope?;
+        let Rope { head_size, base, split_heads } = self.geometry.rope?;
         let count = head_size / 4;
         let frequencies: Vec<f32> = (0..count).map(|index| 1.0 / base.powf(index as f32 / count as f32)).collect();
+        if let Some(heads) = split_heads {
+            return Some(Array2::from_shape_fn((self.patches.len() * heads * 2, count), |(half, index)| {
+                let patch = self.patches[half / (heads * 2)];
+                [patch.column, patch.row][half % 2] as f32 * frequencies[index]
+            }));
+        }
         Some(Array2::from_shape_fn((self.patches.len(), 2 * count), |(row, index)| {
             let position = if index < count { self.patches[row].row } else { self.patches[row].column };
             position as f32 * frequencies[index % count]

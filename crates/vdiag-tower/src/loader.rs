@@ -6,7 +6,7 @@ use vdiag_checkpoint::{Tensor, Tensors};
 use vdiag_numerics::NormKind;
 
 use crate::Error;
-use crate::layers::{Linear, Norm, Weight};
+use crate::layers::{Clip, Linear, Norm, Weight};
 use crate::layout::Geometry;
 use crate::names::Names;
 
@@ -14,6 +14,8 @@ use crate::names::Names;
 pub(crate) enum Bias {
     With,
     Without,
+    /// For families whose members differ in it.
+    IfStored,
 }
 
 pub(crate) struct Loader<'a> {
@@ -35,9 +37,13 @@ impl<'a> Loader<'a> {
         self.aliases.insert(layer, stored_as);
     }
 
+    fn candidates(&self, layer: &str, part: &str) -> Vec<String> {
+        self.names.candidates(self.aliases.get(layer).map_or(layer, String::as_str), part)
+    }
+
     /// The name that the file has for it, or else the usual one.
     fn stored_name(&self, layer: &str, part: &str) -> String {
-        let candidates = self.names.candidates(self.aliases.get(layer).map_or(layer, String::as_str), part);
+        let candidates = self.candidates(layer, part);
         let present = candidates.iter().find(|name| self.tensors.shape(name).is_some());
         present.or(candidates.first()).cloned().unwrap_or_else(|| format!("for {layer}"))
     }
@@ -50,7 +56,19 @@ impl<'a> Loader<'a> {
     fn part(&mut self, layer: &str, part: &str, shape: &[usize]) -> Result<Tensor, Error> {
         let name = self.stored_name(layer, part);
         self.unused.remove(name.as_str());
-        Ok(self.tensors.get(&name, shape)?)
+        let (tensor, adapters) =
+            self.tensors.adapted(self.tensors.get(&name, shape)?, &self.candidates(layer, part))?;
+        for name in adapters {
+            self.unused.remove(name);
+        }
+        Ok(tensor)
+    }
+
+    /// A part that a file may lack, in whatever shape holds one of the `counts` of values.
+    pub(crate) fn optional(&mut self, layer: &str, part: &str, counts: &[usize]) -> Result<Option<Tensor>, Error> {
+        let Some(shape) = self.tensors.shape(&self.stored_name(layer, part)) else { return Ok(None) };
+        let fits = shape.len() <= 1 && counts.contains(&shape.iter().product());
+        self.part(layer, part, if fits { shape } else { &counts[..1] }).map(Some)
     }
 
     pub(crate) fn tensor(&mut self, layer: &str, shape: &[usize]) -> Result<Tensor, Error> {
@@ -58,11 +76,16 @@ impl<'a> Loader<'a> {
     }
 
     fn bias(&mut self, layer: &str, outputs: usize, bias: Bias) -> Result<Option<Tensor>, Error> {
-        (bias == Bias::With).then(|| self.part(layer, "bias", &[outputs])).transpose()
+        match bias {
+            Bias::With => self.part(layer, "bias", &[outputs]).map(Some),
+            Bias::Without => Ok(None),
+            Bias::IfStored => self.optional(layer, "bias", &[outputs]),
+        }
     }
 
     fn gemm(&mut self, name: &str, [outputs, inputs]: [usize; 2], weight: Weight, bias: Option<Tensor>) -> Linear {
-        let linear = Linear { name: name.into(), outputs, inputs, weight, bias };
+        let is_convolution = weight.first().shape().len() > 2;
+        let linear = Linear { name: name.into(), outputs, inputs, weight, bias, is_convolution, clip: None };
         self.gemms.push(linear.clone());
         linear
     }
@@ -80,16 +103,21 @@ impl<'a> Loader<'a> {
     }
 
     /// The three GEMMs before `attention`, stored apart or one after another.
-    pub(crate) fn qkv(&mut self, attention: &str, width: usize) -> Result<[Linear; 3], Error> {
+    pub(crate) fn qkv(&mut self, attention: &str, width: usize, bias: Bias) -> Result<[Linear; 3], Error> {
         let [q, k, v, fused] = ["q", "k", "v", "qkv"].map(|part| format!("{attention}.{part}"));
         if self.shape(&fused).is_none() && !self.names.candidates(&q, "weight").is_empty() {
-            let mut apart = |name: &str| self.linear(name, [width, width], Bias::With);
+            let mut apart = |name: &str| self.linear(name, [width, width], bias);
             return Ok([apart(&q)?, apart(&k)?, apart(&v)?]);
         }
-        let (weight, bias) = (self.tensor(&fused, &[3 * width, width])?, self.part(&fused, "bias", &[3 * width])?);
+        let (weight, bias) = (self.tensor(&fused, &[3 * width, width])?, self.bias(&fused, 3 * width, bias)?);
         Ok([(q, 0), (k, width), (v, 2 * width)].map(|(name, start)| {
             let rows = start..start + width;
-            self.gemm(&name, [width, width], Weight::Plain(weight.rows(rows.clone())), Some(bias.rows(rows)))
+            self.gemm(
+                &name,
+                [width, width],
+                Weight::Plain(weight.rows(rows.clone())),
+                bias.as_ref().map(|bias| bias.rows(rows)),
+            )
         }))
     }
 
@@ -101,6 +129,13 @@ impl<'a> Loader<'a> {
         let joined = [width * 3, frames, patch, patch];
         let weight = match self.shape(NAME) {
             Some(shape) if shape == joined => Weight::Plain(self.tensor(NAME, &joined)?),
+            // MLX puts the channels last.
+            Some(shape)
+                if shape == [width, frames, patch, patch, 3]
+                    || (frames == 1 && patch != 3 && shape == [width, patch, patch, 3]) =>
+            {
+                Weight::Swapped(self.tensor(NAME, shape)?, frames * patch * patch)
+            }
             Some([_, _, _, _]) if frames == 2 => {
                 Weight::Frames([self.tensor(NAME, &one_frame)?, self.tensor("second_frame", &one_frame)?])
             }
@@ -111,10 +146,48 @@ impl<'a> Loader<'a> {
         Ok(self.gemm(NAME, [width, 3 * frames * patch * patch], weight, bias))
     }
 
+    /// A convolution over each square of `side` patches, as a GEMM on the rows of merged patches.
+    pub(crate) fn merging_convolution(
+        &mut self,
+        name: &str,
+        [outputs, width]: [usize; 2],
+        side: usize,
+    ) -> Result<Linear, Error> {
+        let weight = match self.shape(name) {
+            Some(shape) if shape == [outputs, side, side, width] => Weight::Plain(self.tensor(name, shape)?),
+            _ => Weight::Swapped(self.tensor(name, &[outputs, width, side, side])?, width),
+        };
+        let bias = self.bias(name, outputs, Bias::With)?;
+        Ok(self.gemm(name, [outputs, width * side * side], weight, bias))
+    }
+
+    /// Gives each of `linears` the limits that the file has for it. Ollama's old files list them all in one tensor.
+    pub(crate) fn clip<'l>(&mut self, linears: impl Iterator<Item = &'l mut Linear>) -> Result<(), Error> {
+        let list = self.shape("limits").map(|shape| self.tensor("limits", shape)).transpose()?;
+        let list = list.map(|list| list.read()).transpose()?.unwrap_or_default();
+        linears.enumerate().try_for_each(|(index, linear)| self.clip_one(linear, list.as_chunks().0.get(index)))
+    }
+
+    fn clip_one(&mut self, linear: &mut Linear, packed: Option<&[f32; 4]>) -> Result<(), Error> {
+        let mut limits = [f32::NEG_INFINITY, f32::INFINITY, f32::NEG_INFINITY, f32::INFINITY];
+        for (limit, part) in limits.iter_mut().zip(["input_min", "input_max", "output_min", "output_max"]) {
+            if let Some(tensor) = self.optional(&linear.name, part, &[1])? {
+                *limit = tensor.read()?[0];
+            }
+        }
+        let [input_min, input_max, output_min, output_max] = packed.copied().unwrap_or(limits);
+        if input_min > input_max || output_min > output_max {
+            return Err(Error::Config(format!("a lower limit of {} is above its upper limit", linear.name)));
+        }
+        let clips = [input_min, input_max, output_min, output_max].iter().any(|limit| limit.is_finite());
+        linear.clip = clips.then_some(Clip { input: [input_min, input_max], output: [output_min, output_max] });
+        Ok(())
+    }
+
     pub(crate) fn norm(&mut self, kind: NormKind, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
         let weight = self.tensor(name, &[width])?;
         let bias = self.bias(name, width, if kind == NormKind::Layer { Bias::With } else { Bias::Without })?;
-        Ok(Norm { kind, weight, offset: 0.0, bias, epsilon })
+        Ok(Norm { kind, width, weight: Some(weight), offset: 0.0, bias, epsilon })
     }
 
     /// Takes layers that a checkpoint may hold but never runs off the list of unused tensors.

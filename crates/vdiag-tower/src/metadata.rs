@@ -1,11 +1,13 @@
 //! A tower's sizes from a GGUF file. Tensor shapes are believed over keys, several of which are wrong in real files.
 
+use std::num::NonZeroU64;
+
 use serde_json::{Value, json};
 use vdiag_checkpoint::Checkpoint;
 use vdiag_numerics::{Activation, NormKind};
 
 use crate::Error;
-use crate::block::Encoder;
+use crate::block::{Encoder, Style};
 use crate::config::{Config, MAX_SIZE, divide};
 use crate::layout::Reach;
 use crate::names::GGUF;
@@ -77,12 +79,16 @@ impl<'a> Metadata<'a> {
         Ok(self.matrix("patch_embed")?[1])
     }
 
+    /// Whether an mmproj file names this activation.
+    pub(crate) fn uses(self, activation: &str) -> bool {
+        self.0.config()[format!("clip.use_{activation}")] == true
+    }
+
     /// Blocks with layer norms and full attention. Ollama's files leave the `activation` to the family.
     pub(crate) fn encoder(self, activation: Activation) -> Result<Encoder, Error> {
         let ([width, _], [rows, columns]) = (self.matrix("blocks.0.attn.out")?, self.matrix("blocks.0.mlp.up")?);
         let heads = self.required("attention.head_count")?;
         divide(width, heads, "the tower's width")?;
-        let uses = |name: &str| self.0.config()[format!("clip.use_{name}")] == true;
         Ok(Encoder {
             reaches: vec![Reach::Tile; self.required("block_count")?],
             width,
@@ -90,13 +96,26 @@ impl<'a> Metadata<'a> {
             hidden: if columns == width { rows } else { columns },
             activation: match () {
                 () if !self.is_mmproj() => activation,
-                () if uses("gelu") => Activation::GeluTanh,
-                () if uses("silu") => Activation::Silu,
+                () if self.uses("gelu") => Activation::GeluTanh,
+                () if self.uses("silu") => Activation::Silu,
                 () => Activation::QuickGelu,
             },
             norm: NormKind::Layer,
             epsilon: self.config().positive(&self.key("attention.layer_norm_epsilon"), 1e-6)?,
-            is_gated: false,
+            style: Style::PLAIN,
+        })
+    }
+
+    /// The least and the greatest area of a resized image, where the file states them.
+    pub(crate) fn stated_limits(self) -> [Option<NonZeroU64>; 2] {
+        ["min_pixels", "max_pixels"].map(|name| {
+            // Ollama's GLM-OCR counts a still image once for each of two time steps.
+            let stated = if self.is_mmproj() {
+                self.value(&format!("image_{name}")).as_u64()
+            } else {
+                self.value(name).as_u64().map(|pixels| pixels / 2).filter(|_| self.kind() == "glmocr")
+            };
+            stated.and_then(NonZeroU64::new)
         })
     }
 

@@ -68,8 +68,17 @@ impl Model {
 
     pub(crate) fn set_up(&self, options: &Options, hardware: Option<Architecture>) -> Setup {
         let engine = options.engine.clone().unwrap_or_else(|| self.usual_engine());
-        let (longest_edge, quantized) = (self.preprocessor.has_longest_edge(), self.checkpoint.is_quantized());
-        let facts = Facts { family: self.family.name, file: self.file(), longest_edge, quantized, hardware };
+        let metadata = Metadata(&self.checkpoint);
+        let facts = Facts {
+            family: self.family.name,
+            file: self.file(),
+            longest_edge: self.preprocessor.has_longest_edge(),
+            quantized: self.checkpoint.is_quantized(),
+            non_causal: self.design.is_non_causal(),
+            names_its_activation: metadata.uses("gelu") || metadata.uses("silu"),
+            stated_limits: metadata.stated_limits(),
+            hardware,
+        };
         let mut setup = engine.set_up(facts, self.preprocessor.clone());
         let mut asked_for = Changes::default();
         (asked_for.max_pixels, asked_for.split) = (options.max_pixels, options.single_tile.then_some(false));
@@ -82,10 +91,16 @@ impl Model {
         self.set_up(options, hardware).record
     }
 
-    /// A sentence for each of `options` that means nothing to this model.
+    /// A sentence for each of `options` that means nothing to this model, and for a file that was one of several.
     pub fn warnings(&self, options: &Options) -> Vec<String> {
         let (has_limits, has_tiles) = (self.preprocessor.has_pixel_limits(), self.preprocessor.has_tiles());
         let mut warnings = Vec::new();
+        if self.checkpoint.is_assumed() {
+            warnings.push(format!(
+                "there are several projector files, and {} was taken; --model names another",
+                self.checkpoint.name()
+            ));
+        }
         if options.max_pixels.is_some() && !has_limits {
             let instead = if has_tiles { "cuts tiles; --no-split makes it one tile" } else { "takes one fixed size" };
             warnings.push(format!("--max-pixels does nothing for a model that {instead}"));
@@ -106,6 +121,16 @@ impl Model {
     pub fn sizes(&self, size: Size, options: &Options) -> Result<record::Image, Error> {
         let setup = self.set_up(options, None);
         Ok(record::Image { engine: setup.record.name.clone(), ..self.layout(size, &setup)?.sizes() })
+    }
+
+    /// About how many bytes the activations of a run on the CPU take at their peak.
+    pub fn memory(&self, size: Size, options: &Options) -> Result<u64, Error> {
+        let (encoder, lanes) = (self.design.encoder(), options.lanes.len());
+        let geometry = self.design.geometry();
+        // The first GEMM makes a copy of its input.
+        let pixels = 2 * 3 * geometry.frames * geometry.patch.pow(2);
+        let per_patch = pixels.max(encoder.width * (lanes + 3) + 2 * encoder.hidden) * size_of::<f32>();
+        Ok(self.sizes(size, options)?.patches as u64 * per_patch as u64)
     }
 
     /// Refuses an image in which there is nothing to measure.

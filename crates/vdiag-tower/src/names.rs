@@ -33,6 +33,16 @@ pub(crate) const QWEN: Table = &[
     ("blocks.#.mlp.norm", "blocks.#.norm2"),
 ];
 
+/// How the names of such a tower start in transformers' files and in MLX's.
+pub(crate) const VISUAL: &[&str] = &["visual.", "vision_tower."];
+
+/// The gated MLP of Qwen2.5-VL and GLM.
+pub(crate) const GATED_MLP: Table = &[
+    ("blocks.#.mlp.gate", "blocks.#.mlp.gate_proj"),
+    ("blocks.#.mlp.up", "blocks.#.mlp.up_proj"),
+    ("blocks.#.mlp.down", "blocks.#.mlp.down_proj"),
+];
+
 /// Every family in GGUF. Ollama's newer converters mix the two styles.
 pub(crate) const GGUF: Names = Names(&[(&[""], LLAMA_CPP), (&[""], OLLAMA)]);
 
@@ -42,12 +52,23 @@ const LLAMA_CPP: Table = &[
     ("positions", "v.position_embd"),
     ("class_row", "v.class_embd"),
     ("first_norm", "v.pre_ln"),
+    ("pixel_norm", "v.patch_norm.1"),
+    ("patch_norm", "v.patch_norm.2"),
+    ("patch_norm", "v.norm_embd"),
+    ("position_norm", "v.patch_norm.3"),
     ("blocks.#.attn.norm", "v.blk.#.ln1"),
     ("blocks.#.attn.qkv", "v.blk.#.attn_qkv"),
     ("blocks.#.attn.q", "v.blk.#.attn_q"),
     ("blocks.#.attn.k", "v.blk.#.attn_k"),
     ("blocks.#.attn.v", "v.blk.#.attn_v"),
     ("blocks.#.attn.out", "v.blk.#.attn_out"),
+    ("blocks.#.attn.q_norm", "v.blk.#.attn_q_norm"),
+    ("blocks.#.attn.k_norm", "v.blk.#.attn_k_norm"),
+    ("blocks.#.attn.post_norm", "v.blk.#.attn_post_norm"),
+    ("blocks.#.attn.scale", "v.blk.#.ls1"),
+    ("blocks.#.mlp.post_norm", "v.blk.#.ffn_post_norm"),
+    ("blocks.#.mlp.scale", "v.blk.#.ls2"),
+    ("blocks.#.scale", "v.blk.#.out_scale"),
     ("blocks.#.mlp.norm", "v.blk.#.ln2"),
     ("blocks.#.mlp.gate", "v.blk.#.ffn_gate"),
     ("blocks.#.mlp.up", "v.blk.#.ffn_up"),
@@ -60,7 +81,16 @@ const LLAMA_CPP: Table = &[
     ("projector.0", "mm.0"),
     ("projector.0", "mm.model.fc"),
     ("projector.0", "mm.input_projection"),
+    ("projector.0", "mm.1"),
     ("projector.1", "mm.2"),
+    ("projector.norm", "mm.input_norm"),
+    ("projector.norm", "mm.post_norm"),
+    ("projector.downsample", "mm.patch_merger"),
+    ("projector.gate", "mm.gate"),
+    ("projector.up", "mm.up"),
+    ("projector.down", "mm.down"),
+    ("projector.mean", "v.std_bias"),
+    ("projector.scale", "v.std_scale"),
 ];
 
 const OLLAMA: Table = &[
@@ -68,6 +98,7 @@ const OLLAMA: Table = &[
     ("patch_embed", "v.patch_embed"),
     ("patch_embed", "v.patch_embedding"),
     ("second_frame", "v.patch_embd_1"),
+    ("limits", "v.clamp_data"),
     ("positions", "v.pos_embed"),
     ("positions", "v.position_embedding"),
     ("blocks.#.attn.norm", "v.blk.#.norm1"),
@@ -107,6 +138,8 @@ impl Names {
             for (_, stored) in table.iter().filter(|(own, _)| own.replace('#', number) == layer) {
                 for name in prefixes.iter().map(|prefix| format!("{prefix}{}", stored.replace('#', number))) {
                     candidates.push(format!("{name}.{part}"));
+                    // Gemma 4 wraps a linear layer to clip it.
+                    candidates.extend((part == "weight").then(|| format!("{name}.linear.weight")));
                     // A parameter that belongs to no module has no suffix.
                     candidates.extend((part == "weight").then_some(name));
                 }

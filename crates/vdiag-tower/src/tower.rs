@@ -48,6 +48,7 @@ impl Model {
         loader.gemms.iter().for_each(|gemm| *stored.entry(gemm.stored().name().into()).or_default() += 1);
         let identity = record::Model {
             sha256: tensors.sha256().into(),
+            settings_sha256: Some(self.checkpoint().settings_sha256()),
             unused_tensors: loader.unused.iter().map(|&name| name.into()).collect(),
             stored,
             ..self.identity()
@@ -91,7 +92,6 @@ impl Tower {
     fn check_scales(&self, options: &Options) -> Result<(), Error> {
         let is_known = |name: &str| self.gemms.iter().any(|gemm| gemm.name == name);
         let Some(unknown) = options.scales.iter().find(|scale| !is_known(&scale.gemm)) else { return Ok(()) };
-        let last_block = self.model.design.encoder().depth() - 1;
         let names = self.gemms.iter().map(|gemm| gemm.name.as_str());
         let in_blocks: BTreeSet<&str> = names
             .clone()
@@ -101,7 +101,10 @@ impl Tower {
         let others: Vec<&str> =
             names.filter(|name| !name.starts_with("blocks.") || name.contains("deepstack")).collect();
         let in_blocks = in_blocks.into_iter().collect::<Vec<_>>().join(",");
-        let known = format!("{} and blocks.N.{{{in_blocks}}} for N from 0 to {last_block}", others.join(", "));
+        let mut known = others.join(", ");
+        if let Some(last_block) = self.model.design.encoder().depth().checked_sub(1) {
+            known += &format!(" and blocks.N.{{{in_blocks}}} for N from 0 to {last_block}");
+        }
         Err(Error::UnknownGemm { model: self.identity.name.clone(), name: unknown.gemm.clone(), known })
     }
 

@@ -33,7 +33,7 @@ enum Command {
     Matrix(matrix::Args),
     Bisect(Box<bisect::Args>),
     Hunt(Box<hunt::Args>),
-    Scan(scan::Args),
+    Scan(Box<scan::Args>),
     Repair(repair::Args),
     Classify(classify::Args),
     Pattern(pattern::Args),

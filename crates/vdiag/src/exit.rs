@@ -74,7 +74,7 @@ impl From<vdiag_experiment::Error> for Failure {
         match error {
             Error::Tower(error) => error.into(),
             Error::Cuda(error) => Self::could_not_test(error),
-            Error::Unsaved(message) => Self::could_not_test(message),
+            Error::Unsaved(message) | Error::Untestable(message) => Self::could_not_test(message),
             Error::Interrupted => Self::interrupted("what was finished is saved, and `--resume` goes on from there"),
             Error::Unfinished { cause, .. } => (*cause).into(),
             other => Self::bad_input(other),

@@ -1,7 +1,7 @@
 //! Where a run's files go.
 
 use std::cell::Cell;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -15,11 +15,14 @@ use crate::exit::Failure;
 use crate::output;
 
 const RESULT: &str = "result.json";
+const SAVED_IMAGES: [&str; 3] = ["reduced.png", "trigger.png", "closest.png"];
 
 pub struct RunFolder {
     path: PathBuf,
     /// Whether a result that is there belongs to this run.
     is_own: Cell<bool>,
+    /// Keeps other runs out. `None` where a folder cannot be opened as a file.
+    _lock: Option<File>,
 }
 
 impl RunFolder {
@@ -34,7 +37,12 @@ impl RunFolder {
         };
         let path =
             create().map_err(|error| Failure::bad_file(parent, format!("cannot save there ({error}); see --out")))?;
-        Ok(Self { path, is_own: false.into() })
+        let lock = File::open(&path).ok();
+        // A file system without locks is no reason not to run.
+        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            return Err(Failure::bad_file(&path, "another run of vdiag is writing there; give each its own --out"));
+        }
+        Ok(Self { path, is_own: false.into(), _lock: lock })
     }
 
     /// As [`RunFolder::create`], for a run that may go on from the one in `resumed`, which is then the default.
@@ -45,10 +53,17 @@ impl RunFolder {
     }
 
     /// Copies another run's result aside, since it may have taken hours.
-    fn spare_earlier_result(&self) -> Result<(), Failure> {
+    pub fn spare_earlier_result(&self) -> Result<(), Failure> {
         if let (false, Ok(earlier)) = (self.is_own.get(), fs::read(self.path.join(RESULT))) {
-            let mut names = (1..).map(|number| format!("result-earlier-{number}.json"));
-            let name = names.find(|name| !self.path.join(name).exists()).expect("the names are endless");
+            let aside = |name: &str, number: u32| name.replacen('.', &format!("-earlier-{number}."), 1);
+            let number =
+                (1..).find(|&number| !self.path.join(aside(RESULT, number)).exists()).expect("they are endless");
+            for image in SAVED_IMAGES {
+                fs::read(self.path.join(image))
+                    .iter()
+                    .try_for_each(|bytes| self.write(&aside(image, number), bytes))?;
+            }
+            let name = aside(RESULT, number);
             self.write(&name, &earlier)?;
             output::note(&format!("The result that was in {} is kept there as {name}.", self.path.display()));
         }
@@ -75,10 +90,11 @@ impl RunFolder {
     }
 
     pub fn write_image(&self, name: &str, pixels: &RgbImage) -> Result<(), Failure> {
+        self.spare_earlier_result()?;
         self.write(name, &encode(pixels, Path::new(name)).map_err(Failure::could_not_test)?)
     }
 
-    pub fn stream(&self, name: &str, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> Result<(), Failure> {
+    pub fn stream(&self, name: &str, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Failure> {
         let path = self.path.join(name);
         write_whole(&path, write)
             .map_err(|error| Failure::could_not_test(format!("cannot write {}: {error}", path.display())))
@@ -99,6 +115,17 @@ pub fn read_result(path: &Path) -> Result<(PathBuf, Record), Failure> {
         Record::from_json(&vdiag_experiment::read_text(&file)?).map_err(|error| Failure::bad_file(&file, error))?;
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     Ok((folder.to_owned(), record))
+}
+
+/// The folder that `--resume` names, and its result. A run that was killed before its first save has left none.
+pub fn read_resumed(path: Option<&Path>) -> Result<(Option<PathBuf>, Option<Record>), Failure> {
+    match path {
+        Some(folder) if folder.is_dir() && !folder.join(RESULT).exists() => {
+            output::note(&format!("{} holds no result yet, so the run starts from its beginning.", folder.display()));
+            Ok((Some(folder.into()), None))
+        }
+        _ => Ok(path.map(read_result).transpose()?.unzip()),
+    }
 }
 
 fn new_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {

@@ -88,6 +88,9 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
         }
         (Value::Number(old), Value::Number(_)) if old.is_f64() || !values => {}
         (Value::String(_), Value::String(_)) if !values => {}
+        // This file is packed as tightly as the deflate library can, so its bytes are that library's.
+        (Value::String(_), Value::String(_)) if place == "probe-token-count.cells[0].steps[0].request.image_sha256" => {
+        }
         // Commands hold ports and process ids.
         (Value::String(old), Value::String(new)) if place.contains(".command") && no_digits(old) == no_digits(new) => {}
         _ if old == new => {}

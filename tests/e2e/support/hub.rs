@@ -20,6 +20,8 @@ pub struct State {
     pub models: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     pub token: Option<String>,
     pub redirects_weights_to: Option<String>,
+    /// So many requests are refused, each with the seconds that are left of the window.
+    pub rate_limit: (usize, u32),
     pub ignores_ranges: bool,
     pub names_no_commit: bool,
     /// No response gets further than this.
@@ -64,7 +66,13 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     if budget == 0 {
         return None;
     }
-    let (head, mut body) = state.answer(&request)?;
+    let (head, mut body) = match state.rate_limit {
+        (0, _) => state.answer(&request)?,
+        (refusals, seconds) => {
+            state.rate_limit.0 = refusals - 1;
+            (format!("429 Too Many Requests\r\nRateLimit: \"resolvers\";r=0;t={seconds}"), Vec::new())
+        }
+    };
     let commit = if state.names_no_commit { String::new() } else { format!("X-Repo-Commit: {COMMIT}\r\n") };
     let head = format!("HTTP/1.1 {head}\r\n{commit}Content-Length: {}\r\nConnection: close\r\n\r\n", body.len());
     if first.starts_with("HEAD") {
@@ -80,6 +88,16 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
 impl State {
     /// The status with any headers, and the body.
     fn answer(&self, request: &Request) -> Option<(String, Vec<u8>)> {
+        if let Some((id, _)) =
+            request.target.strip_prefix("/api/models/").and_then(|rest| rest.split_once("/revision/"))
+        {
+            let Some(files) = self.models.get(id) else { return Some(("404 Not Found".into(), Vec::new())) };
+            let siblings: Vec<_> = files.keys().map(|name| serde_json::json!({"rfilename": name})).collect();
+            return Some((
+                "200 OK".into(),
+                serde_json::json!({"sha": COMMIT, "siblings": siblings}).to_string().into(),
+            ));
+        }
         let (before, after) = request.target.split_once("/resolve/")?;
         let file = after.split_once('/')?.1;
         let Some((_, files)) = self.models.iter().find(|(id, _)| before.ends_with(&format!("/{id}"))) else {

@@ -3,6 +3,8 @@
 pub mod checkpoint;
 pub mod gguf;
 pub mod hub;
+pub mod pdf;
+pub mod routes;
 pub mod server;
 
 use std::path::{Path, PathBuf};
@@ -13,7 +15,20 @@ use tempfile::TempDir;
 
 pub const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
-pub const FAMILIES: [&str; 6] = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "idefics3", "llava"];
+pub const FAMILIES: [&str; 12] = [
+    "qwen2_vl",
+    "qwen2_5_vl",
+    "qwen3_vl",
+    "qwen3_5",
+    "gemma3",
+    "gemma4",
+    "gemma4_unified",
+    "glm4v",
+    "glm_ocr",
+    "paddleocr_vl",
+    "idefics3",
+    "llava",
+];
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
@@ -145,6 +160,14 @@ impl Ran {
         self
     }
 
+    /// The same for standard error.
+    #[track_caller]
+    pub fn notes(self, words: &str) -> Self {
+        let flowing = self.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(flowing.contains(words), "{words:?} is not in:\n{}", self.stderr);
+        self
+    }
+
     /// Checks for one line of error that holds `words`, and no result.
     #[track_caller]
     pub fn fails(self, status: i32, words: &str) -> Self {
@@ -190,10 +213,24 @@ pub fn assert_peaks_match(image: &Value, expected: &Value) {
 #[track_caller]
 pub fn assert_cases_match(sandbox: &Sandbox, folder: &Path, model: &str) -> Vec<Value> {
     // A GGUF file does not hold the checkpoint's limits on the area.
-    let areas = &read_json(folder.join("preprocessor_config.json"))["size"];
-    let limits = [("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")];
-    let limits = limits.iter().filter_map(|(key, edge)| Some(format!("pixels.{key} = {}\n", areas[edge].as_u64()?)));
-    sandbox.write("limits.toml", limits.collect::<String>() + "about = 'The limits of the checkpoint'");
+    let settings = read_json(folder.join("preprocessor_config.json"));
+    let frames = if settings["image_processor_type"].to_string().contains("Glm") { 2 } else { 1 };
+    let limits = [
+        ("min_pixels", "/size/shortest_edge"),
+        ("max_pixels", "/size/longest_edge"),
+        ("max_tokens", "/max_soft_tokens"),
+    ];
+    let limit = |(key, place): &(&str, &str)| {
+        Some(format!(
+            "pixels.{key} = {}
+",
+            settings.pointer(place)?.as_u64()? / frames
+        ))
+    };
+    sandbox.write(
+        "limits.toml",
+        limits.iter().filter_map(limit).collect::<String>() + "about = 'The limits of the checkpoint'",
+    );
     let engine = if Path::new(model).is_dir() { "reference" } else { "limits.toml" };
 
     let cases: Vec<Value> = serde_json::from_value(read_json(folder.join("expected.json"))).unwrap();

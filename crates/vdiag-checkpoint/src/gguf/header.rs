@@ -16,7 +16,7 @@ const MAX_DIMENSIONS: u32 = 4;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
-pub(super) struct Header {
+pub(crate) struct Header {
     pub(super) metadata: Map<String, Value>,
     pub(super) tensors: Vec<Info>,
     pub(super) alignment: u64,
@@ -44,7 +44,7 @@ struct Reader<R> {
 }
 
 impl Header {
-    pub(super) fn parse(bytes: impl Read + Seek, length: u64) -> Result<Self, String> {
+    pub(crate) fn parse(bytes: impl Read + Seek, length: u64) -> Result<Self, String> {
         let mut reader = Reader { bytes: BufReader::new(bytes), at: 0, length, kept: 0 };
         match &reader.array()? {
             b"GGUF" => {}

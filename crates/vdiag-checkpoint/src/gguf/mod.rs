@@ -1,34 +1,47 @@
 //! GGUF files: llama.cpp's projectors, and Ollama's blobs that hold a text model and its tower together.
 
 mod header;
+mod projector;
 mod rewrite;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use self::header::{Header, Info};
+pub(crate) use self::header::Header;
+use self::header::Info;
+pub(crate) use self::projector::{Choice, choose_projector};
 pub(crate) use self::rewrite::rewrite;
-use crate::tensors::{MAX_VALUES, Shard};
+use crate::shard::Shard;
+use crate::tensor::{InFile, MAX_VALUES};
 use crate::{Error, Stored, Tensor};
-
-/// How the names of vision tensors start.
-const VISION: [&str; 2] = ["v.", "mm."];
 
 /// ggml's types, by number. A gap is a number that is no longer used.
 const TYPE_NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \
                           IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 \
-                          - - - MXFP4 NVFP4 Q1_0 Q2_0";
+                          - - - MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3";
 
-/// A file whose header has been read and checked. Of its tensors, only the vision tower's are known.
+/// A model whose headers have been read and checked. Of its tensors, only the vision tower's are known.
 pub(crate) struct Gguf {
     pub(crate) metadata: Value,
-    pub(crate) tensors: BTreeMap<String, Tensor>,
+    /// More than one if the model is split.
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) entries: BTreeMap<String, Entry>,
 }
+
+pub(crate) struct Entry {
+    /// An index into the files.
+    pub(crate) file: usize,
+    offset: u64,
+    pub(crate) stored: Stored,
+    pub(crate) shape: Vec<usize>,
+}
+
+/// Gives a file's header and its length.
+pub(crate) type HeaderOf<'a> = dyn FnMut(&Path) -> Result<(Header, u64), Error> + 'a;
 
 /// Whether a file is GGUF by its content, or is meant to be by its name.
 pub(crate) fn is_gguf(path: &Path) -> bool {
@@ -37,36 +50,85 @@ pub(crate) fn is_gguf(path: &Path) -> bool {
     has_magic || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
 }
 
+pub(crate) fn header_on_disk(path: &Path) -> Result<(Header, u64), Error> {
+    let (file, length) = Shard::file(path)?;
+    Ok((Header::parse(&file, length).map_err(|reason| Error::damaged(path.display(), reason))?, length))
+}
+
+/// Gemma 4 keeps its audio projector in the same file, under `mm.a`.
+fn is_vision(tensor: &str) -> bool {
+    tensor.starts_with("v.") || (tensor.starts_with("mm.") && !tensor.starts_with("mm.a."))
+}
+
+/// All the parts of a model that is split into `count`, by the name of any one.
+fn parts(path: &Path, count: u64) -> Result<Vec<PathBuf>, Error> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.strip_suffix(&format!("-of-{count:05}.gguf")).and_then(|rest| rest.rsplit_once('-'));
+    let Some((stem, _)) = stem.filter(|_| count <= u16::MAX.into()) else {
+        let what = format!("name like NAME-00001-of-{count:05}.gguf, by which its other parts could be found");
+        return Err(Error::Lacks { place: path.display().to_string(), what });
+    };
+    Ok((1..=count).map(|part| path.with_file_name(format!("{stem}-{part:05}-of-{count:05}.gguf"))).collect())
+}
+
 impl Gguf {
     /// `name` is what the user calls the model.
-    pub(crate) fn open(name: &str, path: &Path) -> Result<Self, Error> {
-        let (file, length) = Shard::file(path)?;
-        let damaged = |reason: String| Error::damaged(path.display(), reason);
-        let header = Header::parse(&file, length).map_err(damaged)?;
-        let shard = Shard::new(path, file);
+    pub(crate) fn read(name: &str, path: &Path, header_of: &mut HeaderOf) -> Result<Self, Error> {
+        let named = header_of(path)?;
+        let files = match named.0.metadata.get("split.count").and_then(Value::as_u64) {
+            Some(count @ 2..) => parts(path, count)?,
+            _ => vec![path.into()],
+        };
+        let mut named = Some(named);
+        let mut gguf = Self { metadata: Value::Null, files: files.clone(), entries: BTreeMap::new() };
+        for (index, file) in files.iter().enumerate() {
+            let (header, length) = named.take_if(|_| file == path).map_or_else(|| header_of(file), Ok)?;
+            gguf.add(index, &header.tensors, length)?;
+            if index == 0 {
+                gguf.metadata = Value::Object(header.metadata);
+            }
+        }
+        if !gguf.entries.keys().any(|name| name.starts_with("v.")) {
+            let architecture = gguf.metadata["general.architecture"].as_str().unwrap_or("unnamed").into();
+            return Err(Error::NoVision { model: name.into(), architecture });
+        }
+        Ok(gguf)
+    }
 
-        let (mut tensors, mut total_bytes) = (BTreeMap::new(), 0);
-        for info in &header.tensors {
+    fn add(&mut self, file: usize, tensors: &[Info], length: u64) -> Result<(), Error> {
+        let damaged = |reason: String| Error::damaged(self.files[file].display(), reason);
+        let mut total_bytes = 0;
+        for info in tensors {
             // Of a text tensor, which is never read, only the start is known to be there.
-            let is_vision = VISION.iter().any(|prefix| info.name.starts_with(prefix));
-            let tensor = is_vision.then(|| checked(info, &shard, damaged)).transpose()?;
-            let bytes = tensor.as_ref().map_or(0, Tensor::bytes) as u64;
+            let entry = is_vision(&info.name).then(|| checked(info, file, damaged)).transpose()?;
+            let bytes = entry.as_ref().map_or(0, |entry| entry.stored.bytes(entry.shape.iter().product())) as u64;
             total_bytes += bytes;
             let needed = info.offset.saturating_add(bytes).max(total_bytes);
             if needed > length {
                 return Err(damaged(format!("it is truncated, with {length} bytes of at least {needed}")));
             }
-            if tensor.is_some_and(|tensor| tensors.insert(info.name.clone(), tensor).is_some()) {
+            if entry.is_some_and(|entry| self.entries.insert(info.name.clone(), entry).is_some()) {
                 return Err(damaged(format!("it has two tensors named {}", info.name)));
             }
         }
+        Ok(())
+    }
 
-        let metadata = Value::Object(header.metadata);
-        if !tensors.keys().any(|name| name.starts_with("v.")) {
-            let architecture = metadata["general.architecture"].as_str().unwrap_or("unnamed").into();
-            return Err(Error::NoVision { model: name.into(), architecture });
+    /// Whether a file holds any of the tower.
+    pub(crate) fn is_needed(&self, file: usize) -> bool {
+        self.entries.values().any(|entry| entry.file == file)
+    }
+
+    pub(crate) fn tensors(&self) -> Result<BTreeMap<String, Tensor>, Error> {
+        let mut tensors = BTreeMap::new();
+        for (index, path) in self.files.iter().enumerate().filter(|&(index, _)| self.is_needed(index)) {
+            let shard = Shard::new(path, Shard::file(path)?.0);
+            for (name, entry) in self.entries.iter().filter(|(_, entry)| entry.file == index) {
+                let place = InFile { shard: shard.clone(), offset: entry.offset };
+                tensors.insert(name.clone(), Tensor::new(name.clone(), place, entry.stored, entry.shape.clone()));
+            }
         }
-        Ok(Self { metadata, tensors })
+        Ok(tensors)
     }
 }
 
@@ -74,13 +136,16 @@ fn type_number(stored: Stored) -> u32 {
     TYPE_NAMES.split(' ').position(|name| name == stored.name()).expect("ggml has every stored type") as u32
 }
 
-fn checked(info: &Info, shard: &Arc<Shard>, damaged: impl Fn(String) -> Error) -> Result<Tensor, Error> {
+fn checked(info: &Info, file: usize, damaged: impl Fn(String) -> Error) -> Result<Entry, Error> {
     let Info { name, shape, type_number, offset, .. } = info;
     let type_name = TYPE_NAMES.split(' ').nth(*type_number as usize).filter(|&name| name != "-");
-    let known = [Stored::F32, Stored::F16, Stored::Bf16, Stored::Q8_0, Stored::Q4K, Stored::Q6K];
-    let Some(stored) = known.into_iter().find(|stored| Some(stored.name()) == type_name) else {
+    // ggml multiplies by no integers, and how its backends treat FP8 is not known.
+    let Some(stored) =
+        type_name.and_then(Stored::named).filter(|stored| !matches!(stored, Stored::I8 | Stored::F8E4M3))
+    else {
         let stored = type_name.map_or(format!("the unknown type {type_number}"), Into::into);
-        return Err(Error::StoredType { name: name.clone(), stored, known: "F32, F16, BF16, Q8_0, Q4_K and Q6_K" });
+        let known = "F32, F16, BF16 and ggml's quantized types. `vdiag trace` measures any model inside its server";
+        return Err(Error::StoredType { name: name.clone(), stored, known });
     };
     let values = shape.iter().try_fold(1u64, |values, &size| values.checked_mul(size));
     if shape.is_empty() || !values.is_some_and(|values| (1..=MAX_VALUES).contains(&values)) {
@@ -90,5 +155,5 @@ fn checked(info: &Info, shard: &Arc<Shard>, damaged: impl Fn(String) -> Error) -
     if !shape[shape.len() - 1].is_multiple_of(stored.block_values()) {
         return Err(damaged(format!("the rows of tensor {name} are not whole blocks of {}", stored.name())));
     }
-    Ok(Tensor::new(name.clone(), shard, stored, shape, *offset))
+    Ok(Entry { file, offset: *offset, stored, shape })
 }

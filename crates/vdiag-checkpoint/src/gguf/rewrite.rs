@@ -6,8 +6,8 @@ use std::path::Path;
 
 use half::bf16;
 
-use super::header::{Header, Info};
-use super::type_number;
+use super::header::Info;
+use super::{header_on_disk, type_number};
 use crate::{Error, Stored, Tensor};
 
 /// One tensor's place in the old file and its length in the new one, both with their padding.
@@ -25,9 +25,8 @@ pub(crate) fn rewrite(
     stored: Stored,
     out: &mut impl Write,
 ) -> Result<(), Error> {
+    let (header, length) = header_on_disk(path)?;
     let mut file = File::open(path).map_err(Error::unreadable(path))?;
-    let length = file.metadata().map_err(Error::unreadable(path))?.len();
-    let header = Header::parse(&file, length).map_err(|reason| Error::damaged(path.display(), reason))?;
     let padded = |bytes: usize| (bytes as u64).next_multiple_of(header.alignment);
 
     let mut changes = Vec::new();

@@ -7,10 +7,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use reqwest::blocking::Response;
-use reqwest::header::{CONTENT_RANGE, ETAG, LOCATION, RANGE};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LOCATION, RANGE, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
 
+use super::listing::Listing;
 use super::{Hub, HubError, Repository, is_plain};
 use crate::folder::MAX_JSON_BYTES;
 use crate::text::decode;
@@ -18,13 +19,25 @@ use crate::text::decode;
 const MAX_REDIRECTS: usize = 10;
 /// How often a request is made without getting any further.
 const ATTEMPTS: u32 = 3;
+/// The hub counts requests in windows of this length.
+const RATE_WINDOW: Duration = Duration::from_secs(300);
 
 pub(super) struct Client {
     http: reqwest::blocking::Client,
     endpoint: Url,
     token: Option<String>,
     /// A file's address is this and its name.
-    base: String,
+    base: Url,
+    listing: Url,
+    /// The longest wait for a rate limit to end.
+    patience: Duration,
+}
+
+/// What the hub says of one file.
+pub(super) struct About {
+    /// It changes with the content. Empty if the hub has none.
+    pub(super) tag: String,
+    pub(super) length: Option<u64>,
 }
 
 /// A final response, with the commit that any response on the way named.
@@ -48,15 +61,23 @@ impl Client {
             .timeout(hub.timeout)
             .build()
             .map_err(unreachable)?;
-        let endpoint = Url::parse(&hub.endpoint).ok().filter(|url| url.has_host());
-        let endpoint = endpoint.ok_or(HubError::Unreachable("HF_ENDPOINT is not a URL".into()))?;
-        let base = format!("{}/{}/resolve/{revision}", hub.endpoint, repository.id);
-        Ok(Self { http, endpoint, token: hub.token.clone(), base })
+        let url = |path: String| {
+            let url = Url::parse(&format!("{}{path}", hub.endpoint)).ok().filter(|url| url.has_host());
+            url.ok_or(HubError::Unreachable("HF_ENDPOINT is not a URL".into()))
+        };
+        Ok(Self {
+            http,
+            endpoint: url(String::new())?,
+            token: hub.token.clone(),
+            base: url(format!("/{}/resolve/{revision}", repository.id))?,
+            listing: url(format!("/api/models/{}/revision/{revision}?blobs=true", repository.id))?,
+            patience: hub.timeout,
+        })
     }
 
     /// The commit that the revision stands for. Some mirrors do not say.
     pub(super) fn commit(&self, file: &str) -> Result<Option<String>, HubError> {
-        match retried(|| self.send(Method::HEAD, file, None)) {
+        match self.retried(|| self.send(Method::HEAD, self.url_of(file), None)) {
             Ok(answer) => Ok(answer.and_then(|answer| answer.commit).filter(|commit| is_plain(commit))),
             // The next request is refused too, with the reason in its body.
             Err(HubError::Refused { .. }) => Ok(None),
@@ -66,18 +87,47 @@ impl Client {
 
     /// A whole file, if it exists.
     pub(super) fn small_file(&self, file: &str) -> Result<Option<Vec<u8>>, HubError> {
-        retried(|| {
-            let Some(answer) = self.send(Method::GET, file, None)? else { return Ok(None) };
+        self.whole(&self.url_of(file))
+    }
+
+    fn url_of(&self, file: &str) -> Url {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("it has a host").extend(file.split('/'));
+        url
+    }
+
+    fn whole(&self, url: &Url) -> Result<Option<Vec<u8>>, HubError> {
+        self.retried(|| {
+            let Some(answer) = self.send(Method::GET, url.clone(), None)? else { return Ok(None) };
             let mut bytes = Vec::new();
             answer.response.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(broken_off)?;
             Ok(Some(decode(&bytes).unwrap_or_default().into_bytes()))
         })
     }
 
-    /// The hub's tag for the content of a file (empty if it has none), if the file exists.
-    pub(super) fn tag(&self, file: &str) -> Result<Option<String>, HubError> {
-        let answer = retried(|| self.send(Method::HEAD, file, None))?;
-        Ok(answer.map(|answer| header(&answer.response, ETAG.as_str()).unwrap_or_default()))
+    /// `None` if the file does not exist.
+    pub(super) fn about(&self, file: &str) -> Result<Option<About>, HubError> {
+        let answer = self.retried(|| self.send(Method::HEAD, self.url_of(file), None))?;
+        Ok(answer.map(|Answer { response, .. }| About {
+            tag: header(&response, ETAG.as_str()).unwrap_or_default(),
+            length: header(&response, CONTENT_LENGTH.as_str()).and_then(|length| length.parse().ok()),
+        }))
+    }
+
+    /// The model's files.
+    pub(super) fn listing(&self) -> Result<Listing, HubError> {
+        let bytes = self.whole(&self.listing)?.ok_or(HubError::NoSuchModel)?;
+        serde_json::from_slice(&bytes)
+            .map_err(|error| HubError::Nonsense(format!("its list of files is wrong: {error}")))
+    }
+
+    pub(super) fn bytes(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>, HubError> {
+        let mut all = Vec::new();
+        self.stream(file, range, &mut |bytes| {
+            all.extend(bytes);
+            Ok(())
+        })?;
+        Ok(all)
     }
 
     /// Passes `range` of a file to `sink`, taking a broken transfer up where it stopped.
@@ -88,7 +138,7 @@ impl Client {
         sink: &mut dyn FnMut(&[u8]) -> Result<(), HubError>,
     ) -> Result<(), HubError> {
         while !range.is_empty() {
-            retried(|| {
+            self.retried(|| {
                 let before = range.start;
                 match self.stream_once(file, &mut range, sink) {
                     Err(HubError::Unreachable(_)) if range.start > before => Ok(()),
@@ -105,7 +155,7 @@ impl Client {
         range: &mut Range<u64>,
         sink: &mut dyn FnMut(&[u8]) -> Result<(), HubError>,
     ) -> Result<(), HubError> {
-        let answer = self.send(Method::GET, file, Some(range))?;
+        let answer = self.send(Method::GET, self.url_of(file), Some(range))?;
         let mut response =
             answer.ok_or_else(|| HubError::Nonsense(format!("{file} is listed but not there")))?.response;
         if response.status() != StatusCode::PARTIAL_CONTENT {
@@ -131,9 +181,8 @@ impl Client {
     }
 
     /// `None` if the file does not exist.
-    fn send(&self, method: Method, file: &str, range: Option<&Range<u64>>) -> Result<Option<Answer>, HubError> {
+    fn send(&self, method: Method, mut url: Url, range: Option<&Range<u64>>) -> Result<Option<Answer>, HubError> {
         let nonsense = |what: &str| HubError::Nonsense(what.into());
-        let mut url = Url::parse(&format!("{}/{file}", self.base)).map_err(|_| nonsense("a file's name is no URL"))?;
         let mut commit = None;
         for _ in 0..MAX_REDIRECTS {
             let mut request = self.http.request(method.clone(), url.clone());
@@ -158,6 +207,17 @@ impl Client {
         }
         Err(nonsense("its redirects never end"))
     }
+
+    fn retried<T>(&self, mut request: impl FnMut() -> Result<T, HubError>) -> Result<T, HubError> {
+        for attempt in 1..ATTEMPTS {
+            match request() {
+                Err(HubError::Unreachable(_)) => sleep(Duration::from_millis(250) * attempt * attempt),
+                Err(HubError::RateLimited(wait)) if wait <= self.patience => sleep(wait),
+                result => return result,
+            }
+        }
+        request()
+    }
 }
 
 fn header(response: &Response, name: &str) -> Option<String> {
@@ -166,7 +226,15 @@ fn header(response: &Response, name: &str) -> Option<String> {
 
 fn refusal(response: Response) -> HubError {
     let status = response.status();
-    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        // As in `"resolvers";r=0;t=245`, where t is what is left of the window.
+        let in_window =
+            |limit: String| limit.split([';', ',']).find_map(|part| part.trim().strip_prefix("t=")?.parse().ok());
+        let seconds = header(&response, "ratelimit").and_then(in_window);
+        let seconds = seconds.or_else(|| header(&response, RETRY_AFTER.as_str())?.parse().ok());
+        return HubError::RateLimited(seconds.map_or(RATE_WINDOW, Duration::from_secs));
+    }
+    if status.is_server_error() {
         return HubError::Unreachable(format!("it answers HTTP {status}"));
     }
     if status == StatusCode::RANGE_NOT_SATISFIABLE {
@@ -201,14 +269,4 @@ fn unreachable(error: reqwest::Error) -> HubError {
 
 fn broken_off(error: io::Error) -> HubError {
     error.downcast().map_or_else(|error| HubError::Unreachable(error.to_string()), unreachable)
-}
-
-fn retried<T>(mut request: impl FnMut() -> Result<T, HubError>) -> Result<T, HubError> {
-    for attempt in 1..ATTEMPTS {
-        match request() {
-            Err(HubError::Unreachable(_)) => sleep(Duration::from_millis(250) * attempt * attempt),
-            result => return result,
-        }
-    }
-    request()
 }

@@ -8,7 +8,7 @@ use super::client::Client;
 use super::part::Part;
 use super::{HubError, Repository};
 use crate::Error;
-use crate::folder::{INDEX, WEIGHTS, parse_json, shards_in_index};
+use crate::folder::{INDEX, WEIGHTS, parse_json, shards_despite_index, shards_in_index};
 use crate::header::{Entry, Header, Wanted, write_header};
 
 /// What to fetch, and the header of the file that it makes.
@@ -22,14 +22,11 @@ impl Download {
     /// Reads the index and the shards' headers, and nothing more.
     pub(super) fn plan(client: &Client, repository: &Repository, wanted: Wanted) -> Result<Self, Error> {
         let lacks = |what: String| Error::Lacks { place: repository.to_string(), what };
-        let shards = match client.small_file(INDEX).map_err(repository.failed())? {
-            Some(index) => shards_in_index(&parse_json(&index, INDEX)?, wanted)?,
-            None => BTreeSet::from([WEIGHTS.to_owned()]),
-        };
+        let shards = shards(client, repository, wanted)?;
         let (mut entries, mut origin) = (Vec::<Entry>::new(), String::new());
         let mut pieces = Vec::<(String, Range<u64>)>::new();
         for shard in shards {
-            let tag = client.tag(&shard).map_err(repository.failed())?.ok_or_else(|| lacks(shard.clone()))?;
+            let tag = client.about(&shard).map_err(repository.failed())?.ok_or_else(|| lacks(shard.clone()))?.tag;
             // The tags go into the new header, so that a part of other weights is never resumed.
             origin += &format!("{shard} {tag} ");
             for entry in fetch_header(client, repository, &shard)?.entries {
@@ -75,17 +72,23 @@ impl Download {
     }
 }
 
+/// As in a folder, a single file wins over an index, which may be left from an earlier upload.
+fn shards(client: &Client, repository: &Repository, wanted: Wanted) -> Result<BTreeSet<String>, Error> {
+    let exists = |file: &str| client.about(file).map(|about| about.is_some()).map_err(repository.failed());
+    let index = if exists(WEIGHTS)? { None } else { client.small_file(INDEX).map_err(repository.failed())? };
+    let Some(index) = index else { return Ok([WEIGHTS.to_owned()].into()) };
+    let index = parse_json(&index, INDEX)?;
+    let listed = shards_in_index(&index, wanted)?;
+    if listed.first().map_or(Ok(false), |shard| exists(shard))? {
+        return Ok(listed);
+    }
+    let present = client.listing().map(|listing| listing.names()).unwrap_or_default();
+    Ok(Some(shards_despite_index(&index, &present)).filter(|others| !others.is_empty()).unwrap_or(listed))
+}
+
 fn fetch_header(client: &Client, repository: &Repository, shard: &str) -> Result<Header, Error> {
     let damaged = |reason: String| Error::damaged(format!("{shard} of {repository}"), reason);
-    let fetch = |range: Range<u64>| {
-        let mut all = Vec::new();
-        let mut keep = |bytes: &[u8]| {
-            all.extend(bytes);
-            Ok(())
-        };
-        client.stream(shard, range, &mut keep).map_err(repository.failed())?;
-        Ok::<_, Error>(all)
-    };
+    let fetch = |range: Range<u64>| client.bytes(shard, range).map_err(repository.failed());
     let start = fetch(0..8)?;
     let length = Header::json_length(std::array::from_fn(|index| start[index])).map_err(damaged)?;
     Header::parse(&fetch(8..8 + length)?).map_err(damaged)

@@ -2,13 +2,17 @@
 
 mod client;
 mod download;
+mod files;
+mod listing;
 mod part;
 mod snapshot;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{env, fmt, fs, io};
 
+pub(crate) use files::Files;
 pub(crate) use snapshot::Snapshot;
 
 use crate::{Error, HubError};
@@ -61,6 +65,8 @@ impl Hub {
 pub(crate) struct Repository {
     id: String,
     revision: String,
+    /// A GGUF file in it, or the quantization of one.
+    pub(crate) file: Option<String>,
 }
 
 /// Whether `part` is safe both in a URL and as the name of a file.
@@ -69,12 +75,33 @@ fn is_plain(part: &str) -> bool {
         && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
+/// Keeps other processes out of `folder` until the file is dropped.
+fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::create(folder.join("lock"))?;
+    match file.lock() {
+        // Some network file systems have no locks.
+        Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
+        _ => Ok(file),
+    }
+}
+
 impl Repository {
-    /// Reads `owner/name` or `owner/name@revision`.
+    /// Reads `owner/name`, with an optional `:file` and `@revision` in either order.
     pub(crate) fn parse(name: &str) -> Option<Self> {
-        let (id, revision) = name.split_once('@').unwrap_or((name, "main"));
+        let up_to_a_mark = |text: &'_ str| text.split(['@', ':']).next().unwrap_or_default().to_owned();
+        let after = |mark: char| name.split_once(mark).map(|(_, rest)| up_to_a_mark(rest));
+        let (id, revision, file) = (up_to_a_mark(name), after('@').unwrap_or("main".into()), after(':'));
         let (owner, model) = id.split_once('/')?;
-        [owner, model, revision].into_iter().all(is_plain).then(|| Self { id: id.into(), revision: revision.into() })
+        let has_each_once = name.matches('@').count() <= 1 && name.matches(':').count() <= 1;
+        let is_sound =
+            [owner, model, &revision].into_iter().all(is_plain) && has_each_once && file.as_deref() != Some("");
+        is_sound.then_some(Self { id, revision, file })
+    }
+
+    /// Such repositories may have a `config.json` too.
+    pub(crate) fn is_named_as_gguf(&self) -> bool {
+        self.file.is_some() || self.id.to_lowercase().ends_with("gguf")
     }
 
     /// Reads the address of a model's page, or of one of its revisions or files. The error says what else it is.
@@ -83,10 +110,12 @@ impl Repository {
         let path = ["huggingface.co/", "hf.co/"].iter().find_map(|host| bare.strip_prefix(host))?;
         let parts = Vec::from_iter(path.split(['?', '#']).next()?.trim_end_matches('/').split('/'));
         let name = match parts[..] {
-            [.., file] if file.to_lowercase().ends_with(".gguf") => {
-                return Some(Err("is a GGUF file on the hub; download it first"));
-            }
             ["datasets" | "spaces" | "collections", ..] => None,
+            [owner, model, "blob" | "resolve", revision, ref file @ ..]
+                if file.join("/").to_lowercase().ends_with(".gguf") =>
+            {
+                Some(format!("{owner}/{model}:{}@{revision}", file.join("/")))
+            }
             [owner, model, "tree" | "blob" | "resolve" | "commit", revision, ..] => {
                 Some(format!("{owner}/{model}@{revision}"))
             }
@@ -101,6 +130,10 @@ impl Repository {
         cache.join(format!("models--{}", self.id.replace('/', "--")))
     }
 
+    fn snapshot(&self, cache: &Path, commit: &str) -> PathBuf {
+        self.folder(cache).join("snapshots").join(commit)
+    }
+
     fn failed(&self) -> impl Fn(HubError) -> Error {
         |reason| Error::Hub { model: self.to_string(), reason }
     }
@@ -108,7 +141,9 @@ impl Repository {
 
 impl fmt::Display for Repository {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.revision == "main" { f.write_str(&self.id) } else { write!(f, "{}@{}", self.id, self.revision) }
+        f.write_str(&self.id)?;
+        self.file.iter().try_for_each(|file| write!(f, ":{file}"))?;
+        if self.revision == "main" { Ok(()) } else { write!(f, "@{}", self.revision) }
     }
 }
 
@@ -123,17 +158,15 @@ mod tests {
             assert_eq!(id(&format!("https://hf.co/a/b{rest}")), Some(Ok("a/b".into())), "{rest}");
         }
         assert_eq!(id("hf.co/a/b/tree/v2"), Some(Ok("a/b@v2".into())));
-        assert!(
-            ["hf.co/a/b/blob/main/mmproj.gguf", "hf.co/datasets/a/b", "hf.co/a"]
-                .iter()
-                .all(|text| id(text).unwrap().is_err())
-        );
+        assert_eq!(id("hf.co/a/b/blob/v2/q4/mmproj.gguf"), Some(Ok("a/b:q4/mmproj.gguf@v2".into())));
+        assert_eq!(id("hf.co/a/b:Q8_0"), Some(Ok("a/b:Q8_0".into())));
+        assert!(["hf.co/datasets/a/b", "hf.co/a"].iter().all(|text| id(text).unwrap().is_err()));
         assert_eq!(id("https://localhost/a/b"), None);
     }
 
     #[test]
     fn paths_are_not_hub_ids() {
-        for name in ["Qwen/Qwen2.5-VL-3B-Instruct", "a/b@v1.0"] {
+        for name in ["Qwen/Qwen2.5-VL-3B-Instruct", "a/b@v1.0", "a/b:c.gguf@v1"] {
             assert_eq!(Repository::parse(name).unwrap().to_string(), name);
         }
         for name in ["model", "./model", "../a", "/a", "a/b/c", "a/", "~/a", "a/b@../c", "a/b?x", "a b/c"] {

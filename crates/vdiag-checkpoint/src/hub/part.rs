@@ -46,10 +46,11 @@ impl Part {
         if bytes != header {
             return Ok(false);
         }
-        while !bytes.is_empty() {
-            self.take_in(&bytes);
-            bytes.resize(noted.saturating_sub(self.length).min(1 << 20) as usize, 0);
+        self.take_in(&bytes);
+        while self.length < noted {
+            bytes.resize((noted - self.length).min(1 << 20) as usize, 0);
             self.file.read_exact(&mut bytes)?;
+            self.take_in(&bytes);
         }
         Ok(note == self.summary())
     }
@@ -61,7 +62,11 @@ impl Part {
 
     /// Always equally long, so that it can be written over.
     fn summary(&self) -> String {
-        format!("{:020} {}", self.length, hex::encode(self.hash.clone().finalize()))
+        format!("{:020} {}", self.length, self.sha256())
+    }
+
+    pub(super) fn sha256(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {

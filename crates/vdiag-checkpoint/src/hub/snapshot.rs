@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Client;
 use super::download::Download;
-use super::{Hub, HubError, Repository, is_plain};
+use super::{Hub, HubError, Repository, is_plain, lock};
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, parse_json, weight_files};
 use crate::header::Wanted;
 use crate::{Error, Tensors};
@@ -26,12 +26,19 @@ pub(crate) struct Snapshot {
     commit: String,
     /// Whether its settings came from the hub just now, and so are not in the cache.
     is_fetched: bool,
+    pub(crate) settings: Settings,
 }
 
 impl Snapshot {
     /// Asks the hub only if no cache has the model.
-    pub(crate) fn find(hub: &Hub, repository: Repository) -> Result<(Self, Settings), Error> {
-        let at = |commit: String| Self { hub: hub.clone(), repository: repository.clone(), commit, is_fetched: false };
+    pub(crate) fn find(hub: &Hub, repository: Repository) -> Result<Self, Error> {
+        let found = |commit, settings, is_fetched| Self {
+            hub: hub.clone(),
+            repository: repository.clone(),
+            commit,
+            is_fetched,
+            settings,
+        };
         let name_in = |cache: &Path| repository.folder(cache).join("refs").join(&repository.revision);
         // The cache that last heard from the hub knows best what the revision means.
         let mut caches = [&hub.own_cache, &hub.shared_cache];
@@ -39,8 +46,8 @@ impl Snapshot {
         for cache in caches {
             let named = fs::read_to_string(name_in(cache)).ok();
             let named = named.map(|commit| commit.trim().to_owned()).filter(|commit| is_plain(commit));
-            let snapshot = at(named.unwrap_or_else(|| repository.revision.clone()));
-            let folder = snapshot.folder(cache);
+            let commit = named.unwrap_or_else(|| repository.revision.clone());
+            let folder = repository.snapshot(cache, &commit);
             let has_weights = [WEIGHTS, INDEX, CHECKSUM].iter().any(|file| folder.join(file).is_file());
             if let (true, Ok(settings @ Settings { preprocessor: Some(_), .. })) =
                 (has_weights, Settings::read(&folder))
@@ -48,14 +55,14 @@ impl Snapshot {
                     .ok()
                     .is_none_or(|saved| saved == checksum_of(&settings))
             {
-                return Ok((snapshot, settings));
+                return Ok(found(commit, settings, false));
             }
         }
 
         let client = |revision: &str| Client::new(hub, &repository, revision).map_err(repository.failed());
         let commit = client(&repository.revision)?.commit(CONFIG).map_err(repository.failed())?;
-        let snapshot = Self { is_fetched: true, ..at(commit.unwrap_or_else(|| repository.revision.clone())) };
-        let client = client(&snapshot.commit)?;
+        let commit = commit.unwrap_or_else(|| repository.revision.clone());
+        let client = client(&commit)?;
         let settings = Settings::gather(&repository.to_string(), |file| {
             let nonsense = |error: Error| repository.failed()(HubError::Nonsense(error.to_string()));
             match client.small_file(file).map_err(repository.failed())? {
@@ -64,7 +71,7 @@ impl Snapshot {
                 None => Ok(None),
             }
         })?;
-        Ok((snapshot, settings))
+        Ok(found(commit, settings, true))
     }
 
     pub(crate) fn commit(&self) -> &str {
@@ -72,15 +79,10 @@ impl Snapshot {
     }
 
     fn folder(&self, cache: &Path) -> PathBuf {
-        self.repository.folder(cache).join("snapshots").join(&self.commit)
+        self.repository.snapshot(cache, &self.commit)
     }
 
-    pub(crate) fn tensors(
-        &self,
-        settings: &Settings,
-        wanted: Wanted,
-        progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<Tensors, Error> {
+    pub(crate) fn tensors(&self, wanted: Wanted, progress: &mut dyn FnMut(u64, u64)) -> Result<Tensors, Error> {
         let (name, failed) = (self.repository.to_string(), self.repository.failed());
         let folder = self.folder(&self.hub.own_cache);
         let open_own = || Tensors::open(&name, &[folder.join(WEIGHTS)], wanted);
@@ -91,7 +93,7 @@ impl Snapshot {
         if let Some(tensors) = cached() {
             if self.is_fetched {
                 // This mends the entry's settings. A cache that cannot be written is still good for its weights.
-                let _ = lock(&folder).and_then(|_lock| self.publish(&folder, settings, &tensors));
+                let _ = lock(&folder).and_then(|_lock| self.publish(&folder, &tensors));
             }
             return Ok(tensors);
         }
@@ -108,12 +110,13 @@ impl Snapshot {
         }
         download.run(&client, &folder.join("model.part"), &folder.join(WEIGHTS), progress).map_err(&failed)?;
         let tensors = open_own()?;
-        self.publish(&folder, settings, &tensors).map_err(HubError::cache(&folder)).map_err(&failed)?;
+        self.publish(&folder, &tensors).map_err(HubError::cache(&folder)).map_err(&failed)?;
         Ok(tensors)
     }
 
     /// Makes `folder` an ordinary checkpoint folder, and lets the revision's name lead to it.
-    fn publish(&self, folder: &Path, settings: &Settings, tensors: &Tensors) -> io::Result<()> {
+    fn publish(&self, folder: &Path, tensors: &Tensors) -> io::Result<()> {
+        let settings = &self.settings;
         write_whole(&folder.join(CONFIG), &format!("{:#}", settings.config))?;
         if let Some(preprocessor) = &settings.preprocessor {
             write_whole(&folder.join(PREPROCESSOR), &format!("{preprocessor:#}"))?;
@@ -128,17 +131,6 @@ impl Snapshot {
 
 fn checksum_of(settings: &Settings) -> String {
     hex::encode(Sha256::digest(json!([settings.config, settings.preprocessor]).to_string()))
-}
-
-/// Keeps other processes out of `folder` until the file is dropped.
-fn lock(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let file = File::create(folder.join("lock"))?;
-    match file.lock() {
-        // Some network file systems have no locks.
-        Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-        _ => Ok(file),
-    }
 }
 
 /// Only the holder of the lock writes, so one temporary name is enough.

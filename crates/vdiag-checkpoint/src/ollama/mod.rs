@@ -16,9 +16,16 @@ use crate::folder::parse_json;
 const SERVICE_STORES: [&str; 3] =
     ["/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"];
 
-/// A manifest's path below `manifests`: host, namespace, model and tag.
+/// The folders of names, in the order that Ollama looks.
+const LAYOUTS: [&str; 2] = ["manifests-v2", "manifests"];
+
+/// Which manifest of a list Ollama takes, among those that are stored as GGUF. The last is named in an error.
+const RUNNERS: [&str; 3] = ["llamacpp", "ggml", "mlx"];
+
 struct Installed {
     store: PathBuf,
+    manifest: PathBuf,
+    /// Its host, namespace, model and tag.
     parts: Vec<String>,
 }
 
@@ -41,6 +48,10 @@ impl Installed {
         if parts.is_empty() {
             parts.push("library");
         }
+        // The library has had two names.
+        if parts.len() == 2 && self.is_official() && parts[0].contains("ollama") {
+            parts.remove(0);
+        }
         parts.extend([model, tag]);
         let own = self.parts.iter().rev();
         parts.len() <= 4 && parts.iter().rev().zip(own).all(|(part, own)| part.eq_ignore_ascii_case(own))
@@ -51,6 +62,7 @@ impl Installed {
 pub(crate) struct Manifest {
     name: String,
     store: PathBuf,
+    path: PathBuf,
     parts: Vec<String>,
     json: Value,
 }
@@ -66,10 +78,12 @@ impl Manifest {
         };
         let (mut installed, mut places) = (Vec::new(), Vec::new());
         for store in &stores {
-            match walk(store, Vec::new(), &mut installed) {
-                Ok(()) => places.push(store.display().to_string()),
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => places.push(format!("{} ({error})", store.display())),
+            let walked = LAYOUTS.map(|layout| walk(store, &store.join(layout), Vec::new(), &mut installed));
+            let errors = || walked.iter().filter_map(|walked| walked.as_ref().err());
+            match errors().find(|error| error.kind() != std::io::ErrorKind::NotFound) {
+                Some(error) => places.push(format!("{} ({error})", store.display())),
+                None if errors().count() < LAYOUTS.len() => places.push(store.display().to_string()),
+                None => {}
             }
         }
         if places.is_empty() {
@@ -81,11 +95,36 @@ impl Manifest {
         else {
             let mut present: Vec<String> = installed.iter().map(Installed::name).collect();
             present.sort();
+            present.dedup();
             return Err(Error::NotInOllama { name: name.into(), store: places.join(" and "), present });
         };
-        let path = manifests(&found.store, &found.parts);
-        let json = parse_json(&fs::read(&path).map_err(Error::unreadable(&path))?, path.display())?;
-        Ok(Self { name: name.into(), store: found.store.clone(), parts: found.parts.clone(), json })
+        let Installed { store, manifest: path, parts } = found;
+        let manifest = Self {
+            name: name.into(),
+            store: store.clone(),
+            path: path.clone(),
+            parts: parts.clone(),
+            json: read(path)?,
+        };
+        if manifest.json["manifests"].is_array() { manifest.chosen_from_list() } else { Ok(manifest) }
+    }
+
+    /// A list names a manifest for each runner, and only some of them may have been pulled.
+    fn chosen_from_list(self) -> Result<Self, Error> {
+        let children = self.json["manifests"].as_array().into_iter().flatten();
+        for runner in RUNNERS {
+            let is_for_it =
+                |child: &&Value| child["runner"].as_str().is_some_and(|own| own.trim().eq_ignore_ascii_case(runner));
+            let Some(child) = children.clone().find(is_for_it) else { continue };
+            if child["layers"].is_array() {
+                return Ok(Self { json: child.clone(), ..self });
+            }
+            let path = self.blob(child)?;
+            if path.is_file() {
+                return Ok(Self { json: read(&path)?, path, ..self });
+            }
+        }
+        Err(Error::Lacks { place: format!("ollama:{}", self.name), what: "weights on this machine".into() })
     }
 
     /// Each with its kind, such as `model` or `template`.
@@ -112,23 +151,24 @@ impl Manifest {
     fn blob(&self, layer: &Value) -> Result<PathBuf, Error> {
         let hash = layer["digest"].as_str().and_then(|digest| digest.strip_prefix("sha256:"));
         let hash = hash.filter(|hash| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let damaged =
-            || Error::damaged(manifests(&self.store, &self.parts).display(), "a layer's digest is no SHA-256");
+        let damaged = || Error::damaged(self.path.display(), "its digest is no SHA-256");
         Ok(self.store.join("blobs").join(format!("sha256-{}", hash.ok_or_else(damaged)?)))
     }
 }
 
-fn manifests(store: &Path, parts: &[String]) -> PathBuf {
-    parts.iter().fold(store.join("manifests"), |path, part| path.join(part))
+fn read(manifest: &Path) -> Result<Value, Error> {
+    parse_json(&fs::read(manifest).map_err(Error::unreadable(manifest))?, manifest.display())
 }
 
-fn walk(store: &Path, parts: Vec<String>, found: &mut Vec<Installed>) -> std::io::Result<()> {
-    for entry in fs::read_dir(manifests(store, &parts))?.flatten() {
+fn walk(store: &Path, folder: &Path, parts: Vec<String>, found: &mut Vec<Installed>) -> std::io::Result<()> {
+    for entry in fs::read_dir(folder)?.flatten() {
         let parts = [&parts[..], &[entry.file_name().to_string_lossy().into_owned()]].concat();
+        let path = entry.path();
         match parts.len() {
             _ if parts[parts.len() - 1].starts_with('.') => {}
-            4 if entry.path().is_file() => found.push(Installed { store: store.into(), parts }),
-            ..4 if entry.path().is_dir() => walk(store, parts, found)?,
+            // A link whose blob is gone still hides an older manifest of that name, as it does for Ollama.
+            4 if !path.is_dir() => found.push(Installed { store: store.into(), manifest: path, parts }),
+            ..4 if path.is_dir() => walk(store, &path, parts, found)?,
             _ => {}
         }
     }

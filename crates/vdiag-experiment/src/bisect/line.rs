@@ -36,6 +36,10 @@ impl Known {
         self.0.iter().filter_map(|(&point, all)| Some((point, of(all)?))).collect()
     }
 
+    pub(super) fn has_tried(&self, point: usize) -> bool {
+        self.0.contains_key(&point)
+    }
+
     /// Neighbours among the answered points that differ, with the later one's answer.
     pub(super) fn boundaries(&self) -> Vec<(usize, usize, Answer)> {
         let answered = self.answered();
@@ -68,7 +72,7 @@ impl Line {
     /// `None` once the search is over.
     pub(super) fn next(self, known: &Known) -> Option<usize> {
         let last = self.points.checked_sub(1)?;
-        let is_new = |point: &usize| !known.0.contains_key(point);
+        let is_new = |&point: &usize| !known.has_tried(point);
         let (answered, boundaries) = (known.answered(), known.boundaries());
         let is_flaky = |all: &[Answer]| all.contains(&Answer::Good) && all.contains(&Answer::Bad);
         let spread = |count: usize| (1..=count.min(last)).map(move |step| step * last / (count.min(last) + 1));

@@ -1,11 +1,14 @@
 //! Narrows a failure down. `search` keeps the trials, and each subject decides what to try.
 
+mod body;
 mod follow;
 mod layers;
 mod line;
 mod region;
+mod request;
 mod search;
 mod subjects;
+mod subset;
 
 use std::cell::RefCell;
 
@@ -36,19 +39,34 @@ pub enum BisectSubject<'a> {
     Region { tester: Tester<'a>, image: (String, ImageFile) },
     /// The GEMMs that run in f32.
     Layers { session: &'a TowerSession, images: Vec<(String, ImageFile)> },
+    /// The content and options of the captured request that `tester` has read.
+    Request { tester: Tester<'a> },
+}
+
+/// What a search leaves for its caller to save, under the name that the record gives it.
+#[non_exhaustive]
+pub enum Reduction {
+    Image(RgbImage),
+    /// A request's body.
+    Request(String),
 }
 
 /// Goes on from a `saved` search, if there is one.
-///
-/// A search for a region gives the reduced image too, for the caller to save as the record's `reduced.file`.
 pub fn bisect(
     subject: BisectSubject,
     effort: Effort,
     saved: Option<Bisect>,
     options: &RunOptions,
     notify: &mut dyn FnMut(JobEvent),
-) -> Result<(Bisect, Option<RgbImage>), Error> {
+) -> Result<(Bisect, Option<Reduction>), Error> {
     let mut earlier = saved.unwrap_or_else(|| Bisect { origin: Origin::now(Vec::new()), ..Bisect::default() });
+    // The key has the hash of the weights, and not that of the model's settings.
+    let mut saved_towers = earlier.trials.iter().flat_map(|trial| &trial.attempt.tower);
+    if let Some(model) = subject.session().map(|session| session.tower().identity())
+        && saved_towers.any(|saved| saved.model.sha256 == model.sha256 && saved.model.differs_from(model))
+    {
+        return Err(Error::Stale(model.name.clone()));
+    }
     earlier.origin.command = subject.secrets().hide_in_words(&options.command);
     earlier.images = subject.images().iter().map(|(name, _)| name.clone()).collect();
     // Both a trial and the work inside one are told to the caller.
@@ -74,16 +92,28 @@ impl BisectSubject<'_> {
     fn secrets(&self) -> Secrets {
         match self {
             Self::Axis { plan, .. } => plan.secrets(),
-            Self::Size { tester, .. } | Self::Prompt { tester, .. } | Self::Region { tester, .. } => {
-                tester.secrets.clone()
-            }
+            Self::Size { tester, .. }
+            | Self::Prompt { tester, .. }
+            | Self::Region { tester, .. }
+            | Self::Request { tester } => tester.secrets.clone(),
             Self::Layers { .. } => Secrets::default(),
+        }
+    }
+
+    fn session(&self) -> Option<&TowerSession> {
+        match self {
+            Self::Axis { .. } => None,
+            Self::Size { tester, .. }
+            | Self::Prompt { tester, .. }
+            | Self::Region { tester, .. }
+            | Self::Request { tester } => tester.session(),
+            Self::Layers { session, .. } => Some(session),
         }
     }
 
     fn images(&self) -> &[(String, ImageFile)] {
         match self {
-            Self::Axis { .. } => &[],
+            Self::Axis { .. } | Self::Request { .. } => &[],
             Self::Size { image, .. } | Self::Region { image, .. } => std::slice::from_ref(image),
             Self::Prompt { image, .. } => image.as_slice(),
             Self::Layers { images, .. } => images,
@@ -91,12 +121,19 @@ impl BisectSubject<'_> {
     }
 
     fn search(
-        self,
+        mut self,
         search: &mut Searcher,
         effort: Effort,
         options: &RunOptions,
         in_cell: &mut dyn FnMut(Event),
-    ) -> Result<Option<RgbImage>, Error> {
+    ) -> Result<Option<Reduction>, Error> {
+        if let Self::Size { tester, .. }
+        | Self::Prompt { tester, .. }
+        | Self::Region { tester, .. }
+        | Self::Request { tester } = &mut self
+        {
+            tester.write_logs_under(&options.out);
+        }
         match self {
             Self::Axis { plan, axis, fixed } => {
                 search.axis(&mut Experiment::new(plan, &options.out, &options.interrupt), axis, fixed, in_cell)?;
@@ -109,7 +146,10 @@ impl BisectSubject<'_> {
                 let span = words.span(SearchRange::USUAL_MOST_WORDS, effort)?;
                 search.prompt(&mut tester, image.as_ref().map(|(_, file)| file), span)?;
             }
-            Self::Region { mut tester, image: (_, file) } => return search.region(&mut tester, &file, REDUCED),
+            Self::Region { mut tester, image: (_, file) } => {
+                return Ok(search.region(&mut tester, &file, REDUCED)?.map(Reduction::Image));
+            }
+            Self::Request { mut tester } => return Ok(search.request(&mut tester)?.map(Reduction::Request)),
             Self::Layers { session, images } => search.layers(session, &images, &options.interrupt)?,
         }
         Ok(None)

@@ -23,6 +23,8 @@ pub struct Effort {
 /// One search, which may go on from a saved one.
 pub(crate) struct Searcher<'a> {
     pub(super) result: Bisect,
+    /// Set if it can make no more trials, and is not at its end.
+    pub(super) is_cut_short: bool,
     effort: Effort,
     on_trial: &'a mut dyn FnMut(&Bisect) -> Result<(), Error>,
 }
@@ -34,7 +36,7 @@ impl<'a> Searcher<'a> {
         effort: Effort,
         on_trial: &'a mut dyn FnMut(&Bisect) -> Result<(), Error>,
     ) -> Self {
-        Self { result: Bisect { complete: false, ..earlier }, effort, on_trial }
+        Self { result: Bisect { complete: false, ..earlier }, is_cut_short: false, effort, on_trial }
     }
 
     /// `identity` is all that a saved trial depends on.
@@ -115,14 +117,22 @@ impl<'a> Searcher<'a> {
     }
 
     /// Searches the result's own line. `test` gives a point's label too, and the servers that it left failing.
+    ///
+    /// The point `suspected` is tried whatever the others show.
     pub(super) fn along_line(
         &mut self,
         can_be_flaky: bool,
+        suspected: Option<usize>,
         mut test: impl FnMut(usize) -> Result<(String, Attempt, Vec<Server>), Error>,
     ) -> Result<(), Error> {
         let line =
             Line { points: self.result.points, samples: self.effort.samples, repeats: self.repeats(can_be_flaky) };
-        while let Some(point) = line.next(&self.known()) {
+        let next = |known: Known| {
+            // The ends come first, since the failure at the far one is the one to follow.
+            let has_ends = known.has_tried(0) && known.has_tried(line.points - 1);
+            suspected.filter(|&point| has_ends && !known.has_tried(point)).or_else(|| line.next(&known))
+        };
+        while let Some(point) = next(self.known()) {
             let (label, attempt, left_broken) = test(point)?;
             self.result.left_broken = left_broken;
             self.add(label, Some(point), attempt, None)?;
@@ -131,6 +141,6 @@ impl<'a> Searcher<'a> {
     }
 
     pub(crate) fn finish(self) -> Bisect {
-        Bisect { complete: true, ..self.result }
+        Bisect { complete: !self.is_cut_short, ..self.result }
     }
 }

@@ -58,6 +58,11 @@ impl Span {
         (self.to - self.from).div_ceil(self.step) as usize + 1
     }
 
+    /// The first point that is no less than `value`, if that lies in the span.
+    fn first_from(self, value: u32) -> Option<usize> {
+        (self.from..=self.to).contains(&value).then(|| (value - self.from).div_ceil(self.step) as usize)
+    }
+
     fn at(self, point: usize) -> u32 {
         self.from.saturating_add(self.step.saturating_mul(point as u32)).min(self.to)
     }
@@ -96,8 +101,13 @@ impl Searcher<'_> {
             return Err(Error::Invalid(format!("a search needs two values of {axis}, and {} are left", cells.len())));
         }
         self.begin(Subject::Axis, axis, cells.len(), cells.iter().map(|(.., cell)| cell.key.as_str()).collect())?;
+        for trial in &self.result.trials {
+            if let Some((index, ..)) = trial.point.and_then(|point| cells.get(point)) {
+                experiment.refuse_if_stale(*index, &trial.attempt)?;
+            }
+        }
         let can_be_flaky = cells.iter().any(|(.., cell)| cell.server.is_some());
-        self.along_line(can_be_flaky, |point| {
+        self.along_line(can_be_flaky, None, |point| {
             let (index, label, _) = &cells[point];
             Ok((label.clone(), experiment.run(*index, notify)?.shown.clone(), experiment.left_broken()))
         })
@@ -106,18 +116,29 @@ impl Searcher<'_> {
     /// `sides` are those of the longer side. The shape stays.
     pub(crate) fn size(&mut self, tester: &mut Tester, image: &ImageFile, sides: Span) -> Result<(), Error> {
         let pixels = image.decode()?;
-        let longer = f64::from(pixels.width().max(pixels.height()));
-        let size = |side: u32| Size::of(&pixels).map(|own| (own * f64::from(side) / longer).round());
+        let own_side = pixels.width().max(pixels.height());
+        let size = |side: u32| Size::of(&pixels).map(|own| (own * f64::from(side) / f64::from(own_side)).round());
         size(sides.to).within_limit()?;
-        self.begin(
-            Subject::Size,
-            "size",
-            sides.points(),
-            json!([tester.identity, image.sha256(), format!("{sides:?}")]),
-        )?;
+
+        // The image's own size is the one that is known to matter. Between two points, it becomes one more.
+        let own_point = sides.first_from(own_side);
+        let added = own_point.filter(|&point| sides.at(point) != own_side);
+        let side = |point: usize| match added {
+            Some(added) if point == added => own_side,
+            Some(added) if point > added => sides.at(point - 1),
+            _ => sides.at(point),
+        };
+        if let Some(added) = added.filter(|_| self.result.points == sides.points()) {
+            // A search of the first release lacks that point.
+            let later =
+                self.result.trials.iter_mut().flat_map(|trial| &mut trial.point).filter(|point| **point >= added);
+            later.for_each(|point| *point += 1);
+        }
+        let identity = json!([tester.identity, image.sha256(), format!("{sides:?}")]);
+        self.begin(Subject::Size, "size", sides.points() + usize::from(added.is_some()), identity)?;
         self.result.step = Some(sides.step);
-        self.along_line(tester.can_be_flaky(), |point| {
-            let size = size(sides.at(point));
+        self.along_line(tester.can_be_flaky(), own_point, |point| {
+            let size = size(side(point));
             let resized = ChatImage::drawn(&format!("the image at {size}"), &resize(&pixels, size, Filter::Bicubic))?;
             Ok((size.to_string(), tester.test(resized, 0)?, tester.left_broken()))
         })
@@ -129,7 +150,7 @@ impl Searcher<'_> {
         self.begin(Subject::Prompt, "filler", words.points(), identity)?;
         self.result.step = Some(words.step);
         let image = image.map_or_else(ChatImage::red_circle, |file| ChatImage::new("the image", file))?;
-        self.along_line(tester.can_be_flaky(), |point| {
+        self.along_line(tester.can_be_flaky(), None, |point| {
             let count = words.at(point) as usize;
             Ok((format!("{count} words"), tester.test(image.clone(), count)?, tester.left_broken()))
         })

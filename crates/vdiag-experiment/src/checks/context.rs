@@ -1,13 +1,16 @@
 //! What every check does: make and send a request, overrule its letter, and say what was found.
 
+use serde_json::Value;
+use vdiag_image::Size;
 use vdiag_probe::{ChatImage, ChatRequest, Error, HostAddress, ServerSession};
 use vdiag_record::{Finding, Outcome, Request, Role, Step};
 
 use super::known_model::Weights;
+use super::marks::{self, Mark};
 use super::sent_step::SentStep;
-use crate::filler;
 use crate::names::{GOOD, TEXT};
 use crate::warnings::PLACEHOLDER_TOKENS;
+use crate::{filler, ocr};
 
 /// Enough to tell garbage from text, and too little for a weak model to start looping.
 const SHORT_REPLY: u32 = 16;
@@ -22,10 +25,20 @@ pub(crate) struct CheckInputs {
     pub(crate) image_host: HostAddress,
 }
 
+/// What a check has learnt of the model. Once that changes, the check starts again, so that its requests are alike.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Adaptation {
+    /// The option that turns its thinking off.
+    pub(super) no_thinking: Option<(&'static str, Value)>,
+    /// Whether it says nothing about a shape, so that marks need their colour in writing.
+    pub(super) only_reads: bool,
+}
+
 pub(super) struct CheckContext<'a, 'session, 'pool> {
     pub(super) inputs: &'a CheckInputs,
     pub(super) session: &'a mut ServerSession<'session, 'pool>,
     pub(super) findings: &'a mut Vec<Finding>,
+    pub(super) adaptation: Adaptation,
 }
 
 impl CheckContext<'_, '_, '_> {
@@ -34,6 +47,14 @@ impl CheckContext<'_, '_, '_> {
         let mut request = ChatRequest::new(name, image.cloned(), prompt, SHORT_REPLY);
         request.role = role;
         request.options = self.inputs.defaults.options.clone();
+        request.options.extend(self.adaptation.no_thinking.clone().map(|(name, value)| (name.into(), value)));
+        request
+    }
+
+    /// Asks what `image` shows.
+    pub(super) fn question(&self, role: Role, name: &str, image: Option<&ChatImage>) -> ChatRequest {
+        let mut request = self.request(role, name, image, marks::PROMPT);
+        request.max_tokens = marks::ROOM_TO_ANSWER;
         request
     }
 
@@ -53,7 +74,50 @@ impl CheckContext<'_, '_, '_> {
     }
 
     pub(super) fn send(&mut self, request: &ChatRequest) -> Result<SentStep, Error> {
-        Ok(SentStep { index: self.session.steps().len(), step: self.session.send(request)? })
+        let index = self.session.steps().len();
+        let mut step = self.session.send(request)?;
+        let starts_again = || Err(Error::NotReady("the check starts again".into()));
+        let is_cut_in_thought = step.reply.as_ref().is_some_and(|reply| reply.has_only_thinking() && reply.was_cut());
+        if is_cut_in_thought && !step.outcome.is_garbage() && !request.send.may_ask_again {
+            let option = self.session.dialect().option_against_thinking();
+            if let Some(option) = option.filter(|(name, _)| !request.options.contains_key(*name)) {
+                self.adaptation.no_thinking = Some(option);
+                return starts_again();
+            }
+            // Sound thinking shows that the server works, which is all that a short reply is asked for.
+            if request.max_tokens > SHORT_REPLY || step.outcome == Outcome::NotMeasured {
+                let mut with_room = request.clone();
+                with_room.role = Role::Suspect;
+                with_room.send.may_ask_again = true;
+                self.session.steps_mut().pop();
+                step = self.session.send(&with_room)?;
+                self.session.steps_mut()[index].role = Some(request.role);
+            }
+        }
+        if ocr::found_no_text(request, &step) {
+            let is_the_first_image = self.session.steps()[..index].iter().all(|step| step.request.image.is_none());
+            if self.adaptation.only_reads {
+                ocr::leave_open(self.session);
+                step = self.session.steps()[index].clone();
+            } else if is_the_first_image && ocr::reads_text(self.session, request)? {
+                self.adaptation.only_reads = true;
+                return starts_again();
+            }
+        }
+        Ok(SentStep { index, step })
+    }
+
+    /// `mark`, as this model can take it.
+    pub(super) fn draw(&self, mark: Mark, size: Size) -> Result<ChatImage, Error> {
+        mark.draw(size, self.adaptation.only_reads)
+    }
+
+    pub(super) fn good_image(&self) -> Result<ChatImage, Error> {
+        if self.adaptation.only_reads && self.inputs.good.is_drawn {
+            ocr::line_of_text()
+        } else {
+            Ok(self.inputs.good.clone())
+        }
     }
 
     pub(super) fn send_together(&mut self, requests: &[ChatRequest]) -> Result<Vec<SentStep>, Error> {
@@ -120,7 +184,7 @@ impl CheckContext<'_, '_, '_> {
     }
 
     pub(super) fn send_good(&mut self) -> Result<SentStep, Error> {
-        let fresh = self.inputs.good.fresh_copy(u64::MAX)?;
+        let fresh = self.good_image()?.fresh_copy(u64::MAX)?;
         self.send(&self.request(Role::Control, GOOD, Some(&fresh), &self.inputs.defaults.prompt))
     }
 

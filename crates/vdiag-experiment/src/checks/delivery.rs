@@ -29,10 +29,10 @@ struct Baseline<'a> {
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.load()?;
     let inputs = check.inputs;
-    let drawn = MARK.draw(USUAL_SIZE)?;
+    let drawn = check.draw(MARK, USUAL_SIZE)?;
     let image = inputs.suspect.as_ref().unwrap_or(&drawn);
     let (role, name) = if inputs.suspect.is_some() { (Role::Suspect, "inline") } else { (Role::Control, GOOD) };
-    let inline = check.send(&marks::request(check, role, name, Some(image)))?;
+    let inline = check.send(&check.question(role, name, Some(image)))?;
     check.require_health(&inline)?;
     let text_tokens = check.text_tokens(marks::PROMPT, 0);
     if marks::misses_the_image(inline.text()) {
@@ -61,7 +61,7 @@ fn as_format(check: &mut CheckContext, baseline: &Baseline, pixels: &RgbImage, f
     let name = format.to_lowercase();
     let file = ImageFile::from_bytes(encode(pixels, &Path::new("image").with_extension(&name))?)?;
     let image = ChatImage::new(&baseline.image.label, &file)?;
-    let sent = check.send(&marks::request(check, Role::Suspect, &name, Some(&image)))?;
+    let sent = check.send(&check.question(Role::Suspect, &name, Some(&image)))?;
     let next = format!("Convert {format} files before sending them, and report this to the server's makers.");
     // PNG and JPEG are what every client sends, so a server may decline only their size.
     if sent.is_an_error() && (format == "WebP" || sent.reply().status == Some(413)) && check.outlives(&sent)? {
@@ -128,7 +128,7 @@ fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
         check.recover()?;
         let mut linked = baseline.image.clone();
         linked.url = Some(host.url(route));
-        let sent = check.send(&marks::request(check, Role::Suspect, name, Some(&linked)))?;
+        let sent = check.send(&check.question(Role::Suspect, name, Some(&linked)))?;
         check.step(&sent).fetched = Some(host.was_fetched(route));
         if sent.is_an_error() && !check.outlives(&sent)? {
             check.fault("url-fails", format!("The server goes down on the request named {name}."), SEND_INLINE);

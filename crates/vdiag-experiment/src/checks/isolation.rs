@@ -17,7 +17,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let mut known = Vec::<(Mark, ChatImage)>::new();
     let mut misread = Vec::new();
     for mark in MARKS {
-        let image = mark.draw(USUAL_SIZE)?;
+        let image = check.draw(mark, USUAL_SIZE)?;
         let sent = check.send(&request(check, Role::Control, &format!("good-{}", mark.colour), &image))?;
         check.require_health(&sent)?;
         if mark.is_named_in(sent.text()) { known.push((mark, image)) } else { misread.push(sent) }
@@ -82,7 +82,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
 }
 
 fn request(check: &CheckContext, role: Role, name: &str, image: &ChatImage) -> ChatRequest {
-    let mut request = marks::request(check, role, name, Some(image));
+    let mut request = check.question(role, name, Some(image));
     request.send.allows_cache = true;
     request
 }

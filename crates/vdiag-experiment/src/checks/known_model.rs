@@ -50,6 +50,7 @@ impl Weights {
             Dialect::Ollama => "ollama",
             Dialect::LlamaServer | Dialect::LmStudio => "llama.cpp",
             Dialect::Vllm => "vllm",
+            Dialect::Sglang => "sglang",
             _ => return vec![self.options.clone()],
         };
         let with = |name: &str| {

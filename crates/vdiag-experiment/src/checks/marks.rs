@@ -1,10 +1,9 @@
 //! Images whose answer is known: one coloured shape on white. And what a reply says that it sees.
 
 use vdiag_image::{RgbImage, Size};
-use vdiag_probe::{ChatImage, ChatRequest, Error};
-use vdiag_record::Role;
+use vdiag_probe::{ChatImage, Error};
 
-use super::context::CheckContext;
+use crate::lettering;
 
 /// Even SmolVLM-256M names the colour when it is asked this way.
 pub(super) const PROMPT: &str = "Name the color and the shape in the image.";
@@ -39,31 +38,30 @@ pub(super) const MARKS: [Mark; 4] = [
 ];
 
 impl Mark {
-    pub(super) fn pixels(self, Size { width, height }: Size) -> RgbImage {
+    /// With `is_captioned`, its colour is written below it, for a model that only reads.
+    pub(super) fn pixels(self, Size { width, height }: Size, is_captioned: bool) -> RgbImage {
         let place = |at: u32, side: u32| (2 * at + 1) as f32 / side as f32 - 1.0;
         let is_inside = |x, y| (self.covers)(place(x, width), place(y, height));
-        RgbImage::from_fn(width, height, |x, y| if is_inside(x, y) { self.rgb } else { [255; 3] }.into())
+        let mut pixels =
+            RgbImage::from_fn(width, height, |x, y| if is_inside(x, y) { self.rgb } else { [255; 3] }.into());
+        if is_captioned {
+            lettering::write(&mut pixels, self.colour, 0.91);
+        }
+        pixels
     }
 
     pub(super) fn label(self, size: Size) -> String {
         format!("a {} {} at {size}", self.colour, self.shape)
     }
 
-    pub(super) fn draw(self, size: Size) -> Result<ChatImage, Error> {
-        Ok(ChatImage::drawn(&self.label(size), &self.pixels(size))?)
+    pub(super) fn draw(self, size: Size, is_captioned: bool) -> Result<ChatImage, Error> {
+        Ok(ChatImage::drawn(&self.label(size), &self.pixels(size, is_captioned))?)
     }
 
     /// Whether `reply` names this mark's colour, and no other mark's.
     pub(super) fn is_named_in(self, reply: &str) -> bool {
         colours(reply) == [self.colour]
     }
-}
-
-/// Asks what `image` shows.
-pub(super) fn request(check: &CheckContext, role: Role, name: &str, image: Option<&ChatImage>) -> ChatRequest {
-    let mut request = check.request(role, name, image, PROMPT);
-    request.max_tokens = ROOM_TO_ANSWER;
-    request
 }
 
 /// The marks' colours that `reply` names.
@@ -80,7 +78,10 @@ fn says(reply: &str, phrases: &[&str]) -> bool {
 
 /// Whether the model opens by saying that it got no image, or cannot get at it.
 pub(super) fn misses_the_image(reply: &str) -> bool {
-    const PHRASES: [&str; 24] = [
+    const PHRASES: [&str; 27] = [
+        "no new",
+        "not see a new",
+        "not see a second",
         "no image",
         "no picture",
         "no attach",

@@ -6,6 +6,7 @@ mod delivery;
 mod isolation;
 mod known_model;
 mod marks;
+mod multi_image;
 mod prompt_length;
 mod reply_loop;
 mod sees_image;
@@ -16,10 +17,10 @@ mod token_count;
 use vdiag_probe::{Error, ServerSession};
 use vdiag_record::Finding;
 
-use self::context::CheckContext;
 pub(crate) use self::context::CheckInputs;
+use self::context::{Adaptation, CheckContext};
 pub(crate) use self::known_model::Weights;
-pub(crate) use self::sees_image::IGNORED;
+pub(crate) use self::sees_image::{BLIND, IGNORED};
 
 pub(crate) struct Check {
     pub(crate) name: &'static str,
@@ -36,19 +37,20 @@ const fn check(name: &'static str, takes_suspect: bool, body: fn(&mut CheckConte
 
 pub(crate) const TOKEN_COUNT: &str = "token-count";
 
-pub(crate) static ALL: [Check; 7] = [
+pub(crate) static ALL: [Check; 8] = [
     check("sees-image", false, sees_image::run),
     check(TOKEN_COUNT, true, token_count::run),
     check("isolation", false, isolation::run),
     check("delivery", true, delivery::run),
     check("sizes", true, sizes::run),
+    check("multi-image", false, multi_image::run),
     check("prompt-length", true, prompt_length::run),
     Check { request: Some(("Describe the image in detail.", 1024)), ..check("reply-loop", true, reply_loop::run) },
 ];
 
 /// The first of [`ALL`], from the most harmless to the likeliest to crash a server.
 pub(crate) fn quick() -> &'static [Check] {
-    &ALL[..5]
+    &ALL[..6]
 }
 
 impl Check {
@@ -59,8 +61,26 @@ impl Check {
         inputs: &CheckInputs,
         findings: &mut Vec<Finding>,
     ) -> Result<(), Error> {
-        let mut check = CheckContext { inputs, session, findings };
-        let ended = (self.body)(&mut check);
+        let mut check = CheckContext { inputs, session, findings, adaptation: Adaptation::default() };
+        let ended = loop {
+            let adaptation = check.adaptation.clone();
+            let ended = (self.body)(&mut check);
+            if check.adaptation == adaptation {
+                break ended;
+            }
+            check.session.steps_mut().clear();
+            check.findings.clear();
+        };
+        if let Some((name, value)) = check.adaptation.no_thinking.clone() {
+            check
+                .note(format!("The model thinks before it answers, so vdiag's own requests had {name}={value}."), None);
+        }
+        if check.adaptation.only_reads {
+            check.note(
+                "The model says nothing about a shape and reads text, so each mark had its colour written below it.",
+                None,
+            );
+        }
         if ended.is_ok() {
             check.see_how_the_server_is_left()?;
         }

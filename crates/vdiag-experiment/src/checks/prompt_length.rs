@@ -20,7 +20,7 @@ const SLACK: u64 = 32;
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.load()?;
     let inputs = check.inputs;
-    let drawn = MARKS[2].draw(PAGE)?;
+    let drawn = check.draw(MARKS[2], PAGE)?;
     let image = inputs.suspect.as_ref().unwrap_or(&drawn);
     let first = check.send(&check.suspect("short", image))?;
     check.require_health(&first)?;

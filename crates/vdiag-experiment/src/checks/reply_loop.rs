@@ -13,10 +13,13 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let inputs = check.inputs;
     let good = check.send_good()?;
     check.require_health(&good)?;
-    let mut request = check.suspect("long", inputs.suspect.as_ref().unwrap_or(&inputs.good));
+    let mut request = check.suspect("long", inputs.suspect.as_ref().unwrap_or(&check.good_image()?));
     request.max_tokens = inputs.defaults.max_tokens;
+    // A loop may be in the thinking, so that stays as the user has it.
+    request.options = inputs.defaults.options.clone();
+    request.send.may_ask_again = true;
     let sent = check.send(&request)?;
-    let was_cut = sent.reply().finish_reason.as_deref() == Some("length");
+    let was_cut = sent.reply().was_cut();
     // The classifier is patient with tables and markup. A whole passage that comes again up to the limit is no table.
     if sent.is_healthy()
         && was_cut

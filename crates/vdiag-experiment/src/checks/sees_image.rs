@@ -11,6 +11,7 @@ use crate::names::TEXT;
 use crate::warnings::PLACEHOLDER_TOKENS;
 
 pub(crate) const IGNORED: &str = "ignored-image";
+pub(crate) const BLIND: &str = "blind";
 
 /// Each mark comes twice, after two different ones.
 const ORDER: [usize; 8] = [0, 1, 2, 3, 1, 0, 3, 2];
@@ -28,7 +29,7 @@ impl Shown {
 
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.load_even_if_text_only()?;
-    let control = check.send(&marks::request(check, Role::Control, TEXT, None))?;
+    let control = check.send(&check.question(Role::Control, TEXT, None))?;
     if control.outcome() == Outcome::Empty || control.was_declined() {
         check.excuse(&control, "the model gives no answer without an image");
     } else {
@@ -66,6 +67,10 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             _ => "Ollama says that the model has no vision".to_owned(),
         };
         ignored(check, &shown, &evidence);
+    } else if let Some(cost) = costs[0].filter(|&cost| cost > PLACEHOLDER_TOKENS && names_nothing(&shown))
+        && !is_too_weak(check)?
+    {
+        blind(check, &shown, cost);
     } else {
         too_weak(check, &shown, right, is_constant);
     }
@@ -73,7 +78,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
 }
 
 fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Result<Shown, Error> {
-    let image = mark.draw(size)?;
+    let image = check.draw(mark, size)?;
     let mut request = check.request(Role::Suspect, mark.colour, Some(&image), prompt);
     request.max_tokens = marks::ROOM_TO_ANSWER;
     // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
@@ -149,6 +154,54 @@ fn ignored(check: &mut CheckContext, shown: &[Shown], evidence: &str) {
     );
 }
 
+/// Whether no answer has its own mark's colour or shape, and none admits to doubt.
+fn names_nothing(shown: &[Shown]) -> bool {
+    let is_beside_the_point = |one: &Shown| {
+        let text = one.sent.text();
+        !one.is_right() && !text.to_lowercase().contains(one.mark.shape) && !marks::is_unsure(text)
+    };
+    shown.iter().all(is_beside_the_point)
+}
+
+/// Two controls that a model may fail although its images arrive. Their steps are excused.
+fn is_too_weak(check: &mut CheckContext) -> Result<bool, Error> {
+    let mark = MARKS[0];
+    if !check.adaptation.only_reads {
+        let read = check.send(&check.question(Role::Control, "in-writing", Some(&mark.draw(USUAL_SIZE, true)?)))?;
+        if mark.is_named_in(read.text()) {
+            check.adaptation.only_reads = true;
+            return Err(Error::NotReady("the check starts again".into()));
+        }
+        check.excuse(&read, "the model does not read the colour's name either");
+    }
+    let told =
+        format!("Here is a description: \"a {} {} on white\". Name the color and the shape.", mark.colour, mark.shape);
+    let mut request = check.request(Role::Control, "in-words", None, &told);
+    request.max_tokens = marks::ROOM_TO_ANSWER;
+    let sent = check.send(&request)?;
+    // A model that asks for the image has understood the question.
+    let understands = mark.is_named_in(sent.text()) || marks::misses_the_image(sent.text());
+    if !understands {
+        check.excuse(&sent, "even told the colour in words, the model does not name it");
+    }
+    Ok(!understands)
+}
+
+fn blind(check: &mut CheckContext, shown: &[Shown], cost: u64) {
+    shown
+        .iter()
+        .for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, "it names neither the colour nor the shape"));
+    check.fault(
+        BLIND,
+        format!(
+            "An image adds {cost} tokens to the prompt, yet the model named 0 of {} colours, and no control shows that it is \
+             too weak. It is blind: what the vision encoder gives it is wrong.",
+            shown.len()
+        ),
+        "Check that the projector belongs to this model. Then run the vision encoder on the CPU, or look inside it with vdiag trace.",
+    );
+}
+
 /// Among many wrong answers, a right one may be a guess.
 fn too_weak(check: &mut CheckContext, shown: &[Shown], right: usize, is_constant: bool) {
     let is_guessing = 4 * right < 3 * shown.len();
@@ -162,6 +215,6 @@ fn too_weak(check: &mut CheckContext, shown: &[Shown], right: usize, is_constant
     };
     check.note(
         format!("The model named {right} of {} colours. It may be too weak for the question.{or_else}", shown.len()),
-        Some("Try a larger model on this server. A model that thinks first needs that turned off, as with --option think=false."),
+        Some("Try a larger model on this server."),
     );
 }

@@ -18,10 +18,13 @@ impl SentStep {
         self.step.reply.as_ref().expect("a step that was sent has a reply")
     }
 
-    /// The answer, or the thinking if there was no room for one.
+    /// The answer, or the thinking if it never left that.
     pub(super) fn text(&self) -> &str {
-        let Reply { text, thinking, .. } = self.reply();
-        if text.trim().is_empty() { thinking.trim() } else { text.trim() }
+        let reply = self.reply();
+        [reply.answer(), reply.thinking.trim(), reply.text.trim()]
+            .into_iter()
+            .find(|text| !text.is_empty())
+            .unwrap_or_default()
     }
 
     /// The prompt's tokens, from the reply or from a refusal.

@@ -25,7 +25,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         let size = Size { width, height };
         let image = match &pixels {
             Some(pixels) => ChatImage::drawn(&format!("the image at {size}"), &resize(pixels, size, Filter::Bicubic))?,
-            None => MARKS[2].draw(size)?,
+            None => check.draw(MARKS[2], size)?,
         };
         let sent = check.send(&check.suspect(name, &image))?;
         // A tiny image may rightly cost next to nothing.

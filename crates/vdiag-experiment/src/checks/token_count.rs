@@ -27,8 +27,12 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let known = known.map_err(|error| Error::Model(error.to_string()))?;
     check.load_even_if_text_only()?;
 
-    let as_image = |bytes| ChatImage::new(&MARK.label(USUAL_SIZE), &ImageFile::from_bytes(bytes)?);
-    let [small, large] = small_and_large_png(&MARK.pixels(USUAL_SIZE))?;
+    let as_image = |bytes| {
+        let mut image = ChatImage::new(&MARK.label(USUAL_SIZE), &ImageFile::from_bytes(bytes)?)?;
+        image.is_drawn = true;
+        Ok::<_, Error>(image)
+    };
+    let [small, large] = small_and_large_png(&MARK.pixels(USUAL_SIZE, check.adaptation.only_reads))?;
     let (small, large) = (as_image(small)?, as_image(large)?);
     let Some(first) = first_cost(check, &small)? else { return Ok(()) };
     let suspect = inputs.suspect.as_ref().map(|image| check.suspect(SUSPECT, image));
@@ -41,7 +45,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
 
     let mut costs = vec![first];
     for side in LARGER_SIDES {
-        let image = MARK.draw(Size { width: side, height: side })?;
+        let image = check.draw(MARK, Size { width: side, height: side })?;
         let request = check.request(Role::Suspect, &image.size.to_string(), Some(&image), marks::PROMPT);
         costs.extend(cost(check, request)?);
     }
@@ -102,7 +106,7 @@ fn is_optional(request: &ChatRequest) -> bool {
 
 /// The cost of a small image. `None` if there is none to build on.
 fn first_cost(check: &mut CheckContext, small: &ChatImage) -> Result<Option<Costed>, Error> {
-    let request = marks::request(check, Role::Control, GOOD, Some(small));
+    let request = check.question(Role::Control, GOOD, Some(small));
     let Some(first) = cost(check, request)? else { return Ok(None) };
     if first.sent.step.refusal.is_none() {
         check.require_health(&first.sent)?;

@@ -9,7 +9,7 @@ use vdiag_record::{Attempt, Cell, Matrix, Server, Step};
 use super::effects;
 use super::plan::{CellPlan, Plan};
 use super::towers::Towers;
-use crate::checks::IGNORED;
+use crate::checks::{BLIND, IGNORED};
 use crate::target::{Runner, Target};
 use crate::{Error, Event};
 
@@ -49,13 +49,41 @@ impl<'a> Experiment<'a> {
         }
         for cell in saved.cells {
             match places.get_mut(cell.key.as_str()).and_then(Vec::pop) {
-                Some(index) => self.done[index] = Some(Cell { expect: self.plan.cells[index].expect.clone(), ..cell }),
-                None if cell.attempts().all(|attempt| !attempt.pattern.contains(['H', 'X'])) => {}
+                Some(index) => {
+                    cell.attempts()
+                        .chain(&cell.prediction)
+                        .try_for_each(|attempt| self.refuse_if_stale(index, attempt))?;
+                    self.done[index] = Some(Cell { expect: self.plan.cells[index].expect.clone(), ..cell });
+                }
+                None if !cell.attempts().any(has_measured) => {}
                 None => {
                     let labels: Vec<String> = saved.axes.iter().map(|axis| cell.label(axis)).collect();
                     return Err(Error::Changed(labels.join(", ")));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// A cell's key covers the matrix file. This covers the program and the weights that it names.
+    pub(crate) fn refuse_if_stale(&mut self, index: usize, saved: &Attempt) -> Result<(), Error> {
+        let plan = &self.plan.cells[index];
+        if !has_measured(saved) {
+            return Ok(());
+        }
+        if let Some((config, server)) = plan.server.as_ref().zip(saved.server.as_ref())
+            && let Some(file) = self.runner.servers.changed_file(config, server)
+        {
+            return Err(Error::Stale(file.into()));
+        }
+        if let Some((plan, saved)) = plan.tower.as_ref().zip(saved.tower.as_ref())
+            && self
+                .towers
+                .load(&plan.model, &mut |_| {})?
+                .as_ref()
+                .is_ok_and(|now| now.identity().differs_from(&saved.model))
+        {
+            return Err(Error::Stale(plan.model.clone()));
         }
         Ok(())
     }
@@ -101,8 +129,8 @@ impl<'a> Experiment<'a> {
     fn observe(&mut self, plan: &CellPlan, notify: &mut dyn FnMut(Event)) -> Result<Vec<Attempt>, Error> {
         let Some(server) = &plan.server else { return Ok(Vec::new()) };
         let mut checks = self.done.iter().flatten().flat_map(|cell| &cell.shown.check);
-        if self.plan.is_check_up && checks.any(|check| check.faults().any(|fault| fault == IGNORED)) {
-            let step = Step::skipped("not sent", "the server ignores images, so its replies would prove nothing");
+        if self.plan.is_check_up && checks.any(|check| check.faults().any(|fault| [IGNORED, BLIND].contains(&fault))) {
+            let step = Step::skipped("not sent", "the model does not see images, so its replies would prove nothing");
             return Ok(vec![Attempt::observed(vec![step], None)]);
         }
         let target = match &plan.trace {
@@ -131,4 +159,8 @@ impl<'a> Experiment<'a> {
             ..Matrix::default()
         }
     }
+}
+
+fn has_measured(attempt: &Attempt) -> bool {
+    attempt.pattern.contains(['H', 'X'])
 }

@@ -9,19 +9,26 @@ use vdiag_probe::ChatImage;
 use super::plan::{CellPlan, Plan};
 use crate::checks::{self, TOKEN_COUNT};
 use crate::names::{SUSPECT, TEXT};
-use crate::probe::read_image;
 use crate::script::{Script, ScriptBuilder};
+use crate::suspect::Suspect;
 use crate::{Error, Probe};
 
 impl Plan {
     pub fn probe(probe: &Probe) -> Result<Self, Error> {
         let server = Arc::new(probe.server()?);
-        let builder = probe.script_builder()?;
+        let mut reader = probe.reader();
+        let builder = probe.script_builder(&mut reader)?;
         let is_bare = probe.suspects.is_empty() && probe.sequence.is_none();
         let is_check_up = is_bare && probe.trace.is_none();
         let check = builder.sequence.check();
-        let mut warnings = Vec::new();
-        let mut suspects = probe.suspects.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
+        let mut suspects = Vec::new();
+        for path in &probe.suspects {
+            suspects.extend(reader.all(path, &path.display().to_string())?);
+        }
+        let mut warnings = reader.take_warnings();
+        if probe.prompt.is_some() && suspects.iter().any(|suspect| matches!(suspect, Suspect::Request(_))) {
+            warnings.push("A captured request has its own prompt, so --prompt is not used for it.".into());
+        }
         if let Some(check) = check.filter(|check| !check.takes_suspect && !suspects.is_empty()) {
             warnings.push(check.unused_suspect());
             suspects.clear();
@@ -69,8 +76,8 @@ impl Plan {
     }
 }
 
-fn of_suspect(builder: &ScriptBuilder, suspect: ChatImage) -> Result<(String, Script), Error> {
-    Ok((suspect.label.clone(), builder.build(Some(suspect)).map_err(Error::Invalid)?))
+fn of_suspect(builder: &ScriptBuilder, suspect: Suspect) -> Result<(String, Script), Error> {
+    Ok((suspect.label().into(), builder.build(Some(&suspect)).map_err(Error::Invalid)?))
 }
 
 /// The quick checks, and then the patterns that may poison the server, each with its name.
@@ -78,7 +85,7 @@ fn check_up(builder: &ScriptBuilder) -> Result<Vec<(String, Script)>, Error> {
     let mut scripts: Vec<_> =
         checks::quick().iter().map(|check| (check.name.into(), builder.check(check, None))).collect();
     for pattern in PatternSpec::reported() {
-        scripts.push(of_suspect(builder, ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?)?);
+        scripts.push(of_suspect(builder, Suspect::Image(ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?))?);
     }
     Ok(scripts)
 }

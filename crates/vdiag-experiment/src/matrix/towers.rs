@@ -25,6 +25,13 @@ pub(super) struct Towers {
 }
 
 impl Towers {
+    pub(super) fn load(&mut self, model: &str, notify: &mut dyn FnMut(Event)) -> Result<&OrWhyNot<Tower>, Error> {
+        if !self.towers.contains_key(model) {
+            self.towers.insert(model.into(), load(model, notify)?);
+        }
+        Ok(&self.towers[model])
+    }
+
     pub(super) fn predict(
         &mut self,
         runner: &mut Runner,
@@ -32,9 +39,7 @@ impl Towers {
         script: &Script,
         notify: &mut dyn FnMut(Event),
     ) -> Result<Attempt, Error> {
-        if !self.towers.contains_key(&plan.model) {
-            self.towers.insert(plan.model.clone(), load(&plan.model, notify)?);
-        }
+        self.load(&plan.model, notify)?;
         let device = format!("{:?}", plan.device);
         // Each has a memory budget of its own, so only the one at work may fill it.
         for (_, backend) in self.backends.iter().filter(|(other, _)| **other != device) {

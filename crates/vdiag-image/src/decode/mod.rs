@@ -3,21 +3,30 @@
 mod jpeg;
 mod orientation;
 mod tiff;
+mod tiff_directory;
 
 use std::fs::File;
 use std::io::{Cursor, ErrorKind, Read};
 use std::path::Path;
 
+use image::codecs::gif::GifDecoder;
+use image::codecs::png::PngDecoder;
+use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::size::MAX_PIXELS;
-use crate::{Error, Size};
+use crate::{Error, Size, other_formats};
 
 /// The most that an image within the pixel limit needs: four channels of 16 bits.
 const MAX_BYTES: u64 = 8 * MAX_PIXELS;
+/// So many bytes tell a format.
+const START: u64 = 1024;
+
+const RENDERED: &str = "vdiag rendered the pages of a PDF itself. Another renderer or resolution gives slightly different \
+                        pixels, so give --dpi as your pipeline has it, and confirm a doubtful page with your own image of it.";
 
 /// The bytes of an image file. Its format is told by its content, never by its name.
 #[derive(Clone)]
@@ -25,6 +34,8 @@ pub struct ImageFile {
     bytes: Vec<u8>,
     format: ImageFormat,
     format_name: &'static str,
+    /// Set if it is a page of a PDF that vdiag rendered.
+    pub(crate) dpi: Option<f32>,
 }
 
 /// What becomes of transparency.
@@ -67,27 +78,12 @@ type Stored = (RgbImage, Option<Orientation>);
 
 impl ImageFile {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        if path.is_dir() {
-            return Err(Error::NotAnImage("a folder"));
-        }
-        let mut file = File::open(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Error::Missing,
-            _ => Error::Unreadable(error),
-        })?;
-        // The start is enough to refuse a huge file of another kind.
-        let mut bytes = Vec::new();
-        file.by_ref().take(512).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
-        let (format, format_name) = recognise(&bytes)?;
-        if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) {
-            return Err(Error::Unreadable(std::io::Error::other(format!("it is over the limit of {MAX_BYTES} bytes"))));
-        }
-        file.take(MAX_BYTES).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
-        Ok(Self { bytes, format, format_name })
+        Self::from_bytes(read_if(path, |start| recognise(start).map(drop))?)
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
-        let (format, format_name) = recognise(&bytes[..bytes.len().min(512)])?;
-        Ok(Self { bytes, format, format_name })
+        let (format, format_name) = recognise(&bytes)?;
+        Ok(Self { bytes, format, format_name, dpi: None })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -98,24 +94,86 @@ impl ImageFile {
         hex::encode(Sha256::digest(&self.bytes))
     }
 
+    /// As its header says, before any turning. `None` if only decoding can tell.
+    pub fn stored_size(&self) -> Option<Size> {
+        let (width, height) = ImageReader::with_format(Cursor::new(&self.bytes), self.format).into_dimensions().ok()?;
+        Some(Size::new(width, height))
+    }
+
+    /// The resolution at which vdiag rendered it, if it is a page of a PDF.
+    pub fn dpi(&self) -> Option<f32> {
+        self.dpi
+    }
+
+    /// A warning, if what is decoded may not be all that a user's pipeline makes of the file.
+    pub fn warning(&self, name: &str) -> Option<String> {
+        let bytes = Cursor::new(&self.bytes);
+        let is_animated = match self.format {
+            _ if self.dpi.is_some() => return Some(RENDERED.into()),
+            ImageFormat::Gif => GifDecoder::new(bytes).is_ok_and(|gif| gif.into_frames().nth(1).is_some()),
+            ImageFormat::Png => PngDecoder::new(bytes).and_then(|png| png.is_apng()).unwrap_or(false),
+            ImageFormat::WebP => WebPDecoder::new(bytes).is_ok_and(|webp| webp.has_animation()),
+            _ => false,
+        };
+        is_animated.then(|| format!("{name} is an animation, and only its first frame is tested."))
+    }
+
+    /// Where each of the first `most` pages of a TIFF file is described. Any other file has none.
+    pub(crate) fn tiff_pages(&self, most: usize) -> Vec<usize> {
+        if self.format == ImageFormat::Tiff { tiff_directory::pages(&self.bytes, most) } else { Vec::new() }
+    }
+
+    /// One of [`ImageFile::tiff_pages`]. It changes the bytes, since a copy for each page would take too long.
+    pub(crate) fn decode_tiff_page(&mut self, directory: usize) -> Result<RgbImage, Error> {
+        tiff_directory::put_first(&mut self.bytes, directory);
+        let strips = tiff::reversed_strips(&self.bytes)?;
+        tiff::reverse_bits(&mut self.bytes, &strips);
+        let page = self.decode_first_tiff_page();
+        tiff::reverse_bits(&mut self.bytes, &strips);
+        page
+    }
+
+    fn decode_first_tiff_page(&mut self) -> Result<RgbImage, Error> {
+        let alpha = Decoding::default().alpha;
+        let special = match tiff_directory::palette_mark(&self.bytes) {
+            Some(mark) => tiff::decode_palette(&mut self.bytes, mark, alpha)?,
+            None => tiff::decode(&self.bytes, alpha)?,
+        };
+        let (image, orientation) = special.map_or_else(|| self.decode_common(alpha), Ok)?;
+        self.turned(image, orientation)
+    }
+
     /// The first frame, turned as its EXIF data says and laid over white where it is transparent.
     pub fn decode(&self) -> Result<RgbImage, Error> {
         self.decode_with(Decoding::default())
     }
 
     /// The first frame.
-    pub fn decode_with(&self, Decoding { alpha, upright }: Decoding) -> Result<RgbImage, Error> {
+    pub fn decode_with(&self, decoding: Decoding) -> Result<RgbImage, Error> {
+        let strips = if self.format == ImageFormat::Tiff { tiff::reversed_strips(&self.bytes)? } else { Vec::new() };
+        if strips.is_empty() {
+            return self.decode_as_stored(decoding);
+        }
+        let mut copy = self.clone();
+        tiff::reverse_bits(&mut copy.bytes, &strips);
+        copy.decode_as_stored(decoding)
+    }
+
+    fn decode_as_stored(&self, Decoding { alpha, upright }: Decoding) -> Result<RgbImage, Error> {
         let special = match self.format {
             ImageFormat::Jpeg => Some(jpeg::decode(&self.bytes)?),
             ImageFormat::Tiff => tiff::decode(&self.bytes, alpha)?,
             _ => None,
         };
         let (image, orientation) = special.map_or_else(|| self.decode_common(alpha), Ok)?;
+        self.turned(image, orientation.or_else(|| orientation::elsewhere(&self.bytes)).filter(|_| upright))
+    }
+
+    fn turned(&self, image: RgbImage, orientation: Option<Orientation>) -> Result<RgbImage, Error> {
         if image.is_empty() {
             return Err(damaged(self.format_name, "it has no pixels"));
         }
         let mut image = DynamicImage::from(image);
-        let orientation = orientation.or_else(|| orientation::elsewhere(&self.bytes)).filter(|_| upright);
         image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
         Ok(image.into_rgb8())
     }
@@ -141,11 +199,31 @@ impl ImageFile {
     }
 }
 
+/// The whole file, if its start `is_wanted`. That is enough to refuse a huge file of another kind.
+pub(crate) fn read_if(path: &Path, is_wanted: impl Fn(&[u8]) -> Result<(), Error>) -> Result<Vec<u8>, Error> {
+    if path.is_dir() {
+        return Err(Error::NotAnImage(other_formats::FOLDER));
+    }
+    let mut file = File::open(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Error::Missing,
+        _ => Error::Unreadable(error),
+    })?;
+    let mut bytes = Vec::new();
+    file.by_ref().take(START).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
+    is_wanted(&bytes)?;
+    if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) {
+        return Err(Error::Unreadable(std::io::Error::other(format!("it is over the limit of {MAX_BYTES} bytes"))));
+    }
+    file.take(MAX_BYTES).read_to_end(&mut bytes).map_err(Error::Unreadable)?;
+    Ok(bytes)
+}
+
 fn damaged(format: &'static str, reason: impl ToString) -> Error {
     Error::Damaged { format, reason: reason.to_string() }
 }
 
-fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str), Error> {
+pub(crate) fn recognise(bytes: &[u8]) -> Result<(ImageFormat, &'static str), Error> {
+    let start = &bytes[..bytes.len().min(START as usize)];
     let name = |format| match format {
         ImageFormat::Png => Some("PNG"),
         ImageFormat::Jpeg => Some("JPEG"),
@@ -157,21 +235,7 @@ fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str), Error> {
     };
     let big_tiff = (start.starts_with(b"II+\0") || start.starts_with(b"MM\0+")).then_some(ImageFormat::Tiff);
     let known = image::guess_format(start).ok().or(big_tiff).and_then(|format| Some((format, name(format)?)));
-    known.ok_or_else(|| Error::NotAnImage(describe_other(start)))
-}
-
-fn describe_other(start: &[u8]) -> &'static str {
-    let text = String::from_utf8_lossy(start).to_lowercase();
-    match start.get(4..12) {
-        _ if start.is_empty() => "an empty file",
-        Some(b"ftypavif" | b"ftypavis") => "an AVIF image",
-        Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => "a HEIC image",
-        _ if text.starts_with("%pdf") => "a PDF document",
-        _ if text.starts_with("version https://git-lfs") => "a Git LFS pointer (run `git lfs pull`)",
-        _ if text.contains("<html") || text.contains("<!doctype html") => "a web page",
-        _ if text.contains("<svg") => "an SVG drawing",
-        _ => "not an image of a known format",
-    }
+    known.ok_or_else(|| Error::NotAnImage(other_formats::describe(start)))
 }
 
 fn to_rgb(image: DynamicImage, handling: Alpha) -> RgbImage {

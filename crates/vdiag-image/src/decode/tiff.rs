@@ -1,6 +1,7 @@
-//! The TIFF files that the `image` crate refuses or rounds unlike Pillow: palette, grey with alpha, and CMYK.
+//! The TIFF files that the `image` crate refuses or rounds unlike Pillow: palette, grey with alpha, CMYK, and reversed bits.
 
 use std::io::Cursor;
+use std::ops::Range;
 
 use image::metadata::Orientation;
 use image::{Rgb, RgbImage};
@@ -8,18 +9,57 @@ use tiff::decoder::{Decoder, DecodingResult, Limits};
 use tiff::tags::Tag;
 use tiff::{ColorType, TiffError};
 
+use super::tiff_directory::{has_reversed_bits, palette_mark};
 use super::{Alpha, Stored, damaged, from_inks};
 use crate::{Error, Size};
 
 const FORMAT: &str = "TIFF";
+const BLACK_IS_ZERO: u8 = 1;
 
 /// `None` for any other kind of TIFF file.
 pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Error> {
+    match palette_mark(bytes) {
+        Some(mark) => decode_palette(&mut bytes.to_vec(), mark, handling),
+        None => decode_as(bytes, false, handling),
+    }
+}
+
+/// For the while, the file claims to be grey, so that the decoder hands over the indices.
+pub(super) fn decode_palette(bytes: &mut [u8], mark: usize, handling: Alpha) -> Result<Option<Stored>, Error> {
+    let palette = std::mem::replace(&mut bytes[mark], BLACK_IS_ZERO);
+    let decoded = decode_as(bytes, true, handling);
+    bytes[mark] = palette;
+    decoded
+}
+
+/// The bytes of the first picture that need [`reverse_bits`] before a decoder can read them. Most files have none.
+pub(super) fn reversed_strips(bytes: &[u8]) -> Result<Vec<Range<usize>>, Error> {
+    if !has_reversed_bits(bytes) {
+        return Ok(Vec::new());
+    }
+    let strips = || {
+        let mut decoder = Decoder::new(Cursor::new(bytes)).ok()?;
+        let [starts, lengths] = [Tag::StripOffsets, Tag::StripByteCounts].map(|tag| decoder.get_tag_u32_vec(tag).ok());
+        let strip = |(start, length): (u32, u32)| start as usize..start as usize + length as usize;
+        Some(starts?.into_iter().zip(lengths?).map(strip).collect::<Vec<_>>())
+    };
+    let strips = strips().ok_or(Error::Unsupported { format: FORMAT, reason: "its reversed bit order".into() })?;
+    let total: usize = strips.iter().map(Range::len).sum();
+    if total > bytes.len() || strips.iter().any(|strip| strip.end > bytes.len()) {
+        return Err(damaged(FORMAT, "its strips do not fit in it"));
+    }
+    Ok(strips)
+}
+
+pub(super) fn reverse_bits(bytes: &mut [u8], strips: &[Range<usize>]) {
+    strips.iter().cloned().flatten().for_each(|at| bytes[at] = bytes[at].reverse_bits());
+}
+
+fn decode_as(bytes: &[u8], has_a_palette: bool, handling: Alpha) -> Result<Option<Stored>, Error> {
     let failed = |error: TiffError| damaged(FORMAT, error);
-    let relabelled = palette_as_grey(bytes);
-    let Ok(mut decoder) = Decoder::new(Cursor::new(relabelled.as_deref().unwrap_or(bytes))) else { return Ok(None) };
+    let Ok(mut decoder) = Decoder::new(Cursor::new(bytes)) else { return Ok(None) };
     let (bits, samples) = match decoder.colortype() {
-        Ok(ColorType::Gray(bits @ (1 | 2 | 4 | 8))) if relabelled.is_some() => (usize::from(bits), 1),
+        Ok(ColorType::Gray(bits @ (1 | 2 | 4 | 8))) if has_a_palette => (usize::from(bits), 1),
         Ok(ColorType::Multiband { bit_depth: 8, num_samples: 2 }) => (8, 2),
         Ok(ColorType::CMYK(8)) => (8, 4),
         _ => return Ok(None),
@@ -48,25 +88,4 @@ pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Er
         })
     };
     Ok(Some((RgbImage::from_fn(width, height, pixel), orientation)))
-}
-
-/// A copy of a palette file that claims to be grey, so that the decoder hands over the indices.
-fn palette_as_grey(bytes: &[u8]) -> Option<Vec<u8>> {
-    const PHOTOMETRIC_TAG: usize = 262;
-    const PALETTE: usize = 3;
-    const BLACK_IS_ZERO: u8 = 1;
-    let little_endian = bytes.starts_with(b"II");
-    let number = |at: usize, length: usize| {
-        let digits = bytes.get(at..at.checked_add(length)?)?.iter().map(|&byte| usize::from(byte));
-        let append = |number: usize, digit: usize| number << 8 | digit;
-        Some(if little_endian { digits.rev().fold(0, append) } else { digits.fold(0, append) })
-    };
-    let directory = number(4, 4)?;
-    let mut entries = (0..number(directory, 2)?).map(|index| directory + 2 + 12 * index);
-    let value = entries.find(|&entry| number(entry, 2) == Some(PHOTOMETRIC_TAG))? + 8;
-    (number(value, 2)? == PALETTE).then(|| {
-        let mut copy = bytes.to_vec();
-        copy[value + usize::from(!little_endian)] = BLACK_IS_ZERO;
-        copy
-    })
 }

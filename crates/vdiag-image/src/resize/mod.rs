@@ -26,6 +26,8 @@ pub enum Filter {
     MtmdBicubic,
     /// That of Go's `x/image/draw`.
     GoBilinear,
+    /// Its bicubic filter.
+    GoCatmullRom,
 }
 
 impl Filter {
@@ -41,7 +43,8 @@ pub fn resize(image: &RgbImage, size: Size, filter: Filter) -> RgbImage {
         _ if size == Size::of(image) => image.clone(),
         Filter::MtmdBilinear => mtmd::bilinear(image, size),
         Filter::MtmdBicubic => mtmd::bicubic(image, size),
-        Filter::GoBilinear => go::bilinear(image, size),
+        Filter::GoBilinear => go::resize(image, size, go::BILINEAR),
+        Filter::GoCatmullRom => go::resize(image, size, go::CATMULL_ROM),
         _ => pillow::resize(image, size, filter),
     }
 }

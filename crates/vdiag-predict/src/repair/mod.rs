@@ -10,7 +10,8 @@ use vdiag_record::{Origin, Repair};
 use vdiag_tower::Model;
 
 use crate::event::tell;
-use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_image};
+use crate::inputs::warn_about;
+use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_images};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -45,8 +46,9 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
     let modelfile = model.checkpoint().modelfile(&options.output).map_err(vdiag_tower::Error::from)?;
     let images = match &options.images[..] {
         [] => PatternSpec::built_in()?,
-        paths => paths.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
+        paths => read_images(paths, tower.resolution)?,
     };
+    warn_about(&images, notify)?;
     let tower = TowerOptions { device: tower.device.for_passes(images.len()), ..tower.clone() };
     let session = TowerSession::open_found(model, &tower, notify)?;
     tell(notify, Event::Ready)?;
@@ -59,7 +61,8 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
 }
 
 fn check_output(options: &RepairOptions, model: &Model) -> Result<(), Error> {
-    let source = model.checkpoint().gguf_file().ok_or(Error::NotGguf)?;
+    let checkpoint = model.checkpoint();
+    let source = checkpoint.gguf_file().ok_or(if checkpoint.is_gguf() { Error::SplitGguf } else { Error::NotGguf })?;
     let Ok(existing) = options.output.canonicalize() else { return Ok(()) };
     let mut inputs = options.images.iter().map(PathBuf::as_path).chain([source]);
     if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {

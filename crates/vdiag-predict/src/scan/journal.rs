@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use vdiag_record::{ReadError, Record, Scanned};
 
 use crate::Error;
@@ -56,39 +57,35 @@ fn parse(path: &Path, line: &[u8]) -> Result<Scanned, Error> {
 }
 
 impl Journal {
-    /// Rows may be there already only if `resumes`, and under the same `heading`. Those that `keeps` refuses are blanked.
-    pub(super) fn open(
-        folder: &Path,
-        heading: &str,
-        resumes: bool,
-        keeps: &mut dyn FnMut(Scanned) -> bool,
-    ) -> Result<Self, Error> {
+    /// Opens or creates it, and changes nothing yet.
+    pub(super) fn lock(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE);
-        let refused = |reason: &str| Err(Error::file(folder, reason));
         let file = File::options().create(true).truncate(false).write(true).open(&path).map_err(failed(&path))?;
         // A file system without locks is no reason not to scan.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return refused("another scan is writing there; give each shard a folder of its own");
+            return Err(Error::file(folder, "another scan is writing there; give each shard a folder of its own"));
         }
+        Ok(Self { path, file })
+    }
+
+    /// Gives `each` every row, and returns the heading.
+    pub(super) fn rows(&self, each: &mut dyn FnMut(Scanned)) -> Result<Value, Error> {
+        let (heading, _) = read(&self.path, &mut |_, row| each(row))?;
+        Ok(heading.and_then(|heading| serde_json::from_str(&heading).ok()).unwrap_or_default())
+    }
+
+    /// Makes it ready for new rows. Those that `keeps` refuses are blanked. One without rows gets `heading`.
+    pub(super) fn begin(&mut self, heading: &Value, keeps: &mut dyn FnMut(Scanned) -> bool) -> Result<(), Error> {
         let mut has_rows = false;
         let mut stale = Vec::new();
-        let (saved, end) = read(&path, &mut |place, row| {
+        let (_, end) = read(&self.path, &mut |place, row| {
             has_rows = true;
             if !keeps(row) {
                 stale.push(place);
             }
         })?;
-        if has_rows && !resumes {
-            return refused("it holds a scan already; go on with --resume, or choose another folder");
-        } else if has_rows && saved.as_deref() != Some(heading) {
-            return refused("the scan saved there had another folder or model, other settings or another shard");
-        }
-        let mut journal = Self { path, file };
-        journal.tidy(stale, if has_rows { end } else { 0 }).map_err(failed(&journal.path))?;
-        if !has_rows {
-            journal.write(heading)?;
-        }
-        Ok(journal)
+        self.tidy(stale, if has_rows { end } else { 0 }).map_err(failed(&self.path))?;
+        if has_rows { Ok(()) } else { self.write(&heading.to_string()) }
     }
 
     /// Blanks the `stale` rows, and cuts the file at `end`, where new rows will go.
@@ -105,8 +102,17 @@ impl Journal {
         self.file.write_all(format!("{line}\n").as_bytes()).map_err(failed(&self.path))
     }
 
-    pub(super) fn add(&mut self, row: &Scanned) -> Result<(), Error> {
-        self.write(&serde_json::to_string(row).expect("a row holds only what JSON can"))
+    /// Gives the place of its bytes.
+    pub(super) fn add(&mut self, row: &Scanned) -> Result<Range<u64>, Error> {
+        let start = self.file.stream_position().map_err(failed(&self.path))?;
+        let line = serde_json::to_string(row).expect("a row holds only what JSON can");
+        self.write(&line).map(|()| start..start + line.len() as u64)
+    }
+
+    /// A kill midway leaves no row, so the image is tried again.
+    pub(super) fn replace(&mut self, old: Range<u64>, row: &Scanned) -> Result<Range<u64>, Error> {
+        self.file.stream_position().and_then(|end| self.tidy(vec![old], end)).map_err(failed(&self.path))?;
+        self.add(row)
     }
 }
 
@@ -115,7 +121,7 @@ pub fn ranked_rows(folders: &[PathBuf], each: &mut dyn FnMut(Scanned) -> io::Res
     let paths: Vec<PathBuf> = folders.iter().map(|folder| folder.join(FILE)).collect();
     let mut index = Vec::new();
     for (file, path) in paths.iter().enumerate() {
-        read(path, &mut |place, row| index.push((Reverse(row.risk.rank()), file as u32, place.start)))
+        read(path, &mut |place, row| index.push((Reverse(row.rank()), file as u32, place.start)))
             .map_err(io::Error::other)?;
     }
     index.sort_unstable();

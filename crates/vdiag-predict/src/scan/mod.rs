@@ -1,52 +1,48 @@
 //! Screens every image below a folder.
 
+mod attempts;
+mod examiner;
 mod journal;
+mod options;
+mod resume;
 mod scanner;
 mod shard;
-mod walk;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use vdiag_record::{Origin, Scan};
 
+pub use self::examiner::Examiner;
 pub use self::journal::ranked_rows;
+pub use self::options::ScanOptions;
 pub use self::scanner::Scanner;
 pub use self::shard::Shard;
 use crate::event::tell;
-use crate::{Error, Event, Notify, TowerSession};
+use crate::walk::{read_picture, walk};
+use crate::{Error, Event, Notify};
 
 const SUMMARIES_APART: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ScanOptions {
-    pub folder: PathBuf,
-    /// The folder that holds the journal.
-    pub out: PathBuf,
-    pub shard: Shard,
-    /// Whether to go on with a journal that is there. Without this, one is refused.
-    pub resume: bool,
+/// Whether any shard of `folder` has something to measure or to list.
+pub fn has_pictures(folder: &Path) -> bool {
+    let whole = folder.canonicalize().unwrap_or(folder.into());
+    walk(folder.into()).any(|(_, path)| path.map_or(true, |path| !matches!(read_picture(&whole, &path), Ok(None))))
 }
 
-impl ScanOptions {
-    pub fn new(folder: impl Into<PathBuf>, out: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), out: out.into(), shard: Shard::WHOLE, resume: false }
-    }
-}
-
+/// `examiner` may be a [`TowerSession`](crate::TowerSession).
+///
 /// The record's `command` is left empty. It holds only the worst images; [`ranked_rows`] gives them all.
-pub fn scan(session: &TowerSession, options: &ScanOptions, notify: &mut Notify) -> Result<Scan, Error> {
+pub fn scan(examiner: impl Examiner, options: &ScanOptions, notify: &mut Notify) -> Result<Scan, Error> {
     let origin = Origin::now(Vec::new());
     let summary = |scanner: &mut Scanner| Scan { origin: origin.clone(), ..scanner.result() };
-    let mut scanner = Scanner::new(session, &options.folder, options.shard, &options.out, options.resume)?;
+    let mut scanner = Scanner::new(examiner, options)?;
     tell(notify, Event::Scan(&summary(&mut scanner)))?;
 
     let pending = scanner.pending();
     let mut last_summary = Instant::now();
-    let mut done = 0;
     while let Some(name) = scanner.step()? {
-        done += 1;
+        let done = scanner.files_begun;
         let task = format!("file {done} of {pending}, {name}");
         tell(notify, Event::Progress { task: &task, done: done as f64 / pending.max(done) as f64 })?;
         if last_summary.elapsed() >= SUMMARIES_APART {

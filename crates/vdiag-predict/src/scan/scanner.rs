@@ -1,75 +1,104 @@
 //! Screens the images below a folder. What is finished is on disk, so memory hardly grows and a kill loses nothing.
 
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::PathBuf;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use vdiag_image::ImageFile;
-use vdiag_record::{Risk, SCHEMA, Scan, Scanned};
+use vdiag_image::{Document, Resolution};
+use vdiag_record::{SCHEMA, Scan, Scanned};
 
+use super::attempts::{self, Attempts};
+use super::examiner::{Examiner, unreadable};
 use super::journal::Journal;
-use super::shard::{Shard, digest};
-use super::walk::{Found, walk};
-use crate::{Error, TowerSession, preview};
+use super::options::ScanOptions;
+use super::resume::EarlierFiles;
+use super::shard::Shard;
+use crate::walk::{Found, folder_of, read_picture, walk};
+use crate::{Error, preview};
 
-/// A file with such a name is meant to be an image, so it is listed if it is none.
-const IMAGE_ENDINGS: [&str; 12] =
-    ["png", "jpg", "jpeg", "jfif", "webp", "gif", "bmp", "tif", "tiff", "heic", "heif", "avif"];
+/// An image at which the scan has ended so often is given up.
+const MOST_ATTEMPTS: u32 = 2;
 
-/// A scan that its caller takes through the files one by one.
+/// A scan that its caller takes through the images one by one.
 pub struct Scanner<'a> {
-    session: &'a TowerSession,
+    examiner: Box<dyn Examiner + 'a>,
     folder: PathBuf,
     shard: Shard,
+    resolution: Resolution,
     files: Box<dyn Iterator<Item = Found>>,
+    pub(super) files_begun: usize,
+    open: Option<OpenFile>,
     journal: Journal,
-    /// Hashes of the names that an earlier run finished, sorted.
-    done: Vec<u128>,
+    earlier: EarlierFiles,
+    attempts: Attempts,
+    /// The file at which an earlier run ended goes last, in case it was the cause.
+    put_off: Vec<Found>,
+    /// The examiner's last row and its place in the journal. It may still change, so `result` does not have it yet.
+    previous: Option<(Scanned, Range<u64>)>,
     result: Scan,
 }
 
+struct OpenFile {
+    name: String,
+    document: Document,
+    /// The next one is the last.
+    pages_left: Vec<usize>,
+}
+
 impl<'a> Scanner<'a> {
-    /// The journal is kept in `out`. One that is there already is gone on with if `resumes`, and else refused.
-    pub fn new(
-        session: &'a TowerSession,
-        folder: &Path,
-        shard: Shard,
-        out: &Path,
-        resumes: bool,
-    ) -> Result<Self, Error> {
-        folder.read_dir().map_err(|error| Error::file(folder, error))?;
+    pub fn new(examiner: impl Examiner + 'a, options: &ScanOptions) -> Result<Self, Error> {
+        let &ScanOptions { ref folder, ref out, shard, resolution, .. } = options;
+        if !folder.is_file() {
+            folder.read_dir().map_err(|error| Error::file(folder, error))?;
+        }
         // Only its last name goes into the key, since machines may mount it in different places.
         let whole = folder.canonicalize().unwrap_or(folder.into());
+        let blank = examiner.blank_result();
+        let rendering = if resolution == Resolution::default() { String::new() } else { format!(" {resolution:?}") };
         let mut result = Scan {
             folder: folder.display().to_string(),
-            tower: session.describe(session.options()),
-            key: hex::encode(Sha256::digest(format!("{} {:?}", session.key(), whole.file_name()))),
+            key: hex::encode(Sha256::digest(format!("{} {:?}{rendering}", blank.key, whole.file_name()))),
             shard_count: shard.count,
             shards: vec![shard.number],
             unfinished: vec![shard.number],
-            ..Scan::default()
+            ..blank
         };
-        let heading = json!({"schema": SCHEMA, "key": result.key, "shard": [shard.number, shard.count]}).to_string();
-        let mut done = Vec::new();
-        let journal = Journal::open(out, &heading, resumes, &mut |row| {
-            let is_current = row.sha256.is_some()
-                && match ImageFile::read(&folder.join(&row.path)) {
-                    Ok(file) => Some(file.sha256()) == row.sha256,
-                    // A share that is not mounted must not wipe what was measured.
-                    Err(error) => !matches!(error, vdiag_image::Error::NotAnImage(_)),
-                };
-            if is_current {
-                done.push(digest(&row.path));
+        let heading = json!({
+            "schema": SCHEMA,
+            "key": result.key,
+            "shard": [shard.number, shard.count],
+            "folder": hex::encode(Sha256::digest(whole.as_os_str().as_encoded_bytes())),
+            "settings": examiner.settings(),
+        });
+        let mut journal = Journal::lock(out)?;
+        let earlier = EarlierFiles::of(&journal, &heading, folder, out, options.resume)?;
+        journal.begin(&heading, &mut |row| {
+            let is_kept = earlier.keeps(&row);
+            if is_kept {
                 result.add(row);
             }
-            is_current
+            is_kept
         })?;
-        done.sort_unstable();
-        Ok(Self { session, folder: whole, shard, files: Box::new(walk(folder.into())), journal, done, result })
+        Ok(Self {
+            examiner: Box::new(examiner),
+            files: Box::new(walk(folder.into())),
+            folder: whole,
+            shard,
+            resolution,
+            files_begun: 0,
+            open: None,
+            journal,
+            earlier,
+            attempts: Attempts::read(out),
+            put_off: Vec::new(),
+            previous: None,
+            result,
+        })
     }
 
     fn is_pending(&self, name: &str) -> bool {
-        self.shard.has(name) && self.done.binary_search(&digest(name)).is_err()
+        self.shard.has(name) && !self.earlier.has_all_of(name)
     }
 
     /// How many files [`Scanner::step`] has before it, at the start.
@@ -77,77 +106,144 @@ impl<'a> Scanner<'a> {
         walk(self.folder.clone()).filter(|(name, _)| self.is_pending(name)).count()
     }
 
-    /// Deals with one file and gives its name, or `None` at the end.
+    /// Deals with one file or page and gives its name, or `None` at the end.
     pub fn step(&mut self) -> Result<Option<String>, Error> {
-        while let Some((name, file)) = self.files.next() {
-            if !self.is_pending(&name) {
-                continue;
-            }
-            let row = match file {
-                Ok(path) => self.examine(&path)?,
-                Err(error) => Some(unreadable(format!("this folder cannot be read: {error}"))),
-            };
-            match row.map(|row| Scanned { path: name.clone(), ..row }) {
-                Some(row) => self.journal.add(&row).map(|()| self.result.add(row))?,
-                None => self.result.counts.passed_over += 1,
-            }
-            return Ok(Some(name));
+        if let Some(open) = self.open.take() {
+            return self.take_page(open).map(Some);
         }
-        self.result.unfinished.clear();
+        while let Some((name, file)) = self.files.next() {
+            if self.is_pending(&name) && self.attempts.of(&name) > 0 {
+                self.put_off.push((name, file));
+            } else if self.is_pending(&name) {
+                return self.take_file((name, file)).map(Some);
+            }
+        }
+        if let Some(found) = self.put_off.pop() {
+            return self.take_file(found).map(Some);
+        }
+        self.with_the_previous_row(|examiner, previous| previous.map_or(Ok(()), |row| examiner.finish(row)))?;
+        if self.examiner.halted().is_none() {
+            self.result.unfinished.clear();
+        }
         Ok(None)
     }
 
-    /// `None` for a file that is no image.
-    fn examine(&self, path: &Path) -> Result<Option<Scanned>, Error> {
-        match path.metadata() {
-            Ok(kind) if kind.is_dir() && !path.canonicalize().is_ok_and(|target| target.starts_with(&self.folder)) => {
-                return Ok(Some(unreadable(
-                    "this is a link to a folder elsewhere, which is not followed; scan that too",
-                )));
+    fn take_file(&mut self, (name, path): Found) -> Result<String, Error> {
+        self.files_begun += 1;
+        let path = path.map_err(|error| format!("this folder cannot be read: {error}"));
+        let document = self.begin(&name).and(path).and_then(|path| read_picture(&self.folder, &path));
+        match document {
+            Ok(Some(document)) => {
+                // The attempt at a plain image goes on.
+                if document.has_pages() {
+                    self.attempts.end(&name);
+                }
+                let is_left = |&page: &usize| !self.earlier.has_page(&name, page);
+                let mut pages_left: Vec<usize> = (1..=document.pages()).rev().filter(is_left).collect();
+                pages_left.sort_by_key(|&page| self.attempts.of(&document.name_of(&name, page)) == 0);
+                return self.take_page(OpenFile { name, document, pages_left });
             }
-            // Opening a pipe would wait for ever.
-            Ok(kind) if !kind.is_file() => return Ok(None),
-            _ => {}
+            Ok(None) => self.result.counts.passed_over += 1,
+            Err(reason) => self.add(Scanned { path: name.clone(), ..unreadable(reason) })?,
         }
-        let is_named_so =
-            path.extension().is_some_and(|own| IMAGE_ENDINGS.iter().any(|ending| own.eq_ignore_ascii_case(ending)));
-        let file = match ImageFile::read(path) {
-            Ok(file) => file,
-            Err(vdiag_image::Error::NotAnImage(_) | vdiag_image::Error::Missing) if !is_named_so => return Ok(None),
-            Err(error) => return Ok(Some(unreadable(error))),
+        self.end(&name);
+        Ok(name)
+    }
+
+    fn take_page(&mut self, mut open: OpenFile) -> Result<String, Error> {
+        let Some(number) = open.pages_left.pop() else { return Ok(open.name) };
+        let path = open.document.name_of(&open.name, number);
+        let page = open.document.has_pages().then_some(number);
+        let begun = if page.is_some() { self.begin(&path) } else { Ok(()) };
+        let image = match self.examiner.halted() {
+            Some(row) => Err(row.into()),
+            None => begun
+                .and_then(|()| open.document.page(number, self.resolution).map_err(|error| error.to_string()))
+                .map_err(|reason| Box::new(unreadable(reason))),
         };
-        let row = match self.session.screen(&file) {
-            Ok(image) => Scanned {
-                size: Some(image.size),
-                risk: Risk::of(&image),
-                error: image.verdict.is_none().then(|| "the tower went non-finite outside its GEMMs".into()),
-                ..Scanned::default()
-            },
-            // These are no fault of the image, so it stays pending.
-            Err(
-                error @ (vdiag_tower::Error::Device(_)
-                | vdiag_tower::Error::Checkpoint(_)
-                | vdiag_tower::Error::Refused { .. }),
-            ) => {
-                return Err(error.into());
+        match image {
+            Ok(image) => {
+                let row = self.with_the_previous_row(|examiner, previous| examiner.examine(&image, previous));
+                // A GPU that is out of memory gives an error, where the CPU ends the process.
+                if !matches!(row, Err(Error::Tower(vdiag_tower::Error::Device(_)))) {
+                    self.attempts.end(&path);
+                }
+                let row = row?;
+                let sha256 = row.sha256.as_ref().map(|_| open.document.sha256().into());
+                self.add_examined(Scanned { path: path.clone(), page, dpi: image.dpi(), sha256, ..row })?;
             }
-            Err(error) => unreadable(error),
-        };
-        Ok(Some(Scanned { sha256: Some(file.sha256()), ..row }))
+            Err(row) => {
+                self.add(Scanned { path: path.clone(), page, ..*row })?;
+                self.end(&path);
+            }
+        }
+        self.open = Some(open).filter(|open| !open.pages_left.is_empty());
+        Ok(path)
+    }
+
+    /// The error says why `name` is given up.
+    fn begin(&mut self, name: &str) -> Result<(), String> {
+        let has_failed_before = self.attempts.of(name) >= MOST_ATTEMPTS;
+        self.attempts.begin(name);
+        if has_failed_before {
+            return Err(format!(
+                "the scan ended twice at this image, probably for lack of memory; to try again, delete {} and resume",
+                attempts::FILE
+            ));
+        }
+        Ok(())
+    }
+
+    /// What was given up stays so.
+    fn end(&mut self, name: &str) {
+        if self.attempts.of(name) <= MOST_ATTEMPTS {
+            self.attempts.end(name);
+        }
+    }
+
+    fn add(&mut self, row: Scanned) -> Result<(), Error> {
+        self.journal.add(&row).map(|_| self.result.add(row))
+    }
+
+    fn add_examined(&mut self, row: Scanned) -> Result<(), Error> {
+        let place = self.journal.add(&row)?;
+        self.previous.replace((row, place)).into_iter().for_each(|(settled, _)| self.result.add(settled));
+        Ok(())
+    }
+
+    /// Runs `work`, and puts what it changes in the previous row into the journal.
+    fn with_the_previous_row<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Examiner, Option<&mut Scanned>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut changed = self.previous.as_ref().map(|(row, _)| row.clone());
+        let outcome = work(&mut *self.examiner, changed.as_mut());
+        if let Some(((row, place), changed)) = self.previous.as_mut().zip(changed)
+            && json!(row) != json!(changed)
+        {
+            *place = self.journal.replace(place.clone(), &changed)?;
+            *row = changed;
+        }
+        outcome
     }
 
     /// The result so far, but for its origin.
     pub fn result(&mut self) -> Scan {
-        for image in self.result.worst.iter_mut().take(Scan::PICTURED).filter(|image| image.preview.is_none()) {
-            let file =
-                ImageFile::read(&self.folder.join(&image.path)).ok().filter(|file| Some(file.sha256()) == image.sha256);
-            image.preview = file.and_then(|file| preview(&file.decode().ok()?).ok());
+        let mut result = self.result.clone();
+        self.previous.iter().for_each(|(row, _)| result.add(row.clone()));
+        for (place, image) in result.worst.iter_mut().enumerate() {
+            let known = image.preview.take();
+            image.preview = if place < Scan::PICTURED { known.or_else(|| self.preview_of(image)) } else { None };
+            if let Some(kept) = self.result.worst.iter_mut().find(|kept| kept.path == image.path) {
+                kept.preview = image.preview.clone();
+            }
         }
-        self.result.worst.iter_mut().skip(Scan::PICTURED).for_each(|image| image.preview = None);
-        self.result.clone()
+        result
     }
-}
 
-fn unreadable(reason: impl ToString) -> Scanned {
-    Scanned { error: Some(reason.to_string()), ..Scanned::default() }
+    fn preview_of(&self, image: &Scanned) -> Option<String> {
+        let document = Document::read(&folder_of(&self.folder).join(image.file())).ok();
+        let mut document = document.filter(|document| Some(document.sha256()) == image.sha256.as_deref())?;
+        preview(&document.page(image.page.unwrap_or(1), self.resolution).ok()?.decode().ok()?).ok()
+    }
 }

@@ -2,10 +2,11 @@
 
 use vdiag_record::Outcome;
 
-use super::Judgement;
-use super::shared::{End, is_structured, quoted};
+use super::shared::{End, Finding, is_structured, quoted};
 
 const LONGEST_PERIOD: usize = 300;
+/// So many last characters are searched.
+const WINDOW: usize = 8000;
 /// Stands for a number in the skeleton of a text.
 const SLOT: char = '#';
 
@@ -17,12 +18,15 @@ struct Counter {
     parts: usize,
 }
 
-pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Judgement> {
-    let mut skeleton = skeleton(chars);
+pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Finding> {
+    let mut skeleton = skeleton(&chars[chars.len().saturating_sub(WINDOW)..]);
     // The limit may have cut the last number, and a closing line may follow the last item.
     skeleton.truncate(skeleton.iter().rposition(|(_, counter)| counter.is_some())?);
     (2..=LONGEST_PERIOD.min(skeleton.len() / 4)).find_map(|period| {
         let alike = (period..skeleton.len()).rev().take_while(|&at| skeleton[at].0 == skeleton[at - period].0).count();
+        if alike < 7 * period {
+            return None;
+        }
         let tail = &skeleton[skeleton.len() - (alike / period + 1) * period..];
         let items: Vec<Vec<Counter>> =
             tail.chunks(period).map(|item| item.iter().filter_map(|slot| slot.1).collect()).collect();
@@ -30,20 +34,25 @@ pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Judgement> {
         let (counted, nests) = steady_items(&items);
         let least = match () {
             () if nests => 8,
-            () if is_structured(&unit) => end.pick(25, 80),
+            () if is_structured(&unit) => end.pick(25, 400),
             () if unit.iter().any(|c| c.is_alphabetic()) => end.pick(if period >= 24 { 8 } else { 14 }, 40),
             () => end.pick(40, 101),
         };
         (counted >= least)
-            .then(|| Judgement::new(Outcome::Loop, format!("{} repeats {counted} times, counting", quoted(&unit))))
+            .then(|| Finding::doubtful(Outcome::Loop, format!("{} repeats {counted} times, counting", quoted(&unit))))
     })
 }
 
 /// The text with each number replaced by one slot.
 fn skeleton(chars: &[char]) -> Vec<(char, Option<Counter>)> {
-    let is_numeral = |c: char| "〇零一二三四五六七八九十百".contains(c);
+    let is_numeral = |c: char| !c.is_ascii() && "〇零一二三四五六七八九十百".contains(c);
     let (mut skeleton, mut rest) = (Vec::new(), chars);
     while let Some(&first) = rest.first() {
+        if !first.is_ascii_digit() && !is_numeral(first) {
+            skeleton.push((first, None));
+            rest = &rest[1..];
+            continue;
+        }
         let in_number = |at: &usize| match rest[*at] {
             c if is_numeral(first) => is_numeral(c),
             '.' => *at > 0 && rest.get(at + 1).is_some_and(char::is_ascii_digit),
@@ -53,8 +62,8 @@ fn skeleton(chars: &[char]) -> Vec<(char, Option<Counter>)> {
         let parts = number.split('.').count();
         let value = if parts > 2 { number.rsplit('.').next() } else { Some(number.as_str()) }
             .and_then(|part| part.parse().ok());
-        skeleton.push(if number.is_empty() { (first, None) } else { (SLOT, Some(Counter { value, parts })) });
-        rest = &rest[number.chars().count().max(1)..];
+        skeleton.push((SLOT, Some(Counter { value, parts })));
+        rest = &rest[number.chars().count()..];
     }
     skeleton
 }
@@ -63,6 +72,8 @@ fn skeleton(chars: &[char]) -> Vec<(char, Option<Counter>)> {
 fn steady_items(items: &[Vec<Counter>]) -> (usize, bool) {
     let step = |pair: &[Vec<Counter>]| -> Vec<(i64, i64)> {
         let of_slot = |(a, b): (&Counter, &Counter)| match (b.parts as i64 - a.parts as i64, a.value.zip(b.value)) {
+            // Sizes that double go past any that a page would list.
+            (0, Some((a, b))) if b == 2.0 * a && a > 1000.0 => (0, i64::MAX),
             (0, Some((a, b))) => (0, ((b - a) * 1000.0).round() as i64),
             (0, None) => (0, 1),
             (deeper, _) => (deeper, 0),

@@ -1,25 +1,12 @@
 //! A token or a phrase that repeats exactly.
 
-use std::collections::HashSet;
-
 use vdiag_record::Outcome;
 
-use super::Judgement;
-use super::salad::is_dense;
-use super::shared::{End, is_structured, quoted};
-
-const LONGEST_PERIOD: usize = 1500;
-const SHORTEST_RUN: usize = 8;
+use super::runs::{Run, SHORTEST_RUN, runs};
+use super::shared::{End, Finding, is_dense, is_filler, is_structured, quoted};
 
 /// A run this close to the end still ends the reply: a full stop or a bracket may follow it.
 const SLACK: usize = 2;
-
-/// A stretch in which each character equals the one `period` before it.
-struct Run {
-    start: usize,
-    end: usize,
-    period: usize,
-}
 
 /// What repeats. The more often healthy text repeats it, the longer a run must be to count.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,60 +23,170 @@ enum Unit {
     Phrase,
 }
 
-pub(super) fn run(chars: &[char], end: End) -> Option<Judgement> {
-    // A low token limit leaves room for only a few glyphs. So few digits may be a number.
-    if end == End::Cut
-        && (4..SHORTEST_RUN).contains(&chars.len())
-        && chars.iter().all(|&c| c == chars[0] && !c.is_ascii_digit())
-    {
-        return Some(Judgement::new(
-            Outcome::GlyphRun,
-            format!("{} repeats {} times", quoted(&chars[..1]), chars.len()),
-        ));
-    }
-    let mut runs = Vec::<Run>::new();
-    for period in 1..=LONGEST_PERIOD.min(chars.len() / 2) {
-        // Going up in period, a stretch is met first with its shortest one.
-        let is_new = |run: &Run| !runs.iter().any(|known| known.start <= run.start && run.end <= known.end);
-        runs.extend(runs_of(chars, period).into_iter().filter(is_new).collect::<Vec<_>>());
-    }
-    let run = runs.iter().find(|run| is_degenerate(chars, run, &runs, end))?;
-    // The run may begin inside a word.
-    let skip = chars[run.start..][..run.period].iter().position(|c| c.is_whitespace()).unwrap_or(0);
-    let unit = &chars[run.start + skip..][..run.period];
-    let outcome = if matches!(unit_of(unit), Unit::Row | Unit::Phrase) { Outcome::Loop } else { Outcome::GlyphRun };
-    Some(Judgement::new(outcome, format!("{} repeats {} times", quoted(unit), run.len() / run.period)))
+pub(super) struct Repeats<'a> {
+    text: &'a [char],
+    runs: Vec<Run>,
 }
 
-impl Run {
-    fn len(&self) -> usize {
-        self.end - self.start
+impl<'a> Repeats<'a> {
+    pub(super) fn of(text: &'a [char]) -> Self {
+        Self { text, runs: runs(text) }
     }
-}
 
-/// The runs of at least two periods .
-fn runs_of(chars: &[char], period: usize) -> Vec<Run> {
-    let (mut runs, mut start) = (Vec::new(), 0);
-    for end in period..=chars.len() {
-        if chars.get(end) != Some(&chars[end - period]) {
-            if end - start >= (2 * period).max(SHORTEST_RUN) {
-                runs.push(Run { start, end, period });
-            }
-            start = end + 1 - period;
+    fn unit(&self, run: &Run) -> &'a [char] {
+        &self.text[run.start..][..run.period]
+    }
+
+    fn reaches(&self, run: &Run, least_repeats: f64, least_length: usize) -> bool {
+        // A character of a script without spaces says as much as about three letters.
+        let length = || run.len() + 2 * self.text[run.start..run.end].iter().filter(|&&c| is_dense(c)).count();
+        run.repeats() >= least_repeats && length() >= least_length
+    }
+
+    fn finding(&self, run: &Run) -> Finding {
+        // The run may begin inside a word.
+        let skip = self.unit(run).iter().position(|c| c.is_whitespace()).unwrap_or(0);
+        let unit = &self.text[run.start + skip..][..run.period];
+        let reason = format!("{} repeats {} times", quoted(unit), run.len() / run.period);
+        match unit_of(unit) {
+            Unit::Phrase => Finding::sure(Outcome::Loop, reason),
+            Unit::Row => Finding::doubtful(Outcome::Loop, reason),
+            Unit::Token => Finding::sure(Outcome::GlyphRun, reason),
+            _ if visible(&self.text[..run.start], 1) == 0 => Finding::sure(Outcome::GlyphRun, reason),
+            _ => Finding::doubtful(Outcome::GlyphRun, reason),
         }
     }
-    runs
+
+    /// A run that no sound text has anywhere. It has long rules and rows of zeros, but no long runs of words.
+    pub(super) fn hopeless(&self) -> Option<Finding> {
+        let is_hopeless = |run: &&Run| {
+            let reaches = |repeats, length| self.reaches(run, repeats, length);
+            let has_letters = self.unit(run).iter().any(|c| c.is_alphabetic());
+            match unit_of(self.unit(run)) {
+                Unit::Token if has_letters => reaches(30.0, 120),
+                Unit::Token => reaches(80.0, 0),
+                Unit::Phrase => reaches(12.0, 300) || reaches(4.0, 600),
+                Unit::Row if has_letters && !is_only_markup(self.unit(run)) => reaches(50.0, 1000),
+                Unit::Digit => reaches(0.0, 400),
+                Unit::Space | Unit::Filler => reaches(0.0, 1000),
+                Unit::Row | Unit::Data => reaches(300.0, 4000),
+            }
+        };
+        self.runs.iter().filter(|run| run.repeats() >= 4.0).find(is_hopeless).map(|run| self.finding(run).hopeless())
+    }
+
+    pub(super) fn stuck(&self, end: End) -> Option<Finding> {
+        let text = self.text;
+        // A low token limit leaves room for only a few glyphs. So few digits may be a number.
+        if end == End::Cut
+            && (4..SHORTEST_RUN).contains(&text.len())
+            && text.iter().all(|&c| c == text[0] && !c.is_ascii_digit())
+        {
+            return Some(Finding::sure(
+                Outcome::GlyphRun,
+                format!("{} repeats {} times", quoted(&text[..1]), text.len()),
+            ));
+        }
+        self.runs
+            .iter()
+            .filter(|run| run.repeats() > 2.5)
+            .find(|run| self.is_stuck(run, end))
+            .map(|run| self.finding(run))
+    }
+
+    /// Whether it ends in a repeat, which more of the reply would show to be a loop or not.
+    pub(super) fn may_be_starting(&self) -> bool {
+        self.runs.iter().any(|run| run.len() >= 12 && visible(&self.text[run.end..], SLACK + 1) <= SLACK)
+    }
+
+    fn is_stuck(&self, run: &Run, end: End) -> bool {
+        let unit = self.unit(run);
+        let kind = unit_of(unit);
+        let reaches = |repeats, length| self.reaches(run, repeats, length);
+        let has_letters = unit.iter().any(|c| c.is_alphabetic());
+        let after = visible(&self.text[run.end..], 40);
+        if after > SLACK {
+            // A model that is stuck may slip out of its run for a few tokens.
+            let has_just_ended = end == End::Cut && after < 40 && 4 * after <= run.len();
+            let is_most_of_it = 5 * run.len() >= 3 * self.text.len();
+            return match kind {
+                Unit::Token | Unit::Digit if has_just_ended => reaches(if has_letters { 16.0 } else { 48.0 }, 48),
+                Unit::Token | Unit::Digit => reaches(102.0, 0) && is_most_of_it,
+                Unit::Space => unit.contains(&'\n') && reaches(60.0, 0) && is_most_of_it,
+                Unit::Phrase => reaches(10.0, 300) || (has_just_ended && reaches(6.0, 150)),
+                _ => false,
+            };
+        }
+        if after == 0
+            && visible(&self.text[..run.start], 1) == 0
+            && matches!(kind, Unit::Filler | Unit::Digit | Unit::Token)
+        {
+            return run.repeats() >= end.pick(8.0, 15.0);
+        }
+        // A leader or blank like those on earlier lines is part of the page, even where the limit cut it.
+        let is_alike = |other: &&Run| {
+            other.end <= run.start && other.period == run.period && self.unit(other).iter().all(|c| unit.contains(c))
+        };
+        let earlier = || self.runs.iter().filter(is_alike).map(Run::len).max();
+        if matches!(kind, Unit::Filler | Unit::Data) && earlier().is_some_and(|earlier| run.len() < 2 * earlier + 20) {
+            return false;
+        }
+        // No word goes on like that, though a sequence of DNA may.
+        let is_one_word = run.period >= 4
+            && unit.iter().all(char::is_ascii_alphabetic)
+            && !unit.iter().all(|c| "ACGTUacgtu".contains(*c));
+        match kind {
+            Unit::Space => {
+                reaches(end.pick(30.0, 150.0), end.pick(80, 0))
+                    || (unit.contains(&'\n') && reaches(end.pick(24.0, 60.0), 0))
+            }
+            Unit::Filler if self.follows_a_label(run) => reaches(0.0, 200),
+            Unit::Filler if unit.iter().any(|c| "_-=|[＿─".contains(*c)) => reaches(0.0, end.pick(100, 150)),
+            Unit::Filler => reaches(end.pick(24.0, 80.0), 0),
+            Unit::Digit => reaches(end.pick(20.0, 48.0), 0),
+            Unit::Data => reaches(end.pick(30.0, 100.0), end.pick(100, 0)),
+            Unit::Token if is_one_word => reaches(6.0, 0),
+            Unit::Token => reaches(end.pick(12.0, 20.0), 0),
+            Unit::Row if !has_letters || is_only_markup(unit) => reaches(end.pick(10.0, 100.0), 200),
+            Unit::Row => reaches(end.pick(10.0, 30.0), 200),
+            Unit::Phrase if end == End::Cut => reaches(8.0, 40) || reaches(3.8, 90) || reaches(2.7, 300),
+            Unit::Phrase => reaches(12.0, 100) || reaches(6.0, 200) || reaches(3.5, 500),
+        }
+    }
+
+    /// Whether `run` is the blank after "Signed:", the leader after a heading, or the padding of a passport's line.
+    fn follows_a_label(&self, run: &Run) -> bool {
+        const LONGEST_LABEL: usize = 48;
+        let before = &self.text[run.start.saturating_sub(LONGEST_LABEL)..run.start + 1];
+        let line_start = before.iter().rposition(|&c| c == '\n');
+        let label: String = before[line_start.map_or(0, |at| at + 1)..].iter().collect();
+        let words = label.split_whitespace().filter(|word| word.contains(char::is_alphanumeric)).count();
+        let is_on_a_page = line_start.is_some() && words <= 5;
+        let is_short = run.start < LONGEST_LABEL
+            && words <= 2
+            && label.trim_end_matches(|c| is_filler(c) && c != ' ').ends_with(' ');
+        words > 0 && (is_on_a_page || is_short || label.contains([':', '：']) && words <= 5 || label.contains("<<"))
+    }
+}
+
+/// How many characters other than spaces `text` has, up to `most`.
+fn visible(text: &[char], most: usize) -> usize {
+    text.iter().filter(|c| !c.is_whitespace()).take(most).count()
+}
+
+/// Whether it is tags with nothing between them, as the empty rows of a form are.
+fn is_only_markup(unit: &[char]) -> bool {
+    let text: String = unit.iter().cycle().skip_while(|&&c| c != '<' && unit.contains(&'<')).take(unit.len()).collect();
+    text.starts_with('<')
+        && !text.contains("<|")
+        && text.split('<').all(|part| part.split_once('>').is_none_or(|(_, between)| between.trim().is_empty()))
 }
 
 fn unit_of(unit: &[char]) -> Unit {
     // The run may begin in the middle of its token, so words are counted round the circle.
     let gaps =
         (0..unit.len()).filter(|&i| unit[i].is_whitespace() && !unit[(i + 1) % unit.len()].is_whitespace()).count();
-    let is_filler = |c: &char| {
-        c.is_whitespace()
-            || "._-=*#~+|:[]()·…⋯•—–".contains(*c)
-            || matches!(c, '\u{2500}'..='\u{25FF}' | '☐' | '＿' | '・' | '．')
-    };
+    let is_filler = |c: &char| is_filler(*c);
     let is_data = |c: &char| c.is_ascii_digit() || is_filler(c) || ",;x&\\\"".contains(*c);
     match unit {
         _ if unit.iter().all(|c| c.is_whitespace()) => Unit::Space,
@@ -104,60 +201,4 @@ fn unit_of(unit: &[char]) -> Unit {
         _ if is_structured(unit) || !unit.iter().any(|c| c.is_alphabetic()) => Unit::Row,
         _ => Unit::Phrase,
     }
-}
-
-fn is_degenerate(chars: &[char], run: &Run, all: &[Run], end: End) -> bool {
-    let unit = &chars[run.start..][..run.period];
-    let (kind, repeats) = (unit_of(unit), run.len() as f64 / run.period as f64);
-    // A character of a script without spaces says as much as about three letters.
-    let length = run.len() + 2 * chars[run.start..run.end].iter().filter(|&&c| is_dense(c)).count();
-    let visible = |chars: &[char]| chars.iter().filter(|c| !c.is_whitespace()).count();
-    let (before, after) = (visible(&chars[..run.start]), visible(&chars[run.end..]));
-    let reaches = |least_repeats: f64, least_length: usize| repeats >= least_repeats && length >= least_length;
-
-    if after > SLACK {
-        // Healthy text has long rules and rows of zeros in its midst, but no long runs of words.
-        let has_letters = unit.iter().any(|c| c.is_alphabetic());
-        return match kind {
-            Unit::Token if has_letters => reaches(30.0, 120),
-            Unit::Token | Unit::Digit => reaches(100.0, 0) && 5 * run.len() >= 3 * chars.len(),
-            Unit::Phrase => reaches(10.0, 300) || reaches(4.0, 600),
-            _ => false,
-        };
-    }
-    if before == 0 && after == 0 && matches!(kind, Unit::Filler | Unit::Digit | Unit::Token) {
-        return repeats >= end.pick(8.0, 15.0);
-    }
-    // A leader or blank like those on earlier lines is part of the page, even where the limit cut it.
-    let is_alike =
-        |other: &&Run| other.end <= run.start && chars[other.start..][..other.period].iter().all(|c| unit.contains(c));
-    let earlier = all.iter().filter(is_alike).filter(|other| other.period == run.period).map(Run::len).max();
-    if matches!(kind, Unit::Filler | Unit::Data) && earlier.is_some_and(|earlier| run.len() < 2 * earlier + 20) {
-        return false;
-    }
-    match kind {
-        Unit::Space => {
-            reaches(end.pick(30.0, 150.0), end.pick(60, 0))
-                || (unit.contains(&'\n') && reaches(end.pick(30.0, 60.0), 0))
-        }
-        Unit::Filler if unit.iter().any(|c| "_-=|[＿─".contains(*c)) => reaches(0.0, end.pick(100, 150)),
-        Unit::Filler => reaches(end.pick(24.0, 80.0), 0),
-        Unit::Digit => reaches(end.pick(20.0, 48.0), 0),
-        Unit::Data => reaches(end.pick(30.0, 100.0), end.pick(100, 0)),
-        Unit::Token => reaches(end.pick(12.0, 20.0), 0),
-        Unit::Row => reaches(end.pick(10.0, 30.0), 200),
-        Unit::Phrase if end == End::Cut => reaches(8.0, 40) || reaches(3.8, 90) || reaches(2.7, 300),
-        Unit::Phrase => reaches(12.0, 100) || reaches(6.0, 200) || reaches(3.5, 500),
-    }
-}
-
-/// A loop that goes round the same few phrases in changing order.
-pub(super) fn reshuffled(chars: &[char], end: End) -> Option<Judgement> {
-    const TAIL: usize = 700;
-    const GRAM: usize = 12;
-    let tail = &chars[chars.len().checked_sub(TAIL)?..];
-    let is_prose = !is_structured(tail) && 3 * tail.iter().filter(|c| c.is_alphabetic()).count() >= 2 * TAIL;
-    let novel = tail.windows(GRAM).collect::<HashSet<_>>().len() as f64 / TAIL as f64;
-    (is_prose && novel < end.pick(0.22, 0.12))
-        .then(|| Judgement::new(Outcome::Loop, "the same few phrases come round and round"))
 }

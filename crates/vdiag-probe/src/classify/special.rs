@@ -2,7 +2,7 @@
 
 use vdiag_record::Outcome;
 
-use super::Judgement;
+use super::shared::Finding;
 
 /// The bare names of control tokens. Grounding tokens such as `<|box_start|>` are judged by density alone.
 const NAMES: [&str; 18] = [
@@ -28,7 +28,7 @@ const NAMES: [&str; 18] = [
 const NAME_PARTS: [&str; 7] = ["_of_", "token", "reserved", "placeholder", "0x", "im_", "dummy"];
 const LONGEST: usize = 48;
 
-pub(super) fn spam(text: &str) -> Option<Judgement> {
+pub(super) fn spam(text: &str) -> Option<Finding> {
     let (mut streak, mut longest, mut all) = (0, 0, Vec::new());
     let (mut at, mut last_end) = (0, 0);
     while let Some(start) = text[at..].find(['<', '[']).map(|offset| at + offset) {
@@ -43,11 +43,17 @@ pub(super) fn spam(text: &str) -> Option<Judgement> {
     let is_grounded =
         all.iter().any(|token| ["box", "ref", "det", "point", "quad"].iter().any(|word| token.contains(word)))
             && text.chars().any(|c| c.is_ascii_digit());
-    if !(longest >= 8 && share > 0.25 || share > 0.99 || !is_grounded && all.len() >= 5 && share > 0.6) {
+    let has_only_unused = all.len() >= 3
+        && all.iter().all(|token| ["unused", "pad", "unk", "reserved"].iter().any(|word| token.contains(word)));
+    if !(has_only_unused && share > 0.6
+        || longest >= 8 && share > 0.25
+        || share > 0.99
+        || !is_grounded && all.len() >= 5 && share > 0.6)
+    {
         return None;
     }
     let outcome = if all.iter().all(|token| *token == all[0]) { Outcome::GlyphRun } else { Outcome::Gibberish };
-    Some(Judgement::new(outcome, format!("{} control tokens, such as {}", all.len(), all[all.len() - 1])))
+    Some(Finding::sure(outcome, format!("{} control tokens, such as {}", all.len(), all[all.len() - 1])))
 }
 
 /// The control token that `text` starts with.
@@ -58,6 +64,8 @@ fn control_token(text: &str) -> Option<&str> {
     let inside = text[1..end].to_lowercase();
     let name = inside.trim_start_matches('/').trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
     let is_control = match close {
+        // An OCR model gives four or eight of these for each line.
+        '>' if inside.starts_with("|loc") => false,
         '>' => {
             inside.starts_with(['|', '｜'])
                 || NAMES.contains(&name)

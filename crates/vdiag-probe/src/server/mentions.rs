@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::process::members;
 use super::{Program, Running};
 
 /// Every program that can start another holds this name, so not finding it means that the search is broken.
@@ -68,21 +67,26 @@ fn code_files(command: &[String], server: &Running) -> Vec<PathBuf> {
     let small =
         arguments.filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() < MAX_SCRIPT_BYTES));
     let mut files: BTreeSet<PathBuf> = small.filter(is_script).collect();
-    for process in members(server.group.id()) {
-        let maps = fs::read_to_string(process.join("maps")).unwrap_or_default();
+    for id in server.group.members() {
+        let maps = fs::read_to_string(format!("/proc/{id}/maps")).unwrap_or_default();
         files.extend(
             maps.lines().filter(|line| line.contains(" r-x")).filter_map(|line| Some(line[line.find('/')?..].into())),
         );
     }
     // A runner that crashed has taken its libraries out of sight.
-    let folder = program.canonicalize().ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
-    for place in [".", "../lib", "lib/ollama", "../lib/ollama"] {
-        files.extend(backends_in(&folder.join(place), if place.contains("ollama") { usize::MAX } else { 1 }));
-    }
+    files.extend(libraries_beside(&program));
     [program].into_iter().chain(files).filter(|file| file.is_file()).collect()
 }
 
-fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> {
+/// Those of ggml and llama.cpp that are installed with `program`.
+pub(super) fn libraries_beside(program: &Path) -> Vec<PathBuf> {
+    let folder = program.canonicalize().ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
+    let in_place =
+        |place: &str| backends_in(&folder.join(place), if place.contains("ollama") { usize::MAX } else { 1 });
+    [".", "../lib", "lib/ollama", "../lib/ollama"].into_iter().flat_map(in_place).collect()
+}
+
+fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> + use<> {
     let is_backend = |name: &str| {
         let bare = name.trim_start_matches("lib");
         name.contains('.') && ["ggml", "llama", "mtmd"].iter().any(|start| bare.starts_with(start))

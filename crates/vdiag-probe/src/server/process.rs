@@ -1,12 +1,14 @@
 //! A process group with its output captured.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use super::Launch;
+use super::family::Family;
 use super::log::{Capture, LogFacts};
 use super::watchdog::Watchdog;
 use crate::{Error, Interrupt, Secrets};
@@ -17,6 +19,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// All its processes are ended when it is dropped.
 pub(super) struct Group {
     child: Child,
+    family: RefCell<Family>,
     output: Output,
     stopped: Option<LogFacts>,
     watchdog: Option<Watchdog>,
@@ -37,16 +40,23 @@ impl Group {
         stdout: Option<&File>,
         clean_up: &[String],
     ) -> Result<Self, Error> {
-        Self::start(words, launch, clean_up, || {
+        let mut pipe = None;
+        let mut group = Self::start(words, launch, clean_up, || {
             log_file.parent().map(fs::create_dir_all).transpose()?;
             let (reader, writer) = io::pipe()?;
+            #[cfg(unix)]
+            {
+                pipe = fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer))).ok();
+            }
             let capture = Capture::start(reader, File::create(log_file)?, launch.secrets.clone());
             let stdout = match stdout {
                 Some(file) => file.try_clone()?.into(),
                 None => writer.try_clone()?.into(),
             };
             Ok(([stdout, writer.into()], Output::Piped(capture)))
-        })
+        })?;
+        group.family.get_mut().output = pipe;
+        Ok(group)
     }
 
     pub(super) fn spawn_detached(words: &[String], launch: &Launch) -> Result<Self, Error> {
@@ -73,18 +83,21 @@ impl Group {
         }
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let watchdog = Watchdog::start(clean_up, &launch.folder);
+        let family = Family::new(clean_up.is_empty());
+        command.envs(family.mark.iter().map(|mark| (mark, "1")));
+        let watchdog = Watchdog::start(family.mark.as_deref(), clean_up, &launch.folder);
         let start = || {
             watchdog.iter().try_for_each(|watchdog| watchdog.watch(&mut command))?;
             let ([stdout, stderr], output) = open()?;
             Ok((command.stdout(stdout).stderr(stderr).spawn()?, output))
         };
         let (child, output) = start().map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
-        Ok(Self { watchdog, child, output, stopped: None })
+        Ok(Self { watchdog, child, family: family.into(), output, stopped: None })
     }
 
-    pub(super) fn id(&self) -> u32 {
-        self.child.id()
+    /// The ids of its living processes, wherever they have gone. Only Linux can tell.
+    pub(super) fn members(&self) -> Vec<u32> {
+        self.family.borrow_mut().members(self.child.id())
     }
 
     /// How the first process ended, if it has.
@@ -126,34 +139,25 @@ impl Group {
 
     #[cfg(unix)]
     fn signal(&mut self, kill: bool) {
-        use rustix::process::{Pid, Signal, kill_process_group};
-        // This fails only if the group is gone already.
-        let _ = kill_process_group(Pid::from_child(&self.child), if kill { Signal::KILL } else { Signal::TERM });
+        use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
+        let signal = if kill { Signal::KILL } else { Signal::TERM };
+        let group = Pid::from_child(&self.child);
+        // They are looked for while their parents live. A second signal would tell a server not to clean up.
+        let members = self.members().into_iter().filter_map(|id| Pid::from_raw(id.try_into().ok()?));
+        let strays: Vec<Pid> = members.filter(|&id| getpgid(Some(id)).is_ok_and(|own| own != group)).collect();
+        // These fail only if the processes are gone already.
+        let _ = kill_process_group(group, signal);
+        strays.into_iter().for_each(|id| _ = kill_process(id, signal));
     }
 
     #[cfg(not(unix))]
     fn signal(&mut self, _kill: bool) {
-        let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &self.id().to_string()]).output();
+        let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &self.child.id().to_string()]).output();
     }
 
-    /// Whether any process of the group still runs. Only Linux can tell.
     pub(super) fn has_members(&self) -> bool {
-        #[cfg(unix)]
-        if rustix::process::test_kill_process_group(rustix::process::Pid::from_child(&self.child)).is_err() {
-            return false;
-        }
-        !members(self.id()).is_empty()
+        !self.members().is_empty()
     }
-}
-
-/// The folders in `/proc` of a group's living processes.
-pub(super) fn members(group: u32) -> Vec<PathBuf> {
-    let is_member = |folder: &PathBuf| {
-        let stat = fs::read_to_string(folder.join("stat")).unwrap_or_default();
-        let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().splitn(4, ' ').collect();
-        matches!(fields[..], [state, _, id, _] if state != "Z" && id.parse() == Ok(group))
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_member).collect()
 }
 
 impl Drop for Group {

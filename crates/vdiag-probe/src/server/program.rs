@@ -70,7 +70,7 @@ impl Running {
     /// An error if the server has exited.
     pub fn check_alive(&mut self) -> Result<(), Error> {
         match self.group.status() {
-            // A launcher may leave the server behind it, in the same group.
+            // A launcher may leave the server behind it.
             Some(status) if !status.success() || !self.group.has_members() => {
                 Err(Error::NotReady(format!("the server exited with {status}")))
             }

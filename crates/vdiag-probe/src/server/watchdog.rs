@@ -3,18 +3,23 @@
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-/// It learns the process group from its input, which closes only when vdiag is gone. Its arguments are a command that cleans up.
-const SCRIPT: &str = r#"read -r group || exit; read -r never
-kill -s TERM -- "-$group"; "$@"; sleep 2; kill -s KILL -- "-$group"; "$@""#;
+/// It learns the process group from its input, which closes only when vdiag is gone. Its arguments are the variable
+/// that marks the processes which left the group, and a command that cleans up.
+const SCRIPT: &str = r#"mark=$1; shift; read -r group || exit; read -r never
+end() {
+  kill -s "$1" -- "-$group"
+  [ -z "$mark" ] || for file in $(grep -lsF "$mark" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s "$1" "${id%/*}"; done
+}
+end TERM; "$@"; sleep 2; end KILL; "$@""#;
 
 /// A shell that waits beside a process group. Dropping it calls it off.
 pub(super) struct Watchdog(Child);
 
 impl Watchdog {
     /// `None` where there is no POSIX shell.
-    pub(super) fn start(clean_up: &[String], folder: &Path) -> Option<Self> {
+    pub(super) fn start(mark: Option<&str>, clean_up: &[String], folder: &Path) -> Option<Self> {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", SCRIPT, "vdiag-watchdog"]).args(clean_up).current_dir(folder);
+        command.args(["-c", SCRIPT, "vdiag-watchdog", mark.unwrap_or_default()]).args(clean_up).current_dir(folder);
         // What kills vdiag's own group must not reach it.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);

@@ -22,6 +22,15 @@ pub(super) struct Shared {
     pub(super) pulled: Vec<String>,
 }
 
+impl Shared {
+    /// A log's path below `out`. That of an earlier run is not written over, since its result may name it.
+    pub(super) fn new_log(&self, name: &str) -> String {
+        let mut paths =
+            [format!("logs/{name}.log")].into_iter().chain((2..).map(|run| format!("logs/{name}.{run}.log")));
+        paths.find(|path| !self.out.join(path).exists()).expect("the names are endless")
+    }
+}
+
 pub(super) struct Lifecycle<'a> {
     shared: &'a mut Shared,
     /// With its port filled in.
@@ -33,6 +42,8 @@ pub(super) struct Lifecycle<'a> {
     has_connected: bool,
     /// The log of a server that had to be started again, since that is the one with the crash.
     first_log: Option<LogFacts>,
+    /// How long the log of a server that vdiag does not start was when the session began.
+    log_start: u64,
     pub(super) record: Server,
     pub(super) warnings: Vec<String>,
 }
@@ -46,7 +57,9 @@ impl<'a> Lifecycle<'a> {
             ..Server::default()
         };
         let launch = Launch { interrupt: shared.interrupt.clone(), ..config.launch() };
+        let log_start = config.log.as_ref().and_then(|log| log.metadata().ok()).map_or(0, |log| log.len());
         Self {
+            log_start,
             shared,
             config,
             launch,
@@ -68,7 +81,7 @@ impl<'a> Lifecycle<'a> {
     }
 
     pub(super) fn start(&mut self, program: &Program) -> Result<(), Error> {
-        let log_file = format!("logs/{}.log", self.name);
+        let log_file = self.shared.new_log(self.name);
         self.start_with_log(program, &log_file)?;
         self.record.log_file = Some(log_file);
         Ok(())
@@ -105,6 +118,7 @@ impl<'a> Lifecycle<'a> {
         self.record.dialect = Some(client.dialect().name().into());
         self.record.version = client.version().map(Into::into);
         self.record.model = Some(client.choose_model(self.config.model.as_deref())?.into());
+        self.record.engine = client.engine();
         self.has_connected = true;
         Ok(client)
     }
@@ -124,7 +138,7 @@ impl<'a> Lifecycle<'a> {
         if let Some(program) = self.config.program.clone() {
             let log = self.stop();
             self.first_log.get_or_insert(log);
-            self.start_with_log(&program, &format!("logs/{}-from-{next_step}.log", self.name))?;
+            self.start_with_log(&program, &self.shared.new_log(&format!("{}-from-{next_step}", self.name)))?;
             return self.connect(&|| true);
         }
         if !self.config.reset.is_empty() {
@@ -159,11 +173,20 @@ impl<'a> Lifecycle<'a> {
             self.warnings.extend(stopped.err().map(|error| format!("{error}.")));
         }
         match (self.running.take(), &self.config.log) {
-            (Some(running), _) => running.stop(),
-            (None, Some(path)) => LogFacts::of_file(path, &self.launch.secrets).unwrap_or_else(|error| {
-                self.warnings.push(format!("The log {} cannot be read: {error}.", path.display()));
-                LogFacts::default()
-            }),
+            (Some(running), _) => {
+                let log = running.stop();
+                if let Some(url) = self.url().ok().filter(|url| self.has_connected && url.is_listening()) {
+                    self.record.left_running = true;
+                    self.warnings.push(format!("A server still listens at {url}, and vdiag cannot find its process. Stop it, or give a stop command."));
+                }
+                log
+            }
+            (None, Some(path)) => {
+                LogFacts::of_file_since(path, self.log_start, &self.launch.secrets).unwrap_or_else(|error| {
+                    self.warnings.push(format!("The log {} cannot be read: {error}.", path.display()));
+                    LogFacts::default()
+                })
+            }
             (None, None) => LogFacts::default(),
         }
     }

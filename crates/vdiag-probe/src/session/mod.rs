@@ -1,5 +1,6 @@
 //! A clean server for a while: started or reset, sent requests, and then stopped or left.
 
+mod ask_again;
 mod lifecycle;
 mod pool;
 mod send;

@@ -7,13 +7,14 @@ use vdiag_record::{Matrix, Outcome, Processor, Reading, Role, Server, Step};
 
 use super::lifecycle::{Lifecycle, Shared};
 use super::{ServerSession, SessionEvent};
-use crate::server::run_once;
+use crate::server::{Fingerprints, run_once};
 use crate::{Client, Error, Interrupt, Launch, LogFacts, Mentions, Secrets, ServerConfig, free_port};
 
 pub struct ServerPool {
     shared: Shared,
     /// Servers that vdiag did not start, by address, as their last session left them.
     external: BTreeMap<String, External>,
+    fingerprints: Fingerprints,
 }
 
 struct External {
@@ -42,7 +43,7 @@ impl ServerPool {
     pub fn new(out: &Path, interrupt: &Interrupt) -> Self {
         let shared =
             Shared { out: out.into(), interrupt: interrupt.clone(), mentions: Mentions::default(), pulled: Vec::new() };
-        Self { shared, external: BTreeMap::new() }
+        Self { shared, external: BTreeMap::new(), fingerprints: Fingerprints::default() }
     }
 
     /// Remembers how a saved run left the servers that it did not start.
@@ -52,6 +53,22 @@ impl ServerPool {
             let broken = saved.left_broken.iter().find(|broken| broken.url == server.url).cloned();
             self.external.insert(server.url.clone(), External { client: None, broken });
         }
+    }
+
+    /// The first of the files that `saved` was made from which `config` would now find changed or gone.
+    pub fn changed_file<'a>(&mut self, config: &ServerConfig, saved: &'a Server) -> Option<&'a str> {
+        let now = self.fingerprints.of(config);
+        saved.files.iter().find(|(name, old)| now.get(*name) != Some(old)).map(|(name, _)| name.as_str())
+    }
+
+    /// A fingerprint of each file that `config` starts its server from.
+    pub fn files_of(&mut self, config: &ServerConfig) -> BTreeMap<String, String> {
+        self.fingerprints.of(config)
+    }
+
+    /// Logs are written under `out` from now on.
+    pub fn write_logs_under(&mut self, out: &Path) {
+        self.shared.out = out.into();
     }
 
     /// The servers that vdiag did not start, and whose last request failed.
@@ -68,9 +85,10 @@ impl ServerPool {
         work: impl FnOnce(&mut ServerSession) -> Result<(), Error>,
     ) -> Observation {
         notify(SessionEvent::Starting);
+        let files_before = self.fingerprints.of(config);
         let port = free_port();
-        let config = config.on_port(&port.as_ref().unwrap_or(&0).to_string());
-        let mut lifecycle = Lifecycle::new(&mut self.shared, config, name);
+        let on_its_port = config.on_port(&port.as_ref().unwrap_or(&0).to_string());
+        let mut lifecycle = Lifecycle::new(&mut self.shared, on_its_port, name);
         let mut observation = match port.and_then(|_| open(&mut lifecycle, &self.external)) {
             Ok(client) => {
                 let lifecycle = &mut lifecycle;
@@ -91,13 +109,16 @@ impl ServerPool {
         observation.secrets = lifecycle.launch.secrets;
         observation.warnings = lifecycle.warnings;
         observation.server = with_log(lifecycle.record, &observation.log);
+        // What the session itself wrote, such as a log, is no input.
+        observation.server.files = self.fingerprints.of(config);
+        observation.server.files.retain(|name, fingerprint| files_before.get(name) == Some(fingerprint));
         observation
     }
 
     /// Runs the program of `config`, which is no server, to its end. What it prints is the reply of the only step.
     pub fn run_once(&mut self, config: &ServerConfig, name: &str, notify: &mut dyn FnMut(SessionEvent)) -> Observation {
         let launch = Launch { interrupt: self.shared.interrupt.clone(), ..config.launch() };
-        let log_file = format!("logs/{name}.log");
+        let log_file = self.shared.new_log(name);
         let command = config.program.as_ref().map(|program| program.command(&launch)).unwrap_or_default();
         let unsent = Step { name: "command".into(), role: Some(Role::Suspect), ..Step::default() };
         notify(SessionEvent::Sending(&unsent));

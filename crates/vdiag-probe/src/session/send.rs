@@ -1,7 +1,8 @@
 //! The one way by which a request reaches a server and its reply becomes a step.
 
-use vdiag_record::{Outcome, Step};
+use vdiag_record::{Outcome, Server, Step};
 
+use super::ask_again;
 use super::lifecycle::Lifecycle;
 use crate::{ChatRequest, Client, Dialect, Error};
 
@@ -40,7 +41,8 @@ impl ServerSession<'_, '_> {
         }
         let client = &self.client;
         let steps: Vec<Step> = std::thread::scope(|scope| {
-            let threads: Vec<_> = requests.iter().map(|request| scope.spawn(|| client.chat(request))).collect();
+            let threads: Vec<_> =
+                requests.iter().map(|request| scope.spawn(|| ask_again::chat(client, request))).collect();
             threads.into_iter().map(|thread| thread.join().expect("a request does not panic")).collect()
         });
         if self.lifecycle.launch.interrupt.is_raised() {
@@ -88,6 +90,11 @@ impl ServerSession<'_, '_> {
         self.client.count_prompt(request)
     }
 
+    /// Whether the server reuses a prompt that it has seen, and cannot be told not to.
+    pub fn always_caches(&self) -> bool {
+        self.client.wraps_llama_server()
+    }
+
     /// Whether the first token's log-probability is NaN. `None` if the server does not say. It adds no step.
     pub fn first_token_is_nan(&self, request: &ChatRequest) -> Option<bool> {
         self.client.starts_with_nan(request)
@@ -122,6 +129,11 @@ impl ServerSession<'_, '_> {
         self.is_broken
     }
 
+    /// For a caller that knows that the last failure was none, such as an OCR model's empty reply to a shape.
+    pub fn mark_as_working(&mut self) {
+        self.is_broken = false;
+    }
+
     /// Whether vdiag started the server, and so will stop it.
     pub fn is_own(&self) -> bool {
         self.lifecycle.config.program.is_some()
@@ -139,6 +151,16 @@ impl ServerSession<'_, '_> {
     /// The model's name on the server.
     pub fn model(&self) -> &str {
         self.lifecycle.record.model.as_deref().unwrap_or_default()
+    }
+
+    /// What is known of the server so far.
+    pub fn server(&self) -> &Server {
+        &self.lifecycle.record
+    }
+
+    /// A hash of the model's files, if the server gives one.
+    pub fn model_digest(&self) -> Option<String> {
+        self.client.model_digest()
     }
 
     /// In tokens, if the server says.

@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
+
 use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
 
 use super::matrix::words::{left_broken, reading};
+use super::reduced_request;
 use super::shared::{distinct, server_name, table, tower_basis};
 use crate::document::{Block, Cell, Document, Stop, Table, Tone};
 use crate::format::listed;
@@ -15,6 +18,7 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         Tone::Good
     };
     let mut blocks = vec![Block::finding(tone, headline(result))];
+    blocks.extend(result.request.iter().flat_map(reduced_request::what_is_left));
     blocks
         .extend((!result.complete).then(|| Block::notice("The search has not come to its end. Go on with --resume.")));
     blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
@@ -76,8 +80,12 @@ fn headline(result: &Bisect) -> String {
             format!("the {count} of {} points that gave an answer", result.points)
         }
     };
+    if points(Answer::Good) + points(Answer::Bad) == 0 {
+        return "Nothing could be tested.".into();
+    } else if let Some(reduced) = &result.request {
+        return reduced_request::headline(reduced, (points(Answer::Bad) > 0).then_some(&bad));
+    }
     match (result.subject, &result.boundaries[..]) {
-        _ if points(Answer::Good) + points(Answer::Bad) == 0 => "Nothing could be tested.".into(),
         (Subject::Region | Subject::Layers, _) if !result.complete => "There is no answer yet.".into(),
         (Subject::Region, _) => match &result.reduced {
             Some(reduced) if reduced.kept == 0.0 => {
@@ -122,9 +130,7 @@ fn details(result: &Bisect) -> Vec<String> {
     let failing = labels(&|trial| trial.outcome.letter() == 'X');
     let answered = labels(&|trial| trial.outcome != Outcome::NotMeasured);
     if let Some(safe) = result.largest_safe.as_ref().filter(|_| !failing.is_empty()) {
-        lines.push(format!(
-            "The largest that is safe to send is {safe}: nothing that was tried up to there failed or came close."
-        ));
+        lines.push(largest_that_passed(result, safe));
     }
     if result.follows.as_deref() == Some("sticky") {
         let (failing, answered) = (failing.len(), answered.len());
@@ -132,7 +138,8 @@ fn details(result: &Bisect) -> Vec<String> {
             "The suspect itself fails at {failing} of the {answered} points measured. To follow that, use --match any."
         ));
     }
-    for label in labels(&|trial| trial.answer == Answer::Bad) {
+    // Two requests may have one label.
+    for label in labels(&|trial| trial.answer == Answer::Bad && result.request.is_none()) {
         let count =
             |answer| result.trials.iter().filter(|trial| trial.label == label && trial.answer == answer).count();
         let (bad, good) = (count(Answer::Bad), count(Answer::Good));
@@ -156,6 +163,19 @@ fn details(result: &Bisect) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// A fault may come and go, so what was not tried below a good point is not known to be good.
+fn largest_that_passed(result: &Bisect, label: &str) -> String {
+    let point = result.trials.iter().find(|trial| trial.label == label).and_then(|trial| trial.point).unwrap_or(0);
+    let good = result.trials.iter().filter(|trial| trial.answer == Answer::Good).filter_map(|trial| trial.point);
+    let open = point - good.filter(|&smaller| smaller < point).collect::<BTreeSet<_>>().len();
+    let below = match open {
+        0 if result.step.is_none_or(|step| step == 1) => "Every smaller one in the range passed too.".into(),
+        0 => "Every smaller point passed too, but what lies between two points was not tried.".into(),
+        _ => format!("{open} smaller points have no answer, and any of them may fail."),
+    };
+    format!("The largest that passed before anything failed or came close is {label}. {below}")
 }
 
 fn what_happened(trial: &Trial) -> String {

@@ -1,60 +1,78 @@
 //! Several runs as one account: symptom, cause, fix.
 
-use vdiag_record::{Attempt, Device, Matrix, Model, Record, Subject};
+use vdiag_record::{Attempt, Device, Model, Record, Scan, Subject};
 
 use super::activations::{self, advice};
-use super::shared::{distinct, server_name};
+use super::cross_check::{self, Bearing};
+use super::shared::{distinct, name_of, server_name};
 use super::{bisect, hunt, matrix, repair, scan, words};
 use crate::document::{Block, Document};
 use crate::format::command_line;
 
 /// A bug report has room for so many rows of a table.
 const ROWS: usize = 12;
+const DISAGREE: &str = "The prediction and the server disagree, and what the server did counts for more. The prediction \
+                        may be for other weights, another engine or other hardware. vdiag trace measures inside the server.";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Section {
     Symptom,
     Cause,
     Fix,
+    Other,
     Trigger,
 }
 
 pub(crate) fn joined(records: &[Record]) -> Document {
     let mut parts: Vec<(Section, Document)> = Vec::new();
-    let repairs =
-        || records.iter().filter_map(|record| if let Record::Repair(run) = record { Some(run) } else { None });
+    let repairs = || cross_check::repairs(records);
     if !records.iter().any(|record| matches!(record, Record::Activations(_))) {
         parts.extend(repairs().map(|repair| (Section::Cause, activations::brief(&repair.before))));
     }
-    let is_healed = |run: &Matrix| {
-        let is_healthy = run.cells.iter().flat_map(|cell| cell.attempts()).all(matrix::words::is_healthy);
-        is_healthy && repairs().any(|repair| repair.origin.started <= run.started)
-    };
     for record in records {
+        let bearing = if let Record::Matrix(run) = record { cross_check::bearing(run, records) } else { Bearing::None };
         let section = match record {
-            Record::Matrix(run) if is_healed(run) => Section::Fix,
+            _ if matches!(bearing, Bearing::Unrelated(_)) => Section::Other,
+            _ if bearing != Bearing::None => Section::Fix,
             Record::Bisect(run) if matches!(run.subject, Subject::Region | Subject::Layers) => Section::Cause,
             Record::Activations(_) => Section::Cause,
             Record::Repair(_) => Section::Fix,
             Record::Hunt(_) => Section::Trigger,
             _ => Section::Symptom,
         };
-        parts.extend(brief(record).map(|document| (section, document)));
+        let caution = match bearing {
+            Bearing::Unrelated(why) => Some(format!("This run does not confirm the repair: {why}.")),
+            Bearing::ProbablyConfirms => Some("This server does not say which file it loaded, so this confirms the repair only if it was given the new one.".into()),
+            _ => None,
+        };
+        if let Some(mut document) = brief(record) {
+            document.blocks.splice(..0, caution.map(Block::notice));
+            parts.push((section, document));
+        }
         if let Record::Matrix(run) = record
             && run.cells.iter().any(|cell| cell.shown.tracing.is_some())
         {
-            let section = if section == Section::Fix { section } else { Section::Cause };
+            let section = if section == Section::Symptom { Section::Cause } else { section };
             parts.push((section, Document::new("Inside the server", matrix::what_the_traces_show(run))));
         }
     }
 
+    let disagreements = cross_check::disagreements(records);
     let mut blocks = Vec::new();
+    if !disagreements.is_empty() {
+        let sentences = distinct(disagreements.iter().map(|one| one.sentence.clone()));
+        blocks.extend([Block::notice(DISAGREE), Block::List(sentences.into_iter().take(ROWS).collect())]);
+    }
     for (section, heading, lacking) in [
         (Section::Symptom, "Symptom", Some("None of these runs shows it on a server; vdiag probe does.")),
         (Section::Cause, "Cause", Some("None of these runs looks for it; vdiag activations does.")),
         (Section::Fix, "Fix", Some("None of these runs tries one; vdiag repair does.")),
+        (Section::Other, "Other runs", None),
         (Section::Trigger, "How to reproduce", None),
     ] {
+        if section == Section::Other && parts.iter().all(|(own, _)| *own != section) {
+            continue;
+        }
         blocks.push(Block::Heading(heading.into()));
         let start = blocks.len();
         for (_, document) in parts.extract_if(.., |(own, _)| *own == section) {
@@ -81,10 +99,10 @@ pub(crate) fn joined(records: &[Record]) -> Document {
         Block::Heading("Versions and hardware".into()),
         Block::List(distinct(facts.concat())),
     ]);
-    Document::new(title(records), blocks)
+    Document::new(title(records, disagreements.iter().any(|one| one.refutes_an_overflow)), blocks)
 }
 
-fn title(records: &[Record]) -> String {
+fn title(records: &[Record], is_refuted: bool) -> String {
     let overflow = |record: &Record| {
         let run = match record {
             Record::Activations(run) => run,
@@ -92,7 +110,8 @@ fn title(records: &[Record]) -> String {
             _ => return None,
         };
         let first = run.images.iter().find_map(|image| image.first_overflow.as_ref())?;
-        Some(format!("f16 overflow at {} in the vision tower of {}", first.gemm, words::model_name(run)))
+        let found = format!("f16 overflow at {} in the vision tower of {}", first.gemm, words::model_name(run));
+        Some(if is_refuted { format!("Predicted {found}, which no server here showed") } else { found })
     };
     records.iter().find_map(overflow).unwrap_or("Findings of vdiag".into())
 }
@@ -142,6 +161,9 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
                 &run.origin.command,
                 servers.chain(tower(&run.tower.model, &run.tower.device)).collect(),
             )
+        }
+        Record::Scan(Scan { origin, server: Some(server), .. }) => {
+            (&origin.version, &origin.command, name_of(server).iter().map(|name| format!("Server: {name}")).collect())
         }
         Record::Scan(run) => (&run.origin.version, &run.origin.command, tower(&run.tower.model, &run.tower.device)),
         Record::Repair(run) => (&run.origin.version, &run.origin.command, tower(&run.before.model, &run.before.device)),

@@ -2,12 +2,16 @@
 
 pub(crate) mod activations;
 pub(crate) mod bisect;
+pub(crate) mod classify;
+mod cross_check;
 pub(crate) mod hunt;
 pub(crate) mod joined;
 pub(crate) mod matrix;
 pub(crate) mod printed;
+mod reduced_request;
 pub(crate) mod repair;
 pub(crate) mod scan;
+pub(crate) mod server_scan;
 mod shared;
 mod trace;
 mod words;

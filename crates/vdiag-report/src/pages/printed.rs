@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use vdiag_record::printed::{
-    Classification, Classified, Doctor, DryRun, GpuObservations, GpuTest, ImageSizes, PlannedCell, Printed,
-    VectorReplay,
-};
-use vdiag_record::{Gpu, Outcome, SCHEMA, label};
+use vdiag_record::printed::{Doctor, DryRun, GpuObservations, GpuTest, ImageSizes, PlannedCell, Printed, VectorReplay};
+use vdiag_record::{Gpu, SCHEMA, label};
 
 use crate::document::{Block, Cell, Document, Table};
 use crate::format::{command_line, count, size};
@@ -18,7 +15,6 @@ const LABEL_WIDTH: usize = 9;
 pub(crate) fn page(result: &Printed) -> Document {
     match result {
         Printed::Tokens(result) => tokens(&result.model.name, &result.images),
-        Printed::Classify(result) => Document::new("", classification(result)),
         Printed::Doctor(result) => Document::new("", vec![Block::LabelledLines(doctor(result), LABEL_WIDTH)]),
         Printed::DryRun(result) => Document::new("", dry_run(result)),
         _ => Document::default(),
@@ -44,18 +40,6 @@ fn sizes(images: &[ImageSizes]) -> Table {
         row
     };
     Table { header, rows: images.iter().map(row).collect() }
-}
-
-fn classification(result: &Classification) -> Vec<Block> {
-    let line = |Classified { id, outcome, reason }: &Classified| {
-        let reason = reason.as_deref().unwrap_or_default();
-        format!("{} {:<10} {}  {reason}", outcome.letter(), outcome.name(), label(id)).trim_end().to_owned()
-    };
-    let failed = result.replies.iter().filter(|reply| reply.outcome != Outcome::Healthy).count();
-    vec![
-        Block::Lines(result.replies.iter().map(line).collect()),
-        Block::Text(format!("{failed} of {} replies are garbage.", result.replies.len())),
-    ]
 }
 
 fn dry_run(result: &DryRun) -> Vec<Block> {

@@ -1,6 +1,6 @@
 //! What the pages of several kinds of result have in common.
 
-use vdiag_record::{Attempt, Origin, PredictingTower, Risk};
+use vdiag_record::{Attempt, Origin, PredictingTower, Risk, Server};
 
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
@@ -51,7 +51,10 @@ pub(super) fn tower_basis(tower: &PredictingTower) -> Vec<Block> {
 
 /// The server's name, version and model.
 pub(super) fn server_name(attempt: &Attempt) -> Option<String> {
-    let server = attempt.server.as_ref()?;
+    name_of(attempt.server.as_ref()?)
+}
+
+pub(super) fn name_of(server: &Server) -> Option<String> {
     let version = server.version.as_deref().unwrap_or("of unknown version");
     Some(format!(
         "{} {version} with {}",

@@ -1,6 +1,6 @@
 //! What was run, in plain words: names, notices and sizes.
 
-use vdiag_record::{Activations, Device, Engine, Image, Part, Status, Verdict};
+use vdiag_record::{Activations, Basis, Device, Engine, Image, Part, Status, Verdict};
 
 use crate::format::{count, printable, size};
 
@@ -109,6 +109,13 @@ pub(crate) fn basis(result: &Activations) -> String {
     let exact = if device.exact { "everywhere" } else { "wherever an overflow is possible" };
     printable(&match &device.emulates {
         Some(cpu) if cpu == "x86" => "Emulated, not measured on a server: an x86 CPU, which sums in f32.".into(),
+        Some(other) if ["pascal", "metal", "cdna"].contains(&other.as_str()) => {
+            format!("Emulated on the CPU, not measured on a GPU: {other}, which sums in f32.")
+        }
+        Some(other) if ["vulkan", "rocm"].contains(&other.as_str()) => format!(
+            "Emulated on the CPU, not measured on a GPU: {other}, which sums in f16. The sums are rounded as on NVIDIA's \
+             tensor cores, so values near the ceiling are approximate."
+        ),
         Some(architecture) => format!(
             "Emulated on the CPU, not measured on a GPU: {architecture} tensor cores, bit-exact per instruction {exact}."
         ),
@@ -157,8 +164,23 @@ pub(crate) fn engine(engine: &Engine) -> String {
         None if engine.name != "reference" => text += " Not checked against a running build.",
         None => {}
     }
+    if engine.basis == Some(Basis::Read) {
+        text += " Its arithmetic on this hardware was read in its source, not run.";
+    }
+    if let Some(warning) = &engine.warning {
+        text += &format!(" Warning: {warning}.");
+    }
     if !engine.unmodelled.is_empty() {
         text += &format!(" Not modelled: {}.", engine.unmodelled.join("; "));
     }
     printable(&text)
+}
+
+/// What the verdict "safe" covers. `images` names them.
+pub(crate) fn what_safe_covers(device: &Device, engine: &str, images: &str) -> String {
+    let hardware = device.emulates.clone().unwrap_or_else(|| hardware(device));
+    printable(&format!(
+        "Safe covers only the vision tower, on {images}, under {engine} on {hardware}. The language model was not run, \
+         and can overflow too: `vdiag trace` measures both inside llama-server or Ollama."
+    ))
 }

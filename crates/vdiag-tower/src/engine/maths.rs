@@ -17,6 +17,10 @@ pub(super) struct MathsChanges {
     bf16_weights: Option<Arithmetic>,
     f32_weights: Option<Arithmetic>,
     quantized_weights: Option<Arithmetic>,
+    convolutions: Option<Arithmetic>,
+    qkv_stored_as: Option<Conversion>,
+    saturating_sums: Option<bool>,
+    narrow_pooler: Option<bool>,
     f16_patch_buffer: Option<bool>,
     flash_attention: Option<bool>,
     f16_queries: Option<bool>,
@@ -24,8 +28,19 @@ pub(super) struct MathsChanges {
     narrow_stream: Option<bool>,
     clamp_last_block: Option<NonZeroU16>,
     tanh_gelu: Option<bool>,
+    norm_after_patches: Option<bool>,
+    norm_after_projector: Option<bool>,
+    quick_gelu: Option<bool>,
     class_row_last: Option<bool>,
     antialiased_positions: Option<bool>,
+}
+
+/// A type that weights are converted to as they are loaded.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Conversion {
+    F16,
+    F32,
 }
 
 #[derive(Clone, Copy)]
@@ -47,12 +62,19 @@ impl Maths {
             bf16_weights: changes.bf16_weights.or(set.bf16_weights),
             f32_weights: changes.f32_weights.or(set.f32_weights),
             quantized_weights: changes.quantized_weights.or(set.quantized_weights),
+            convolutions: changes.convolutions.or(set.convolutions),
+            qkv_stored_as: changes.qkv_stored_as.or(set.qkv_stored_as),
+            saturating_sums: changes.saturating_sums.or(set.saturating_sums),
+            narrow_pooler: changes.narrow_pooler.or(set.narrow_pooler),
             f16_patch_buffer: changes.f16_patch_buffer.or(set.f16_patch_buffer),
             flash_attention: changes.flash_attention.or(set.flash_attention),
             f16_queries: changes.f16_queries.or(set.f16_queries),
             f16_quick_gelu: changes.f16_quick_gelu.or(set.f16_quick_gelu),
             narrow_stream: changes.narrow_stream.or(set.narrow_stream),
             clamp_last_block: changes.clamp_last_block.or(set.clamp_last_block),
+            quick_gelu: changes.quick_gelu.or(set.quick_gelu),
+            norm_after_projector: changes.norm_after_projector.or(set.norm_after_projector),
+            norm_after_patches: changes.norm_after_patches.or(set.norm_after_patches),
             tanh_gelu: changes.tanh_gelu.or(set.tanh_gelu),
             class_row_last: changes.class_row_last.or(set.class_row_last),
             antialiased_positions: changes.antialiased_positions.or(set.antialiased_positions),
@@ -72,12 +94,18 @@ impl Maths {
 
     fn by_default(&self, layer: &Linear) -> Arithmetic {
         // ggml copies the patches into a buffer, and the convolution follows that buffer's type.
-        let follows_buffer = layer.name == "patch_embed" && self.set.f16_patch_buffer == Some(true);
-        let of_type = match layer.stored() {
+        let follows_buffer = layer.is_convolution && self.set.f16_patch_buffer == Some(true);
+        let is_qkv = [".attn.q", ".attn.k", ".attn.v"].iter().any(|ending| layer.name.ends_with(ending));
+        let stored = match self.set.qkv_stored_as.filter(|_| is_qkv) {
+            Some(Conversion::F16) => Stored::F16,
+            Some(Conversion::F32) => Stored::F32,
+            None => layer.stored(),
+        };
+        let of_type = match stored {
+            Stored::Bf16 if follows_buffer && self.is_served => self.set.f32_weights,
+            _ if follows_buffer => self.set.convolutions,
             _ if !self.is_served => None,
             Stored::F16 => None,
-            Stored::Bf16 if follows_buffer => self.set.f32_weights,
-            _ if follows_buffer => None,
             Stored::Bf16 => self.set.bf16_weights,
             Stored::F32 => self.set.f32_weights,
             _ => self.set.quantized_weights,
@@ -95,6 +123,16 @@ impl Maths {
         }
     }
 
+    /// The same for Gemma 4's pooler, which newer engines run in f32.
+    pub(crate) fn pooler(&self, lane: Compute) -> Option<Narrow> {
+        self.stream(lane).filter(|_| self.set.narrow_pooler == Some(true))
+    }
+
+    /// Whether an f16 sum that has become infinite is stored as the largest finite value.
+    pub(crate) fn saturates(&self) -> bool {
+        self.set.saturating_sums == Some(true)
+    }
+
     /// The type that attention's queries, keys and values are each converted to.
     pub(crate) fn attention_inputs(&self, lane: Compute) -> [Option<Narrow>; 3] {
         let is_fused = self.set.flash_attention == Some(true) && !matches!(lane, Compute::F32 | Compute::F16Forced);
@@ -104,21 +142,29 @@ impl Maths {
 
     /// The type that an activation's input is converted to, to look the result up in a table.
     pub(crate) fn activation_input(&self, lane: Compute, activation: Activation) -> Option<Narrow> {
-        let has_table = activation == Activation::QuickGelu && self.set.f16_quick_gelu == Some(true);
+        let has_table = self.activation(activation) == Activation::QuickGelu && self.set.f16_quick_gelu == Some(true);
         (has_table && lane != Compute::F32).then_some(Narrow::F16)
     }
 
-    /// The size that the last block's output is limited to, once it holds a non-finite value.
+    /// The size that the last block's output is limited to.
     pub(crate) fn clamp(&self, lane: Compute) -> Option<f32> {
         self.set.clamp_last_block.filter(|_| lane.is_f16()).map(|limit| limit.get().into())
     }
 
     pub(crate) fn activation(&self, activation: Activation) -> Activation {
-        if activation == Activation::Gelu && self.set.tanh_gelu == Some(true) {
-            Activation::GeluTanh
-        } else {
-            activation
+        match activation {
+            Activation::GeluTanh if self.set.quick_gelu == Some(true) => Activation::QuickGelu,
+            Activation::Gelu if self.set.tanh_gelu == Some(true) => Activation::GeluTanh,
+            _ => activation,
         }
+    }
+
+    pub(crate) fn norm_after_projector(&self) -> bool {
+        self.set.norm_after_projector == Some(true)
+    }
+
+    pub(crate) fn norm_after_patches(&self) -> bool {
+        self.set.norm_after_patches == Some(true)
     }
 
     pub(crate) fn class_row_last(&self) -> bool {

@@ -3,35 +3,18 @@
 mod maths;
 mod profile;
 mod spelling;
+mod versions;
 
 use std::collections::BTreeMap;
 
-use vdiag_image::Preprocessor;
-use vdiag_record as record;
+use vdiag_image::{Changes, Preprocessor};
+use vdiag_record::{self as record, Basis};
 
 pub(crate) use self::maths::Maths;
 use self::profile::Profile;
 pub(crate) use self::profile::{Facts, File};
+use self::versions::BUILT_IN;
 use crate::Error;
-
-macro_rules! profiles {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../engines/", $name, ".toml")))),*] };
-}
-
-/// An engine's versions go from old to new.
-const BUILT_IN: &[(&str, &str)] = profiles![
-    "reference",
-    "llama.cpp-b9222",
-    "llama.cpp-b10488",
-    "llama.cpp-0.6",
-    "ollama-0.7",
-    "ollama-0.24",
-    "ollama-0.30",
-    "ollama-0.33",
-    "ollama-0.34",
-    "transformers-5.27",
-    "vllm-0.35"
-];
 
 /// A profile, with those that it is based on.
 #[derive(Clone, Debug)]
@@ -41,6 +24,8 @@ pub struct Engine {
     profiles: Vec<Profile>,
     /// The text of a user's own profile.
     text: Option<String>,
+    /// Why it may not fit the version that it was found for.
+    warning: Option<String>,
 }
 
 /// An engine, applied to one model on one kind of hardware.
@@ -55,15 +40,13 @@ pub(crate) struct Setup {
 impl Engine {
     /// The names of the built-in profiles.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        BUILT_IN.iter().map(|&(name, _)| name)
+        BUILT_IN.iter().map(|profile| profile.name)
     }
 
-    /// A built-in profile. A name without a version means the newest.
+    /// The built-in profile for a program and any version of it. A name without a version means the newest.
     pub fn find(name: &str) -> Result<Self, Error> {
-        let wanted = name.trim().to_lowercase().replace("llama-cpp", "llama.cpp").replace("llamacpp", "llama.cpp");
-        let is_wanted = |name: &str| name == wanted || name.split_once('-').is_some_and(|(bare, _)| bare == wanted);
-        match BUILT_IN.iter().rfind(|(name, _)| is_wanted(name)) {
-            Some((name, text)) => Self::stacked(name, text),
+        match versions::find(name) {
+            Some((profile, warning)) => Ok(Self { warning, ..Self::stacked(profile.name, profile.text)? }),
             None => Err(Error::UnknownEngine { name: name.into(), known: Vec::from_iter(Self::names()).join(", ") }),
         }
     }
@@ -76,12 +59,11 @@ impl Engine {
     fn stacked(name: &str, text: &str) -> Result<Self, Error> {
         let wrong = |reason: String| Error::Profile { name: name.into(), reason };
         let profile = Profile::parse(text).map_err(wrong)?;
-        let mut profiles = match &profile.based_on {
-            Some(base) => Self::find(base).map_err(|error| wrong(format!("based_on: {error}")))?.profiles,
-            None => Vec::new(),
-        };
+        let base = profile.based_on.as_deref().map(Self::find).transpose();
+        let base = base.map_err(|error| wrong(format!("based_on: {error}")))?;
+        let (mut profiles, warning) = base.map_or((Vec::new(), None), |base| (base.profiles, base.warning));
         profiles.push(profile);
-        Ok(Self { name: name.into(), profiles, text: None })
+        Ok(Self { name: name.into(), profiles, text: None, warning })
     }
 
     /// With its version.
@@ -89,21 +71,37 @@ impl Engine {
         &self.name
     }
 
+    /// The same, with a sentence that its results carry on why it may not fit the server.
+    pub fn with_warning(self, warning: String) -> Self {
+        Self { warning: Some(warning), ..self }
+    }
+
     pub(crate) fn set_up(&self, facts: Facts, mut preprocessor: Preprocessor) -> Setup {
         let (mut maths, mut unmodelled) = (Maths::new(facts.file != File::Safetensors), BTreeMap::new());
         let mut refusal = None;
+        let mut remedies = None;
         for layer in self.profiles.iter().flat_map(|profile| profile.layers(facts)) {
             layer.pixels.inspect(|changes| preprocessor.change(changes));
+            if layer.pixels.is_some_and(|changes| changes.file_limits == Some(true)) {
+                let mut stated = Changes::default();
+                [stated.min_pixels, stated.max_pixels] = facts.stated_limits;
+                preprocessor.change(&stated);
+            }
+            remedies = layer.remedies.or(remedies);
             refusal = layer.refuses.map(String::from).or(refusal);
             maths.change(layer.arithmetic);
             unmodelled.extend(layer.unmodelled);
         }
         let own = self.profiles.last().expect("an engine has its own profile");
-        let remedies = self.profiles.iter().rev().find_map(|profile| profile.remedies.clone()).unwrap_or_default();
+        let remedies = remedies.cloned().unwrap_or_default();
+        let is_of_a_server = self.text.is_none() && self.name != "reference";
+        let basis = |hardware| if own.run_on.contains(&hardware) { Basis::Run } else { Basis::Read };
         let record = record::Engine {
             name: self.name.clone(),
             about: own.about.clone().unwrap_or("a profile of your own".into()),
             checked: own.checked.clone(),
+            basis: facts.hardware.filter(|_| is_of_a_server).map(basis),
+            warning: self.warning.clone(),
             unmodelled: unmodelled.into_values().filter(|text| !text.is_empty()).cloned().collect(),
             narrow_stream: maths.stream(crate::Compute::F16).is_some(),
             widens_gemms: remedies.gemms,
@@ -119,11 +117,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_profile_loads_and_a_bare_name_is_the_newest() {
+    fn every_profile_loads() {
         Engine::names().for_each(|name| assert_eq!(Engine::find(name).unwrap().name(), name));
-        for (name, newest) in [("llama.cpp", "llama.cpp-0.6"), (" Ollama", "ollama-0.34"), ("vLLM", "vllm-0.35")] {
-            assert_eq!(Engine::find(name).unwrap().name(), newest);
-        }
-        assert!(Engine::find("ollama-0.3").is_err());
     }
 }

@@ -1,6 +1,7 @@
 //! The format of a profile. docs/engines.md describes each key.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
 use serde::Deserialize;
 use vdiag_image::Changes;
@@ -9,7 +10,20 @@ use super::maths::MathsChanges;
 use crate::Architecture;
 
 /// What a `[[when]]` table may name. A test holds it to the families that exist.
-const FAMILY_NAMES: [&str; 6] = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "idefics3", "llava"];
+const FAMILY_NAMES: [&str; 12] = [
+    "qwen2_vl",
+    "qwen2_5_vl",
+    "qwen3_vl",
+    "qwen3_5",
+    "gemma3",
+    "gemma4",
+    "gemma4_unified",
+    "glm4v",
+    "glm_ocr",
+    "paddleocr_vl",
+    "idefics3",
+    "llava",
+];
 
 /// What a `[[when]]` table can ask about.
 #[derive(Clone, Copy)]
@@ -18,6 +32,10 @@ pub(crate) struct Facts {
     pub(crate) file: File,
     pub(crate) longest_edge: bool,
     pub(crate) quantized: bool,
+    pub(crate) non_causal: bool,
+    pub(crate) names_its_activation: bool,
+    /// The least and the greatest area that a GGUF file states.
+    pub(crate) stated_limits: [Option<NonZeroU64>; 2],
     /// Pixels are worked out without it.
     pub(crate) hardware: Option<Architecture>,
 }
@@ -37,9 +55,11 @@ pub(crate) enum File {
 pub(super) struct Profile {
     pub(super) about: Option<String>,
     pub(super) checked: Option<String>,
+    /// The hardware that `checked` is about.
+    pub(super) run_on: Vec<Architecture>,
     pub(super) based_on: Option<String>,
     /// It replaces the base's whole.
-    pub(super) remedies: Option<Remedies>,
+    remedies: Option<Remedies>,
     pixels: Changes,
     arithmetic: MathsChanges,
     unmodelled: BTreeMap<String, String>,
@@ -62,7 +82,10 @@ struct When {
     hardware: Option<OneOrMore<Architecture>>,
     longest_edge: Option<bool>,
     quantized: Option<bool>,
+    non_causal: Option<bool>,
+    names_its_activation: Option<bool>,
     refuses: Option<String>,
+    remedies: Option<Remedies>,
     pixels: Option<Changes>,
     arithmetic: MathsChanges,
     unmodelled: BTreeMap<String, String>,
@@ -75,6 +98,7 @@ struct OneOrMore<T>(Vec<T>);
 /// Settings that apply. Each layer overrides those before it.
 pub(super) struct Layer<'a> {
     pub(super) refuses: Option<&'a str>,
+    pub(super) remedies: Option<&'a Remedies>,
     pub(super) pixels: Option<&'a Changes>,
     pub(super) arithmetic: &'a MathsChanges,
     pub(super) unmodelled: &'a BTreeMap<String, String>,
@@ -120,15 +144,19 @@ impl Profile {
                 && allows(&when.hardware, |&hardware| Some(hardware) == facts.hardware)
                 && when.longest_edge.is_none_or(|wanted| wanted == facts.longest_edge)
                 && when.quantized.is_none_or(|wanted| wanted == facts.quantized)
+                && when.non_causal.is_none_or(|wanted| wanted == facts.non_causal)
+                && when.names_its_activation.is_none_or(|wanted| wanted == facts.names_its_activation)
         };
         let always = Layer {
             refuses: None,
+            remedies: self.remedies.as_ref(),
             pixels: Some(&self.pixels),
             arithmetic: &self.arithmetic,
             unmodelled: &self.unmodelled,
         };
         std::iter::once(always).chain(self.when.iter().filter(applies).map(|when| Layer {
             refuses: when.refuses.as_deref(),
+            remedies: when.remedies.as_ref(),
             pixels: when.pixels.as_ref(),
             arithmetic: &when.arithmetic,
             unmodelled: &when.unmodelled,

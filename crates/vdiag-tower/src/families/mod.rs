@@ -1,8 +1,12 @@
 //! The model families. Each file holds one tower's forward pass, sizes and tensor names.
 
 mod gemma3;
+mod gemma4;
+mod gemma4_unified;
+mod glm;
 mod idefics3;
 mod llava;
+mod paddleocr_vl;
 mod qwen;
 mod qwen2_5_vl;
 mod qwen2_vl;
@@ -22,8 +26,20 @@ use crate::metadata::Metadata;
 use crate::names::Names;
 use crate::{Backend, Error};
 
-pub(crate) const FAMILIES: [&Family; 6] =
-    [&qwen2_vl::FAMILY, &qwen2_5_vl::FAMILY, &qwen3_vl::FAMILY, &gemma3::FAMILY, &idefics3::FAMILY, &llava::FAMILY];
+pub(crate) const FAMILIES: [&Family; 12] = [
+    &qwen2_vl::FAMILY,
+    &qwen2_5_vl::FAMILY,
+    &qwen3_vl::FAMILY,
+    &qwen3_vl::QWEN3_5,
+    &gemma3::FAMILY,
+    &gemma4::FAMILY,
+    &gemma4_unified::FAMILY,
+    &glm::GLM4V,
+    &glm::GLM_OCR,
+    &paddleocr_vl::FAMILY,
+    &idefics3::FAMILY,
+    &llava::FAMILY,
+];
 
 /// A family's sizes, and its checkpoint's own preprocessing.
 type Read = Result<(Box<dyn Design>, Preprocessor), Error>;
@@ -46,6 +62,11 @@ pub(crate) trait Design: Send + Sync {
     fn encoder(&self) -> &Encoder;
     fn geometry(&self) -> Geometry;
     fn load(&self, loader: &mut Loader) -> Result<Weights, Error>;
+
+    /// Whether an image of any size must reach the language model in one batch, since its tokens all see one another.
+    fn is_non_causal(&self) -> bool {
+        false
+    }
 }
 
 /// A forward pass, cut where the lanes wait for one another.
@@ -55,8 +76,13 @@ pub(crate) trait Forward<B: Backend> {
     fn project(&self, lane: &mut Lane<B>, x: B::Tensor) -> Result<B::Tensor, Error>;
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each model, and it is boxed")]
 pub(crate) enum Weights {
     Gemma3(gemma3::Tower),
+    Gemma4(gemma4::Tower),
+    Gemma4Unified(gemma4_unified::Tower),
+    Glm(glm::Tower),
+    PaddleOcrVl(paddleocr_vl::Tower),
     Idefics3(idefics3::Tower),
     Llava(llava::Tower),
     Qwen2Vl(qwen2_vl::Tower),
@@ -67,6 +93,10 @@ impl Weights {
     pub(crate) fn forward<B: Backend>(&self) -> &dyn Forward<B> {
         match self {
             Self::Gemma3(tower) => tower,
+            Self::Gemma4(tower) => tower,
+            Self::Gemma4Unified(tower) => tower,
+            Self::Glm(tower) => tower,
+            Self::PaddleOcrVl(tower) => tower,
             Self::Idefics3(tower) => tower,
             Self::Llava(tower) => tower,
             Self::Qwen2Vl(tower) => tower,
@@ -85,11 +115,14 @@ impl Family {
             true => Metadata(checkpoint).kind(),
             false => checkpoint.config()["model_type"].as_str().unwrap_or("(no model_type)"),
         };
-        FAMILIES.into_iter().find(|family| names(family).contains(&found)).ok_or_else(|| Error::UnknownFamily {
-            model: checkpoint.name().into(),
-            found: found.into(),
-            known: FAMILIES.map(names).concat().join(", "),
-        })
+        let (model, known) = (checkpoint.name().into(), FAMILIES.map(names).concat().join(", "));
+        match FAMILIES.into_iter().find(|family| names(family).contains(&found)) {
+            Some(_) if found == "qwen3vl_merger" => Ok(qwen3_vl::in_mmproj(Metadata(checkpoint))),
+            Some(_) if found == "glm4v" && checkpoint.is_gguf() => Ok(glm::in_mmproj(Metadata(checkpoint))),
+            Some(family) => Ok(family),
+            None if checkpoint.is_gguf() => Err(Error::UnknownGgufFamily { model, found: found.into(), known }),
+            None => Err(Error::UnknownFamily { model, found: found.into(), known }),
+        }
     }
 
     pub(crate) fn read(&self, checkpoint: &Checkpoint) -> Read {

@@ -1,20 +1,18 @@
-//! What the Qwen families share: patches in two time steps, 2D RoPE, and the limits on an image's area.
+//! What the Qwen families share, and GLM with them: patches in two time steps, 2D RoPE, and the limits on an image's area.
 
 use serde_json::{Value, json};
 use vdiag_image::Preprocessor;
 
 use crate::Error;
 use crate::block::Encoder;
-use crate::config::{Config, divide};
-use crate::layout::{Geometry, Rope};
+use crate::config::Config;
+use crate::layout::Geometry;
 use crate::metadata::Metadata;
 
-const ROPE_BASE: f32 = 10_000.0;
+pub(super) const ROPE_BASE: f32 = 10_000.0;
 
 fn geometry(encoder: &Encoder, [patch, merge, frames]: [usize; 3], base: f32) -> Result<Geometry, Error> {
-    let head_size = divide(encoder.width, encoder.heads, "the tower's width")?;
-    divide(head_size, 4, "the size of a head")?;
-    Ok(Geometry { frames, rope: Some(Rope { head_size, base }), ..Geometry::new(patch, merge) })
+    Ok(Geometry { frames, rope: Some(encoder.rope(base)?), ..Geometry::new(patch, merge) })
 }
 
 pub(super) fn geometry_in_config(config: Config, encoder: &Encoder, patch: usize) -> Result<Geometry, Error> {
@@ -29,10 +27,10 @@ pub(super) fn geometry_in_gguf(metadata: Metadata, encoder: &Encoder) -> Result<
 }
 
 pub(super) fn preprocessor(settings: &Value, geometry: Geometry) -> Result<Preprocessor, Error> {
-    Ok(Preprocessor::qwen(settings, (geometry.patch * geometry.merge) as u32)?)
+    Ok(Preprocessor::qwen(settings, geometry.token_side())?)
 }
 
-/// A GGUF file states no limits on the area, so `published` gives those of the family's checkpoints.
+/// `published` gives the limits on the area of the family's checkpoints. A file's own count only for some engines.
 pub(super) fn preprocessor_in_gguf(
     metadata: Metadata,
     geometry: Geometry,

@@ -6,26 +6,20 @@ use vdiag_numerics::{Activation, NormKind};
 use super::qwen2_vl::{MERGER, Sizes, in_gguf};
 use super::{Family, Read, qwen};
 use crate::Error;
-use crate::block::Encoder;
+use crate::block::{Encoder, Style};
 use crate::config::Config;
 use crate::layout::{Geometry, Reach};
 use crate::metadata::Metadata;
-use crate::names::{Names, QWEN, Table};
+use crate::names::{GATED_MLP, Names, QWEN, VISUAL};
 
 pub(super) const FAMILY: Family = Family {
     name: "qwen2_5_vl",
     other_model_types: &[],
     gguf_kinds: &["qwen2.5vl_merger", "qwen25vl"],
-    names: Names(&[(&["visual."], QWEN), (&["visual."], MLP), (&["visual."], MERGER)]),
+    names: Names(&[(VISUAL, QWEN), (VISUAL, GATED_MLP), (VISUAL, MERGER)]),
     from_config,
     from_gguf,
 };
-
-const MLP: Table = &[
-    ("blocks.#.mlp.gate", "blocks.#.mlp.gate_proj"),
-    ("blocks.#.mlp.up", "blocks.#.mlp.up_proj"),
-    ("blocks.#.mlp.down", "blocks.#.mlp.down_proj"),
-];
 
 const FULL_ATTENTION: [usize; 4] = [7, 15, 23, 31];
 const WINDOW_PIXELS: usize = 112;
@@ -41,7 +35,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         activation: config.activation("vision_config.hidden_act", Activation::Silu)?,
         norm: NormKind::Rms,
         epsilon: 1e-6,
-        is_gated: true,
+        style: Style::GATED,
     };
     let geometry = windowed(qwen::geometry_in_config(config, &encoder, 14)?, size("window_size", WINDOW_PIXELS)?)?;
     let sizes = Sizes { encoder, geometry, output: size("out_hidden_size", 3584)? };
@@ -57,7 +51,7 @@ fn from_gguf(metadata: Metadata) -> Read {
         metadata.config().indexes(&metadata.key("fullatt_block_indexes"), &FULL_ATTENTION)?
     };
     let encoder =
-        Encoder { reaches: reaches(plain.depth(), &full_attention), norm: NormKind::Rms, is_gated: true, ..plain };
+        Encoder { reaches: reaches(plain.depth(), &full_attention), norm: NormKind::Rms, style: Style::GATED, ..plain };
     let geometry = windowed(qwen::geometry_in_gguf(metadata, &encoder)?, metadata.size("window_size", WINDOW_PIXELS)?)?;
     in_gguf(metadata, geometry, encoder)
 }

@@ -4,21 +4,21 @@ use serde_json::{Value, json};
 use vdiag_numerics::{Activation, NormKind};
 
 use super::{Design, Family, Forward, Read, Weights, qwen};
-use crate::block::{Block, Encoder, Mlp};
+use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
 use crate::layers::{Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
-use crate::names::{Names, QWEN, Table};
+use crate::names::{Names, QWEN, Table, VISUAL};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
     name: "qwen2_vl",
     other_model_types: &[],
     gguf_kinds: &["qwen2vl_merger"],
-    names: Names(&[(&["visual."], QWEN), (&["visual."], MLP), (&["visual."], MERGER)]),
+    names: Names(&[(VISUAL, QWEN), (VISUAL, MLP), (VISUAL, MERGER)]),
     from_config,
     from_gguf,
 };
@@ -68,7 +68,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         activation: config.activation("vision_config.hidden_act", Activation::QuickGelu)?,
         norm: NormKind::Layer,
         epsilon: 1e-6,
-        is_gated: false,
+        style: Style::PLAIN,
     };
     let geometry = qwen::geometry_in_config(config, &encoder, 14)?;
     // Here `hidden_size` is the width of the output.

@@ -1,5 +1,5 @@
 //! Qwen3-VL: learned positions beside 2D RoPE, and "deepstack" mergers that hand some blocks' output to the
-//! language model too.
+//! language model too. Qwen3.5 and its successors have the same tower without those mergers.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use vdiag_numerics::{Activation, NormKind};
 
 use super::{Design, Family, Forward, Read, Weights, qwen};
-use crate::block::{Block, Encoder, Mlp};
+use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
 use crate::layers::{Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
-use crate::names::{Names, QWEN, Table};
+use crate::names::{Names, QWEN, Table, VISUAL};
 use crate::positions::Positions;
 use crate::{Backend, Error};
 
@@ -22,9 +22,17 @@ pub(super) const FAMILY: Family = Family {
     name: "qwen3_vl",
     other_model_types: &["qwen3_vl_moe"],
     gguf_kinds: &["qwen3vl_merger", "qwen3vl", "qwen3vlmoe"],
-    names: Names(&[(&["visual."], QWEN), (&["visual."], OWN)]),
+    names: Names(&[(VISUAL, QWEN), (VISUAL, OWN)]),
     from_config,
     from_gguf,
+};
+
+pub(super) const QWEN3_5: Family = Family {
+    name: "qwen3_5",
+    other_model_types: &["qwen3_5_moe", "qwen4", "qwen4_moe", "qwen4_exp"],
+    gguf_kinds: &["qwen35", "qwen35moe"],
+    from_config: |config, settings| with_deepstack(config, settings, Vec::new()),
+    ..FAMILY
 };
 
 const OWN: Table = &[
@@ -84,6 +92,10 @@ struct Sizes {
 }
 
 fn from_config(config: Config, settings: &Value) -> Read {
+    with_deepstack(config, settings, config.indexes("vision_config.deepstack_visual_indexes", &DEEPSTACK)?)
+}
+
+fn with_deepstack(config: Config, settings: &Value, deepstack: Vec<usize>) -> Read {
     let size = |key: &str, default| config.size(&format!("vision_config.{key}"), default);
     let encoder = Encoder {
         reaches: vec![Reach::Tile; size("depth", 27)?],
@@ -93,17 +105,25 @@ fn from_config(config: Config, settings: &Value) -> Read {
         activation: config.activation("vision_config.hidden_act", Activation::GeluTanh)?,
         norm: NormKind::Layer,
         epsilon: 1e-6,
-        is_gated: false,
+        style: Style::PLAIN,
     };
     let geometry = qwen::geometry_in_config(config, &encoder, 16)?;
     let sizes = Sizes {
         encoder,
         geometry,
         positions: size("num_position_embeddings", 2304)?,
-        deepstack: config.indexes("vision_config.deepstack_visual_indexes", &DEEPSTACK)?,
+        deepstack,
         output: size("out_hidden_size", 3584)?,
     };
     Ok((Box::new(sizes), qwen::preprocessor(settings, geometry)?))
+}
+
+/// An mmproj file has one projector type for both families.
+pub(super) fn in_mmproj(metadata: Metadata) -> &'static Family {
+    let follows = |index| metadata.shape(&format!("blocks.{index}.deepstack.up")).is_some();
+    let has_deepstack =
+        metadata.shape("deepstack.0.up").is_some() || (0..metadata.size("block_count", 0).unwrap_or(0)).any(follows);
+    if has_deepstack { &FAMILY } else { &QWEN3_5 }
 }
 
 fn from_gguf(metadata: Metadata) -> Read {

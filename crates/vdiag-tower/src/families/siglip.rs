@@ -4,7 +4,7 @@ use vdiag_image::Preprocessor;
 use vdiag_numerics::{Activation, NormKind};
 
 use crate::Error;
-use crate::block::Encoder;
+use crate::block::{Encoder, Style};
 use crate::config::{Config, divide};
 use crate::layout::{Geometry, Reach};
 use crate::metadata::Metadata;
@@ -43,7 +43,7 @@ impl Square {
             activation: config.activation("vision_config.hidden_act", defaults.activation)?,
             norm: NormKind::Layer,
             epsilon: config.positive("vision_config.layer_norm_eps", defaults.epsilon)?,
-            is_gated: false,
+            style: Style::PLAIN,
         };
         Ok(Self { encoder, pixels: size("image_size", 224)?, patch: size("patch_size", defaults.patch)? })
     }

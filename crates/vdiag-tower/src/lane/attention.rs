@@ -8,6 +8,14 @@ use crate::check::Check;
 use crate::layout::{Layout, Reach, Rows};
 use crate::{Arithmetic, Backend, Compute, Error};
 
+/// A block's attention.
+#[derive(Clone, Copy)]
+pub(crate) struct Heads {
+    pub(crate) count: usize,
+    pub(crate) reach: Reach,
+    pub(crate) scales_scores: bool,
+}
+
 /// In the units of [`gemm_work`](super::gemm_work).
 pub(crate) fn attention_work(
     backend: &impl Backend,
@@ -23,13 +31,17 @@ pub(crate) fn attention_work(
 impl<B: Backend> Lane<'_, '_, B> {
     /// Turns each head by its patch's position, in a family that has RoPE.
     pub(crate) fn rotate(&self, x: B::Tensor) -> Result<B::Tensor, Error> {
-        match &self.shared.rotation {
-            Some((cos, sin)) => self.shared.backend.rotate(x, cos, sin),
-            None => Ok(x),
+        let Shared { backend, layout, width, .. } = *self.shared;
+        match (&self.shared.rotation, layout.rotated_width()) {
+            (Some((cos, sin)), None) => backend.rotate(x, cos, sin),
+            (Some((cos, sin)), Some(part)) => {
+                backend.reshape(backend.rotate(backend.reshape(x, part)?, cos, sin)?, width)
+            }
+            (None, _) => Ok(x),
         }
     }
 
-    pub(crate) fn attention(&mut self, qkv: [B::Tensor; 3], heads: usize, reach: Reach) -> Result<B::Tensor, Error> {
+    pub(crate) fn attention(&mut self, qkv: [B::Tensor; 3], heads: Heads) -> Result<B::Tensor, Error> {
         let Shared { backend, maths, layout, width, .. } = *self.shared;
         let held = self.judged_as().map_or([None; 3], |lane| maths.attention_inputs(lane));
         let in_f16 = qkv.iter().zip(held).filter(|(_, format)| *format == Some(Narrow::F16));
@@ -39,19 +51,25 @@ impl<B: Backend> Lane<'_, '_, B> {
 
         let compute = self.meters.compute;
         let ([q, k, v], formats) = (qkv, maths.attention_inputs(compute));
-        let qkv = [&self.rounded(q, formats[0])?, &self.rounded(k, formats[1])?, &self.rounded(v, formats[2])?];
-        let mixed = match compute {
-            Compute::F16Forced => self.attention_in_f16(qkv, heads, reach)?,
-            _ => backend.attention(qkv, heads, layout.spans(reach))?,
+        let (q, k, v) = (self.rounded(q, formats[0])?, self.rounded(k, formats[1])?, self.rounded(v, formats[2])?);
+        let Heads { count, reach, scales_scores } = heads;
+        let mixed = if compute == Compute::F16Forced {
+            self.attention_in_f16([&q, &k, &v], heads)?
+        } else {
+            // A backend always divides the scores by this root.
+            let q = if scales_scores { q } else { self.times(q, &[((width / count) as f32).sqrt()])? };
+            backend.attention([&q, &k, &v], count, layout.spans(reach))?
         };
         self.shared.report(attention_work(backend, compute, layout, reach, width))?;
         Ok(mixed)
     }
 
     /// Its two products are recorded as the GEMMs `attn.scores` and `attn.mix`.
-    fn attention_in_f16(&mut self, qkv: [&B::Tensor; 3], heads: usize, reach: Reach) -> Result<B::Tensor, Error> {
+    fn attention_in_f16(&mut self, qkv: [&B::Tensor; 3], heads: Heads) -> Result<B::Tensor, Error> {
         let Shared { backend, options, layout, width, .. } = *self.shared;
-        let (mixed, meters) = backend.attention_in_f16(qkv, heads, layout.spans(reach), options.watched_level())?;
+        let Heads { count: heads, reach, scales_scores } = heads;
+        let attend = if scales_scores { B::attention_in_f16 } else { B::unscaled_attention_in_f16 };
+        let (mixed, meters) = attend(backend, qkv, heads, layout.spans(reach), options.watched_level())?;
         let peak = |x: &B::Tensor| backend.peaks(x).map(|peaks| peaks.max_abs());
         let (rows, head_size) = (layout.count(Rows::Patches), width / heads);
         let span = layout.spans(reach).iter().map(|span| span.len()).max().unwrap_or(0);

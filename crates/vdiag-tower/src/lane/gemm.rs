@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 
 use vdiag_numerics::{F16_OVERFLOW, Narrow, peaks};
-use vdiag_record::{Gemm, Number, Part, Place, Scale};
+use vdiag_record::{CEILING, Gemm, Number, Part, Place, Scale};
 
 use super::state::GemmDetail;
 use super::{Lane, Shared};
@@ -25,6 +25,8 @@ impl<B: Backend> Lane<'_, '_, B> {
         let is_widened = options.widened.contains(&layer.name);
         let arithmetic_in = |lane| if is_widened { Arithmetic::F32 } else { maths.arithmetic(lane, layer) };
         let (arithmetic, watch) = (arithmetic_in(compute), options.watched_level());
+        let clipped = layer.clip.map(|clip| backend.clip(x.clone(), clip.input)).transpose()?;
+        let x = clipped.as_ref().unwrap_or(x);
         let prepared = self.prepared(layer)?;
         let (product, meter) = backend.matmul(x, &prepared.weights, arithmetic, watch)?;
         let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
@@ -53,10 +55,19 @@ impl<B: Backend> Lane<'_, '_, B> {
             None => None,
         };
 
+        let saturates_in = |lane| maths.saturates() && arithmetic_in(lane) == Arithmetic::F16;
+        let product = if saturates_in(compute) { backend.clamp(product, CEILING)? } else { product };
         let output = self.add_bias(product, layer.bias.as_ref())?;
         if judged_as.and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {
             let kept = self.check(name(), Part::Output, &output)?;
             check = check.map(|check| check.then(kept));
+        }
+        // A limit mends an infinite sum, but not the NaN that an infinite operand leads to.
+        let is_limited = layer.clip.is_some_and(|clip| clip.output.iter().all(|limit| limit.abs() <= CEILING))
+            || judged_as.is_some_and(saturates_in);
+        if let Some(check) = check.as_mut().filter(|check| matches!(check.part, Part::Output | Part::PartialSum)) {
+            check.is_clamped = is_limited;
+            self.meters.has_clamped |= is_limited && check.overflow().is_some();
         }
         self.meters.record.gemms.push(Gemm {
             name: name(),
@@ -70,7 +81,11 @@ impl<B: Backend> Lane<'_, '_, B> {
         self.meters.checks.extend(check);
         self.meters.details.insert(name(), detail);
         self.shared.report(gemm_work(backend, arithmetic, layout.count(rows), layer))?;
-        self.rounded(output, maths.stream(compute))
+        let output = self.rounded(output, maths.stream(compute))?;
+        match layer.clip {
+            Some(clip) => backend.clip(output, clip.output),
+            None => Ok(output),
+        }
     }
 
     /// From an earlier lane of this stage, or else from an earlier image, or else from the file.

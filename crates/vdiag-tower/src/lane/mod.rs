@@ -11,7 +11,7 @@ use vdiag_checkpoint::Tensor;
 use vdiag_numerics::{Activation, Narrow};
 use vdiag_record::{Number, Part, Stage};
 
-pub(crate) use self::attention::attention_work;
+pub(crate) use self::attention::{Heads, attention_work};
 pub(crate) use self::gemm::gemm_work;
 pub(crate) use self::state::{Meters, Shared, Step};
 use crate::check::Check;
@@ -29,8 +29,40 @@ pub(crate) struct Lane<'a, 'b, B: Backend> {
 
 impl<B: Backend> Lane<'_, '_, B> {
     pub(crate) fn norm(&self, norm: &Norm, x: &B::Tensor) -> Result<B::Tensor, Error> {
-        let weight = self.shared.backend.upload(read_matrix(&norm.weight)? + norm.offset)?;
+        let weight = self.shared.backend.upload(norm.read()?)?;
         self.add_bias(self.shared.backend.normalise(x, norm.kind, &weight, norm.epsilon)?, norm.bias.as_ref())
+    }
+
+    pub(crate) fn optional_norm(&self, norm: &Option<Norm>, x: B::Tensor) -> Result<B::Tensor, Error> {
+        match norm {
+            Some(norm) => self.norm(norm, &x),
+            None => Ok(x),
+        }
+    }
+
+    /// Normalises each head by itself.
+    pub(crate) fn norm_heads(&self, norm: &Option<Norm>, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let Some(norm) = norm else { return Ok(x) };
+        let Shared { backend, width, .. } = *self.shared;
+        backend.reshape(self.norm(norm, &backend.reshape(x, norm.width)?)?, width)
+    }
+
+    /// Multiplies by one factor, or by one for each channel.
+    pub(crate) fn layer_scale(&self, scale: &Option<Tensor>, x: B::Tensor) -> Result<B::Tensor, Error> {
+        match scale {
+            Some(scale) => self.times(x, &scale.read()?),
+            None => Ok(x),
+        }
+    }
+
+    /// `factors` repeat along a row of the stream's width.
+    pub(crate) fn times(&self, x: B::Tensor, factors: &[f32]) -> Result<B::Tensor, Error> {
+        let Shared { backend, width, .. } = *self.shared;
+        backend.multiply(x, &backend.upload(Array2::from_shape_fn((1, width), |(_, at)| factors[at % factors.len()]))?)
+    }
+
+    pub(crate) fn subtract(&self, x: B::Tensor, row: &Tensor) -> Result<B::Tensor, Error> {
+        self.shared.backend.add(x, &self.shared.backend.upload(-read_matrix(row)?)?)
     }
 
     fn add_bias(&self, x: B::Tensor, bias: Option<&Tensor>) -> Result<B::Tensor, Error> {
@@ -76,25 +108,43 @@ impl<B: Backend> Lane<'_, '_, B> {
     /// Makes the mean of each square of patches the row of one token.
     pub(crate) fn average_patches(&mut self, x: &B::Tensor) -> Result<B::Tensor, Error> {
         self.meters.rows = Rows::Tokens;
-        let Shared { backend, layout, width, .. } = *self.shared;
+        let Shared { backend, layout, .. } = *self.shared;
         let (order, count) = (layout.rows_by_token(), layout.patches_per_token());
         let nth_of_each =
             |nth: usize| backend.regroup(x, &Vec::from_iter(order.chunks(count).map(|rows| rows[nth])), 1);
         let sum = (1..count).try_fold(nth_of_each(0)?, |sum, nth| backend.add(sum, &nth_of_each(nth)?))?;
-        backend.multiply(sum, &backend.upload(Array2::from_elem((1, width), 1.0 / count as f32))?)
+        self.times(sum, &[1.0 / count as f32])
     }
 
-    /// `x + branch(x)`. The branch's output is metered as the stage `name` of this block.
-    pub(crate) fn residual(
+    /// Meters what `branch` gives as the stage `name` of this block.
+    pub(crate) fn branch(
         &mut self,
         name: &str,
-        x: B::Tensor,
-        branch: impl FnOnce(&mut Self, &B::Tensor) -> Result<B::Tensor, Error>,
+        branch: impl FnOnce(&mut Self) -> Result<B::Tensor, Error>,
     ) -> Result<B::Tensor, Error> {
-        let output = branch(self, &x)?;
+        let output = branch(self)?;
         self.meter(self.within_step(name), &output)?;
-        let sum = self.shared.backend.add(x, &output)?;
+        Ok(output)
+    }
+
+    /// `x + branch`, where the branch is the one of that `name`.
+    pub(crate) fn add_to_stream(&mut self, name: &str, x: B::Tensor, branch: &B::Tensor) -> Result<B::Tensor, Error> {
+        let sum = self.shared.backend.add(x, branch)?;
         self.keep_in_stream(&format!("{name}.residual"), sum)
+    }
+
+    /// Meters Gemma 4's pooled tokens, and rounds them if the engine pools in its narrow type.
+    pub(crate) fn keep_pooled(&mut self, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let maths = self.shared.maths;
+        let x = self.keep("projector.pooled".into(), x, |lane| maths.pooler(lane))?;
+        self.meter("projector.pooled".into(), &x)?;
+        Ok(x)
+    }
+
+    /// Rounds what enters the projector, if the engine keeps its values narrow.
+    pub(crate) fn keep_projector_input(&mut self, x: B::Tensor) -> Result<B::Tensor, Error> {
+        let maths = self.shared.maths;
+        self.keep("projector.input".into(), x, |lane| maths.stream(lane))
     }
 
     /// Meters something that goes to the language model beside the tower's output, as the stage `name` of this block.
@@ -104,8 +154,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         branch: impl FnOnce(&mut Self) -> Result<B::Tensor, Error>,
     ) -> Result<(), Error> {
         let rows = self.meters.rows;
-        let output = branch(self)?;
-        self.meter(self.within_step(name), &output)?;
+        self.branch(name, branch)?;
         self.meters.rows = rows;
         Ok(())
     }
@@ -118,12 +167,12 @@ impl<B: Backend> Lane<'_, '_, B> {
         let last = [("mlp.down", Part::Output), ("mlp.residual", Part::Stored)];
         let last = last.map(|(name, part)| (self.within_step(name), part));
         for check in &mut self.meters.checks {
-            check.is_clamped = last.contains(&(check.name.clone(), check.part));
+            check.is_clamped |= last.contains(&(check.name.clone(), check.part));
         }
-        if self.meters.compute == Compute::F32 || backend.peaks(&x)?.non_finite == 0 {
+        if self.meters.compute == Compute::F32 {
             return Ok(x);
         }
-        self.meters.has_clamped = true;
+        self.meters.has_clamped |= backend.peaks(&x)?.non_finite > 0;
         backend.clamp(x, limit)
     }
 

@@ -10,6 +10,7 @@ use vdiag_record::{Activations, Record, Verdict};
 use vdiag_tower::{Compute, Options};
 
 use super::model_args::ModelArgs;
+use super::page_args::PageArgs;
 use super::tower_args::RunArgs;
 use super::tower_notes::TowerNotes;
 use crate::exit::{self, Failure, Status};
@@ -23,7 +24,7 @@ use crate::saver::Saver;
 #[derive(clap::Args)]
 #[command(after_help = format!("Example: vdiag activations page.png --model {FALLBACK_MODEL} --no-split\n\n{}", exit::HELP))]
 pub struct Args {
-    /// PNG, JPEG, WebP, GIF, BMP or TIFF files
+    /// PNG, JPEG, WebP, GIF, BMP, TIFF or PDF files, a page as in file.pdf#3, or folders
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<PathBuf>,
     #[command(flatten)]
@@ -39,6 +40,8 @@ pub struct Args {
     /// Where to save result.json and report.html [default: a new folder under reports/]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -57,6 +60,7 @@ struct Running {
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut options = args.run.options(&args.source)?;
     options.run.lanes = args.lanes();
+    options.resolution = args.pages.resolution();
     let interrupt = Interrupt::default();
     let mut notes = TowerNotes::default();
     let mut running = None;
@@ -146,7 +150,7 @@ fn with_command(result: &Activations, args: &Args) -> Record {
     let mut command = vec!["vdiag".to_owned(), "activations".to_owned()];
     command.extend(args.images.iter().map(|path| not_a_flag(path.display().to_string())));
     // An unnamed model stays unnamed: naming the fallback model would turn its figures into a verdict.
-    if let Some(model) = &args.source.model {
+    if let Some(model) = args.source.model.as_ref().or(args.source.for_server.as_ref().and(Some(&result.model.name))) {
         let pinned = match &result.model.revision {
             Some(commit) => format!("{}@{commit}", result.model.name.split('@').next().unwrap_or_default()),
             None => model.clone(),
@@ -154,7 +158,11 @@ fn with_command(result: &Activations, args: &Args) -> Record {
         command.extend(["--model".into(), not_a_flag(pinned)]);
     }
     // With its version, which a later release would not choose by itself.
-    if result.engine != "reference" || args.source.names_engines() {
+    let has_its_settings = !args.source.names_engines() && result.engines.iter().any(|engine| engine.profile.is_some());
+    if let Some(url) = args.source.for_server.as_ref().filter(|_| has_its_settings) {
+        command.extend(["--for-server".into(), url.clone()]);
+        command.extend(args.source.served_model.iter().flat_map(|name| ["--served-model".into(), name.clone()]));
+    } else if result.engine != "reference" || args.source.names_engines() {
         command.extend(["--engine".into(), result.engine.clone()]);
     }
     if args.lanes() != Options::default().lanes {
@@ -162,6 +170,7 @@ fn with_command(result: &Activations, args: &Args) -> Record {
     }
     command.extend(args.run.repeated(&result.device));
     command.extend(args.source.repeated());
+    command.extend(args.pages.repeated());
     if args.fail_on == FailOn::Marginal {
         command.extend(["--fail-on".into(), "marginal".into()]);
     }

@@ -1,23 +1,27 @@
 //! `vdiag bisect`
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use clap::{Subcommand, value_parser};
-use vdiag_experiment::{BisectSubject, Effort, Error, Event, Follow, JobEvent, Plan, RunOptions, SearchRange, Tester};
-use vdiag_predict::{TowerSession, read_image};
+use vdiag_experiment::{
+    BisectSubject, Effort, Error, Event, Follow, JobEvent, Plan, Reduction, RunOptions, SearchRange, Tester,
+};
+use vdiag_predict::{TowerSession, read_images};
 use vdiag_probe::Interrupt;
-use vdiag_record::{Answer, Record};
+use vdiag_record::{Answer, Bisect, Record, ReducedRequest};
 
-use super::server_args::ServerArgs;
+use super::address_args::{AddressArgs, ServedArgs, with_any_address};
+use super::page_args::PageArgs;
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::{Catch, exit_now};
 use crate::invocation::Invocation;
 use crate::output::{self, note};
-use crate::run_folder::{RunFolder, read_result};
+use crate::run_folder::{RunFolder, read_resumed};
 use crate::saver::Saver;
 
-/// Narrow a failure down to a release, a size, a prompt length, a region or a set of GEMMs
+/// Narrow a failure down to a release, a size, a prompt length, a region, a small request or a set of GEMMs
 #[derive(clap::Args)]
 #[command(after_help = format!("Example: vdiag bisect size page.png --url 127.0.0.1:8080\n\n{}", exit::HELP))]
 pub struct Args {
@@ -41,6 +45,8 @@ pub struct Args {
     /// Where to save result.json and report.html [default: a new folder under reports/]
     #[arg(long, short, global = true, value_name = "DIR", help_heading = "Search")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 #[derive(Subcommand)]
@@ -87,14 +93,17 @@ enum Subject {
         /// The distance between points [default: 1, or with --all a 64th of the range]
         #[arg(long, value_name = "WORDS", value_parser = value_parser!(u32).range(1..))]
         step: Option<u32>,
-        /// The server's address
-        #[arg(long)]
-        url: String,
-        /// The model's name on the server [default: its only one]
-        #[arg(long, value_name = "NAME")]
-        served_model: Option<String>,
         #[command(flatten)]
-        server: ServerArgs,
+        server: ServedArgs,
+    },
+    /// Take messages, images, words and options out of a captured request while it still fails, and save what is left
+    #[command(after_help = "Example: vdiag bisect request request.json --url 127.0.0.1:11434")]
+    Request {
+        /// The body of a request to Ollama's or OpenAI's API
+        #[arg(value_name = "REQUEST")]
+        file: PathBuf,
+        #[command(flatten)]
+        server: ServedArgs,
     },
     /// Blank out parts of an image while it still fails, and save what is left
     #[command(after_help = "Example: vdiag bisect region page.png --model mmproj.gguf")]
@@ -114,32 +123,41 @@ enum Subject {
 }
 
 #[derive(clap::Args)]
+#[command(mut_group("a_server", |group| group.conflicts_with_all(["for_server", "model", "engine", "scale", "emulate"])))]
+#[command(mut_group("any_server", with_any_address))]
 struct TargetArgs {
-    /// The server's address. Without one, the tower of --model is asked
-    #[arg(long, required_unless_present = "model", conflicts_with_all = ["model", "engine", "scale", "emulate"])]
-    url: Option<String>,
-    /// The model's name on the server [default: its only one]
-    #[arg(long, value_name = "NAME", requires = "url")]
-    served_model: Option<String>,
     #[command(flatten)]
-    server: ServerArgs,
+    server: AddressArgs,
     #[command(flatten)]
     tower: SessionArgs,
 }
 
 impl TargetArgs {
-    /// Without a URL, the tower is opened and put into `session`.
+    /// Without a server, the tower is opened and put into `session`.
     fn tester<'a>(
         &self,
         session: &'a mut Option<TowerSession>,
         interrupt: &Interrupt,
         notify: &'a mut dyn FnMut(Event),
     ) -> Result<Tester<'a>, Failure> {
-        Ok(match &self.url {
-            Some(url) => Tester::on_server(&self.server.probe(url, self.served_model.as_ref()), interrupt, notify)?,
-            None => Tester::on_session(session.insert(open_session(&self.tower.options()?)?), interrupt, notify),
-        })
+        let tower = self.tower.options()?;
+        if let Some(probe) = self.server.probe(self.tower.source.served_model.as_ref()) {
+            Ok(Tester::on_server(&probe, interrupt, notify)?)
+        } else if tower.model.is_some() {
+            Ok(Tester::on_session(session.insert(open_session(&tower)?), interrupt, notify))
+        } else {
+            Err(Failure::bad_input("name a server with --url or `-- COMMAND`, or a tower with --model or --for-server"))
+        }
     }
+}
+
+fn on_server<'a>(
+    server: &ServedArgs,
+    interrupt: &Interrupt,
+    notify: &'a mut dyn FnMut(Event),
+) -> Result<Tester<'a>, Failure> {
+    let probe = server.probe().ok_or_else(|| Failure::bad_input("name a server with --url or `-- COMMAND`"))?;
+    Ok(Tester::on_server(&probe, interrupt, notify)?)
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
@@ -147,29 +165,52 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut quiet = |_: Event| {};
     let mut session = None;
     let plan;
+    let read = |tester: &mut Tester, path: &Path| {
+        let (image, warnings) = tester.read_suspect(path, args.pages.resolution())?;
+        warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+        Ok::<_, Failure>(image)
+    };
+    let read_image = |tester: &mut Tester, path: &Path| {
+        read(tester, path)?.ok_or_else(|| Failure::bad_file(path, "this request holds no image that vdiag can change"))
+    };
     let subject = match &args.subject {
         Subject::Axis { file, axis, fixed } => {
             plan = Plan::read(file)?;
             BisectSubject::Axis { plan: &plan, axis, fixed }
         }
-        Subject::Size { image, from, to, step, target } => BisectSubject::Size {
-            image: read_image(image)?,
-            tester: target.tester(&mut session, &interrupt, &mut quiet)?,
-            sides: SearchRange::new(*from, *to, *step),
-        },
-        Subject::Prompt { image, from, to, step, url, served_model, server } => BisectSubject::Prompt {
-            image: image.as_deref().map(read_image).transpose()?,
-            tester: Tester::on_server(&server.probe(url, served_model.as_ref()), &interrupt, &mut quiet)?,
-            words: SearchRange::new(*from, Some(*to), *step),
-        },
-        Subject::Region { image, target } => BisectSubject::Region {
-            image: read_image(image)?,
-            tester: target.tester(&mut session, &interrupt, &mut quiet)?,
-        },
-        Subject::Layers { images, tower } => BisectSubject::Layers {
-            images: images.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
-            session: session.insert(open_session(&tower.options()?)?),
-        },
+        Subject::Size { image, from, to, step, target } => {
+            let mut tester = target.tester(&mut session, &interrupt, &mut quiet)?;
+            BisectSubject::Size {
+                image: read_image(&mut tester, image)?,
+                tester,
+                sides: SearchRange::new(*from, *to, *step),
+            }
+        }
+        Subject::Prompt { image, from, to, step, server } => {
+            let mut tester = on_server(server, &interrupt, &mut quiet)?;
+            let image = image.as_deref().map(|path| read(&mut tester, path)).transpose()?.flatten();
+            BisectSubject::Prompt { image, tester, words: SearchRange::new(*from, Some(*to), *step) }
+        }
+        Subject::Request { file, server } => {
+            let saved =
+                args.out.as_ref().or(args.resume.as_ref()).and_then(|out| out.join("request.json").canonicalize().ok());
+            if saved.is_some() && saved == file.canonicalize().ok() {
+                return Err(Failure::bad_file(file, "the small request would be saved over it; choose another --out"));
+            }
+            let mut tester = on_server(server, &interrupt, &mut quiet)?;
+            read(&mut tester, file)?;
+            BisectSubject::Request { tester }
+        }
+        Subject::Region { image, target } => {
+            let mut tester = target.tester(&mut session, &interrupt, &mut quiet)?;
+            BisectSubject::Region { image: read_image(&mut tester, image)?, tester }
+        }
+        Subject::Layers { images, tower } => {
+            let images = read_images(images, args.pages.resolution())?;
+            let warnings: BTreeSet<_> = images.iter().filter_map(|(name, file)| file.warning(name)).collect();
+            warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+            BisectSubject::Layers { images, session: session.insert(open_session(&tower.options()?)?) }
+        }
     };
     search(args, subject, &interrupt, invocation)
 }
@@ -180,10 +221,10 @@ fn search(
     interrupt: &Interrupt,
     invocation: &Invocation,
 ) -> Result<Status, Failure> {
-    let (resumed, saved) = match args.resume.as_deref().map(read_result).transpose()? {
-        Some((folder, Record::Bisect(saved))) => (Some(folder), Some(saved)),
-        Some((folder, _)) => return Err(Failure::bad_file(&folder, "this is not the result of a search")),
-        None => (None, None),
+    let (resumed, saved) = match read_resumed(args.resume.as_deref())? {
+        (folder, Some(Record::Bisect(saved))) => (folder, Some(saved)),
+        (Some(folder), Some(_)) => return Err(Failure::bad_file(&folder, "this is not the result of a search")),
+        (folder, _) => (folder, None),
     };
     let folder = RunFolder::resume(args.out.as_deref(), resumed.as_deref(), "bisect")?;
     let mut options = RunOptions::new(folder.path());
@@ -208,14 +249,24 @@ fn search(
     if let Err(Error::Unfinished { partial, .. }) = &outcome {
         saver.folder.save(partial)?;
     }
-    let (result, pixels) = outcome.map_err(|error| saver.take_failure().unwrap_or_else(|| error.into()))?;
+    let (result, reduction) = outcome.map_err(|error| saver.take_failure().unwrap_or_else(|| error.into()))?;
 
-    if let Some((reduced, pixels)) = result.reduced.as_ref().zip(pixels) {
-        saver.folder.write_image(&reduced.file, &pixels)?;
-    }
+    reduction.map_or(Ok(()), |reduction| save(&saver.folder, &result, reduction))?;
     let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
     let status = Status::of(has(Answer::Bad), has(Answer::Untestable));
     saver.folder.conclude(&Record::Bisect(result), invocation.json).map(|()| status)
+}
+
+fn save(folder: &RunFolder, result: &Bisect, reduction: Reduction) -> Result<(), Failure> {
+    match (reduction, &result.reduced, &result.request) {
+        (Reduction::Image(pixels), Some(reduced), _) => folder.write_image(&reduced.file, &pixels),
+        (Reduction::Request(body), _, Some(ReducedRequest { file: Some(file), curl: Some(curl), .. })) => {
+            folder.spare_earlier_result()?;
+            folder.write(file, format!("{body}\n").as_bytes())?;
+            folder.write("curl.sh", format!("#!/bin/sh\ncd \"$(dirname \"$0\")\" || exit\n{curl}\n").as_bytes())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use vdiag_experiment::{Error, Event, JobEvent, Plan, RunOptions, run_matrix};
-use vdiag_record::{Cell, Matrix, Record};
+use vdiag_record::{Attempt, Cell, Matrix, Record};
 
 use crate::exit::{Failure, Status};
 use crate::interrupt::{Catch, exit_now};
@@ -13,11 +13,11 @@ use crate::progress::Progress;
 use crate::run_folder::RunFolder;
 use crate::saver::Saver;
 
-/// `resumed` is a saved run of `plan`, with its folder.
+/// `resumed` is the folder of an earlier run of `plan`, with what that had saved.
 pub fn run(
     plan: &Plan,
     out: Option<&Path>,
-    resumed: Option<(PathBuf, Matrix)>,
+    resumed: Option<(PathBuf, Option<Matrix>)>,
     invocation: &Invocation,
 ) -> Result<Status, Failure> {
     let (resumed, saved) = resumed.unzip();
@@ -28,7 +28,7 @@ pub fn run(
     let mut saver = Saver::new(folder, &options.interrupt);
 
     let mut progress = Progress::new(0.0);
-    let outcome = run_matrix(plan, saved, &options, &mut |event| match event {
+    let outcome = run_matrix(plan, saved.flatten(), &options, &mut |event| match event {
         // A download goes on where it was cut off.
         JobEvent::InCell { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
         JobEvent::InCell { event, done, pending } => {
@@ -47,7 +47,9 @@ pub fn run(
 
     match outcome {
         Ok(result) => {
-            let status = Status::of(result.cells.iter().any(Cell::has_fault), result.cells.iter().any(Cell::has_gaps));
+            let is_left_running = |attempt: &Attempt| attempt.server.as_ref().is_some_and(|server| server.left_running);
+            let is_unfinished = result.cells.iter().any(|cell| cell.has_gaps() || cell.attempts().any(is_left_running));
+            let status = Status::of(result.cells.iter().any(Cell::has_fault), is_unfinished);
             saver.folder.conclude(&Record::Matrix(result), invocation.json).map(|()| status)
         }
         Err(Error::Unfinished { cause, partial }) => {

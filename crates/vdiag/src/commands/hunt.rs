@@ -8,7 +8,7 @@ use vdiag_predict::Budget;
 use vdiag_probe::{Interrupt, Timeouts};
 use vdiag_record::{Reading, Record, Verdict};
 
-use super::server_args::ServerArgs;
+use super::address_args::{AddressArgs, with_any_address};
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
@@ -16,9 +16,10 @@ use crate::invocation::Invocation;
 use crate::output::{self, note};
 use crate::run_folder::RunFolder;
 
-/// Find a pattern that overflows a model, to share in place of a private image
+/// Find a pattern that overflows a model, to share in place of a private image. A server confirms it, and may be left failing
 #[derive(clap::Args)]
 #[command(after_help = format!("Example: vdiag hunt --model mmproj.gguf --url 127.0.0.1:8080\n\n{}", exit::HELP))]
+#[command(mut_group("any_server", with_any_address))]
 pub struct Args {
     /// How long to search. The pattern at work is finished
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = Timeouts::parse_seconds)]
@@ -29,29 +30,23 @@ pub struct Args {
     /// Stop at an overflow that reaches this share of the ceiling
     #[arg(long, value_name = "SHARE", default_value_t = 1.1)]
     enough: f32,
-    /// A server to confirm the best on. It may be left failing
-    #[arg(long)]
-    url: Option<String>,
-    /// The model's name on the server [default: its only one]
-    #[arg(long, value_name = "NAME", requires = "url")]
-    served_model: Option<String>,
     /// Where to save the PNG, result.json and report.html [default: a new folder under reports/]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
     tower: SessionArgs,
     #[command(flatten)]
-    server: ServerArgs,
+    server: AddressArgs,
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
-    tower.device.gpu_is_shared = args.url.is_some();
+    let probe = args.server.probe(args.tower.source.served_model.as_ref());
+    tower.device.gpu_is_shared = probe.is_some();
     let session = open_session(&tower)?;
     let interrupt = Interrupt::default();
     let _catch = Catch::new(&interrupt)?;
     let mut quiet = |_: Event| {};
-    let probe = args.url.as_ref().map(|url| args.server.probe(url, args.served_model.as_ref()));
     let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt, &mut quiet)).transpose()?;
     let folder = RunFolder::create(args.out.as_deref(), "hunt")?;
 

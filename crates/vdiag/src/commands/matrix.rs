@@ -13,7 +13,7 @@ use super::cells;
 use crate::exit::{self, Failure, Status};
 use crate::invocation::Invocation;
 use crate::output::{note, show};
-use crate::run_folder::read_result;
+use crate::run_folder::read_resumed;
 
 /// Send good, suspect, good to a fresh server for each combination of settings
 #[derive(clap::Args)]
@@ -47,10 +47,10 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         show(&Printed::DryRun(plan.dry_run()), invocation.json)?;
         return Ok(Status::NothingFound);
     }
-    let resumed = match args.resume.as_deref().map(read_result).transpose()? {
-        Some((folder, Record::Matrix(saved))) => Some((folder, saved)),
-        Some((folder, _)) => return Err(Failure::bad_file(&folder, "this is not the result of a matrix")),
-        None => None,
+    let resumed = match read_resumed(args.resume.as_deref())? {
+        (Some(folder), Some(Record::Matrix(saved))) => Some((folder, Some(saved))),
+        (Some(folder), Some(_)) => return Err(Failure::bad_file(&folder, "this is not the result of a matrix")),
+        (folder, _) => folder.map(|folder| (folder, None)),
     };
     let command = vec!["vdiag".into(), "matrix".into(), file.display().to_string()];
     cells::run(&plan, args.out.as_deref(), resumed, &Invocation { command, json: invocation.json })

@@ -1,4 +1,5 @@
 pub mod activations;
+mod address_args;
 pub mod bisect;
 mod cells;
 pub mod classify;
@@ -7,6 +8,7 @@ pub mod doctor;
 pub mod hunt;
 pub mod matrix;
 mod model_args;
+mod page_args;
 pub mod pattern;
 pub mod probe;
 mod probe_args;

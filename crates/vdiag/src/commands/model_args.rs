@@ -3,25 +3,36 @@
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use vdiag_predict::{TowerOptions, find_engine};
+use vdiag_experiment::predict_for_server;
+use vdiag_predict::{DeviceOptions, TowerOptions, find_engine};
+use vdiag_probe::ServerConfig;
 use vdiag_tower::{Engine, Options};
 
 use crate::exit::Failure;
+use crate::output::note;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("any_server").arg("for_server").multiple(true))]
 pub struct ModelArgs {
-    /// A hub id, a checkpoint folder, a GGUF file, or ollama:NAME[:TAG] [default: Qwen/Qwen2.5-VL-3B-Instruct]
+    /// A hub id (OWNER/REPO[:FILE]), a checkpoint folder, a GGUF file, ollama:NAME[:TAG], or a LoRA adapter
+    /// ([BASE+]ADAPTER) [default: Qwen/Qwen2.5-VL-3B-Instruct]
     #[arg(long, short)]
     pub model: Option<String>,
     #[arg(long, short, value_name = "ENGINES", value_delimiter = ',', help = engine_help())]
     engine: Vec<String>,
+    /// Ask this running server for its version, hardware and weights, and predict for those. It is sent no image
+    #[arg(long, value_name = "URL")]
+    pub for_server: Option<String>,
+    /// The model's name on the server [default: its only one]
+    #[arg(long, value_name = "NAME", requires = "any_server")]
+    pub served_model: Option<String>,
     #[command(flatten)]
     pixels: PixelArgs,
 }
 
 #[derive(clap::Args)]
 pub struct PixelArgs {
-    /// Replace the engine's upper limit on an image's area, in pixels (the Qwen families)
+    /// Replace the engine's upper limit on an image's area, in pixels (families that keep its shape)
     #[arg(long, value_name = "N")]
     max_pixels: Option<NonZeroU64>,
     /// Run one tile of the whole image, not the model's grid of tiles (SmolVLM)
@@ -31,8 +42,8 @@ pub struct PixelArgs {
 
 fn engine_help() -> String {
     format!(
-        "What decides the pixels and where a lane rounds: profile files, or any of {}. A name without a version means \
-         the newest [default: reference; llama.cpp for an mmproj file; ollama for Ollama's models and blobs]",
+        "What decides the pixels and where a lane rounds: profile files, or any of {}. Any other version finds its profile \
+         (ollama-0.9.6, llama.cpp-b7167), and none means the newest [default: reference; llama.cpp for an mmproj file; ollama for Ollama's models and blobs]",
         Engine::names().collect::<Vec<_>>().join(", ")
     )
 }
@@ -45,17 +56,30 @@ impl PixelArgs {
 }
 
 impl ModelArgs {
-    pub fn options(&self) -> Result<TowerOptions, Failure> {
+    /// `device` is what the command's other options ask for.
+    pub fn options(&self, device: DeviceOptions) -> Result<TowerOptions, Failure> {
         let mut options = TowerOptions::default();
+        options.device = device;
         options.model = self.model.clone();
         options.engines =
             self.engine.iter().map(|name| find_engine(name.trim(), Path::new(""))).collect::<Result<_, _>>()?;
         self.pixels.apply(&mut options.run);
+        if let Some(url) = &self.for_server {
+            let mut server = ServerConfig::default();
+            server.url = url.clone();
+            server.model = self.served_model.clone();
+            predict_for_server(&server, &mut options)?.iter().for_each(|sentence| note(sentence));
+        }
         Ok(options)
     }
 
     pub fn names_engines(&self) -> bool {
         !self.engine.is_empty()
+    }
+
+    /// Whether `engine` is a version that the options leave open.
+    pub fn allows(&self, engine: &str) -> bool {
+        self.for_server.is_none() && self.engine.iter().all(|name| engine.starts_with(&format!("{}-", name.trim())))
     }
 
     /// The arguments, other than the model and the engines, that make the same run again.

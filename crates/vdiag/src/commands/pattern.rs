@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use vdiag_checkpoint::write_whole;
-use vdiag_image::{Direction, Filter, ImageFile, Pattern, RgbImage, Size, encode, repeat, resize};
+use vdiag_image::{Direction, Filter, Pattern, Resolution, RgbImage, Size, encode, repeat, resize};
 use vdiag_record::SCHEMA;
 use vdiag_report::printable;
 
+use super::page_args::PageArgs;
 use crate::exit::{Failure, Status};
 use crate::invocation::Invocation;
-use crate::output::print;
+use crate::output::{note, print};
 
 /// Draw a test image that can be shared, or enlarge or tile one of yours
 #[derive(clap::Args)]
@@ -22,6 +23,8 @@ pub struct Args {
     /// The file to write. Its extension chooses the format
     #[arg(long, short, global = true, value_name = "FILE", visible_alias = "output")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 #[derive(Subcommand)]
@@ -92,7 +95,7 @@ struct Bands {
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let out =
         args.out.as_deref().ok_or_else(|| Failure::bad_input("name the file to write with -o, as in -o checks.png"))?;
-    let image = draw(&args.kind, out)?;
+    let image = draw(&args.kind, out, args.pages.resolution())?;
     let bytes = encode(&image, out).map_err(|error| Failure::bad_file(out, error))?;
     write_whole(out, |file| file.write_all(&bytes))
         .map_err(|error| Failure::bad_file(out, format!("cannot be written: {error}")))?;
@@ -108,7 +111,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     Ok(Status::NothingFound)
 }
 
-fn draw(kind: &Kind, out: &Path) -> Result<RgbImage, Failure> {
+fn draw(kind: &Kind, out: &Path, resolution: Resolution) -> Result<RgbImage, Failure> {
     let stretched = |image: &RgbImage, size: Size| Ok(resize(image, size.within_limit()?, Filter::Bicubic));
     let drawn = match *kind {
         Kind::Checker(Bands { cell, offset, size }) => Pattern::Checker { cell, offset }.draw(size),
@@ -118,11 +121,11 @@ fn draw(kind: &Kind, out: &Path) -> Result<RgbImage, Failure> {
             Pattern::Stripes { cell, offset, direction }.draw(size)
         }
         Kind::Enlarge { ref image, size, factor } => {
-            let image = read_source(image, out)?;
+            let image = read_source(image, out, resolution)?;
             stretched(&image, size.unwrap_or(Size::of(&image).map(|side| (side * factor).round())))
         }
         Kind::Tile { ref image, grid, size } => {
-            let image = read_source(image, out)?;
+            let image = read_source(image, out, resolution)?;
             let copies = grid.unwrap_or(Size::new(2, 2));
             let whole =
                 Size::new(image.width().saturating_mul(copies.width), image.height().saturating_mul(copies.height));
@@ -135,11 +138,13 @@ fn draw(kind: &Kind, out: &Path) -> Result<RgbImage, Failure> {
     drawn.map_err(Failure::bad_input)
 }
 
-fn read_source(path: &Path, out: &Path) -> Result<RgbImage, Failure> {
+fn read_source(path: &Path, out: &Path, resolution: Resolution) -> Result<RgbImage, Failure> {
     if path.canonicalize().is_ok_and(|source| out.canonicalize().is_ok_and(|out| out == source)) {
         return Err(Failure::bad_file(out, "this would overwrite the source image; choose another name"));
     }
-    ImageFile::read(path).and_then(|file| file.decode()).map_err(|error| Failure::bad_file(path, error))
+    let (_, file, warning) = vdiag_predict::read_image(path, resolution)?;
+    warning.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    file.decode().map_err(|error| Failure::bad_file(path, error))
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

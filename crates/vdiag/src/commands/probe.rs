@@ -14,14 +14,15 @@ use crate::invocation::Invocation;
 const EXAMPLES: &str = "Examples:
   vdiag probe --url 127.0.0.1:8080
   vdiag probe page.png --url 127.0.0.1:11434 --served-model qwen2.5vl:3b
+  vdiag probe request.json --url 127.0.0.1:11434
   vdiag probe page.png --url 127.0.0.1:8080 --sequence token-count --weights mmproj.gguf";
 
 /// Send good, suspect, good to a running server for each image, or with no image give it a check-up
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 pub struct Args {
-    /// The suspects. Their bytes are sent as they are
-    #[arg(value_name = "IMAGE")]
+    /// The suspects: images, PDFs, folders, or captured requests in JSON. Images and requests are sent as they are
+    #[arg(value_name = "IMAGE|REQUEST")]
     images: Vec<PathBuf>,
     /// A server to start, in place of a running one. vdiag gives llama-server and `ollama serve` a port, and fills in
     /// {port} for others

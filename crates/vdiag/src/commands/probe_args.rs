@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use vdiag_experiment::Probe;
 
+use super::page_args::PageArgs;
 use super::server_args::ServerArgs;
 
 #[derive(clap::Args)]
@@ -16,12 +17,15 @@ pub struct ProbeArgs {
     pub out: Option<PathBuf>,
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 impl ProbeArgs {
     pub fn probe(&self, suspects: &[PathBuf], url: Option<&str>, command: &[String]) -> Probe {
         let mut probe = self.server.probe(url.unwrap_or_default(), self.served_model.as_ref());
         probe.suspects = suspects.to_vec();
+        probe.resolution = self.pages.resolution();
         probe.command = command.to_vec();
         probe
     }

@@ -8,6 +8,7 @@ use vdiag_checkpoint::Stored;
 use vdiag_predict::{Event, RepairOptions};
 use vdiag_record::Record;
 
+use super::page_args::PageArgs;
 use super::tower_args::SessionArgs;
 use super::tower_notes::TowerNotes;
 use crate::exit::{Failure, Status};
@@ -37,6 +38,8 @@ pub struct Args {
     out: Option<PathBuf>,
     #[command(flatten)]
     tower: SessionArgs,
+    #[command(flatten)]
+    pages: PageArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -51,9 +54,12 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     options.force = args.force;
     options.stored = if args.stored == Wide::F32 { Stored::F32 } else { Stored::Bf16 };
 
+    let mut tower = args.tower.options()?;
+    tower.resolution = args.pages.resolution();
+
     let mut notes = TowerNotes::default();
     let mut folder = None;
-    let outcome = vdiag_predict::repair(&args.tower.options()?, &options, &mut |event| {
+    let outcome = vdiag_predict::repair(&tower, &options, &mut |event| {
         notes.show(&event)?;
         match event {
             Event::Ready => folder = Some(RunFolder::create(args.out.as_deref(), "repair")),

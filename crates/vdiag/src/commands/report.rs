@@ -22,10 +22,10 @@ pub struct Args {
     /// Folders that hold a result.json. The shards of a scan are merged
     #[arg(required = true, value_name = "RUN_DIR")]
     runs: Vec<PathBuf>,
-    /// HTML is saved, and the others are printed. Markdown has no pictures, secrets or home paths
+    /// HTML is saved, and the others are printed. Markdown leaves out pictures, and what looks like a secret or a home path
     #[arg(long, value_enum, default_value = "html", ignore_case = true)]
     format: Format,
-    /// Leave out pictures, secrets, home paths, the names of images, and replies that may describe one
+    /// Keep only what is known to be safe to post: figures, letters, and the names of tensors, servers and settings
     #[arg(long)]
     redact: bool,
     /// Write report.html, report.md or report.csv into this folder
@@ -43,13 +43,16 @@ enum Format {
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let (folders, mut records) = read_runs(&args.runs)?;
+    // No single shard can tell that all of them together found nothing.
+    let is_an_empty_set = |record: &Record| matches!(record, Record::Scan(scan) if scan.shard_count > 1 && scan.is_empty() && scan.missing_shards().next().is_none());
+    let status = Status::of(false, records.iter().any(is_an_empty_set));
     let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
     let mut redactor = Redactor::new(home.as_deref(), args.redact);
     if args.redact || (args.format == Format::Markdown && !invocation.json) {
         records = redactor.records(&records);
     }
     if invocation.json {
-        return records.iter().try_for_each(|record| print(&record.to_json())).map(|()| Status::NothingFound);
+        return records.iter().try_for_each(|record| print(&record.to_json())).map(|()| status);
     }
 
     let (format, name) = match args.format {
@@ -66,21 +69,23 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
                 .ok_or_else(|| Failure::bad_input("these runs have different columns; make a CSV of each alone"))?,
         ),
     };
-    let mut write = |out: &mut dyn Write| match &text {
-        Some(text) => out.write_all(text.as_bytes()),
-        None => write_csv(&folders, out, &mut |row| if args.redact { redactor.row(row) } else { row }),
+    let mut write = |out: &mut dyn Write| match (&text, &records[..]) {
+        (None, [Record::Scan(scan)]) => {
+            write_csv(scan, &folders, out, &mut |row| if args.redact { redactor.row(row) } else { row })
+        }
+        _ => out.write_all(text.as_deref().unwrap_or_default().as_bytes()),
     };
 
     let path = match (&args.out, &folders[..]) {
         (Some(folder), _) => folder.join(name),
-        _ if args.format != Format::Html => return output::stream(write).map(|()| Status::NothingFound),
+        _ if args.format != Format::Html => return output::stream(write).map(|()| status),
         (None, [own]) => own.join(if args.redact { "report-redacted.html" } else { name }),
         (None, _) => RunFolder::create(None, "report")?.report(),
     };
     let folder = path.parent().expect("it has a file name");
     let written = fs::create_dir_all(folder).and_then(|()| write_whole(&path, |file| write(file)));
     written.map_err(|error| Failure::bad_file(folder, format!("cannot save there ({error})")))?;
-    announce(&path, false).map(|()| Status::NothingFound)
+    announce(&path, false).map(|()| status)
 }
 
 /// Every folder, and the records with the shards of a scan merged.

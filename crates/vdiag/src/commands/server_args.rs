@@ -14,7 +14,7 @@ pub struct ServerArgs {
     #[arg(long, value_name = "IMAGE")]
     good: Option<PathBuf>,
     /// poison, once, flaky, text-after, or a file of steps [default: poison]. For probe also the checks: sees-image,
-    /// token-count, isolation, delivery, sizes, prompt-length, reply-loop
+    /// token-count, isolation, delivery, sizes, multi-image, prompt-length, reply-loop
     #[arg(long, value_name = "NAME|FILE")]
     sequence: Option<String>,
     /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
@@ -26,7 +26,7 @@ pub struct ServerArgs {
     /// [default: "Describe the image."]
     #[arg(long)]
     prompt: Option<String>,
-    /// [default: 40]
+    /// The most tokens in a reply, also for a captured request [default: 40]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: Option<u32>,
     /// A request option to pass through, as in num_ctx=8192. May be repeated

@@ -1,9 +1,10 @@
 //! The options that say how to run a tower.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use vdiag_predict::{Device, TowerOptions, TowerSession};
+use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
+use vdiag_predict::{Device, DeviceOptions, TowerOptions, TowerSession};
 use vdiag_record::Scale;
 use vdiag_tower::{Architecture, Options};
 
@@ -16,7 +17,7 @@ use crate::exit::Failure;
 #[command(next_help_heading = "Tower")]
 pub struct SessionArgs {
     #[command(flatten)]
-    source: ModelArgs,
+    pub source: ModelArgs,
     #[command(flatten)]
     run: RunArgs,
 }
@@ -29,8 +30,8 @@ pub struct RunArgs {
     /// The cuBLAS library to use, or its folder [default: from a toolkit, a pip wheel or Ollama]
     #[arg(long, value_name = "PATH")]
     cublas: Option<PathBuf>,
-    /// The GPU generation that the CPU emulates, or x86 for ggml's CPU path [default: ampere]
-    #[arg(long, value_name = "HARDWARE", ignore_case = true, value_parser = architecture())]
+    /// The hardware to predict for: a product such as rtx4090, t4 or cpu, or one of these [default: ampere]
+    #[arg(long, value_name = "HARDWARE", value_parser = HardwareParser)]
     emulate: Option<Architecture>,
     /// Make every f16 product bit-exact per instruction, not only those that could overflow (slower)
     #[arg(long)]
@@ -59,14 +60,15 @@ pub fn open_session(options: &TowerOptions) -> Result<TowerSession, Failure> {
 
 impl RunArgs {
     pub fn options(&self, source: &ModelArgs) -> Result<TowerOptions, Failure> {
-        let mut options = source.options()?;
+        let mut device = DeviceOptions::default();
+        device.device = self.device;
+        device.emulate = self.emulate;
+        device.exact = self.exact;
+        device.cublas = self.cublas.clone();
+        device.weight_cache = self.weight_cache.map(|mebibytes| u64::from(mebibytes) << 20);
+        let mut options = source.options(device)?;
         options.run.margin = self.margin;
         options.run.scales = self.scale.clone();
-        options.device.device = self.device;
-        options.device.emulate = self.emulate;
-        options.device.exact = self.exact;
-        options.device.cublas = self.cublas.clone();
-        options.device.weight_cache = self.weight_cache.map(|mebibytes| u64::from(mebibytes) << 20);
         Ok(options)
     }
 
@@ -88,7 +90,23 @@ impl RunArgs {
     }
 }
 
-fn architecture() -> impl TypedValueParser<Value = Architecture> {
-    let names = Architecture::ALL.iter().map(|architecture| architecture.name());
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<Architecture>())
+/// It offers the generations and backends in help and completions, and takes products too.
+#[derive(Clone)]
+struct HardwareParser;
+
+impl TypedValueParser for HardwareParser {
+    type Value = Architecture;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Architecture, clap::Error> {
+        StringValueParser::new().try_map(|name| name.parse::<Architecture>()).parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Architecture::ALL.iter().map(|hardware| hardware.name().into())))
+    }
 }

@@ -21,6 +21,7 @@ impl TowerNotes {
         }
         match *event {
             Event::Warning(warning) => note(&format!("warning: {warning}")),
+            Event::Assuming(text) => note(text),
             Event::DeviceOpened { why_not_a_gpu: Some(reason), .. } => note(&format!("Using the CPU, since {reason}")),
             Event::DeviceOpened { device, .. } => {
                 if let Some(gpu) = &device.gpu {

@@ -21,8 +21,8 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 pub struct Args {
-    /// The suspects. Without one, the prompt is sent alone
-    #[arg(value_name = "IMAGE")]
+    /// The suspects: images, PDFs, folders, or captured requests in JSON. Without one, the prompt is sent alone
+    #[arg(value_name = "IMAGE|REQUEST")]
     images: Vec<PathBuf>,
     /// The server to start. vdiag gives llama-server and `ollama serve` a port, and fills in {port} for others. Any
     /// other command is traced until it ends

@@ -12,7 +12,10 @@ fn commands(script: &str) -> Vec<Vec<OsString>> {
     let script =
         script.replace("\\\n", " ").replace("$TOWER", "--model m.gguf").replace("cargo run --release --", "vdiag");
     let commands = script.lines().flat_map(|line| line.split(['#', '>']).next().unwrap().split("&&"));
-    let words = commands.map(|command| command.split_whitespace().map(OsString::from).collect::<Vec<_>>());
+    let words = commands.map(|command| {
+        let words = shlex::split(command).unwrap_or_else(|| command.split_whitespace().map(Into::into).collect());
+        words.into_iter().map(OsString::from).collect::<Vec<_>>()
+    });
     words.filter(|words| words.len() > 1 && words[0] == "vdiag").collect()
 }
 

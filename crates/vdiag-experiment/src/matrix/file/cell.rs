@@ -17,6 +17,7 @@ use crate::matrix::plan::CellPlan;
 use crate::names::{GOOD, SUSPECT};
 use crate::script::{self, Script, ScriptBuilder};
 use crate::sequence::{self, DEFAULT_SEQUENCE, Sequence, SequenceStep};
+use crate::suspect::Suspect;
 
 pub(super) const TOP_KEYS: [&str; 10] =
     ["title", "sequence", "repeats", "expect", "images", "server", "tower", "request", "axes", "rows"];
@@ -57,7 +58,8 @@ impl<'a> CellReader<'a> {
         let server = top.get("server").map(|node| targets::server(node, self.folder, timeouts, row.get("require")));
         let (server, image_host) = server.transpose()?.map(|(server, host)| (Arc::new(server), host)).unzip();
         let trace = top.get("server").map(targets::trace).transpose()?.flatten();
-        let mut tower = top.get("tower").map(|node| targets::tower(node, self.folder)).transpose()?;
+        let mut tower =
+            top.get("tower").map(|node| targets::tower(node, self.folder, &mut self.warnings)).transpose()?;
         if server.is_none() && tower.is_none() {
             return Err(root.error("a matrix needs a [server] or a [tower]"));
         }
@@ -80,18 +82,14 @@ impl<'a> CellReader<'a> {
         let expect = row.get("expect").or(top.get("expect")).map(|node| expectation(node, &sequence)).transpose()?;
         let repeats = row.count("repeats")?.or(top.count("repeats")?).unwrap_or(1);
 
-        let (images, listed) = self.named_images(&top, root, &sequence)?;
-        self.lists_suspects |= listed.is_some();
+        let (images, suspects, is_a_list) = self.named_images(&top, root, &sequence)?;
+        self.lists_suspects |= is_a_list;
         let image_host = image_host.unwrap_or_default();
         let builder = ScriptBuilder { sequence, defaults, images, weights, image_host };
         let mut cells = Vec::new();
-        for node in listed.map_or(vec![None], |all| all.iter().map(Some).collect()) {
+        for suspect in suspects.iter().map(Some).chain(suspects.is_empty().then_some(None)) {
             let mut axes = axes.clone();
-            let mut suspect = builder.images.get(SUSPECT).cloned();
-            if let Some(node) = node {
-                let image = suspect.insert(self.images.get(node, self.folder)?);
-                axes.insert(SUSPECT.into(), image.label.clone().into());
-            }
+            axes.extend(suspect.filter(|_| is_a_list).map(|suspect| (SUSPECT.into(), suspect.label().into())));
             let place = top.get("sequence").or(top.get("images")).unwrap_or(root);
             let script = builder.build(suspect).map_err(|reason| place.error(reason))?;
             cells.push(CellPlan {
@@ -105,37 +103,42 @@ impl<'a> CellReader<'a> {
                 repeats,
             });
         }
+        self.warnings.extend(self.images.reader.take_warnings());
         Ok(cells)
     }
 
-    /// The images of `[images]` by name, and apart from them the suspects, if those are a list.
-    fn named_images<'n>(
+    /// The images of `[images]` by name, the suspects, and whether those are a list.
+    fn named_images(
         &mut self,
-        top: &Fields<'n>,
+        top: &Fields,
         root: &Node,
         sequence: &Sequence,
-    ) -> Result<(Images, Option<&'n [Node]>), ConfigError> {
+    ) -> Result<(Images, Vec<Suspect>, bool), ConfigError> {
         let mut images = Images::from([(GOOD.to_owned(), self.images.default_good(root)?)]);
-        let mut listed = None;
-        let sent = || sequence.steps().iter().map(|step| step.image.as_str());
+        let mut suspects = Vec::new();
+        let mut is_a_list = false;
+        let sent = || sequence.steps().iter().flat_map(SequenceStep::all_images).map(String::as_str);
         for (name, node) in top.table("images")?.iter().filter(|(_, node)| !node.is_unset()) {
             match node.items() {
                 Ok([]) => return Err(node.error("this list of images is empty")),
-                Ok(items) if name == SUSPECT => listed = Some(items),
-                _ => _ = images.insert(name.clone(), self.images.get(node, self.folder)?),
+                items if name == SUSPECT => {
+                    for item in node.one_or_more() {
+                        suspects.extend(self.images.suspects(item, self.folder)?);
+                    }
+                    is_a_list = items.is_ok() || suspects.len() > 1;
+                }
+                _ => _ = images.insert(name.clone(), self.images.image(node, self.folder)?),
             }
             if name != GOOD && name != SUSPECT && !sent().any(|image| image == name) {
                 let hint = did_you_mean(name, sent().chain([SUSPECT]));
                 return Err(node.error(format!("the sequence never sends the image {name:?}; {hint}")));
             }
         }
-        let has_suspect = listed.is_some() || images.contains_key(SUSPECT);
-        if let Some(check) = sequence.check().filter(|check| has_suspect && !check.takes_suspect) {
+        if let Some(check) = sequence.check().filter(|check| !suspects.is_empty() && !check.takes_suspect) {
             self.warnings.insert(check.unused_suspect());
-            images.remove(SUSPECT);
-            listed = None;
+            return Ok((images, Vec::new(), false));
         }
-        Ok((images, listed))
+        Ok((images, suspects, is_a_list))
     }
 
     fn sequence(&mut self, node: Option<&Node>, root: &Node) -> Result<Sequence, ConfigError> {
@@ -145,7 +148,8 @@ impl<'a> CellReader<'a> {
         }
         let name = node.map_or(Ok(DEFAULT_SEQUENCE.into()), Node::text)?;
         if !self.sequences.contains_key(&name) {
-            let steps = sequence::load(&name, self.folder).map_err(|error| node.unwrap_or(root).error(error))?;
+            let steps = sequence::load(&name, self.folder, &mut self.images.reader)
+                .map_err(|error| node.unwrap_or(root).error(error))?;
             self.sequences.insert(name.clone(), steps);
         }
         Ok(self.sequences[&name].clone())

@@ -3,39 +3,71 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use vdiag_image::{Direction, ImageFile, Pattern};
+use vdiag_image::{Direction, Pattern, Resolution};
 use vdiag_probe::ChatImage;
 
+use crate::Error;
 use crate::config::{ConfigError, Fields, Node, did_you_mean, resolve};
+use crate::suspect::{Suspect, SuspectReader};
 
 /// Reads or draws each image once, however many cells use it.
 #[derive(Default)]
-pub(super) struct ImageCache(HashMap<String, ChatImage>);
+pub(super) struct ImageCache {
+    images: HashMap<String, ChatImage>,
+    suspects: HashMap<String, Vec<Suspect>>,
+    pub(super) reader: SuspectReader,
+}
 
 impl ImageCache {
-    pub(super) fn get(&mut self, node: &Node, folder: &Path) -> Result<ChatImage, ConfigError> {
-        self.cached(node.json().to_string(), || match node.text() {
-            Ok(path) => {
-                let image = ImageFile::read(&resolve(&path, folder)).and_then(|file| ChatImage::new(&path, &file));
-                image.map_err(|error| node.error(format!("{path}: {error}")))
-            }
-            Err(_) => draw(node),
+    pub(super) fn image(&mut self, node: &Node, folder: &Path) -> Result<ChatImage, ConfigError> {
+        cached(&mut self.images, node.json().to_string(), || {
+            let Some(path) = file_of(node, &mut self.reader)? else { return draw(node) };
+            self.reader.image(&resolve(&path, folder), &path).map_err(|error| unusable(node, &path, error))
+        })
+    }
+
+    /// A document stands for its pages, and a folder for its images.
+    pub(super) fn suspects(&mut self, node: &Node, folder: &Path) -> Result<Vec<Suspect>, ConfigError> {
+        cached(&mut self.suspects, node.json().to_string(), || {
+            let Some(path) = file_of(node, &mut self.reader)? else { return Ok(vec![Suspect::Image(draw(node)?)]) };
+            self.reader.all(&resolve(&path, folder), &path).map_err(|error| unusable(node, &path, error))
         })
     }
 
     pub(super) fn default_good(&mut self, root: &Node) -> Result<ChatImage, ConfigError> {
-        self.cached(String::new(), || ChatImage::red_circle().map_err(|error| root.error(error)))
+        cached(&mut self.images, String::new(), || ChatImage::red_circle().map_err(|error| root.error(error)))
     }
+}
 
-    fn cached(
-        &mut self,
-        key: String,
-        make: impl FnOnce() -> Result<ChatImage, ConfigError>,
-    ) -> Result<ChatImage, ConfigError> {
-        if !self.0.contains_key(&key) {
-            self.0.insert(key.clone(), make()?);
-        }
-        Ok(self.0[&key].clone())
+fn cached<T: Clone>(
+    cache: &mut HashMap<String, T>,
+    key: String,
+    make: impl FnOnce() -> Result<T, ConfigError>,
+) -> Result<T, ConfigError> {
+    if !cache.contains_key(&key) {
+        cache.insert(key.clone(), make()?);
+    }
+    Ok(cache[&key].clone())
+}
+
+/// `None` for a pattern. It sets the resolution of `reader` to that of the file.
+fn file_of(node: &Node, reader: &mut SuspectReader) -> Result<Option<String>, ConfigError> {
+    reader.resolution = Resolution::default();
+    if !node.entries().is_ok_and(|entries| entries.iter().any(|(key, _)| key == "file")) {
+        return Ok(node.text().ok());
+    }
+    let fields = Fields::of(node, "a file", &["file", "dpi", "longest_side"])?;
+    reader.resolution = match (fields.checked("dpi", Resolution::parse_dpi)?, fields.count("longest_side")?) {
+        (Some(_), Some(_)) => return Err(node.error("give dpi or longest_side, and not both")),
+        (dpi, side) => dpi.or(side.map(Resolution::LongestSide)).unwrap_or_default(),
+    };
+    fields.required("file")?.text().map(Some)
+}
+
+fn unusable(node: &Node, typed: &str, error: Error) -> ConfigError {
+    match error {
+        Error::File { path, reason } if path.ends_with(typed) => node.error(format!("{typed}: {reason}")),
+        other => node.error(other),
     }
 }
 

@@ -3,14 +3,14 @@
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use vdiag_predict::{DeviceOptions, find_engine};
+use vdiag_predict::{DeviceOptions, TowerOptions, find_engine};
 use vdiag_probe::{Container, HostAddress, Program, ServerConfig, Timeouts};
 use vdiag_record::{Processor, Scale};
 use vdiag_tower::{Compute, DEFAULT_MODEL, Options};
 
-use crate::TraceOptions;
 use crate::config::{ConfigError, Fields, Node, command, resolve};
 use crate::matrix::plan::TowerPlan;
+use crate::{TraceOptions, predict_for_server};
 
 const PORT: &str = ServerConfig::PORT;
 const KEY_VARIABLE: &str = ServerConfig::KEY_VARIABLE;
@@ -33,8 +33,10 @@ const SERVER_KEYS: [&str; 17] = [
     "serve_as",
     "trace",
 ];
-const TOWER_KEYS: [&str; 12] = [
+const TOWER_KEYS: [&str; 14] = [
     "model",
+    "for_server",
+    "served_model",
     "compute",
     "engine",
     "device",
@@ -167,7 +169,8 @@ fn required_processor(node: &Node) -> Result<Option<Processor>, ConfigError> {
     })
 }
 
-pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, ConfigError> {
+/// `notes` gets what was taken from the server in `for_server`.
+pub(super) fn tower(node: &Node, folder: &Path, notes: &mut impl Extend<String>) -> Result<TowerPlan, ConfigError> {
     let fields = Fields::of(node, "[tower]", &TOWER_KEYS)?;
     let mut device = DeviceOptions::default();
     device.device = fields.parsed("device")?.unwrap_or_default();
@@ -194,13 +197,24 @@ pub(super) fn tower(node: &Node, folder: &Path) -> Result<TowerPlan, ConfigError
         None => None,
     };
 
-    let model = fields.text("model")?.unwrap_or(DEFAULT_MODEL.into());
-    let on_disk = resolve(&model, folder);
-    Ok(TowerPlan {
-        model: if on_disk.exists() || model.starts_with(['.', '~']) { on_disk.display().to_string() } else { model },
-        device,
-        options,
-    })
+    let on_disk_or_named = |model: String| {
+        let on_disk = resolve(&model, folder);
+        if on_disk.exists() || model.starts_with(['.', '~']) { on_disk.display().to_string() } else { model }
+    };
+    let mut tower = TowerOptions::default();
+    tower.model = fields.text("model")?.map(on_disk_or_named);
+    tower.device = device;
+    tower.run = options;
+    if let Some(url) = fields.get("for_server") {
+        let mut server = ServerConfig::default();
+        server.url = url.text()?;
+        server.model = fields.text("served_model")?;
+        notes.extend(predict_for_server(&server, &mut tower).map_err(|error| url.error(error))?);
+        tower.run.engine = tower.run.engine.take().or(tower.engines.pop());
+    } else if let Some(name) = fields.get("served_model") {
+        return Err(name.error("served_model names a model of the server in for_server, and there is none"));
+    }
+    Ok(TowerPlan { model: tower.model.unwrap_or(DEFAULT_MODEL.into()), device: tower.device, options: tower.run })
 }
 
 /// `"GEMM=FACTOR"`, a list of those, or a table from GEMM to factor.

@@ -8,11 +8,11 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     if worst == Verdict::Safe {
         let text = if result.engine == "reference" {
             "If a server still answers garbage, note that these figures are for the checkpoint's own preprocessing. A \
-             server resizes images its own way, which moves the peaks: name it with `--engine`, and give `--model` \
-             the file that it serves. Try a larger copy too (`vdiag pattern enlarge`)."
+             server resizes images its own way, which moves the peaks: ask it with `--for-server URL`, or name it with \
+             `--engine` and give `--model` the file that it serves. Try a larger copy too (`vdiag pattern enlarge`)."
         } else {
             "If the server still answers garbage, check that `--engine` names its version and that the hardware is \
-             its own, and send it the image with `vdiag probe`."
+             its own (`--for-server URL` asks it), and send it the image with `vdiag probe`."
         };
         return vec![text.into()];
     }
@@ -49,19 +49,25 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
     };
     let has_quick_gelu = matches!(result.model.family.as_str(), "qwen2_vl" | "llava");
     let in_gelu = is_at(&[".activation"]) || (has_quick_gelu && is_at(&["mlp.up"]));
-    let on_gpu = result.device.emulates.as_deref() != Some("x86");
+    let hardware = result.device.emulates.as_deref().unwrap_or_default();
+    let on_gpu = hardware != "x86";
     // With f32 sums, the operands are still f16.
     let only_sums = gemms.iter().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output));
 
     let mut advice: Vec<String> = Vec::new();
     if on_gpu && !gemms.is_empty() {
-        for step in images.iter().filter_map(|image| setting(result.engine_of(image), only_sums)) {
+        for step in images.iter().filter_map(|image| setting(result.engine_of(image), hardware, only_sums)) {
             advice.extend(Some(step).filter(|step| !advice.contains(step)));
         }
     }
     // The patch convolution's input is f16 whatever the file stores.
     if may_repair && !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
-        advice.push("A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16. `vdiag repair` writes one.".into());
+        // These two round the input of a GEMM with f32 weights to f16 as well.
+        advice.push(if hardware == "metal" || (hardware == "vulkan" && !only_sums) {
+            "A projector file (mmproj) whose weights are bf16 takes these GEMMs off f16. `vdiag repair --type bf16` writes one.".into()
+        } else {
+            "A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16. `vdiag repair` writes one.".into()
+        });
     }
     if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
         let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \
@@ -82,15 +88,24 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
 }
 
 /// The variable that helps on this engine, if it has one.
-fn setting(engine: Option<&Engine>, only_sums: bool) -> Option<String> {
+fn setting(engine: Option<&Engine>, hardware: &str, only_sums: bool) -> Option<String> {
+    let gpu = match hardware {
+        "vulkan" => "under Vulkan",
+        "rocm" | "cdna" => "under ROCm",
+        "metal" => return None,
+        _ => "on an NVIDIA GPU",
+    };
     let Some(engine) = engine.filter(|_| !is_reference(engine)) else {
-        let text = "llama.cpp or Ollama on an NVIDIA card: start the server with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or \
-                    `f32`). Older builds ignore this variable, so send the image again to confirm.";
-        return Some(text.into());
+        let setting = if hardware == "vulkan" {
+            "`GGML_VK_DISABLE_F16=1`"
+        } else {
+            "`GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or `f32`)"
+        };
+        return Some(format!(
+            "llama.cpp or Ollama {gpu}: start the server with {setting}. Older builds ignore this variable, so send the \
+             image again to confirm."
+        ));
     };
     let setting = engine.widens_gemms.as_ref().or(engine.widens_sums.as_ref().filter(|_| only_sums))?;
-    Some(format!(
-        "{} on an NVIDIA card: start the server with `{setting}`, and send the image again to confirm.",
-        engine.name
-    ))
+    Some(format!("{} {gpu}: start the server with `{setting}`, and send the image again to confirm.", engine.name))
 }

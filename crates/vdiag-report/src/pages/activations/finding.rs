@@ -4,7 +4,7 @@ use vdiag_record::{Activations, CEILING, Device, Headroom, Image, Number, Overfl
 
 use crate::document::Tone;
 use crate::format::{amount, count, listed, share};
-use crate::pages::words::{mark, part_name, verdict_name};
+use crate::pages::words::{mark, part_name, verdict_name, what_safe_covers};
 
 /// How many GEMMs a sentence names before it only counts them.
 const NAMED_GEMMS: usize = 6;
@@ -43,6 +43,16 @@ pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictIn
     if matches!(image.verdict, Some(Verdict::Safe | Verdict::Marginal)) && image.contained.is_none() {
         details.extend(elsewhere(result, image));
     }
+    if image.verdict == Some(Verdict::Safe) {
+        details.push(what_safe_covers(
+            &result.device,
+            result.engine_of(image).map_or(&result.engine, |engine| &engine.name),
+            "this image",
+        ));
+    }
+    details.extend(image.dpi.map(|dpi| {
+        format!("vdiag rendered this page at {dpi:.0} dpi. Another renderer gives slightly different pixels.")
+    }));
     let name = verdict_name(image.verdict);
     VerdictInWords {
         tone: Tone::of_verdict(image.verdict),
@@ -95,8 +105,10 @@ fn overflows(result: &Activations, image: &Image, overflow: &Overflow) -> (Strin
         (1, _) => "One output of this GEMM is".into(),
         _ => format!("{} outputs of this GEMM are", count(*outputs)),
     };
-    let mut details =
-        vec![cause_of(&result.device, overflow), format!("{spread} non-finite. {}", lane_fates(image).join(" "))];
+    let mut details = vec![
+        cause_of(&result.device, image, overflow),
+        format!("{spread} non-finite. {}", lane_fates(image).join(" ")),
+    ];
     details.extend(others(image, gemm, &[Status::Overflows], "Judged on the f32 lane's input, these overflow too"));
     (headline, details)
 }
@@ -108,10 +120,25 @@ fn contained(result: &Activations, image: &Image, overflow: &Overflow) -> (Strin
         ("that does not reach the output", "The same overflow in another patch, or with another sign, might.")
     };
     let verb = if judged_in(image) == "f32" { "would overflow" } else { "overflows" };
-    (format!("{} {verb} f16, but {fate}.", overflow.gemm), vec![cause_of(&result.device, overflow), caution.into()])
+    (
+        format!("{} {verb} f16, but {fate}.", overflow.gemm),
+        vec![cause_of(&result.device, image, overflow), caution.into()],
+    )
 }
 
-fn cause_of(device: &Device, overflow: &Overflow) -> String {
+/// What the f32 lane has in place of a value that overflows in another lane, if it fits there.
+fn fits_in_the_f32_lane(image: &Image, overflow: &Overflow) -> Option<Number> {
+    let lane = image.lanes.get("f32").filter(|_| judged_in(image) != "f32")?;
+    let peak = match overflow.cause {
+        Part::Input => lane.gemm(&overflow.gemm)?.input_max,
+        Part::Output => lane.gemm(&overflow.gemm)?.output_max,
+        Part::Stored => lane.stage(&overflow.gemm)?.max_abs,
+        Part::Weight | Part::PartialSum => return None,
+    };
+    (peak.0 <= CEILING).then_some(peak)
+}
+
+fn cause_of(device: &Device, image: &Image, overflow: &Overflow) -> String {
     let Overflow { cause, size, result, every_order, at, .. } = overflow;
     let size = of_ceiling(*size);
     let place = format!("channel {}, in the patch at x={}, y={}", at.channel, at.x, at.y);
@@ -136,6 +163,14 @@ fn cause_of(device: &Device, overflow: &Overflow) -> String {
             result.map_or("which is smaller".into(), amount)
         ),
     };
+    if let Some(peak) = fits_in_the_f32_lane(image, overflow) {
+        return format!(
+            "{why} That is the {} lane's value. The f32 lane has {} there, which fits. Rounding in earlier GEMMs makes \
+             the difference, so other hardware or another summation order may land on either side.",
+            judged_in(image),
+            of_ceiling(peak)
+        );
+    }
     let order = match (every_order, cause) {
         (true, _) => "No summation order avoids it.",
         (false, Part::PartialSum) => {

@@ -23,10 +23,12 @@ fn blocks(attempt: &Attempt) -> Vec<Block> {
         Block::Only(Forms::HTML, attempt.warnings.iter().map(Block::notice).collect()),
         Block::Facts(facts(attempt)),
     ];
-    for step in &attempt.steps {
+    let repeated =
+        attempt.steps.iter().flat_map(|step| &step.unconstrained).map(|step| (&**step, " again, without its schema"));
+    for (step, how) in attempt.steps.iter().map(|step| (step, "")).chain(repeated) {
         blocks.push(Block::Step {
             letter: step.outcome.letter(),
-            name: step.name.clone(),
+            name: format!("{}{how}", step.name),
             outcome: outcome(attempt, step),
             details: vec![request(step), measures(step)],
         });
@@ -55,6 +57,7 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
         if !server.url.is_empty() {
             facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
         }
+        facts.extend(server.engine.clone().map(|engine| ("Engine profile", engine)));
         facts.extend(server.model.clone().map(|model| ("Model", model)));
         facts.push((
             "On a GPU",
@@ -119,8 +122,9 @@ fn request(step: &Step) -> String {
     }
     let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
     format!(
-        "{}, {:?}, at most {} tokens{options}",
+        "{}{}, {:?}, at most {} tokens{options}",
         request.image.as_deref().unwrap_or("no image"),
+        request.images.map_or(String::new(), |images| format!(" and {} more", images.saturating_sub(1))),
         request.prompt,
         request.max_tokens
     )
@@ -149,6 +153,7 @@ pub(super) fn quotes(step: &Step) -> Vec<Block> {
     let all = [
         ("thinking", reply.thinking.as_str()),
         ("reply", &reply.text),
+        ("tool calls", &reply.tool_calls),
         ("error", reply.error.as_deref().unwrap_or_default()),
     ];
     all.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| Block::Quote(label, text.into())).collect()

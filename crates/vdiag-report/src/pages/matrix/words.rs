@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vdiag_record::{Attempt, Cell, Change, Effect, Evidence, Matrix, Outcome, Reading, Server, Verdict};
+use vdiag_record::{Attempt, Cell, Change, Effect, Evidence, Matrix, Outcome, Reading, Reply, Server, Step, Verdict};
 
 use super::checks;
 use crate::format::{command_line, count, listed};
@@ -47,6 +47,10 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
     .to_owned();
     match attempt.steps.iter().find(|step| step.outcome.letter() == 'X') {
         Some(_) if is_predicted => words += " (overflow)",
+        Some(Step { outcome, unconstrained: Some(free), .. }) if free.outcome != Outcome::NotMeasured => {
+            let nan = if free.nan_confirmed == Some(true) { ", NaN confirmed" } else { "" };
+            words += &format!(" ({}; without its schema {}{nan})", outcome.name(), free.outcome.name())
+        }
         Some(step) if step.nan_confirmed == Some(true) => {
             words += &format!(" ({}, NaN confirmed)", step.outcome.name())
         }
@@ -222,6 +226,38 @@ pub(crate) fn left_broken(server: &Server) -> String {
     format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
 }
 
+fn was_cut(attempt: &Attempt) -> Option<String> {
+    let is_cut = |step: &&Step| step.is_suspect() && step.reply.as_ref().is_some_and(Reply::was_cut);
+    let step = attempt.steps.iter().find(is_cut).filter(|_| attempt.check.is_none() && is_healthy(attempt))?;
+    let next = if step.request.captured { "--max-tokens 1024" } else { "--sequence reply-loop" };
+    Some(format!(
+        "The suspect's reply was cut at {} tokens, so a loop that begins later would not show. Next: add {next}.",
+        step.request.max_tokens
+    ))
+}
+
+/// What a failed request shows once it is sent without its schema or grammar.
+fn without_its_schema(step: &Step) -> Option<String> {
+    let free = step.unconstrained.as_ref().filter(|_| step.outcome.letter() == 'X')?;
+    let reason = free.reason.as_deref().unwrap_or_default();
+    Some(match free.outcome {
+        Outcome::Healthy => {
+            "Without its schema the same request is answered well, so the schema is part of the cause.".into()
+        }
+        Outcome::NotMeasured => {
+            format!("A schema can hide NaN, and the request could not be repeated without it: {reason}.")
+        }
+        _ if free.nan_confirmed == Some(true) => format!(
+            "The schema hides the real fault. Without it the reply is garbage ({reason}), and log-probabilities confirm NaN. \
+             `vdiag trace` finds the tensor."
+        ),
+        outcome if outcome.is_garbage() => {
+            format!("The schema is not the cause. Without it the reply is garbage: {reason}.")
+        }
+        outcome => format!("The schema is not the cause. Without it the request fails too ({}).", outcome.name()),
+    })
+}
+
 /// What a reader should take from the run, under headings. Empty ones are left out.
 pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     let reasons = |attempt: &Attempt, letter: char| {
@@ -230,14 +266,18 @@ pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     };
     let failures = |attempt: &Attempt| match attempt.check {
         Some(_) => [checks::findings(attempt, true), checks::first_error(attempt)].concat(),
-        None => reasons(attempt, 'X'),
+        None => reasons(attempt, 'X').into_iter().chain(attempt.steps.iter().filter_map(without_its_schema)).collect(),
     };
     let mut sections = vec![
         ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
         ("What mattered", matrix.effects.iter().map(effect).collect()),
         ("Failures", by_cell(matrix, failures)),
         ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
-        ("Notes", by_cell(matrix, |attempt| checks::findings(attempt, false))),
+        (
+            "Notes",
+            by_cell(matrix, |attempt| checks::findings(attempt, false).into_iter().chain(was_cut(attempt)).collect()),
+        ),
+        ("To predict for this server", its_profile(matrix).into_iter().collect()),
         ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
     ];
     sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
@@ -249,4 +289,23 @@ pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
         }
     }
     sections
+}
+
+/// For a check-up, whose cells all test one server.
+fn its_profile(matrix: &Matrix) -> Option<String> {
+    let is_a_check_up =
+        matrix.axes.len() == 1 && matrix.cells.iter().filter(|cell| cell.shown.check.is_some()).count() > 1;
+    let server = matrix.cells.first().filter(|_| is_a_check_up)?.shown.server.as_ref()?;
+    let mut command = ["vdiag", "activations", "IMAGE"].map(String::from).to_vec();
+    if server.command.is_empty() {
+        command.extend(["--for-server".into(), server.url.clone()]);
+        command.extend(server.model.iter().flat_map(|model| ["--served-model".into(), model.clone()]));
+    } else {
+        command.extend(["--engine".into(), server.engine.clone()?, "--model".into(), "WEIGHTS".into()]);
+    }
+    let profile = server.engine.as_ref()?;
+    Some(format!(
+        "Its engine profile is {profile}. To see how near an image comes to overflowing: {}",
+        crate::command_line(&command)
+    ))
 }

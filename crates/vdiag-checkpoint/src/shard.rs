@@ -1,0 +1,63 @@
+//! One open file of tensors.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Error;
+use crate::header::Header;
+
+/// It is read and not mapped, so that a file cut short under us is an error and not a crash.
+pub(crate) struct Shard {
+    pub(crate) path: PathBuf,
+    file: File,
+}
+
+impl Shard {
+    /// The open file and its length.
+    pub(crate) fn file(path: &Path) -> Result<(File, u64), Error> {
+        File::open(path)
+            .and_then(|file| file.metadata().map(|about| (file, about.len())))
+            .map_err(Error::unreadable(path))
+    }
+
+    pub(crate) fn new(path: &Path, file: File) -> Arc<Self> {
+        Arc::new(Self { path: path.to_owned(), file })
+    }
+
+    pub(crate) fn of_safetensors(path: &Path) -> Result<(Arc<Self>, Header), Error> {
+        let (file, length) = Self::file(path)?;
+        let shard = Self::new(path, file);
+        let damaged = |reason: String| Error::damaged(path.display(), reason);
+        let holds = |needed: u64| match needed <= length {
+            true => Ok(()),
+            false => Err(damaged(format!("it is truncated, with {length} bytes of at least {needed}"))),
+        };
+
+        let mut start = [0; 8];
+        holds(8)?;
+        shard.read_at(0, &mut start)?;
+        let json_length = Header::json_length(start).map_err(damaged)?;
+        holds(8 + json_length)?;
+        let mut json = vec![0; json_length as usize];
+        shard.read_at(8, &mut json)?;
+        let header = Header::parse(&json).map_err(damaged)?;
+        holds(header.file_length)?;
+        Ok((shard, header))
+    }
+
+    /// Any number of threads may read at once.
+    #[cfg(unix)]
+    pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset).map_err(Error::unreadable(&self.path))
+    }
+
+    #[cfg(windows)]
+    pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        // On a file, a read comes up short only at the end.
+        let whole = bytes.len();
+        let read = std::os::windows::fs::FileExt::seek_read(&self.file, bytes, offset);
+        let checked = |length| if length == whole { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) };
+        read.and_then(checked).map_err(Error::unreadable(&self.path))
+    }
+}

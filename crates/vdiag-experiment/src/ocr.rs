@@ -1,0 +1,47 @@
+//! An OCR model rightly says nothing about a shape. This tells such a model from a server that says nothing at all.
+
+use vdiag_image::RgbImage;
+use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
+use vdiag_record::{Outcome, Role, Step};
+
+use crate::lettering;
+
+/// The good image for a model that only reads.
+pub(crate) fn line_of_text() -> Result<ChatImage, Error> {
+    let mut pixels = RgbImage::from_pixel(448, 448, [255; 3].into());
+    lettering::write(&mut pixels, "well done", 0.5);
+    // It has text, so an empty reply to it is a fault.
+    let mut image = ChatImage::drawn("a line of text", &pixels)?;
+    image.is_drawn = false;
+    Ok(image)
+}
+
+/// Whether the model chose to say nothing about an image that vdiag drew. NaN would run on to the limit.
+pub(crate) fn found_no_text(request: &ChatRequest, step: &Step) -> bool {
+    let has_stopped = step.reply.as_ref().is_some_and(|reply| !reply.was_cut());
+    step.outcome == Outcome::Empty && has_stopped && request.images().next().is_some_and(|image| image.is_drawn)
+}
+
+/// Whether the model answers `request` once its image is a line of text. It adds no step.
+pub(crate) fn reads_text(session: &mut ServerSession, request: &ChatRequest) -> Result<bool, Error> {
+    let mut control = request.clone();
+    control.role = Role::Control;
+    for image in control.images_mut() {
+        *image = line_of_text()?.fresh_copy(u64::MAX)?;
+    }
+    let is_healthy = session.send(&control)?.outcome == Outcome::Healthy;
+    session.steps_mut().pop();
+    Ok(is_healthy)
+}
+
+/// Takes the X from the last step, of a model that is known to only read.
+pub(crate) fn leave_open(session: &mut ServerSession) {
+    session.mark_as_working();
+    if let Some(step) = session.steps_mut().last_mut() {
+        step.outcome = Outcome::NotMeasured;
+        step.reason = Some(
+            "this seems to be an OCR model, and it finds no text in the image that vdiag drew; probe it with a page"
+                .into(),
+        );
+    }
+}

@@ -1,0 +1,20 @@
+/// What can be wrong with a captured request. The caller names the file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    #[error("this is not JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error(
+        "this JSON is no request: it needs \"messages\", as Ollama's and OpenAI's chat APIs take them, or the \"prompt\" \
+         of Ollama's /api/generate"
+    )]
+    NoMessages,
+    #[error("this JSON is a reply and not a request; `vdiag classify` judges replies")]
+    IsAReply,
+    #[error(
+        "image {0} of the request is neither base64 nor a URL; a log may have shortened it, or it is a file's name"
+    )]
+    NotBase64(usize),
+    #[error("image {0} of the request: {1}")]
+    Image(usize, vdiag_image::Error),
+}

@@ -1,0 +1,100 @@
+//! Asks again, with more room and with log-probabilities, where the first reply leaves doubt.
+
+use vdiag_record::{Outcome, Reply, Step};
+
+use crate::classify::{Doubt, examine_reply};
+use crate::client::Logprobs;
+use crate::{ChatRequest, Client, Dialect};
+
+/// The token limits that are tried in turn, as far as they are above the request's own.
+const ROOM_FOR_A_DOUBT: [u32; 2] = [256, 1024];
+const ROOM_TO_THINK: [u32; 1] = [2048];
+/// Sound replies have -2 or more, and tokens that were drawn at random about -12. A damaged model is often sure of its
+/// salad, so a high value clears nothing.
+const LEAST_MEAN_LOGPROB: f64 = -3.5;
+const FEWEST_LOGPROBS: u32 = 16;
+
+pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
+    let mut step = client.chat(request);
+    let mut limit = request.max_tokens;
+    while let Some(doubt) = doubt_about(&step, request).filter(|_| request.send.may_ask_again) {
+        let rooms: &[u32] = if doubt == Doubt::Thinking { &ROOM_TO_THINK } else { &ROOM_FOR_A_DOUBT };
+        let Some(&room) = rooms.iter().find(|&&room| room > limit) else { break };
+        limit = room;
+        let mut again = request.limited_to(limit);
+        // Ollama drops a line with NaN from its stream, which would hide a run of glyphs.
+        if doubt == Doubt::Language || (doubt == Doubt::Repeats && client.dialect() != Dialect::Ollama) {
+            again = client.with_logprobs(again);
+        }
+        let (mut second, mut logprobs) = client.chat_with_logprobs(&again);
+        if second.outcome == Outcome::Rejected && again.options.remove("logprobs").is_some() {
+            again.options.remove("top_logprobs");
+            (second, logprobs) = client.chat_with_logprobs(&again);
+        }
+        // The context or the deadline may have no room for a longer reply, which is no fault.
+        if matches!(second.outcome, Outcome::Rejected | Outcome::Hang)
+            || second.outcome == Outcome::NotMeasured && second.refusal.is_some()
+        {
+            break;
+        }
+        // A reply that begins otherwise does not clear the first one. The fault may come and go.
+        second = with_logprobs(second, &logprobs);
+        if doubt != Doubt::Thinking && second.outcome == Outcome::Healthy && !continues(&step, &second) {
+            break;
+        }
+        // The second request may have met the first one in a cache.
+        if let Some((first, second)) = step.reply.as_ref().zip(second.reply.as_mut()) {
+            second.cached_tokens = first.cached_tokens;
+        }
+        step = second;
+        if doubt == Doubt::Language {
+            break;
+        }
+    }
+    if request.send.may_ask_again && doubt_about(&step, request) == Some(Doubt::Thinking) {
+        step.outcome = Outcome::NotMeasured;
+        step.reason = Some(format!(
+            "the model was still thinking after {limit} tokens, and its content is empty; raise --max-tokens, or add {}",
+            client.dialect().how_to_stop_thinking()
+        ));
+    }
+    step
+}
+
+/// A control need only show that the server works, and a weak model that is given more room may begin to loop.
+fn doubt_about(step: &Step, request: &ChatRequest) -> Option<Doubt> {
+    let is_whole =
+        |reply: &&Reply| reply.finish_reason.is_some() && step.refusal.is_none() && step.nan_confirmed.is_none();
+    let examined = examine_reply(step.reply.as_ref().filter(is_whole)?);
+    let is_by_its_text = examined.judgement.outcome == step.outcome;
+    examined.doubt.filter(|_| is_by_its_text && (request.is_suspect() || step.outcome != Outcome::Healthy))
+}
+
+fn continues(first: &Step, second: &Step) -> bool {
+    let whole = |step: &Step| {
+        step.reply
+            .iter()
+            .flat_map(|reply| [&reply.thinking, &reply.text, &reply.tool_calls])
+            .cloned()
+            .collect::<String>()
+    };
+    // The limit may have cut the last character in two.
+    whole(second).starts_with(whole(first).trim_end_matches(char::REPLACEMENT_CHARACTER).trim_end())
+}
+
+fn with_logprobs(mut step: Step, logprobs: &Logprobs) -> Step {
+    let Logprobs { has_nan, mean, tokens } = *logprobs;
+    let reason = if has_nan {
+        step.nan_confirmed = Some(true);
+        "the model's output is NaN".into()
+    } else if tokens >= FEWEST_LOGPROBS && mean < LEAST_MEAN_LOGPROB {
+        format!("the model gives its own tokens a mean log-probability of {mean:.1}, as if it drew them at random")
+    } else {
+        return step;
+    };
+    if step.outcome == Outcome::Healthy {
+        step.outcome = Outcome::Gibberish;
+        step.reason = Some(reason);
+    }
+    step
+}

@@ -1,0 +1,46 @@
+//! Takes what is private out of results before they are shown.
+
+mod by_look;
+mod facts;
+mod names;
+mod runs;
+mod servers;
+mod towers;
+mod vocabulary;
+
+use vdiag_record::{Record, Scanned};
+
+use self::by_look::ByLook;
+use self::names::Names;
+
+/// Drops pictures, secrets and home folders. It remembers the names that it gave, so that runs agree on them.
+pub struct Redactor {
+    by_look: ByLook,
+    /// Whether only what is known to be safe stays.
+    is_strict: bool,
+    names: Names,
+}
+
+impl Redactor {
+    pub fn new(home: Option<&str>, is_strict: bool) -> Self {
+        Self { by_look: ByLook::new(home), is_strict, names: Names::default() }
+    }
+
+    pub fn records(&mut self, records: &[Record]) -> Vec<Record> {
+        if self.is_strict {
+            records.iter().filter_map(|record| runs::record(&mut self.names, record)).collect()
+        } else {
+            records.iter().map(|record| self.by_look.record(record)).collect()
+        }
+    }
+
+    /// A row of a scan's CSV. One that no record listed gets a name of its own.
+    pub fn row(&mut self, row: Scanned) -> Scanned {
+        if self.is_strict {
+            let path = self.names.image_of_a_row(&row.path);
+            return runs::scanned(&mut self.names, path, &row);
+        }
+        let [error, reason] = [&row.error, &row.reason].map(|text| text.as_deref().map(|text| self.by_look.text(text)));
+        Scanned { path: self.by_look.text(&row.path), error, reason, ..row }
+    }
+}

@@ -1,0 +1,135 @@
+//! What was sent to a server and what came back, with only what is known to be safe.
+
+use vdiag_record::{
+    Attempt, Check, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing, Untraced,
+};
+
+use super::facts::{self, WITHHELD};
+use super::names::{Names, pattern};
+use super::towers::predicting_tower;
+use super::vocabulary::is_known;
+
+const OWN_PROMPTS: [&str; 6] = [
+    "Name the color and the shape in each of the two images.",
+    "",
+    "Describe the image.",
+    "Describe the image in detail.",
+    "Name the color and the shape in the image.",
+    "Name a colour.",
+];
+
+pub(super) fn attempt(names: &mut Names, old: &Attempt) -> Attempt {
+    Attempt {
+        pattern: pattern(&old.pattern),
+        steps: old.steps.iter().map(|old| step(names, old)).collect(),
+        server: old.server.as_ref().map(|old| server(names, old)),
+        tower: old.tower.as_ref().map(|old| predicting_tower(names, old)),
+        warnings: facts::warnings(&old.warnings),
+        check: old.check.as_ref().map(|old| check(names, old)),
+        tracing: old.tracing.as_ref().map(|old| tracing(names, old)),
+        ..*old
+    }
+}
+
+pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
+    Tracing {
+        emulate: names.optional(&old.emulate),
+        promote: names.all(&old.promote),
+        untraced: old.untraced.as_ref().map(|old| Untraced { pattern: pattern(&old.pattern), ..*old }),
+    }
+}
+
+/// Notes are left out, since nothing of them would be left.
+fn check(names: &mut Names, old: &Check) -> Check {
+    let finding = |fault: &str| Finding {
+        fault: Some(names.name(fault)),
+        text: facts::meaning_of(fault).unwrap_or("A request failed.").into(),
+        next: Some("docs/checks.md describes this fault, and the whole report says what to try.".into()),
+    };
+    Check { findings: old.faults().map(finding).collect(), name: names.name(&old.name) }
+}
+
+pub(super) fn server(names: &mut Names, old: &Server) -> Server {
+    Server {
+        url: names.typed(&old.url),
+        command: names.command(&old.command),
+        env: names
+            .keys(&old.env, |names, name, value| vdiag_record::label(&names.setting(name, &value.as_str().into()))),
+        engine: names.optional(&old.engine),
+        dialect: names.optional(&old.dialect),
+        version: old.version.as_deref().map(|version| names.name(without_commit(version))),
+        model: old.model.as_deref().map(|model| names.typed(model)),
+        tower_evidence: old
+            .tower_evidence
+            .as_deref()
+            .map(|words| facts::phrases_in(words).unwrap_or_else(|| names.name(words))),
+        unread_env: names.all(&old.unread_env),
+        files: Default::default(),
+        log_tail: old.log_tail.iter().filter_map(|line| facts::phrases_in(line)).collect(),
+        log_file: None,
+        ..*old
+    }
+}
+
+/// `b9222-3c585b3` is build `b9222`.
+fn without_commit(version: &str) -> &str {
+    let is_a_commit = |end: &str| end.len() >= 7 && end.chars().all(|c| c.is_ascii_hexdigit());
+    version.rsplit_once('-').filter(|(_, end)| is_a_commit(end)).map_or(version, |(build, _)| build)
+}
+
+fn step(names: &mut Names, old: &Step) -> Step {
+    let is_a_run = old.outcome == Outcome::GlyphRun;
+    let reply = |names: &mut Names, old: &Reply| Reply {
+        text: facts::reply(&old.text, is_a_run),
+        thinking: facts::reply(&old.thinking, is_a_run),
+        tool_calls: facts::reply(&old.tool_calls, false),
+        finish_reason: names.optional(&old.finish_reason),
+        error: facts::reduced(&old.error),
+        ..*old
+    };
+    // A tower's reason is a GEMM's name and a figure.
+    let reason = old.reason.as_ref().filter(|reason| old.verdict.is_some() && is_known(reason)).cloned();
+    Step {
+        name: names.name(&old.name),
+        reason: reason.or_else(|| facts::reduced(&old.reason)),
+        request: request(names, &old.request),
+        reply: old.reply.as_ref().map(|old| reply(names, old)),
+        trace: old.trace.as_ref().map(|old| trace(names, old)),
+        unconstrained: old.unconstrained.as_ref().map(|old| step(names, old).into()),
+        ..*old
+    }
+}
+
+fn request(names: &mut Names, old: &Request) -> Request {
+    Request {
+        image: old.image.as_deref().map(|path| names.image(path, old.image_sha256.as_deref())),
+        image_sha256: None,
+        sha256: None,
+        prompt: OWN_PROMPTS.into_iter().find(|own| *own == old.prompt).unwrap_or(WITHHELD).into(),
+        options: names.keys(&old.options, Names::setting),
+        ..*old
+    }
+}
+
+fn trace(names: &mut Names, old: &Trace) -> Trace {
+    let fault = |names: &mut Names, old: &Fault| Fault {
+        op: names.name(&old.op),
+        node: names.name(&old.node),
+        weight: names.optional(&old.weight),
+        nearest_weight: names.optional(&old.nearest_weight),
+        backend: names.name(&old.backend),
+        tensor: names.optional(&old.tensor),
+        ..*old
+    };
+    let product = |names: &mut Names, old: &Product| Product {
+        weight: names.name(&old.weight),
+        stored: names.name(&old.stored),
+        backends: names.all(&old.backends),
+        ..*old
+    };
+    Trace {
+        first_fault: old.first_fault.as_ref().map(|old| fault(names, old)),
+        products: old.products.iter().map(|old| product(names, old)).collect(),
+        ..*old
+    }
+}
