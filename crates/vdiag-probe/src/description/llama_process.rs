@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use super::gpus;
 
@@ -37,28 +37,26 @@ impl LlamaProcess {
     /// The only process that was given this port and this model.
     pub(super) fn find(port: u16, model_path: &str) -> Option<Self> {
         let mut system = System::new();
-        let wanted = ProcessRefreshKind::nothing()
-            .without_tasks()
-            .with_cmd(UpdateKind::Always)
-            .with_environ(UpdateKind::Always)
-            .with_cwd(UpdateKind::Always);
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let names = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, names);
+        // Other programs' arguments and variables may hold secrets, so they are never read.
+        let is_llama = |process: &&Process| process.name().to_string_lossy().contains("llama");
+        let ids: Vec<Pid> = system.processes().values().filter(is_llama).map(Process::pid).collect();
+        let details = names.with_cmd(UpdateKind::Always).with_environ(UpdateKind::Always).with_cwd(UpdateKind::Always);
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&ids), true, details);
         let texts = |all: &[std::ffi::OsString]| all.iter().map(|text| text.to_string_lossy().into_owned()).collect();
-        let mut found = system
-            .processes()
-            .iter()
-            .filter(|(_, process)| process.name().to_string_lossy().contains("llama"))
-            .filter_map(|(id, process)| {
-                let process = Self {
-                    arguments: texts(process.cmd()),
-                    variables: texts(process.environ()),
-                    folder: process.cwd().map(Path::to_path_buf).unwrap_or_default(),
-                    maps: fs::read_to_string(format!("/proc/{id}/maps")).ok(),
-                };
-                let has_the_model =
-                    process.value(MODEL).map_or(process.value(REPOSITORY).is_some(), |model| model == model_path);
-                (has_the_model && process.value(PORT).unwrap_or("8080") == port.to_string()).then_some(process)
-            });
+        let mut found = ids.iter().filter_map(|&id| {
+            let process = system.process(id)?;
+            let process = Self {
+                arguments: texts(process.cmd()),
+                variables: texts(process.environ()),
+                folder: process.cwd().map(Path::to_path_buf).unwrap_or_default(),
+                maps: fs::read_to_string(format!("/proc/{id}/maps")).ok(),
+            };
+            let has_the_model =
+                process.value(MODEL).map_or(process.value(REPOSITORY).is_some(), |model| model == model_path);
+            (has_the_model && process.value(PORT).unwrap_or("8080") == port.to_string()).then_some(process)
+        });
         found.next().filter(|_| found.next().is_none())
     }
 

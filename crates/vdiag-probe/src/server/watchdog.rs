@@ -4,11 +4,17 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 /// It learns the process group from its input, which closes only when vdiag is gone. Its arguments are the variable
-/// that marks the processes which left the group, and a command that cleans up.
+/// that marks the processes which left the group, and a command that cleans up. A process that is older than this
+/// shell cannot be the server's, so its variables are not read.
 const SCRIPT: &str = r#"mark=$1; shift; read -r group || exit; read -r never
+start_of() { read -r stat <"/proc/$1/stat" && set -- ${stat##*) } && start=${20}; }
+start_of $$ && own_start=$start || mark=
 end() {
   kill -s "$1" -- "-$group"
-  [ -z "$mark" ] || for file in $(grep -lsF "$mark" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s "$1" "${id%/*}"; done
+  [ -z "$mark" ] || for folder in /proc/[0-9]*; do
+    id=${folder#/proc/}
+    start_of "$id" && [ "$start" -ge "$own_start" ] && grep -qF "$mark" "$folder/environ" && kill -s "$1" "$id"
+  done
 }
 end TERM; "$@"; sleep 2; end KILL; "$@""#;
 
