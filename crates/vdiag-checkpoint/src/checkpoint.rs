@@ -6,13 +6,14 @@ use std::path::Path;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::folder::{PREPROCESSOR, weight_files};
+use crate::draft::Original;
+use crate::folder::{PREPROCESSOR, files_below, weight_files};
 use crate::gguf::{Gguf, rewrite};
 use crate::header::Wanted;
 use crate::lora::ADAPTER_WEIGHTS;
 use crate::quantized::Quantization;
 use crate::source::{self, Adapter, AdapterPlace, Found, Source, in_ollama};
-use crate::{Error, Hub, Modelfile, Stored, Tensors, ollama};
+use crate::{Draft, Error, Hub, Modelfile, Stored, Tensors, ollama};
 
 /// A model whose settings have been read.
 pub struct Checkpoint(Found);
@@ -22,6 +23,12 @@ impl Checkpoint {
     /// `@revision`, or the address of its page. It may be a LoRA adapter's, or `BASE+ADAPTER`. What exists on disk wins.
     pub fn find(name: &str, hub: &Hub) -> Result<Self, Error> {
         source::find(name, hub).map(Self)
+    }
+
+    /// The GGUF file of any model that holds the first of `tensors`, if `name` stands for one. Others of them that
+    /// it holds can be read too.
+    pub fn holding(name: &str, tensors: &[String], hub: &Hub) -> Result<Option<Self>, Error> {
+        Ok(source::holding(name, tensors, hub)?.map(Self))
     }
 
     /// The name that it was found by, with the file that was chosen among GGUF files.
@@ -61,7 +68,7 @@ impl Checkpoint {
         if let [file] = &self.gguf()?.files[..] { Some(file) } else { None }
     }
 
-    /// Writes a copy of a GGUF file in which the vision tensors `names` are stored as F32 or BF16.
+    /// Writes a copy of a GGUF file in which the tensors `names` are stored as F32 or BF16.
     pub fn write_widened(&self, names: &[String], stored: Stored, out: &mut impl Write) -> Result<(), Error> {
         let lacks = |what: String| Error::Lacks { place: self.name().into(), what };
         let (Some(gguf), Some(file), Stored::F32 | Stored::Bf16) = (self.gguf(), self.gguf_file(), stored) else {
@@ -75,9 +82,39 @@ impl Checkpoint {
         rewrite(file, &chosen, stored, out)
     }
 
-    /// For a model that was named as `ollama:`, the same model with `replacement` as its vision weights.
+    /// For a model that was named as `ollama:`, the same model with `replacement` in place of this file.
     pub fn modelfile(&self, replacement: &Path) -> Result<Option<Modelfile>, Error> {
-        in_ollama(self.name()).map(|name| ollama::modelfile(name, replacement)).transpose()
+        let model = in_ollama(self.name()).zip(self.gguf());
+        model.map(|(name, gguf)| ollama::modelfile(name, &gguf.files[0], replacement)).transpose()
+    }
+
+    /// The folder that it was found in, unless it is a GGUF file or on the hub.
+    pub fn folder(&self) -> Option<&Path> {
+        if let Source::Folder(folder) = &self.0.source { Some(folder) } else { None }
+    }
+
+    /// A copy of all its files, without any adapter, that is to become `output`. A folder that is there already must
+    /// have no file that the copy lacks, since it will be replaced.
+    ///
+    /// If files must be downloaded, `progress` gets the bytes that are here and the total.
+    pub fn draft(&self, output: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<Draft, Error> {
+        let original = match &self.0.source {
+            Source::Gguf(..) => {
+                let lacks = || Error::Lacks { place: self.name().into(), what: "single GGUF file".into() };
+                Original::Gguf(self.gguf_file().ok_or_else(lacks)?)
+            }
+            Source::Folder(folder) => {
+                let files = files_below(folder)?;
+                Draft::check_nothing_is_lost(output, |name| files.contains_key(name))?;
+                Original::Files(files)
+            }
+            Source::Hub(snapshot) => {
+                let whole = snapshot.whole()?;
+                Draft::check_nothing_is_lost(output, |name| whole.names.contains(name))?;
+                Original::Files(whole.fetch(progress)?)
+            }
+        };
+        Draft::new(original, output)
     }
 
     /// Whether it was found in Ollama's store, or is named as its blobs are.

@@ -15,6 +15,15 @@ pub enum Error {
     Unreadable { path: PathBuf, reason: io::Error },
     #[error("the new file cannot be written: {0}")]
     Unwritable(io::Error),
+    #[error("replacing the output folder would delete {0}; choose another name, or move that away")]
+    WouldBeLost(PathBuf),
+    #[error(
+        "tensor {name} is quantized as {stored}, which vdiag cannot rescale; rescale the model that it was made from, and \
+         quantize that again"
+    )]
+    NotScalable { name: String, stored: &'static str },
+    #[error("tensor {name} cannot be multiplied by {factor}, since {stored} does not hold the result")]
+    ScaledTooFar { name: String, factor: f32, stored: &'static str },
     #[error("{file} is damaged: {reason}")]
     Damaged { file: String, reason: String },
     #[error("tensor {name} has the shape {found:?}, but the model's config calls for {expected:?}")]

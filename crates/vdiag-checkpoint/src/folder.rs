@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
+use walkdir::WalkDir;
 
 use crate::header::Wanted;
 use crate::{Error, read_text};
@@ -114,4 +115,29 @@ pub(crate) fn weight_files(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>
     let others = shards_despite_index(&index, &file_names(folder));
     let shards = if others.is_empty() { shards_in_index(&index, wanted)? } else { others };
     shards.into_iter().map(present).collect()
+}
+
+/// Every file by its name in the folder, but for the records of Git and of the hub's tools.
+pub(crate) fn files_below(folder: &Path) -> Result<BTreeMap<PathBuf, PathBuf>, Error> {
+    let entries = WalkDir::new(folder).follow_links(true).min_depth(1).into_iter();
+    let mut files = BTreeMap::new();
+    for entry in entries.filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != ".cache") {
+        let entry = entry
+            .map_err(|error| Error::Unreadable { path: error.path().unwrap_or(folder).into(), reason: error.into() })?;
+        if entry.file_type().is_file() {
+            files.insert(entry.path().strip_prefix(folder).expect("it is below").into(), entry.into_path());
+        }
+    }
+    Ok(files)
+}
+
+/// For a file of weights, whether it is one that transformers loads.
+pub(crate) fn holds_weights(name: &Path) -> Option<bool> {
+    let name = name.to_str()?;
+    let others = [".bin", ".pt", ".pth", ".gguf", ".onnx", ".onnx_data", ".h5", ".msgpack", ".tflite"];
+    if name.ends_with(".safetensors") {
+        Some(!name.starts_with("consolidated") && !name.contains(['/', '\\']))
+    } else {
+        (others.iter().any(|ending| name.ends_with(ending)) && name != "training_args.bin").then_some(false)
+    }
 }

@@ -15,6 +15,7 @@
 
 mod checkpoint;
 mod compat;
+mod draft;
 mod error;
 mod folder;
 mod gguf;
@@ -33,6 +34,7 @@ mod text;
 mod whole_file;
 
 pub use checkpoint::Checkpoint;
+pub use draft::Draft;
 pub use error::{Error, HubError};
 pub use home::expand_home;
 pub use hub::Hub;

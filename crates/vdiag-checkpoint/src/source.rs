@@ -101,10 +101,34 @@ pub(crate) fn find(name: &str, hub: &Hub) -> Result<Found, Error> {
     Ok(Found { adapter: Some(Adapter { config, place, base: found.name }), name: name.into(), ..found })
 }
 
+/// Among the GGUF files that `name` stands for, the one that holds the first of `tensors`.
+pub(crate) fn holding(name: &str, tensors: &[String], hub: &Hub) -> Result<Option<Found>, Error> {
+    let path = expand_home(name);
+    let files = match in_ollama(name) {
+        Some(model) => ollama::Manifest::find(model)?.gguf_blobs()?,
+        None if path.is_file() && is_gguf(&path) => vec![path],
+        None => {
+            return find(name, hub).map(|found| {
+                let holds_it = |gguf: &Gguf| tensors.first().is_some_and(|tensor| gguf.entries.contains_key(tensor));
+                matches!(&found.source, Source::Gguf(gguf, _) if holds_it(gguf)).then_some(found)
+            });
+        }
+    };
+    let gguf = files.iter().find_map(|file| Gguf::holding(file, tensors).transpose()).transpose()?;
+    Ok(gguf.map(|gguf| Found::gguf(name.into(), gguf, None, false)))
+}
+
 fn base_in(adapter_config: &Value) -> Option<String> {
     let base = adapter_config["base_model_name_or_path"].as_str().filter(|base| !base.is_empty())?;
     let revision = adapter_config["revision"].as_str().filter(|_| !Path::new(base).exists());
     Some(revision.map_or(base.into(), |revision| format!("{base}@{revision}")))
+}
+
+impl Found {
+    fn gguf(name: String, gguf: Gguf, remote: Option<(Files, Vec<PathBuf>)>, is_assumed: bool) -> Self {
+        let settings = Settings { config: gguf.metadata.clone(), preprocessor: None };
+        Self { name, settings, source: Source::Gguf(gguf, remote), adapter: None, is_assumed }
+    }
 }
 
 impl Named {
@@ -113,8 +137,7 @@ impl Named {
     }
 
     fn gguf(name: String, gguf: Gguf, remote: Option<(Files, Vec<PathBuf>)>, is_assumed: bool) -> Self {
-        let settings = Settings { config: gguf.metadata.clone(), preprocessor: None };
-        Self::Model(Found { name, settings, source: Source::Gguf(gguf, remote), adapter: None, is_assumed }.into())
+        Self::Model(Found::gguf(name, gguf, remote, is_assumed).into())
     }
 
     fn gguf_on_disk(name: &str, file: &Path, is_assumed: bool) -> Result<Self, Error> {

@@ -21,6 +21,8 @@ pub struct Tensor {
     name: String,
     stored: Stored,
     shape: Vec<usize>,
+    /// Its first row in the whole tensor, if it is a part.
+    first_row: Option<usize>,
     source: Source,
 }
 
@@ -29,11 +31,8 @@ type Computation = dyn Fn() -> Result<Vec<f32>, Error> + Send + Sync;
 #[derive(Clone)]
 enum Source {
     File(InFile),
-    /// The values from `first` on, of those that are worked out from several tensors.
-    Computed {
-        all: Arc<Computation>,
-        first: usize,
-    },
+    /// All values of the whole tensor, worked out from several.
+    Computed(Arc<Computation>),
 }
 
 /// Where a tensor's bytes begin.
@@ -45,7 +44,7 @@ pub(crate) struct InFile {
 
 impl Tensor {
     pub(crate) fn new(name: String, place: InFile, stored: Stored, shape: Vec<usize>) -> Self {
-        Self { name, stored, shape, source: Source::File(place) }
+        Self { name, stored, shape, first_row: None, source: Source::File(place) }
     }
 
     /// A tensor of the same name and type whose values `all` gives. They must fill `shape`.
@@ -54,7 +53,7 @@ impl Tensor {
         shape: Vec<usize>,
         all: impl Fn() -> Result<Vec<f32>, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self { shape, source: Source::Computed { all: Arc::new(all), first: 0 }, ..self.clone() }
+        Self { shape, first_row: None, source: Source::Computed(Arc::new(all)), ..self.clone() }
     }
 
     /// As the file has it.
@@ -88,18 +87,51 @@ impl Tensor {
         assert!(rows.end <= self.shape[0], "the rows must lie within the tensor");
         let skipped = rows.start * self.shape[1..].iter().product::<usize>();
         let mut part = Self { shape: [&[rows.len()], &self.shape[1..]].concat(), ..self.clone() };
-        match &mut part.source {
-            Source::File(place) => place.offset += self.stored.bytes(skipped) as u64,
-            Source::Computed { first, .. } => *first += skipped,
+        part.first_row = Some(self.first_row.unwrap_or(0) + rows.start);
+        if let Source::File(place) = &mut part.source {
+            place.offset += self.stored.bytes(skipped) as u64;
         }
         part
+    }
+
+    /// Where a part lies: its first row, and the one after its last.
+    pub fn rows_in_the_whole(&self) -> Option<[usize; 2]> {
+        self.first_row.map(|first| [first, first + self.shape[0]])
+    }
+
+    /// How many of the whole tensor's values come before it.
+    pub(crate) fn first(&self) -> usize {
+        self.first_row.map_or(0, |row| row * self.shape[1..].iter().product::<usize>())
+    }
+
+    /// Refuses a tensor that cannot be multiplied by a power of two where it is stored.
+    pub fn check_scalable(&self) -> Result<(), Error> {
+        match self.in_file().is_some() && self.stored.is_scalable() {
+            true => Ok(()),
+            false => Err(Error::NotScalable { name: self.name.clone(), stored: self.stored.name() }),
+        }
+    }
+
+    /// Its bytes, with each value times two to the power of `exponent`.
+    pub(crate) fn scaled_bytes(&self, exponent: i32) -> Result<Vec<u8>, Error> {
+        self.check_scalable()?;
+        let place = self.in_file().expect("it is scalable");
+        let mut bytes = vec![0; self.bytes()];
+        place.shard.read_at(place.offset, &mut bytes)?;
+        let infinite_limits = self.stored.count_non_finite(&bytes);
+        self.stored.scale(&mut bytes, exponent);
+        if self.stored.count_non_finite(&bytes) > infinite_limits {
+            let (name, stored) = (self.name.clone(), self.stored.name());
+            return Err(Error::ScaledTooFar { name, factor: 2f32.powi(exponent), stored });
+        }
+        Ok(bytes)
     }
 
     /// All values, widened to f32.
     pub fn read(&self) -> Result<Vec<f32>, Error> {
         let place = match &self.source {
             Source::File(place) => place,
-            Source::Computed { all, first } => return self.finite(all()?[*first..][..self.count()].to_vec()),
+            Source::Computed(all) => return self.finite(all()?[self.first()..][..self.count()].to_vec()),
         };
         let mut values = vec![0.0; self.count()];
         let pieces = values.par_chunks_mut(PIECE).enumerate();

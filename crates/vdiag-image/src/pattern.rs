@@ -28,6 +28,13 @@ pub enum Pattern {
         cell: u32,
         seed: u64,
     },
+    /// Black on white, like a printed page in no language. `cell` is the height of a letter.
+    Page {
+        cell: u32,
+        seed: u64,
+    },
+    /// White.
+    Blank,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,9 +93,40 @@ impl Pattern {
                 let [r, g, b, ..] = scramble(scramble(seed) ^ grain).to_le_bytes();
                 return Rgb([r, g, b]);
             }
+            Self::Page { cell, seed } => i64::from(!is_ink(x, y, cell.max(1).into(), seed, size)),
+            Self::Blank => 1,
         };
         Rgb([if band % 2 == 0 { 0 } else { 255 }; 3])
     }
+}
+
+/// Paragraphs and ruled tables within margins. A letter is some of the strokes of a figure 8 with a stem in its middle.
+fn is_ink(x: i64, y: i64, height: i64, seed: u64, size: Size) -> bool {
+    const LINES_IN_A_BLOCK: i64 = 8;
+    const LETTERS_IN_A_COLUMN: i64 = 14;
+    let (pitch, advance, stroke) = (height * 3 / 2 + 1, height * 2 / 3 + 1, height / 8 + 1);
+    let [across, down] = [size.width, size.height].map(i64::from);
+    let (x, y, across, down) = (x - across / 12, y - down / 12, across * 5 / 6, down * 5 / 6);
+    if !(0..across).contains(&x) || !(0..down).contains(&y) {
+        return false;
+    }
+    let (line, letter, x_within, y_within) = (y / pitch, x / advance, x % advance, y % pitch);
+    let random = |row: i64, column: i64| scramble(scramble(seed) ^ (row << 32 | column) as u64);
+    let (is_a_table, line_in_block) = (line / LINES_IN_A_BLOCK % 3 == 2, line % LINES_IN_A_BLOCK);
+    let is_a_rule = y_within == pitch - 1 || (x_within == 0 && letter % LETTERS_IN_A_COLUMN == 0);
+    let is_filled = match line_in_block {
+        0 => return is_a_table && y_within == pitch - 1,
+        _ if is_a_table && is_a_rule => return true,
+        _ if is_a_table => (1..7).contains(&(letter % LETTERS_IN_A_COLUMN)),
+        last if last == LINES_IN_A_BLOCK - 1 => x < (random(line, 0) % across as u64) as i64,
+        _ => true,
+    };
+    let (strokes, width) = (random(line, letter + 1), advance - stroke - 1);
+    let band = |at: i64, length: i64| (0..3).find(|step| (0..stroke).contains(&(at - step * (length - stroke) / 2)));
+    let is_drawn = |number: Option<i64>| number.is_some_and(|number| strokes >> (8 + number) & 1 == 1);
+    let upright = band(x_within, width).map(|column| 3 + 2 * column + i64::from(2 * y_within >= height));
+    let is_a_letter = is_filled && !strokes.is_multiple_of(6) && x_within < width && y_within < height;
+    is_a_letter && (is_drawn(band(y_within, height)) || is_drawn(upright))
 }
 
 /// One step of SplitMix64. It is fixed here so that a seed means the same image in every release.

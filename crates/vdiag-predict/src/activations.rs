@@ -11,7 +11,7 @@ use crate::assumptions::announce;
 use crate::event::tell;
 use crate::options::{load, open_device};
 use crate::tokens::{decode, sizes};
-use crate::{AnyBackend, Error, Event, Notify, TowerOptions, TowerSession, read_images};
+use crate::{AnyBackend, Error, Event, Notify, TowerOptions, TowerSession, read_images, repair};
 
 /// It runs where no model was named and the hub withholds the default. Its figures get no verdict.
 pub const FALLBACK_MODEL: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
@@ -43,7 +43,7 @@ pub fn activations(images: &[PathBuf], options: &TowerOptions, notify: &mut Noti
     tell(notify, Event::Activations(&result))?;
     result.not_measured = passes.sizes.iter().map(|image| result.title(image)).collect();
     match measure(&session, &passes, total_work, &mut result, notify) {
-        Ok(()) => Ok(result),
+        Ok(()) => Ok(Activations { repairs: Some(repair::methods_for(session.tower(), &result)), ..result }),
         Err(cause) if result.images.is_empty() => Err(cause),
         Err(cause) => Err(Error::Unfinished { cause: cause.into(), partial: Record::Activations(result).into() }),
     }
@@ -90,7 +90,7 @@ fn load_or_fall_back<'a>(
 ) -> Result<(Tower, Passes<'a>), Error> {
     let attempt = |name: &str, fallback_for: Option<StandIn>, notify: &mut Notify| {
         let model = Model::find(name, &Hub::from_env())?;
-        let mut engines = options.for_each_engine();
+        let mut engines = options.engines_for(&model).0;
         for options in &mut engines {
             options.single_tile |= fallback_for.is_some();
         }

@@ -5,11 +5,14 @@ use std::cell::RefCell;
 use vdiag_cuda::Cuda;
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
-use vdiag_tower::{ActivationCache, Architecture, Backend, Cpu, Options, Tower, WeightCache};
+use vdiag_tower::{ActivationCache, Architecture, Backend, Compute, Cpu, Options, Run, Tower, WeightCache};
 
 use crate::{Device, DeviceOptions, Error, Progress, memory};
 
 type Ran = Result<record::Image, vdiag_tower::Error>;
+
+/// The values of a tower's output, and of each of its side outputs.
+pub(crate) type Outputs = Vec<Vec<f32>>;
 
 /// Runs one image again and again, each time from the latest stage that its options allow.
 pub(crate) type Rerun<'a> = dyn FnMut(&RgbImage, &Options, &mut Progress) -> Ran + 'a;
@@ -100,14 +103,30 @@ impl AnyBackend {
 
     /// As [`Tower::run`], without the outputs, and with the weights that earlier images left.
     pub fn run(&self, tower: &Tower, image: &RgbImage, options: &Options, progress: &mut Progress) -> Ran {
-        on_chosen!(self, |chosen| chosen.run(tower, None, image, options, progress))
+        on_chosen!(self, |chosen| Ok(chosen.run(tower, None, image, options, progress)?.image))
+    }
+
+    /// With the outputs of the f32 lane.
+    pub(crate) fn run_with_outputs(
+        &self,
+        tower: &Tower,
+        image: &RgbImage,
+        options: &Options,
+        progress: &mut Progress,
+    ) -> Result<(record::Image, Outputs), vdiag_tower::Error> {
+        on_chosen!(self, |chosen| {
+            let run = chosen.run(tower, None, image, options, progress)?;
+            let in_f32 = run.outputs.iter().filter(|(lane, _)| *lane == Compute::F32).map(|(_, output)| output);
+            let values = |output| chosen.backend.download(output).map(|values| values.into_iter().collect());
+            Ok((run.image, in_f32.chain(&run.side_outputs).map(values).collect::<Result<_, _>>()?))
+        })
     }
 
     pub(crate) fn rerunner<'a>(&'a self, tower: &'a Tower) -> Box<Rerun<'a>> {
         on_chosen!(self, |chosen| {
             let mut activations = ActivationCache::default();
             Box::new(move |image, options, progress| {
-                chosen.run(tower, Some(&mut activations), image, options, progress)
+                Ok(chosen.run(tower, Some(&mut activations), image, options, progress)?.image)
             })
         })
     }
@@ -135,20 +154,19 @@ impl<B: Backend> WithWeights<B> {
         image: &RgbImage,
         options: &Options,
         progress: &mut Progress,
-    ) -> Ran {
+    ) -> Result<Run<B>, vdiag_tower::Error> {
         let mut weights = self.weights.borrow_mut();
         let mut run = |weights: &mut WeightCache<B>| {
             tower.run_cached(&self.backend, weights, activations.as_deref_mut(), image, options, progress)
         };
-        let ran = match run(&mut weights) {
+        match run(&mut weights) {
             // An image that fits without the kept weights must not fail because of them.
             Err(error) if is_out_of_memory(&error) && weights.used() > 0 => {
                 *weights = WeightCache::new(0);
                 run(&mut weights)
             }
             ran => ran,
-        };
-        ran.map(|run| run.image)
+        }
     }
 }
 

@@ -19,17 +19,27 @@ pub enum Error {
     CublasOnCpu,
     #[error("this command takes one --engine at a time")]
     SeveralEngines,
-    #[error("name the file to repair with --model: a GGUF file, or ollama:NAME")]
+    #[error("name the model to repair with --model: a GGUF file, ollama:NAME, a checkpoint folder or a hub id")]
     NothingToRepair,
     #[error("--scale is a what-if, and a repair is for the file as it is")]
     ScaledRepair,
-    #[error(
-        "repair rewrites the GGUF file that a server loads, and this model is none; with transformers or vLLM, load \
-         it in bfloat16"
-    )]
+    #[error("--method promote changes the types in a GGUF file, and this model is none; --method rescale takes it")]
     NotGguf,
     #[error("repair rewrites one GGUF file, and this model has several; join them with `llama-gguf-split --merge`")]
     SplitGguf,
+    #[error("repair writes whole weights, and this model is an adapter; merge it with PEFT (merge_and_unload) first")]
+    AdapterRepair,
+    #[error("--type is for --method promote; rescaling keeps every type as it is")]
+    TypeForRescaling,
+    #[error("--from cannot use this run: {0}")]
+    NothingToGoBy(&'static str),
+    #[error(
+        "the trace blames {tensor}, {}; name the GGUF file that holds it with --model",
+        if files.is_empty() { "and names no file that is here".into() } else { format!("which is not in {}", files.join(" or ")) }
+    )]
+    NotHeld { tensor: String, files: Vec<String> },
+    #[error("the baseline {0}, so its products cannot be compared; name the model that this one was made from")]
+    OtherTower(String),
     #[error(transparent)]
     Tower(#[from] vdiag_tower::Error),
     #[error(transparent)]
@@ -39,6 +49,12 @@ pub enum Error {
     /// A job failed or was stopped midway. `partial` holds all that it had finished.
     #[error("{cause}")]
     Unfinished { cause: Box<Error>, partial: Box<Record> },
+}
+
+impl From<vdiag_checkpoint::Error> for Error {
+    fn from(error: vdiag_checkpoint::Error) -> Self {
+        Self::Tower(error.into())
+    }
 }
 
 impl Error {

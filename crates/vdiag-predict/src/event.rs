@@ -30,6 +30,13 @@ pub enum Event<'a> {
         fetched: u64,
         total: u64,
     },
+    /// The same for the files of a model that do not hold its tower. A repair needs them to write a whole checkpoint.
+    DownloadingTheRest {
+        model: &'a str,
+        cache: &'a Path,
+        fetched: u64,
+        total: u64,
+    },
     /// All input has been checked, and the long work begins.
     Ready,
     /// `done` is the fraction of the whole job.
@@ -43,7 +50,7 @@ pub enum Event<'a> {
     Scan(&'a Scan),
     /// A pattern that a hunt has tried.
     Candidate(&'a Candidate),
-    /// A repair is about to run the old or the new file on an image.
+    /// A repair is about to run the old or the new weights on an image.
     Repairing {
         image: &'a str,
         is_new_file: bool,

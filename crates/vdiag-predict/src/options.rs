@@ -1,7 +1,9 @@
 //! Which tower to run, fed by which engines, on which device.
 
+use std::collections::BTreeMap;
+
 use vdiag_checkpoint::Hub;
-use vdiag_image::Resolution;
+use vdiag_image::{Pattern, Resolution};
 use vdiag_tower::{DEFAULT_MODEL, Engine, Model, Options, Tower};
 
 use crate::event::tell;
@@ -14,6 +16,8 @@ pub struct TowerOptions {
     pub model: Option<String>,
     /// Each takes the place of the engine of `run`. Only `activations` and `tokens` take several.
     pub engines: Vec<Engine>,
+    /// Whether those of `engines` that cannot run the model are left out. If not, they are an error.
+    pub skips_refusals: bool,
     pub run: Options,
     pub device: DeviceOptions,
     /// For the pages of a PDF.
@@ -38,6 +42,24 @@ impl TowerOptions {
             }
         }
         if all.is_empty() { vec![self.run.clone()] } else { all }
+    }
+
+    /// The same without the engines that are skipped, which follow by name with their reasons.
+    pub(crate) fn engines_for(&self, model: &Model) -> (Vec<Options>, BTreeMap<String, String>) {
+        let (mut engines, mut skipped) = (self.for_each_engine(), BTreeMap::new());
+        if self.skips_refusals {
+            engines
+                .retain(|options| refusal(model, options).map(|(name, reason)| skipped.insert(name, reason)).is_none());
+        }
+        if engines.is_empty() { (self.for_each_engine(), BTreeMap::new()) } else { (engines, skipped) }
+    }
+}
+
+/// The engine's name and its reason, if it cannot run `model`.
+pub(crate) fn refusal(model: &Model, options: &Options) -> Option<(String, String)> {
+    match model.sizes(Pattern::USUAL_SIZE, options) {
+        Err(vdiag_tower::Error::Refused { engine, reason }) => Some((engine, reason)),
+        _ => None,
     }
 }
 

@@ -9,7 +9,7 @@ use vdiag_image::{Direction, Error, ImageFile, Pattern, RgbImage, Size, encode};
 pub struct PatternSpec {
     kind: Kind,
     cell: u32,
-    /// For noise, the first number is the seed.
+    /// For noise and pages, the first number is the seed.
     offset: (i32, i32),
     size: Size,
 }
@@ -20,6 +20,8 @@ enum Kind {
     Stripes(Direction),
     Rings,
     Noise,
+    Page,
+    Blank,
 }
 
 const KINDS: [Kind; 6] = [
@@ -36,10 +38,15 @@ const CELLS: [u32; 7] = [56, 14, 32, 112, 7, 28, 16];
 const SIZES: [Size; 3] = [Size { width: 448, height: 448 }, Size { width: 896, height: 672 }, Pattern::USUAL_SIZE];
 
 impl PatternSpec {
-    /// The images that a repair is made for where none is given, each with its name: the checks of the original
-    /// report, and small patterns of other kinds.
+    /// The stress set, each image with its name: pages, the patterns that were reported to overflow, and others.
     pub fn built_in() -> Result<Vec<(String, ImageFile)>, Error> {
+        const A4_AT_150_DPI: Size = Size { width: 1240, height: 1754 };
         let patterns = [
+            (Kind::Page, 20, A4_AT_150_DPI),
+            (Kind::Page, 12, Size::new(1920, 1080)),
+            (Kind::Blank, 1, A4_AT_150_DPI),
+            (Kind::Noise, 4, Size::new(1024, 768)),
+            (Kind::Rings, 5, Pattern::USUAL_SIZE),
             (Kind::Checker, Pattern::USUAL_CELL, Pattern::USUAL_SIZE),
             (Kind::Checker, 56, SIZES[0]),
             (Kind::Checker, 14, SIZES[0]),
@@ -98,6 +105,8 @@ impl PatternSpec {
             Kind::Stripes(direction) => Pattern::Stripes { cell, offset, direction },
             Kind::Rings => Pattern::Rings { cell, offset },
             Kind::Noise => Pattern::Noise { cell, seed: offset.0.unsigned_abs().into() },
+            Kind::Page => Pattern::Page { cell, seed: offset.0.unsigned_abs().into() },
+            Kind::Blank => Pattern::Blank,
         }
         .draw(size)
     }
@@ -110,10 +119,12 @@ impl PatternSpec {
             Kind::Stripes(direction) => format!("stripes --direction {direction:?}").to_lowercase(),
             Kind::Rings => "rings".into(),
             Kind::Noise => "noise".into(),
+            Kind::Page => "page".into(),
+            Kind::Blank => return format!("blank --size {size}"),
         };
         let place = match kind {
             _ if (x, y) == (0, 0) => String::new(),
-            Kind::Noise => format!(" --seed {x}"),
+            Kind::Noise | Kind::Page => format!(" --seed {x}"),
             _ => format!(" --offset {x},{y}"),
         };
         format!("{name} --cell {cell}{place} --size {size}")

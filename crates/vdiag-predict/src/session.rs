@@ -12,7 +12,7 @@ use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, PredictingTow
 use vdiag_tower::{Compute, Model, Options, Tower};
 
 use crate::assumptions::announce;
-use crate::backend::Rerun;
+use crate::backend::{Outputs, Rerun};
 use crate::options::{load, open_device, warn_of_unused};
 use crate::{AnyBackend, Error, Notify, Progress, TowerOptions, memory, predicted_step};
 
@@ -31,6 +31,9 @@ pub struct TowerSession {
 }
 
 impl TowerSession {
+    /// The lanes that a verdict needs.
+    pub(crate) const DECIDING_LANES: [Compute; 2] = [Compute::F16, Compute::F32];
+
     /// Finds the model, opens the device and gets the weights.
     ///
     /// There is no fallback model: work on another one would say nothing about this one.
@@ -57,7 +60,7 @@ impl TowerSession {
 
     /// Sets what scans, hunts, repairs and searches run with. The lanes of `options` do not matter: each picks its own.
     pub fn with_options(self, mut options: Options) -> Result<Self, Error> {
-        options.lanes = vec![Compute::F16, Compute::F32];
+        options.lanes = Self::DECIDING_LANES.into();
         options.engine.get_or_insert_with(|| self.tower.model().usual_engine());
         self.backend.check_options(&self.tower, &options)?;
         Ok(Self { options, ..self })
@@ -94,10 +97,25 @@ impl TowerSession {
         options: &Options,
         progress: &mut Progress,
     ) -> Result<Image, vdiag_tower::Error> {
+        self.require_memory(pixels, options)?;
+        self.backend.run(&self.tower, pixels, options, progress)
+    }
+
+    /// The same with the session's own options, and with what the f32 lane gives the language model.
+    pub(crate) fn run_with_outputs(
+        &self,
+        pixels: &RgbImage,
+        progress: &mut Progress,
+    ) -> Result<(Image, Outputs), vdiag_tower::Error> {
+        self.require_memory(pixels, &self.options)?;
+        self.backend.run_with_outputs(&self.tower, pixels, &self.options, progress)
+    }
+
+    fn require_memory(&self, pixels: &RgbImage, options: &Options) -> Result<(), vdiag_tower::Error> {
         if self.backend.device().gpu.is_none() {
             memory::require(self.tower.model().memory(Size::of(pixels), options)?)?;
         }
-        self.backend.run(&self.tower, pixels, options, progress)
+        Ok(())
     }
 
     /// For running one image under options that differ only in [`Options::widened`]. It repeats no stage needlessly.
@@ -126,16 +144,26 @@ impl TowerSession {
         if let Some(size) = file.stored_size() {
             memory::require(size.within_limit()?.area() * BYTES_TO_DECODE_A_PIXEL)?;
         }
-        let pixels = self.tower.model().decode(file, &self.options)?;
-        let image = self.run(&pixels, &self.in_lane(Compute::F32), &mut to_the_end)?;
+        self.screen_pixels(&self.tower.model().decode(file, &self.options)?, &self.options, &mut to_the_end)
+    }
+
+    pub(crate) fn screen_pixels(
+        &self,
+        pixels: &RgbImage,
+        options: &Options,
+        progress: &mut Progress,
+    ) -> Result<Image, vdiag_tower::Error> {
+        let mut in_f32 = options.clone();
+        in_f32.lanes = vec![Compute::F32];
+        let image = self.run(pixels, &in_f32, progress)?;
         let is_clear = |place: &Headroom| {
             !place.is_in_f16()
-                || (place.max_abs.0 < CLOSE * self.options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
+                || (place.max_abs.0 < CLOSE * options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
         };
         if image.verdict == Some(Verdict::Safe) && image.headroom.iter().all(is_clear) {
             return Ok(image);
         }
-        self.run(&pixels, &self.options, &mut to_the_end)
+        self.run(pixels, options, progress)
     }
 
     /// What a prediction with `options` comes from.

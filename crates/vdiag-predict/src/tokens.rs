@@ -8,15 +8,19 @@ use vdiag_record::printed::{ModelName, Tokens};
 use vdiag_tower::{Model, Options};
 
 use crate::assumptions::announce;
+use crate::event::tell;
 use crate::inputs::warn_about;
 use crate::options::warn_of_unused;
-use crate::{Error, Notify, TowerOptions, read_images};
+use crate::{Error, Event, Notify, TowerOptions, read_images};
 
 /// It reads no weights.
 pub fn tokens(images: &[PathBuf], options: &TowerOptions, notify: &mut Notify) -> Result<Tokens, Error> {
-    let engines = options.for_each_engine();
     let inputs = read_images(images, options.resolution)?;
     let model = options.find_model()?;
+    let (engines, skipped) = options.engines_for(&model);
+    for (engine, reason) in skipped {
+        tell(notify, Event::Warning(&format!("{engine} is left out, since {reason}")))?;
+    }
     let sizes = sizes(&model, &inputs, &engines, notify)?;
     announce(&model, &engines, None, options, notify)?;
     let names: Vec<String> = engines.iter().map(|options| model.engine(options, None).name).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Number};
+use crate::{Basis, Gate, Number, RepairMethod};
 
 /// The largest finite f16. Shares are fractions of it.
 pub const CEILING: f32 = 65_504.0;
@@ -28,10 +28,16 @@ pub struct Activations {
     pub margin: f32,
     /// What-ifs. With any, the figures are not those of the model as it is.
     pub scales: Vec<Scale>,
-    /// One for each image under each engine.
+    /// One for each image under each engine, and in a gate on each kind of hardware.
     pub images: Vec<Image>,
     /// Images that the run had not finished when this was saved.
     pub not_measured: Vec<String>,
+    /// The methods that take this model and can reach all that is at risk. `None` in results of the first release.
+    #[serde(default)]
+    pub repairs: Option<Vec<RepairMethod>>,
+    /// Set for a run with the stress set, every engine, several kinds of hardware or a baseline.
+    #[serde(default)]
+    pub gate: Option<Gate>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,6 +138,12 @@ pub struct Image {
     pub sha256: String,
     #[serde(default)]
     pub engine: String,
+    /// Set in a gate, whose `device` is only its first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<String>,
+    /// The index of an earlier image with the same pixels and arithmetic. Only that has lanes and a preview.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<usize>,
     /// Width and height, after any EXIF rotation that the engine applies.
     pub size: [u32; 2],
     /// Width and height as the tower gets it, before any cutting into tiles.
@@ -338,6 +350,11 @@ impl std::str::FromStr for Scale {
 }
 
 impl Model {
+    /// For a model of the hub, the name that finds this commit again.
+    pub fn pinned(&self) -> Option<String> {
+        Some(format!("{}@{}", self.name.split('@').next()?, self.revision.as_ref()?))
+    }
+
     /// Whether both were loaded, and differ in their weights or settings.
     pub fn differs_from(&self, other: &Self) -> bool {
         let settings = self.settings_sha256.as_ref().zip(other.settings_sha256.as_ref());
@@ -347,9 +364,18 @@ impl Model {
 }
 
 impl Activations {
-    /// The image's path, and its engine if the run has several.
+    /// The image's path, and its engine if the run has several. In a gate, its hardware too.
     pub fn title(&self, image: &Image) -> String {
-        if self.engines.len() > 1 { format!("{} under {}", image.path, image.engine) } else { image.path.clone() }
+        match &image.hardware {
+            Some(hardware) => format!("{} under {} on {hardware}", image.path, image.engine),
+            None if self.engines.len() > 1 => format!("{} under {}", image.path, image.engine),
+            None => image.path.clone(),
+        }
+    }
+
+    /// Whether `method` is among its `repairs`.
+    pub fn allows(&self, method: RepairMethod) -> bool {
+        self.repairs.as_ref().is_some_and(|methods| methods.contains(&method))
     }
 
     pub fn engine_of(&self, image: &Image) -> Option<&Engine> {

@@ -1,11 +1,11 @@
 //! The result of sending sequences of requests to servers, or of predicting them on a tower.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, Evidence, Fault, Outcome, Step, Tracing};
+use crate::{Check, Evidence, Fault, Outcome, Part, Step, Tracing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -184,6 +184,23 @@ impl Attempt {
         self.steps.iter().find_map(Step::fault)
     }
 
+    /// The weights whose products overflowed or were clamped, and that a wider stored type would take off f16.
+    pub fn blamed_weights(&self) -> Vec<&str> {
+        let is_in_a_product =
+            |fault: &&Fault| matches!(fault.cause, Some(Part::Input | Part::PartialSum | Part::Output));
+        let of_faults = self
+            .steps
+            .iter()
+            .filter_map(Step::fault)
+            .filter(is_in_a_product)
+            .filter_map(|fault| fault.weight.as_deref());
+        let products = || self.steps.iter().flat_map(Step::products);
+        let clamped = products().filter(|product| product.clamped).map(|product| product.weight.as_str());
+        let wide = products().filter(|product| ["f32", "bf16"].contains(&product.stored.to_lowercase().as_str()));
+        let mut seen: HashSet<&str> = wide.map(|product| product.weight.as_str()).collect();
+        of_faults.chain(clamped).filter(|weight| seen.insert(weight)).collect()
+    }
+
     /// Whether tracing, which prevents fused kernels, hid a failure that the server has without it.
     pub fn fails_only_untraced(&self) -> bool {
         let tracing = self.tracing.as_ref().filter(|tracing| !tracing.changes_the_server());
@@ -203,6 +220,17 @@ impl Attempt {
             Some(_) if self.has_gaps() => "-",
             Some(_) => "H",
         }
+    }
+}
+
+impl Server {
+    /// The GGUF files that its command and its variables name, as they are written there.
+    pub fn gguf_files(&self) -> impl Iterator<Item = &str> {
+        let values = self
+            .command
+            .iter()
+            .map(|word| word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |(_, value)| value));
+        values.chain(self.env.values().map(String::as_str)).filter(|value| value.to_lowercase().ends_with(".gguf"))
     }
 }
 

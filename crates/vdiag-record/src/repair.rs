@@ -1,30 +1,110 @@
-//! The result of rewriting a weights file.
+//! The result of rewriting a model's weights.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activations, Origin};
+use crate::{Activations, Number, Origin, Part};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
     #[serde(flatten)]
     pub origin: Origin,
-    /// The new file. `None` if no stored type needed to change.
+    /// The new file or folder, if one was written.
     pub output: Option<String>,
-    /// `F32` or `BF16`.
+    /// `F32` or `BF16`. Empty after rescaling.
     pub stored_as: String,
     /// The GEMMs that were taken off f16, in the order that they run.
     pub promote: Vec<String>,
-    /// The tensors that hold their weights.
+    /// The tensors that changed.
     pub tensors: Vec<String>,
     pub bytes_added: u64,
-    /// Places that are at risk whatever the file stores.
+    /// Places that are at risk in `after`.
     pub beyond_repair: Vec<String>,
     /// Whether every image is safe in `after`.
     pub clean: bool,
+    /// It has no images if a trace chose the tensors, since then no tower ran.
     pub before: Activations,
-    /// The run on the new file, or on the old one if there is none.
+    /// The run on the new weights, or on the old ones if there are none.
     pub after: Activations,
     /// The command that gives Ollama the new file.
     pub ollama_create: Option<Vec<String>>,
     pub warnings: Vec<String>,
+    /// Set if the method was to rescale.
+    #[serde(default)]
+    pub rescaled: Option<Rescaled>,
+    /// The command of the trace that chose the tensors, with the new file in place of the old.
+    #[serde(default)]
+    pub trace_again: Option<Vec<String>>,
+}
+
+/// How a tower's values were made smaller.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rescaled {
+    pub lowered: Vec<Lowered>,
+    pub tensors: Vec<ScaledTensor>,
+    /// Set if the file states its norms' epsilon, and that had to follow the stream.
+    pub epsilon: Option<ScaledEpsilon>,
+    /// Why each place that is still at risk cannot be lowered.
+    pub obstacles: BTreeMap<String, Obstacle>,
+    /// `‖new − old‖ / ‖old‖` of what the f32 lane gives the language model, for the image where it is largest.
+    pub change: Option<Number>,
+    /// With a larger change, nothing is written.
+    pub tolerance: f32,
+    /// The file that records the factors.
+    pub note: Option<String>,
+}
+
+/// A value that was divided, for the sake of one place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lowered {
+    pub gemm: String,
+    pub part: Part,
+    /// Whether the whole residual stream went with it.
+    pub is_the_stream: bool,
+    pub divisor: f32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScaledTensor {
+    pub name: String,
+    /// The first row and the one after the last, if not all were multiplied by this factor.
+    pub rows: Option<[usize; 2]>,
+    pub factor: f32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScaledEpsilon {
+    pub key: String,
+    pub old: f32,
+    pub new: f32,
+}
+
+/// Why a value cannot be made smaller without changing the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// It is the input or the result of an activation function.
+    Activation,
+    /// It goes to the language model.
+    LanguageModel,
+    Pixels,
+    /// A norm decides its size.
+    Norm,
+    /// Both are too large, and their product must stay.
+    QueriesAndKeys,
+    /// It is not finite in f32 either.
+    NotFinite,
+}
+
+/// A way to repair a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RepairMethod {
+    /// Store weights in a wider type.
+    Promote,
+    /// Multiply weights by powers of two.
+    Rescale,
 }

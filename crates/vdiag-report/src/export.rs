@@ -6,6 +6,7 @@ use vdiag_record::{Record, Scan, Scanned};
 
 use crate::document::Table;
 use crate::format::printable_lines;
+use crate::junit::junit;
 use crate::pages;
 
 /// A bug report has room for so many rows of a long table.
@@ -17,6 +18,7 @@ pub enum Format {
     Html,
     Markdown,
     Csv,
+    Junit,
 }
 
 /// `None` for a scan's CSV, which [`ScanCsv`] writes.
@@ -24,7 +26,9 @@ pub fn render(record: &Record, format: Format) -> Option<String> {
     match format {
         Format::Html => Some(pages::page(record, usize::MAX).html()),
         Format::Markdown => Some(pages::page(record, MARKDOWN_ROWS).markdown()),
+        Format::Junit => Some(junit(std::slice::from_ref(record))),
         Format::Csv => Some(csv(match record {
+            Record::Activations(result) if result.gate.is_some() => table_rows(pages::gate::worst_cases(result)),
             Record::Activations(result) => pages::activations::csv_rows(result),
             Record::Matrix(result) => pages::matrix::csv_rows(result),
             Record::Bisect(result) => table_rows(pages::bisect::steps(result)),
@@ -40,6 +44,7 @@ pub fn join(records: &[Record], format: Format) -> Option<String> {
     match format {
         Format::Html => Some(pages::joined::joined(records).html()),
         Format::Markdown => Some(pages::joined::joined(records).markdown()),
+        Format::Junit => Some(junit(records)),
         Format::Csv => {
             let tables = records.iter().map(|record| render(record, format)).collect::<Option<Vec<_>>>()?;
             let (header, _) = tables.first()?.split_once('\n')?;

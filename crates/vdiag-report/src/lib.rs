@@ -1,4 +1,4 @@
-//! Turns saved results into text for the terminal, HTML, Markdown and CSV. It knows nothing of how they were made.
+//! Turns saved results into text for the terminal, HTML, Markdown, CSV and JUnit XML. It knows nothing of how they were made.
 //!
 //! Each result becomes one document, a list of blocks, which every form draws. Every string of a result is treated as
 //! text from a stranger.
@@ -15,6 +15,7 @@ mod compat;
 mod document;
 mod export;
 mod format;
+mod junit;
 mod pages;
 mod redact;
 mod terminal;

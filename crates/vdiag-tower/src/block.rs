@@ -5,9 +5,10 @@ use vdiag_numerics::{Activation, NormKind};
 
 use crate::config::divide;
 use crate::lane::{Heads, Lane};
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Reach, Rope};
 use crate::loader::{Bias, Loader};
+use crate::rescaling::{AT_AN_ACTIVATION, Level, STREAM, Wiring};
 use crate::{Backend, Error};
 
 /// The sizes of a tower's blocks.
@@ -21,7 +22,7 @@ pub(crate) struct Encoder {
     pub(crate) hidden: usize,
     pub(crate) activation: Activation,
     pub(crate) norm: NormKind,
-    pub(crate) epsilon: f32,
+    pub(crate) epsilon: Epsilon,
     pub(crate) style: Style,
 }
 
@@ -98,6 +99,39 @@ impl Block {
         lane.linear(&self.out, &mixed)
     }
 
+    /// Wires each of `blocks` to the stream.
+    pub(crate) fn wire_all<'a>(blocks: &'a [Self], wiring: &mut Wiring<'a>) {
+        for (index, block) in blocks.iter().enumerate() {
+            let [attention_output, mlp_output] = block.post_norms.each_ref().map(|norm| match norm {
+                Some(norm) => {
+                    wiring.norm_into(norm, STREAM);
+                    wiring.before(norm)
+                }
+                None => STREAM,
+            });
+            block.wire_attention(wiring, attention_output);
+            let input = wiring.norm(&block.mlp_norm);
+            block.mlp.wire(wiring, input, mlp_output);
+            ["attn", "mlp"].iter().for_each(|branch| wiring.place(format!("blocks.{index}.{branch}.residual"), STREAM));
+        }
+    }
+
+    fn wire_attention<'a>(&'a self, wiring: &mut Wiring<'a>, output: Level) {
+        let input = wiring.norm(&self.attention_norm);
+        // The scores must stay, so the keys grow as the queries shrink.
+        let queries = wiring.free();
+        let values = match &self.head_norms[2] {
+            Some(norm) => wiring.norm(norm),
+            None => wiring.free(),
+        };
+        for ((layer, norm), level) in self.qkv.iter().zip(&self.head_norms).zip([queries, queries.inverse(), values]) {
+            norm.iter().for_each(|norm| wiring.norm_into(norm, level));
+            let product = norm.as_ref().map_or(level, |norm| wiring.before(norm));
+            wiring.linear(layer, input, product);
+        }
+        wiring.linear(&self.out, values, output);
+    }
+
     /// In the order that they run.
     pub(crate) fn linears(&mut self) -> impl Iterator<Item = &mut Linear> {
         let Mlp { gate, up, down, .. } = &mut self.mlp;
@@ -114,6 +148,14 @@ impl Mlp {
             None => lane.activate(self.activation, up)?,
         };
         lane.linear(&self.down, &hidden)
+    }
+
+    pub(crate) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>, input: Level, output: Level) {
+        // Only beside a gate does `up` go round the activation.
+        let hidden = if self.gate.is_some() { wiring.free() } else { AT_AN_ACTIVATION };
+        self.gate.iter().for_each(|gate| wiring.linear(gate, input, AT_AN_ACTIVATION));
+        wiring.linear(&self.up, input, hidden);
+        wiring.linear(&self.down, hidden, output);
     }
 
     /// Without a gate.

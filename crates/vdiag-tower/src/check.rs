@@ -8,6 +8,9 @@ use crate::Error;
 /// A partial sum is named only if it is clearly above the result. By rounding alone it is often a little above.
 const CLEARLY_ABOVE: f32 = 1.02;
 
+/// ggml cuts the input of a quantized GEMM into blocks of so many values, and may keep each one's sum in f16.
+pub(crate) const QUANTIZED_BLOCK: f32 = 32.0;
+
 #[derive(Clone)]
 pub(crate) struct Check {
     pub(crate) name: String,
@@ -32,9 +35,9 @@ impl Check {
         Self::new(name, if input > output { Part::Input } else { Part::Output }, max_abs(input, output), None)
     }
 
-    /// A GEMM on quantized weights. ggml cuts its input into blocks of 32, and may keep each one's sum in f16.
+    /// A GEMM on quantized weights.
     pub(crate) fn quantized(name: String, [input, output]: [f32; 2]) -> Self {
-        match input.is_finite() && 32.0 * input >= F16_OVERFLOW {
+        match input.is_finite() && QUANTIZED_BLOCK * input >= F16_OVERFLOW {
             true => Self { is_open: true, ..Self::new(name, Part::Input, input, None) },
             false => Self::wide(name, [input, output]),
         }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use vdiag_numerics::Activation;
 
 use crate::Error;
+use crate::layers::Epsilon;
 
 /// Far above any real tower's sizes, and small enough that their products cannot wrap.
 pub(crate) const MAX_SIZE: u64 = u16::MAX as u64;
@@ -45,6 +46,10 @@ impl Config<'_> {
     pub(crate) fn positive(self, key: &str, default: f32) -> Result<f32, Error> {
         let read = |value: &Value| value.as_f64().map(|x| x as f32).filter(|x| x.is_finite() && *x > 0.0);
         self.get(key, default, "a positive number", read)
+    }
+
+    pub(crate) fn epsilon(self, key: &'static str, default: f32) -> Result<Epsilon, Error> {
+        Ok(Epsilon { value: self.positive(key, default)?, key: Some(key) })
     }
 
     pub(crate) fn indexes(self, key: &str, default: &[usize]) -> Result<Vec<usize>, Error> {

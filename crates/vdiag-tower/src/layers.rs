@@ -19,6 +19,8 @@ pub(crate) struct Linear {
     /// ggml runs it through a buffer of patches.
     pub(crate) is_convolution: bool,
     pub(crate) clip: Option<Clip>,
+    /// The tensors that hold the limits of the input, and those of the output.
+    pub(crate) limits: [Vec<Tensor>; 2],
 }
 
 /// The ranges that a GEMM's input and output are limited to.
@@ -49,7 +51,21 @@ pub(crate) struct Norm {
     /// What is added to each weight.
     pub(crate) offset: f32,
     pub(crate) bias: Option<Tensor>,
-    pub(crate) epsilon: f32,
+    pub(crate) epsilon: Epsilon,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Epsilon {
+    pub(crate) value: f32,
+    /// Where the file states it: a path in the config, or what follows `ARCHITECTURE.vision.` in GGUF.
+    pub(crate) key: Option<&'static str>,
+}
+
+impl Epsilon {
+    /// One that engines have in their code.
+    pub(crate) const fn fixed(value: f32) -> Self {
+        Self { value, key: None }
+    }
 }
 
 impl Weight {
@@ -61,7 +77,7 @@ impl Weight {
 }
 
 impl Norm {
-    pub(crate) fn weightless_rms(width: usize, epsilon: f32) -> Self {
+    pub(crate) fn weightless_rms(width: usize, epsilon: Epsilon) -> Self {
         Self { kind: NormKind::Rms, width, weight: None, offset: 0.0, bias: None, epsilon }
     }
 

@@ -6,7 +6,7 @@ use vdiag_checkpoint::{Tensor, Tensors};
 use vdiag_numerics::NormKind;
 
 use crate::Error;
-use crate::layers::{Clip, Linear, Norm, Weight};
+use crate::layers::{Clip, Epsilon, Linear, Norm, Weight};
 use crate::layout::Geometry;
 use crate::names::Names;
 
@@ -85,7 +85,16 @@ impl<'a> Loader<'a> {
 
     fn gemm(&mut self, name: &str, [outputs, inputs]: [usize; 2], weight: Weight, bias: Option<Tensor>) -> Linear {
         let is_convolution = weight.first().shape().len() > 2;
-        let linear = Linear { name: name.into(), outputs, inputs, weight, bias, is_convolution, clip: None };
+        let linear = Linear {
+            name: name.into(),
+            outputs,
+            inputs,
+            weight,
+            bias,
+            is_convolution,
+            clip: None,
+            limits: Default::default(),
+        };
         self.gemms.push(linear.clone());
         linear
     }
@@ -163,19 +172,23 @@ impl<'a> Loader<'a> {
 
     /// Gives each of `linears` the limits that the file has for it. Ollama's old files list them all in one tensor.
     pub(crate) fn clip<'l>(&mut self, linears: impl Iterator<Item = &'l mut Linear>) -> Result<(), Error> {
-        let list = self.shape("limits").map(|shape| self.tensor("limits", shape)).transpose()?;
-        let list = list.map(|list| list.read()).transpose()?.unwrap_or_default();
-        linears.enumerate().try_for_each(|(index, linear)| self.clip_one(linear, list.as_chunks().0.get(index)))
+        let list = self.shape("limits").map(|shape| self.tensor("limits", &[shape.iter().product()])).transpose()?;
+        linears.enumerate().try_for_each(|(index, linear)| {
+            let listed = list.as_ref().filter(|list| 4 * index + 4 <= list.shape()[0]);
+            self.clip_one(linear, listed.map(|list| list.rows(4 * index..4 * index + 4)))
+        })
     }
 
-    fn clip_one(&mut self, linear: &mut Linear, packed: Option<&[f32; 4]>) -> Result<(), Error> {
+    fn clip_one(&mut self, linear: &mut Linear, listed: Option<Tensor>) -> Result<(), Error> {
         let mut limits = [f32::NEG_INFINITY, f32::INFINITY, f32::NEG_INFINITY, f32::INFINITY];
-        for (limit, part) in limits.iter_mut().zip(["input_min", "input_max", "output_min", "output_max"]) {
-            if let Some(tensor) = self.optional(&linear.name, part, &[1])? {
-                *limit = tensor.read()?[0];
+        for (index, part) in ["input_min", "input_max", "output_min", "output_max"].into_iter().enumerate() {
+            let own = self.optional(&linear.name, part, &[1])?;
+            for tensor in own.into_iter().chain(listed.as_ref().map(|listed| listed.rows(index..index + 1))) {
+                limits[index] = tensor.read()?[0];
+                linear.limits[index / 2].push(tensor);
             }
         }
-        let [input_min, input_max, output_min, output_max] = packed.copied().unwrap_or(limits);
+        let [input_min, input_max, output_min, output_max] = limits;
         if input_min > input_max || output_min > output_max {
             return Err(Error::Config(format!("a lower limit of {} is above its upper limit", linear.name)));
         }
@@ -184,7 +197,7 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    pub(crate) fn norm(&mut self, kind: NormKind, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
+    pub(crate) fn norm(&mut self, kind: NormKind, name: &str, width: usize, epsilon: Epsilon) -> Result<Norm, Error> {
         let weight = self.tensor(name, &[width])?;
         let bias = self.bias(name, width, if kind == NormKind::Layer { Bias::With } else { Bias::Without })?;
         Ok(Norm { kind, width, weight: Some(weight), offset: 0.0, bias, epsilon })

@@ -9,6 +9,7 @@ use vdiag_numerics::{Activation, NormKind};
 use crate::Error;
 use crate::block::{Encoder, Style};
 use crate::config::{Config, MAX_SIZE, divide};
+use crate::layers::Epsilon;
 use crate::layout::Reach;
 use crate::names::GGUF;
 
@@ -61,6 +62,12 @@ impl<'a> Metadata<'a> {
         }
     }
 
+    /// A key cannot be added to a GGUF file in place, so one that it lacks counts as fixed.
+    pub(crate) fn epsilon(self, name: &'static str, default: f32) -> Result<Epsilon, Error> {
+        let key = Some(name).filter(|name| !self.value(name).is_null());
+        Ok(Epsilon { value: self.config().positive(&self.key(name), default)?, key })
+    }
+
     pub(crate) fn shape(self, layer: &str) -> Option<&'a [usize]> {
         GGUF.candidates(layer, "weight").iter().find_map(|name| self.0.shape(name))
     }
@@ -101,7 +108,7 @@ impl<'a> Metadata<'a> {
                 () => Activation::QuickGelu,
             },
             norm: NormKind::Layer,
-            epsilon: self.config().positive(&self.key("attention.layer_norm_epsilon"), 1e-6)?,
+            epsilon: self.epsilon("attention.layer_norm_epsilon", 1e-6)?,
             style: Style::PLAIN,
         })
     }

@@ -7,6 +7,7 @@ use crate::Error;
 use crate::layers::read_matrix;
 use crate::layout::Layout;
 use crate::loader::Loader;
+use crate::rescaling::{Level, Wiring};
 
 pub(crate) enum Positions {
     /// A table with a row for each cell of a square of `side` patches.
@@ -64,6 +65,15 @@ impl Positions {
         let axis = usize::from(loader.shape("positions") == Some(&[length, 2, width]));
         let shape = [[2, length, width], [length, 2, width]][axis];
         Ok(Self::Axes { tables: loader.tensor("positions", &shape)?, axis })
+    }
+
+    /// They are added to `value`.
+    pub(crate) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>, value: Level) {
+        match self {
+            Self::Square { table, class_row, .. } => wiring.follow([table].into_iter().chain(class_row), value),
+            Self::Axes { tables, .. } => wiring.follow([tables], value),
+        }
+        wiring.place("patch_embed.positions", value);
     }
 
     /// A row for each row of a tile, in reading order. With `antialiased`, a bilinear filter is so.

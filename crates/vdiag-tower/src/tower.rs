@@ -35,6 +35,8 @@ pub struct Run<B: Backend> {
     pub image: record::Image,
     /// What each lane would feed to the language model: a row for each token.
     pub outputs: Vec<(Compute, B::Tensor)>,
+    /// What the f32 lane would feed it besides, from the stages that ran.
+    pub side_outputs: Vec<B::Tensor>,
 }
 
 impl Model {
@@ -175,7 +177,17 @@ impl Tower {
 
         weight_cache.keep_only(&self.identity.sha256);
         let width = encoder.width;
-        let mut shared = Shared { backend, options, maths, layout: &layout, width, rotation, weight_cache, progress };
+        let mut shared = Shared {
+            backend,
+            options,
+            maths,
+            layout: &layout,
+            width,
+            rotation,
+            side_outputs: Vec::new(),
+            weight_cache,
+            progress,
+        };
         let (first, mut xs, mut meters) = match activations.as_ref().and_then(|cache| cache.latest(&options.widened)) {
             Some(input) => (input.stage, input.xs.clone(), input.meters.clone()),
             None => {
@@ -221,7 +233,8 @@ impl Tower {
         judge(&mut record, &meters, options.deciding_lane(), options.watched_level());
         record.hottest =
             record.tightest().zip(meters.first()).and_then(|(gemm, meters)| hottest(gemm, meters, &layout));
-        Ok(Run { image: record, outputs: meters.iter().map(|meters| meters.compute).zip(xs).collect() })
+        let outputs = meters.iter().map(|meters| meters.compute).zip(xs).collect();
+        Ok(Run { image: record, outputs, side_outputs: shared.side_outputs })
     }
 }
 

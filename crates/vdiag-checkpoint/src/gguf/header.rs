@@ -1,5 +1,6 @@
 //! Parses the start of a GGUF file. Every count is checked against the bytes that are left before it is believed.
 
+use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek};
 
 use serde_json::{Map, Value};
@@ -13,11 +14,14 @@ const MAX_NAME_BYTES: u64 = 1 << 10;
 const MAX_KEPT: u64 = 256;
 const MAX_DIMENSIONS: u32 = 4;
 
+const FLOAT: u32 = 6;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 pub(crate) struct Header {
     pub(super) metadata: Map<String, Value>,
+    /// Where the value of each key lies that is a 32-bit float.
+    pub(crate) floats_at: HashMap<String, u64>,
     pub(super) tensors: Vec<Info>,
     pub(super) alignment: u64,
     pub(super) data_start: u64,
@@ -61,9 +65,10 @@ impl Header {
         }
         let (tensor_count, key_count) = (reader.count("tensors", MAX_TENSORS)?, reader.count("keys", MAX_KEYS)?);
 
-        let mut metadata = Map::new();
+        let (mut metadata, mut floats_at) = (Map::new(), HashMap::new());
         for _ in 0..key_count {
             let (key, type_number) = (reader.name()?, reader.u32()?);
+            floats_at.extend((type_number == FLOAT).then(|| (key.clone(), reader.at)));
             let value = reader.value(type_number).map_err(|reason| format!("{reason}, in the key {key}"))?;
             metadata.insert(key, value);
         }
@@ -73,7 +78,12 @@ impl Header {
         let alignment = alignment.filter(|bytes| bytes.is_power_of_two()).ok_or("its alignment is no power of two")?;
         let start = reader.at.next_multiple_of(alignment);
         tensors.iter_mut().for_each(|tensor| tensor.offset = tensor.offset.saturating_add(start));
-        Ok(Self { metadata, tensors, alignment, data_start: start })
+        Ok(Self { metadata, floats_at, tensors, alignment, data_start: start })
+    }
+
+    /// Each tensor's name, and where its bytes begin.
+    pub(crate) fn offsets(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.tensors.iter().map(|info| (info.name.as_str(), info.offset))
     }
 }
 
@@ -139,7 +149,7 @@ impl<R: Read + Seek> Reader<R> {
             3 => i16::from_le_bytes(self.array()?).into(),
             4 => self.u32()?.into(),
             5 => i32::from_le_bytes(self.array()?).into(),
-            6 => real(f32::from_le_bytes(self.array()?).into()),
+            FLOAT => real(f32::from_le_bytes(self.array()?).into()),
             7 => (self.array()? != [0]).into(),
             STRING => match self.u64()? {
                 length if length > MAX_KEPT => self.skip(length).map(|()| Value::Null)?,

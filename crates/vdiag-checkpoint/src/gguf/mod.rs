@@ -24,7 +24,7 @@ const TYPE_NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4
                           IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 \
                           - - - MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3";
 
-/// A model whose headers have been read and checked. Of its tensors, only the vision tower's are known.
+/// A model whose headers have been read and checked. Of its tensors, only those that are wanted are known.
 pub(crate) struct Gguf {
     pub(crate) metadata: Value,
     /// More than one if the model is split.
@@ -60,8 +60,11 @@ fn is_vision(tensor: &str) -> bool {
     tensor.starts_with("v.") || (tensor.starts_with("mm.") && !tensor.starts_with("mm.a."))
 }
 
-/// All the parts of a model that is split into `count`, by the name of any one.
-fn parts(path: &Path, count: u64) -> Result<Vec<PathBuf>, Error> {
+/// All the parts of a model that may be split, by the name and the header of any one.
+fn parts(path: &Path, header: &Header) -> Result<Vec<PathBuf>, Error> {
+    let Some(count @ 2..) = header.metadata.get("split.count").and_then(Value::as_u64) else {
+        return Ok(vec![path.into()]);
+    };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.strip_suffix(&format!("-of-{count:05}.gguf")).and_then(|rest| rest.rsplit_once('-'));
     let Some((stem, _)) = stem.filter(|_| count <= u16::MAX.into()) else {
@@ -75,15 +78,12 @@ impl Gguf {
     /// `name` is what the user calls the model.
     pub(crate) fn read(name: &str, path: &Path, header_of: &mut HeaderOf) -> Result<Self, Error> {
         let named = header_of(path)?;
-        let files = match named.0.metadata.get("split.count").and_then(Value::as_u64) {
-            Some(count @ 2..) => parts(path, count)?,
-            _ => vec![path.into()],
-        };
+        let files = parts(path, &named.0)?;
         let mut named = Some(named);
         let mut gguf = Self { metadata: Value::Null, files: files.clone(), entries: BTreeMap::new() };
         for (index, file) in files.iter().enumerate() {
             let (header, length) = named.take_if(|_| file == path).map_or_else(|| header_of(file), Ok)?;
-            gguf.add(index, &header.tensors, length)?;
+            gguf.add(index, &header.tensors, length, is_vision)?;
             if index == 0 {
                 gguf.metadata = Value::Object(header.metadata);
             }
@@ -95,12 +95,32 @@ impl Gguf {
         Ok(gguf)
     }
 
-    fn add(&mut self, file: usize, tensors: &[Info], length: u64) -> Result<(), Error> {
+    /// The file at `path`, or the part of its model, that holds the first of `tensors`. It knows only those that are
+    /// in that file.
+    pub(crate) fn holding(path: &Path, tensors: &[String]) -> Result<Option<Self>, Error> {
+        for file in parts(path, &header_on_disk(path)?.0)? {
+            let (header, length) = header_on_disk(&file)?;
+            if header.tensors.iter().any(|info| Some(&info.name) == tensors.first()) {
+                let mut gguf = Self { metadata: header.metadata.into(), files: vec![file], entries: BTreeMap::new() };
+                gguf.add(0, &header.tensors, length, |name| tensors.iter().any(|tensor| tensor == name))?;
+                return Ok(Some(gguf));
+            }
+        }
+        Ok(None)
+    }
+
+    fn add(
+        &mut self,
+        file: usize,
+        tensors: &[Info],
+        length: u64,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), Error> {
         let damaged = |reason: String| Error::damaged(self.files[file].display(), reason);
         let mut total_bytes = 0;
         for info in tensors {
-            // Of a text tensor, which is never read, only the start is known to be there.
-            let entry = is_vision(&info.name).then(|| checked(info, file, damaged)).transpose()?;
+            // Of a tensor that is never read, only the start is known to be there.
+            let entry = is_wanted(&info.name).then(|| checked(info, file, damaged)).transpose()?;
             let bytes = entry.as_ref().map_or(0, |entry| entry.stored.bytes(entry.shape.iter().product())) as u64;
             total_bytes += bytes;
             let needed = info.offset.saturating_add(bytes).max(total_bytes);

@@ -38,12 +38,16 @@ impl Files {
         };
         let own = || serde_json::from_slice(&fs::read(saved_listing(hub, repository, &repository.revision)).ok()?).ok();
         let listings = shared().into_iter().chain(own());
-        listings.map(|listing| Self { hub: hub.clone(), repository: repository.clone(), listing })
+        listings.map(|listing| Self::listed(hub, repository, listing))
     }
 
     pub(crate) fn on_the_hub(hub: &Hub, repository: &Repository) -> Result<Self, Error> {
         let listing = Client::new(hub, repository, &repository.revision).and_then(|client| client.listing());
-        Ok(Self { hub: hub.clone(), repository: repository.clone(), listing: listing.map_err(repository.failed())? })
+        Ok(Self::listed(hub, repository, listing.map_err(repository.failed())?))
+    }
+
+    pub(super) fn listed(hub: &Hub, repository: &Repository, listing: Listing) -> Self {
+        Self { hub: hub.clone(), repository: repository.clone(), listing }
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
@@ -75,12 +79,17 @@ impl Files {
         Ok((client, about.tag, length))
     }
 
+    /// The length of `file`, unless a cache has it.
+    pub(super) fn missing_bytes(&self, file: &Path) -> Result<u64, Error> {
+        if self.path(file).is_file() { Ok(0) } else { self.open(&on_the_hub(file)).map(|(_, _, length)| length) }
+    }
+
     /// Of a GGUF file, with its length. No more than that is downloaded.
     pub(crate) fn header(&self, file: &Path) -> Result<(Header, u64), Error> {
         if self.path(file).is_file() {
             return header_on_disk(&self.path(file));
         }
-        let name = file.to_string_lossy().replace('\\', "/");
+        let name = on_the_hub(file);
         let (client, _, length) = self.open(&name)?;
         let mut remote = Remote { client, name: &name, length, at: 0, chunk: (0, Vec::new()), failure: None };
         let header = Header::parse(&mut remote, length).map_err(|reason| match remote.failure {
@@ -94,7 +103,7 @@ impl Files {
     pub(crate) fn fetch(&self, file: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<PathBuf, Error> {
         let target = self.path(file);
         if !target.is_file() {
-            let name = file.to_string_lossy().replace('\\', "/");
+            let name = on_the_hub(file);
             let (client, tag, length) = self.open(&name)?;
             self.download(&client, (&name, &tag, length), &target, progress).map_err(self.repository.failed())?;
         }
@@ -136,6 +145,10 @@ impl Files {
         }
         Ok(())
     }
+}
+
+fn on_the_hub(file: &Path) -> String {
+    file.to_string_lossy().replace('\\', "/")
 }
 
 fn saved_listing(hub: &Hub, repository: &Repository, revision: &str) -> PathBuf {

@@ -6,6 +6,7 @@ mod files;
 mod listing;
 mod part;
 mod snapshot;
+mod whole;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Client;
 use super::download::Download;
+use super::whole::Whole;
 use super::{Hub, HubError, Repository, is_plain, lock};
 use crate::folder::{CONFIG, INDEX, PREPROCESSOR, Settings, WEIGHTS, parse_json, weight_files};
 use crate::header::Wanted;
@@ -76,6 +77,10 @@ impl Snapshot {
 
     pub(crate) fn commit(&self) -> &str {
         &self.commit
+    }
+
+    pub(crate) fn whole(&self) -> Result<Whole, Error> {
+        Whole::list(&self.hub, &Repository { revision: self.commit.clone(), ..self.repository.clone() })
     }
 
     fn folder(&self, cache: &Path) -> PathBuf {

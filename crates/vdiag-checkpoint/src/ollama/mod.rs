@@ -148,6 +148,14 @@ impl Manifest {
         self.blob(layer)
     }
 
+    /// The GGUF files of the tower and of the language model.
+    pub(crate) fn gguf_blobs(&self) -> Result<Vec<PathBuf>, Error> {
+        self.layers()
+            .filter(|(kind, _)| ["model", "projector"].contains(kind))
+            .map(|(_, layer)| self.blob(layer))
+            .collect()
+    }
+
     fn blob(&self, layer: &Value) -> Result<PathBuf, Error> {
         let hash = layer["digest"].as_str().and_then(|digest| digest.strip_prefix("sha256:"));
         let hash = hash.filter(|hash| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));

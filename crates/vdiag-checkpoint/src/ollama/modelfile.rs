@@ -1,4 +1,4 @@
-//! The Modelfile that makes an installed model again, with another file in place of its vision weights.
+//! The Modelfile that makes an installed model again, with another file in place of one of its own.
 
 use std::fs;
 use std::path::Path;
@@ -32,7 +32,7 @@ impl Modelfile {
     }
 }
 
-pub(crate) fn modelfile(name: &str, replacement: &Path) -> Result<Modelfile, Error> {
+pub(crate) fn modelfile(name: &str, replaced: &Path, replacement: &Path) -> Result<Modelfile, Error> {
     let manifest = Manifest::find(name)?;
     let (model, tag) = (manifest.parts[2].clone(), manifest.parts[3].clone());
     let mut file = Modelfile { text: String::new(), model, tag, left_out: Vec::new() };
@@ -40,7 +40,6 @@ pub(crate) fn modelfile(name: &str, replacement: &Path) -> Result<Modelfile, Err
     let json = |path: &Path| parse_json(&read(path)?, path.display());
     let whole = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
 
-    let replaced = manifest.vision_blob()?;
     let mut layers = Vec::from_iter(manifest.layers());
     layers.sort_by_key(|&(kind, _)| (kind != "model", kind != "projector"));
     for (kind, layer) in layers {

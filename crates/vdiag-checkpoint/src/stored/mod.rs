@@ -3,6 +3,7 @@
 mod blocks;
 mod codebook;
 mod scalars;
+mod scale;
 
 pub(crate) use self::scalars::field;
 

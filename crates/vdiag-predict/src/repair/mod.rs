@@ -1,14 +1,19 @@
-//! Writes a GGUF file that does not overflow, and what Ollama needs to take it.
+//! Writes weights that do not overflow, and what Ollama needs to take them.
 
+mod blamed;
+mod measure;
+mod output;
 mod promote;
+mod rescale;
+mod scanned;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use vdiag_checkpoint::{Checkpoint, Hub, Modelfile, Stored, write_whole};
-use vdiag_record::{Origin, Repair};
-use vdiag_tower::Model;
+use vdiag_checkpoint::{Checkpoint, Stored};
+use vdiag_record::{Activations, Origin, Record, Repair, RepairMethod};
+use vdiag_tower::{Engine, Rescaling, Tower};
 
+use self::output::Output;
 use crate::event::tell;
 use crate::inputs::warn_about;
 use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_images};
@@ -16,76 +21,108 @@ use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RepairOptions {
-    /// The images that must pass. Without any, built-in patterns.
+    /// The images that must pass. Without any, and without `from`, the stress set.
     pub images: Vec<PathBuf>,
-    /// The new GGUF file.
+    /// The new GGUF file, or the new folder for a checkpoint in transformers' layout.
     pub output: PathBuf,
-    /// Whether a file that is not one of this model may be replaced.
+    /// Whether an output that is not one of this model may be replaced.
     pub force: bool,
     /// The wide type: F32 or BF16.
     pub stored: Stored,
+    /// Without one, a GGUF file is promoted and any other model rescaled.
+    pub method: Option<RepairMethod>,
+    /// The relative change of the f32 output that rescaling may make.
+    pub tolerance: f32,
+    /// A scan, whose worst images must pass, or a trace, whose blamed weights are promoted.
+    pub from: Option<Record>,
 }
 
 impl RepairOptions {
     pub fn new(output: impl Into<PathBuf>) -> Self {
-        Self { images: Vec::new(), output: output.into(), force: false, stored: Stored::F32 }
+        let output = output.into();
+        Self {
+            images: Vec::new(),
+            output,
+            force: false,
+            stored: Stored::F32,
+            method: None,
+            tolerance: 1e-3,
+            from: None,
+        }
+    }
+
+    fn method_for(&self, checkpoint: &Checkpoint) -> RepairMethod {
+        self.method.unwrap_or(if checkpoint.is_gguf() { RepairMethod::Promote } else { RepairMethod::Rescale })
     }
 }
 
 /// The record's `command` is left empty.
 pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify) -> Result<Repair, Error> {
+    let origin = Origin::now(Vec::new());
+    let mut tower = tower.clone();
+    let mut images = Vec::new();
+    match &options.from {
+        _ if !tower.run.scales.is_empty() => return Err(Error::ScaledRepair),
+        None => {}
+        Some(Record::Scan(scan)) => {
+            scanned::take_its_settings(scan, &mut tower)?;
+            images = scanned::worst_images(scan)?;
+        }
+        Some(Record::Matrix(run)) => {
+            return Ok(Repair { origin, ..blamed::promote(run, tower.model.as_deref(), options, notify)? });
+        }
+        Some(_) => return Err(Error::NothingToGoBy("it is neither a scan nor a trace")),
+    }
     if tower.model.is_none() {
         return Err(Error::NothingToRepair);
     }
-    if !tower.run.scales.is_empty() {
-        return Err(Error::ScaledRepair);
-    }
-    let origin = Origin::now(Vec::new());
     let model = tower.find_model()?;
-    check_output(options, &model)?;
-    let modelfile = model.checkpoint().modelfile(&options.output).map_err(vdiag_tower::Error::from)?;
-    let images = match &options.images[..] {
-        [] => PatternSpec::built_in()?,
-        paths => read_images(paths, tower.resolution)?,
-    };
+    let method = options.method_for(model.checkpoint());
+    check_method(model.checkpoint(), method)?;
+    if method == RepairMethod::Rescale && options.stored != Stored::F32 {
+        return Err(Error::TypeForRescaling);
+    }
+    let output = Output::check(options, model.checkpoint(), &[])?;
+    images.extend(read_images(&options.images, tower.resolution)?);
+    if images.is_empty() {
+        images = PatternSpec::built_in()?;
+    }
     warn_about(&images, notify)?;
-    let tower = TowerOptions { device: tower.device.for_passes(images.len()), ..tower.clone() };
+    tower.device = tower.device.for_passes(images.len());
+    // A checkpoint may be served by anything, so it must hold up both with f16 sums and with an f16 stream.
+    if !model.checkpoint().is_gguf() && tower.engines.is_empty() && tower.run.engine.is_none() {
+        tower.engines.push(Engine::find("strict-f16")?);
+    }
     let session = TowerSession::open_found(model, &tower, notify)?;
     tell(notify, Event::Ready)?;
 
-    let mut result = Repair { origin, ..session.promote(&images, options.stored, &options.output, notify)? };
-    if let Some(modelfile) = modelfile.filter(|_| result.output.is_some()) {
-        write_modelfile(modelfile, &options.output, &mut result)?;
-    }
-    Ok(result)
+    let result = match method {
+        RepairMethod::Promote => session.promote(&images, options.stored, &options.output, notify)?,
+        _ => rescale::rescale(&session, &images, options, notify)?,
+    };
+    output.finish(Repair { origin, ..result })
 }
 
-fn check_output(options: &RepairOptions, model: &Model) -> Result<(), Error> {
-    let checkpoint = model.checkpoint();
-    let source = checkpoint.gguf_file().ok_or(if checkpoint.is_gguf() { Error::SplitGguf } else { Error::NotGguf })?;
-    let Ok(existing) = options.output.canonicalize() else { return Ok(()) };
-    let mut inputs = options.images.iter().map(PathBuf::as_path).chain([source]);
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
-        return Err(Error::file(&options.output, "this would overwrite an input; choose another name"));
+fn check_method(checkpoint: &Checkpoint, method: RepairMethod) -> Result<(), Error> {
+    match checkpoint.base() {
+        _ if checkpoint.is_gguf() && checkpoint.gguf_file().is_none() => Err(Error::SplitGguf),
+        _ if method == RepairMethod::Promote && !checkpoint.is_gguf() => Err(Error::NotGguf),
+        Some(_) => Err(Error::AdapterRepair),
+        None => Ok(()),
     }
-    if !existing.is_file() {
-        return Err(Error::file(&options.output, "this is no file; name one, as in -o fixed.gguf"));
-    }
-    let earlier = Checkpoint::find(&existing.to_string_lossy(), &Hub::from_env());
-    if options.force || earlier.is_ok_and(|earlier| earlier.config() == model.checkpoint().config()) {
-        return Ok(());
-    }
-    Err(Error::file(&options.output, "another file is there already; choose another name, or give --force"))
 }
 
-fn write_modelfile(modelfile: Modelfile, output: &Path, result: &mut Repair) -> Result<(), Error> {
-    let mut path = output.as_os_str().to_owned();
-    path.push(".Modelfile");
-    let written = write_whole(path.as_ref(), |file| file.write_all(modelfile.text.as_bytes()));
-    written.map_err(|reason| Error::Unsaved { path: path.clone().into(), reason })?;
-    let name = format!("{}-repaired:{}", modelfile.model, modelfile.tag);
-    let path = path.to_string_lossy().into_owned();
-    result.ollama_create = Some(vec!["ollama".into(), "create".into(), name, "-f".into(), path]);
-    result.warnings.extend(modelfile.left_out.iter().map(|part| format!("The Modelfile lacks {part}.")));
-    Ok(())
+/// The methods that would take `tower` and could reach what `run` found at risk.
+pub(crate) fn methods_for(tower: &Tower, run: &Activations) -> Vec<RepairMethod> {
+    let is_as_it_is = run.scales.is_empty() && run.model.stand_in_for.is_none();
+    let can_be_lowered = || {
+        let mut rescaling = Rescaling::new(tower);
+        let measured = run.images.iter().filter(|image| image.same_as.is_none());
+        rescaling.lower(measured, run.margin).is_ok_and(|changes| changes) && rescaling.record().obstacles.is_empty()
+    };
+    let would_work = |&method: &RepairMethod| {
+        check_method(tower.model().checkpoint(), method).is_ok()
+            && (method == RepairMethod::Promote || can_be_lowered())
+    };
+    [RepairMethod::Promote, RepairMethod::Rescale].into_iter().filter(|_| is_as_it_is).filter(would_work).collect()
 }

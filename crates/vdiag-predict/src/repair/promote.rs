@@ -1,18 +1,17 @@
 //! Stores the GEMMs that are at risk in a wide type, and runs the tower on the new file until that is clean.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
-use vdiag_checkpoint::{Hub, Stored, temporary_in};
+use vdiag_checkpoint::Stored;
 use vdiag_image::ImageFile;
-use vdiag_record::{Activations, Image, Repair, Status, Verdict};
-use vdiag_tower::{Model, Tower};
+use vdiag_record::Repair;
+use vdiag_tower::Tower;
 
-use crate::event::tell;
-use crate::session::to_the_end;
-use crate::{Error, Event, Notify, TowerSession};
+use super::measure::{Trial, at_risk, compared};
+use super::output::{publish, temporary_beside};
+use crate::{Error, Notify, TowerSession};
 
 impl TowerSession {
     /// The core of [`repair`](crate::repair()), which checks `output` first and writes what Ollama needs.
@@ -27,11 +26,10 @@ impl TowerSession {
     ) -> Result<Repair, Error> {
         let source = self.tower();
         let checkpoint = source.model().checkpoint();
-        let unwritable = |error: io::Error| Error::file(output, format!("cannot be written: {error}"));
-        let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        temporary_in(folder).map_err(unwritable)?;
+        temporary_beside(output)?;
 
-        let before = measure(self, images, false, notify)?;
+        let trial = Trial { session: self, images };
+        let before = trial.old_weights(notify, &mut |_| Ok(()))?;
         let mut after = before.clone();
         let mut written: Option<NamedTempFile> = None;
         let mut promotions = Promotions::default();
@@ -41,12 +39,9 @@ impl TowerSession {
                 after = before.clone();
                 break;
             }
-            let file = written.insert(temporary_in(folder).map_err(unwritable)?);
-            let widened = checkpoint.write_widened(&promotions.tensors(source), stored, file.as_file_mut());
-            widened.map_err(vdiag_tower::Error::from)?;
-            let tower = Model::find(&file.path().to_string_lossy(), &Hub::from_env())?.load(&mut |_, _| {})?;
-            after = measure(&self.with_tower(tower), images, true, notify)?;
-            after.model.name = output.display().to_string();
+            let file = written.insert(temporary_beside(output)?);
+            checkpoint.write_widened(&promotions.tensors(source), stored, file.as_file_mut())?;
+            after = trial.new_weights(file.path(), output, notify, &mut |_| Ok(()))?;
         }
 
         let gemms = source.gemms().map(|(gemm, _)| gemm);
@@ -54,18 +49,10 @@ impl TowerSession {
             stored_as: stored.name().into(),
             promote: gemms.filter(|gemm| promotions.promoted.contains(gemm)).map(Into::into).collect(),
             tensors: promotions.tensors(source),
-            beyond_repair: at_risk(&after),
-            clean: after.images.iter().all(|image| image.verdict == Some(Verdict::Safe)),
-            before,
-            after,
-            ..Repair::default()
+            ..compared(before, after)
         };
         if let Some(file) = written {
-            let length = |path: &Path| path.metadata().map_or(0, |metadata| metadata.len());
-            result.bytes_added = length(file.path()).saturating_sub(checkpoint.gguf_file().map_or(0, length));
-            file.as_file().sync_all().map_err(unwritable)?;
-            file.persist(output).map_err(|error| unwritable(error.error))?;
-            result.output = Some(output.display().to_string());
+            publish(file, checkpoint, output, &mut result)?;
         }
         Ok(result)
     }
@@ -99,35 +86,4 @@ impl<'a> Promotions<'a> {
         let tensors: BTreeSet<&str> = promoted.flat_map(|(_, tensors)| tensors).collect();
         tensors.into_iter().map(Into::into).collect()
     }
-}
-
-fn measure(
-    session: &TowerSession,
-    images: &[(String, ImageFile)],
-    is_new_file: bool,
-    notify: &mut Notify,
-) -> Result<Activations, Error> {
-    let options = session.options();
-    let mut result = session.empty_record(std::slice::from_ref(options));
-    for (name, file) in images {
-        tell(notify, Event::Repairing { image: name, is_new_file })?;
-        let pixels = session.tower().model().decode(file, options)?;
-        let image = session.run(&pixels, options, &mut to_the_end).map_err(|error| match error {
-            vdiag_tower::Error::Device(_) => error.into(),
-            _ => Error::file(name, error),
-        })?;
-        result.images.push(Image { path: name.clone(), sha256: file.sha256(), ..image });
-    }
-    Ok(result)
-}
-
-/// The places that overflow or are marginal for any image.
-fn at_risk(run: &Activations) -> Vec<String> {
-    let mut places: Vec<String> = Vec::new();
-    for place in run.images.iter().flat_map(|image| &image.headroom) {
-        if place.status > Status::Fits && !places.contains(&place.gemm) {
-            places.push(place.gemm.clone());
-        }
-    }
-    places
 }

@@ -5,7 +5,7 @@ use vdiag_record::{Attempt, Device, Model, Record, Scan, Subject};
 use super::activations::{self, advice};
 use super::cross_check::{self, Bearing};
 use super::shared::{distinct, name_of, server_name};
-use super::{bisect, hunt, matrix, repair, scan, words};
+use super::{bisect, gate, hunt, matrix, repair, scan, words};
 use crate::document::{Block, Document};
 use crate::format::command_line;
 
@@ -27,7 +27,8 @@ pub(crate) fn joined(records: &[Record]) -> Document {
     let mut parts: Vec<(Section, Document)> = Vec::new();
     let repairs = || cross_check::repairs(records);
     if !records.iter().any(|record| matches!(record, Record::Activations(_))) {
-        parts.extend(repairs().map(|repair| (Section::Cause, activations::brief(&repair.before))));
+        let measured = repairs().filter(|repair| !repair.before.images.is_empty());
+        parts.extend(measured.map(|repair| (Section::Cause, activations::brief(&repair.before))));
     }
     for record in records {
         let bearing = if let Record::Matrix(run) = record { cross_check::bearing(run, records) } else { Bearing::None };
@@ -84,8 +85,9 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             let runs = records
                 .iter()
                 .filter_map(|record| if let Record::Activations(run) = record { Some(run) } else { None });
-            let at_risk =
-                runs.filter(|run| run.images.iter().any(|image| image.verdict > Some(vdiag_record::Verdict::Safe)));
+            let at_risk = runs.filter(|run| {
+                run.gate.is_none() && run.images.iter().any(|image| image.verdict > Some(vdiag_record::Verdict::Safe))
+            });
             let steps = distinct(at_risk.flat_map(|run| advice(run, repairs().next().is_none())));
             if !steps.is_empty() {
                 blocks.extend([Block::Subheading("Not tried here".into()), Block::Advice(steps)]);
@@ -118,7 +120,9 @@ fn title(records: &[Record], is_refuted: bool) -> String {
 
 fn brief(record: &Record) -> Option<Document> {
     Some(match record {
-        Record::Activations(run) => activations::brief(run),
+        Record::Activations(run) => {
+            run.gate.as_ref().map_or_else(|| activations::brief(run), |own| gate::brief(run, own))
+        }
         Record::Matrix(run) => matrix::brief(run),
         Record::Bisect(run) => bisect::page(run, ROWS),
         Record::Hunt(run) => hunt::page(run, ROWS),
@@ -166,6 +170,7 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
             (&origin.version, &origin.command, name_of(server).iter().map(|name| format!("Server: {name}")).collect())
         }
         Record::Scan(run) => (&run.origin.version, &run.origin.command, tower(&run.tower.model, &run.tower.device)),
+        Record::Repair(run) if run.before.images.is_empty() => (&run.origin.version, &run.origin.command, Vec::new()),
         Record::Repair(run) => (&run.origin.version, &run.origin.command, tower(&run.before.model, &run.before.device)),
         _ => return Default::default(),
     };

@@ -4,6 +4,7 @@ pub(crate) mod activations;
 pub(crate) mod bisect;
 pub(crate) mod classify;
 mod cross_check;
+pub(crate) mod gate;
 pub(crate) mod hunt;
 pub(crate) mod joined;
 pub(crate) mod matrix;
@@ -14,9 +15,9 @@ pub(crate) mod scan;
 pub(crate) mod server_scan;
 mod shared;
 mod trace;
-mod words;
+pub(crate) mod words;
 
-use vdiag_record::Record;
+use vdiag_record::{Activations, Record};
 
 use self::shared::with_origin;
 use crate::document::Document;
@@ -24,6 +25,7 @@ use crate::document::Document;
 /// `rows` limits a long table.
 pub(crate) fn page(record: &Record, rows: usize) -> Document {
     match record {
+        Record::Activations(result @ Activations { gate: Some(gate), .. }) => gate::page(result, gate),
         Record::Activations(result) => activations::page(result),
         Record::Matrix(result) => matrix::page(result),
         Record::Bisect(result) => with_origin(bisect::page(result, rows), &result.origin),

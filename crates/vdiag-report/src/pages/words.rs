@@ -1,6 +1,6 @@
 //! What was run, in plain words: names, notices and sizes.
 
-use vdiag_record::{Activations, Basis, Device, Engine, Image, Part, Status, Verdict};
+use vdiag_record::{Activations, Basis, Device, Engine, Image, Part, Risk, Status, Verdict};
 
 use crate::format::{count, printable, size};
 
@@ -10,6 +10,14 @@ pub(crate) fn verdict_name(verdict: Option<Verdict>) -> &'static str {
         Some(Verdict::Safe) => "safe",
         Some(Verdict::Marginal) => "marginal",
         Some(Verdict::Overflows) => "overflows",
+    }
+}
+
+pub(crate) fn risk_in_words(risk: &Risk) -> String {
+    let verdict = verdict_name(risk.verdict);
+    match risk.gemm.as_ref().zip(risk.share).filter(|_| risk.verdict.is_some()) {
+        Some((gemm, share)) => format!("{verdict}: {gemm} reaches {:.3} of the f16 ceiling", share.0),
+        None => verdict.into(),
     }
 }
 
@@ -93,7 +101,10 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
                 .into(),
         ));
     }
-    if !result.not_measured.is_empty() {
+    if let Some(first) = result.not_measured.first().filter(|_| result.gate.is_some()) {
+        let others = result.not_measured.len() - 1;
+        notices.push(("Incomplete", format!("The run had not measured {first}, nor {others} more passes.")));
+    } else if !result.not_measured.is_empty() {
         notices.push(("Incomplete", format!("The run had not measured {}.", result.not_measured.join(", "))));
     }
     notices.into_iter().map(|(title, text)| (title, printable(&text))).collect()
@@ -105,7 +116,10 @@ pub(crate) fn what_if(scale: &vdiag_record::Scale) -> String {
 
 /// Where the figures come from.
 pub(crate) fn basis(result: &Activations) -> String {
-    let device = &result.device;
+    basis_of(&result.device)
+}
+
+pub(crate) fn basis_of(device: &Device) -> String {
     let exact = if device.exact { "everywhere" } else { "wherever an overflow is possible" };
     printable(&match &device.emulates {
         Some(cpu) if cpu == "x86" => "Emulated, not measured on a server: an x86 CPU, which sums in f32.".into(),
@@ -161,7 +175,9 @@ pub(crate) fn engine(engine: &Engine) -> String {
     let mut text = format!("Engine {}: {}.", engine.name, engine.about);
     match &engine.checked {
         Some(checked) => text += &format!(" Checked: {checked}."),
-        None if engine.name != "reference" => text += " Not checked against a running build.",
+        None if !["reference", "strict-f16"].contains(&engine.name.as_str()) => {
+            text += " Not checked against a running build."
+        }
         None => {}
     }
     if engine.basis == Some(Basis::Read) {

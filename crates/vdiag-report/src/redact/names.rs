@@ -10,7 +10,7 @@ use super::vocabulary::{is_known, is_of};
 use crate::format::may_be_one_file;
 
 /// What vdiag calls the images that it makes begins with one of these.
-const DRAWN: [&str; 13] = [
+const DRAWN: [&str; 15] = [
     "a line of text",
     "a red circle",
     "a green triangle at",
@@ -23,6 +23,8 @@ const DRAWN: [&str; 13] = [
     "stripes --",
     "rings --",
     "noise --",
+    "page --",
+    "blank --",
     "trigger.png",
 ];
 /// A value with more digits could be a telephone number or an account.

@@ -4,8 +4,8 @@
 //! booleans and enums, so a field that holds text does not compile until a line says what becomes of it.
 
 use vdiag_record::{
-    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Matrix, Origin, Record, Reduced, ReducedRequest, Repair,
-    RequestSize, Scan, Scanned, Subject, Trial,
+    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Lowered, Matrix, Origin, Record, Reduced, ReducedRequest, Repair,
+    RequestSize, Rescaled, ScaledEpsilon, ScaledTensor, Scan, Scanned, Subject, Trial,
 };
 
 use super::facts;
@@ -167,9 +167,22 @@ fn repair(names: &mut Names, old: &Repair) -> Repair {
         promote: names.all(&old.promote),
         tensors: names.all(&old.tensors),
         beyond_repair: names.all(&old.beyond_repair),
+        rescaled: old.rescaled.as_ref().map(|old| rescaled(names, old)),
+        trace_again: old.trace_again.as_deref().map(|command| names.command(command)),
         ollama_create: old.ollama_create.as_deref().map(|command| names.command(command)),
         warnings: facts::warnings(&old.warnings),
         origin: origin(names, &old.origin),
+        ..*old
+    }
+}
+
+fn rescaled(names: &mut Names, old: &Rescaled) -> Rescaled {
+    Rescaled {
+        lowered: old.lowered.iter().map(|old| Lowered { gemm: names.name(&old.gemm), ..*old }).collect(),
+        tensors: old.tensors.iter().map(|old| ScaledTensor { name: names.name(&old.name), ..*old }).collect(),
+        epsilon: old.epsilon.as_ref().map(|old| ScaledEpsilon { key: names.name(&old.key), ..*old }),
+        obstacles: names.keys(&old.obstacles, |_, _, obstacle| *obstacle),
+        note: old.note.as_deref().map(|file| names.typed(file)),
         ..*old
     }
 }

@@ -1,8 +1,8 @@
 //! What a tower measured, with only what is known to be safe.
 
 use vdiag_record::{
-    Activations, Device, Engine, Gemm, Gpu, Headroom, Hottest, Image, InF16, Lane, Model, Outliers, Overflow,
-    PredictingTower, Risk, Scale, Stage, StandIn,
+    Activations, Baseline, Device, Engine, Gate, Gemm, Gpu, Headroom, Hottest, Image, InF16, Lane, Model, Outliers,
+    Overflow, PredictingTower, Risk, Scale, Shift, Stage, StandIn,
 };
 
 use super::facts::{self, WITHHELD};
@@ -18,9 +18,24 @@ pub(super) fn activations(names: &mut Names, old: &Activations) -> Activations {
         device: device(names, &old.device),
         compute: names.all(&old.compute),
         scales: scales(names, &old.scales),
+        repairs: old.repairs.clone(),
+        gate: old.gate.as_ref().map(|old| gate(names, old)),
         version: names.name(&old.version),
         started: time(&old.started),
         command: names.command(&old.command),
+        ..*old
+    }
+}
+
+fn gate(names: &mut Names, old: &Gate) -> Gate {
+    let mut baseline = |old: &Baseline| Baseline {
+        model: model(names, &old.model),
+        shifts: old.shifts.iter().map(|old| Shift { gemm: names.name(&old.gemm), ..*old }).collect(),
+    };
+    let baseline = old.baseline.as_ref().map(&mut baseline);
+    Gate {
+        baseline,
+        skipped: old.skipped.keys().map(|engine| (names.typed(engine), WITHHELD.into())).collect(),
         ..*old
     }
 }
@@ -109,6 +124,7 @@ fn image(names: &mut Names, old: &Image) -> Image {
         path: names.image(&old.path, Some(&old.sha256)),
         sha256: String::new(),
         engine: names.typed(&old.engine),
+        hardware: names.optional(&old.hardware),
         judged_in: names.optional(&old.judged_in),
         first_overflow: overflow(names, &old.first_overflow),
         contained: overflow(names, &old.contained),

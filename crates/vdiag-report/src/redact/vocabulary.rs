@@ -20,12 +20,12 @@ const WORDS: [&str; 7] = [
      short long longer across edges rest not sent prediction reference forced acc sums gemms trigger closest reduced \
      comes closest without spoiling of ceiling lane goes non finite line writing template kwargs logprobs ignored stale leaked dropped shrunk overcounted invented blind fails cut count follows bytes length and \
      multi same two merged lost with several images request messages options parts properties tools own response schema \
-     grammar choice dpi longest side",
+     grammar choice dpi longest side method rescale tolerance stress baseline strict page",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \
      downsample pooled input deepstack projector weight bias mm fc ln norm pre post proj merger visual vision enc dec exps shexp inp ssm conv \
      mul mat id add sub div rms soft flash ext glu unary gelu silu rope cpy cont get set rows im col kq kqv node leaf \
-     cur qcur kcur vcur view reshaped permuted transposed result",
+     cur qcur kcur vcur view reshaped permuted transposed result config clip layer eps epsilon",
     // Number formats, hardware and platforms.
     "cdna rdna tq nvfp bf tf fp iq xs xxs nl mxfp awq gptq cpu gpu cuda blas vulkan metal mtl rocm hip sycl opencl musa avx neon portable \
      linux macos windows aarch arm volta turing ampere ada hopper blackwell pascal nvidia geforce rtx gtx ti super \

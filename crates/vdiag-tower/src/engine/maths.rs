@@ -113,6 +113,22 @@ impl Maths {
         of_type.or(self.set.f16_weights).unwrap_or(Arithmetic::F16)
     }
 
+    /// All that it decides besides [`Maths::arithmetic`], as text that is equal where that is.
+    pub(crate) fn between_gemms(&self, has_a_pooler: bool) -> String {
+        let others = MathsChanges {
+            f16_weights: None,
+            bf16_weights: None,
+            f32_weights: None,
+            quantized_weights: None,
+            convolutions: None,
+            qkv_stored_as: None,
+            f16_patch_buffer: None,
+            narrow_pooler: self.set.narrow_pooler.filter(|_| has_a_pooler),
+            ..self.set
+        };
+        format!("{others:?}").replace("Some(false)", "None")
+    }
+
     /// The type that GEMM outputs and the residual stream are kept in, if it is not f32.
     pub(crate) fn stream(&self, lane: Compute) -> Option<Narrow> {
         match lane {

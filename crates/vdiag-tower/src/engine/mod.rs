@@ -13,7 +13,7 @@ use vdiag_record::{self as record, Basis};
 pub(crate) use self::maths::Maths;
 use self::profile::Profile;
 pub(crate) use self::profile::{Facts, File};
-use self::versions::BUILT_IN;
+use self::versions::{BUILT_IN, OF_NO_SERVER};
 use crate::Error;
 
 /// A profile, with those that it is based on.
@@ -94,7 +94,7 @@ impl Engine {
         }
         let own = self.profiles.last().expect("an engine has its own profile");
         let remedies = remedies.cloned().unwrap_or_default();
-        let is_of_a_server = self.text.is_none() && self.name != "reference";
+        let is_of_a_server = self.text.is_none() && !OF_NO_SERVER.contains(&self.name.as_str());
         let basis = |hardware| if own.run_on.contains(&hardware) { Basis::Run } else { Basis::Read };
         let record = record::Engine {
             name: self.name.clone(),

@@ -16,6 +16,7 @@ macro_rules! profiles {
 /// A program's versions go from old to new.
 pub(super) const BUILT_IN: &[BuiltIn] = profiles![
     "reference": [],
+    "strict-f16": [],
     "llama.cpp-b9222": [["b9222", "b9409"]],
     "llama.cpp-b10488": [["b10091", "b10488"]],
     "llama.cpp-0.6": [["b10630", "b11063"], ["0.4", "0.6"]],
@@ -35,6 +36,8 @@ pub(super) const BUILT_IN: &[BuiltIn] = profiles![
     "lm-studio": [],
     "lm-studio-mlx": [],
 ];
+
+pub(super) const OF_NO_SERVER: [&str; 2] = ["reference", "strict-f16"];
 
 const OTHER_SPELLINGS: [(&str, &str); 6] = [
     ("llama-cpp", "llama.cpp"),
@@ -91,7 +94,7 @@ pub(super) fn find(name: &str) -> Option<(&'static BuiltIn, Option<String>)> {
     let version_in =
         |profile: &BuiltIn| Version::parse(name.strip_prefix(profile.program())?.strip_prefix(['-', ':', '@', ' '])?);
     let (newest, version) = BUILT_IN.iter().rev().find_map(|profile| Some((profile, version_in(profile)?)))?;
-    if name.ends_with(".toml") || newest.name == "reference" {
+    if name.ends_with(".toml") || OF_NO_SERVER.contains(&newest.name) {
         return None;
     }
     let of_program = BUILT_IN.iter().filter(|profile| profile.program() == newest.program());

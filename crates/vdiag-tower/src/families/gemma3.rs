@@ -15,6 +15,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, SIGLIP, Table};
 use crate::positions::Positions;
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -55,6 +56,18 @@ impl<B: Backend> Forward<B> for Tower {
         let x = lane.average_patches(&x)?;
         let x = lane.norm(&self.projector_norm, &x)?;
         lane.linear(&self.projector, &x)
+    }
+}
+
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        self.positions.wire(wiring, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let pooled = wiring.before(&self.projector_norm);
+        wiring.norm_into(&self.last_norm, pooled);
+        let x = wiring.norm(&self.projector_norm);
+        wiring.linear(&self.projector, x, TOKENS);
     }
 }
 

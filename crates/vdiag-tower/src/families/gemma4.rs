@@ -16,6 +16,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, Table};
 use crate::positions::Positions;
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -88,6 +89,19 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        self.positions.wire(wiring, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        wiring.follow(self.standardisation.iter().map(|(mean, _)| mean), STREAM);
+        wiring.place("projector.pooled", STREAM);
+        wiring.place("projector.input", STREAM);
+        let x = wiring.norm(&self.projector_norm);
+        wiring.linear(&self.projector, x, TOKENS);
+    }
+}
+
 struct Sizes {
     encoder: Encoder,
     geometry: Geometry,
@@ -111,7 +125,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         hidden: size("intermediate_size", 3072)?,
         activation: config.activation("vision_config.hidden_activation", Activation::GeluTanh)?,
         norm: NormKind::Rms,
-        epsilon: config.positive("vision_config.rms_norm_eps", 1e-6)?,
+        epsilon: config.epsilon("vision_config.rms_norm_eps", 1e-6)?,
         style: STYLE,
     };
     if size("num_key_value_heads", 12)? != encoder.heads || size("head_dim", 64)? * encoder.heads != encoder.width {

@@ -8,12 +8,13 @@ use super::{Design, Family, Forward, Read, Weights, gemma4};
 use crate::block::{Encoder, Style};
 use crate::config::Config;
 use crate::lane::Lane;
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::Geometry;
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, Table};
 use crate::positions::Positions;
+use crate::rescaling::{TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -66,12 +67,27 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        let (pixels, patches) = (wiring.norm(&self.pixel_norm), wiring.before(&self.patch_norm));
+        wiring.linear(&self.patch_embed, pixels, patches);
+        let placed = wiring.before(&self.position_norm);
+        wiring.norm_into(&self.patch_norm, placed);
+        self.positions.wire(wiring, placed);
+        let embedded = wiring.before(&self.projector_norm);
+        wiring.norm_into(&self.position_norm, embedded);
+        wiring.place("projector.input", embedded);
+        let x = wiring.norm(&self.projector_norm);
+        wiring.linear(&self.projector, x, TOKENS);
+    }
+}
+
 struct Sizes {
     encoder: Encoder,
     geometry: Geometry,
     positions: usize,
     output: usize,
-    projector_epsilon: f32,
+    projector_epsilon: Epsilon,
 }
 
 /// Only its width and its kind of norm count.
@@ -83,7 +99,7 @@ fn without_blocks(width: usize) -> Encoder {
         hidden: 0,
         activation: Activation::GeluTanh,
         norm: NormKind::Layer,
-        epsilon: 1e-5,
+        epsilon: Epsilon::fixed(1e-5),
         style: Style::PLAIN,
     }
 }
@@ -96,7 +112,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         geometry: Geometry { channels_last: true, ..Geometry::new(patch, 1) },
         positions: size("mm_posemb_size", 1120)?,
         output: config.size("text_config.hidden_size", 2304)?,
-        projector_epsilon: config.positive("vision_config.rms_norm_eps", 1e-6)?,
+        projector_epsilon: config.epsilon("vision_config.rms_norm_eps", 1e-6)?,
     };
     Ok((Box::new(sizes), Preprocessor::gemma4(settings, patch as u32, false)?))
 }
@@ -109,7 +125,7 @@ fn from_gguf(metadata: Metadata) -> Read {
         geometry,
         positions: metadata.matrix("positions")?[0],
         output: metadata.matrix("projector.0")?[0],
-        projector_epsilon: metadata.config().positive(&metadata.key("attention.layer_norm_epsilon"), 1e-6)?,
+        projector_epsilon: metadata.epsilon("attention.layer_norm_epsilon", 1e-6)?,
     };
     Ok((Box::new(sizes), gemma4::preprocessor_in_gguf(metadata, geometry, false)?))
 }

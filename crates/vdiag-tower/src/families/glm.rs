@@ -10,12 +10,13 @@ use super::{Design, Family, Forward, Read, Weights, qwen};
 use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{GATED_MLP, Names, QWEN, Table, VISUAL};
 use crate::positions::{Interpolation, Positions};
+use crate::rescaling::{AT_AN_ACTIVATION, PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const GLM4V: Family = Family {
@@ -84,6 +85,22 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        let patches = self.positions.as_ref().map_or(STREAM, |(norm, _)| wiring.before(norm));
+        wiring.linear(&self.patch_embed, PIXELS, patches);
+        if let Some((norm, positions)) = &self.positions {
+            wiring.norm_into(norm, STREAM);
+            positions.wire(wiring, STREAM);
+        }
+        Block::wire_all(&self.blocks, wiring);
+        let (x, joined, projected) = (wiring.norm(&self.last_norm), wiring.free(), wiring.before(&self.projector_norm));
+        wiring.linear(&self.downsample, x, joined);
+        wiring.linear(&self.projection, joined, projected);
+        self.projector.wire(wiring, AT_AN_ACTIVATION, TOKENS);
+    }
+}
+
 struct Sizes {
     encoder: Encoder,
     geometry: Geometry,
@@ -101,7 +118,7 @@ fn encoder_in_config(config: Config, [width, heads, hidden]: [usize; 3], style: 
         hidden,
         activation: config.activation("vision_config.hidden_act", Activation::Silu)?,
         norm: NormKind::Rms,
-        epsilon: config.positive("vision_config.rms_norm_eps", 1e-5)?,
+        epsilon: config.epsilon("vision_config.rms_norm_eps", 1e-5)?,
         style,
     })
 }
@@ -138,7 +155,7 @@ fn from_gguf(metadata: Metadata) -> Read {
         if metadata.is_mmproj() { "attention.layer_norm_epsilon" } else { "attention.layer_norm_rms_epsilon" };
     let encoder = Encoder {
         norm: NormKind::Rms,
-        epsilon: metadata.config().positive(&metadata.key(epsilon), 1e-5)?,
+        epsilon: metadata.epsilon(epsilon, 1e-5)?,
         style: Style { qk_norm: is_ocr, ..STYLE },
         ..metadata.encoder(Activation::Silu)?
     };
@@ -172,7 +189,7 @@ impl Design for Sizes {
             last_norm: encoder.norm(loader, "last_norm")?,
             downsample: loader.merging_convolution("projector.downsample", [output, encoder.width], geometry.merge)?,
             projection: loader.linear("projector.0", [output, output], Bias::Without)?,
-            projector_norm: loader.norm(NormKind::Layer, "projector.norm", output, 1e-5)?,
+            projector_norm: loader.norm(NormKind::Layer, "projector.norm", output, Epsilon::fixed(1e-5))?,
             projector: Mlp::load_gated(
                 loader,
                 "projector",

@@ -15,6 +15,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, SIGLIP};
 use crate::positions::Positions;
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -48,6 +49,16 @@ impl<B: Backend> Forward<B> for Tower {
         let x = lane.norm(&self.last_norm, &x)?;
         let x = lane.merge_patches(&x)?;
         lane.linear(&self.projector, &x)
+    }
+}
+
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        self.positions.wire(wiring, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let x = wiring.norm(&self.last_norm);
+        wiring.linear(&self.projector, x, TOKENS);
     }
 }
 

@@ -15,6 +15,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, SIGLIP, Table};
 use crate::positions::Positions;
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -60,6 +61,18 @@ impl<B: Backend> Forward<B> for Tower {
         // Every row but the first is a token.
         let x = lane.merge_patches(&x)?;
         self.projector.forward(lane, &x)
+    }
+}
+
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        let embedded = wiring.before(&self.first_norm);
+        wiring.linear(&self.patch_embed, PIXELS, embedded);
+        self.positions.wire(wiring, embedded);
+        wiring.norm_into(&self.first_norm, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let x = self.last_norm.as_ref().map_or(STREAM, |norm| wiring.norm(norm));
+        self.projector.wire(wiring, x, TOKENS);
     }
 }
 

@@ -24,6 +24,7 @@ use crate::layout::Geometry;
 use crate::loader::Loader;
 use crate::metadata::Metadata;
 use crate::names::Names;
+use crate::rescaling::Wiring;
 use crate::{Backend, Error};
 
 pub(crate) const FAMILIES: [&Family; 12] = [
@@ -101,6 +102,21 @@ impl Weights {
             Self::Llava(tower) => tower,
             Self::Qwen2Vl(tower) => tower,
             Self::Qwen3Vl(tower) => tower,
+        }
+    }
+
+    /// Follows the forward pass, to say which factor each value has.
+    pub(crate) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        match self {
+            Self::Gemma3(tower) => tower.wire(wiring),
+            Self::Gemma4(tower) => tower.wire(wiring),
+            Self::Gemma4Unified(tower) => tower.wire(wiring),
+            Self::Glm(tower) => tower.wire(wiring),
+            Self::PaddleOcrVl(tower) => tower.wire(wiring),
+            Self::Idefics3(tower) => tower.wire(wiring),
+            Self::Llava(tower) => tower.wire(wiring),
+            Self::Qwen2Vl(tower) => tower.wire(wiring),
+            Self::Qwen3Vl(tower) => tower.wire(wiring),
         }
     }
 }

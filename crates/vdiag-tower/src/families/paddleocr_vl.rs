@@ -9,12 +9,13 @@ use super::{Design, Family, Forward, Read, Weights};
 use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, SIGLIP, Table};
 use crate::positions::{Interpolation, Positions};
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -68,6 +69,16 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        self.positions.wire(wiring, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let x = wiring.norm(&self.merger_norm);
+        self.merger.wire(wiring, x, TOKENS);
+    }
+}
+
 struct Sizes {
     encoder: Encoder,
     geometry: Geometry,
@@ -85,7 +96,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         hidden: size("intermediate_size", 4304)?,
         activation: config.activation("vision_config.hidden_act", Activation::GeluTanh)?,
         norm: NormKind::Layer,
-        epsilon: config.positive("vision_config.layer_norm_eps", 1e-6)?,
+        epsilon: config.epsilon("vision_config.layer_norm_eps", 1e-6)?,
         style: Style::PLAIN,
     };
     let rope = Some(encoder.rope(config.positive("vision_config.rope_parameters.rope_theta", ROPE_BASE)?)?);
@@ -130,7 +141,7 @@ impl Design for Sizes {
             positions: Positions::load_resized(loader, self.positions, width, Interpolation::Centres)?,
             blocks: encoder.blocks(loader)?,
             last_norm: encoder.norm(loader, "last_norm")?,
-            merger_norm: loader.norm(NormKind::Layer, "projector.norm", width, 1e-5)?,
+            merger_norm: loader.norm(NormKind::Layer, "projector.norm", width, Epsilon::fixed(1e-5))?,
             merger: Mlp::load(
                 loader,
                 ["projector.0", "projector.1"],

@@ -8,6 +8,7 @@ use super::{Family, Read, qwen};
 use crate::Error;
 use crate::block::{Encoder, Style};
 use crate::config::Config;
+use crate::layers::Epsilon;
 use crate::layout::{Geometry, Reach};
 use crate::metadata::Metadata;
 use crate::names::{GATED_MLP, Names, QWEN, VISUAL};
@@ -34,7 +35,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         hidden: size("intermediate_size", 3420)?,
         activation: config.activation("vision_config.hidden_act", Activation::Silu)?,
         norm: NormKind::Rms,
-        epsilon: 1e-6,
+        epsilon: Epsilon::fixed(1e-6),
         style: Style::GATED,
     };
     let geometry = windowed(qwen::geometry_in_config(config, &encoder, 14)?, size("window_size", WINDOW_PIXELS)?)?;

@@ -7,11 +7,12 @@ use super::{Design, Family, Forward, Read, Weights, qwen};
 use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, QWEN, Table, VISUAL};
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -51,6 +52,15 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let x = wiring.norm(&self.merger_norm);
+        self.merger.wire(wiring, x, TOKENS);
+    }
+}
+
 pub(super) struct Sizes {
     pub(super) encoder: Encoder,
     pub(super) geometry: Geometry,
@@ -67,7 +77,7 @@ fn from_config(config: Config, settings: &Value) -> Read {
         hidden: (width as f32 * config.positive("vision_config.mlp_ratio", 4.0)?) as usize,
         activation: config.activation("vision_config.hidden_act", Activation::QuickGelu)?,
         norm: NormKind::Layer,
-        epsilon: 1e-6,
+        epsilon: Epsilon::fixed(1e-6),
         style: Style::PLAIN,
     };
     let geometry = qwen::geometry_in_config(config, &encoder, 14)?;

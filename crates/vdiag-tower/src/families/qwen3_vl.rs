@@ -10,12 +10,13 @@ use super::{Design, Family, Forward, Read, Weights, qwen};
 use crate::block::{Block, Encoder, Mlp, Style};
 use crate::config::Config;
 use crate::lane::Lane;
-use crate::layers::{Linear, Norm};
+use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, QWEN, Table, VISUAL};
 use crate::positions::Positions;
+use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {
@@ -83,6 +84,19 @@ impl<B: Backend> Forward<B> for Tower {
     }
 }
 
+impl Tower {
+    pub(super) fn wire<'a>(&'a self, wiring: &mut Wiring<'a>) {
+        wiring.linear(&self.patch_embed, PIXELS, STREAM);
+        self.positions.wire(wiring, STREAM);
+        Block::wire_all(&self.blocks, wiring);
+        let deepstack = self.deepstack.values().map(|(norm, merger)| (norm, merger));
+        for (norm, merger) in deepstack.chain([(&self.merger_norm, &self.merger)]) {
+            let x = wiring.norm(norm);
+            merger.wire(wiring, x, TOKENS);
+        }
+    }
+}
+
 struct Sizes {
     encoder: Encoder,
     geometry: Geometry,
@@ -104,7 +118,7 @@ fn with_deepstack(config: Config, settings: &Value, deepstack: Vec<usize>) -> Re
         hidden: size("intermediate_size", 4304)?,
         activation: config.activation("vision_config.hidden_act", Activation::GeluTanh)?,
         norm: NormKind::Layer,
-        epsilon: 1e-6,
+        epsilon: Epsilon::fixed(1e-6),
         style: Style::PLAIN,
     };
     let geometry = qwen::geometry_in_config(config, &encoder, 16)?;

@@ -42,7 +42,7 @@ impl Square {
             hidden: size("intermediate_size", 3072)?,
             activation: config.activation("vision_config.hidden_act", defaults.activation)?,
             norm: NormKind::Layer,
-            epsilon: config.positive("vision_config.layer_norm_eps", defaults.epsilon)?,
+            epsilon: config.epsilon("vision_config.layer_norm_eps", defaults.epsilon)?,
             style: Style::PLAIN,
         };
         Ok(Self { encoder, pixels: size("image_size", 224)?, patch: size("patch_size", defaults.patch)? })

@@ -30,7 +30,7 @@ pub(crate) struct Lane<'a, 'b, B: Backend> {
 impl<B: Backend> Lane<'_, '_, B> {
     pub(crate) fn norm(&self, norm: &Norm, x: &B::Tensor) -> Result<B::Tensor, Error> {
         let weight = self.shared.backend.upload(norm.read()?)?;
-        self.add_bias(self.shared.backend.normalise(x, norm.kind, &weight, norm.epsilon)?, norm.bias.as_ref())
+        self.add_bias(self.shared.backend.normalise(x, norm.kind, &weight, norm.epsilon.value)?, norm.bias.as_ref())
     }
 
     pub(crate) fn optional_norm(&self, norm: &Option<Norm>, x: B::Tensor) -> Result<B::Tensor, Error> {
@@ -154,7 +154,8 @@ impl<B: Backend> Lane<'_, '_, B> {
         branch: impl FnOnce(&mut Self) -> Result<B::Tensor, Error>,
     ) -> Result<(), Error> {
         let rows = self.meters.rows;
-        self.branch(name, branch)?;
+        let output = self.branch(name, branch)?;
+        self.shared.side_outputs.extend((self.meters.compute == Compute::F32).then_some(output));
         self.meters.rows = rows;
         Ok(())
     }

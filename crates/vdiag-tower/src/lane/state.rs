@@ -21,6 +21,8 @@ pub(crate) struct Shared<'a, B: Backend> {
     pub(crate) width: usize,
     /// The cosines and sines of the rotary angles.
     pub(crate) rotation: Option<(B::Tensor, B::Tensor)>,
+    /// What the f32 lane has handed to the language model beside the tower's output.
+    pub(crate) side_outputs: Vec<B::Tensor>,
     pub(crate) weight_cache: &'a mut WeightCache<B>,
     pub(crate) progress: &'a mut dyn FnMut(f64) -> ControlFlow<()>,
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use vdiag_predict::{Error, Event, FALLBACK_MODEL};
+use vdiag_predict::{Error, Event, FALLBACK_MODEL, GateOptions};
 use vdiag_probe::Interrupt;
 use vdiag_record::{Activations, Record, Verdict};
 use vdiag_tower::{Compute, Options};
@@ -22,11 +22,18 @@ use crate::saver::Saver;
 
 /// Run a vision tower under f16, bf16 and f32, and find the GEMM that overflows
 #[derive(clap::Args)]
-#[command(after_help = format!("Example: vdiag activations page.png --model {FALLBACK_MODEL} --no-split\n\n{}", exit::HELP))]
+#[command(after_help = format!("Examples:\n  vdiag activations page.png --model {FALLBACK_MODEL} --no-split\n  \
+    vdiag activations --stress --engine all --emulate turing,ampere --model my-fine-tune\n\n{}", exit::HELP))]
 pub struct Args {
     /// PNG, JPEG, WebP, GIF, BMP, TIFF or PDF files, a page as in file.pdf#3, or folders
-    #[arg(required = true, value_name = "IMAGE")]
+    #[arg(required_unless_present = "stress", value_name = "IMAGE")]
     images: Vec<PathBuf>,
+    /// Run the built-in stress set of pages and patterns, and give one table of worst cases
+    #[arg(long)]
+    stress: bool,
+    /// Also run the model that this one was made from, and show which products have grown
+    #[arg(long, value_name = "MODEL")]
+    baseline: Option<String>,
     #[command(flatten)]
     source: ModelArgs,
     /// The lanes to run: f16, bf16, f32, f16-forced, f16-acc32 or tf32
@@ -64,7 +71,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let interrupt = Interrupt::default();
     let mut notes = TowerNotes::default();
     let mut running = None;
-    let outcome = vdiag_predict::activations(&args.images, &options, &mut |event| {
+    let mut notify = |event: Event| {
         notes.show(&event)?;
         match (event, &mut running) {
             (Event::Ready, _) => {
@@ -74,12 +81,16 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
                         .map(|folder| Running { saver: Saver::new(folder, &interrupt), progress: Progress::new(0.0) }),
                 );
             }
-            (event, Some(Ok(running))) => running.show(event, args, invocation.json),
+            (event, Some(Ok(running))) => running.show(event, args, invocation),
             _ => {}
         }
         let must_stop = interrupt.is_raised() || matches!(running, Some(Err(_)));
         if must_stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
+    };
+    let outcome = match args.gate(invocation) {
+        Some(gate) => vdiag_predict::gate(&args.images, &options, &gate, &mut notify),
+        None => vdiag_predict::activations(&args.images, &options, &mut notify),
+    };
     let Some(mut saver) = running.transpose()?.map(|running| running.saver) else {
         return Err(outcome.expect_err("a job that ends well has been ready").into());
     };
@@ -92,7 +103,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         }
         Err(cause) => return Err(saver.take_failure().unwrap_or_else(|| cause.into())),
     };
-    let record = with_command(&result, args);
+    let record = with_command(&result, args, invocation);
     if let Err(failure) = saver.folder.save(&record) {
         // What cannot be saved is still shown.
         return print(&if invocation.json { record.to_json() } else { String::new() }).and(Err(failure));
@@ -104,7 +115,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         (None, None) => {}
     }
 
-    print(&if invocation.json { record.to_json() } else { output::terminal().summary(&result) })?;
+    print(&match &result.gate {
+        _ if invocation.json => record.to_json(),
+        Some(_) => output::terminal().page(&record),
+        None => output::terminal().summary(&result),
+    })?;
     output::announce(&saver.folder.report(), invocation.json)?;
     let level = if args.fail_on == FailOn::Marginal { Verdict::Marginal } else { Verdict::Overflows };
     let verdicts = || result.images.iter().map(|image| image.verdict);
@@ -112,14 +127,14 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
 }
 
 impl Running {
-    fn show(&mut self, event: Event, args: &Args, json: bool) {
+    fn show(&mut self, event: Event, args: &Args, invocation: &Invocation) {
         match event {
             Event::Progress { task, done } => {
                 self.progress.set_task(task);
                 self.progress.set(done);
             }
             Event::Activations(result) => {
-                if !json {
+                if !invocation.json && result.gate.is_none() {
                     let terminal = output::terminal();
                     let text = result
                         .images
@@ -128,7 +143,7 @@ impl Running {
                     self.saver.stop_if_failed(self.progress.aside(|| print(&text)));
                 }
                 if !result.images.is_empty() && !result.not_measured.is_empty() {
-                    self.saver.save_if_due(|| with_command(result, args));
+                    self.saver.save_if_due(|| with_command(result, args, invocation));
                 }
             }
             _ => {}
@@ -137,6 +152,17 @@ impl Running {
 }
 
 impl Args {
+    /// `None` for a run that shows each image block by block.
+    fn gate(&self, invocation: &Invocation) -> Option<GateOptions> {
+        let mut gate = GateOptions::default();
+        gate.stress = self.stress;
+        gate.hardware = self.run.emulate.clone();
+        gate.baseline = self.baseline.clone();
+        gate.runs_every_lane = names_lanes(invocation);
+        (self.stress || self.baseline.is_some() || gate.hardware.len() > 1 || self.source.names_every_engine())
+            .then_some(gate)
+    }
+
     /// Each once, in the order given.
     fn lanes(&self) -> Vec<Compute> {
         let is_first = |&(index, lane): &(usize, &Compute)| !self.compute[..index].contains(lane);
@@ -144,28 +170,35 @@ impl Args {
     }
 }
 
+fn names_lanes(invocation: &Invocation) -> bool {
+    invocation.command.iter().any(|word| word.split('=').next() == Some("--compute"))
+}
+
 /// `result` with the command that makes the same run, without the options that only say where its output goes.
-fn with_command(result: &Activations, args: &Args) -> Record {
+fn with_command(result: &Activations, args: &Args, invocation: &Invocation) -> Record {
     let not_a_flag = |text: String| if text.starts_with('-') { format!("./{text}") } else { text };
     let mut command = vec!["vdiag".to_owned(), "activations".to_owned()];
     command.extend(args.images.iter().map(|path| not_a_flag(path.display().to_string())));
     // An unnamed model stays unnamed: naming the fallback model would turn its figures into a verdict.
     if let Some(model) = args.source.model.as_ref().or(args.source.for_server.as_ref().and(Some(&result.model.name))) {
-        let pinned = match &result.model.revision {
-            Some(commit) => format!("{}@{commit}", result.model.name.split('@').next().unwrap_or_default()),
-            None => model.clone(),
-        };
-        command.extend(["--model".into(), not_a_flag(pinned)]);
+        command.extend(["--model".into(), not_a_flag(result.model.pinned().unwrap_or(model.clone()))]);
+    }
+    command.extend(args.stress.then(|| "--stress".into()));
+    if let Some(name) = &args.baseline {
+        let pinned = result.gate.as_ref().and_then(|gate| gate.baseline.as_ref()?.model.pinned());
+        command.extend(["--baseline".into(), not_a_flag(pinned.unwrap_or(name.clone()))]);
     }
     // With its version, which a later release would not choose by itself.
     let has_its_settings = !args.source.names_engines() && result.engines.iter().any(|engine| engine.profile.is_some());
     if let Some(url) = args.source.for_server.as_ref().filter(|_| has_its_settings) {
         command.extend(["--for-server".into(), url.clone()]);
         command.extend(args.source.served_model.iter().flat_map(|name| ["--served-model".into(), name.clone()]));
+    } else if args.source.names_every_engine() {
+        command.extend(["--engine".into(), args.source.engines()]);
     } else if result.engine != "reference" || args.source.names_engines() {
         command.extend(["--engine".into(), result.engine.clone()]);
     }
-    if args.lanes() != Options::default().lanes {
+    if args.lanes() != Options::default().lanes || (result.gate.is_some() && names_lanes(invocation)) {
         command.extend(["--compute".into(), result.compute.join(",")]);
     }
     command.extend(args.run.repeated(&result.device));

@@ -42,10 +42,14 @@ pub struct PixelArgs {
 
 fn engine_help() -> String {
     format!(
-        "What decides the pixels and where a lane rounds: profile files, or any of {}. Any other version finds its profile \
+        "What decides the pixels and where a lane rounds: profile files, all, or any of {}. Any other version finds its profile \
          (ollama-0.9.6, llama.cpp-b7167), and none means the newest [default: reference; llama.cpp for an mmproj file; ollama for Ollama's models and blobs]",
         Engine::names().collect::<Vec<_>>().join(", ")
     )
+}
+
+fn is_all(engine: &str) -> bool {
+    engine.trim().eq_ignore_ascii_case("all")
 }
 
 impl PixelArgs {
@@ -61,8 +65,13 @@ impl ModelArgs {
         let mut options = TowerOptions::default();
         options.device = device;
         options.model = self.model.clone();
-        options.engines =
-            self.engine.iter().map(|name| find_engine(name.trim(), Path::new(""))).collect::<Result<_, _>>()?;
+        for name in self.engine.iter().map(|name| name.trim()) {
+            let names = if is_all(name) { Engine::names().collect() } else { vec![name] };
+            names
+                .into_iter()
+                .try_for_each(|name| find_engine(name, Path::new("")).map(|engine| options.engines.push(engine)))?;
+        }
+        options.skips_refusals = self.names_every_engine();
         self.pixels.apply(&mut options.run);
         if let Some(url) = &self.for_server {
             let mut server = ServerConfig::default();
@@ -75,6 +84,15 @@ impl ModelArgs {
 
     pub fn names_engines(&self) -> bool {
         !self.engine.is_empty()
+    }
+
+    pub fn names_every_engine(&self) -> bool {
+        self.engine.iter().any(|name| is_all(name))
+    }
+
+    /// As they were typed.
+    pub fn engines(&self) -> String {
+        self.engine.join(",")
     }
 
     /// Whether `engine` is a version that the options leave open.

@@ -56,6 +56,23 @@ enum Kind {
         #[arg(long, value_name = "WxH", default_value_t = Pattern::USUAL_SIZE)]
         size: Size,
     },
+    /// A printed page with paragraphs and tables, in no language. The same seed always gives the same image
+    #[command(after_help = "Example: vdiag pattern page --size 1240x1754 -o page.png")]
+    Page {
+        /// The height of a letter, in pixels
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+        cell: u32,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[arg(long, value_name = "WxH", default_value_t = Pattern::USUAL_SIZE)]
+        size: Size,
+    },
+    /// An empty white page
+    #[command(after_help = "Example: vdiag pattern blank -o blank.png")]
+    Blank {
+        #[arg(long, value_name = "WxH", default_value_t = Pattern::USUAL_SIZE)]
+        size: Size,
+    },
     /// Resize an image with Pillow's bicubic filter
     #[command(after_help = "Example: vdiag pattern enlarge photo.jpg --size 1800x860 -o large.png")]
     Enlarge {
@@ -117,6 +134,8 @@ fn draw(kind: &Kind, out: &Path, resolution: Resolution) -> Result<RgbImage, Fai
         Kind::Checker(Bands { cell, offset, size }) => Pattern::Checker { cell, offset }.draw(size),
         Kind::Rings(Bands { cell, offset, size }) => Pattern::Rings { cell, offset }.draw(size),
         Kind::Noise { cell, seed, size } => Pattern::Noise { cell, seed }.draw(size),
+        Kind::Page { cell, seed, size } => Pattern::Page { cell, seed }.draw(size),
+        Kind::Blank { size } => Pattern::Blank.draw(size),
         Kind::Stripes { bands: Bands { cell, offset, size }, direction } => {
             Pattern::Stripes { cell, offset, direction }.draw(size)
         }

@@ -15,20 +15,20 @@ use crate::invocation::Invocation;
 use crate::output::{self, announce, note, print};
 use crate::run_folder::{RunFolder, read_result};
 
-/// Show saved runs as HTML, Markdown or CSV. Several are joined into one page: symptom, cause, fix
+/// Show saved runs as HTML, Markdown, CSV or JUnit XML. Several are joined into one page: symptom, cause, fix
 #[derive(clap::Args)]
 #[command(after_help = "Example: vdiag report reports/*-probe reports/*-activations --format markdown --redact")]
 pub struct Args {
     /// Folders that hold a result.json. The shards of a scan are merged
     #[arg(required = true, value_name = "RUN_DIR")]
     runs: Vec<PathBuf>,
-    /// HTML is saved, and the others are printed. Markdown leaves out pictures, and what looks like a secret or a home path
+    /// HTML is saved, and the others are printed. Markdown and JUnit leave out pictures, and what looks like a secret or a home path
     #[arg(long, value_enum, default_value = "html", ignore_case = true)]
     format: Format,
     /// Keep only what is known to be safe to post: figures, letters, and the names of tensors, servers and settings
     #[arg(long)]
     redact: bool,
-    /// Write report.html, report.md or report.csv into this folder
+    /// Write report.html, report.md, report.csv or report.xml into this folder
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -39,6 +39,7 @@ enum Format {
     #[value(alias = "md")]
     Markdown,
     Csv,
+    Junit,
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
@@ -48,7 +49,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let status = Status::of(false, records.iter().any(is_an_empty_set));
     let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
     let mut redactor = Redactor::new(home.as_deref(), args.redact);
-    if args.redact || (args.format == Format::Markdown && !invocation.json) {
+    if args.redact || (matches!(args.format, Format::Markdown | Format::Junit) && !invocation.json) {
         records = redactor.records(&records);
     }
     if invocation.json {
@@ -59,6 +60,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         Format::Html => (vdiag_report::Format::Html, "report.html"),
         Format::Markdown => (vdiag_report::Format::Markdown, "report.md"),
         Format::Csv => (vdiag_report::Format::Csv, "report.csv"),
+        Format::Junit => (vdiag_report::Format::Junit, "report.xml"),
     };
     // A scan's CSV is too long to hold in memory.
     let text = match &records[..] {

@@ -30,9 +30,9 @@ pub struct RunArgs {
     /// The cuBLAS library to use, or its folder [default: from a toolkit, a pip wheel or Ollama]
     #[arg(long, value_name = "PATH")]
     cublas: Option<PathBuf>,
-    /// The hardware to predict for: a product such as rtx4090, t4 or cpu, or one of these [default: ampere]
-    #[arg(long, value_name = "HARDWARE", value_parser = HardwareParser)]
-    emulate: Option<Architecture>,
+    /// The hardware to predict for: a product such as rtx4090, t4 or cpu, or one of these. `activations` takes a list [default: ampere]
+    #[arg(long, value_name = "HARDWARE", value_delimiter = ',', value_parser = HardwareParser)]
+    pub emulate: Vec<Architecture>,
     /// Make every f16 product bit-exact per instruction, not only those that could overflow (slower)
     #[arg(long)]
     exact: bool,
@@ -49,6 +49,9 @@ pub struct RunArgs {
 
 impl SessionArgs {
     pub fn options(&self) -> Result<TowerOptions, Failure> {
+        if self.run.emulate.len() > 1 {
+            return Err(Failure::bad_input("this command takes one kind of hardware at a time in --emulate"));
+        }
         self.run.options(&self.source)
     }
 }
@@ -62,7 +65,7 @@ impl RunArgs {
     pub fn options(&self, source: &ModelArgs) -> Result<TowerOptions, Failure> {
         let mut device = DeviceOptions::default();
         device.device = self.device;
-        device.emulate = self.emulate;
+        device.emulate = self.emulate.first().copied();
         device.exact = self.exact;
         device.cublas = self.cublas.clone();
         device.weight_cache = self.weight_cache.map(|mebibytes| u64::from(mebibytes) << 20);
@@ -78,7 +81,8 @@ impl RunArgs {
         let mut add = |flag: &str, value: Option<String>| {
             arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
         };
-        add("--emulate", device.emulates.clone());
+        let listed = Vec::from_iter(self.emulate.iter().map(|hardware| hardware.name())).join(",");
+        add("--emulate", if self.emulate.len() > 1 { Some(listed) } else { device.emulates.clone() });
         add("--device", device.gpu.as_ref().map(|gpu| format!("cuda:{}", gpu.index)));
         add("--cublas", self.cublas.as_ref().map(|path| path.display().to_string()));
         for scale in &self.scale {

@@ -16,7 +16,7 @@ pub struct TowerNotes {
 impl TowerNotes {
     /// Events of the job itself are left to its command.
     pub fn show(&mut self, event: &Event) -> ControlFlow<()> {
-        if !matches!(event, Event::Downloading { .. }) {
+        if !matches!(event, Event::Downloading { .. } | Event::DownloadingTheRest { .. }) {
             self.download = None;
         }
         match *event {
@@ -28,15 +28,14 @@ impl TowerNotes {
                     note(&format!("Using cuda:{}, {}, which passed its self-test", gpu.index, gpu.name));
                 }
             }
-            Event::Downloading { model, cache, fetched, total } => {
+            Event::Downloading { model, cache, fetched, total }
+            | Event::DownloadingTheRest { model, cache, fetched, total } => {
+                let part =
+                    if matches!(event, Event::Downloading { .. }) { "vision tensors" } else { "shards and settings" };
                 let done = fetched as f64 / total as f64;
                 let progress = self.download.get_or_insert_with(|| {
                     let verb = if fetched > 0 { "Resuming the download of" } else { "Downloading" };
-                    note(&format!(
-                        "{verb} the vision tensors of {model} ({}) to {}",
-                        DecimalBytes(total),
-                        cache.display()
-                    ));
+                    note(&format!("{verb} the {part} of {model} ({}) to {}", DecimalBytes(total), cache.display()));
                     Progress::new(done)
                 });
                 progress.set_task(&format!("{} of {}", DecimalBytes(fetched), DecimalBytes(total)));

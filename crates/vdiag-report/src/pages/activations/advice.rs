@@ -1,8 +1,8 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
-use vdiag_record::{Activations, Engine, Headroom, Image, Part, Status, Verdict};
+use vdiag_record::{Activations, Engine, Headroom, Image, Part, RepairMethod, Status, Verdict};
 
-/// `may_repair` is false where a wider stored type has been tried.
+/// `may_repair` is false where a repair has been tried.
 pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
     if worst == Verdict::Safe {
@@ -29,11 +29,19 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     if at_risk().any(|image| is_pytorch(&image) || is_reference(result.engine_of(image))) {
         advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
     }
+    advice.extend(rescaling_step(result).filter(|_| may_repair));
     if worst == Verdict::Overflows {
         advice
             .push("Reload the model after a garbled answer. Some servers stay broken for every later request.".into());
     }
     advice
+}
+
+/// `None` unless it takes this model and can reach all that is at risk.
+pub(crate) fn rescaling_step(result: &Activations) -> Option<String> {
+    let text = "Where a wider type is slow or missing, as bfloat16 is on a T4, `vdiag repair --method rescale` writes \
+                weights that compute the same with smaller values.";
+    result.allows(RepairMethod::Rescale).then(|| text.into())
 }
 
 fn is_reference(engine: Option<&Engine>) -> bool {
@@ -63,11 +71,14 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
     // The patch convolution's input is f16 whatever the file stores.
     if may_repair && !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
         // These two round the input of a GEMM with f32 weights to f16 as well.
-        advice.push(if hardware == "metal" || (hardware == "vulkan" && !only_sums) {
-            "A projector file (mmproj) whose weights are bf16 takes these GEMMs off f16. `vdiag repair --type bf16` writes one.".into()
+        let needs_bf16 = hardware == "metal" || (hardware == "vulkan" && !only_sums);
+        let (types, flag) = if needs_bf16 { ("bf16", " --type bf16") } else { ("f32 or bf16", "") };
+        let tool = if result.allows(RepairMethod::Promote) {
+            format!(" `vdiag repair{flag}` writes one.")
         } else {
-            "A projector file (mmproj) whose weights are f32 or bf16 takes these GEMMs off f16. `vdiag repair` writes one.".into()
-        });
+            String::new()
+        };
+        advice.push(format!("A projector file (mmproj) whose weights are {types} takes these GEMMs off f16.{tool}"));
     }
     if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
         let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \

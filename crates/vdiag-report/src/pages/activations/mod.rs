@@ -9,7 +9,7 @@ mod tables;
 
 use vdiag_record::{Activations, Image, Risk};
 
-pub(crate) use self::advice::advice;
+pub(crate) use self::advice::{advice, rescaling_step};
 pub(crate) use self::csv::csv_rows;
 pub(crate) use self::finding::verdict_in_words;
 use super::shared::{how_to_repeat, risk_cells, table};

@@ -1,0 +1,159 @@
+//! A copy of a checkpoint that is changed where nobody sees it, and then appears whole.
+
+mod config;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::folder::{CONFIG, MAX_JSON_BYTES, files_below, holds_weights, weight_files};
+use crate::gguf::header_on_disk;
+use crate::header::{Wanted, plain_name};
+use crate::shard::Shard;
+use crate::{Error, Tensor, read_text, write_whole};
+
+/// The note that says what was scaled is this and `.json`. A folder that was rescaled again has a numbered one too.
+const NOTE: &str = "vdiag-rescale";
+
+/// What a draft is a copy of.
+pub(crate) enum Original<'a> {
+    Gguf(&'a Path),
+    /// Each file's name in the checkpoint, and where it is.
+    Files(BTreeMap<PathBuf, PathBuf>),
+}
+
+/// A GGUF file or a checkpoint folder. It is deleted unless it is published.
+pub struct Draft {
+    /// Beside the output, so that renaming is enough.
+    hidden: TempDir,
+    path: PathBuf,
+    output: PathBuf,
+    /// The exponent that each run of values has now, by its tensor and its first value.
+    exponents: HashMap<(String, usize), i32>,
+}
+
+impl Draft {
+    pub(crate) fn new(original: Original, output: &Path) -> Result<Self, Error> {
+        let hidden = tempfile::Builder::new().prefix(".vdiag-").tempdir_in(output.parent().unwrap_or(output));
+        let hidden = hidden.map_err(Error::Unwritable)?;
+        let path = hidden.path().join("new");
+        match original {
+            Original::Gguf(file) => copy(file, &path)?,
+            Original::Files(files) => files.iter().try_for_each(|(name, file)| copy(file, &path.join(name)))?,
+        }
+        Ok(Self { hidden, path, output: output.into(), exponents: HashMap::new() })
+    }
+
+    /// Whether a file or a folder was published from a draft.
+    pub fn is_published(path: &Path) -> bool {
+        let note = format!("{NOTE}.json");
+        if path.is_dir() { path.join(note) } else { path.with_added_extension(note) }.is_file()
+    }
+
+    /// Refuses an `output` folder that has a file which will not be in the new one.
+    pub(crate) fn check_nothing_is_lost(output: &Path, is_copied: impl Fn(&Path) -> bool) -> Result<(), Error> {
+        let files = WalkDir::new(output).min_depth(1).into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
+        let mut names = files.filter_map(|file| file.path().strip_prefix(output).map(PathBuf::from).ok());
+        match names.find(|name| !is_copied(name) && *name != *format!("{NOTE}.json")) {
+            Some(name) => Err(Error::WouldBeLost(output.join(name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Where it can be loaded from meanwhile.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Gives each of the original's `tensors` its first values times two to the power that goes with it.
+    pub fn scale(&mut self, tensors: &[(&Tensor, i32)]) -> Result<(), Error> {
+        let places = self.places(tensors)?;
+        for &(tensor, exponent) in tensors {
+            let run = (tensor.name().to_owned(), tensor.first());
+            if self.exponents.insert(run, exponent).unwrap_or(0) == exponent {
+                continue;
+            }
+            let lacks = || Error::Lacks { place: "the copy".into(), what: format!("tensor {}", tensor.name()) };
+            let (file, start) = places.get(tensor.name()).ok_or_else(lacks)?;
+            write_at(file, start + tensor.stored().bytes(tensor.first()) as u64, &tensor.scaled_bytes(exponent)?)?;
+        }
+        Ok(())
+    }
+
+    /// The file and the offset of these tensors, and of others, by name.
+    fn places(&self, tensors: &[(&Tensor, i32)]) -> Result<HashMap<String, (PathBuf, u64)>, Error> {
+        if self.path.is_file() {
+            let (header, _) = header_on_disk(&self.path)?;
+            return Ok(header.offsets().map(|(name, offset)| (name.into(), (self.path.clone(), offset))).collect());
+        }
+        let names = Vec::from_iter(tensors.iter().map(|(tensor, _)| plain_name(tensor.name())));
+        let mut places = HashMap::new();
+        for file in weight_files(&self.path, Wanted(&names))? {
+            let (_, header) = Shard::of_safetensors(&file)?;
+            places.extend(header.entries.into_iter().map(|entry| (entry.name, (file.clone(), entry.bytes.start))));
+        }
+        Ok(places)
+    }
+
+    /// `key` is a GGUF file's, which must be there, or a path with dots in `config.json`.
+    pub fn set(&mut self, key: &str, number: f32) -> Result<(), Error> {
+        if self.path.is_file() {
+            let (header, _) = header_on_disk(&self.path)?;
+            let lacks = || Error::Lacks { place: "the GGUF file".into(), what: format!("32-bit float under {key}") };
+            return write_at(&self.path, *header.floats_at.get(key).ok_or_else(lacks)?, &number.to_le_bytes());
+        }
+        let file = self.path.join(CONFIG);
+        let old = read_text(&file, MAX_JSON_BYTES).map_err(Error::unreadable(&file))?;
+        let new = config::with_number(&old, &Vec::from_iter(key.split('.')), number);
+        fs::write(&file, new.map_err(|error| Error::damaged(CONFIG, error))?).map_err(Error::Unwritable)
+    }
+
+    /// The files of a folder that hold weights in another format, and so were copied as they are.
+    pub fn other_weights(&self) -> Result<Vec<PathBuf>, Error> {
+        let names = if self.path.is_file() { BTreeMap::new() } else { files_below(&self.path)? };
+        Ok(names.into_keys().filter(|name| holds_weights(name) == Some(false)).collect())
+    }
+
+    /// Puts it in the output's place, with `note` in the folder or beside the file. Returns the note's path.
+    pub fn publish(self, note: &str) -> Result<PathBuf, Error> {
+        let write_note = |path: &Path| write_whole(path, |file| file.write_all(note.as_bytes()));
+        let sync = |path: &PathBuf| OpenOptions::new().write(true).open(path)?.sync_all();
+        if self.path.is_file() {
+            let path = self.output.with_added_extension(format!("{NOTE}.json"));
+            let published = sync(&self.path).and_then(|()| fs::rename(&self.path, &self.output));
+            return published.and_then(|()| write_note(&path)).map(|()| path).map_err(Error::Unwritable);
+        }
+        let mut names = [format!("{NOTE}.json")].into_iter().chain((2..).map(|number| format!("{NOTE}-{number}.json")));
+        let name = names.find(|name| !self.path.join(name).exists()).expect("they are endless");
+        let files = files_below(&self.path)?;
+        let published = write_note(&self.path.join(&name))
+            .and_then(|()| files.values().try_for_each(sync))
+            .and_then(|()| self.replace_the_folder());
+        published.map(|()| self.output.join(name)).map_err(Error::Unwritable)
+    }
+
+    /// A folder cannot be renamed over one that holds files.
+    fn replace_the_folder(&self) -> io::Result<()> {
+        let old = self.hidden.path().join("old");
+        if self.output.exists() {
+            fs::rename(&self.output, &old)?;
+        }
+        fs::rename(&self.path, &self.output).inspect_err(|_| _ = fs::rename(&old, &self.output))
+    }
+}
+
+/// The copy can be written, whatever the permissions of the original.
+fn copy(from: &Path, to: &Path) -> Result<(), Error> {
+    let mut original = File::open(from).map_err(Error::unreadable(from))?;
+    let folder = fs::create_dir_all(to.parent().expect("it is in the hidden folder"));
+    folder.and_then(|()| io::copy(&mut original, &mut File::create(to)?)).map(drop).map_err(Error::Unwritable)
+}
+
+fn write_at(path: &Path, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+    let mut file = OpenOptions::new().write(true).open(path).map_err(Error::Unwritable)?;
+    file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes)).map_err(Error::Unwritable)
+}

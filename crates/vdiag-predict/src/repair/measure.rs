@@ -1,0 +1,88 @@
+//! Runs the old or the new weights over a repair's images.
+
+use std::path::Path;
+
+use vdiag_checkpoint::Hub;
+use vdiag_image::{ImageFile, Size};
+use vdiag_record::{Activations, Image, Repair, Status, Verdict};
+use vdiag_tower::Model;
+
+use super::methods_for;
+use crate::backend::Outputs;
+use crate::event::tell;
+use crate::{Error, Event, Notify, TowerSession};
+
+pub(super) struct Trial<'a> {
+    pub(super) session: &'a TowerSession,
+    pub(super) images: &'a [(String, ImageFile)],
+}
+
+/// Gets what the f32 lane makes of each image in turn.
+type Sink<'a> = dyn FnMut(Outputs) -> Result<(), Error> + 'a;
+
+impl Trial<'_> {
+    pub(super) fn old_weights(&self, notify: &mut Notify, sink: &mut Sink) -> Result<Activations, Error> {
+        let run = self.run(self.session, false, notify, sink)?;
+        Ok(Activations { repairs: Some(methods_for(self.session.tower(), &run)), ..run })
+    }
+
+    /// They are loaded from `path` as any model is, and called `name`.
+    pub(super) fn new_weights(
+        &self,
+        path: &Path,
+        name: &Path,
+        notify: &mut Notify,
+        sink: &mut Sink,
+    ) -> Result<Activations, Error> {
+        let tower = Model::find(&path.to_string_lossy(), &Hub::from_env())?.load(&mut |_, _| {})?;
+        let mut run = self.run(&self.session.with_tower(tower), true, notify, sink)?;
+        run.model.name = name.display().to_string();
+        Ok(run)
+    }
+
+    fn run(
+        &self,
+        session: &TowerSession,
+        is_new_file: bool,
+        notify: &mut Notify,
+        sink: &mut Sink,
+    ) -> Result<Activations, Error> {
+        let options = session.options();
+        let mut result = session.empty_record(std::slice::from_ref(options));
+        for (name, file) in self.images {
+            let about_the_image = |error| match error {
+                vdiag_tower::Error::Device(_) | vdiag_tower::Error::Stopped => error.into(),
+                _ => Error::file(name, error),
+            };
+            tell(notify, Event::Repairing { image: name, is_new_file })?;
+            let pixels = session.tower().model().decode(file, options)?;
+            let total = session.backend().work(session.tower(), Size::of(&pixels), options).map_err(about_the_image)?;
+            let mut done = 0.0;
+            let ran = session.run_with_outputs(&pixels, &mut |work| {
+                done += work / total;
+                notify(Event::Progress { task: name, done })
+            });
+            let (image, outputs) = ran.map_err(about_the_image)?;
+            sink(outputs)?;
+            result.images.push(Image { path: name.clone(), sha256: file.sha256(), dpi: file.dpi(), ..image });
+        }
+        Ok(result)
+    }
+}
+
+/// The places that overflow or are marginal for any image.
+pub(super) fn at_risk(run: &Activations) -> Vec<String> {
+    let mut places: Vec<String> = Vec::new();
+    for place in run.images.iter().flat_map(|image| &image.headroom) {
+        if place.status > Status::Fits && !places.contains(&place.gemm) {
+            places.push(place.gemm.clone());
+        }
+    }
+    places
+}
+
+/// A record that says no more than the two runs do.
+pub(super) fn compared(before: Activations, after: Activations) -> Repair {
+    let clean = after.images.iter().all(|image| image.verdict == Some(Verdict::Safe));
+    Repair { beyond_repair: at_risk(&after), clean, before, after, ..Repair::default() }
+}

@@ -1,0 +1,100 @@
+//! Where repaired weights go: nothing else may be lost there, and Ollama needs a Modelfile beside them.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+use vdiag_checkpoint::{Checkpoint, Draft, Hub, Modelfile, temporary_in, write_whole};
+use vdiag_record::Repair;
+
+use super::RepairOptions;
+use crate::Error;
+
+pub(super) struct Output {
+    path: PathBuf,
+    modelfile: Option<Modelfile>,
+}
+
+impl Output {
+    /// `tensors` tell the file apart, if it is not a tower's.
+    pub(super) fn check(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -> Result<Self, Error> {
+        let path = &options.output;
+        if let Some(reason) = objection(options, source, tensors) {
+            return Err(Error::file(path, reason));
+        }
+        temporary_beside(path)?;
+        Ok(Self { path: path.clone(), modelfile: source.modelfile(path)? })
+    }
+
+    /// Adds what Ollama needs, if anything was written for it.
+    pub(super) fn finish(self, mut result: Repair) -> Result<Repair, Error> {
+        let Some(modelfile) = self.modelfile.filter(|_| result.output.is_some()) else { return Ok(result) };
+        let path = self.path.with_added_extension("Modelfile");
+        let written = write_whole(&path, |file| file.write_all(modelfile.text.as_bytes()));
+        written.map_err(|reason| Error::Unsaved { path: path.clone(), reason })?;
+        let name = format!("{}-repaired:{}", modelfile.model, modelfile.tag);
+        let path = path.to_string_lossy().into_owned();
+        result.ollama_create = Some(vec!["ollama".into(), "create".into(), name, "-f".into(), path]);
+        result.warnings.extend(modelfile.left_out.iter().map(|part| format!("The Modelfile lacks {part}.")));
+        Ok(result)
+    }
+}
+
+fn objection(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -> Option<&'static str> {
+    let path = &options.output;
+    if !source.is_gguf()
+        && path.extension().is_some_and(|ending| ["gguf", "safetensors"].iter().any(|own| ending == *own))
+    {
+        return Some("this names a weights file, and this model is none but a folder; name a folder, as in -o fixed");
+    }
+    let source_folder = source.folder().and_then(|folder| folder.canonicalize().ok());
+    if source_folder.zip(folder_of(path).canonicalize().ok()).is_some_and(|(source, parent)| parent.starts_with(source))
+    {
+        return Some("this is inside the model's own folder; choose a name outside it");
+    }
+    let existing = path.canonicalize().ok()?;
+    let mut inputs = options.images.iter().map(PathBuf::as_path).chain(source.gguf_file()).chain(source.folder());
+    let is_of_this_model = || {
+        let (name, hub) = (existing.to_string_lossy(), Hub::from_env());
+        let earlier = Checkpoint::find(&name, &hub).ok().or_else(|| Checkpoint::holding(&name, tensors, &hub).ok()?);
+        source.is_gguf() && earlier.is_some_and(|earlier| earlier.config() == source.config())
+    };
+    let is_empty = existing.read_dir().is_ok_and(|mut files| files.next().is_none());
+    if source.is_gguf() && !existing.is_file() {
+        Some("this is no file; name one, as in -o fixed.gguf")
+    } else if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&existing))) {
+        Some("this would overwrite an input; choose another name")
+    } else if !source.is_gguf() && (!existing.is_dir() || path.file_name().is_none()) {
+        Some("this is no folder that could be replaced; name a new one, as in -o fixed")
+    } else if options.force || is_empty || Draft::is_published(path) || is_of_this_model() {
+        None
+    } else {
+        Some("something else is there already; choose another name, or give --force")
+    }
+}
+
+pub(super) fn folder_of(output: &Path) -> &Path {
+    output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn unwritable(output: &Path, error: io::Error) -> Error {
+    Error::file(output, format!("cannot be written: {error}"))
+}
+
+pub(super) fn temporary_beside(output: &Path) -> Result<NamedTempFile, Error> {
+    temporary_in(folder_of(output)).map_err(|error| unwritable(output, error))
+}
+
+/// Gives a widened copy of `source` the name `output`, and enters it in `result`.
+pub(super) fn publish(
+    file: NamedTempFile,
+    source: &Checkpoint,
+    output: &Path,
+    result: &mut Repair,
+) -> Result<(), Error> {
+    let length = |path: &Path| path.metadata().map_or(0, |metadata| metadata.len());
+    result.bytes_added = length(file.path()).saturating_sub(source.gguf_file().map_or(0, length));
+    file.as_file().sync_all().and_then(|()| Ok(file.persist(output)?)).map_err(|error| unwritable(output, error))?;
+    result.output = Some(output.display().to_string());
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! The page of a repair.
+
+mod promoted;
+mod rescaled;
+
+use vdiag_record::{Image, Repair, Risk};
+
+use super::activations::verdict_in_words;
+use super::shared::{risk_cells, table};
+use super::words;
+use crate::document::{Block, Cell, Document, Table};
+use crate::format::{command_line, listed};
+
+/// A sentence names so many places, and counts the others.
+const NAMED: usize = 8;
+
+pub(super) fn page(result: &Repair) -> Document {
+    let [mut blocks, what_is_left] = match &result.rescaled {
+        Some(rescaled) => [rescaled::what_was_done(result, rescaled), rescaled::what_is_left(result, rescaled)],
+        None => [promoted::what_was_done(result), promoted::what_is_left(result)],
+    };
+    if !result.before.images.is_empty() {
+        blocks.push(Block::Table(headroom(result)));
+        blocks.push(Block::Text(format!(
+            "A peak is the value most at risk, as a share of the f16 ceiling, under the {} profile. {} Other images may \
+             overflow elsewhere.",
+            result.before.engine,
+            words::basis(&result.before)
+        )));
+    }
+    blocks.extend(what_is_left);
+    let unjudged = result.after.images.iter().find(|image| image.verdict.is_none());
+    blocks.extend(unjudged.map(|image| Block::notice(verdict_in_words(&result.after, image).headline)));
+    blocks.extend(result.warnings.iter().cloned().map(Block::notice));
+    blocks.extend(next_steps(result));
+    Document::new(format!("Repair of {}", result.before.model.name), blocks)
+}
+
+fn next_steps(result: &Repair) -> Vec<Block> {
+    let check = if result.before.images.is_empty() { "vdiag trace" } else { "vdiag probe" };
+    let text = match (&result.ollama_create, &result.output) {
+        (Some(_), _) => format!("Give it to Ollama under a new name, and confirm with {check}:"),
+        (None, Some(_)) => {
+            let end = if result.trace_again.is_some() { ':' } else { '.' };
+            format!("Serve it in place of the old weights, and confirm with {check}{end}")
+        }
+        (None, None) => return Vec::new(),
+    };
+    let commands =
+        result.ollama_create.iter().chain(&result.trace_again).map(|command| Block::Code(command_line(command)));
+    [Block::Text(text)].into_iter().chain(commands).collect()
+}
+
+fn names(names: &[impl AsRef<str>]) -> String {
+    let others = format!("{} more", names.len().saturating_sub(NAMED));
+    let shown = names.iter().take(NAMED).map(AsRef::as_ref).chain((names.len() > NAMED).then_some(others.as_str()));
+    listed(&Vec::from_iter(shown))
+}
+
+pub(crate) fn headroom(result: &Repair) -> Table {
+    let row = |(before, after): (&Image, &Image)| {
+        let ([a, b, c], [d, e, f]) = (risk_cells(&Risk::of(before)), risk_cells(&Risk::of(after)));
+        [Cell::text(&before.path), a, b, c, d, e, f]
+    };
+    let header = ["image", "before", "peak before", "GEMM before", "after", "peak after", "GEMM after"];
+    table(header, result.before.images.iter().zip(&result.after.images).map(row))
+}

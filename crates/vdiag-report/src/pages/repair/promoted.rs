@@ -1,0 +1,45 @@
+//! What a wider stored type did.
+
+use vdiag_record::Repair;
+
+use super::names;
+use crate::document::{Block, Tone};
+use crate::format::count;
+use crate::pages::activations::{advice, rescaling_step};
+
+pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
+    let wrote = |file| format!("Wrote {file}, with {} stored as {}.", names(&result.promote), result.stored_as);
+    let (tone, headline) = match (&result.output, result.clean) {
+        (Some(file), _) if result.before.images.is_empty() => (Tone::Plain, wrote(file) + " It has not been run yet."),
+        (Some(file), true) => (Tone::Good, wrote(file) + " Every image is safe with it."),
+        (Some(file), false) => (Tone::Bad, wrote(file) + " It is not enough."),
+        (None, true) => (Tone::Good, "Every image is safe already, so no file was written.".into()),
+        (None, false) => (Tone::Bad, "No stored type helps, so no file was written.".into()),
+    };
+    let mut blocks = vec![Block::finding(tone, headline)];
+    if result.output.is_some() {
+        let (added, tensors) = (count(result.bytes_added), names(&result.tensors));
+        blocks.push(Block::Text(format!("It is {added} bytes larger. Only these tensors changed: {tensors}.")));
+    }
+    blocks
+}
+
+pub(super) fn what_is_left(result: &Repair) -> Vec<Block> {
+    if result.beyond_repair.is_empty() {
+        return Vec::new();
+    }
+    let why = if result.beyond_repair.iter().any(|place| place == "patch_embed") {
+        "the engine copies the patches into an f16 buffer for the convolution"
+    } else {
+        "the engine rounds to f16 there whatever the file stores"
+    };
+    vec![
+        Block::notice(format!(
+            "A stored type of {} cannot help {}: {why}.",
+            result.stored_as,
+            names(&result.beyond_repair)
+        )),
+        Block::Subheading("What to do".into()),
+        Block::Advice(rescaling_step(&result.before).into_iter().chain(advice(&result.after, false)).collect()),
+    ]
+}

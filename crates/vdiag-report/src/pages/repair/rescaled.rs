@@ -1,0 +1,87 @@
+//! What rescaling did, and why it could do no more.
+
+use vdiag_record::{Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
+
+use super::names;
+use crate::document::{Block, Tone};
+use crate::format::count_of;
+use crate::pages::activations::advice;
+use crate::pages::words::part_name;
+
+/// NaN is not within it.
+fn is_too_different(rescaled: &Rescaled) -> bool {
+    rescaled.change.is_some_and(|Number(change)| change.is_nan() || change > rescaled.tolerance)
+}
+
+fn in_words(value: &Lowered) -> String {
+    match value.is_the_stream {
+        true => format!("the residual stream divided by {}", value.divisor),
+        false => format!("the {} of {} divided by {}", part_name(value.part), value.gemm, value.divisor),
+    }
+}
+
+pub(super) fn what_was_done(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
+    let lowered = names(&Vec::from_iter(rescaled.lowered.iter().map(in_words)));
+    let (change, tolerance) = (rescaled.change.unwrap_or_default().0, rescaled.tolerance);
+    let headline = match (&result.output, result.clean) {
+        (Some(output), true) => format!("Wrote {output}, with {lowered}. Every image is safe with it."),
+        (Some(output), false) => format!("Wrote {output}, with {lowered}. It is not enough."),
+        (None, true) => "Every image is safe already, so nothing was written.".into(),
+        (None, false) if is_too_different(rescaled) => format!(
+            "Nothing was written: with {lowered}, the tower's f32 output changes by {change:.1e}, and the tolerance is {tolerance:e}."
+        ),
+        (None, false) => "Rescaling does not help, so nothing was written.".into(),
+    };
+    let mut blocks = vec![Block::finding(if result.clean { Tone::Good } else { Tone::Bad }, headline)];
+    if let Some(note) = &rescaled.note {
+        let epsilon = rescaled.epsilon.as_ref().map_or(String::new(), |epsilon| {
+            format!(" and {} went from {:e} to {:e}", epsilon.key, epsilon.old, epsilon.new)
+        });
+        blocks.push(Block::Text(format!(
+            "The tower's f32 output changes by {change:.1e} of its norm, and the tolerance is {tolerance:e}. Powers of two \
+             went into {}{epsilon}. {note} lists them.",
+            count_of(result.tensors.len() as u64, "tensor")
+        )));
+    }
+    blocks
+}
+
+pub(super) fn what_is_left(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
+    if result.beyond_repair.is_empty() {
+        return Vec::new();
+    }
+    let mut kinds: Vec<Obstacle> = Vec::new();
+    for &obstacle in rescaled.obstacles.values() {
+        kinds.extend((!kinds.contains(&obstacle)).then_some(obstacle));
+    }
+    let notice = |kind: Obstacle| {
+        let places = rescaled.obstacles.iter().filter(|&(_, &own)| own == kind).map(|(place, _)| place);
+        Block::notice(format!("Rescaling cannot help {}: {}.", names(&Vec::from_iter(places)), reason(kind)))
+    };
+    let mut steps = Vec::new();
+    if is_too_different(rescaled) {
+        let is_of_a_fixed_epsilon =
+            rescaled.epsilon.is_none() && rescaled.lowered.iter().any(|value| value.is_the_stream);
+        let cause = match is_of_a_fixed_epsilon {
+            true => "This model's files do not state its norms' epsilon, so that cannot follow the stream.",
+            false => "The smallest weights lose digits in their stored type.",
+        };
+        steps.push(format!("{cause} If you can accept this change, allow it with `--tolerance`."));
+    }
+    if result.before.allows(RepairMethod::Promote) {
+        steps.push("`vdiag repair --method promote` stores the GEMMs at risk in a wider type instead.".into());
+    }
+    steps.extend(advice(&result.after, false));
+    kinds.into_iter().map(notice).chain([Block::Subheading("What to do".into()), Block::Advice(steps)]).collect()
+}
+
+fn reason(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::Activation => "the value goes into or comes out of an activation function, which no factor can pass",
+        Obstacle::LanguageModel => "the value goes to the language model, which needs it as it is",
+        Obstacle::Pixels => "the value is a pixel",
+        Obstacle::Norm => "a norm or a bias decides the value's size",
+        Obstacle::QueriesAndKeys => "the queries and the keys are both too large, and their product must stay",
+        _ => "the value is not finite in f32 either",
+    }
+}
