@@ -17,6 +17,7 @@ mod engines;
 mod faults;
 mod for_server;
 mod fuzz;
+mod gate;
 mod gguf;
 mod hub;
 mod hunt;
@@ -51,9 +52,12 @@ mod redact;
 #[cfg(unix)]
 mod released;
 mod repair;
+#[cfg(target_os = "linux")]
+mod repair_from;
 mod replay;
 mod replies;
 mod report;
+mod rescale;
 #[cfg(unix)]
 mod resume;
 mod scan;

@@ -22,13 +22,13 @@ fn beside_the_rig(name: &str, changes: &[(&str, &str)]) -> Sandbox {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and the gguf package"]
-fn a_hunted_trigger_poisons_llama_server_and_the_repaired_file_heals_it() {
+fn a_hunted_trigger_poisons_llama_server_and_each_repair_heals_it() {
     let sandbox = beside_the_rig(
         "llama-server.toml",
         &[
             ("rig/built/model/checkerboard.png", "hunt/trigger.png"),
             ("rig/built/model/mmproj-{projector}.gguf", "{projector}.gguf"),
-            (r#"["f16", "f32"]"#, r#"["rig/built/model/mmproj-f16", "fixed"]"#),
+            (r#"["f16", "f32"]"#, r#"["rig/built/model/mmproj-f16", "fixed", "rescaled"]"#),
             (r#"["on", "off"]"#, r#"["off"]"#),
         ],
     );
@@ -39,7 +39,13 @@ fn a_hunted_trigger_poisons_llama_server_and_the_repaired_file_heals_it() {
     assert_eq!(repair["promote"], json!(["projector.0"]));
     let differences = oracle("gguf_differences.py", &[text(&sandbox.path(model)), text(&sandbox.path("fixed.gguf"))]);
     assert_eq!(differences.trim(), "mm.model.fc.weight: F16 to F32, same values");
-    assert_eq!(patterns(&sandbox.run("matrix m.toml --json").exits(1).json()), ["HXX", "HHH"]);
+    sandbox.run(&format!("repair hunt/trigger.png -m {model} {TOWER} -o rescaled.gguf --method rescale")).exits(0);
+    let differences =
+        oracle("gguf_differences.py", &[text(&sandbox.path(model)), text(&sandbox.path("rescaled.gguf"))]);
+    let mut changed = Vec::from_iter(differences.lines().filter_map(|line| line.split(':').next()));
+    changed.sort();
+    assert_eq!(changed, ["mm.model.fc.weight", "v.post_ln.bias", "v.post_ln.weight"]);
+    assert_eq!(patterns(&sandbox.run("matrix m.toml --json").exits(1).json()), ["HXX", "HHH", "HHH"]);
 }
 
 #[test]

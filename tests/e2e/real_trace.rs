@@ -210,6 +210,51 @@ fn a_partial_sum_overflows_only_where_the_gpu_sums_in_f16() {
     assert_eq!(on("volta", 0)["pattern"], "H");
 }
 
+/// Traces page.png with the projector whose stream is too large, and then with the file that `repair` makes of it.
+fn before_and_after_a_repair(options: &str, repair: &str, variables: &[(&str, &str)]) -> [Value; 2] {
+    let (sandbox, old) = (beside_the_rig(), "rig/planted/mmproj-output.gguf");
+    let run = |projector: &str, status| {
+        let server =
+            format!("{SERVER} -m rig/model/text-f32.gguf --mmproj {projector} -fa off -ngl 0 --no-op-offload -fit off");
+        let mut command = trace(&sandbox, &format!("page.png --max-tokens 16 {options}"), &server);
+        cell_of(command.envs(variables.iter().copied()), status)
+    };
+    let before = run(old, 1);
+    sandbox.run(&format!("repair {} -o new.gguf", repair.replace("OLD", old))).exits(0);
+    [before, run("new.gguf", 0)]
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_under_emulation_rescaling_heals_the_server_and_so_does_a_repair_from_the_trace() {
+    for repair in ["page.png -m OLD -e llama.cpp-b9222 --method rescale", "--from out"] {
+        let [before, after] = before_and_after_a_repair("--emulate ampere", repair, &[]);
+        assert!(before["pattern"] == "HXX" && after["pattern"] == "HHH", "{repair}");
+        assert_eq!(after["steps"][1]["reply"]["text"].as_str().map(str::is_empty), Some(false));
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
+fn slow_vulkan_stops_clamping_with_a_rescaled_tower() {
+    let on_vulkan = [("GGML_VK_VISIBLE_DEVICES", "0"), ("MTMD_BACKEND_DEVICE", "Vulkan0")];
+    let repair = "page.png -m OLD -e llama.cpp-b9222 --emulate vulkan --method rescale";
+    let [before, after] = before_and_after_a_repair("--sequence once", repair, &on_vulkan);
+    let weight = "v.blk.11.ffn_down.weight";
+    assert_has(fault(&before, 0), json!({"kind": "clamped", "evidence": "measured", "weight": weight}));
+    assert_has(product(&after, 0, weight), json!({"backends": ["Vulkan0"], "clamped": false}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn a_repair_from_a_trace_heals_the_language_model() {
+    let sandbox = beside_the_rig();
+    let run = |model: &str, status| cell_of(&mut trace(&sandbox, "QUESTION", &format!("{SERVER} -m {model}")), status);
+    assert_the_language_model_overflows(&run("rig/planted/text-input.gguf", 1));
+    sandbox.run("repair --from out -o new.gguf").exits(0).says("blk.11.ffn_down.weight stored as F32");
+    assert_eq!(run("new.gguf", 0)["steps"][0]["reply"]["text"], " Paris.");
+}
+
 #[test]
 #[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
 fn vulkan_really_clamps_and_promoting_heals_it_and_the_emulation_blames_the_same_weight() {

@@ -7,13 +7,14 @@ use vdiag_record::{Gpu, Record, StandIn};
 use vdiag_report::{Format, Redactor, join, render};
 
 use crate::checks::faults;
+use crate::support::checkpoint::Tiny;
 use crate::support::server::Scripted;
 use crate::support::{Sandbox, fixture, read_json};
 use crate::trace::clamped_run;
 
 /// A surname as a word, as a path, inside a tensor's name, and in another script.
 const MARKERS: [&str; 4] = ["Quillfeather", "/mnt/c/Users/Quillfeather/a.gguf", "blocks.1.Quillfeather", "欧阳"];
-const USERS_TABLES: [&str; 7] = ["axes", "env", "options", "files", "rates", "lanes", "stored"];
+const USERS_TABLES: [&str; 9] = ["skipped", "obstacles", "axes", "env", "options", "files", "rates", "lanes", "stored"];
 
 fn every_kind_of_result() -> Vec<Value> {
     let files = ["released/results", "schema-1"].into_iter().flat_map(|folder| fixture(folder).read_dir().unwrap());
@@ -32,6 +33,13 @@ fn every_kind_of_result() -> Vec<Value> {
     scan["warnings"] = json!([""]);
     sandbox.write("r.json", json!({"messages": [{"role": "user", "content": "ZEBRA"}], "grammar": "root"}).to_string());
     results.extend([scan, sandbox.run(&format!("bisect request r.json --json --url {}", server.address)).json()]);
+    Tiny::scaled(&[("2.mlp.down_proj.weight", 32768.0), ("merger.mlp.2.weight", 32768.0)]).save(&sandbox, "old");
+    let mut gate = sandbox.run("activations a.png -m old --baseline qwen --json").json();
+    gate["gate"]["skipped"] = json!({"": ""});
+    let mut rescaled = sandbox.run("repair a.png -m old -o new --json").json();
+    rescaled["rescaled"]["epsilon"] = json!({"key": "", "old": 1, "new": 1});
+    rescaled["trace_again"] = json!([""]);
+    results.extend([gate, rescaled]);
     // Written anew, they have today's fields too.
     results.iter().map(|old| serde_json::from_str(&parse(old).unwrap().to_json()).unwrap()).collect()
 }
@@ -97,7 +105,9 @@ fn a_marker_in_every_string_of_every_kind_of_result_is_gone() {
             let redacted = Redactor::new(None, true).records(&[parse(&planted).unwrap()]);
             let mut outputs = vec![redacted[0].to_json(), join(&redacted, Format::Markdown).unwrap()];
             outputs.extend(
-                [Format::Html, Format::Markdown, Format::Csv].into_iter().filter_map(|form| render(&redacted[0], form)),
+                [Format::Html, Format::Markdown, Format::Csv, Format::Junit]
+                    .into_iter()
+                    .filter_map(|form| render(&redacted[0], form)),
             );
             for output in outputs {
                 let leak = output.lines().find(|line| line.contains("Quillfeather") || line.contains('欧'));

@@ -36,7 +36,7 @@ fn each_kind_of_schema_1_opens_whole_and_in_every_format() {
         sandbox.write(&format!("{name}/result.json"), saved(name).to_string());
         assert_kept(&saved(name), &sandbox.run(&format!("report {name} --json")).exits(0).json(), name);
         sandbox.run(&format!("report {name}")).exits(0);
-        for format in ["markdown", "csv"] {
+        for format in ["markdown", "csv", "junit"] {
             assert!(
                 sandbox.run(&format!("report {name} --format {format}")).exits(0).stdout.lines().count() > 1,
                 "{name}"
@@ -77,7 +77,10 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
 #[cfg(unix)]
 #[test]
 fn the_manual_names_every_field() {
-    use vdiag_record::{Counts, Outcome, ReducedRequest, Request, Scanned, Step};
+    use vdiag_record::{
+        Baseline, Counts, Gate, Image, Lowered, Outcome, ReducedRequest, Request, Rescaled, ScaledEpsilon,
+        ScaledTensor, Scanned, Shift, Step,
+    };
 
     use crate::released::{fresh_results, with_inputs};
     let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
@@ -101,6 +104,14 @@ fn the_manual_names_every_field() {
         Fault::default(),
         Product::default(),
         ReducedRequest::default(),
+        Gate::default(),
+        Baseline::default(),
+        Shift::default(),
+        Image { hardware: Some(String::new()), same_as: Some(0), ..Image::default() },
+        Rescaled::default(),
+        Lowered::default(),
+        ScaledTensor::default(),
+        ScaledEpsilon::default(),
         Counts { healthy: 1, failed: 1, rendered: 1, ..Counts::default() },
         Scanned {
             page: Some(1),

@@ -24,6 +24,7 @@ pub struct State {
     pub rate_limit: (usize, u32),
     pub ignores_ranges: bool,
     pub names_no_commit: bool,
+    pub lists_no_files: bool,
     /// No response gets further than this.
     pub breaks_off_after: Option<usize>,
     /// Once this many bytes of weights have gone out, every connection is dropped.
@@ -91,7 +92,9 @@ impl State {
         if let Some((id, _)) =
             request.target.strip_prefix("/api/models/").and_then(|rest| rest.split_once("/revision/"))
         {
-            let Some(files) = self.models.get(id) else { return Some(("404 Not Found".into(), Vec::new())) };
+            let Some(files) = self.models.get(id).filter(|_| !self.lists_no_files) else {
+                return Some(("404 Not Found".into(), Vec::new()));
+            };
             let siblings: Vec<_> = files.keys().map(|name| serde_json::json!({"rfilename": name})).collect();
             return Some((
                 "200 OK".into(),
