@@ -3,9 +3,9 @@
 use ndarray::ArrayD;
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{F16, F32, Gguf, Q8_0};
+use crate::support::{Sandbox, fixture, read_json};
 use crate::trace::clamped_run;
 
 const WEIGHT: &str = "blk.1.ffn_down.weight";
@@ -81,6 +81,20 @@ fn a_trace_has_its_weight_promoted_in_the_file_that_holds_it() {
         let report = sandbox.run(&format!("report trace repair --format {format}")).exits(0).stdout;
         assert!(!report.contains("is safe") && !report.contains("The tower ran"), "{report}");
     }
+}
+
+#[test]
+fn a_traced_scan_counts_as_a_trace() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text.gguf", language_model(F16).bytes());
+    let trace = save_trace(&sandbox, WEIGHT, "llama-server -m text.gguf");
+    let mut scan = read_json(fixture("schema-1/scan.json"));
+    (scan["server"], scan["tracing"]) = (trace["cells"][0]["server"].clone(), json!({"promote": []}));
+    scan["worst"] =
+        json!(["norm-3", WEIGHT].map(|gemm| json!({"path": "a.png", "verdict": "overflows", "gemm": gemm})));
+    sandbox.write("scan/result.json", scan.to_string());
+    sandbox.run("repair --from scan -o new.gguf").exits(0);
+    assert!(sandbox.read("new.gguf") == language_model(F16).storing(WEIGHT, F32).bytes());
 }
 
 #[test]

@@ -1,18 +1,53 @@
 //! Stores the weights that a trace blamed in a wide type. It runs no tower, so it takes any GGUF file.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use vdiag_checkpoint::{Checkpoint, Hub, Stored};
-use vdiag_record::{Activations, Attempt, Matrix, Model, Repair, RepairMethod};
+use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Scan, Server, Verdict};
 
 use super::RepairOptions;
 use super::output::{Output, publish, temporary_beside};
 use crate::event::tell;
 use crate::{Error, Event, Notify};
 
+/// What a traced run found.
+pub(super) struct Blame<'a> {
+    /// There is at least one.
+    weights: Vec<String>,
+    server: Option<&'a Server>,
+    command: &'a [String],
+}
+
+impl<'a> Blame<'a> {
+    /// That of the first attempt with any.
+    pub(super) fn of_trace(run: &'a Matrix) -> Result<Self, Error> {
+        let attempts = || run.cells.iter().flat_map(|cell| cell.attempts());
+        let Some(attempt) = attempts().find(|attempt| !attempt.blamed_weights().is_empty()) else {
+            return Err(Error::NothingToGoBy(match attempts().any(|attempt| attempt.tracing.is_some()) {
+                true => "the trace blames no weight that a wider type would help",
+                false => "its server was not traced, so it blames no weight (`vdiag trace` does that)",
+            }));
+        };
+        let weights = attempt.blamed_weights().into_iter().map(String::from).collect();
+        Ok(Self { weights, server: attempt.server.as_ref(), command: &run.command })
+    }
+
+    /// `None` unless its server was traced, and a product overflowed there.
+    pub(super) fn of_scan(scan: &'a Scan) -> Option<Self> {
+        let overflows =
+            scan.worst.iter().filter(|row| scan.tracing.is_some() && row.risk.verdict == Some(Verdict::Overflows));
+        let mut seen = HashSet::new();
+        // A fault outside a product has the name of its node.
+        let is_a_new_weight = |name: &String| name.ends_with(".weight") && seen.insert(name.clone());
+        let weights = Vec::from_iter(overflows.filter_map(|row| row.risk.gemm.clone()).filter(is_a_new_weight));
+        (!weights.is_empty()).then_some(Self { weights, server: scan.server.as_ref(), command: &scan.origin.command })
+    }
+}
+
 /// `model` names the file where the run does not.
 pub(super) fn promote(
-    run: &Matrix,
+    blame: Blame,
     model: Option<&str>,
     options: &RepairOptions,
     notify: &mut Notify,
@@ -22,15 +57,8 @@ pub(super) fn promote(
             "the weights that a trace blames can only be promoted, and that takes no image",
         ));
     }
-    let attempts = || run.cells.iter().flat_map(|cell| cell.attempts());
-    let Some(attempt) = attempts().find(|attempt| !attempt.blamed_weights().is_empty()) else {
-        return Err(Error::NothingToGoBy(match attempts().any(|attempt| attempt.tracing.is_some()) {
-            true => "the trace blames no weight that a wider type would help",
-            false => "its server was not traced, so it blames no weight (`vdiag trace` does that)",
-        }));
-    };
-    let blamed = Vec::from_iter(attempt.blamed_weights().into_iter().map(String::from));
-    let names = model.map_or_else(|| models_of(run, attempt), |name| vec![name.into()]);
+    let Blame { weights: blamed, server, command } = blame;
+    let names = model.map(|name| vec![name.into()]).or_else(|| Some(models_of(server?, command))).unwrap_or_default();
     let found = names.iter().find_map(|name| Checkpoint::holding(name, &blamed, &Hub::from_env()).transpose());
     let source = found.transpose()?.ok_or_else(|| Error::NotHeld { tensor: blamed[0].clone(), files: names })?;
     let output = Output::check(options, &source, &blamed)?;
@@ -69,18 +97,17 @@ pub(super) fn promote(
     };
     publish(file, &source, &options.output, &mut result)?;
     let result = output.finish(result)?;
-    Ok(Repair { trace_again: trace_again(&run.command, &result), ..result })
+    Ok(Repair { trace_again: trace_again(command, &result), ..result })
 }
 
 /// The server's model in Ollama, or the files that its command and variables name.
-fn models_of(run: &Matrix, attempt: &Attempt) -> Vec<String> {
-    let Some(server) = &attempt.server else { return Vec::new() };
+fn models_of(server: &Server, command: &[String]) -> Vec<String> {
     if let Some(model) = server.model.as_ref().filter(|_| server.dialect.as_deref() == Some("ollama")) {
         return vec![format!("ollama:{model}")];
     }
     // A matrix runs its servers in its own folder.
-    let folder = match &run.command[..] {
-        [_, command, file, ..] if command == "matrix" => Path::new(file).parent(),
+    let folder = match command {
+        [_, job, file, ..] if job == "matrix" => Path::new(file).parent(),
         _ => None,
     };
     let files = server.gguf_files().map(|file| folder.map_or(file.into(), |folder| folder.join(file)));
@@ -107,5 +134,5 @@ fn trace_again(command: &[String], result: &Repair) -> Option<Vec<String>> {
             None => again.push(word.clone()),
         }
     }
-    (is_replaced && command.get(1)? == "trace").then_some(again)
+    (is_replaced && command.get(1)? != "matrix").then_some(again)
 }

@@ -10,9 +10,10 @@ mod scanned;
 use std::path::PathBuf;
 
 use vdiag_checkpoint::{Checkpoint, Stored};
-use vdiag_record::{Activations, Origin, Record, Repair, RepairMethod};
+use vdiag_record::{Activations, Origin, Record, Repair, RepairMethod, Scan};
 use vdiag_tower::{Engine, Rescaling, Tower};
 
+use self::blamed::Blame;
 use self::output::Output;
 use crate::event::tell;
 use crate::inputs::warn_about;
@@ -59,19 +60,34 @@ impl RepairOptions {
 /// The record's `command` is left empty.
 pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify) -> Result<Repair, Error> {
     let origin = Origin::now(Vec::new());
-    let mut tower = tower.clone();
-    let mut images = Vec::new();
-    match &options.from {
-        _ if !tower.run.scales.is_empty() => return Err(Error::ScaledRepair),
-        None => {}
+    if !tower.run.scales.is_empty() {
+        return Err(Error::ScaledRepair);
+    }
+    let (blame, scan) = match &options.from {
+        None => (None, None),
         Some(Record::Scan(scan)) => {
-            scanned::take_its_settings(scan, &mut tower)?;
-            images = scanned::worst_images(scan)?;
+            (Blame::of_scan(scan).filter(|_| options.method != Some(RepairMethod::Rescale)), Some(scan))
         }
-        Some(Record::Matrix(run)) => {
-            return Ok(Repair { origin, ..blamed::promote(run, tower.model.as_deref(), options, notify)? });
-        }
+        Some(Record::Matrix(run)) => (Some(Blame::of_trace(run)?), None),
         Some(_) => return Err(Error::NothingToGoBy("it is neither a scan nor a trace")),
+    };
+    let result = match blame {
+        Some(blame) => blamed::promote(blame, tower.model.as_deref(), options, notify)?,
+        None => on_the_tower(tower.clone(), scan, options, notify)?,
+    };
+    Ok(Repair { origin, ..result })
+}
+
+fn on_the_tower(
+    mut tower: TowerOptions,
+    scan: Option<&Scan>,
+    options: &RepairOptions,
+    notify: &mut Notify,
+) -> Result<Repair, Error> {
+    let mut images = Vec::new();
+    if let Some(scan) = scan {
+        scanned::take_its_settings(scan, &mut tower)?;
+        images = scanned::worst_images(scan)?;
     }
     if tower.model.is_none() {
         return Err(Error::NothingToRepair);
@@ -100,7 +116,7 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
         RepairMethod::Promote => session.promote(&images, options.stored, &options.output, notify)?,
         _ => rescale::rescale(&session, &images, options, notify)?,
     };
-    output.finish(Repair { origin, ..result })
+    output.finish(result)
 }
 
 fn check_method(checkpoint: &Checkpoint, method: RepairMethod) -> Result<(), Error> {
