@@ -30,7 +30,7 @@ fn only_python_turns_an_image_upright() {
     let (width, height) = decoded("rgb.png", "reference").dimensions();
     assert_ne!(width, height);
     for engine in Engine::names() {
-        let is_turned = ["reference", "transformers", "vllm", "sglang", "mlx", "lm-studio-mlx"]
+        let is_turned = ["reference", "strict-f16", "transformers", "vllm", "sglang", "mlx", "lm-studio-mlx"]
             .iter()
             .any(|name| engine.starts_with(name));
         let expected = if is_turned { (height, width) } else { (width, height) };

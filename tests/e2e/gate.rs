@@ -40,7 +40,7 @@ fn a_pass_that_is_reused_equals_the_pass_run_alone() {
     let sandbox = with_a_fine_tune(16384.0);
     sandbox.write("tuned.gguf", Gguf::mmproj(&Tiny::scaled(&[("1.mlp.down_proj.weight", 16384.0)])).bytes());
     for model in ["tuned", "tuned.gguf"] {
-        let common = format!("a.png -m {model} --compute f16,f32 --max-pixels 9000 --json");
+        let common = format!("red-circle.png -m {model} --compute f16,f32 --max-pixels 9000 --json");
         let hardware = ["turing", "ampere", "hopper", "x86", "vulkan"];
         let result = sandbox.run(&format!("activations {common} -e all --emulate {}", hardware.join(","))).json();
         let engines = Vec::from_iter(Engine::names());

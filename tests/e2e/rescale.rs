@@ -269,6 +269,8 @@ fn a_gguf_file_keeps_its_size_and_its_epsilon_follows_the_stream() {
     let sandbox = Sandbox::new();
     let mut old = Gguf::combined(&planted("qwen2_5_vl")).storing("v.blk.0.attn_out.weight", Q8_0);
     old.metadata["qwen25vl.vision.attention.layer_norm_epsilon"] = json!(1e-6);
+    // The file to expect is made from these values, and would otherwise be rounded once less.
+    old.tensors.values_mut().for_each(|(_, values)| values.mapv_inplace(|x| half::f16::from_f32(x).to_f32()));
     old.install(&sandbox, "registry.ollama.ai/library/eye/3b", "model");
     for _ in 0..2 {
         let result = sandbox.run("repair a.png -m ollama:eye:3b -o new.gguf --method rescale --json").exits(0).json();
@@ -280,7 +282,7 @@ fn a_gguf_file_keeps_its_size_and_its_epsilon_follows_the_stream() {
             .iter_mut()
             .filter(|(name, _)| ["patch_embd", "attn_out", "ffn_down"].iter().any(|part| name.contains(part)));
         writers.filter(|(name, _)| name.starts_with("v.")).for_each(|(_, (_, values))| *values /= divisor);
-        assert!(sandbox.read("new.gguf") == expected.bytes());
+        assert!(sandbox.read("new.gguf") == expected.bytes(), "{:#}", result["rescaled"]);
         assert_eq!(result["ollama_create"][2], "eye-repaired:3b");
         assert_eq!(
             read_json(sandbox.path("new.gguf.vdiag-rescale.json"))["new_sha256"],

@@ -155,7 +155,9 @@ impl<'a> Rescaling<'a> {
 
 /// The side of a place that must shrink, and how many times too large it is.
 fn excess(place: &Headroom, margin: f32) -> (Part, f32) {
-    let [peak, bound] = [place.max_abs.0 / (ROOM * margin * CEILING), place.bound.0 / (ROOM * CEILING)];
+    // An infinity in the f16 lane hides the bound until the next run.
+    let bound = if place.bound.0.is_finite() { place.bound.0 } else { place.max_abs.0 };
+    let [peak, bound] = [place.max_abs.0 / (ROOM * margin * CEILING), bound / (ROOM * CEILING)];
     match place.part {
         _ if place.status == Status::NotModelled => (Part::Input, bound * QUANTIZED_BLOCK),
         Part::Input if peak > 1.0 => (Part::Input, peak),
