@@ -29,10 +29,45 @@ fn the_stress_set_needs_no_image_and_can_be_drawn_from_its_names() {
         assert_eq!(vdiag_image::ImageFile::read(&sandbox.path("drawn.png")).unwrap().sha256(), image["sha256"]);
     }
 
-    let ran = sandbox.run("activations --stress -m tuned --max-pixels 20000").exits(1);
-    ran.says("overflows f16: blocks.1.mlp.down").says("vdiag repair --method rescale");
+    assert_eq!(result["engine"], "strict-f16");
+    sandbox.run("activations --stress -m tuned --max-pixels 20000").exits(1).says("overflows f16: blocks.1.mlp.down");
     sandbox.run("repair -m tuned -o fixed --max-pixels 20000 --tolerance 0.01").exits(0);
     sandbox.run("activations --stress -m fixed --max-pixels 20000 --fail-on marginal").exits(0);
+}
+
+#[test]
+fn the_repair_that_a_gate_prints_clears_it() {
+    let (sandbox, mut tiny) = (Sandbox::new(), Tiny::of("gemma4"));
+    // ggml minds only the first, and PyTorch the second too.
+    for (ending, factor) in [("1.mlp.up_proj.linear.weight", 131072.0), ("2.post_feedforward_layernorm.weight", 4096.0)]
+    {
+        *tiny.tensors.iter_mut().find(|(name, _)| name.ends_with(ending)).unwrap().1 *= factor;
+    }
+    tiny.save(&sandbox, "old");
+    let gate = "activations a.png --max-pixels 20000 -e llama.cpp,transformers --emulate x86,ampere --fail-on marginal";
+    let advice = sandbox.run(&format!("{gate} -m old")).exits(1).stdout;
+    sandbox
+        .run(
+            advice
+                .lines()
+                .find_map(|line| line.trim().strip_prefix("vdiag ").filter(|line| line.starts_with("repair")))
+                .unwrap(),
+        )
+        .exits(0);
+    sandbox.run(&format!("{gate} -m rescaled")).exits(0);
+}
+
+#[test]
+fn a_clamp_is_named_in_every_form() {
+    let sandbox = Sandbox::new();
+    Tiny::scaled(&[("visual.blocks.2.mlp.down_proj.weight", 32768.0)]).save(&sandbox, "old");
+    sandbox.run("activations a.png -m old -e vllm --emulate t4,a100 -o out").exits(0).says("marginal (clamped)");
+    for format in ["markdown", "junit"] {
+        sandbox
+            .run(&format!("report out --format {format}"))
+            .says("finite but wrong values")
+            .says("evidence, not proof");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
-use vdiag_record::{CEILING, Headroom, Image, Number, Part, Status};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Part, Status};
 use vdiag_tower::{Architecture, Backend, Compute, Cpu, Model, Options, Rescaling, Run, Tower};
 
 use crate::support::checkpoint::Tiny;
@@ -43,7 +43,14 @@ fn lower_each_side(sandbox: &Sandbox, model: &Path) -> Vec<String> {
         let size = Number(2.0 * CEILING);
         let place = Headroom { gemm: gemm.into(), status: Status::Overflows, part, max_abs: size, bound: size };
         let mut rescaling = Rescaling::new(&tower);
-        if !rescaling.lower([&Image { headroom: vec![place], ..Image::default() }], 0.75).unwrap() {
+        if !rescaling
+            .lower(&Activations {
+                images: vec![Image { headroom: vec![place], ..Image::default() }],
+                margin: 0.75,
+                ..Activations::default()
+            })
+            .unwrap()
+        {
             fixed.push(format!("{gemm} {part:?}"));
             continue;
         }
@@ -262,6 +269,86 @@ fn flash_attentions_keys_are_lowered_and_its_queries_raised() {
         result["tensors"],
         json!(["k.bias", "k.weight", "q.bias", "q.weight"].map(|name| format!("v.blk.1.attn_{name}")))
     );
+}
+
+fn with_one_large(family: &str, ending: &str, factor: f32) -> Tiny {
+    let mut tiny = Tiny::of(family);
+    *tiny.tensors.iter_mut().find(|(name, _)| name.ends_with(ending)).unwrap().1 *= factor;
+    tiny
+}
+
+#[test]
+fn what_a_norm_makes_too_large_is_found_and_lowered_there() {
+    let sandbox = Sandbox::new();
+    for (family, tensor, place) in [
+        ("gemma3", "post_layernorm.weight", "projector.input"),
+        ("paddleocr_vl", "post_layernorm.weight", "projector.input"),
+        ("glm_ocr", "1.attn.q_norm.weight", "blocks.1.attn.q_norm"),
+        ("gemma4", "1.self_attn.k_norm.weight", "blocks.1.attn.k_norm"),
+    ] {
+        with_one_large(family, tensor, 32768.0).save(&sandbox, family);
+        let result = sandbox.run(&format!("repair a.png -m {family} -o {family}-new --json")).exits(0).json();
+        assert_eq!(result["rescaled"]["lowered"][0]["gemm"], place);
+    }
+}
+
+#[test]
+fn an_overflowing_input_does_not_hide_an_output_that_cannot_be_lowered() {
+    let sandbox = Sandbox::new();
+    for (family, tensor, reason) in
+        [("idefics3", "post_layernorm.weight", "language model"), ("qwen2_5_vl", "1.norm1.weight", "both too large")]
+    {
+        with_one_large(family, tensor, 32768.0).save(&sandbox, family);
+        assert!(!sandbox.run(&format!("activations a.png -m {family}")).exits(1).stdout.contains("vdiag repair"));
+        let ran = sandbox
+            .run(&format!("repair a.png -m {family} -o {family}-new --tolerance 1 --out run"))
+            .exits(1)
+            .says(reason);
+        let result = read_json(sandbox.path("run/result.json"));
+        let [before, after] = ["before", "after"].map(|run| {
+            let gemms = result[run]["images"][0]["lanes"]["f32"]["gemms"].as_array().unwrap().iter();
+            gemms.map(|gemm| number(&gemm["output_max"])).fold(0.0, f64::max)
+        });
+        assert!(after <= before && !ran.stdout.contains("Serve it"), "{}", ran.stdout);
+    }
+}
+
+#[test]
+fn a_stream_that_underflows_in_f16_is_warned_of() {
+    let (sandbox, mut tiny) = (Sandbox::new(), with_one_large("glm4v", "2.mlp.up_proj.weight", 32768.0));
+    *tiny.tensors.iter_mut().find(|(name, _)| name.ends_with("2.mlp.down_proj.weight")).unwrap().1 *= 16384.0;
+    tiny.save(&sandbox, "old");
+    sandbox.run("repair a.png -m old -o new").exits(0).says("does not change at all").says("may have underflowed");
+}
+
+#[cfg(unix)]
+#[test]
+fn only_an_untouched_repair_of_the_same_model_is_replaced_unasked() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let sandbox = Sandbox::new();
+    ["idefics3", "gemma3"].iter().for_each(|family| planted(family).save(&sandbox, family));
+    std::fs::set_permissions(sandbox.path("idefics3/model.safetensors"), PermissionsExt::from_mode(0o400)).unwrap();
+    std::fs::create_dir(sandbox.path("disk")).unwrap();
+    [("disk", "link"), ("nowhere", "dangling")].iter().for_each(|(to, name)| symlink(to, sandbox.path(name)).unwrap());
+    for output in ["link", "link/", "disk/."] {
+        sandbox.run(&format!("repair a.png -m idefics3 -o {output}")).exits(0);
+    }
+    let mode = sandbox.path("disk/model.safetensors").metadata().unwrap().permissions().mode();
+    assert!(sandbox.path("link").is_symlink() && mode & 0o777 == 0o600, "{mode:o}");
+    for _ in 0..2 {
+        sandbox.run("repair a.png -m disk -o again --margin 0.1").exits(0).says("vdiag-rescale-2.json");
+    }
+
+    sandbox.run("repair a.png -m idefics3 -o dangling").fails(2, "leads nowhere");
+    sandbox.run("repair a.png -m gemma3 -o disk").fails(2, "--force");
+    sandbox.write("disk/preprocessor_config.json", sandbox.read("disk/preprocessor_config.json"));
+    sandbox.run("repair a.png -m idefics3 -o disk").fails(2, "--force");
+    sandbox.run("repair a.png -m idefics3 -o disk --force").exits(0);
+
+    sandbox.write("old.gguf", Gguf::mmproj(&planted("qwen2_5_vl")).bytes());
+    sandbox.run("repair a.png -m old.gguf -o new.gguf --method rescale").exits(0);
+    sandbox.run("repair a.png -m old.gguf -o new.gguf").exits(0);
+    assert_eq!(leftovers(&sandbox), ["new.gguf"]);
 }
 
 #[test]

@@ -104,18 +104,20 @@ impl Tensor {
         self.first_row.map_or(0, |row| row * self.shape[1..].iter().product::<usize>())
     }
 
-    /// Refuses a tensor that cannot be multiplied by a power of two where it is stored.
-    pub fn check_scalable(&self) -> Result<(), Error> {
-        match self.in_file().is_some() && self.stored.is_scalable() {
-            true => Ok(()),
-            false => Err(Error::NotScalable { name: self.name.clone(), stored: self.stored.name() }),
-        }
+    /// Refuses a tensor that cannot be multiplied by two to the power of `exponent` where it is stored.
+    pub fn check_scalable(&self, exponent: i32) -> Result<(), Error> {
+        // Only what grows can leave its type.
+        if exponent > 0 { self.scaled_bytes(exponent).map(drop) } else { self.scalable_place().map(drop) }
+    }
+
+    fn scalable_place(&self) -> Result<&InFile, Error> {
+        let place = self.in_file().filter(|_| self.stored.is_scalable());
+        place.ok_or_else(|| Error::NotScalable { name: self.name.clone(), stored: self.stored.name() })
     }
 
     /// Its bytes, with each value times two to the power of `exponent`.
     pub(crate) fn scaled_bytes(&self, exponent: i32) -> Result<Vec<u8>, Error> {
-        self.check_scalable()?;
-        let place = self.in_file().expect("it is scalable");
+        let place = self.scalable_place()?;
         let mut bytes = vec![0; self.bytes()];
         place.shard.read_at(place.offset, &mut bytes)?;
         let infinite_limits = self.stored.count_non_finite(&bytes);

@@ -14,7 +14,8 @@ pub(crate) fn announce(
     asked_for: &TowerOptions,
     notify: &mut Notify,
 ) -> Result<(), Error> {
-    for options in engines {
+    // Of every engine there is, none is assumed.
+    for options in engines.iter().filter(|_| !asked_for.skips_refusals) {
         let engine = model.engine(options, backend.map(AnyBackend::architecture));
         let mut text = format!("Predicting for {}", engine.name);
         let mut flags = Vec::new();

@@ -14,7 +14,7 @@ use crate::{AnyBackend, DeviceOptions, Error, Event, Notify};
 pub struct TowerOptions {
     /// As [`Model::find`] takes it. Without one, [`DEFAULT_MODEL`].
     pub model: Option<String>,
-    /// Each takes the place of the engine of `run`. Only `activations` and `tokens` take several.
+    /// Each takes the place of the engine of `run`. Only `activations`, `gate`, `repair` and `tokens` take several.
     pub engines: Vec<Engine>,
     /// Whether those of `engines` that cannot run the model are left out. If not, they are an error.
     pub skips_refusals: bool,
@@ -29,6 +29,15 @@ pub struct TowerOptions {
 impl TowerOptions {
     pub(crate) fn find_model(&self) -> Result<Model, Error> {
         Ok(Model::find(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &Hub::from_env())?)
+    }
+
+    /// A checkpoint may be served by anything, so unless an engine is named it must hold up both with f16 sums and with
+    /// an f16 stream.
+    pub(crate) fn assume_any_engine(&mut self, model: &Model) -> Result<(), Error> {
+        if !model.checkpoint().is_gguf() && self.engines.is_empty() && self.run.engine.is_none() {
+            self.engines.push(Engine::find("strict-f16")?);
+        }
+        Ok(())
     }
 
     /// `run` once for each engine.

@@ -38,15 +38,21 @@ impl TowerSession {
     ///
     /// There is no fallback model: work on another one would say nothing about this one.
     pub fn open(options: &TowerOptions, notify: &mut Notify) -> Result<Self, Error> {
-        Self::open_found(options.find_model()?, options, notify)
+        let (model, engines) = (options.find_model()?, options.for_each_engine());
+        if engines.len() > 1 { Err(Error::SeveralEngines) } else { Self::open_under(model, &engines, options, notify) }
     }
 
-    pub(crate) fn open_found(model: Model, options: &TowerOptions, notify: &mut Notify) -> Result<Self, Error> {
-        let Ok([run]) = <[Options; 1]>::try_from(options.for_each_engine()) else { return Err(Error::SeveralEngines) };
-        warn_of_unused(&model, &run, notify)?;
+    /// Its own options are the first of `engines`.
+    pub(crate) fn open_under(
+        model: Model,
+        engines: &[Options],
+        options: &TowerOptions,
+        notify: &mut Notify,
+    ) -> Result<Self, Error> {
+        warn_of_unused(&model, &engines[0], notify)?;
         let backend = open_device(&options.device, notify)?;
-        announce(&model, std::slice::from_ref(&run), Some(&backend), options, notify)?;
-        Self::new(load(model, notify)?, backend).with_options(run)
+        announce(&model, engines, Some(&backend), options, notify)?;
+        Self::new(load(model, notify)?, backend).with_options(engines[0].clone())
     }
 
     pub fn new(tower: impl Into<Rc<Tower>>, backend: impl Into<Rc<AnyBackend>>) -> Self {
@@ -101,14 +107,15 @@ impl TowerSession {
         self.backend.run(&self.tower, pixels, options, progress)
     }
 
-    /// The same with the session's own options, and with what the f32 lane gives the language model.
+    /// The same, with what the f32 lane gives the language model.
     pub(crate) fn run_with_outputs(
         &self,
         pixels: &RgbImage,
+        options: &Options,
         progress: &mut Progress,
     ) -> Result<(Image, Outputs), vdiag_tower::Error> {
-        self.require_memory(pixels, &self.options)?;
-        self.backend.run_with_outputs(&self.tower, pixels, &self.options, progress)
+        self.require_memory(pixels, options)?;
+        self.backend.run_with_outputs(&self.tower, pixels, options, progress)
     }
 
     fn require_memory(&self, pixels: &RgbImage, options: &Options) -> Result<(), vdiag_tower::Error> {

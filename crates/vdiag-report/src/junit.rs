@@ -4,6 +4,7 @@ use askama::Template;
 use vdiag_record::{Activations, Answer, Bisect, Hunt, Matrix, Reading, Record, Repair, Risk, Scan, Scanned, Verdict};
 
 use crate::format::{count_of, printable};
+use crate::pages::gate::caveat;
 use crate::pages::matrix::words::cell_reading;
 use crate::pages::words::{model_name, risk_in_words};
 
@@ -16,6 +17,7 @@ struct Suites {
 struct Suite {
     name: String,
     cases: Vec<Case>,
+    caveat: Option<String>,
 }
 
 struct Case {
@@ -69,7 +71,8 @@ pub(crate) fn junit(records: &[Record]) -> String {
         if cases.is_empty() {
             cases.push(Case::not_measured("vdiag", "the run"));
         }
-        Suite { name, cases }
+        let caveat = if let Record::Activations(run) = record { run.gate.as_ref().map(caveat) } else { None };
+        Suite { name, cases, caveat }
     };
     Suites { suites: records.iter().map(suite).collect() }.render().expect("writing into a string cannot fail")
 }
@@ -82,8 +85,11 @@ fn fails_from(run: &Activations) -> Verdict {
 fn of_activations(run: &Activations, fails_from: Verdict) -> Vec<Case> {
     let what_if = if run.scales.is_empty() { "" } else { " (what-if)" };
     let class = format!("{}{what_if}", model_name(run));
-    let measured =
-        run.images.iter().map(|image| Case::of_risk(&class, &run.title(image), &Risk::of(image), fails_from));
+    let measured = run.images.iter().map(|image| {
+        let mut case = Case::of_risk(&class, &run.title(image), &Risk::of(image), fails_from);
+        case.message += if image.clamped { ", and a clamp turns that into finite but wrong values" } else { "" };
+        case
+    });
     let skipped = run.gate.iter().flat_map(|gate| &gate.skipped).map(|(engine, reason)| Case {
         element: Some("skipped"),
         ..Case::new(&class, engine, [false; 2], format!("it cannot run this model: {reason}"))

@@ -11,6 +11,9 @@
     {%- endif %}
     </testcase>
   {%- endfor %}
+  {%- if let Some(caveat) = suite.caveat %}
+    <system-out>{{ caveat }}</system-out>
+  {%- endif %}
   </testsuite>
 {%- endfor %}
 </testsuites>

@@ -125,8 +125,7 @@ impl Block {
             None => wiring.free(),
         };
         for ((layer, norm), level) in self.qkv.iter().zip(&self.head_norms).zip([queries, queries.inverse(), values]) {
-            norm.iter().for_each(|norm| wiring.norm_into(norm, level));
-            let product = norm.as_ref().map_or(level, |norm| wiring.before(norm));
+            let product = norm.as_ref().map_or(level, |norm| wiring.norm_heads(layer, norm, level));
             wiring.linear(layer, input, product);
         }
         wiring.linear(&self.out, values, output);

@@ -48,17 +48,26 @@ impl Draft {
         Ok(Self { hidden, path, output: output.into(), exponents: HashMap::new() })
     }
 
-    /// Whether a file or a folder was published from a draft.
-    pub fn is_published(path: &Path) -> bool {
-        let note = format!("{NOTE}.json");
-        if path.is_dir() { path.join(note) } else { path.with_added_extension(note) }.is_file()
+    /// Whether `folder` was published from a draft, and no file in it has been changed since.
+    pub fn is_as_published(folder: &Path) -> bool {
+        let files = files_below(folder).unwrap_or_default();
+        let last_changed = |of_notes: bool| {
+            let chosen = files.iter().filter(|(name, _)| is_a_note(name) == of_notes);
+            chosen.filter_map(|(_, file)| file.metadata().ok()?.modified().ok()).max()
+        };
+        last_changed(true).is_some_and(|published| last_changed(false) <= Some(published))
+    }
+
+    /// Where the note of a GGUF file goes.
+    pub fn note_beside(file: &Path) -> PathBuf {
+        file.with_added_extension(format!("{NOTE}.json"))
     }
 
     /// Refuses an `output` folder that has a file which will not be in the new one.
     pub(crate) fn check_nothing_is_lost(output: &Path, is_copied: impl Fn(&Path) -> bool) -> Result<(), Error> {
         let files = WalkDir::new(output).min_depth(1).into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
         let mut names = files.filter_map(|file| file.path().strip_prefix(output).map(PathBuf::from).ok());
-        match names.find(|name| !is_copied(name) && *name != *format!("{NOTE}.json")) {
+        match names.find(|name| !is_copied(name) && !is_a_note(name)) {
             Some(name) => Err(Error::WouldBeLost(output.join(name))),
             None => Ok(()),
         }
@@ -123,7 +132,7 @@ impl Draft {
         let write_note = |path: &Path| write_whole(path, |file| file.write_all(note.as_bytes()));
         let sync = |path: &PathBuf| OpenOptions::new().write(true).open(path)?.sync_all();
         if self.path.is_file() {
-            let path = self.output.with_added_extension(format!("{NOTE}.json"));
+            let path = Self::note_beside(&self.output);
             let published = sync(&self.path).and_then(|()| fs::rename(&self.path, &self.output));
             return published.and_then(|()| write_note(&path)).map(|()| path).map_err(Error::Unwritable);
         }
@@ -146,11 +155,22 @@ impl Draft {
     }
 }
 
-/// The copy can be written, whatever the permissions of the original.
+fn is_a_note(name: &Path) -> bool {
+    name.to_str().is_some_and(|name| name.starts_with(NOTE) && name.ends_with(".json"))
+}
+
+/// Nobody can read the copy who could not read the original, and its owner can write it.
 fn copy(from: &Path, to: &Path) -> Result<(), Error> {
     let mut original = File::open(from).map_err(Error::unreadable(from))?;
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+        options.mode(original.metadata().map_err(Error::unreadable(from))?.mode() & 0o777 | 0o600);
+    }
     let folder = fs::create_dir_all(to.parent().expect("it is in the hidden folder"));
-    folder.and_then(|()| io::copy(&mut original, &mut File::create(to)?)).map(drop).map_err(Error::Unwritable)
+    let new = folder.and_then(|()| options.write(true).create_new(true).open(to));
+    new.and_then(|mut new| io::copy(&mut original, &mut new)).map(drop).map_err(Error::Unwritable)
 }
 
 fn write_at(path: &Path, offset: u64, bytes: &[u8]) -> Result<(), Error> {

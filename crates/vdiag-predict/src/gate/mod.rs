@@ -51,9 +51,13 @@ pub fn gate(
     // Every image is checked before a download begins.
     let model = tower.find_model()?;
     let baseline = options.baseline.as_deref().map(|name| baseline::find(name, &model)).transpose()?;
+    let mut tower = tower.clone();
+    if options.stress {
+        tower.assume_any_engine(&model)?;
+    }
     let (mut engines, skipped) = tower.engines_for(&model);
-    if let ([engine], [backend]) = (&engines[..], &backends[..]) {
-        announce(&model, std::slice::from_ref(engine), Some(backend), tower, notify)?;
+    for backend in &backends {
+        announce(&model, &engines, Some(backend), &tower, notify)?;
     }
     for engine in &mut engines {
         // The baseline may be a file of another kind, and must get the same engine.

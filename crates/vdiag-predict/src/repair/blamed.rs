@@ -52,7 +52,7 @@ pub(super) fn promote(
     options: &RepairOptions,
     notify: &mut Notify,
 ) -> Result<Repair, Error> {
-    if options.method == Some(RepairMethod::Rescale) || !options.images.is_empty() {
+    if options.method == Some(RepairMethod::Rescale) || !options.images.is_empty() || options.stress {
         return Err(Error::NothingToGoBy(
             "the weights that a trace blames can only be promoted, and that takes no image",
         ));

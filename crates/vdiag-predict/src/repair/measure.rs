@@ -1,26 +1,50 @@
 //! Runs the old or the new weights over a repair's images.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use vdiag_checkpoint::Hub;
 use vdiag_image::{ImageFile, Size};
 use vdiag_record::{Activations, Image, Repair, Status, Verdict};
-use vdiag_tower::Model;
+use vdiag_tower::{Model, Options};
 
 use super::methods_for;
 use crate::backend::Outputs;
 use crate::event::tell;
+use crate::tokens::decode;
 use crate::{Error, Event, Notify, TowerSession};
 
 pub(super) struct Trial<'a> {
     pub(super) session: &'a TowerSession,
-    pub(super) images: &'a [(String, ImageFile)],
+    engines: Vec<Options>,
+    /// Each image with the index of an engine, but for those that would come out as an earlier one does.
+    passes: Vec<(&'a (String, ImageFile), usize)>,
 }
 
-/// Gets what the f32 lane makes of each image in turn.
+/// Gets what the f32 lane gives in each pass in turn.
 type Sink<'a> = dyn FnMut(Outputs) -> Result<(), Error> + 'a;
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    pub(super) fn new(
+        session: &'a TowerSession,
+        images: &'a [(String, ImageFile)],
+        mut engines: Vec<Options>,
+    ) -> Result<Self, Error> {
+        let (tower, mut passes) = (session.tower(), Vec::new());
+        engines.iter_mut().for_each(|options| options.lanes = TowerSession::DECIDING_LANES.into());
+        for image @ (name, _) in images {
+            let mut seen = HashSet::new();
+            for (index, options) in engines.iter().enumerate() {
+                let pixels = decode(tower.model(), image, options)?;
+                let hashes = tower.fingerprints(&pixels, options, &[session.backend().architecture()]);
+                passes.extend(seen.insert(hashes.map_err(about(name))?).then_some((image, index)));
+            }
+        }
+        // The new weights lie elsewhere, and must get the same engine.
+        engines.iter_mut().for_each(|options| _ = options.engine.get_or_insert_with(|| tower.model().usual_engine()));
+        Ok(Self { session, engines, passes })
+    }
+
     pub(super) fn old_weights(&self, notify: &mut Notify, sink: &mut Sink) -> Result<Activations, Error> {
         let run = self.run(self.session, false, notify, sink)?;
         Ok(Activations { repairs: Some(methods_for(self.session.tower(), &run)), ..run })
@@ -47,26 +71,29 @@ impl Trial<'_> {
         notify: &mut Notify,
         sink: &mut Sink,
     ) -> Result<Activations, Error> {
-        let options = session.options();
-        let mut result = session.empty_record(std::slice::from_ref(options));
-        for (name, file) in self.images {
-            let about_the_image = |error| match error {
-                vdiag_tower::Error::Device(_) | vdiag_tower::Error::Stopped => error.into(),
-                _ => Error::file(name, error),
-            };
+        let mut result = session.empty_record(&self.engines);
+        for &((name, file), engine) in &self.passes {
+            let options = &self.engines[engine];
             tell(notify, Event::Repairing { image: name, is_new_file })?;
             let pixels = session.tower().model().decode(file, options)?;
-            let total = session.backend().work(session.tower(), Size::of(&pixels), options).map_err(about_the_image)?;
+            let total = session.backend().work(session.tower(), Size::of(&pixels), options).map_err(about(name))?;
             let mut done = 0.0;
-            let ran = session.run_with_outputs(&pixels, &mut |work| {
+            let ran = session.run_with_outputs(&pixels, options, &mut |work| {
                 done += work / total;
                 notify(Event::Progress { task: name, done })
             });
-            let (image, outputs) = ran.map_err(about_the_image)?;
+            let (image, outputs) = ran.map_err(about(name))?;
             sink(outputs)?;
             result.images.push(Image { path: name.clone(), sha256: file.sha256(), dpi: file.dpi(), ..image });
         }
         Ok(result)
+    }
+}
+
+fn about(image: &str) -> impl Fn(vdiag_tower::Error) -> Error {
+    move |error| match error {
+        vdiag_tower::Error::Device(_) | vdiag_tower::Error::Stopped => error.into(),
+        _ => Error::file(image, error),
     }
 }
 

@@ -11,9 +11,10 @@ use std::path::PathBuf;
 
 use vdiag_checkpoint::{Checkpoint, Stored};
 use vdiag_record::{Activations, Origin, Record, Repair, RepairMethod, Scan};
-use vdiag_tower::{Engine, Rescaling, Tower};
+use vdiag_tower::{Rescaling, Tower};
 
 use self::blamed::Blame;
+use self::measure::Trial;
 use self::output::Output;
 use crate::event::tell;
 use crate::inputs::warn_about;
@@ -24,6 +25,8 @@ use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_
 pub struct RepairOptions {
     /// The images that must pass. Without any, and without `from`, the stress set.
     pub images: Vec<PathBuf>,
+    /// Whether the stress set must pass besides.
+    pub stress: bool,
     /// The new GGUF file, or the new folder for a checkpoint in transformers' layout.
     pub output: PathBuf,
     /// Whether an output that is not one of this model may be replaced.
@@ -43,6 +46,7 @@ impl RepairOptions {
         let output = output.into();
         Self {
             images: Vec::new(),
+            stress: false,
             output,
             force: false,
             stored: Stored::F32,
@@ -63,6 +67,7 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
     if !tower.run.scales.is_empty() {
         return Err(Error::ScaledRepair);
     }
+    let options = &RepairOptions { output: output::resolved(&options.output)?, ..options.clone() };
     let (blame, scan) = match &options.from {
         None => (None, None),
         Some(Record::Scan(scan)) => {
@@ -100,21 +105,20 @@ fn on_the_tower(
     }
     let output = Output::check(options, model.checkpoint(), &[])?;
     images.extend(read_images(&options.images, tower.resolution)?);
-    if images.is_empty() {
-        images = PatternSpec::built_in()?;
+    if images.is_empty() || options.stress {
+        images.extend(PatternSpec::built_in()?);
     }
     warn_about(&images, notify)?;
-    tower.device = tower.device.for_passes(images.len());
-    // A checkpoint may be served by anything, so it must hold up both with f16 sums and with an f16 stream.
-    if !model.checkpoint().is_gguf() && tower.engines.is_empty() && tower.run.engine.is_none() {
-        tower.engines.push(Engine::find("strict-f16")?);
-    }
-    let session = TowerSession::open_found(model, &tower, notify)?;
+    tower.assume_any_engine(&model)?;
+    let (engines, _) = tower.engines_for(&model);
+    tower.device = tower.device.for_passes(images.len() * engines.len());
+    let session = TowerSession::open_under(model, &engines, &tower, notify)?;
+    let trial = Trial::new(&session, &images, engines)?;
     tell(notify, Event::Ready)?;
 
     let result = match method {
-        RepairMethod::Promote => session.promote(&images, options.stored, &options.output, notify)?,
-        _ => rescale::rescale(&session, &images, options, notify)?,
+        RepairMethod::Promote => promote::promote(&trial, options.stored, &options.output, notify)?,
+        _ => rescale::rescale(&trial, options, notify)?,
     };
     output.finish(result)
 }
@@ -133,8 +137,7 @@ pub(crate) fn methods_for(tower: &Tower, run: &Activations) -> Vec<RepairMethod>
     let is_as_it_is = run.scales.is_empty() && run.model.stand_in_for.is_none();
     let can_be_lowered = || {
         let mut rescaling = Rescaling::new(tower);
-        let measured = run.images.iter().filter(|image| image.same_as.is_none());
-        rescaling.lower(measured, run.margin).is_ok_and(|changes| changes) && rescaling.record().obstacles.is_empty()
+        rescaling.lower(run).is_ok_and(|changes| changes) && rescaling.record().obstacles.is_empty()
     };
     let would_work = |&method: &RepairMethod| {
         check_method(tower.model().checkpoint(), method).is_ok()

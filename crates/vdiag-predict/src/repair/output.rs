@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tempfile::NamedTempFile;
 use vdiag_checkpoint::{Checkpoint, Draft, Hub, Modelfile, temporary_in, write_whole};
 use vdiag_record::Repair;
@@ -57,7 +58,8 @@ fn objection(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -
     let is_of_this_model = || {
         let (name, hub) = (existing.to_string_lossy(), Hub::from_env());
         let earlier = Checkpoint::find(&name, &hub).ok().or_else(|| Checkpoint::holding(&name, tensors, &hub).ok()?);
-        source.is_gguf() && earlier.is_some_and(|earlier| earlier.config() == source.config())
+        earlier.is_some_and(|earlier| without_epsilons(earlier.config()) == without_epsilons(source.config()))
+            && (source.is_gguf() || Draft::is_as_published(path))
     };
     let is_empty = existing.read_dir().is_ok_and(|mut files| files.next().is_none());
     if source.is_gguf() && !existing.is_file() {
@@ -66,11 +68,27 @@ fn objection(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -
         Some("this would overwrite an input; choose another name")
     } else if !source.is_gguf() && (!existing.is_dir() || path.file_name().is_none()) {
         Some("this is no folder that could be replaced; name a new one, as in -o fixed")
-    } else if options.force || is_empty || Draft::is_published(path) || is_of_this_model() {
+    } else if options.force || is_empty || is_of_this_model() {
         None
     } else {
         Some("something else is there already; choose another name, or give --force")
     }
+}
+
+/// Rescaling changes nothing else in a model's settings.
+fn without_epsilons(settings: &Value) -> Value {
+    let Some(fields) = settings.as_object() else { return settings.clone() };
+    let others = fields.iter().filter(|(key, _)| !key.ends_with("_eps") && !key.ends_with("_epsilon"));
+    others.map(|(key, value)| (key, without_epsilons(value))).collect()
+}
+
+/// Without a `/` or a `/.` at its end, and for a link to a folder that folder, which may be on another disk.
+pub(super) fn resolved(output: &Path) -> Result<PathBuf, Error> {
+    let path: PathBuf = output.components().collect();
+    if !path.is_symlink() || path.is_file() {
+        return Ok(path);
+    }
+    path.canonicalize().map_err(|_| Error::file(output, "this is a link that leads nowhere; choose another name"))
 }
 
 pub(super) fn folder_of(output: &Path) -> &Path {
@@ -95,6 +113,8 @@ pub(super) fn publish(
     let length = |path: &Path| path.metadata().map_or(0, |metadata| metadata.len());
     result.bytes_added = length(file.path()).saturating_sub(source.gguf_file().map_or(0, length));
     file.as_file().sync_all().and_then(|()| Ok(file.persist(output)?)).map_err(|error| unwritable(output, error))?;
+    // It would describe the file that was there before.
+    let _ = std::fs::remove_file(Draft::note_beside(output));
     result.output = Some(output.display().to_string());
     Ok(())
 }

@@ -24,38 +24,40 @@ impl TowerSession {
         output: &Path,
         notify: &mut Notify,
     ) -> Result<Repair, Error> {
-        let source = self.tower();
-        let checkpoint = source.model().checkpoint();
         temporary_beside(output)?;
-
-        let trial = Trial { session: self, images };
-        let before = trial.old_weights(notify, &mut |_| Ok(()))?;
-        let mut after = before.clone();
-        let mut written: Option<NamedTempFile> = None;
-        let mut promotions = Promotions::default();
-        while promotions.update(source, &at_risk(&after)) {
-            drop(written.take());
-            if promotions.promoted.is_empty() {
-                after = before.clone();
-                break;
-            }
-            let file = written.insert(temporary_beside(output)?);
-            checkpoint.write_widened(&promotions.tensors(source), stored, file.as_file_mut())?;
-            after = trial.new_weights(file.path(), output, notify, &mut |_| Ok(()))?;
-        }
-
-        let gemms = source.gemms().map(|(gemm, _)| gemm);
-        let mut result = Repair {
-            stored_as: stored.name().into(),
-            promote: gemms.filter(|gemm| promotions.promoted.contains(gemm)).map(Into::into).collect(),
-            tensors: promotions.tensors(source),
-            ..compared(before, after)
-        };
-        if let Some(file) = written {
-            publish(file, checkpoint, output, &mut result)?;
-        }
-        Ok(result)
+        promote(&Trial::new(self, images, vec![self.options().clone()])?, stored, output, notify)
     }
+}
+
+pub(super) fn promote(trial: &Trial, stored: Stored, output: &Path, notify: &mut Notify) -> Result<Repair, Error> {
+    let source = trial.session.tower();
+    let checkpoint = source.model().checkpoint();
+    let before = trial.old_weights(notify, &mut |_| Ok(()))?;
+    let mut after = before.clone();
+    let mut written: Option<NamedTempFile> = None;
+    let mut promotions = Promotions::default();
+    while promotions.update(source, &at_risk(&after)) {
+        drop(written.take());
+        if promotions.promoted.is_empty() {
+            after = before.clone();
+            break;
+        }
+        let file = written.insert(temporary_beside(output)?);
+        checkpoint.write_widened(&promotions.tensors(source), stored, file.as_file_mut())?;
+        after = trial.new_weights(file.path(), output, notify, &mut |_| Ok(()))?;
+    }
+
+    let gemms = source.gemms().map(|(gemm, _)| gemm);
+    let mut result = Repair {
+        stored_as: stored.name().into(),
+        promote: gemms.filter(|gemm| promotions.promoted.contains(gemm)).map(Into::into).collect(),
+        tensors: promotions.tensors(source),
+        ..compared(before, after)
+    };
+    if let Some(file) = written {
+        publish(file, checkpoint, output, &mut result)?;
+    }
+    Ok(result)
 }
 
 /// The names of GEMMs.

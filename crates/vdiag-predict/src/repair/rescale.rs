@@ -6,7 +6,6 @@ use std::path::Path;
 
 use serde_json::json;
 use vdiag_checkpoint::{Draft, Hub};
-use vdiag_image::ImageFile;
 use vdiag_numerics::max_abs;
 use vdiag_record::{Activations, Number, Repair, Rescaled};
 use vdiag_tower::Rescaling;
@@ -17,22 +16,17 @@ use super::output::folder_of;
 use crate::backend::Outputs;
 use crate::{Error, Event, Notify, TowerSession};
 
-/// One round lowers a GEMM's worst value and the next its other side, so this is never the limit that counts.
+/// One round lowers the values and the next their bounds, so this is never the limit that counts.
 const MOST_ROUNDS: usize = 6;
 
-pub(super) fn rescale(
-    session: &TowerSession,
-    images: &[(String, ImageFile)],
-    options: &RepairOptions,
-    notify: &mut Notify,
-) -> Result<Repair, Error> {
-    let (trial, output, margin) = (Trial { session, images }, &options.output, session.options().margin);
+pub(super) fn rescale(trial: &Trial, options: &RepairOptions, notify: &mut Notify) -> Result<Repair, Error> {
+    let (session, output) = (trial.session, &options.output);
     let unsaved = |reason| Error::Unsaved { path: output.clone(), reason };
     let mut old_outputs = OldOutputs(tempfile::tempfile_in(folder_of(output)).map_err(unsaved)?);
     let before = trial.old_weights(notify, &mut |outputs| old_outputs.add(&outputs).map_err(unsaved))?;
 
     let mut rescaling = Rescaling::new(session.tower());
-    if !rescaling.lower(&before.images, margin)? {
+    if !rescaling.lower(&before)? {
         let rescaled = Rescaled { tolerance: options.tolerance, ..rescaling.record() };
         return Ok(Repair { rescaled: Some(rescaled), ..compared(before.clone(), before) });
     }
@@ -47,7 +41,7 @@ pub(super) fn rescale(
             Ok(())
         })?;
         round += 1;
-        if round == MOST_ROUNDS || !rescaling.lower(&after.images, margin)? {
+        if round == MOST_ROUNDS || !rescaling.lower(&after)? {
             break (after, change);
         }
     };

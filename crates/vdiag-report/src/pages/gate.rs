@@ -7,7 +7,7 @@ use vdiag_record::{Activations, Baseline, CEILING, Device, Gate, Image, Number, 
 use super::shared::{distinct, how_to_repeat, risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
-use crate::format::{amount, count_of, listed, share};
+use crate::format::{amount, command_line, count_of};
 
 /// Roundings and quantization alone move a peak by less than this factor.
 const GROWN: f32 = 1.1;
@@ -40,33 +40,38 @@ pub(super) fn brief(result: &Activations, gate: &Gate) -> Document {
     blocks.extend(
         (!skipped.is_empty()).then(|| Block::Text(format!("These cannot run the model: {}.", skipped.join(", ")))),
     );
-    blocks.push(Block::notice(format!(
-        "Passing {} is evidence, not proof: another image can still overflow. Only the vision tower was run, and not the \
-         language model.",
-        if gate.stress { "a stress set" } else { "some images" }
-    )));
+    blocks.push(Block::notice(caveat(gate)));
     let hardware = distinct(result.images.iter().filter_map(|image| image.hardware.clone()));
     let basis = |name| {
         words::basis_of(&Device { emulates: result.device.emulates.as_ref().and(Some(name)), ..result.device.clone() })
     };
     let reused = result.images.iter().filter(|image| image.same_as.is_some()).count();
-    let reused = format!(
+    let saving = format!(
         "{reused} of {} passes had the pixels and the arithmetic of another, and were not run again.",
         result.images.len()
     );
     blocks.extend(hardware.into_iter().map(basis).map(Block::Caption));
-    blocks.push(Block::Only(Forms::TERMINAL, vec![Block::Caption(reused)]));
+    blocks.extend((reused > 0).then(|| Block::Only(Forms::TERMINAL, vec![Block::Caption(saving)])));
     blocks.extend(gate.baseline.iter().flat_map(|baseline| against(result, baseline)));
     if let Some(image) = worst.filter(|image| image.verdict > Some(Verdict::Safe)) {
-        blocks.extend([Block::Heading("What to do".into()), Block::Advice(advice(result, gate, image))]);
+        // It is for the publisher, and not for those who read the model card.
+        blocks.extend([Forms::TERMINAL, Forms::HTML].map(|form| Block::Only(form, what_to_do(result, gate, image))));
     }
     Document::new(format!("Headroom of {} in f16", words::model_name(result)), blocks)
+}
+
+pub(crate) fn caveat(gate: &Gate) -> String {
+    format!(
+        "Passing {} is evidence, not proof: another image can still overflow. Only the vision tower was run, and not the \
+         language model.",
+        if gate.stress { "a stress set" } else { "some images" }
+    )
 }
 
 /// An image without a verdict is worse than any that does not overflow.
 fn worst_of<'a>(images: impl DoubleEndedIterator<Item = &'a Image>) -> Option<&'a Image> {
     images.rev().max_by_key(|image| {
-        (image.verdict == Some(Verdict::Overflows), image.verdict.is_none(), Risk::of(image).rank())
+        (image.verdict == Some(Verdict::Overflows), image.verdict.is_none(), image.clamped, Risk::of(image).rank())
     })
 }
 
@@ -80,6 +85,9 @@ fn headline(result: &Activations, gate: &Gate, worst: &Image) -> Block {
     };
     let text = match worst.verdict {
         Some(Verdict::Overflows) => format!("The vision tower overflows f16: {place}."),
+        Some(Verdict::Marginal) if worst.clamped => {
+            format!("The vision tower overflows f16, and a clamp turns that into finite but wrong values: {place}.")
+        }
         Some(Verdict::Marginal) => format!("The vision tower is marginal in f16: {place}."),
         Some(Verdict::Safe) if result.not_measured.is_empty() => {
             format!("The vision tower fits in f16 on {images}. At worst, {place}.")
@@ -107,17 +115,17 @@ pub(crate) fn worst_cases(result: &Activations) -> Table {
             else {
                 continue;
             };
-            match rows[first_row..]
-                .iter_mut()
-                .find(|(other, _)| (&other.path, Risk::of(other)) == (&worst.path, Risk::of(worst)))
-            {
+            match rows[first_row..].iter_mut().find(|(other, _)| {
+                (&other.path, other.clamped, Risk::of(other)) == (&worst.path, worst.clamped, Risk::of(worst))
+            }) {
                 Some((_, kinds)) => kinds.push(kind),
                 None => rows.push((worst, vec![kind])),
             }
         }
     }
     let row = |(image, kinds): (&Image, Vec<&str>)| {
-        let [verdict, peak, gemm] = risk_cells(&Risk::of(image));
+        let [mut verdict, peak, gemm] = risk_cells(&Risk::of(image));
+        verdict.text += if image.clamped { " (clamped)" } else { "" };
         [Cell::text(&image.engine), Cell::text(kinds.join(", ")), verdict, peak, gemm, Cell::text(&image.path)]
     };
     table(["engine", "hardware", "verdict", "peak", "GEMM", "image"], rows.into_iter().map(row))
@@ -144,8 +152,7 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     let crossed = grown.iter().filter(|shift| shift.in_baseline.0 < watched && shift.in_model.0 >= watched).count();
     let row = |shift: &&Shift| {
         let [before, after] = [shift.in_baseline, shift.in_model];
-        let peak = |value| Cell { text: share(value), ..Cell::peak(value, result.margin) };
-        let peak = |value: Number| if value.0.is_finite() { peak(value) } else { Cell::peak(value, result.margin) };
+        let peak = |value| Cell::peak_with_share(value, result.margin);
         [Cell::text(&shift.gemm), peak(before), peak(after), Cell::number(amount(Number(after.0 / before.0)))]
     };
     let shifts =
@@ -153,8 +160,8 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     let (first, rest) = grown.split_at(grown.len().min(SHIFTS_SHOWN));
     blocks.extend([
         Block::Text(format!(
-            "Of {all} products, {} grew by more than 10%, and {crossed} crossed the margin. The largest come first, as \
-             shares of the ceiling, whether the engine holds them in f16 or not:",
+            "Of {all} products, {} grew by more than 10%, and {crossed} crossed the margin. The largest come first, with \
+             their shares of the ceiling, whether the engine holds them in f16 or not:",
             grown.len()
         )),
         shifts(first),
@@ -163,31 +170,39 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     blocks
 }
 
-fn advice(result: &Activations, gate: &Gate, worst: &Image) -> Vec<String> {
-    let at_risk = result.images.iter().filter(|image| image.verdict > Some(Verdict::Safe));
-    let engines = distinct(at_risk.map(|image| image.engine.replace('`', "'")));
-    let engines = if engines.len() > 3 {
-        format!("these {} engines", engines.len())
-    } else {
-        listed(&Vec::from_iter(engines.iter().map(String::as_str)))
-    };
-    let plain = |text: &str| text.replace('`', "'");
-    let options = format!(
-        "`--engine {} --emulate {}`",
-        plain(&worst.engine),
-        plain(worst.hardware.as_deref().unwrap_or_default())
-    );
-    let mut steps = Vec::new();
-    if result.allows(RepairMethod::Rescale) {
-        steps.push(format!(
-            "Write weights that compute the same with smaller values: `vdiag repair --method rescale`, with this model, \
-             the same images and {options}. Then run this again on them."
-        ));
-    }
-    steps.push(format!("As the model is, its users should keep the vision tower in bfloat16 or f32 under {engines}."));
+fn what_to_do(result: &Activations, gate: &Gate, worst: &Image) -> Vec<Block> {
+    let hardware = worst.hardware.as_deref().unwrap_or_default();
+    let options = format!("--engine {} --emulate {hardware}", worst.engine).replace('`', "'");
     let drawn = if gate.stress { " `vdiag pattern` draws an image of the stress set from its name." } else { "" };
-    steps.push(format!(
-        "To see the worst case block by block, give its image to `vdiag activations` with {options}.{drawn}"
-    ));
-    steps
+    let steps = vec![
+        "As the model is, its vision tower should run in bfloat16 or f32 wherever the table does not say safe.".into(),
+        format!("To see the worst case block by block, give its image to `vdiag activations` with `{options}`.{drawn}"),
+    ];
+    let mut blocks = vec![Block::Heading("What to do".into()), Block::Advice(steps)];
+    if result.allows(RepairMethod::Rescale) {
+        blocks.extend([
+            Block::Text(
+                "To write weights that compute the same with smaller values, run this, and then test those:".into(),
+            ),
+            Block::Code(command_line(&repair_command(result, hardware))),
+        ]);
+    }
+    blocks
+}
+
+/// The same images, model and engines, on the hardware that fared worst.
+fn repair_command(result: &Activations, hardware: &str) -> Vec<String> {
+    let (mut words, mut command) = (result.command.iter().skip(2), vec!["vdiag", "repair"]);
+    while let Some(word) = words.next() {
+        match word.as_str() {
+            "--baseline" | "--compute" | "--fail-on" | "--emulate" => _ = words.next(),
+            _ => command.push(word),
+        }
+    }
+    command.extend(["--emulate", hardware].into_iter().filter(|_| result.device.gpu.is_none()));
+    command.extend(
+        ["--model", &result.model.name].into_iter().filter(|_| !result.command.iter().any(|word| word == "--model")),
+    );
+    let output = if result.allows(RepairMethod::Promote) { "rescaled.gguf" } else { "rescaled" };
+    command.into_iter().chain(["--method", "rescale", "-o", output]).map(Into::into).collect()
 }

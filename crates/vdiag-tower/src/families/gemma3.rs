@@ -53,6 +53,7 @@ impl<B: Backend> Forward<B> for Tower {
 
     fn project(&self, lane: &mut Lane<B>, x: B::Tensor) -> Result<B::Tensor, Error> {
         let x = lane.norm(&self.last_norm, &x)?;
+        let x = lane.keep_projector_input(x)?;
         let x = lane.average_patches(&x)?;
         let x = lane.norm(&self.projector_norm, &x)?;
         lane.linear(&self.projector, &x)
@@ -66,6 +67,7 @@ impl Tower {
         Block::wire_all(&self.blocks, wiring);
         let pooled = wiring.before(&self.projector_norm);
         wiring.norm_into(&self.last_norm, pooled);
+        wiring.place("projector.input", pooled);
         let x = wiring.norm(&self.projector_norm);
         wiring.linear(&self.projector, x, TOKENS);
     }

@@ -80,6 +80,7 @@ impl<B: Backend> Forward<B> for Tower {
         let x = lane.linear(&self.downsample, &x)?;
         let x = lane.linear(&self.projection, &x)?;
         let x = lane.norm(&self.projector_norm, &x)?;
+        let x = lane.keep_projector_input(x)?;
         let x = lane.activate(Activation::Gelu, x)?;
         self.projector.forward(lane, &x)
     }

@@ -63,6 +63,7 @@ impl<B: Backend> Forward<B> for Tower {
 
     fn project(&self, lane: &mut Lane<B>, x: B::Tensor) -> Result<B::Tensor, Error> {
         let x = lane.norm(&self.last_norm, &x)?;
+        let x = lane.keep_projector_input(x)?;
         let x = lane.norm(&self.merger_norm, &x)?;
         let x = lane.merge_patches(&x)?;
         self.merger.forward(lane, &x)
@@ -74,6 +75,9 @@ impl Tower {
         wiring.linear(&self.patch_embed, PIXELS, STREAM);
         self.positions.wire(wiring, STREAM);
         Block::wire_all(&self.blocks, wiring);
+        let encoded = wiring.before(&self.merger_norm);
+        wiring.norm_into(&self.last_norm, encoded);
+        wiring.place("projector.input", encoded);
         let x = wiring.norm(&self.merger_norm);
         self.merger.wire(wiring, x, TOKENS);
     }

@@ -1,19 +1,17 @@
 //! Chooses powers of two that bring a tower's values under the margin and leave its function as it is.
 
+mod demands;
 mod wiring;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_checkpoint::{Draft, Tensor};
-use vdiag_record::{CEILING, Headroom, Image, Lowered, Obstacle, Part, Rescaled, ScaledEpsilon, ScaledTensor, Status};
+use vdiag_record::{Activations, Lowered, Obstacle, Part, Rescaled, ScaledEpsilon, ScaledTensor, Status};
 
+use self::demands::Demand;
 pub(crate) use self::wiring::{AT_AN_ACTIVATION, Level, PIXELS, STREAM, TOKENS, Wiring};
-use crate::check::QUANTIZED_BLOCK;
 use crate::metadata::Metadata;
-use crate::{Compute, Error, Tower};
-
-/// A value at risk is brought under this share of the margin, and a bound under this share of the ceiling.
-const ROOM: f32 = 0.9;
+use crate::{Error, Tower};
 
 /// The factors that have been chosen for one tower. At first all are 1.
 pub struct Rescaling<'a> {
@@ -21,10 +19,12 @@ pub struct Rescaling<'a> {
     wiring: Wiring<'a>,
     /// By the number of the factor.
     chosen: BTreeMap<usize, Chosen>,
+    /// Factors that lower one value at risk only by raising another.
+    abandoned: BTreeSet<usize>,
     obstacles: BTreeMap<String, Obstacle>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Chosen {
     exponent: i32,
     /// The value that called for it.
@@ -36,67 +36,49 @@ impl<'a> Rescaling<'a> {
     pub fn new(tower: &'a Tower) -> Self {
         let mut wiring = Wiring::default();
         tower.weights.wire(&mut wiring);
-        Self { tower, wiring, chosen: BTreeMap::new(), obstacles: BTreeMap::new() }
+        Self { tower, wiring, chosen: BTreeMap::new(), abandoned: BTreeSet::new(), obstacles: BTreeMap::new() }
     }
 
-    /// Lowers what is at risk in `images`, which were measured with the factors so far. Returns whether any changed.
+    /// Lowers what is at risk in `run`, which was made with the factors so far. Returns whether any has changed.
     ///
-    /// An image shows only the worst value of each GEMM, so the next run may call for more.
-    pub fn lower<'i>(&mut self, images: impl IntoIterator<Item = &'i Image>, margin: f32) -> Result<bool, Error> {
-        let earlier = self.chosen.clone();
-        let mut has_changed = false;
-        self.obstacles.clear();
-        for image in images {
+    /// An overflow can hide the bound on a GEMM's sums, so the next run may call for more.
+    pub fn lower(&mut self, run: &Activations) -> Result<bool, Error> {
+        let mut demands = Vec::new();
+        for image in run.images.iter().filter(|image| image.same_as.is_none()) {
             for place in image.headroom.iter().filter(|place| place.status > Status::Fits) {
-                let (part, excess) = excess(place, margin);
-                let (number, direction) = match self.factor_for(self.level_at(image, place, part), excess) {
-                    Ok(factor) => factor,
-                    Err(obstacle) => {
-                        self.obstacles.insert(place.gemm.clone(), obstacle);
-                        continue;
-                    }
-                };
-                let halvings = (excess.log2().ceil() as i32).max(1);
-                let exponent = earlier.get(&number).map_or(0, |chosen| chosen.exponent) + direction * halvings;
-                if self.chosen.get(&number).is_none_or(|chosen| exponent.abs() > chosen.exponent.abs()) {
-                    self.chosen.insert(number, Chosen { exponent, place: place.gemm.clone(), part });
-                    has_changed = true;
-                }
+                demands.extend(self.demands(run, image, place)?.into_iter().map(|demand| (&place.gemm, demand)));
             }
         }
-        self.scaled().try_for_each(|(tensor, _)| tensor.check_scalable())?;
-        Ok(has_changed)
-    }
-
-    /// The number of the factor that lowers a value, and the sign that its exponent must have for that.
-    fn factor_for(&self, level: Level, excess: f32) -> Result<(usize, i32), Obstacle> {
-        match level {
-            _ if !excess.is_finite() => Err(Obstacle::NotFinite),
-            // It has been raised to lower its partner.
-            _ if self.exponent(level) > 0 => Err(Obstacle::QueriesAndKeys),
-            Level::Free(number) => Ok((number, -1)),
-            Level::Inverse(number) => Ok((number, 1)),
-            Level::Fixed(obstacle) => Err(obstacle),
+        let earlier = self.chosen.clone();
+        self.obstacles.clear();
+        for (place, demand) in demands {
+            if let Err(obstacle) = self.meet(demand, &earlier) {
+                self.obstacles.insert(place.clone(), obstacle);
+            }
         }
+        self.scaled().try_for_each(|(tensor, exponent)| tensor.check_scalable(exponent))?;
+        Ok(self.chosen != earlier)
     }
 
-    fn level_at(&self, image: &Image, place: &Headroom, part: Part) -> Level {
-        let name = match place.gemm.strip_suffix("inputs") {
-            Some(attention) => largest_input(image, attention, place.max_abs.0),
-            None => Some(place.gemm.clone()),
+    /// `earlier` are the factors with which the demand was measured.
+    fn meet(&mut self, demand: Demand, earlier: &BTreeMap<usize, Chosen>) -> Result<(), Obstacle> {
+        let (number, direction) = match demand.level {
+            _ if !demand.excess.is_finite() => return Err(Obstacle::NotFinite),
+            Level::Free(number) => (number, -1),
+            Level::Inverse(number) => (number, 1),
+            Level::Fixed(obstacle) => return Err(obstacle),
         };
-        match name.map(|name| self.wiring.places.get(&name)) {
-            Some(Some(&[input, output])) => {
-                if part == Part::Input {
-                    input
-                } else {
-                    output
-                }
-            }
-            // Only the inputs of activations have a check and no wiring.
-            Some(None) => AT_AN_ACTIVATION,
-            None => Level::Fixed(Obstacle::Norm),
+        if self.exponent(demand.level) > 0 || self.abandoned.contains(&number) {
+            self.abandoned.insert(number);
+            self.chosen.remove(&number);
+            return Err(Obstacle::QueriesAndKeys);
         }
+        let halvings = (demand.excess.log2().ceil() as i32).max(1);
+        let exponent = earlier.get(&number).map_or(0, |chosen| chosen.exponent) + direction * halvings;
+        if self.chosen.get(&number).is_none_or(|chosen| exponent.abs() > chosen.exponent.abs()) {
+            self.chosen.insert(number, Chosen { exponent, place: demand.name, part: demand.part });
+        }
+        Ok(())
     }
 
     fn exponent(&self, level: Level) -> i32 {
@@ -151,27 +133,4 @@ impl<'a> Rescaling<'a> {
             ..Rescaled::default()
         }
     }
-}
-
-/// The side of a place that must shrink, and how many times too large it is.
-fn excess(place: &Headroom, margin: f32) -> (Part, f32) {
-    // An infinity in the f16 lane hides the bound until the next run.
-    let bound = if place.bound.0.is_finite() { place.bound.0 } else { place.max_abs.0 };
-    let [peak, bound] = [place.max_abs.0 / (ROOM * margin * CEILING), bound / (ROOM * CEILING)];
-    match place.part {
-        _ if place.status == Status::NotModelled => (Part::Input, bound * QUANTIZED_BLOCK),
-        Part::Input if peak > 1.0 => (Part::Input, peak),
-        Part::Input => (Part::PartialSum, bound),
-        Part::Weight => (Part::Weight, peak),
-        part => (part, vdiag_numerics::max_abs(peak, bound)),
-    }
-}
-
-/// The GEMM whose output is the `peak` of an attention's inputs. RoPE and a bias move a value a little, and a norm of
-/// the heads any distance.
-fn largest_input(image: &Image, attention: &str, peak: f32) -> Option<String> {
-    let lane = image.lanes.get(Compute::F32.name())?;
-    let gemms = ["q", "k", "v"].into_iter().filter_map(|part| lane.gemm(&format!("{attention}{part}")));
-    let largest = gemms.max_by(|a, b| a.output_max.0.total_cmp(&b.output_max.0))?;
-    (0.5..2.0).contains(&(largest.output_max.0 / peak)).then(|| largest.name.clone())
 }

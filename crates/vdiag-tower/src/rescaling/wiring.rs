@@ -40,6 +40,8 @@ pub(crate) struct Wiring<'a> {
     pub(super) terms: Vec<Term<'a>>,
     /// The input and the output of each GEMM. A place between GEMMs has its value as both.
     pub(super) places: HashMap<String, [Level; 2]>,
+    /// The norm of the heads that follows a GEMM, and its result.
+    pub(super) head_norms: HashMap<String, (&'a Norm, Level)>,
     /// The one that the file states.
     pub(super) epsilon: Option<Epsilon>,
 }
@@ -77,6 +79,13 @@ impl<'a> Wiring<'a> {
     pub(crate) fn norm_into(&mut self, norm: &'a Norm, output: Level) {
         self.epsilon = self.epsilon.or(norm.epsilon.key.map(|_| norm.epsilon));
         self.follow(norm.weight.iter().chain(&norm.bias), output);
+    }
+
+    /// The product of `layer`, whose heads go through `norm` to become `output`.
+    pub(crate) fn norm_heads(&mut self, layer: &Linear, norm: &'a Norm, output: Level) -> Level {
+        self.norm_into(norm, output);
+        self.head_norms.insert(layer.name.clone(), (norm, output));
+        self.before(norm)
     }
 
     pub(crate) fn linear(&mut self, layer: &'a Linear, input: Level, output: Level) {

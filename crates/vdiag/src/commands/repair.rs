@@ -29,6 +29,9 @@ pub struct Args {
     /// The images that must pass [default: the stress set]
     #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
+    /// The stress set must pass as well as the images
+    #[arg(long)]
+    stress: bool,
     /// The new GGUF file, or the new folder for any other model
     #[arg(long, short, value_name = "FILE|DIR")]
     output: PathBuf,
@@ -77,6 +80,7 @@ fn tolerance(text: &str) -> Result<f32, &'static str> {
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut options = RepairOptions::new(&args.output);
     options.images = args.images.clone();
+    options.stress = args.stress;
     options.force = args.force;
     options.stored = if args.stored == Wide::F32 { Stored::F32 } else { Stored::Bf16 };
     options.method = args.method.map(|method| match method {

@@ -40,7 +40,7 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
 /// `None` unless it takes this model and can reach all that is at risk.
 pub(crate) fn rescaling_step(result: &Activations) -> Option<String> {
     let text = "Where a wider type is slow or missing, as bfloat16 is on a T4, `vdiag repair --method rescale` writes \
-                weights that compute the same with smaller values.";
+                weights that compute the same with smaller values, if its test of that passes.";
     result.allows(RepairMethod::Rescale).then(|| text.into())
 }
 

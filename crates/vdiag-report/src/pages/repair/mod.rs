@@ -22,9 +22,13 @@ pub(super) fn page(result: &Repair) -> Document {
     if !result.before.images.is_empty() {
         blocks.push(Block::Table(headroom(result)));
         blocks.push(Block::Text(format!(
-            "A peak is the value most at risk, as a share of the f16 ceiling, under the {} profile. {} Other images may \
+            "A peak is the value most at risk, as a share of the f16 ceiling, under {}. {} Other images may \
              overflow elsewhere.",
-            result.before.engine,
+            if result.before.engines.len() > 1 {
+                "each engine's profile".into()
+            } else {
+                format!("the {} profile", result.before.engine)
+            },
             words::basis(&result.before)
         )));
     }
@@ -40,6 +44,7 @@ fn next_steps(result: &Repair) -> Vec<Block> {
     let check = if result.before.images.is_empty() { "vdiag trace" } else { "vdiag probe" };
     let text = match (&result.ollama_create, &result.output) {
         (Some(_), _) => format!("Give it to Ollama under a new name, and confirm with {check}:"),
+        (None, Some(_)) if !result.beyond_repair.is_empty() => return Vec::new(),
         (None, Some(_)) => {
             let end = if result.trace_again.is_some() { ':' } else { '.' };
             format!("Serve it in place of the old weights, and confirm with {check}{end}")
@@ -60,7 +65,7 @@ fn names(names: &[impl AsRef<str>]) -> String {
 pub(crate) fn headroom(result: &Repair) -> Table {
     let row = |(before, after): (&Image, &Image)| {
         let ([a, b, c], [d, e, f]) = (risk_cells(&Risk::of(before)), risk_cells(&Risk::of(after)));
-        [Cell::text(&before.path), a, b, c, d, e, f]
+        [Cell::text(result.before.title(before)), a, b, c, d, e, f]
     };
     let header = ["image", "before", "peak before", "GEMM before", "after", "peak after", "GEMM after"];
     table(header, result.before.images.iter().zip(&result.after.images).map(row))

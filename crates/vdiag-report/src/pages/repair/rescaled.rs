@@ -4,9 +4,12 @@ use vdiag_record::{Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
 
 use super::names;
 use crate::document::{Block, Tone};
-use crate::format::count_of;
+use crate::format::{count_of, percent};
 use crate::pages::activations::advice;
 use crate::pages::words::part_name;
+
+/// Sound towers in f16 stay well below this.
+const LARGE_ERROR: f32 = 0.05;
 
 /// NaN is not within it.
 fn is_too_different(rescaled: &Rescaled) -> bool {
@@ -37,13 +40,32 @@ pub(super) fn what_was_done(result: &Repair, rescaled: &Rescaled) -> Vec<Block> 
         let epsilon = rescaled.epsilon.as_ref().map_or(String::new(), |epsilon| {
             format!(" and {} went from {:e} to {:e}", epsilon.key, epsilon.old, epsilon.new)
         });
+        let change = if change == 0.0 {
+            "does not change at all".into()
+        } else {
+            format!("changes by {change:.1e} of its norm")
+        };
         blocks.push(Block::Text(format!(
-            "The tower's f32 output changes by {change:.1e} of its norm, and the tolerance is {tolerance:e}. Powers of two \
-             went into {}{epsilon}. {note} lists them.",
+            "The tower's f32 output {change}, and the tolerance is {tolerance:e}. Powers of two went into {}{epsilon}; {note} \
+             lists them. A divisor also keeps the partial sums of every summation order under the ceiling.",
             count_of(result.tensors.len() as u64, "tensor")
         )));
+        blocks.extend(error_in_f16(result));
     }
     blocks
+}
+
+/// Values that are divided too far lose their digits in f16, which the f32 lane cannot show.
+fn error_in_f16(result: &Repair) -> Option<Block> {
+    let errors = result.after.images.iter().filter_map(|image| image.lanes.get("f16")?.stage("output")?.error);
+    let error = errors.filter(|error| error.0.is_finite()).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let text = format!("In f16, the new weights give an output that is up to {} from the f32 one.", percent(error));
+    Some(match error.0 > LARGE_ERROR {
+        true => Block::notice(
+            text + " That is a lot: small values may have underflowed. Compare some answers before you rely on it.",
+        ),
+        false => Block::Text(text),
+    })
 }
 
 pub(super) fn what_is_left(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
