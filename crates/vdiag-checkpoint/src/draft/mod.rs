@@ -78,7 +78,7 @@ impl Draft {
         &self.path
     }
 
-    /// Gives each of the original's `tensors` its first values times two to the power that goes with it.
+    /// Writes each of the original's `tensors` times two to the power of its exponent, whatever was written before.
     pub fn scale(&mut self, tensors: &[(&Tensor, i32)]) -> Result<(), Error> {
         let places = self.places(tensors)?;
         for &(tensor, exponent) in tensors {

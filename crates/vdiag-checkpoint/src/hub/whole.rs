@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::client::Client;
 use super::listing::Listing;
-use super::{Files, Hub, Repository};
+use super::{Files, Hub, HubError, Repository};
 use crate::Error;
 use crate::folder::{
     CONFIG, INDEX, PREPROCESSOR, PROCESSOR, WEIGHTS, holds_weights, read_json, shards_despite_index, shards_in_index,
@@ -46,7 +46,10 @@ impl Whole {
             Err(error) if hub.offline => {
                 Files::cached(hub, repository).max_by_key(|files| files.names().len()).ok_or(error)?
             }
-            Err(_) => Files::listed(hub, repository, usual_files(hub, repository)?),
+            Err(Error::Hub { reason: HubError::NoSuchModel | HubError::Refused { .. }, .. }) => {
+                Files::listed(hub, repository, usual_files(hub, repository)?)
+            }
+            Err(error) => return Err(error),
         };
         let mut names = BTreeSet::from_iter(files.names().into_iter().map(PathBuf::from));
         if !names.contains(Path::new(WEIGHTS)) {
