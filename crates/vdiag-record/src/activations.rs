@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Gate, Number, RepairMethod};
+use crate::{Basis, Gate, Model, Number, RepairMethod};
 
 /// The largest finite f16. Shares are fractions of it.
 pub const CEILING: f32 = 65_504.0;
@@ -40,27 +40,6 @@ pub struct Activations {
     pub gate: Option<Gate>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Model {
-    /// As it was given.
-    pub name: String,
-    pub family: String,
-    /// The hub's commit.
-    pub revision: Option<String>,
-    /// Of the vision tensors alone, however they are sharded.
-    pub sha256: String,
-    /// Of its config and its preprocessor's, or of a GGUF file's metadata. `None` in results of the first release.
-    #[serde(default)]
-    pub settings_sha256: Option<String>,
-    /// Set if this model ran only because another could not be had.
-    pub stand_in_for: Option<StandIn>,
-    /// Vision tensors in the files that the config does not call for, such as an unmerged adapter's.
-    pub unused_tensors: Vec<String>,
-    /// How many GEMMs have their weights stored in each type.
-    #[serde(default)]
-    pub stored: BTreeMap<String, usize>,
-}
-
 /// What decided the pixels, and where the lanes round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Engine {
@@ -86,12 +65,6 @@ pub struct Engine {
     pub widens_sums: Option<String>,
     /// The text of the profile, if it is the user's own.
     pub profile: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct StandIn {
-    pub model: String,
-    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -346,20 +319,6 @@ impl std::str::FromStr for Scale {
         let (gemm, factor) = text.split_once('=').ok_or("write it as GEMM=FACTOR, as in blocks.11.mlp.down=128")?;
         let factor = factor.trim().parse().ok().filter(|factor: &f32| factor.is_finite());
         Ok(Self { gemm: gemm.trim().into(), factor: factor.ok_or("the factor must be a finite number")? })
-    }
-}
-
-impl Model {
-    /// For a model of the hub, the name that finds this commit again.
-    pub fn pinned(&self) -> Option<String> {
-        Some(format!("{}@{}", self.name.split('@').next()?, self.revision.as_ref()?))
-    }
-
-    /// Whether both were loaded, and differ in their weights or settings.
-    pub fn differs_from(&self, other: &Self) -> bool {
-        let settings = self.settings_sha256.as_ref().zip(other.settings_sha256.as_ref());
-        let are_loaded = !self.sha256.is_empty() && !other.sha256.is_empty();
-        are_loaded && (self.sha256 != other.sha256 || settings.is_some_and(|(own, others)| own != others))
     }
 }
 

@@ -97,14 +97,3 @@ pub enum Obstacle {
     /// It is not finite in f32 either.
     NotFinite,
 }
-
-/// A way to repair a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum RepairMethod {
-    /// Store weights in a wider type.
-    Promote,
-    /// Multiply weights by powers of two.
-    Rescale,
-}

@@ -68,6 +68,14 @@ pub(crate) fn listed(names: &[&str]) -> String {
     }
 }
 
+/// As [`listed`], but after the first few it only counts.
+pub(crate) fn listed_briefly(names: &[impl AsRef<str>]) -> String {
+    const NAMED: usize = 8;
+    let others = format!("{} more", names.len().saturating_sub(NAMED));
+    let shown = names.iter().take(NAMED).map(AsRef::as_ref).chain((names.len() > NAMED).then_some(others.as_str()));
+    listed(&Vec::from_iter(shown))
+}
+
 /// One line that a shell splits into exactly these arguments.
 pub fn command_line(arguments: &[String]) -> String {
     let quote = |argument: &String| {

@@ -8,7 +8,7 @@ use crate::lane::{Heads, Lane};
 use crate::layers::{Epsilon, Linear, Norm};
 use crate::layout::{Reach, Rope};
 use crate::loader::{Bias, Loader};
-use crate::rescaling::{AT_AN_ACTIVATION, Level, STREAM, Wiring};
+use crate::wiring::{AT_AN_ACTIVATION, Level, STREAM, Wiring};
 use crate::{Backend, Error};
 
 /// The sizes of a tower's blocks.

@@ -38,6 +38,7 @@ mod rescaling;
 mod tower;
 mod verdict;
 mod weight_cache;
+mod wiring;
 
 pub use activation_cache::ActivationCache;
 pub use backend::Backend;

@@ -7,7 +7,7 @@ use crate::Error;
 use crate::layers::read_matrix;
 use crate::layout::Layout;
 use crate::loader::Loader;
-use crate::rescaling::{Level, Wiring};
+use crate::wiring::{Level, Wiring};
 
 pub(crate) enum Positions {
     /// A table with a row for each cell of a square of `side` patches.

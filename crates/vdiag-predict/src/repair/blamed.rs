@@ -6,7 +6,7 @@ use std::path::Path;
 use vdiag_checkpoint::{Checkpoint, Hub, Stored};
 use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Scan, Server, Verdict};
 
-use super::RepairOptions;
+use super::options::RepairOptions;
 use super::output::{Output, publish, temporary_beside};
 use crate::event::tell;
 use crate::{Error, Event, Notify};

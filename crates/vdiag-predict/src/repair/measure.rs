@@ -8,7 +8,7 @@ use vdiag_image::{ImageFile, Size};
 use vdiag_record::{Activations, Image, Repair, Status, Verdict};
 use vdiag_tower::{Model, Options};
 
-use super::methods_for;
+use super::methods::methods_for;
 use crate::backend::Outputs;
 use crate::event::tell;
 use crate::tokens::decode;

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 use vdiag_checkpoint::{Checkpoint, Draft, Hub, Modelfile, temporary_in, write_whole};
 use vdiag_record::Repair;
 
-use super::RepairOptions;
+use super::options::RepairOptions;
 use crate::Error;
 
 pub(super) struct Output {

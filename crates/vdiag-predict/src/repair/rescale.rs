@@ -10,8 +10,8 @@ use vdiag_numerics::max_abs;
 use vdiag_record::{Activations, Number, Repair, Rescaled};
 use vdiag_tower::Rescaling;
 
-use super::RepairOptions;
 use super::measure::{Trial, at_risk, compared};
+use super::options::RepairOptions;
 use super::output::folder_of;
 use crate::backend::Outputs;
 use crate::{Error, Event, Notify, TowerSession};

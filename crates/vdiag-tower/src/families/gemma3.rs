@@ -15,7 +15,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, SIGLIP, Table};
 use crate::positions::Positions;
-use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
+use crate::wiring::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {

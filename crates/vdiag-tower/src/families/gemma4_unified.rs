@@ -14,7 +14,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, Table};
 use crate::positions::Positions;
-use crate::rescaling::{TOKENS, Wiring};
+use crate::wiring::{TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {

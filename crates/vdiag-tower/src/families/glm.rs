@@ -16,7 +16,7 @@ use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{GATED_MLP, Names, QWEN, Table, VISUAL};
 use crate::positions::{Interpolation, Positions};
-use crate::rescaling::{AT_AN_ACTIVATION, PIXELS, STREAM, TOKENS, Wiring};
+use crate::wiring::{AT_AN_ACTIVATION, PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const GLM4V: Family = Family {

@@ -24,7 +24,7 @@ use crate::layout::Geometry;
 use crate::loader::Loader;
 use crate::metadata::Metadata;
 use crate::names::Names;
-use crate::rescaling::Wiring;
+use crate::wiring::Wiring;
 use crate::{Backend, Error};
 
 pub(crate) const FAMILIES: [&Family; 12] = [

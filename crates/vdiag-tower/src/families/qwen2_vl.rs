@@ -12,7 +12,7 @@ use crate::layout::{Geometry, Reach};
 use crate::loader::{Bias, Loader};
 use crate::metadata::Metadata;
 use crate::names::{Names, QWEN, Table, VISUAL};
-use crate::rescaling::{PIXELS, STREAM, TOKENS, Wiring};
+use crate::wiring::{PIXELS, STREAM, TOKENS, Wiring};
 use crate::{Backend, Error};
 
 pub(super) const FAMILY: Family = Family {

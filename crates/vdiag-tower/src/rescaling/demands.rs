@@ -3,8 +3,8 @@
 use vdiag_numerics::max_abs;
 use vdiag_record::{Activations, CEILING, Headroom, Image, Obstacle, Part, Status};
 
-use super::{AT_AN_ACTIVATION, Level, Rescaling};
 use crate::check::QUANTIZED_BLOCK;
+use crate::wiring::{AT_AN_ACTIVATION, Level, Wiring};
 use crate::{Arithmetic, Compute, Error};
 
 /// A value at risk is brought under this share of the margin, and a bound under this share of the ceiling.
@@ -19,7 +19,13 @@ pub(super) struct Demand {
     pub(super) excess: f32,
 }
 
-impl Rescaling<'_> {
+/// A tower with the factors that a run was made with.
+pub(super) struct Wired<'a> {
+    pub(super) wiring: &'a Wiring<'a>,
+    pub(super) exponent: &'a dyn Fn(Level) -> i32,
+}
+
+impl Wired<'_> {
     pub(super) fn demands(&self, run: &Activations, image: &Image, place: &Headroom) -> Result<Vec<Demand>, Error> {
         let watched = run.margin * CEILING;
         let (part, excess) = worst_side(place, watched);
@@ -58,7 +64,7 @@ impl Rescaling<'_> {
             match self.wiring.head_norms.get(&name) {
                 Some(&(norm, level)) => {
                     let largest_weight = norm.read()?.fold(0.0, |largest, &weight| max_abs(largest, weight));
-                    of_norms.push((largest_weight * 2f32.powi(self.exponent(level)), format!("{name}_norm"), level));
+                    of_norms.push((largest_weight * 2f32.powi((self.exponent)(level)), format!("{name}_norm"), level));
                 }
                 None => {
                     of_gemms.extend(gemm.map(|gemm| (gemm.output_max.0, name.clone(), self.wiring.places[&name][1])))

@@ -1,16 +1,15 @@
 //! Chooses powers of two that bring a tower's values under the margin and leave its function as it is.
 
 mod demands;
-mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_checkpoint::{Draft, Tensor};
 use vdiag_record::{Activations, Lowered, Obstacle, Part, Rescaled, ScaledEpsilon, ScaledTensor, Status};
 
-use self::demands::Demand;
-pub(crate) use self::wiring::{AT_AN_ACTIVATION, Level, PIXELS, STREAM, TOKENS, Wiring};
+use self::demands::{Demand, Wired};
 use crate::metadata::Metadata;
+use crate::wiring::{Level, STREAM, Wiring};
 use crate::{Error, Tower};
 
 /// The factors that have been chosen for one tower. At first all are 1.
@@ -43,10 +42,11 @@ impl<'a> Rescaling<'a> {
     ///
     /// An overflow can hide the bound on a GEMM's sums, so the next run may call for more.
     pub fn lower(&mut self, run: &Activations) -> Result<bool, Error> {
-        let mut demands = Vec::new();
+        let (wired, mut demands) =
+            (Wired { wiring: &self.wiring, exponent: &|level| self.exponent(level) }, Vec::new());
         for image in run.images.iter().filter(|image| image.same_as.is_none()) {
             for place in image.headroom.iter().filter(|place| place.status > Status::Fits) {
-                demands.extend(self.demands(run, image, place)?.into_iter().map(|demand| (&place.gemm, demand)));
+                demands.extend(wired.demands(run, image, place)?.into_iter().map(|demand| (&place.gemm, demand)));
             }
         }
         let earlier = self.chosen.clone();

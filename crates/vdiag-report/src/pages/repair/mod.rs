@@ -9,10 +9,7 @@ use super::activations::verdict_in_words;
 use super::shared::{risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Table};
-use crate::format::{command_line, listed};
-
-/// A sentence names so many places, and counts the others.
-const NAMED: usize = 8;
+use crate::format::command_line;
 
 pub(super) fn page(result: &Repair) -> Document {
     let [mut blocks, what_is_left] = match &result.rescaled {
@@ -54,12 +51,6 @@ fn next_steps(result: &Repair) -> Vec<Block> {
     let commands =
         result.ollama_create.iter().chain(&result.trace_again).map(|command| Block::Code(command_line(command)));
     [Block::Text(text)].into_iter().chain(commands).collect()
-}
-
-fn names(names: &[impl AsRef<str>]) -> String {
-    let others = format!("{} more", names.len().saturating_sub(NAMED));
-    let shown = names.iter().take(NAMED).map(AsRef::as_ref).chain((names.len() > NAMED).then_some(others.as_str()));
-    listed(&Vec::from_iter(shown))
 }
 
 pub(crate) fn headroom(result: &Repair) -> Table {

@@ -2,13 +2,13 @@
 
 use vdiag_record::Repair;
 
-use super::names;
 use crate::document::{Block, Tone};
-use crate::format::count;
+use crate::format::{count, listed_briefly};
 use crate::pages::activations::{advice, rescaling_step};
 
 pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
-    let wrote = |file| format!("Wrote {file}, with {} stored as {}.", names(&result.promote), result.stored_as);
+    let wrote =
+        |file| format!("Wrote {file}, with {} stored as {}.", listed_briefly(&result.promote), result.stored_as);
     let (tone, headline) = match (&result.output, result.clean) {
         (Some(file), _) if result.before.images.is_empty() => (Tone::Plain, wrote(file) + " It has not been run yet."),
         (Some(file), true) => (Tone::Good, wrote(file) + " Every image is safe with it."),
@@ -18,7 +18,7 @@ pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
     };
     let mut blocks = vec![Block::finding(tone, headline)];
     if result.output.is_some() {
-        let (added, tensors) = (count(result.bytes_added), names(&result.tensors));
+        let (added, tensors) = (count(result.bytes_added), listed_briefly(&result.tensors));
         blocks.push(Block::Text(format!("It is {added} bytes larger. Only these tensors changed: {tensors}.")));
     }
     blocks
@@ -37,7 +37,7 @@ pub(super) fn what_is_left(result: &Repair) -> Vec<Block> {
         Block::notice(format!(
             "A stored type of {} cannot help {}: {why}.",
             result.stored_as,
-            names(&result.beyond_repair)
+            listed_briefly(&result.beyond_repair)
         )),
         Block::Subheading("What to do".into()),
         Block::Advice(rescaling_step(&result.before).into_iter().chain(advice(&result.after, false)).collect()),

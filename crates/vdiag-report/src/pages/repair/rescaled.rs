@@ -2,9 +2,8 @@
 
 use vdiag_record::{Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
 
-use super::names;
 use crate::document::{Block, Tone};
-use crate::format::{count_of, percent};
+use crate::format::{count_of, listed_briefly, percent};
 use crate::pages::activations::advice;
 use crate::pages::words::part_name;
 
@@ -24,7 +23,7 @@ fn in_words(value: &Lowered) -> String {
 }
 
 pub(super) fn what_was_done(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
-    let lowered = names(&Vec::from_iter(rescaled.lowered.iter().map(in_words)));
+    let lowered = listed_briefly(&Vec::from_iter(rescaled.lowered.iter().map(in_words)));
     let (change, tolerance) = (rescaled.change.unwrap_or_default().0, rescaled.tolerance);
     let headline = match (&result.output, result.clean) {
         (Some(output), true) => format!("Wrote {output}, with {lowered}. Every image is safe with it."),
@@ -78,7 +77,7 @@ pub(super) fn what_is_left(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
     }
     let notice = |kind: Obstacle| {
         let places = rescaled.obstacles.iter().filter(|&(_, &own)| own == kind).map(|(place, _)| place);
-        Block::notice(format!("Rescaling cannot help {}: {}.", names(&Vec::from_iter(places)), reason(kind)))
+        Block::notice(format!("Rescaling cannot help {}: {}.", listed_briefly(&Vec::from_iter(places)), reason(kind)))
     };
     let mut steps = Vec::new();
     if is_too_different(rescaled) {

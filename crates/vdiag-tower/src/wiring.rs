@@ -27,23 +27,23 @@ pub(crate) const AT_AN_ACTIVATION: Level = Level::Fixed(Obstacle::Activation);
 pub(crate) const TOKENS: Level = Level::Fixed(Obstacle::LanguageModel);
 
 /// A tensor that is multiplied by the factor of `times` over that of `over`.
-pub(super) struct Term<'a> {
-    pub(super) tensor: &'a Tensor,
-    pub(super) times: Level,
-    pub(super) over: Option<Level>,
+pub(crate) struct Term<'a> {
+    pub(crate) tensor: &'a Tensor,
+    pub(crate) times: Level,
+    pub(crate) over: Option<Level>,
 }
 
 #[derive(Default)]
 pub(crate) struct Wiring<'a> {
     /// How many factors can be chosen besides the stream's.
-    pub(super) free: usize,
-    pub(super) terms: Vec<Term<'a>>,
+    pub(crate) free: usize,
+    pub(crate) terms: Vec<Term<'a>>,
     /// The input and the output of each GEMM. A place between GEMMs has its value as both.
-    pub(super) places: HashMap<String, [Level; 2]>,
+    pub(crate) places: HashMap<String, [Level; 2]>,
     /// The norm of the heads that follows a GEMM, and its result.
-    pub(super) head_norms: HashMap<String, (&'a Norm, Level)>,
+    pub(crate) head_norms: HashMap<String, (&'a Norm, Level)>,
     /// The one that the file states.
-    pub(super) epsilon: Option<Epsilon>,
+    pub(crate) epsilon: Option<Epsilon>,
 }
 
 impl Level {
