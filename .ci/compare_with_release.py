@@ -29,6 +29,17 @@ COMMANDS = [
 CHANGES_WITH_EVERY_RUN = {"started", "seconds", "first_token_seconds", "startup_seconds", "log_tail"}
 # A good image gets a few random bits, so that no cache knows it, and a healthy reply to it may be worded otherwise.
 WORDING = {"text", "finish_reason", "completion_tokens"}
+# Profiles describe themselves, and these words of the release no longer hold.
+REWORDED = {
+    "the output of all six families,": "the output of every family that it has,",
+    "Ollama 0.7, of May 2025": "Ollama from 0.7, of May 2025, to 0.12.6",
+}
+
+
+def reworded(value: Any) -> Any:
+    for old, new in REWORDED.items():
+        value = value.replace(old, new) if isinstance(value, str) else value
+    return value
 
 
 def without_ports(value: Any) -> Any:
@@ -46,7 +57,7 @@ def pairs(old: Any, new: Any, place: str, ignored: set[str]) -> Iterator[tuple[s
         for index, (old_item, new_item) in enumerate(zip(old, new, strict=True)):
             yield from pairs(old_item, new_item, f"{place}[{index}]", ignored)
     else:
-        yield place, without_ports(old), without_ports(new)
+        yield place, without_ports(reworded(old)), without_ports(new)
 
 
 def run(binary: str, command: str) -> dict[str, Any]:
