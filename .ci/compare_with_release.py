@@ -32,6 +32,7 @@ WORDING = {"text", "finish_reason", "completion_tokens"}
 # Profiles describe themselves, and these words of the release no longer hold.
 REWORDED = {
     "the output of all six families,": "the output of every family that it has,",
+    "against build 9222 on an x86 CPU": "against build 9222 on an x86 CPU; its clamp under Vulkan, on lavapipe",
     "Ollama 0.7, of May 2025": "Ollama from 0.7, of May 2025, to 0.12.6",
 }
 
