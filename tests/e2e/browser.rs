@@ -7,8 +7,8 @@ use crate::support::{Ran, Sandbox, oracle, text};
 
 /// No slash and no semicolon, so that it can be a file's name and a setting of the scripted server.
 const MARKUP: &str = "=1+1\"'><img class=planted src=x onerror=alert(1)><b class=planted>";
-const RUNS: [&str; 10] =
-    ["activations", "matrix", "trace", "check", "size", "axis", "layers", "hunt", "scan", "repair"];
+const RUNS: [&str; 11] =
+    ["activations", "gate", "matrix", "trace", "check", "size", "axis", "layers", "hunt", "scan", "repair"];
 
 fn hostile_runs() -> Sandbox {
     let (sandbox, image) = (Sandbox::new(), format!("{MARKUP}.png"));
@@ -27,6 +27,7 @@ fn hostile_runs() -> Sandbox {
     let server = Scripted::start(&sandbox, "eyes=true; flaw=invents");
     for (run, line, takes_image) in [
         ("activations", "activations page.png -m m.gguf", true),
+        ("gate", "activations -m m.gguf --emulate turing,x86 --baseline qwen", true),
         ("matrix", "matrix m.toml", false),
         ("check", &format!("probe --sequence delivery --url {}", server.address), true),
         ("size", "bisect size -m m.gguf --samples 1 --from 30", true),

@@ -32,7 +32,17 @@ pub(super) fn brief(result: &Activations, gate: &Gate) -> Document {
     let worst = worst_of(result.images.iter());
     let mut blocks = Vec::from_iter(worst.map(|image| headline(result, gate, image)));
     blocks.extend(words::notices(result).into_iter().map(|(title, text)| Block::Notice(Some(title), text)));
+    let hardware = distinct(result.images.iter().filter_map(|image| image.hardware.clone()));
+    let basis = |name| {
+        words::basis_of(&Device { emulates: result.device.emulates.as_ref().and(Some(name)), ..result.device.clone() })
+    };
+    blocks.extend(hardware.into_iter().map(basis).map(Block::Caption));
+    // It is for the publisher, and not for those who read the model card. A terminal is read from its end.
+    let at_risk = worst.filter(|image| image.verdict > Some(Verdict::Safe));
+    let advice = |form| at_risk.map(|image| Block::Only(form, what_to_do(result, gate, image)));
+    blocks.extend(advice(Forms::HTML));
     blocks.extend([
+        Block::Only(Forms::HTML, vec![Block::Heading("Worst cases".into())]),
         Block::Text("The worst image under each engine. A peak is the value most at risk, as a share of the f16 ceiling (65,504).".into()),
         Block::Table(worst_cases(result)),
     ]);
@@ -41,22 +51,14 @@ pub(super) fn brief(result: &Activations, gate: &Gate) -> Document {
         (!skipped.is_empty()).then(|| Block::Text(format!("These cannot run the model: {}.", skipped.join(", ")))),
     );
     blocks.push(Block::notice(caveat(gate)));
-    let hardware = distinct(result.images.iter().filter_map(|image| image.hardware.clone()));
-    let basis = |name| {
-        words::basis_of(&Device { emulates: result.device.emulates.as_ref().and(Some(name)), ..result.device.clone() })
-    };
     let reused = result.images.iter().filter(|image| image.same_as.is_some()).count();
     let saving = format!(
         "{reused} of {} passes had the pixels and the arithmetic of another, and were not run again.",
         result.images.len()
     );
-    blocks.extend(hardware.into_iter().map(basis).map(Block::Caption));
     blocks.extend((reused > 0).then(|| Block::Only(Forms::TERMINAL, vec![Block::Caption(saving)])));
     blocks.extend(gate.baseline.iter().flat_map(|baseline| against(result, baseline)));
-    if let Some(image) = worst.filter(|image| image.verdict > Some(Verdict::Safe)) {
-        // It is for the publisher, and not for those who read the model card.
-        blocks.extend([Forms::TERMINAL, Forms::HTML].map(|form| Block::Only(form, what_to_do(result, gate, image))));
-    }
+    blocks.extend(advice(Forms::TERMINAL));
     Document::new(format!("Headroom of {} in f16", words::model_name(result)), blocks)
 }
 
