@@ -38,7 +38,7 @@ mod probe;
 mod published;
 mod real_checks;
 mod real_engines;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod real_fixes;
 #[cfg(target_os = "linux")]
 mod real_for_server;

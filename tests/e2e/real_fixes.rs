@@ -1,14 +1,17 @@
 //! From the planted overflow to a healed server, on the real things.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::server::patterns;
+use crate::support::traced::{
+    SERVER, assert_has, assert_the_language_model_overflows, beside_the_rig, cell_of, fault, product, trace,
+};
 use crate::support::{Sandbox, oracle, root, text};
 
 const TOWER: &str = "--engine llama.cpp-b9222 --emulate x86";
 
 /// A sandbox in which `rig` is matrices/rig, with the shipped matrix `name` as `m.toml`.
-fn beside_the_rig(name: &str, changes: &[(&str, &str)]) -> Sandbox {
+fn with_the_matrix(name: &str, changes: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::online();
     std::os::unix::fs::symlink(root().join("matrices/rig"), sandbox.path("rig")).unwrap();
     let mut matrix = std::fs::read_to_string(root().join("matrices").join(name)).unwrap();
@@ -23,7 +26,7 @@ fn beside_the_rig(name: &str, changes: &[(&str, &str)]) -> Sandbox {
 #[test]
 #[ignore = "needs matrices/rig/prepare and the gguf package"]
 fn a_hunted_trigger_poisons_llama_server_and_each_repair_heals_it() {
-    let sandbox = beside_the_rig(
+    let sandbox = with_the_matrix(
         "llama-server.toml",
         &[
             ("rig/built/model/checkerboard.png", "hunt/trigger.png"),
@@ -56,7 +59,7 @@ fn slow_ollama_is_healed_by_the_line_that_repair_prints() {
         (", OLLAMA_NO_CLOUD = \"{no_cloud}\"", ""),
         ("rig/built/ollama-store", "store"),
     ];
-    let sandbox = beside_the_rig("ollama.toml", &only_the_old);
+    let sandbox = with_the_matrix("ollama.toml", &only_the_old);
     assert_eq!(patterns(&sandbox.run("matrix m.toml --json").exits(0).json()), ["HXX"]);
     let line = "repair rig/built/model/checkerboard.png -m ollama:planted --engine ollama-0.7 --emulate x86 -o fixed.gguf --json";
     let create = sandbox.run(line).exits(0).json()["ollama_create"].take();
@@ -68,4 +71,49 @@ fn slow_ollama_is_healed_by_the_line_that_repair_prints() {
         matrix.replace("\"rig/built/model/Modelfile.f16\"", &create[4].to_string()).replace("HXX", "HHH"),
     );
     assert_eq!(patterns(&sandbox.run("matrix m.toml --json").exits(0).json()), ["HHH"]);
+}
+
+/// Traces page.png with the projector whose stream is too large, and then with the file that `repair` makes of it.
+fn before_and_after_a_repair(options: &str, repair: &str, variables: &[(&str, &str)]) -> [Value; 2] {
+    let (sandbox, old) = (beside_the_rig(), "rig/planted/mmproj-output.gguf");
+    let run = |projector: &str, status| {
+        let server =
+            format!("{SERVER} -m rig/model/text-f32.gguf --mmproj {projector} -fa off -ngl 0 --no-op-offload -fit off");
+        let mut command = trace(&sandbox, &format!("page.png --max-tokens 16 {options}"), &server);
+        cell_of(command.envs(variables.iter().copied()), status)
+    };
+    let before = run(old, 1);
+    sandbox.run(&format!("repair {} -o new.gguf", repair.replace("OLD", old))).exits(0);
+    [before, run("new.gguf", 0)]
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_under_emulation_rescaling_heals_the_server_and_so_does_a_repair_from_the_trace() {
+    for repair in ["page.png -m OLD -e llama.cpp-b9222 --method rescale", "--from out"] {
+        let [before, after] = before_and_after_a_repair("--emulate ampere", repair, &[]);
+        assert!(before["pattern"] == "HXX" && after["pattern"] == "HHH", "{repair}");
+        assert_eq!(after["steps"][1]["reply"]["text"].as_str().map(str::is_empty), Some(false));
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
+fn slow_vulkan_stops_clamping_with_a_rescaled_tower() {
+    let on_vulkan = [("GGML_VK_VISIBLE_DEVICES", "0"), ("MTMD_BACKEND_DEVICE", "Vulkan0")];
+    let repair = "page.png -m OLD -e llama.cpp-b9222 --emulate vulkan --method rescale";
+    let [before, after] = before_and_after_a_repair("--sequence once", repair, &on_vulkan);
+    let weight = "v.blk.11.ffn_down.weight";
+    assert_has(fault(&before, 0), json!({"kind": "clamped", "evidence": "measured", "weight": weight}));
+    assert_has(product(&after, 0, weight), json!({"backends": ["Vulkan0"], "clamped": false}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn a_repair_from_a_trace_heals_the_language_model() {
+    let sandbox = beside_the_rig();
+    let run = |model: &str, status| cell_of(&mut trace(&sandbox, "QUESTION", &format!("{SERVER} -m {model}")), status);
+    assert_the_language_model_overflows(&run("rig/planted/text-input.gguf", 1));
+    sandbox.run("repair --from out -o new.gguf").exits(0).says("blk.11.ffn_down.weight stored as F32");
+    assert_eq!(run("new.gguf", 0)["steps"][0]["reply"]["text"], " Paris.");
 }

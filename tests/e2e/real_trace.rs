@@ -5,56 +5,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::server::patterns;
-use crate::support::{FAMILIES, Ran, Sandbox, fixture, named, number, oracle, rig, root, text};
+use crate::support::traced::{
+    SERVER, assert_has, assert_near, assert_the_language_model_overflows, beside_the_rig, cell_of, fault, product,
+    trace,
+};
+use crate::support::{FAMILIES, Ran, Sandbox, fixture, named, number, oracle, root, text};
 
-const SERVER: &str = "rig/llama.cpp/bin/llama-server -c 1024 -np 1 --no-warmup --cache-ram 0";
 const COMPLETION: &str = "rig/llama.cpp/bin/llama-completion --temp 0 -no-cnv";
 const IMAGES: &str = "rig/model/checkerboard.png --good rig/model/red-circle.png --max-tokens 16";
-/// With the chat template it has over 16 tokens, so a GPU would give its products to cuBLAS.
-const QUESTION: &str = "What is the capital of France? Answer in one sentence.";
-
-/// A sandbox in which `rig` is what matrices/rig/prepare has built.
-fn beside_the_rig() -> Sandbox {
-    let sandbox = Sandbox::online();
-    std::os::unix::fs::symlink(rig(""), sandbox.path("rig")).unwrap();
-    sandbox
-}
-
-fn trace(sandbox: &Sandbox, options: &str, command: &str) -> Command {
-    let mut trace = sandbox.command("trace --json -o out");
-    // This build's own CPU code is many times slower.
-    trace.env("MTMD_BACKEND_DEVICE", "BLAS");
-    if options.contains("QUESTION") {
-        trace.args(["--prompt", QUESTION, "--max-tokens", "12"]);
-    }
-    trace.args(options.replace("QUESTION", "").split_whitespace()).arg("--").args(command.split_whitespace());
-    trace
-}
-
-#[track_caller]
-fn cell_of(command: &mut Command, status: i32) -> Value {
-    Ran::of(command).exits(status).json()["cells"][0].take()
-}
-
-fn fault(cell: &Value, step: usize) -> &Value {
-    &cell["steps"][step]["trace"]["first_fault"]
-}
-
-fn product<'a>(cell: &'a Value, step: usize, weight: &str) -> &'a Value {
-    cell["steps"][step]["trace"]["products"].as_array().unwrap().iter().find(|one| one["weight"] == weight).unwrap()
-}
-
-#[track_caller]
-fn assert_has(found: &Value, expected: Value) {
-    for (key, value) in expected.as_object().unwrap() {
-        assert_eq!(&found[key], value, "{key} of {found:#}");
-    }
-}
-
-#[track_caller]
-fn assert_near(found: &Value, expected: f64) {
-    assert!((number(found) / expected - 1.0).abs() < 0.01, "{found} is not within 1% of {expected}");
-}
 
 #[track_caller]
 fn assert_unchanged_by_tracing(cell: &Value) {
@@ -83,16 +41,6 @@ fn assert_the_last_request_reads_the_suspects_cells(cell: &Value) {
     let [first, last] = [0, 1].map(|end| number(&stale["cells"][end]));
     assert!(stale["tensor"].as_str().unwrap().starts_with("cache_k_l"), "{stale:#}");
     assert!(0.0 < first && first <= last && last <= filled, "{stale:#} of {filled}");
-}
-
-#[track_caller]
-fn assert_the_language_model_overflows(cell: &Value) {
-    let expected =
-        json!({"kind": "non-finite", "part": "language", "weight": "blk.11.ffn_down.weight", "cause": "input"});
-    assert_has(fault(cell, 0), expected);
-    // 64 times what the model has as it is.
-    assert_near(&product(cell, 0, "blk.11.ffn_down.weight")["input_max"], 64.0 * 2543.0);
-    assert_eq!(cell["pattern"], "X");
 }
 
 #[test]
@@ -208,51 +156,6 @@ fn a_partial_sum_overflows_only_where_the_gpu_sums_in_f16() {
     assert_near(&fault(&hopper, 0)["partial_sum"], 256.0 * 512.0);
     assert!(hopper["pattern"] == "X" && hopper["tracing"]["untraced"]["pattern"] == "H");
     assert_eq!(on("volta", 0)["pattern"], "H");
-}
-
-/// Traces page.png with the projector whose stream is too large, and then with the file that `repair` makes of it.
-fn before_and_after_a_repair(options: &str, repair: &str, variables: &[(&str, &str)]) -> [Value; 2] {
-    let (sandbox, old) = (beside_the_rig(), "rig/planted/mmproj-output.gguf");
-    let run = |projector: &str, status| {
-        let server =
-            format!("{SERVER} -m rig/model/text-f32.gguf --mmproj {projector} -fa off -ngl 0 --no-op-offload -fit off");
-        let mut command = trace(&sandbox, &format!("page.png --max-tokens 16 {options}"), &server);
-        cell_of(command.envs(variables.iter().copied()), status)
-    };
-    let before = run(old, 1);
-    sandbox.run(&format!("repair {} -o new.gguf", repair.replace("OLD", old))).exits(0);
-    [before, run("new.gguf", 0)]
-}
-
-#[test]
-#[ignore = "needs matrices/rig/prepare"]
-fn slow_under_emulation_rescaling_heals_the_server_and_so_does_a_repair_from_the_trace() {
-    for repair in ["page.png -m OLD -e llama.cpp-b9222 --method rescale", "--from out"] {
-        let [before, after] = before_and_after_a_repair("--emulate ampere", repair, &[]);
-        assert!(before["pattern"] == "HXX" && after["pattern"] == "HHH", "{repair}");
-        assert_eq!(after["steps"][1]["reply"]["text"].as_str().map(str::is_empty), Some(false));
-    }
-}
-
-#[test]
-#[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
-fn slow_vulkan_stops_clamping_with_a_rescaled_tower() {
-    let on_vulkan = [("GGML_VK_VISIBLE_DEVICES", "0"), ("MTMD_BACKEND_DEVICE", "Vulkan0")];
-    let repair = "page.png -m OLD -e llama.cpp-b9222 --emulate vulkan --method rescale";
-    let [before, after] = before_and_after_a_repair("--sequence once", repair, &on_vulkan);
-    let weight = "v.blk.11.ffn_down.weight";
-    assert_has(fault(&before, 0), json!({"kind": "clamped", "evidence": "measured", "weight": weight}));
-    assert_has(product(&after, 0, weight), json!({"backends": ["Vulkan0"], "clamped": false}));
-}
-
-#[test]
-#[ignore = "needs matrices/rig/prepare"]
-fn a_repair_from_a_trace_heals_the_language_model() {
-    let sandbox = beside_the_rig();
-    let run = |model: &str, status| cell_of(&mut trace(&sandbox, "QUESTION", &format!("{SERVER} -m {model}")), status);
-    assert_the_language_model_overflows(&run("rig/planted/text-input.gguf", 1));
-    sandbox.run("repair --from out -o new.gguf").exits(0).says("blk.11.ffn_down.weight stored as F32");
-    assert_eq!(run("new.gguf", 0)["steps"][0]["reply"]["text"], " Paris.");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use vdiag_tower::{DEFAULT_MODEL, Model, Options, Tower};
 use crate::assumptions::announce;
 use crate::event::tell;
 use crate::options::{load, open_device};
-use crate::tokens::{decode, sizes};
+use crate::tokens::{decode, measurable_sizes};
 use crate::{AnyBackend, Error, Event, Notify, TowerOptions, TowerSession, read_images, repair};
 
 /// It runs where no model was named and the hub withholds the default. Its figures get no verdict.
@@ -42,8 +42,17 @@ pub fn activations(images: &[PathBuf], options: &TowerOptions, notify: &mut Noti
     result.model.stand_in_for = passes.fallback_for.clone();
     tell(notify, Event::Activations(&result))?;
     result.not_measured = passes.sizes.iter().map(|image| result.title(image)).collect();
-    match measure(&session, &passes, total_work, &mut result, notify) {
-        Ok(()) => Ok(Activations { repairs: Some(repair::methods_for(session.tower(), &result)), ..result }),
+    let outcome = measure(&session, &passes, total_work, &mut result, notify);
+    if outcome.is_ok() {
+        result.repairs = Some(repair::methods_for(session.tower(), &result));
+    }
+    whole_or_partial(result, outcome)
+}
+
+/// A job that fails midway keeps the images that it had finished.
+pub(crate) fn whole_or_partial(result: Activations, outcome: Result<(), Error>) -> Result<Activations, Error> {
+    match outcome {
+        Ok(()) => Ok(result),
         Err(cause) if result.images.is_empty() => Err(cause),
         Err(cause) => Err(Error::Unfinished { cause: cause.into(), partial: Record::Activations(result).into() }),
     }
@@ -95,10 +104,7 @@ fn load_or_fall_back<'a>(
             options.single_tile |= fallback_for.is_some();
         }
         // Every image is checked before a download begins.
-        let sizes = sizes(&model, inputs, &engines, notify)?;
-        for Image { path, size: [width, height], .. } in &sizes {
-            model.check_size(Size::new(*width, *height)).map_err(|error| Error::file(path, error))?;
-        }
+        let sizes = measurable_sizes(&model, inputs, &engines, notify)?;
         announce(&model, &engines, Some(backend), options, notify)?;
         Ok((load(model, notify)?, Passes { inputs, engines, sizes, fallback_for }))
     };

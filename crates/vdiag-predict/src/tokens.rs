@@ -37,8 +37,22 @@ pub(crate) fn decode(model: &Model, (name, file): &(String, ImageFile), options:
     model.decode(file, options).map_err(|error| Error::file(name, error))
 }
 
+/// As [`sizes`], but it refuses an image in which a tower has nothing to measure.
+pub(crate) fn measurable_sizes(
+    model: &Model,
+    inputs: &[(String, ImageFile)],
+    engines: &[Options],
+    notify: &mut Notify,
+) -> Result<Vec<Image>, Error> {
+    let sizes = sizes(model, inputs, engines, notify)?;
+    for Image { path, size: [width, height], .. } in &sizes {
+        model.check_size(Size::new(*width, *height)).map_err(|error| Error::file(path, error))?;
+    }
+    Ok(sizes)
+}
+
 /// The sizes of each input under each engine in turn.
-pub(crate) fn sizes(
+fn sizes(
     model: &Model,
     inputs: &[(String, ImageFile)],
     engines: &[Options],

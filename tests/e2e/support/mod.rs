@@ -6,6 +6,8 @@ pub mod hub;
 pub mod pdf;
 pub mod routes;
 pub mod server;
+#[cfg(target_os = "linux")]
+pub mod traced;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -7,15 +7,15 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use vdiag_image::Size;
-use vdiag_record::{Activations, Baseline, Gate, Origin, Record};
+use vdiag_record::{Activations, Baseline, Gate, Origin};
 use vdiag_tower::{Architecture, Model, Options};
 
 use self::passes::{Passes, Work};
+use crate::activations::whole_or_partial;
 use crate::assumptions::announce;
 use crate::event::tell;
 use crate::options::{load, open_device};
-use crate::tokens::sizes;
+use crate::tokens::measurable_sizes;
 use crate::{DeviceOptions, Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_images, repair};
 
 #[derive(Clone, Debug, Default)]
@@ -66,9 +66,7 @@ pub fn gate(
             engine.lanes = TowerSession::DECIDING_LANES.into();
         }
     }
-    for image in sizes(&model, &inputs, &engines, notify)? {
-        model.check_size(Size::new(image.size[0], image.size[1])).map_err(|error| Error::file(&image.path, error))?;
-    }
+    measurable_sizes(&model, &inputs, &engines, notify)?;
 
     let plan = |model: Model, engines: Vec<Options>, notify: &mut Notify| {
         Passes::plan(load(model, notify)?, &inputs, engines, &backends, options.runs_every_lane)
@@ -100,11 +98,7 @@ pub fn gate(
         result.gate.get_or_insert_default().baseline = Some(Baseline { model: other.model, shifts });
         Ok(())
     });
-    match outcome {
-        Ok(()) => Ok(result),
-        Err(cause) if result.images.is_empty() => Err(cause),
-        Err(cause) => Err(Error::Unfinished { cause: cause.into(), partial: Record::Activations(result).into() }),
-    }
+    whole_or_partial(result, outcome)
 }
 
 /// Each kind of hardware once.

@@ -67,9 +67,9 @@ impl ModelArgs {
         options.model = self.model.clone();
         for name in self.engine.iter().map(|name| name.trim()) {
             let names = if is_all(name) { Engine::names().collect() } else { vec![name] };
-            names
-                .into_iter()
-                .try_for_each(|name| find_engine(name, Path::new("")).map(|engine| options.engines.push(engine)))?;
+            for name in names {
+                options.engines.push(find_engine(name, Path::new(""))?);
+            }
         }
         options.skips_refusals = self.names_every_engine();
         self.pixels.apply(&mut options.run);

@@ -1,0 +1,64 @@
+//! Runs `vdiag trace` on the real servers of the rig, and reads what it found.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{Ran, Sandbox, number, rig};
+
+pub const SERVER: &str = "rig/llama.cpp/bin/llama-server -c 1024 -np 1 --no-warmup --cache-ram 0";
+/// With the chat template it has over 16 tokens, so a GPU would give its products to cuBLAS.
+pub const QUESTION: &str = "What is the capital of France? Answer in one sentence.";
+
+/// A sandbox in which `rig` is what matrices/rig/prepare has built.
+pub fn beside_the_rig() -> Sandbox {
+    let sandbox = Sandbox::online();
+    std::os::unix::fs::symlink(rig(""), sandbox.path("rig")).unwrap();
+    sandbox
+}
+
+pub fn trace(sandbox: &Sandbox, options: &str, command: &str) -> Command {
+    let mut trace = sandbox.command("trace --json -o out");
+    // This build's own CPU code is many times slower.
+    trace.env("MTMD_BACKEND_DEVICE", "BLAS");
+    if options.contains("QUESTION") {
+        trace.args(["--prompt", QUESTION, "--max-tokens", "12"]);
+    }
+    trace.args(options.replace("QUESTION", "").split_whitespace()).arg("--").args(command.split_whitespace());
+    trace
+}
+
+#[track_caller]
+pub fn cell_of(command: &mut Command, status: i32) -> Value {
+    Ran::of(command).exits(status).json()["cells"][0].take()
+}
+
+pub fn fault(cell: &Value, step: usize) -> &Value {
+    &cell["steps"][step]["trace"]["first_fault"]
+}
+
+pub fn product<'a>(cell: &'a Value, step: usize, weight: &str) -> &'a Value {
+    cell["steps"][step]["trace"]["products"].as_array().unwrap().iter().find(|one| one["weight"] == weight).unwrap()
+}
+
+#[track_caller]
+pub fn assert_has(found: &Value, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&found[key], value, "{key} of {found:#}");
+    }
+}
+
+#[track_caller]
+pub fn assert_near(found: &Value, expected: f64) {
+    assert!((number(found) / expected - 1.0).abs() < 0.01, "{found} is not within 1% of {expected}");
+}
+
+#[track_caller]
+pub fn assert_the_language_model_overflows(cell: &Value) {
+    let expected =
+        json!({"kind": "non-finite", "part": "language", "weight": "blk.11.ffn_down.weight", "cause": "input"});
+    assert_has(fault(cell, 0), expected);
+    // 64 times what the model has as it is.
+    assert_near(&product(cell, 0, "blk.11.ffn_down.weight")["input_max"], 64.0 * 2543.0);
+    assert_eq!(cell["pattern"], "X");
+}
