@@ -144,7 +144,7 @@ fn the_shipped_matrix_garbles_only_as_ampere_and_promoting_heals_it() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_partial_sum_overflows_only_where_the_gpu_sums_in_f16() {
+fn slow_a_partial_sum_overflows_only_where_the_gpu_sums_in_f16() {
     let sandbox = beside_the_rig();
     let server = format!("{SERVER} -m rig/model/text-f32.gguf --mmproj rig/planted/mmproj-partial-sum.gguf");
     let on = |gpu: &str, status| {
@@ -222,7 +222,7 @@ fn a_recurrent_state_that_keeps_nan_is_named() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, Mesa's lavapipe, and the gguf package in VDIAG_TEST_PYTHON"]
-fn a_model_that_is_wholly_on_vulkan_gives_the_peaks_and_the_stale_state_of_the_cpu() {
+fn slow_a_model_that_is_wholly_on_vulkan_gives_the_peaks_and_the_stale_state_of_the_cpu() {
     let sandbox = beside_the_rig();
     oracle("tiny_text_models.py", &[text(&sandbox.path(""))]);
     sandbox.write("steps.toml", "steps = [{ prompt = 'a' }, { prompt = '#' }, { prompt = 'b' }]");
@@ -298,7 +298,7 @@ fn a_value_that_overflows_as_it_is_cached_is_found_again_in_its_cell() {
 /// Qwen2.5-VL masks its windows with the lowest f32, which flash attention turns into -inf in f16.
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the gguf package in VDIAG_TEST_PYTHON"]
-fn no_familys_masks_raise_an_alarm() {
+fn slow_no_familys_masks_raise_an_alarm() {
     let sandbox = beside_the_rig();
     // That one has no attention, and is newer than the rig's build.
     for family in FAMILIES.into_iter().filter(|&family| family != "gemma4_unified") {
