@@ -25,7 +25,7 @@ fn pretending(command: &mut Command, settings: &str, cublas: &[&str]) -> Ran {
     Ran::of(command.envs(variables.map(|(name, value)| (format!("STAND_IN_{name}"), value))))
 }
 
-fn on_card(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
+fn on_gpu(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
     pretending(&mut sandbox.command(line), settings, &["12"])
 }
 
@@ -36,7 +36,7 @@ fn logged(sandbox: &Sandbox, word: &str) -> Vec<String> {
 }
 
 #[test]
-fn without_a_card_auto_says_why_and_cuda_is_not_tested() {
+fn without_a_gpu_auto_says_why_and_cuda_is_not_tested() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run("activations a.png -m qwen").exits(0);
     let reason = ran.stderr.lines().find_map(|line| line.strip_prefix("Using the CPU, since ")).unwrap();
@@ -57,7 +57,7 @@ fn without_a_card_auto_says_why_and_cuda_is_not_tested() {
 #[test]
 #[ignore = "needs g++ and Python"]
 fn slow_every_tower_engine_and_lane_matches_the_cpu() {
-    // The first card has no bf16 and no pools.
+    // The first GPU has no bf16 and no pools.
     for (settings, flags, status) in
         [("CARDS=7.0 NO_POOLS=1 DRIVER=12000", &["--no-timing"][..], 0), ("CARDS=9.0", &[], 125)]
     {
@@ -79,7 +79,7 @@ fn slow_every_tower_engine_and_lane_matches_the_cpu() {
 fn weight_gemms_are_called_as_ggml_calls_them() {
     let sandbox = Sandbox::new();
     let line = "activations a.png -m qwen --compute f16,f16-acc32,bf16,tf32,f32 --json";
-    let ran = on_card(&sandbox, "LOG=log", line).exits(0);
+    let ran = on_gpu(&sandbox, "LOG=log", line).exits(0);
     let down: Vec<String> =
         logged(&sandbox, "gemm TN m=32 n=24 k=68 lda=68 ldb=68 ldc=32").into_iter().take(5).collect();
     let expected = [
@@ -99,27 +99,24 @@ fn weight_gemms_are_called_as_ggml_calls_them() {
 
 #[test]
 #[ignore = "needs g++"]
-fn the_card_decides_the_engines_arithmetic_and_what_it_lacks_is_labelled() {
+fn the_gpu_decides_the_engines_arithmetic_and_what_it_lacks_is_labelled() {
     let sandbox = Sandbox::new();
     let types = [("ffn_up", F32), ("ffn_down", BF16), ("attn_v", Q8_0)];
     let store = |file: Gguf, (name, stored): &(&str, u32)| file.storing(&format!("v.blk.0.{name}.weight"), *stored);
     sandbox.write("mixed.gguf", types.iter().fold(Gguf::mmproj(&Tiny::qwen()), store).bytes());
-    for (card, expected) in [
+    for (gpu, expected) in [
         ("7.0", ["f16-acc32", "f32", "bf16", "f16-acc32"]),
         ("7.5", ["f16", "f32", "bf16", "f32"]),
         ("12.0", ["f16", "tf32", "bf16", "f32"]),
     ] {
-        let ran = on_card(&sandbox, &format!("CARDS={card}"), "activations a.png -m mixed.gguf --compute f16 -o out")
-            .exits(0);
-        assert_eq!(
-            ran.says("Measured on Stand-in").stdout.contains("This card has no bf16 arithmetic"),
-            card != "12.0"
-        );
+        let ran =
+            on_gpu(&sandbox, &format!("CARDS={gpu}"), "activations a.png -m mixed.gguf --compute f16 -o out").exits(0);
+        assert_eq!(ran.says("Measured on Stand-in").stdout.contains("This GPU has no bf16 arithmetic"), gpu != "12.0");
         let gemms =
             crate::support::read_json(sandbox.path("out/result.json"))["images"][0]["lanes"]["f16"]["gemms"].take();
         let arithmetic = ["attn.q", "mlp.up", "mlp.down", "attn.v"]
             .map(|gemm| &named(&gemms, &format!("blocks.0.{gemm}"))["compute"]);
-        assert_eq!(json!(arithmetic), json!(expected), "{card}");
+        assert_eq!(json!(arithmetic), json!(expected), "{gpu}");
     }
 }
 
@@ -135,12 +132,14 @@ fn a_partial_sum_is_reported_as_cublas_found_it() {
         .for_each(|((_, k), w)| *w = if k < 64 { 40.0 } else { -40.0 });
     tiny.save(&sandbox, "model");
     let line = "activations a.png -m model --device cuda";
-    on_card(&sandbox, "", line)
+    let first = on_gpu(&sandbox, "", &format!("{line} --json")).exits(1).json()["images"][0]["first_overflow"].take();
+    assert_eq!(first["size"], 128_000.0, "the size is the sum's, not its bound's");
+    on_gpu(&sandbox, "", line)
         .exits(1)
         .says("A partial sum overflowed inside cuBLAS")
         .says("No order takes it past 129,");
     // Its two halves reach 64,000 each.
-    let split = on_card(&sandbox, "FAULT=split-k", line).exits(0);
+    let split = on_gpu(&sandbox, "FAULT=split-k", line).exits(0);
     split.says("MARGINAL").says("In cuBLAS's order").says("another order could take a partial sum as far as 129,");
 }
 
@@ -166,15 +165,35 @@ fn each_failure_has_its_own_message() {
         let auto = run("").exits(0).says("Emulated on the CPU");
         assert!(auto.stderr.starts_with("Using the CPU, since") && auto.stderr.contains(words), "{}", auto.stderr);
     }
-    on_card(&sandbox, "", "activations a.png -m qwen --device cuda:1").fails(125, "no GPU cuda:1: the driver shows 1");
-    assert!(on_card(&sandbox, "CARDS=6.1,8.9", "activations a.png -m qwen").exits(0).stderr.contains("Using cuda:1"));
+    on_gpu(&sandbox, "", "activations a.png -m qwen --device cuda:1").fails(125, "no GPU cuda:1: the driver shows 1");
+    assert!(on_gpu(&sandbox, "CARDS=6.1,8.9", "activations a.png -m qwen").exits(0).stderr.contains("Using cuda:1"));
 
     // The self-test fits, and the image does not.
-    let ran = on_card(&sandbox, "MEMORY=4000000", "activations page.png -m qwen").exits(125);
+    let ran = on_gpu(&sandbox, "MEMORY=4000000", "activations page.png -m qwen").exits(125);
     assert!(
         ran.stderr.contains("passed its self-test") && ran.stderr.contains("error: the GPU is out of memory"),
         "{ran:?}"
     );
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn a_toolkits_stub_does_not_hide_the_driver() {
+    let sandbox = Sandbox::new();
+    pretending(&mut sandbox.command("activations a.png -m qwen --device cuda"), "", &["stubs", "12"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn beside_a_server_all_memory_goes_back_after_each_image() {
+    let sandbox = Sandbox::new();
+    let matrix = "sequence = 'once'\nimages.suspect = 'page.png'\ntower = { model = 'qwen', device = 'cuda' }\n\
+                  server = { start = ['cp', 'log', 'log-at-the-start'], url = 'http://127.0.0.1:{port}' }";
+    sandbox.write("matrix.toml", matrix);
+    on_gpu(&sandbox, "LOG=log", "matrix matrix.toml");
+    sandbox.write("log", sandbox.read("log-at-the-start"));
+    let [from, to] = ["trimmed-from", "trimmed-to"].map(|word| logged(&sandbox, word).pop().unwrap());
+    assert!(from.parse::<u64>().unwrap() > 4_000_000 && to == "0", "from {from} to {to}");
 }
 
 #[test]
@@ -237,31 +256,35 @@ fn cublas_is_found_wherever_people_have_it() {
 
 #[test]
 #[ignore = "needs g++"]
-fn doctor_tests_each_card_and_only_observes_what_cublas_does_not_promise() {
+fn doctor_tests_each_gpu_and_only_observes_what_cublas_does_not_promise() {
     let sandbox = Sandbox::new();
-    let ran = on_card(&sandbox, "CARDS=7.5,6.1", "doctor").exits(0).says("cuda:0 Stand-in, not a GPU, turing (7.5)");
-    ran.says("cuBLAS 12.1.2").says("no bf16").says("a partial sum overflows").says("not usable: Stand-in");
+    let ran = on_gpu(&sandbox, "CARDS=7.5,6.1", "doctor").exits(0).says("cuda:0 Stand-in, not a GPU, turing (7.5)");
+    ran.says("cuBLAS 12.1.2")
+        .says("no bf16")
+        .says("a partial sum overflows")
+        .says("after every 8 products")
+        .says("not usable: Stand-in");
 
-    let card = on_card(&sandbox, "FAULT=wide-sums", "doctor --json").exits(0).json()["cards"][0].take();
-    let (trials, observed) = (card["trials"].as_array().unwrap(), &card["observations"]);
-    assert!(trials.len() > 40 && trials.iter().all(|trial| trial["failure"].is_null()), "{card:#}");
+    let gpu = on_gpu(&sandbox, "FAULT=wide-sums", "doctor --json").exits(0).json()["cards"][0].take();
+    let (trials, observed) = (gpu["trials"].as_array().unwrap(), &gpu["observations"]);
+    assert!(trials.len() > 40 && trials.iter().all(|trial| trial["failure"].is_null()), "{gpu:#}");
     assert!(
         observed["partial_sum_overflows"] == false
             && number(&observed["equal_to_emulator"]) < number(&observed["compared"]) / 2.0
     );
-    on_card(&sandbox, "FAULT=zero-gemm", "doctor").exits(1).says("FAILED f16 GEMM: value 0 is 0e0");
+    on_gpu(&sandbox, "FAULT=zero-gemm", "doctor").exits(1).says("FAILED f16 GEMM: value 0 is 0e0");
 }
 
 #[test]
 #[ignore = "needs g++"]
-fn a_matrix_can_run_its_tower_on_the_card() {
+fn a_matrix_can_run_its_tower_on_the_gpu() {
     let sandbox = Sandbox::new();
     let tower = "model = 'qwen', device = '{device}', scale = 'blocks.1.mlp.down=30000'";
     sandbox.write(
         "matrix.toml",
         format!("sequence = 'once'\nimages.suspect = 'a.png'\naxes.device = ['cpu', 'cuda']\ntower = {{ {tower} }}"),
     );
-    let ran = on_card(&sandbox, "", "matrix matrix.toml -o out").exits(1);
+    let ran = on_gpu(&sandbox, "", "matrix matrix.toml -o out").exits(1);
     ran.says("ran on Stand-in, not a GPU (ampere) with cuBLAS 12.1.2 and emulated ampere hardware");
     assert_eq!(patterns(&crate::support::read_json(sandbox.path("out/result.json"))), ["X", "X"]);
 }
@@ -272,7 +295,7 @@ fn weights_stay_on_the_gpu_between_images_unless_an_image_needs_the_room() {
     let run = |settings: &str, line: &str| {
         let sandbox = Sandbox::new();
         let line = format!("activations {line} -m qwen --compute f16 --device cuda --json");
-        let mut images = on_card(&sandbox, &format!("LOG=log {settings}"), &line).exits(0).json()["images"].take();
+        let mut images = on_gpu(&sandbox, &format!("LOG=log {settings}"), &line).exits(0).json()["images"].take();
         images.as_array_mut().unwrap().iter_mut().for_each(|image| image["lanes"]["f16"]["seconds"] = json!(0));
         let [uploaded, peak, leaked] =
             ["uploaded", "peak", "leaked"].map(|word| logged(&sandbox, word)[0].parse::<u64>().unwrap());
@@ -290,11 +313,11 @@ fn weights_stay_on_the_gpu_between_images_unless_an_image_needs_the_room() {
 
 #[test]
 #[ignore = "needs g++ and Python with transformers"]
-fn slow_qwen_3b_at_1350x1800_fits_a_small_card_and_only_meters_come_back() {
+fn slow_qwen_3b_at_1350x1800_fits_a_small_gpu_and_only_meters_come_back() {
     let sandbox = Sandbox::new();
     // Memory does not depend on the depth. Block 7 has full attention.
     oracle("qwen_3b.py", &[text(&sandbox.path("3b")), "--depth", "8"]);
-    let ran = on_card(
+    let ran = on_gpu(
         &sandbox,
         "MEMORY=2000000000 SKIP_WORK=10000000 LOG=log",
         "activations checks.png -m 3b --device cuda --json",
@@ -303,7 +326,7 @@ fn slow_qwen_3b_at_1350x1800_fits_a_small_card_and_only_meters_come_back() {
     assert_eq!(logged(&sandbox, "gemm TN m=1280 n=12288 k=3420").len(), 8 * 3, "no GEMM may be cut into chunks");
     let [peak, copied] = ["peak", "copied-back"].map(|word| logged(&sandbox, word)[0].parse::<f64>().unwrap());
     println!(
-        "{:.2} GB on the card, {:.0} MB copied back, {} GEMM calls",
+        "{:.2} GB on the GPU, {:.0} MB copied back, {} GEMM calls",
         peak / 1e9,
         copied / 1e6,
         logged(&sandbox, "gemm").len()

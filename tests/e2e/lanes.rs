@@ -237,3 +237,20 @@ fn an_overflow_in_a_deepstack_merger_spoils_the_answer_although_the_output_is_fi
         0
     );
 }
+
+#[test]
+fn older_ggml_rounds_the_result_of_a_bf16_gemm_on_a_gpu() {
+    let sandbox = Sandbox::new();
+    for (options, is_rounded) in [
+        ("-e ollama-0.24", true),
+        ("-e ollama-0.24 --emulate x86", false),
+        ("-e llama.cpp-1.0", false),
+        ("-e llama.cpp-1.0 --emulate rocm", true),
+    ] {
+        let result = sandbox.run(&format!("activations red-circle.png -m qwen --compute bf16 --json {options}")).json();
+        let fits_bf16 =
+            |gemm: &serde_json::Value| (number(&gemm["output_max"]) as f32).to_bits().is_multiple_of(1 << 16);
+        let gemms = result["images"][0]["lanes"]["bf16"]["gemms"].as_array().unwrap();
+        assert_eq!(gemms.iter().all(fits_bf16), is_rounded, "{options}");
+    }
+}

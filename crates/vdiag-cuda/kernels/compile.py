@@ -5,7 +5,7 @@
     compile.py WHEELS [--check]
 
 A driver refuses PTX that is newer than itself, so the old NVRTC writes it. PTX alone hides some errors, so machine
-code is built too, for the oldest card and for the newest.
+code is built too, for the oldest GPU and for the newest.
 """
 
 import argparse
@@ -23,12 +23,12 @@ class Nvrtc:
         ctypes.CDLL(str(next(folder.glob("libnvrtc-builtins.so.*"))))
         self.library = ctypes.CDLL(str(folder / f"libnvrtc.so.{major}"))
 
-    def newest_card(self) -> int:
+    def newest_gpu(self) -> int:
         count = ctypes.c_int()
         self.library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
-        cards = (ctypes.c_int * count.value)()
-        self.library.nvrtcGetSupportedArchs(cards)
-        return max(cards)
+        targets = (ctypes.c_int * count.value)()
+        self.library.nvrtcGetSupportedArchs(targets)
+        return max(targets)
 
     def fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()
@@ -59,7 +59,7 @@ def main() -> None:
 
     old, new = Nvrtc(args.wheels / "nvidia/cuda_nvrtc/lib", 12), Nvrtc(args.wheels / "nvidia/cu13/lib", 13)
     old.compile(f"sm_{OLDEST_CARD}", "CUBIN")
-    new.compile(f"sm_{new.newest_card()}", "CUBIN")
+    new.compile(f"sm_{new.newest_gpu()}", "CUBIN")
     ptx, shipped = old.compile(f"compute_{OLDEST_CARD}", "PTX"), FOLDER / "kernels.ptx"
     if not args.check:
         shipped.write_bytes(ptx)

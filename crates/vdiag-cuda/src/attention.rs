@@ -50,7 +50,7 @@ impl Cuda {
                 let (first_row, first_column) = corners[at.row / rows];
                 (at.row, at.channel) = (first_row + at.row % rows, first_column);
             }
-            let output_max = self.card.row_peaks(&out)?.iter().map(|row| row.size).fold(0.0, max_abs);
+            let output_max = self.gpu.row_peaks(&out)?.iter().map(|row| row.size).fold(0.0, max_abs);
             let both = meters[stage].take().into_iter().chain([ProductMeter { output_max, half }]);
             meters[stage] = both.reduce(ProductMeter::merged);
             Ok(out)
@@ -67,25 +67,25 @@ impl Cuda {
         mut product: impl FnMut(&Matrix, &Weights, Stage) -> Result<Matrix, Error>,
     ) -> Result<Matrix, Error> {
         assert_eq!(spans.iter().map(Range::len).sum::<usize>(), q.rows, "the spans must cover all rows");
-        let (card, size) = (&self.card, q.columns / heads);
+        let (gpu, size) = (&self.gpu, q.columns / heads);
         let mut by_length = BTreeMap::<usize, Vec<(usize, usize)>>::new();
         for span in spans {
             by_length.entry(span.len()).or_default().extend((0..heads).map(|head| (span.start, head * size)));
         }
 
-        let mut out = card.matrix(q.dim())?;
+        let mut out = gpu.matrix(q.dim())?;
         for (length, corners) in by_length {
             let tile = (scores_at_once / length).clamp(1, length);
             for corners in corners.chunks((scores_at_once / (tile * length)).clamp(1, MAX_BATCH)) {
-                let whole = card.heads(corners, (length, size), q.dim())?;
-                let keys = Weights::new(card.gather_heads(k, &whole, false)?, corners.len());
-                let values = Weights::new(card.gather_heads(v, &whole, true)?, corners.len());
+                let whole = gpu.heads(corners, (length, size), q.dim())?;
+                let keys = Weights::new(gpu.gather_heads(k, &whole, false)?, corners.len());
+                let values = Weights::new(gpu.gather_heads(v, &whole, true)?, corners.len());
                 for start in (0..length).step_by(tile) {
                     let corners = Vec::from_iter(corners.iter().map(|&(row, column)| (row + start, column)));
-                    let queries = card.heads(&corners, (tile.min(length - start), size), q.dim())?;
-                    let scores = product(&card.gather_heads(q, &queries, false)?, &keys, (0, &corners))?;
-                    let shares = card.softmax(scores, scale)?;
-                    card.scatter_heads(&mut out, &product(&shares, &values, (1, &corners))?, &queries)?;
+                    let queries = gpu.heads(&corners, (tile.min(length - start), size), q.dim())?;
+                    let scores = product(&gpu.gather_heads(q, &queries, false)?, &keys, (0, &corners))?;
+                    let shares = gpu.softmax(scores, scale)?;
+                    gpu.scatter_heads(&mut out, &product(&shares, &values, (1, &corners))?, &queries)?;
                 }
             }
         }

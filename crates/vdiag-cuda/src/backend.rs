@@ -25,11 +25,11 @@ impl Backend for Cuda {
         let lacking = [Arithmetic::Bf16, Arithmetic::Tf32].into_iter().filter(|&arithmetic| self.lacks(arithmetic));
         let gpu = Gpu {
             index: self.index,
-            name: self.card.name.clone(),
+            name: self.gpu.name.clone(),
             architecture: self.architecture.name().into(),
-            compute_capability: dotted(self.card.capability),
-            memory: self.card.memory as u64,
-            driver: dotted(self.card.driver),
+            compute_capability: dotted(self.gpu.capability),
+            memory: self.gpu.memory as u64,
+            driver: dotted(self.gpu.driver),
             cublas: self.cublas.version.clone(),
             cublas_path: self.cublas.path.display().to_string(),
             rounded_only: lacking.map(|arithmetic| arithmetic.name().into()).collect(),
@@ -48,15 +48,11 @@ impl Backend for Cuda {
 
     fn upload(&self, values: Array2<f32>) -> Ran<Matrix> {
         let ((rows, columns), values) = (values.dim(), values.as_standard_layout());
-        Ok(Matrix {
-            values: Rc::new(self.card.upload(values.as_slice().expect("it was just made so"))?),
-            rows,
-            columns,
-        })
+        Ok(Matrix { values: Rc::new(self.gpu.upload(values.as_slice().expect("it was just made so"))?), rows, columns })
     }
 
     fn download(&self, x: &Matrix) -> Ran<Array2<f32>> {
-        Ok(Array2::from_shape_vec(x.dim(), self.card.download(x.values.as_ref())?).expect("a matrix fills its shape"))
+        Ok(Array2::from_shape_vec(x.dim(), x.values.download()?).expect("a matrix fills its shape"))
     }
 
     fn upload_weights(&self, values: Array2<f32>) -> Ran<Weights> {
@@ -85,11 +81,11 @@ impl Backend for Cuda {
     }
 
     fn add(&self, x: Matrix, y: &Matrix) -> Ran<Matrix> {
-        Ok(self.card.binary(&x, y, Binary::Add)?)
+        Ok(self.gpu.binary(&x, y, Binary::Add)?)
     }
 
     fn multiply(&self, x: Matrix, y: &Matrix) -> Ran<Matrix> {
-        Ok(self.card.binary(&x, y, Binary::Multiply)?)
+        Ok(self.gpu.binary(&x, y, Binary::Multiply)?)
     }
 
     fn round(&self, x: &Matrix, format: Narrow) -> Ran<Matrix> {
@@ -98,11 +94,11 @@ impl Backend for Cuda {
             Narrow::Bf16 => Unary::RoundBf16,
             Narrow::Tf32 => Unary::RoundTf32,
         };
-        Ok(self.card.unary(x, operation, 0.0)?)
+        Ok(self.gpu.unary(x, operation, 0.0)?)
     }
 
     fn clamp(&self, x: Matrix, limit: f32) -> Ran<Matrix> {
-        Ok(self.card.unary(&x, Unary::Clamp, limit)?)
+        Ok(self.gpu.unary(&x, Unary::Clamp, limit)?)
     }
 
     fn activate(&self, x: Matrix, activation: Activation) -> Ran<Matrix> {
@@ -113,15 +109,15 @@ impl Backend for Cuda {
             Activation::Silu => Unary::Silu,
             other => return Err(Error::NoKernel(format!("{other:?}")).into()),
         };
-        Ok(self.card.unary(&x, operation, 0.0)?)
+        Ok(self.gpu.unary(&x, operation, 0.0)?)
     }
 
     fn normalise(&self, x: &Matrix, kind: NormKind, weight: &Matrix, epsilon: f32) -> Ran<Matrix> {
-        Ok(self.card.normalise(x, weight, kind == NormKind::Layer, epsilon)?)
+        Ok(self.gpu.normalise(x, weight, kind == NormKind::Layer, epsilon)?)
     }
 
     fn rotate(&self, x: Matrix, cos: &Matrix, sin: &Matrix) -> Ran<Matrix> {
-        Ok(self.card.rotate(&x, cos, sin)?)
+        Ok(self.gpu.rotate(&x, cos, sin)?)
     }
 
     fn attention(&self, qkv: [&Matrix; 3], heads: usize, spans: &[Range<usize>]) -> Ran<Matrix> {
@@ -153,14 +149,14 @@ impl Backend for Cuda {
     }
 
     fn regroup(&self, x: &Matrix, order: &[usize], group: usize) -> Ran<Matrix> {
-        Ok(Matrix { rows: order.len() / group, columns: group * x.columns, ..self.card.gather_rows(x, order)? })
+        Ok(Matrix { rows: order.len() / group, columns: group * x.columns, ..self.gpu.gather_rows(x, order)? })
     }
 
     fn peaks(&self, x: &Matrix) -> Ran<Peaks> {
-        Ok(self.card.peaks(x)?)
+        Ok(self.gpu.peaks(x)?)
     }
 
     fn relative_error(&self, x: &Matrix, reference: &Matrix) -> Ran<f32> {
-        Ok(self.card.relative_error(x, reference)?)
+        Ok(self.gpu.relative_error(x, reference)?)
     }
 }

@@ -1,6 +1,3 @@
-use cudarc::driver::DriverError;
-use cudarc::driver::sys::CUresult;
-
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -39,20 +36,6 @@ impl Error {
                 error.downcast().map_or_else(|other| Self::Driver(other.to_string()), |own| *own)
             }
             other => Self::Driver(other.to_string()),
-        }
-    }
-}
-
-impl From<DriverError> for Error {
-    fn from(error: DriverError) -> Self {
-        match error.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::OutOfMemory,
-            CUresult::CUDA_ERROR_STUB_LIBRARY => Self::NoDriver("only the toolkit's stub of libcuda".into()),
-            // A newer driver may give a number that the enum has no name for.
-            code => {
-                let text = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
-                Self::Driver(format!("{text} (error {})", code as u32))
-            }
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 
-use cudarc::driver::CudaSlice;
 use vdiag_numerics::max_abs;
 use vdiag_tower::Arithmetic;
 
 use crate::cublas::Shape;
+use crate::driver::Buffer;
 use crate::kernels::{Matrix, Packing, Unary};
 use crate::{Cuda, Error};
 
@@ -15,7 +15,7 @@ pub struct Weights {
     pub(crate) values: Matrix,
     batch: usize,
     /// By [`Packing`].
-    packed: [OnceCell<CudaSlice<u16>>; 3],
+    packed: [OnceCell<Buffer<u16>>; 3],
     norm: OnceCell<f32>,
 }
 
@@ -33,8 +33,8 @@ impl Weights {
 
     /// The GPU memory that its forms take so far.
     pub(crate) fn bytes(&self) -> u64 {
-        let packed: usize = self.packed.iter().filter_map(OnceCell::get).map(CudaSlice::num_bytes).sum();
-        (self.values.values.num_bytes() + packed) as u64
+        let packed: usize = self.packed.iter().filter_map(OnceCell::get).map(Buffer::bytes).sum();
+        (self.values.values.bytes() + packed) as u64
     }
 
     pub(crate) fn shape(&self, x: &Matrix) -> Shape {
@@ -46,7 +46,7 @@ impl Cuda {
     /// `x · weightsᵀ`. Each product of a batch takes an equal share of the rows of `x`.
     pub(crate) fn product(&self, x: &Matrix, weights: &Weights, arithmetic: Arithmetic) -> Result<Matrix, Error> {
         let rounded = |operation: Unary| {
-            let [x, values] = [x, &weights.values].map(|operand| self.card.unary(operand, operation, 0.0));
+            let [x, values] = [x, &weights.values].map(|operand| self.gpu.unary(operand, operation, 0.0));
             self.unpacked_product(&x?, &Weights::new(values?, weights.batch), Arithmetic::F32)
         };
         match arithmetic {
@@ -58,14 +58,14 @@ impl Cuda {
         }
     }
 
-    /// Whether the card has no instructions for it.
+    /// Whether the GPU has no instructions for it.
     pub(crate) fn lacks(&self, arithmetic: Arithmetic) -> bool {
-        matches!(arithmetic, Arithmetic::Bf16 | Arithmetic::Tf32) && self.card.capability < (8, 0)
+        matches!(arithmetic, Arithmetic::Bf16 | Arithmetic::Tf32) && self.gpu.capability < (8, 0)
     }
 
     fn unpacked_product(&self, x: &Matrix, weights: &Weights, arithmetic: Arithmetic) -> Result<Matrix, Error> {
         let shape = weights.shape(x);
-        let out = self.card.matrix((x.rows, shape.columns))?;
+        let out = self.gpu.matrix((x.rows, shape.columns))?;
         self.cublas.multiply(arithmetic, shape, [&x.values, &weights.values.values], &out.values).map(|()| out)
     }
 
@@ -76,22 +76,20 @@ impl Cuda {
         packing: Packing,
         arithmetic: Arithmetic,
     ) -> Result<Matrix, Error> {
-        let (card, shape) = (&self.card, weights.shape(x));
-        let operands = [
-            &card.pack(x, packing)?,
-            cached(&weights.packed[packing as usize], || card.pack(&weights.values, packing))?,
-        ];
+        let (gpu, shape) = (&self.gpu, weights.shape(x));
+        let operands =
+            [&gpu.pack(x, packing)?, cached(&weights.packed[packing as usize], || gpu.pack(&weights.values, packing))?];
         if arithmetic == Arithmetic::F16 {
-            let out = card.allocate::<u16>(x.rows * shape.columns)?;
+            let out = gpu.allocate::<u16>(x.rows * shape.columns)?;
             self.cublas.multiply(arithmetic, shape, operands, &out)?;
-            return card.unpack_f16(&out, (x.rows, shape.columns));
+            return gpu.unpack_f16(&out, (x.rows, shape.columns));
         }
-        let out = card.matrix((x.rows, shape.columns))?;
+        let out = gpu.matrix((x.rows, shape.columns))?;
         self.cublas.multiply(arithmetic, shape, operands, &out.values).map(|()| out)
     }
 
     /// The largest Euclidean norm of a row of the weights, after rounding to f16.
     pub(crate) fn norm(&self, weights: &Weights) -> Result<f32, Error> {
-        cached(&weights.norm, || Ok(self.card.row_norms(&weights.values)?.into_iter().fold(0.0, max_abs))).copied()
+        cached(&weights.norm, || Ok(self.gpu.row_norms(&weights.values)?.into_iter().fold(0.0, max_abs))).copied()
     }
 }

@@ -1,17 +1,17 @@
 //! An open GPU with a cuBLAS.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use vdiag_tower::Architecture;
 
 use crate::Error;
 use crate::cublas::Cublas;
-use crate::driver::Card;
+use crate::driver::Context;
 
 pub struct Cuda {
-    // Fields are dropped in order, and the handle must go before its GPU.
     pub(crate) cublas: Cublas,
-    pub(crate) card: Card,
+    pub(crate) gpu: Rc<Context>,
     pub(crate) architecture: Architecture,
     pub(crate) index: usize,
 }
@@ -19,13 +19,13 @@ pub struct Cuda {
 impl Cuda {
     /// How many GPUs the driver shows.
     pub fn count() -> Result<usize, Error> {
-        Card::count()
+        Context::count()
     }
 
     /// A GPU that has not been tested. Without a path to cuBLAS or its folder, the usual places are searched.
     pub fn open(index: usize, cublas: Option<&Path>) -> Result<Self, Error> {
-        let card = Card::open(index)?;
-        let architecture = match card.capability {
+        let gpu = Rc::new(Context::open(index)?);
+        let architecture = match gpu.capability {
             (7, ..5) => Architecture::Volta,
             (7, _) => Architecture::Turing,
             (8, ..9) => Architecture::Ampere,
@@ -33,11 +33,16 @@ impl Cuda {
             (9, _) => Architecture::Hopper,
             _ => Architecture::Blackwell,
         };
-        Ok(Self { cublas: Cublas::find(&card, cublas)?, card, architecture, index })
+        Ok(Self { cublas: Cublas::find(&gpu, cublas)?, gpu, architecture, index })
     }
 
     /// How many bytes of its memory no program uses just now.
     pub fn free_memory(&self) -> Result<u64, Error> {
-        self.card.free_memory()
+        self.gpu.free_memory()
+    }
+
+    /// Lets other programs have the memory that earlier work took, and that no tensor or weight uses now.
+    pub fn release_unused_memory(&self) -> Result<(), Error> {
+        self.gpu.release_unused_memory()
     }
 }

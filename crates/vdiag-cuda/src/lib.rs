@@ -1,18 +1,19 @@
-//! vdiag's [`Backend`](vdiag_tower::Backend) on an NVIDIA card: cuBLAS for every matrix product, and a few plain
+//! vdiag's [`Backend`](vdiag_tower::Backend) on an NVIDIA GPU: cuBLAS for every matrix product, and a few plain
 //! kernels for the rest.
 //!
-//! Nothing of CUDA is needed to build or to start. The driver and cuBLAS are loaded when a card is opened.
+//! Nothing of CUDA is needed to build or to start. The driver and cuBLAS are loaded when a GPU is opened.
 //!
 //! ```no_run
 //! use vdiag_tower::Backend;
 //!
-//! let card = vdiag_cuda::Cuda::open_tested(0, None)?;
-//! println!("{:?}", card.device().gpu);
+//! let gpu = vdiag_cuda::Cuda::open_tested(0, None)?;
+//! println!("{:?}", gpu.device().gpu);
 //! # Ok::<(), vdiag_cuda::Error>(())
 //! ```
 
 mod attention;
 mod backend;
+mod compat;
 mod cublas;
 mod driver;
 mod error;

@@ -38,12 +38,12 @@ impl Cuda {
     fn bound_on_sums(&self, x: &Matrix, weights: &Weights, watch: f32) -> Result<f32, Error> {
         let (bound, weight_norm) = (self.bound(x), self.norm(weights)?);
         let mut bounds =
-            Vec::from_iter(self.card.row_norms(x)?.into_iter().map(|norm| bound.by_norms(norm, weight_norm)));
+            Vec::from_iter(self.gpu.row_norms(x)?.into_iter().map(|norm| bound.by_norms(norm, weight_norm)));
         let is_loose = |bound: f32| bound.is_finite() && may_reach(bound, watch.min(F16_OVERFLOW));
         if bounds.iter().copied().any(is_loose) {
             let [sizes, sums] = [Packing::F16Size, Packing::F16]
                 .map(|packing| self.packed_product(x, weights, packing, Arithmetic::F16Acc32));
-            let one_sided = self.card.row_peaks(&self.card.binary(&sizes?, &sums?, Binary::OneSided)?)?;
+            let one_sided = self.gpu.row_peaks(&self.gpu.binary(&sizes?, &sums?, Binary::OneSided)?)?;
             let loose = bounds.iter_mut().zip(one_sided).filter(|(bound, _)| is_loose(**bound));
             loose.for_each(|(loose, one_sided)| *loose = bound.on_partial_sums(one_sided.size));
         }
@@ -52,11 +52,11 @@ impl Cuda {
 
     /// Looks for non-finite values in `out` that were not inherited from `x`.
     fn explain(&self, x: &Matrix, weights: &Weights, out: &Matrix) -> Result<Option<Overflow>, Error> {
-        let (card, outputs) = (&self.card, self.card.row_peaks(out)?);
+        let (gpu, outputs) = (&self.gpu, self.gpu.row_peaks(out)?);
         if outputs.iter().all(|row| row.non_finite == 0) {
             return Ok(None);
         }
-        let inputs = card.row_peaks(x)?;
+        let inputs = gpu.row_peaks(x)?;
         let spoilt =
             || inputs.iter().enumerate().filter(|&(row, input)| input.size.is_finite() && outputs[row].non_finite > 0);
         let Some((row, input)) = largest(spoilt()) else { return Ok(None) };
@@ -70,7 +70,7 @@ impl Cuda {
             )));
         }
         if !self.norm(weights)?.is_finite() {
-            let rows = card.row_peaks(&weights.values)?;
+            let rows = gpu.row_peaks(&weights.values)?;
             let of_weight = |(channel, weight): (usize, &RowPeak)| {
                 Overflow::of_operand(
                     Cause::Weight,
@@ -83,8 +83,8 @@ impl Cuda {
 
         // Of the outputs that overflowed, the one with the largest true result shows the most.
         let results = self.product(x, weights, Arithmetic::F32)?;
-        let (row, channel) = card.peaks(&card.binary(out, &results, Binary::WhereOverflowed)?)?.at;
-        let (a, b) = (card.row(x, row)?, card.row(&weights.values, row / shape.rows * shape.columns + channel)?);
+        let (row, channel) = gpu.peaks(&gpu.binary(out, &results, Binary::WhereOverflowed)?)?.at;
+        let (a, b) = (gpu.row(x, row)?, gpu.row(&weights.values, row / shape.rows * shape.columns + channel)?);
         Ok(Some(self.bound(x).explain([&a, &b], Site { outputs, row, channel }, Order::Unknown)))
     }
 }

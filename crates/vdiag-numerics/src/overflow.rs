@@ -23,7 +23,7 @@ pub struct Overflow {
     /// The input's channel for [`Cause::Input`], otherwise the output's.
     pub channel: usize,
     /// The size of the value that did not fit, computed in wide arithmetic. For a partial sum in an unknown order,
-    /// its bound.
+    /// its peak in rising k, or the least value that overflows if that is larger.
     pub size: f32,
     /// The size of that output's true result, for the two causes that are sums.
     pub result: Option<f32>,
@@ -66,7 +66,7 @@ impl Bound {
         let (cause, size) = match order {
             _ if sum.abs() >= f64::from(F16_OVERFLOW) => (Cause::Output, sum.abs() as f32),
             Order::RisingK => (Cause::PartialSum, partial_max as f32),
-            Order::Unknown => (Cause::PartialSum, self.on_partial_sums(((sum_of_sizes + sum.abs()) / 2.0) as f32)),
+            Order::Unknown => (Cause::PartialSum, (partial_max as f32).max(F16_OVERFLOW)),
         };
         let every_order = self.overflows_in_every_order(sum, sum_of_sizes);
         Overflow { cause, outputs, row, channel, size, result: Some(sum.abs() as f32), every_order }

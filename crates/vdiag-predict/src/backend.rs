@@ -20,6 +20,7 @@ pub(crate) type Rerun<'a> = dyn FnMut(&RgbImage, &Options, &mut Progress) -> Ran
 pub struct AnyBackend {
     chosen: Chosen,
     why_not_a_gpu: Option<vdiag_cuda::Error>,
+    gpu_is_shared: bool,
 }
 
 enum Chosen {
@@ -28,7 +29,6 @@ enum Chosen {
 }
 
 struct WithWeights<B: Backend> {
-    // Fields are dropped in order, and the weights must go before their device.
     weights: RefCell<WeightCache<B>>,
     budget: u64,
     backend: B,
@@ -66,7 +66,7 @@ impl AnyBackend {
     fn on_the_cpu(options: &DeviceOptions, why_not_a_gpu: Option<vdiag_cuda::Error>) -> Self {
         let cpu = Cpu::new(options.emulate.unwrap_or(Architecture::Ampere), options.exact);
         let budget = options.weight_cache.unwrap_or_else(memory::budget_on_the_cpu);
-        Self { chosen: Chosen::Cpu(WithWeights::new(cpu, budget)), why_not_a_gpu }
+        Self { chosen: Chosen::Cpu(WithWeights::new(cpu, budget)), why_not_a_gpu, gpu_is_shared: false }
     }
 
     fn on_a_gpu(cuda: Cuda, options: &DeviceOptions) -> Result<Self, Error> {
@@ -75,7 +75,18 @@ impl AnyBackend {
             None if options.gpu_is_shared => 0,
             None => memory::budget_on_a_gpu(cuda.free_memory()?),
         };
-        Ok(Self { chosen: Chosen::Cuda(Box::new(WithWeights::new(cuda, budget))), why_not_a_gpu: None })
+        cuda.release_unused_memory()?;
+        let chosen = Chosen::Cuda(Box::new(WithWeights::new(cuda, budget)));
+        Ok(Self { chosen, why_not_a_gpu: None, gpu_is_shared: options.gpu_is_shared })
+    }
+
+    /// A server that finds too little free memory moves its tower to the CPU, and then looks healthy.
+    fn leaving_room<T>(&self, ran: Result<T, vdiag_tower::Error>) -> Result<T, vdiag_tower::Error> {
+        let released = match &self.chosen {
+            Chosen::Cuda(gpu) if self.gpu_is_shared => gpu.backend.release_unused_memory(),
+            _ => Ok(()),
+        };
+        ran.and_then(|value| Ok(released.map(|()| value)?))
     }
 
     /// Why `auto` took the CPU.
@@ -103,7 +114,9 @@ impl AnyBackend {
 
     /// As [`Tower::run`], without the outputs, and with the weights that earlier images left.
     pub fn run(&self, tower: &Tower, image: &RgbImage, options: &Options, progress: &mut Progress) -> Ran {
-        on_chosen!(self, |chosen| Ok(chosen.run(tower, None, image, options, progress)?.image))
+        self.leaving_room(on_chosen!(self, |chosen| {
+            chosen.run(tower, None, image, options, progress).map(|run| run.image)
+        }))
     }
 
     /// With the outputs of the f32 lane.
@@ -126,7 +139,8 @@ impl AnyBackend {
         on_chosen!(self, |chosen| {
             let mut activations = ActivationCache::default();
             Box::new(move |image, options, progress| {
-                Ok(chosen.run(tower, Some(&mut activations), image, options, progress)?.image)
+                let ran = chosen.run(tower, Some(&mut activations), image, options, progress).map(|run| run.image);
+                self.leaving_room(ran)
             })
         })
     }

@@ -94,7 +94,7 @@ pub struct Gpu {
     pub driver: String,
     pub cublas: String,
     pub cublas_path: String,
-    /// The types that the card lacks. Operands were rounded to them, and multiplied in f32.
+    /// The types that the GPU lacks. Operands were rounded to them, and multiplied in f32.
     pub rounded_only: Vec<String>,
 }
 

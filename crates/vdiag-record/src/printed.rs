@@ -92,6 +92,7 @@ pub struct GpuObservations {
     pub partial_sum_overflows: bool,
     pub equal_to_emulator: usize,
     pub compared: usize,
+    pub products_per_rounding: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -18,6 +18,7 @@ const int TF32_MATH = 3, DEFAULT_ALGORITHM = -1, TENSOR_OP_ALGORITHM = 99;
 
 struct Handle {
     int math_mode;
+    int capability;
 };
 
 struct Operand {
@@ -122,11 +123,11 @@ Status cublasGetProperty(int part, int* value) { return *value = part == 0 ? sta
 
 Status cublasCreate_v2(Handle** handle) {
     require(stand_in_capability() >= (stand_in_lt_version() == 13 ? 75 : 50), "cuBLAS 13 has dropped older cards");
-    return *handle = new Handle{0}, SUCCESS;
+    return *handle = new Handle{0, stand_in_capability()}, SUCCESS;
 }
 
 Status cublasDestroy_v2(Handle* handle) {
-    require(stand_in_capability() > 0, "a handle must go before its context");
+    require(stand_in_capability() == handle->capability, "a handle must go while its own GPU is current");
     return delete handle, SUCCESS;
 }
 

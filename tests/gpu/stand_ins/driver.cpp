@@ -34,7 +34,8 @@ struct Driver {
     // Device addresses are not host addresses, so that mixing them up crashes.
     std::map<uint64_t, Buffer> buffers;
     uint64_t next_address = 1ull << 56;
-    size_t used = 0, peak = 0, copied_back = 0, uploaded = 0;
+    // `held` is what other programs cannot have: the buffers, and what the pool has kept of freed ones.
+    size_t used = 0, held = 0, peak = 0, copied_back = 0, uploaded = 0;
     // An asynchronous copy to the host arrives only with the next wait.
     std::vector<Copy> on_the_way;
 
@@ -62,6 +63,7 @@ Status allocate(uint64_t* address, size_t bytes) {
     driver.buffers[*address] = {bytes, host};
     driver.next_address += (bytes / 256 + 2) * 256;
     driver.peak = std::max(driver.peak, driver.used += bytes);
+    driver.held = std::max(driver.held, driver.used);
     return SUCCESS;
 }
 
@@ -73,6 +75,7 @@ Status release(uint64_t address) {
     free(host - MARGIN);
     driver.buffers.erase(address);
     driver.used -= bytes;
+    if (!has_pools()) driver.held = driver.used;
     return SUCCESS;
 }
 
@@ -147,9 +150,16 @@ Status cuMemPoolSetAttribute(void* pool, int attribute, uint64_t*) {
     return pool == &driver && attribute == 4 ? SUCCESS : INVALID_VALUE;
 }
 
+Status cuMemPoolTrimTo(void* pool, size_t bytes_to_keep) {
+    log_line("trimmed-from %zu\n", driver.held);
+    driver.held = std::max(driver.used, std::min(driver.held, bytes_to_keep));
+    log_line("trimmed-to %zu\n", driver.held);
+    return pool == &driver ? SUCCESS : INVALID_VALUE;
+}
+
 Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     require_context();
-    return *free = capacity() - driver.used, *total = capacity(), SUCCESS;
+    return *free = capacity() - driver.held, *total = capacity(), SUCCESS;
 }
 
 Status cuMemAlloc_v2(uint64_t* address, size_t bytes) { return allocate(address, bytes); }

@@ -5,18 +5,18 @@ mod find;
 
 use std::ffi::{c_int, c_longlong, c_void};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use cudarc::cublas::sys::{
     cublasComputeType_t as ComputeType, cublasGemmAlgo_t as Algorithm, cublasHandle_t as Handle, cublasMath_t as Math,
     cublasOperation_t as Operation, cudaDataType_t as DataType,
 };
-use cudarc::driver::CudaSlice;
 use half::f16;
 use libloading::Library;
 use vdiag_tower::Arithmetic;
 
 use crate::Error;
-use crate::driver::{Card, address};
+use crate::driver::{Buffer, Context};
 
 const ALLOC_FAILED: c_int = 3;
 const ROOM_FOR_A_HANDLE: usize = 256 << 20;
@@ -40,6 +40,7 @@ type GemmStridedBatchedEx = unsafe extern "C" fn(
 pub(crate) struct Cublas {
     pub(crate) version: String,
     pub(crate) path: PathBuf,
+    gpu: Rc<Context>,
     /// It works on the default stream, as the kernels do.
     handle: Handle,
     destroy: unsafe extern "C" fn(Handle) -> c_int,
@@ -66,10 +67,10 @@ fn checked(call: &'static str, status: c_int) -> Result<(), Error> {
 }
 
 impl Cublas {
-    /// The first that works on `card`. `named` is a library, or a folder that holds one.
-    pub(crate) fn find(card: &Card, named: Option<&Path>) -> Result<Self, Error> {
+    /// The first that works on `gpu`. `named` is a library, or a folder that holds one.
+    pub(crate) fn find(gpu: &Rc<Context>, named: Option<&Path>) -> Result<Self, Error> {
         // Version 13 needs its own generation of driver, and has dropped Volta.
-        let majors: &[i32] = if card.driver.0 >= 13 && card.capability >= (7, 5) { &[13, 12] } else { &[12] };
+        let majors: &[i32] = if gpu.driver.0 >= 13 && gpu.capability >= (7, 5) { &[13, 12] } else { &[12] };
         let candidates = match named {
             Some(folder) if folder.is_dir() => {
                 find::in_folder(&std::path::absolute(folder).unwrap_or(folder.into()), &[13, 12])
@@ -83,7 +84,7 @@ impl Cublas {
             if loaded.contains(&find::major_of(&path)) {
                 continue;
             }
-            match Self::open(card, &path, majors).and_then(|cublas| cublas.tried_on(card)) {
+            match Self::open(gpu, &path, majors).and_then(Self::tried) {
                 // A bare name that the loader does not have is not worth a word.
                 Err(Error::NoCublas(_)) if !path.is_absolute() => {}
                 Err(Error::NoCublas(reason)) => reasons.push(format!("{}: {reason}", path.display())),
@@ -101,7 +102,7 @@ impl Cublas {
         }))
     }
 
-    fn open(card: &Card, path: &Path, majors: &[i32]) -> Result<Self, Error> {
+    fn open(gpu: &Rc<Context>, path: &Path, majors: &[i32]) -> Result<Self, Error> {
         let unusable = |error: libloading::Error| {
             Error::NoCublas(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
         };
@@ -123,7 +124,7 @@ impl Cublas {
             let (major, version) = (version[0], version.map(|number| number.to_string()).join("."));
             if !majors.contains(&major) {
                 let reason =
-                    if major == 13 { "which needs driver 580 and a Turing card or later" } else { "not 12 or 13" };
+                    if major == 13 { "which needs driver 580 and a Turing GPU or later" } else { "not 12 or 13" };
                 return Err(Error::NoCublas(format!("it is version {version}, {reason}")));
             }
             let create: unsafe extern "C" fn(*mut Handle) -> c_int =
@@ -133,20 +134,29 @@ impl Cublas {
             let gemm = *library.get("cublasGemmEx").map_err(unusable)?;
             let gemm_batched = *library.get("cublasGemmStridedBatchedEx").map_err(unusable)?;
             let mut handle = std::ptr::null_mut();
-            card.make_current()?;
+            gpu.make_current()?;
             let created = checked("cublasCreate", create(&mut handle));
             if created.is_err() {
-                // On a full card its status need not say so.
-                card.allocate::<u8>(ROOM_FOR_A_HANDLE)?;
+                // On a full GPU its status need not say so.
+                gpu.allocate::<u8>(ROOM_FOR_A_HANDLE)?;
             }
             created?;
-            Ok(Self { version, path: path.to_owned(), handle, destroy, set_math_mode, gemm, gemm_batched })
+            Ok(Self {
+                version,
+                path: path.to_owned(),
+                gpu: gpu.clone(),
+                handle,
+                destroy,
+                set_math_mode,
+                gemm,
+                gemm_batched,
+            })
         }
     }
 
-    /// A library that is older than the card may give a handle, and then refuse every product.
-    fn tried_on(self, card: &Card) -> Result<Self, Error> {
-        let (operand, product) = (card.zeros::<f32>(1)?, card.zeros::<f32>(1)?);
+    /// A library that is older than the GPU may give a handle, and then refuse every product.
+    fn tried(self) -> Result<Self, Error> {
+        let (operand, product) = (self.gpu.zeros::<f32>(1)?, self.gpu.zeros::<f32>(1)?);
         self.multiply(Arithmetic::F32, Shape { batch: 1, rows: 1, columns: 1, k: 1 }, [&operand, &operand], &product)?;
         Ok(self)
     }
@@ -156,8 +166,8 @@ impl Cublas {
         &self,
         arithmetic: Arithmetic,
         Shape { batch, rows, columns, k }: Shape,
-        [x, weights]: [&CudaSlice<In>; 2],
-        out: &CudaSlice<Out>,
+        [x, weights]: [&Buffer<In>; 2],
+        out: &Buffer<Out>,
     ) -> Result<(), Error> {
         use {ComputeType as C, DataType as D};
         let (input, output, compute) = match arithmetic {
@@ -169,7 +179,7 @@ impl Cublas {
         };
         let bytes = |values: usize, of: DataType| batch * values * if of == D::CUDA_R_32F { 4 } else { 2 };
         let needed = [bytes(rows * k, input), bytes(columns * k, input), bytes(rows * columns, output)];
-        assert_eq!([x.num_bytes(), weights.num_bytes(), out.num_bytes()], needed, "the buffers must fit the shape");
+        assert_eq!([x.bytes(), weights.bytes(), out.bytes()], needed, "the buffers must fit the shape");
 
         // ggml's handles allow TF32. The tensor-op algorithm would allow f32 operands to be narrowed to f16.
         let math =
@@ -183,10 +193,11 @@ impl Cublas {
             _ => floats.each_ref().map(|factor| std::ptr::from_ref(factor).cast()),
         };
         // To column-major cuBLAS the row-major result is its own transpose: weights · xᵀ.
-        let [a, b, c] = [address(weights), address(x), address(out)].map(|address| address as Pointer);
+        let [a, b, c] = [weights.address, x.address, out.address].map(|address| address as Pointer);
         let [stride_a, stride_b, stride_c] = [columns * k, rows * k, rows * columns].map(|values| values as c_longlong);
         let [m, n, k, batch] = [columns, rows, k, batch].map(|size| size as c_int);
         let (turned, as_is) = (Operation::CUBLAS_OP_T, Operation::CUBLAS_OP_N);
+        self.gpu.make_current()?;
         // SAFETY: the buffers were checked against the shape and the types, and alpha and beta outlive the call.
         unsafe {
             checked("cublasSetMathMode", (self.set_math_mode)(self.handle, math))?;
@@ -209,6 +220,8 @@ impl Cublas {
 
 impl Drop for Cublas {
     fn drop(&mut self) {
+        // Another GPU may have been used since.
+        _ = self.gpu.make_current();
         // SAFETY: the handle is live and is not used again.
         unsafe { (self.destroy)(self.handle) };
     }

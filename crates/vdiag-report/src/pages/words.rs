@@ -81,14 +81,13 @@ pub(crate) fn notices(result: &Activations) -> Vec<(&'static str, String)> {
             || (*name == "bf16" && result.model.stored.contains_key("BF16") && result.engine != "reference")
     };
     for name in gpu.iter().flat_map(|gpu| &gpu.rounded_only).filter(is_used) {
-        let text =
-            format!("This card has no {name} arithmetic. Operands were rounded to {name} and multiplied in f32.");
+        let text = format!("This GPU has no {name} arithmetic. Operands were rounded to {name} and multiplied in f32.");
         notices.push(("Not native", text));
     }
     if gpu
         .is_some_and(|gpu| ["GTX 16", "GeForce MX", "T400", "T600", "T1000"].iter().any(|name| gpu.name.contains(name)))
     {
-        let text = "This card rounds its sums more often than the bound allows for. An overflow that happened is \
+        let text = "This GPU rounds its sums more often than the bound allows for. An overflow that happened is \
                     reported, but \"in any summation order\" is no proof here.";
         notices.push(("No tensor cores", text.into()));
     }

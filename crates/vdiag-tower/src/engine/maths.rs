@@ -20,6 +20,7 @@ pub(super) struct MathsChanges {
     convolutions: Option<Arithmetic>,
     qkv_stored_as: Option<Conversion>,
     saturating_sums: Option<bool>,
+    bf16_results: Option<bool>,
     narrow_pooler: Option<bool>,
     f16_patch_buffer: Option<bool>,
     flash_attention: Option<bool>,
@@ -65,6 +66,7 @@ impl Maths {
             convolutions: changes.convolutions.or(set.convolutions),
             qkv_stored_as: changes.qkv_stored_as.or(set.qkv_stored_as),
             saturating_sums: changes.saturating_sums.or(set.saturating_sums),
+            bf16_results: changes.bf16_results.or(set.bf16_results),
             narrow_pooler: changes.narrow_pooler.or(set.narrow_pooler),
             f16_patch_buffer: changes.f16_patch_buffer.or(set.f16_patch_buffer),
             flash_attention: changes.flash_attention.or(set.flash_attention),
@@ -147,6 +149,11 @@ impl Maths {
     /// Whether an f16 sum that has become infinite is stored as the largest finite value.
     pub(crate) fn saturates(&self) -> bool {
         self.set.saturating_sums == Some(true)
+    }
+
+    /// The type that a GEMM writes its result in before the bias, where its arithmetic alone would keep f32.
+    pub(crate) fn result(&self, arithmetic: Arithmetic) -> Option<Narrow> {
+        (arithmetic == Arithmetic::Bf16 && self.set.bf16_results == Some(true)).then_some(Narrow::Bf16)
     }
 
     /// The type that attention's queries, keys and values are each converted to.

@@ -29,6 +29,10 @@ impl<B: Backend> Lane<'_, '_, B> {
         let x = clipped.as_ref().unwrap_or(x);
         let prepared = self.prepared(layer)?;
         let (product, meter) = backend.matmul(x, &prepared.weights, arithmetic, watch)?;
+        let product = match maths.result(arithmetic) {
+            Some(format) => backend.round(&product, format)?,
+            None => product,
+        };
         let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };
         let (input_max, output_max) = (detail.input.max_abs(), detail.output.max_abs());
 

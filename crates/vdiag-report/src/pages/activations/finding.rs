@@ -149,9 +149,12 @@ fn cause_of(device: &Device, image: &Image, overflow: &Overflow) -> String {
         Part::Stored => format!("A value reaches {size} at {place}, and this engine keeps it in f16."),
         Part::PartialSum if device.gpu.is_some() => {
             let result = result.map_or("which is smaller".into(), amount);
+            let meter = image.lanes.get(judged_in(image)).and_then(|lane| lane.gemm(&overflow.gemm)?.in_f16.as_ref());
+            let bound = meter.map(|meter| format!(" No order takes it past {}.", of_ceiling(meter.bound)));
             return format!(
-                "A partial sum overflowed inside cuBLAS at {place}, although the result, {result}, would fit. No order \
-                 takes it past {size}. Another card or cuBLAS may sum in another order."
+                "A partial sum overflowed inside cuBLAS at {place}, although the result, {result}, would fit.{} Another \
+                 GPU or cuBLAS may sum in another order.",
+                bound.unwrap_or_default()
             );
         }
         Part::PartialSum if overflow.size.0 <= CEILING => {
