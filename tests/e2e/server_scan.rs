@@ -36,7 +36,7 @@ fn only_the_trigger_is_blamed() {
         scan(&sandbox, &server, "-m eye")
             .exits(1)
             .says("The server fails on 2 of 5 images: book.pdf#2 and book.pdf#5.")
-            .says(&format!("vdiag probe 'c/book.pdf#2' --url {} -m eye", server.address));
+            .says(&format!("vdiag diagnose 'c/book.pdf#2' --url {} --served-model eye", server.address));
         assert_eq!(rows(&sandbox, "out/images.csv"), [2, 5].map(|page| format!("book.pdf#{page} glyph-run {poisons}")));
         let result = read_json(sandbox.path("out/result.json"));
         assert!(result["counts"]["healthy"] == 3 && result["left_broken"] == json!([]), "{result:#}");

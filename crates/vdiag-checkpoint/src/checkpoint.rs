@@ -88,6 +88,13 @@ impl Checkpoint {
         model.map(|(name, gguf)| ollama::modelfile(name, &gguf.files[0], replacement)).transpose()
     }
 
+    /// Fills the empty folder `store` with links, so that Ollama finds that same model there. Returns its name.
+    pub fn write_ollama_store(&self, replacement: &Path, store: &Path) -> Result<String, Error> {
+        let lacks = || Error::Lacks { place: self.name().into(), what: "manifest of Ollama's".into() };
+        let (name, gguf) = in_ollama(self.name()).zip(self.gguf()).ok_or_else(lacks)?;
+        ollama::write_trial_store(name, &gguf.files[0], replacement, store)
+    }
+
     /// The folder that it was found in, unless it is a GGUF file or on the hub.
     pub fn folder(&self) -> Option<&Path> {
         if let Source::Folder(folder) = &self.0.source { Some(folder) } else { None }

@@ -3,7 +3,7 @@
 use vdiag_probe::{ChatRequest, Error, ServerSession};
 use vdiag_record::{Outcome, Step};
 
-use crate::names::{TEXT_PROMPT, USUAL_PROMPT};
+use crate::names::{TEXT, TEXT_PROMPT, USUAL_PROMPT};
 
 /// A suspect keeps its own bytes. A good image is made new to every cache, and no larger than an earlier suspect:
 /// a longer prompt would overwrite what the suspect left behind, and so cure the server.
@@ -73,4 +73,15 @@ pub(crate) fn shape_is_to_blame(session: &mut ServerSession, requests: &[ChatReq
          its number of images. The good requests here are plain ones. `vdiag bisect request` narrows the cause down.",
     );
     Ok(true)
+}
+
+/// If `first`, a good image, has failed, a request without one tells the image path from the language model.
+pub(crate) fn try_text_alone(session: &mut ServerSession, first: &ChatRequest) -> Result<(), Error> {
+    let outcome = session.steps()[0].outcome;
+    if !first.is_suspect() && first.images().next().is_some() && (outcome.is_garbage() || outcome == Outcome::Crash) {
+        let mut text = first.plain_control(None, TEXT_PROMPT);
+        text.name = TEXT.into();
+        session.steps_mut()[0].text_alone = Some(send_aside(session, &text)?.into());
+    }
+    Ok(())
 }

@@ -50,6 +50,9 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
             session.steps_mut().clear();
             return send_all(session, &controls::plain(requests), only_reads);
         }
+        if index == 0 && requests.len() > 1 {
+            controls::try_text_alone(session, request)?;
+        }
         let step = &mut session.steps_mut()[index];
         if step.outcome == Outcome::Rejected && !has_sent_a_suspect {
             step.outcome = Outcome::NotMeasured;
@@ -69,7 +72,7 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
 
 /// A healthy reply to a suspect that came from the server's prompt cache is no new trial of the tower.
 fn set_cached_repeats_aside(session: &mut ServerSession, requests: &[ChatRequest]) {
-    const INSTEAD: &str = "`repeats` in a matrix starts the server anew for each trial";
+    const INSTEAD: &str = "a matrix with repeats starts the server anew for each trial";
     let mut seen = HashSet::new();
     let mut may_be_cached = false;
     for (index, request) in requests.iter().enumerate().filter(|(_, request)| request.is_suspect()) {

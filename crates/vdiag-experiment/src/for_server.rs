@@ -16,10 +16,14 @@ pub fn predict_for_server(server: &ServerConfig, options: &mut TowerOptions) -> 
         vdiag_probe::Error::Address(_) | vdiag_probe::Error::Model(_) => Error::Invalid(error.to_string()),
         _ => Error::Untestable(error.to_string()),
     })?;
+    fill_in(&server, options)
+}
+
+pub(crate) fn fill_in(server: &ServerDescription, options: &mut TowerOptions) -> Result<Vec<String>, Error> {
     options.server_was_asked = true;
     let mut notes = vec![format!("The server is {}, with the model {}.", server.title, server.model)];
     if options.model.is_none() {
-        let weights = options.model.insert(weights(&server)?);
+        let weights = options.model.insert(weights(server)?);
         notes.push(if server.is_projector_assumed {
             format!("llama-server does not name its projector, so the one beside its model is assumed, in {weights}.")
         } else {
@@ -43,9 +47,9 @@ pub fn predict_for_server(server: &ServerConfig, options: &mut TowerOptions) -> 
     }
 
     if options.engines.is_empty() && options.run.engine.is_none() {
-        options.engines.extend(engine(&server, &mut notes)?);
+        options.engines.extend(engine(server, &mut notes)?);
     }
-    notes.extend(server.notes);
+    notes.extend(server.notes.clone());
     Ok(notes)
 }
 

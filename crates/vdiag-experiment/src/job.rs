@@ -2,9 +2,11 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use vdiag_probe::Interrupt;
+use vdiag_record::diagnosis::{Diagnosis, Task};
 use vdiag_record::{Bisect, Candidate, Cell, Matrix, Step};
 
 #[derive(Clone, Debug)]
@@ -46,6 +48,10 @@ pub enum JobEvent<'a> {
     Trial(&'a Bisect),
     /// A pattern that a hunt has tried.
     Candidate(&'a Candidate),
+    /// A diagnosis is at `task`, with so much `left` of its budget.
+    InStage { diagnosis: &'a Diagnosis, task: &'a Task, event: Event<'a>, left: Duration },
+    /// Its last stage has ended.
+    StageDone { diagnosis: &'a Diagnosis, left: Duration },
 }
 
 /// Stops a tower once `interrupt` is raised.

@@ -1,4 +1,4 @@
-//! Experiments on servers and towers: matrices of settings, checks, searches and hunts.
+//! Experiments on servers and towers: matrices of settings, checks, searches, hunts and diagnoses.
 //!
 //! Each job is a function from options to a record.
 //!
@@ -18,6 +18,8 @@ mod compat;
 mod config;
 mod constraint;
 mod controls;
+mod curl;
+mod diagnose;
 mod error;
 mod filler;
 mod fixed_sequence;
@@ -45,6 +47,7 @@ pub use compat::{
     ranked_rows, repair,
 };
 pub use config::read_text;
+pub use diagnose::{Case, diagnose};
 pub use error::Error;
 pub use for_server::predict_for_server;
 pub use hunt::find_trigger;

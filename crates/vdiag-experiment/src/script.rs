@@ -17,6 +17,8 @@ pub(crate) const SHORT_REPLY: u32 = 24;
 
 pub(crate) enum Script {
     Fixed(Vec<ChatRequest>),
+    /// The same, once the server has been reset as far as it can be.
+    AfterReset(Vec<ChatRequest>),
     Check(&'static Check, Box<CheckInputs>),
     /// Nothing is sent. The program is no server, and runs to its end.
     Command,
@@ -36,7 +38,18 @@ pub(crate) struct ScriptBuilder {
 impl Script {
     /// A check has none that are known beforehand.
     pub(crate) fn requests(&self) -> &[ChatRequest] {
-        if let Self::Fixed(requests) = self { requests } else { &[] }
+        if let Self::Fixed(requests) | Self::AfterReset(requests) = self { requests } else { &[] }
+    }
+
+    pub(crate) fn with_options(mut self, options: &BTreeMap<String, Value>) -> Self {
+        match &mut self {
+            Self::Fixed(requests) | Self::AfterReset(requests) => {
+                requests.iter_mut().for_each(|request| request.options.extend(options.clone()))
+            }
+            Self::Check(_, inputs) => inputs.defaults.options.extend(options.clone()),
+            Self::Command => {}
+        }
+        self
     }
 
     /// The model that a captured request names.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use vdiag_predict::TowerSession;
 use vdiag_probe::{ChatRequest, Interrupt, Observation, ServerConfig, ServerPool, SessionEvent};
 use vdiag_record::{Attempt, Check, Evidence, Finding, Outcome, Server, Step};
+use vdiag_remedy::{Situation, remedies};
 use vdiag_tower::{Engine, Options};
 use vdiag_trace::Tracer;
 
@@ -77,6 +78,9 @@ impl Runner {
             Script::Fixed(requests) => {
                 servers.with_session(config, name, &mut notify, |session| fixed_sequence::send(session, requests))
             }
+            Script::AfterReset(requests) => servers.with_session(config, name, &mut notify, |session| {
+                session.reset().and_then(|()| fixed_sequence::send(session, requests))
+            }),
             Script::Check(check, inputs) => {
                 servers.with_session(config, name, &mut notify, |session| check.run(session, inputs, &mut findings))
             }
@@ -182,6 +186,11 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
         findings.retain(|finding| finding.fault.is_none());
     }
 
+    for finding in &mut findings {
+        let fitting = finding.cause_or_fault().map(|cause| remedies(cause, &Situation::of_server(&server)));
+        let texts = Vec::from_iter(fitting.into_iter().flatten().map(|remedy| remedy.text.as_str()));
+        finding.next = finding.next.take().or((!texts.is_empty()).then(|| texts.join(" ")));
+    }
     let check = script.check_name().map(|name| Check { name: name.into(), findings });
     let mut attempt = Attempt { server: Some(server), warnings, ..Attempt::observed(steps, check) };
     secrets.hide_in_attempt(&mut attempt);
@@ -191,7 +200,7 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
 fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: &str) {
     let is_said = steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
     match script {
-        Script::Fixed(requests) => {
+        Script::Fixed(requests) | Script::AfterReset(requests) => {
             steps.extend(requests.iter().skip(steps.len()).map(|request| not_sent(request, reason)))
         }
         Script::Command => steps.push(Step::skipped("command", reason)),

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use vdiag_record::{Candidate, Hunt, Origin, Risk, Verdict};
 use vdiag_tower::Compute;
 
-use crate::session::to_the_end;
 use crate::{Error, Event, Notify, PatternSpec, TowerSession, preview};
 
 /// So many of the best are listed.
@@ -31,7 +30,11 @@ pub fn hunt(session: &TowerSession, budget: Budget, notify: &mut Notify) -> Resu
     let mut spread = (0..).map(PatternSpec::spread);
     loop {
         let pattern = next_pattern(&ranked, &mut spread);
-        let risk = Risk::of(&session.run(&pattern.draw()?, &options, &mut to_the_end)?);
+        let mut progress = |_work| notify(Event::Progress { task: &pattern.arguments(), done: 0.0 });
+        let risk = match session.run(&pattern.draw()?, &options, &mut progress) {
+            Err(vdiag_tower::Error::Stopped) if !ranked.is_empty() => break,
+            image => Risk::of(&image?),
+        };
         let is_enough =
             risk.verdict == Some(Verdict::Overflows) && risk.share.is_some_and(|share| share.0 >= budget.enough);
         // If nothing runs in f16, no other pattern will do better.

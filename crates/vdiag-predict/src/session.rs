@@ -206,6 +206,6 @@ impl TowerSession {
 }
 
 /// For a run that nobody watches or stops.
-pub(crate) fn to_the_end(_work: f64) -> ControlFlow<()> {
+fn to_the_end(_work: f64) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }

@@ -55,7 +55,7 @@ pub use classify::{Judgement, classify, classify_with_thinking};
 pub use client::{Client, Residency};
 #[allow(deprecated)]
 pub use compat::{Exchange, Manner, Question, Refusal};
-pub use description::ServerDescription;
+pub use description::{ServerDescription, ThisMachine};
 pub use dialect::Dialect;
 pub use error::Error;
 pub use image::ChatImage;

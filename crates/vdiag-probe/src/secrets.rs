@@ -70,7 +70,7 @@ impl Secrets {
             texts.extend(reply.error.iter_mut().chain(&mut reply.finish_reason));
         }
         self.hide_in_texts(texts);
-        step.unconstrained.iter_mut().for_each(|step| self.hide_in_step(step));
+        step.unconstrained.iter_mut().chain(&mut step.text_alone).for_each(|step| self.hide_in_step(step));
     }
 
     fn hide_in_texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {

@@ -15,6 +15,9 @@ pub struct Finding {
     pub text: String,
     /// What to try.
     pub next: Option<String>,
+    /// The name under which its remedies are listed, where that is narrower than `fault`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 /// The stretch at a reply's end that repeats exactly. Tokens are counted as the pieces of its stream.
@@ -26,6 +29,12 @@ pub struct Repetition {
     pub times: usize,
     pub start_token: Option<usize>,
     pub period_tokens: Option<usize>,
+}
+
+impl Finding {
+    pub fn cause_or_fault(&self) -> Option<&str> {
+        self.cause.as_deref().or(self.fault.as_deref())
+    }
 }
 
 impl Check {

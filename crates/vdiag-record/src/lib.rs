@@ -13,6 +13,7 @@
 mod activations;
 mod check;
 mod classification;
+pub mod diagnosis;
 mod evidence;
 mod gate;
 mod matrix;
@@ -62,6 +63,7 @@ pub enum Record {
     Hunt(Hunt),
     Scan(Scan),
     Repair(Repair),
+    Diagnosis(diagnosis::Diagnosis),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -26,6 +26,9 @@ pub struct Matrix {
     pub warnings: Vec<String>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
+    /// The text of its file, without the servers' keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 /// One combination of settings.

@@ -48,6 +48,9 @@ pub struct Step {
     /// The same request without its schema or grammar, if it has one. It gets no letter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconstrained: Option<Box<Step>>,
+    /// A request without an image, sent because this first good one failed. It gets no letter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_alone: Option<Box<Step>>,
 }
 
 /// Why a request is sent.
@@ -213,6 +216,12 @@ impl Step {
     /// Empty unless it was traced.
     pub fn products(&self) -> &[Product] {
         self.trace.as_ref().map_or(&[], |trace| &trace.products)
+    }
+
+    /// NaN garbles a reply from its first token, so this is another fault.
+    pub fn loops_after_a_good_start(&self) -> bool {
+        let began_well = self.repetition.is_some_and(|repetition| repetition.start > 0);
+        (self.outcome == Outcome::Loop || (self.outcome.is_garbage() && began_well)) && self.nan_confirmed != Some(true)
     }
 
     pub fn is_suspect(&self) -> bool {

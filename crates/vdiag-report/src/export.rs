@@ -34,6 +34,7 @@ pub fn render(record: &Record, format: Format) -> Option<String> {
             Record::Bisect(result) => table_rows(pages::bisect::steps(result)),
             Record::Hunt(result) => table_rows(pages::hunt::ranking(result, usize::MAX)),
             Record::Repair(result) => table_rows(pages::repair::headroom(result)),
+            Record::Diagnosis(result) => table_rows(pages::diagnosis::stages::grid(result)),
             _ => return None,
         })),
     }

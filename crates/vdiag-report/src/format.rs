@@ -76,9 +76,9 @@ pub(crate) fn listed_briefly(names: &[impl AsRef<str>]) -> String {
     listed(&Vec::from_iter(shown))
 }
 
-/// One line that a shell splits into exactly these arguments.
+/// One line that a shell splits into these arguments.
 pub fn command_line(arguments: &[String]) -> String {
-    let quote = |argument: &String| {
+    let quote = |argument: &str| {
         if argument.contains(is_unsafe) {
             let byte = |byte: u8| {
                 if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\x{byte:02x}") }
@@ -86,12 +86,17 @@ pub fn command_line(arguments: &[String]) -> String {
             format!("$'{}'", argument.bytes().map(byte).collect::<String>())
         } else if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=@:+".contains(c))
         {
-            argument.clone()
+            argument.into()
         } else {
             format!("'{}'", argument.replace('\'', r"'\''"))
         }
     };
-    arguments.iter().map(quote).collect::<Vec<_>>().join(" ")
+    // A bug report has `~` for the home folder, which a shell expands only outside quotes.
+    let word = |argument: &String| match argument.strip_prefix("~/") {
+        Some(rest) if !rest.is_empty() => format!("~/{}", quote(rest)),
+        _ => quote(argument),
+    };
+    arguments.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
 /// Whether two paths, as people typed them, can be one file. A relative one may be the end of a whole one.

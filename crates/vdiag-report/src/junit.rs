@@ -1,9 +1,11 @@
 //! Results as JUnit XML. What was found is a failure, and what was not measured is an error.
 
 use askama::Template;
+use vdiag_record::diagnosis::Diagnosis;
 use vdiag_record::{Activations, Answer, Bisect, Hunt, Matrix, Reading, Record, Repair, Risk, Scan, Scanned, Verdict};
 
 use crate::format::{count_of, printable};
+use crate::pages::diagnosis;
 use crate::pages::gate::caveat;
 use crate::pages::matrix::words::cell_reading;
 use crate::pages::words::{model_name, risk_in_words};
@@ -66,6 +68,7 @@ pub(crate) fn junit(records: &[Record]) -> String {
             Record::Repair(run) => (format!("Repair of {}", run.before.model.name), of_repair(run)),
             Record::Hunt(run) => (format!("Hunt on {}", run.tower.model.name), of_hunt(run)),
             Record::Bisect(run) => (format!("Search along {}", run.along), of_bisect(run)),
+            Record::Diagnosis(run) => ("Diagnosis".into(), of_diagnosis(run)),
             _ => Default::default(),
         };
         if cases.is_empty() {
@@ -158,4 +161,10 @@ fn of_bisect(run: &Bisect) -> Vec<Case> {
         Case::new(&run.along, &trial.label, findings, trial.answer.name().into())
     });
     trials.chain((!run.complete).then(|| Case::not_measured(&run.along, "the rest of the search"))).collect()
+}
+
+/// Its stages fail on purpose, so it is one case.
+fn of_diagnosis(run: &Diagnosis) -> Vec<Case> {
+    let name = run.suspect().map_or("check-up", |suspect| &suspect.name);
+    vec![Case::new("Diagnosis", name, [run.symptom.is_some(), !run.is_healthy()], diagnosis::headline(run).headline)]
 }

@@ -1,5 +1,6 @@
 //! Results on a terminal: whole, or in the parts that are shown while a job runs.
 
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::printed::{Classification, Classified, Printed};
 use vdiag_record::{Activations, Bisect, Candidate, Cell, Image, Record, Scan};
 
@@ -12,7 +13,7 @@ const ROWS: usize = 10;
 impl Terminal {
     /// A whole result.
     pub fn page(&self, record: &Record) -> String {
-        self.document(&pages::page(record, ROWS))
+        self.document(&pages::page(record, if self.is_verbose { usize::MAX } else { ROWS }))
     }
 
     /// A result that is not saved.
@@ -54,6 +55,20 @@ impl Terminal {
             labels.join(", "),
             pages::matrix::words::cell_reading(cell)
         ))
+    }
+
+    /// What a diagnosis is doing.
+    pub fn task(&self, result: &Diagnosis, task: &Task) -> String {
+        printable(&pages::diagnosis::stages::title(result, task))
+    }
+
+    /// One line for the stage of a diagnosis that has just ended.
+    pub fn last_stage(&self, result: &Diagnosis) -> String {
+        let line = |stage: &Stage| {
+            let answer = pages::diagnosis::stages::answer(stage);
+            printable(&format!("{}. {}: {answer}", result.stages.len(), self.task(result, &stage.task)))
+        };
+        result.stages.last().map(line).unwrap_or_default()
     }
 
     /// One line for a search's last trial.

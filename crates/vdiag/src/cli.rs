@@ -6,8 +6,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    activations, bisect, classify, completions, doctor, hunt, matrix, pattern, probe, repair, report, scan, tokens,
-    trace,
+    activations, bisect, classify, completions, diagnose, doctor, hunt, matrix, pattern, probe, repair, report, scan,
+    tokens, trace,
 };
 use crate::exit::{self, Status};
 use crate::invocation::Invocation;
@@ -15,17 +15,21 @@ use crate::output::note;
 
 /// Finds the f16 matrix product that makes a vision-language model answer garbage.
 #[derive(Parser)]
-#[command(version, after_help = format!("Example: vdiag activations page.png --model ollama:qwen2.5vl:3b\n\n{}", exit::HELP))]
+#[command(version, after_help = format!("Example: vdiag diagnose page.png -- llama-server -m model.gguf --mmproj mmproj.gguf\n\n{}", exit::HELP))]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print the result as JSON, and nothing else
     #[arg(long, global = true)]
     json: bool,
+    /// Show every row of each table, and every request and reply
+    #[arg(long, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Diagnose(Box<diagnose::Args>),
     Activations(activations::Args),
     Tokens(tokens::Args),
     Probe(Box<probe::Args>),
@@ -58,7 +62,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
 
 /// It leaves nothing behind in the process, so one job can follow another.
 pub fn run(arguments: Vec<OsString>) -> Status {
-    let Cli { command, json } = match parse(&arguments) {
+    let Cli { command, json, verbose } = match parse(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
             // There is nowhere left to report a failure to.
@@ -66,8 +70,9 @@ pub fn run(arguments: Vec<OsString>) -> Status {
             return if error.use_stderr() { Status::BadInput } else { Status::NothingFound };
         }
     };
-    let invocation = Invocation::new(&arguments, json);
+    let invocation = Invocation::new(&arguments, json, verbose);
     let outcome = match command {
+        Command::Diagnose(args) => diagnose::run(&args, &invocation),
         Command::Activations(args) => activations::run(&args, &invocation),
         Command::Tokens(args) => tokens::run(&args, &invocation),
         Command::Probe(args) => probe::run(&args, &invocation),

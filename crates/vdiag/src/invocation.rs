@@ -2,15 +2,20 @@
 
 use std::ffi::OsString;
 
+use vdiag_report::Terminal;
+
+use crate::output;
+
 pub struct Invocation {
     /// The command line from `vdiag` on, without the options that only say where its output goes.
     pub command: Vec<String>,
     /// Whether standard output gets the result as JSON, and nothing else.
     pub json: bool,
+    pub verbose: bool,
 }
 
 impl Invocation {
-    pub fn new(arguments: &[OsString], json: bool) -> Self {
+    pub fn new(arguments: &[OsString], json: bool, verbose: bool) -> Self {
         let mut words = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned());
         let mut command = vec!["vdiag".to_owned()];
         while let Some(word) = words.next() {
@@ -20,10 +25,18 @@ impl Invocation {
                 // There it names the new weights file.
                 "-o" if command.get(1).is_some_and(|name| name == "repair") => command.push(word),
                 "--out" | "-o" | "--resume" => _ = words.next(),
-                _ if word == "--json" || word.starts_with("--out=") || word.starts_with("--resume=") => {}
+                _ if word == "--json"
+                    || word == "--verbose"
+                    || word.starts_with("--out=")
+                    || word.starts_with("--resume=") => {}
                 _ => command.push(word),
             }
         }
-        Self { command, json }
+        Self { command, json, verbose }
+    }
+
+    /// For results, whose quiet rows are folded unless it is verbose.
+    pub fn terminal(&self) -> Terminal {
+        output::terminal().verbose(self.verbose)
     }
 }

@@ -47,6 +47,12 @@ impl Progress {
         self.bar.set_message(line);
     }
 
+    /// For work of unknown length, which has `left` of its `budget`.
+    pub fn count_down(&mut self, task: &str, left: Duration, budget: Duration) {
+        self.bar.set_position(((1.0 - left.div_duration_f64(budget)) * STEPS as f64) as u64);
+        self.bar.set_message(format!("{} left at most: {}", HumanDuration(left), printable(task)));
+    }
+
     /// Takes the bar off the screen while `print` runs.
     pub fn aside<R>(&self, print: impl FnOnce() -> R) -> R {
         self.bar.suspend(print)

@@ -12,6 +12,7 @@ use vdiag_record::Record;
 use vdiag_report::Format;
 
 use crate::exit::Failure;
+use crate::invocation::Invocation;
 use crate::output;
 
 const RESULT: &str = "result.json";
@@ -101,10 +102,10 @@ impl RunFolder {
     }
 
     /// Saves a result, and prints it even if the disk is full.
-    pub fn conclude(&self, record: &Record, json: bool) -> Result<(), Failure> {
+    pub fn conclude(&self, record: &Record, invocation: &Invocation) -> Result<(), Failure> {
         let saved = self.save(record);
-        output::print(&if json { record.to_json() } else { output::terminal().page(record) })?;
-        saved.and_then(|()| output::announce(&self.report(), json))
+        output::print(&if invocation.json { record.to_json() } else { invocation.terminal().page(record) })?;
+        saved.and_then(|()| output::announce(&self.report(), invocation.json))
     }
 }
 

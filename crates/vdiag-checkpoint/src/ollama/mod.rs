@@ -1,6 +1,7 @@
 //! Finds a model's vision weights in Ollama's store.
 
 mod modelfile;
+mod trial_store;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 pub use self::modelfile::Modelfile;
 pub(crate) use self::modelfile::modelfile;
+pub(crate) use self::trial_store::write as write_trial_store;
 use crate::Error;
 use crate::folder::parse_json;
 

@@ -1,13 +1,13 @@
 //! Takes messages, options, images, parts of the schema and words out of a captured request, while it still fails.
 
 use serde_json::{Value, json};
-use vdiag_probe::{ChatRequest, Dialect, Part, ServerConfig};
-use vdiag_record::{Answer, Outcome, ReducedRequest, RequestSize, Server, Subject, Trial};
+use vdiag_probe::{ChatRequest, Part};
+use vdiag_record::{Answer, Outcome, ReducedRequest, RequestSize, Subject, Trial};
 
 use super::search::Searcher;
 use super::{body, subset};
 use crate::suspect::Suspect;
-use crate::{Error, Tester, controls};
+use crate::{Error, Tester, controls, curl};
 
 /// What the record calls the request that is left.
 const FILE: &str = "request.json";
@@ -71,13 +71,12 @@ impl Reducer<'_, '_, '_> {
         }
 
         let server = self.failure.iter().flat_map(|trial| &trial.attempt.server).next().cloned().unwrap_or_default();
-        let dialect: Dialect = server.dialect.as_deref().and_then(|name| name.parse().ok()).unwrap_or(Dialect::OpenAi);
         let requests = self.tester.requests(&Suspect::Request(self.smallest.clone().into()))?;
         let Some(sent) = requests.iter().find(|request| request.is_suspect()) else { return Ok(None) };
-        let (path, body) = dialect.post(server.model.as_deref().unwrap_or_default(), sent);
+        let (path, body) = curl::post(&server, sent);
         if let Some((reduced, config)) = self.search.result.request.as_mut().zip(self.tester.server()) {
             reduced.file = Some(FILE.into());
-            reduced.curl = Some(curl(config, &server, dialect, path));
+            reduced.curl = Some(curl::command(config, &server, path, FILE));
         }
         Ok(Some(self.tester.secrets.hide(&body)))
     }
@@ -180,19 +179,4 @@ fn size_of(request: &ChatRequest, tester: &Tester) -> RequestSize {
         words: request.texts().map(|text| text.split_whitespace().count()).sum(),
         fields: request.unsent().request.options.into_keys().collect(),
     }
-}
-
-fn curl(config: &ServerConfig, server: &Server, dialect: Dialect, path: &str) -> String {
-    let url = match dialect {
-        // The port of a server that vdiag started is gone.
-        _ if server.command.is_empty() || !config.url.contains("{port}") => server.url.replace('\'', "%27"),
-        Dialect::Ollama => "http://127.0.0.1:11434".into(),
-        Dialect::LlamaServer => "http://127.0.0.1:8080".into(),
-        _ => "http://127.0.0.1:8000".into(),
-    };
-    let variable = config.key_variable.as_deref().unwrap_or(ServerConfig::KEY_VARIABLE);
-    let is_a_name = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let key =
-        std::env::var_os(variable).filter(|_| is_a_name).map(|_| format!(" -H \"Authorization: Bearer ${variable}\""));
-    format!("curl '{url}{path}' -H 'Content-Type: application/json'{} --data-binary @{FILE}", key.unwrap_or_default())
 }

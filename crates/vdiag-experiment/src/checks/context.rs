@@ -14,6 +14,8 @@ use crate::{filler, ocr};
 
 /// Enough to tell garbage from text, and too little for a weak model to start looping.
 const SHORT_REPLY: u32 = 16;
+/// No server splits a prompt of fewer tokens.
+const SMALLEST_BATCH: u64 = 512;
 
 /// What the user gives a check.
 pub(crate) struct CheckInputs {
@@ -160,7 +162,7 @@ impl CheckContext<'_, '_, '_> {
     pub(super) fn dropped(&mut self, sent: &SentStep, image: &str) {
         self.overrule(sent, Outcome::WrongImage, "the image is missing from the prompt's count");
         let text = format!("The server drops {image}, and answers all the same.");
-        self.fault("dropped-image", text, "Resize such images before sending them, and read the server's log.");
+        self.fault("dropped-image", text);
     }
 
     /// Whether the server still works after an error that may be its last word. If not, that step was a crash.
@@ -231,26 +233,50 @@ impl CheckContext<'_, '_, '_> {
         self.step(sent).excused = true;
     }
 
-    pub(super) fn fault(&mut self, fault: &str, text: impl Into<String>, next: impl Into<String>) {
-        self.findings.push(Finding { fault: Some(fault.into()), text: text.into(), next: Some(next.into()) });
+    /// What to try is filled in from the table of remedies, once all is known of the server.
+    pub(super) fn fault(&mut self, fault: &str, text: impl Into<String>) {
+        self.findings.push(Finding { fault: Some(fault.into()), text: text.into(), ..Finding::default() });
+    }
+
+    /// For a fault whose remedies are listed under a narrower name.
+    pub(super) fn fault_with_cause(&mut self, fault: &str, cause: &str, text: impl Into<String>) {
+        let (fault, cause) = (Some(fault.into()), Some(cause.into()));
+        self.findings.push(Finding { fault, cause, text: text.into(), next: None });
     }
 
     pub(super) fn note(&mut self, text: impl Into<String>, next: Option<&str>) {
-        self.findings.push(Finding { fault: None, text: text.into(), next: next.map(Into::into) });
+        self.findings.push(Finding { text: text.into(), next: next.map(Into::into), ..Finding::default() });
+    }
+
+    /// For what is no fault, and would go away with a larger context.
+    pub(super) fn note_the_context(&mut self, text: impl Into<String>) {
+        self.findings.push(Finding { text: text.into(), cause: Some("too-long".into()), ..Finding::default() });
     }
 
     /// Names a failure that the check was not looking for.
     pub(super) fn explain_other_failures(&mut self) {
         let is_explained = self.findings.iter().any(|finding| finding.fault.is_some());
-        let failure = self.session.steps().iter().position(|step| step.outcome.letter() == 'X');
+        let steps = self.session.steps();
+        let failure = steps.iter().position(|step| step.outcome.letter() == 'X');
         let Some(index) = failure.filter(|_| !is_explained) else { return };
-        let Step { name, outcome, .. } = self.session.steps()[index].clone();
-        let next = match outcome {
-            _ if index == 0 => "Restart the server, and see whether it answers any request at all.",
-            Outcome::Crash | Outcome::Rejected => "Read the server's log, and try its newest release.",
-            Outcome::Hang => "If the machine is only slow, raise --timeout. If not, read the server's log.",
-            _ => "Run vdiag probe and vdiag activations on the image, to see whether its tower overflows.",
+        let (Step { name, outcome, .. }, earlier) = (&steps[index], &steps[..index]);
+        let mut text = format!("Request {} ({name}) failed ({}).", index + 1, outcome.name());
+        let tokens = |step: &Step| step.reply.as_ref()?.prompt_tokens;
+        let lengths = tokens(&steps[index]).zip(earlier.iter().filter_map(tokens).max());
+        let cause = match (outcome, lengths) {
+            _ if steps[index].loops_after_a_good_start() => "reply-loop",
+            _ if index == 0 => "broken",
+            (Outcome::Crash | Outcome::Rejected | Outcome::Hang, _) => outcome.name(),
+            (_, Some((own, others)))
+                if own > others.max(SMALLEST_BATCH) && steps[index].nan_confirmed != Some(true) =>
+            {
+                text += &format!(
+                    " Its prompt has {own} tokens, and none that passed had over {others}, so the prompt's length may be the cause."
+                );
+                "fails-at-length"
+            }
+            _ => "garbage",
         };
-        self.fault(outcome.name(), format!("Request {} ({name}) failed ({}).", index + 1, outcome.name()), next);
+        self.fault_with_cause(outcome.name(), cause, text);
     }
 }

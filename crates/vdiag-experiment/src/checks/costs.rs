@@ -56,17 +56,9 @@ pub(super) fn against_the_model(check: &mut CheckContext, known: &KnownModel, co
         check.overrule(&one.sent, Outcome::Miscounted, format!("{} tokens were predicted", image.tokens));
     }
     if one.tokens < image.tokens as u64 {
-        check.fault(
-            "shrunk-image",
-            format!("{found}: it shrinks images, and does not say so."),
-            "Look for a limit on the server (--image-max-tokens, max_pixels). If that is meant, give vdiag the same --max-pixels or --no-split.",
-        )
+        check.fault("shrunk-image", format!("{found}: it shrinks images, and does not say so."))
     } else {
-        check.fault(
-            "overcounted-image",
-            format!("{found}."),
-            "Check that --weights is the served model, and compare the engines with vdiag tokens.",
-        )
+        check.fault("overcounted-image", format!("{found}."))
     }
 }
 

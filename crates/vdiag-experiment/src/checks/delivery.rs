@@ -14,7 +14,6 @@ use crate::warnings::PLACEHOLDER_TOKENS;
 
 /// Blue, so that a decoder that swaps the channels shows.
 const MARK: Mark = MARKS[1];
-const SEND_INLINE: &str = "Send images inline, as base64, and report this to the server's makers.";
 
 /// How the image fared inline, which the other ways are held to.
 struct Baseline<'a> {
@@ -62,18 +61,16 @@ fn as_format(check: &mut CheckContext, baseline: &Baseline, pixels: &RgbImage, f
     let file = ImageFile::from_bytes(encode(pixels, &Path::new("image").with_extension(&name))?)?;
     let image = ChatImage::new(&baseline.image.label, &file)?;
     let sent = check.send(&check.question(Role::Suspect, &name, Some(&image)))?;
-    let next = format!("Convert {format} files before sending them, and report this to the server's makers.");
     // PNG and JPEG are what every client sends, so a server may decline only their size.
     if sent.is_an_error() && (format == "WebP" || sent.reply().status == Some(413)) && check.outlives(&sent)? {
         check.excuse(&sent, format!("the server declines this {format} file"));
         check.note(format!("The server declines the image as {format}, and says so."), None);
     } else if sent.outcome().letter() == 'X' {
-        check.fault("format-fails", format!("As {format} the image fails ({}).", sent.outcome().name()), next);
+        check.fault("format-fails", format!("As {format} the image fails ({}).", sent.outcome().name()));
     } else if was_lost(check, baseline, &sent, false) {
         check.fault(
             "format-fails",
             format!("As {format} the model gets another image or none, and answers all the same."),
-            next,
         );
     }
     Ok(())
@@ -131,7 +128,7 @@ fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
         let sent = check.send(&check.question(Role::Suspect, name, Some(&linked)))?;
         check.step(&sent).fetched = Some(host.was_fetched(route));
         if sent.is_an_error() && !check.outlives(&sent)? {
-            check.fault("url-fails", format!("The server goes down on the request named {name}."), SEND_INLINE);
+            check.fault("url-fails", format!("The server goes down on the request named {name}."));
             continue;
         } else if route == Route::Plain && !host.was_asked(route) && sent.is_an_error() {
             takes_no_urls(check, &sent);
@@ -167,30 +164,21 @@ fn judge_present(check: &mut CheckContext, baseline: &Baseline, sent: &SentStep,
     if sent.is_healthy() && !was_fetched {
         check.overrule(sent, Outcome::WrongImage, "the image was never fetched");
         if marks::misses_the_image(sent.text()) {
-            check.fault("url-ignored", format!("The server accepts {way}, and passes the model no image."), SEND_INLINE)
+            check.fault("url-ignored", format!("The server accepts {way}, and passes the model no image."))
         } else {
             check.fault(
                 "invented-image",
                 format!("Given {way}, the model described an image that the server never fetched."),
-                SEND_INLINE,
             )
         }
     } else if was_lost(check, baseline, sent, true) {
-        check.fault(
-            "url-ignored",
-            format!("The server fetches {way}, but the model gets another image or none."),
-            SEND_INLINE,
-        );
+        check.fault("url-ignored", format!("The server fetches {way}, but the model gets another image or none."));
     } else if sent.is_an_error() || sent.outcome().letter() == 'X' {
         if sent.is_an_error() {
             check.overrule(sent, Outcome::Rejected, format!("the server fails on {way}"));
         }
         let fetch = if was_fetched { "although it fetched the image" } else { "and never fetched the image" };
-        check.fault(
-            "url-fails",
-            format!("The server fails on {way}, {fetch}."),
-            "Give it the final, plain URL, or send images inline.",
-        );
+        check.fault("url-fails", format!("The server fails on {way}, {fetch}."));
     }
 }
 
@@ -202,6 +190,6 @@ fn judge_missing(check: &mut CheckContext, sent: &SentStep) {
         check.note("For a URL that gives 404 the server sends no error. This model noticed; another may not.", None);
     } else if sent.is_healthy() {
         check.overrule(sent, Outcome::WrongImage, "there is no image at that URL");
-        check.fault("invented-image", "Given a URL that gives 404, the model described an image.", SEND_INLINE);
+        check.fault("invented-image", "Given a URL that gives 404, the model described an image.");
     }
 }

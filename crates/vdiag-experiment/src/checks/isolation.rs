@@ -10,7 +10,6 @@ use super::sent_step::SentStep;
 /// Each has one request for each mark at once, and then one alone.
 const ROUNDS: usize = 3;
 const PIECES_BEFORE_HANGING_UP: u64 = 3;
-const ONE_AT_A_TIME: &str = "Serve one request at a time (-np 1, OLLAMA_NUM_PARALLEL=1) and run this again.";
 
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.load()?;
@@ -64,7 +63,6 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
                     "{leaks} of {} answers named another request's image, {when}. Alone, each was right.",
                     answers.len()
                 ),
-                format!("{ONE_AT_A_TIME} Until it passes, users may see each other's images."),
             );
             break;
         } else if answers
@@ -72,7 +70,12 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             .any(|(sent, _)| marks::misses_the_image(sent.text()) && marks::colours(sent.text()).is_empty())
         {
             let text = "Side by side, the model says that it has no image. Alone, each was right.";
-            check.fault("dropped-image", text, ONE_AT_A_TIME);
+            check.fault_with_cause("dropped-image", "dropped-under-load", text);
+            break;
+        } else if let Some((sent, _)) = answers.iter().find(|(sent, _)| sent.outcome().letter() == 'X') {
+            let outcome = sent.outcome().name();
+            let text = format!("Requests that run at the same time fail ({outcome}). Alone, each was answered.");
+            check.fault_with_cause(outcome, "fails-under-load", text);
             break;
         } else if check.session.is_broken() {
             break;

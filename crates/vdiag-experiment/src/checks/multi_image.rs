@@ -141,11 +141,7 @@ fn send_and_judge(
 /// Each fault is told once, by the first request that shows it.
 fn fault(check: &mut CheckContext, name: &str, text: String) {
     if check.findings.iter().all(|finding| finding.fault.as_deref() != Some(name)) {
-        check.fault(
-            name,
-            text,
-            "Send one image in each request until that is fixed, and try the server's newest release.",
-        );
+        check.fault(name, text);
     }
 }
 

@@ -111,15 +111,19 @@ fn failed(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>, longest: 
         (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
             check.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
             let text = format!("The server cuts a prompt of about {aim} tokens to {tokens}, and does not say so.");
-            check.fault("cut-prompt", text, "Raise the context (num_ctx, -c, --max-model-len).");
+            check.fault("cut-prompt", text);
         }
         (Outcome::Healthy, _) => return false,
         (Outcome::NotMeasured, _) => {}
-        (Outcome::Rejected, _) if !is_about_batches => check.leave_open(sent, format!("{reason}, which may be its limit")),
+        (Outcome::Rejected, _) if !is_about_batches => {
+            check.leave_open(sent, format!("{reason}, which may be its limit"))
+        }
         (outcome, _) => check.fault(
             "fails-at-length",
-            format!("The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {name}.", outcome.name()),
-            "Raise the batch size (-b and -ub, num_batch) above the prompt's length. vdiag bisect prompt finds the exact edge.",
+            format!(
+                "The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {name}.",
+                outcome.name()
+            ),
         ),
     }
     true

@@ -35,8 +35,10 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     if step.outcome == Outcome::Loop || began_well {
         check.fault(
             "reply-loop",
-            step.repetition.map_or("The reply goes round, but not in exactly the same words, so it has no period.".into(), described),
-            "Sweep flash attention and the sampler, as matrices/reply-loop.toml does. A token limit only cuts the loop short.",
+            step.repetition.map_or(
+                "The reply goes round, but not in exactly the same words, so it has no period.".into(),
+                described,
+            ),
         );
     } else if sent.is_healthy() {
         let length = reply

@@ -97,9 +97,6 @@ fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Resul
     Ok(Shown { mark, sent })
 }
 
-const CURE_FOR_STALE: &str = "Turn the server's caches off, one at a time: cache_prompt=false for llama-server, \
-                              --no-enable-prefix-caching and --mm-processor-cache-gb 0 for vLLM. Then report the one that does it.";
-
 /// Whether every wrong answer is about the image before. It records that fault.
 fn lags(check: &mut CheckContext, shown: &[Shown]) -> bool {
     let wrong: Vec<_> = shown.windows(2).filter(|pair| !pair[1].is_right()).collect();
@@ -116,7 +113,7 @@ fn lags(check: &mut CheckContext, shown: &[Shown]) -> bool {
         check.overrule(&shown[0].sent, Outcome::WrongImage, "it does not name this image's colour");
     }
     let text = format!("{} of {} answers were about the image before, so a cache is stale.", wrong.len(), shown.len());
-    check.fault("stale-image", text, CURE_FOR_STALE);
+    check.fault("stale-image", text);
     true
 }
 
@@ -142,7 +139,7 @@ fn stuck(check: &mut CheckContext, shown: &[Shown]) {
     }
     let text =
         "The model can name an image, yet images of one size with one prompt all got one answer, so a cache is stale.";
-    check.fault("stale-image", text, CURE_FOR_STALE);
+    check.fault("stale-image", text);
 }
 
 fn ignored(check: &mut CheckContext, shown: &[Shown], evidence: &str) {
@@ -150,7 +147,6 @@ fn ignored(check: &mut CheckContext, shown: &[Shown], evidence: &str) {
     check.fault(
         IGNORED,
         format!("{evidence}, and the answers do not follow the images: the server takes them and ignores them."),
-        "Check that the model has its vision part (a projector; `ollama show` lists vision), and that its template has a place for images.",
     );
 }
 
@@ -191,15 +187,12 @@ fn blind(check: &mut CheckContext, shown: &[Shown], cost: u64) {
     shown
         .iter()
         .for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, "it names neither the colour nor the shape"));
-    check.fault(
-        BLIND,
+    check.fault(BLIND,
         format!(
             "An image adds {cost} tokens to the prompt, yet the model named 0 of {} colours, and no control shows that it is \
              too weak. It is blind: what the vision encoder gives it is wrong.",
             shown.len()
-        ),
-        "Check that the projector belongs to this model. Then run the vision encoder on the CPU, or look inside it with vdiag trace.",
-    );
+        ));
 }
 
 /// Among many wrong answers, a right one may be a guess.

@@ -2,6 +2,7 @@
 
 use vdiag_image::{Filter, Size, resize};
 use vdiag_probe::{ChatImage, Error};
+use vdiag_record::Outcome;
 
 use super::context::CheckContext;
 use super::marks::MARKS;
@@ -42,13 +43,12 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             check.excuse(&sent, "the server declines this size");
             check.note(format!("The server declines an image of {size}, and says so."), None);
         } else if sent.outcome().letter() == 'X' {
-            let next = match name {
-                "large" => {
-                    "Shrink large images before sending them. vdiag bisect size finds the limit. A slow machine may only need a longer --timeout."
-                }
-                _ => "Pad or resize such images before sending them, and report this to the server's makers.",
-            };
-            check.fault("fails-at-size", format!("An image of {size} fails ({}).", sent.outcome().name()), next);
+            let text = format!("An image of {size} fails ({}).", sent.outcome().name());
+            match (name, sent.outcome()) {
+                ("large", Outcome::Hang) => check.fault_with_cause("fails-at-size", "hang", text),
+                ("large", _) => check.fault_with_cause("fails-at-size", "fails-when-large", text),
+                _ => check.fault("fails-at-size", text),
+            }
         }
     }
     Ok(())

@@ -19,7 +19,6 @@ const FILLER: usize = 400;
 /// Text tokenises a little differently beside an image.
 const SLACK: u64 = 8;
 const PADDING: usize = 40_000;
-const RAISE_THE_CONTEXT: &str = "Raise the context (num_ctx, -c, --max-model-len), or send a smaller image.";
 
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let inputs = check.inputs;
@@ -88,10 +87,7 @@ fn cost(check: &mut CheckContext, request: ChatRequest) -> Result<Option<Costed>
         None if sent.is_healthy() => check.leave_open(&sent, "the server gives no token counts"),
         None if sent.was_too_long() => {
             check.step(&sent).excused = is_optional;
-            check.note(
-                format!("An image of {size} does not fit the context. The server says so."),
-                Some(RAISE_THE_CONTEXT),
-            );
+            check.note_the_context(format!("An image of {size} does not fit the context. The server says so."));
         }
         None if is_optional && sent.was_declined() => check.excuse(&sent, "the server declines an image this large"),
         None => {}
@@ -119,7 +115,7 @@ fn first_cost(check: &mut CheckContext, small: &ChatImage) -> Result<Option<Cost
             "An image adds {} tokens, and Ollama says that the model has no vision, yet it answers.",
             first.tokens
         );
-        check.fault(IGNORED, text, "Use a model that has its vision part; `ollama show` lists vision.");
+        check.fault(IGNORED, text);
     } else {
         check.leave_open(&first.sent, format!("the image adds {} tokens", first.tokens));
         check.note(
@@ -161,11 +157,8 @@ fn follows_bytes(
             format!("the same pixels cost {} tokens in a smaller file", small.tokens),
         );
         let [less, more] = [own, image.bytes()].map(|bytes| bytes.len().div_ceil(1000));
-        check.fault(
-            "count-follows-bytes",
-            format!("The same pixels cost {} tokens as a file of {less} kB, and {found} as one of {more} kB: the server counts the base64 as text.", small.tokens),
-            "Send images by URL, or upgrade the server. TGI is reported to count rightly from 3.3.0.",
-        );
+        check.fault("count-follows-bytes",
+            format!("The same pixels cost {} tokens as a file of {less} kB, and {found} as one of {more} kB: the server counts the base64 as text.", small.tokens));
         return Ok(true);
     }
     Ok(false)
@@ -173,10 +166,11 @@ fn follows_bytes(
 
 fn does_not_fit(check: &mut CheckContext, one: &Costed) {
     check.step(&one.sent).excused = is_optional(&one.request);
-    check.note(
-        format!("At {} tokens, {} does not fit the context. The server says so.", one.tokens, one.name()),
-        Some(RAISE_THE_CONTEXT),
-    );
+    check.note_the_context(format!(
+        "At {} tokens, {} does not fit the context. The server says so.",
+        one.tokens,
+        one.name()
+    ));
 }
 
 /// The count that prompts are cut to, if they are. The largest image is tried too, since a cut may leave it cheap.
@@ -217,10 +211,7 @@ fn cut_with(check: &mut CheckContext, one: &Costed) -> Result<Option<u64>, Error
         return Ok(None);
     }
     check.overrule(&longer, Outcome::Truncated, format!("{FILLER} more words added {gained} tokens"));
-    check.fault(
-        "cut-prompt",
-        format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", one.name()),
-        RAISE_THE_CONTEXT,
-    );
+    check.fault("cut-prompt",
+        format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", one.name()));
     Ok(Some(after))
 }

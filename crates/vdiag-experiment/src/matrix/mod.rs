@@ -27,9 +27,10 @@ pub fn run_matrix(
         origin.started = saved.started.clone();
         experiment.resume(saved)?;
     }
+    let source = plan.shown_source();
     let result = |experiment: &Experiment| {
         let Origin { version, started, command } = origin.clone();
-        Matrix { version, started, command, ..experiment.result() }
+        Matrix { version, started, command, source: source.clone(), ..experiment.result() }
     };
 
     let indexes = experiment.pending();

@@ -1,6 +1,6 @@
 //! What an experiment will do, checked whole before any of it is done.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -21,6 +21,8 @@ pub struct Plan {
     pub(crate) warnings: Vec<String>,
     /// Its cells all test one model, so none is run once that is found to ignore images.
     pub(crate) is_check_up: bool,
+    /// The text of its file.
+    pub(crate) source: Option<String>,
 }
 
 /// It has a server, a tower or both.
@@ -61,6 +63,14 @@ impl Plan {
     /// `text` without the keys of the first cell's server, for a command line that is saved.
     pub fn hide_secrets(&self, text: &str) -> String {
         self.secrets().hide(text)
+    }
+
+    pub(crate) fn shown_source(&self) -> Option<String> {
+        // A key may be a value of an axis, so that each cell has its own.
+        let servers = self.cells.iter().filter_map(|cell| cell.server.as_ref());
+        let mut seen = HashSet::new();
+        let distinct = servers.filter(|server| seen.insert(Arc::as_ptr(server)));
+        Some(distinct.fold(self.source.clone()?, |text, server| server.secrets().hide(&text)))
     }
 
     /// Each cell's commands and requests. Nothing is run.

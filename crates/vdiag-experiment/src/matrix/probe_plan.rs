@@ -72,6 +72,7 @@ impl Plan {
             cells: scripts.into_iter().enumerate().map(cell).collect(),
             warnings,
             is_check_up,
+            source: None,
         })
     }
 }

@@ -57,7 +57,8 @@ pub(super) fn promote(
             "the weights that a trace blames can only be promoted, and that takes no image",
         ));
     }
-    let Blame { weights: blamed, server, command } = blame;
+    let Blame { weights: mut blamed, server, command } = blame;
+    blamed.extend(Vec::from_iter(options.more_weights.iter().filter(|name| !blamed.contains(name)).cloned()));
     let names = model.map(|name| vec![name.into()]).or_else(|| Some(models_of(server?, command))).unwrap_or_default();
     let found = names.iter().find_map(|name| Checkpoint::holding(name, &blamed, &Hub::from_env()).transpose());
     let source = found.transpose()?.ok_or_else(|| Error::NotHeld { tensor: blamed[0].clone(), files: names })?;

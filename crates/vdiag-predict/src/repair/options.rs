@@ -22,6 +22,8 @@ pub struct RepairOptions {
     pub tolerance: f32,
     /// A scan, whose worst images must pass, or a trace, whose blamed weights are promoted.
     pub from: Option<Record>,
+    /// Tensors to promote besides those that a trace blames.
+    pub more_weights: Vec<String>,
 }
 
 impl RepairOptions {
@@ -36,6 +38,7 @@ impl RepairOptions {
             method: None,
             tolerance: 1e-3,
             from: None,
+            more_weights: Vec::new(),
         }
     }
 

@@ -76,6 +76,20 @@ impl LlamaProcess {
         self.value(PROJECTOR).map(|file| self.resolve(file).display().to_string())
     }
 
+    pub(super) fn command(&self) -> Vec<String> {
+        let (mut command, mut words) = (Vec::new(), self.arguments.iter());
+        while let Some(word) = words.next() {
+            let name = word.split('=').next().unwrap_or_default();
+            if ["--port", "--host", "--api-key", "--api-key-file", "--hf-token", "-hft"].contains(&name) {
+                _ = (name == word).then(|| words.next());
+            } else {
+                let file = Some(self.resolve(word)).filter(|file| file.is_file());
+                command.push(file.map_or(word.clone(), |file| file.display().to_string()));
+            }
+        }
+        command
+    }
+
     /// From the name of its library. Before its numbered releases that was 0.0.BUILD.
     pub(super) fn version(&self) -> Option<String> {
         let library = Regex::new(r"/libmtmd\.so\.(\d+\.\d+\.\d+)").expect("it is fixed");

@@ -2,6 +2,7 @@
 
 mod gpus;
 mod llama_process;
+mod machine;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use self::llama_process::LlamaProcess;
+pub use self::machine::ThisMachine;
 use crate::client::{SHORT_WAIT, WRONG_KEY};
 use crate::{BaseUrl, ChatRequest, Client, Dialect, Error, Interrupt, ServerConfig};
 
@@ -34,6 +36,10 @@ pub struct ServerDescription {
     pub hardware: Option<(String, String)>,
     /// Settings of llama-server that change a tower's pixels or arithmetic, by flag or variable.
     pub settings: BTreeMap<String, String>,
+    /// That of a llama-server on this machine, without its address and key, and with its files by their whole paths.
+    pub command: Vec<String>,
+    /// As Ollama names it.
+    pub quantization: Option<String>,
     /// What could not be found out, or had to be done, in sentences.
     pub notes: Vec<String>,
 }
@@ -88,6 +94,8 @@ impl ServerDescription {
             .take_while(|line| line.is_empty() || line.starts_with(['#']) || line.starts_with("FROM "));
         self.weights = head.filter_map(|line| Some(line.strip_prefix("FROM ")?.trim().to_owned())).collect();
         self.weights.reverse();
+        let level = shown.as_ref().and_then(|shown| shown.body["details"]["quantization_level"].as_str());
+        self.quantization = level.map(Into::into);
 
         let is_here = url.is_local() && self.weights.iter().any(|file| Path::new(file).is_file());
         let mut gpu_share = client.residency().gpu_share;
@@ -120,6 +128,7 @@ impl ServerDescription {
             self.weights.extend(process.projector());
             self.hardware = process.hardware();
             self.settings = process.settings();
+            self.command = process.command();
             folder = process.resolve(model_path).parent().map(Path::to_path_buf);
         }
         self.or_newest("llama.cpp");

@@ -1,5 +1,9 @@
 //! What a document is made of. Its text is not escaped yet.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::{Bar, Chart, HeatMap, Stop, Table, Tone};
 
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub(crate) enum Block {
     List(Vec<String>),
     /// A list in which commands and settings stand between backticks.
     Advice(Vec<String>),
+    /// The same, each under a few words of its own.
+    Points(Vec<(String, String)>),
     /// Names with their values.
     Facts(Vec<(&'static str, String)>),
     Code(String),
@@ -114,4 +120,17 @@ impl Block {
 /// The pieces of a step of advice, each with whether it is code.
 pub(super) fn code_spans(advice: &str) -> impl Iterator<Item = (&str, bool)> {
     advice.split('`').zip([false, true].into_iter().cycle()).filter(|(piece, _)| !piece.is_empty())
+}
+
+/// The same for any other sentence, which may quote a server. There only commands and options are code.
+pub(super) fn command_spans(sentence: &str) -> Vec<(&str, bool)> {
+    static COMMAND: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("`((?:vdiag |--?[a-z])[^`]*)`").expect("it is fixed"));
+    let (mut spans, mut end) = (Vec::new(), 0);
+    for found in COMMAND.find_iter(sentence) {
+        spans.extend([(&sentence[end..found.start()], false), (found.as_str().trim_matches('`'), true)]);
+        end = found.end();
+    }
+    spans.push((&sentence[end..], false));
+    spans
 }

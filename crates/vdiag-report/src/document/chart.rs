@@ -7,7 +7,10 @@ use vdiag_record::{CEILING, Number};
 
 use crate::format::{amount, count};
 
-const SIZE: (u32, u32) = (880, 340);
+/// For a desktop and for a phone, where the first would shrink until its labels could not be read.
+const SIZES: [(u32, u32); 2] = [(880, 340), (420, 320)];
+/// The room that a label of the horizontal axis needs.
+const LABEL_WIDTH: usize = 48;
 
 // The style sheet finds these colours by value, to swap them in the dark scheme.
 const INK: RGBColor = RGBColor(0x55, 0x5E, 0x68);
@@ -49,8 +52,8 @@ pub(crate) struct Chart {
 }
 
 impl Chart {
-    pub(super) fn svg(&self) -> String {
-        svg(SIZE, |canvas| draw(canvas, self.quantity, &self.series))
+    pub(super) fn svgs(&self) -> [String; 2] {
+        SIZES.map(|size| svg(size, |canvas| draw(canvas, self.quantity, &self.series)))
     }
 }
 
@@ -101,8 +104,9 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
 
     let mut chart = ChartBuilder::on(canvas)
         .margin(14)
+        .margin_right(26)
         .x_label_area_size(34)
-        .y_label_area_size(70)
+        .y_label_area_size(76)
         .build_cartesian_2d(-0.5..steps as f64 - 0.5, (10f64.powf(low)..10f64.powf(top)).log_scale())?;
     let label = |text: &str, at: (i32, i32), colour: &RGBColor, across: HPos| {
         canvas.draw_text(text, &("sans-serif", 16).into_font().color(colour).pos(Pos::new(across, VPos::Center)), at)
@@ -118,7 +122,8 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
         let (x, y) = chart.backend_coord(&(-0.5, value));
         label(&text, (x - 8, y), &INK, HPos::Right)?;
     }
-    let every = steps.div_ceil(18);
+    let (width, height) = canvas.dim_in_pixel();
+    let every = steps.div_ceil((width as usize - 116) / LABEL_WIDTH);
     for step in 0..steps {
         let text = match step {
             0 => "embed".into(),
@@ -129,7 +134,7 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
         let (x, y) = chart.backend_coord(&(step as f64, 10f64.powf(low)));
         label(&text, (x, y + 14), &INK, HPos::Center)?;
     }
-    label("block", (SIZE.0 as i32 / 2 + 35, SIZE.1 as i32 - 12), &INK, HPos::Center)?;
+    label("block", (width as i32 / 2 + 32, height as i32 - 12), &INK, HPos::Center)?;
     if quantity == Quantity::Peak {
         chart.draw_series(DashedLineSeries::new(across(CEILING.into()), 8, 5, LIMIT.stroke_width(2)))?;
         let (x, y) = chart.backend_coord(&(-0.5, CEILING.into()));

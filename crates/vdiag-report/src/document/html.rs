@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::blocks::code_spans;
+use super::blocks::{code_spans, command_spans};
 use super::{Bar, Block, Document, Stop, Tone};
 use crate::format::{count, printable, printable_lines};
 
@@ -16,6 +16,21 @@ struct Page<'a> {
 #[template(path = "blocks.html")]
 struct Blocks<'a> {
     blocks: &'a [Block],
+}
+
+#[derive(Template)]
+#[template(path = "spans.html")]
+struct Spans<'a> {
+    /// Each with whether it is code.
+    spans: Vec<(&'a str, bool)>,
+}
+
+fn sentence(text: &str) -> Spans<'_> {
+    Spans { spans: command_spans(text) }
+}
+
+fn advice(text: &str) -> Spans<'_> {
+    Spans { spans: code_spans(text).collect() }
 }
 
 impl Document {
@@ -34,6 +49,13 @@ impl Blocks<'_> {
     fn way(&self, points: &usize, stops: &[Stop], index: &usize) -> [String; 3] {
         let [from, to] = [index.saturating_sub(1), *index].map(|index| stops[index].along(*points));
         [to, from.min(to), (from - to).abs()].map(|fraction| format!("{:.2}", 100.0 * fraction))
+    }
+
+    /// The labels of the first and the last point that was tried.
+    fn ends<'a>(&self, stops: &'a [Stop]) -> [&'a str; 2] {
+        let by_place = |stop: &&Stop| stop.point;
+        [stops.iter().min_by_key(by_place), stops.iter().max_by_key(by_place)]
+            .map(|end| end.map_or("", |stop| &stop.label))
     }
 
     fn width(&self, bar: &Bar, bars: &[Bar]) -> String {

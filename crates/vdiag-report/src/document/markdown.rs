@@ -1,6 +1,6 @@
 //! Markdown in which no text of a result can become markup, a link or a mention.
 
-use super::blocks::code_spans;
+use super::blocks::{code_spans, command_spans};
 use super::{Block, Cell, Document, Finding, Table, plots};
 use crate::format::{printable, printable_lines};
 
@@ -25,11 +25,14 @@ fn block(block: &Block) -> String {
         Block::Finding(Finding { headline, body, .. }) => {
             format!("\n**{}**\n{}", inline(headline.trim()), blocks(body))
         }
-        Block::Notice(Some(title), text) => format!("\n**{title}.** {}\n", inline(text)),
-        Block::Notice(None, text) => format!("\n> {}\n", inline(text)),
-        Block::Text(text) | Block::Caption(text) => format!("\n{}\n", inline(text)),
-        Block::List(lines) => list(lines.iter().map(|line| inline(line))),
-        Block::Advice(steps) => list(steps.iter().map(|step| with_code(step))),
+        Block::Notice(Some(title), text) => format!("\n**{title}.** {}\n", sentence(text)),
+        Block::Notice(None, text) => format!("\n> {}\n", sentence(text)),
+        Block::Text(text) | Block::Caption(text) => format!("\n{}\n", sentence(text)),
+        Block::List(lines) => list(lines.iter().map(|line| sentence(line))),
+        Block::Advice(steps) => list(steps.iter().map(|step| with_code(code_spans(step)))),
+        Block::Points(points) => {
+            list(points.iter().map(|(label, text)| format!("**{}.** {}", inline(label), with_code(code_spans(text)))))
+        }
         Block::Facts(facts) => list(facts.iter().map(|(name, value)| format!("{name}: {}", inline(value)))),
         Block::Code(text) | Block::Quote(_, text) => fenced(text),
         Block::Lines(lines) | Block::LabelledLines(lines, _) => fenced(&lines.join("\n")),
@@ -53,9 +56,13 @@ fn list(items: impl Iterator<Item = String>) -> String {
 }
 
 /// No piece holds a backtick, so none can leave its code span.
-fn with_code(advice: &str) -> String {
+fn with_code<'a>(spans: impl IntoIterator<Item = (&'a str, bool)>) -> String {
     let piece = |(piece, is_code)| if is_code { format!("`{}`", printable(piece)) } else { inline(piece) };
-    code_spans(advice).map(piece).collect()
+    spans.into_iter().map(piece).collect()
+}
+
+fn sentence(text: &str) -> String {
+    with_code(command_spans(text))
 }
 
 fn inline(text: &str) -> String {

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod chart;
+mod folding;
 mod html;
 mod markdown;
 mod plots;

@@ -30,6 +30,13 @@ pub(crate) enum Tone {
     Bad,
 }
 
+impl Table {
+    /// A phone shows the rows of such a table one cell below another.
+    pub(super) fn has_prose(&self) -> bool {
+        self.rows.iter().any(|row| row.iter().skip(1).any(Cell::is_prose))
+    }
+}
+
 impl Tone {
     pub(crate) fn class(self) -> &'static str {
         match self {

@@ -1,24 +1,35 @@
 //! A document as text for the terminal.
 
+use std::sync::LazyLock;
+
 use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyle};
+use regex::{Captures, Regex};
 use textwrap::{WordSeparator, WordSplitter};
 
+use super::folding::shown_rows;
 use super::{Block, Cell, Document, Finding, Table, Tone, plots};
-use crate::format::{printable, printable_lines};
+use crate::format::{count_of, printable, printable_lines};
 
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: u16 = 100;
+static SHORT_CODE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"`[\w-][^`]{0,30}`").expect("it is fixed"));
 
 /// Where the text will be shown. The default suits a file or a pipe.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terminal {
     width: Option<u16>,
     colour: bool,
+    pub(crate) is_verbose: bool,
 }
 
 impl Terminal {
     pub fn new(width: Option<u16>, colour: bool) -> Self {
-        Self { width, colour }
+        Self { width, colour, is_verbose: false }
+    }
+
+    /// With every row of each table, and with the details that a page folds.
+    pub fn verbose(self, is_verbose: bool) -> Self {
+        Self { is_verbose, ..self }
     }
 
     pub(crate) fn document(&self, document: &Document) -> String {
@@ -45,6 +56,10 @@ impl Terminal {
             Block::Text(text) => format!("\n{}", prose(text)),
             Block::Caption(text) => prose(text),
             Block::List(lines) | Block::Advice(lines) => lines.iter().map(|line| item(line)).collect(),
+            Block::Points(points) => points
+                .iter()
+                .map(|(label, text)| self.prose(&format!("- {}: {}", self.bold(label), printable(text)), "  "))
+                .collect(),
             Block::Facts(facts) => facts.iter().map(|(name, value)| item(&format!("{name}: {value}"))).collect(),
             Block::Code(text) | Block::Quote(_, text) => {
                 format!("\n  {}\n", printable_lines(text).replace('\n', "\n  "))
@@ -54,7 +69,13 @@ impl Terminal {
             Block::Step { letter, name, outcome, details } => {
                 prose(&format!("{letter} {name} {outcome}. {}", details.join(". ")))
             }
+            Block::LetterGrid(table, details) if self.is_verbose => {
+                format!("\n{}", self.table(table)) + &details.iter().map(|row| self.blocks(row)).collect::<String>()
+            }
             Block::Table(table) | Block::LetterGrid(table, _) => format!("\n{}", self.table(table)),
+            Block::Details(summary, inside) if self.is_verbose => {
+                format!("\n{}\n{}", self.bold(summary), self.blocks(inside))
+            }
             Block::Path(points, stops) => format!("\n{}\n", plots::path(*points, stops)),
             Block::Bars(bars) => format!("\n{}\n", plots::bars(bars)),
             Block::Columns(columns) => columns.iter().map(|column| self.blocks(column)).collect(),
@@ -98,7 +119,9 @@ impl Terminal {
             .break_words(false)
             .word_separator(WordSeparator::AsciiSpace)
             .word_splitter(WordSplitter::NoHyphenation);
-        textwrap::fill(text, options) + "\n"
+        // A private-use character stands for a space that must not break.
+        let joined = SHORT_CODE.replace_all(text, |span: &Captures| span[0].replace(' ', "\u{E000}"));
+        textwrap::fill(&joined, options).replace('\u{E000}', " ") + "\n"
     }
 
     fn labelled(&self, label: &str, tone: Tone, text: &str) -> String {
@@ -135,14 +158,17 @@ impl Terminal {
             drawn.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
         }
         drawn.set_header(table.header.iter().map(drawn_cell));
-        drawn.add_rows(
-            table
-                .rows
-                .iter()
-                .map(|row| row.iter().map(|cell| if cell.is_pattern { self.letters(cell) } else { drawn_cell(cell) })),
-        );
+        let shown = if self.is_verbose { vec![true; table.rows.len()] } else { shown_rows(table) };
+        for (row, _) in table.rows.iter().zip(&shown).filter(|(_, is_shown)| **is_shown) {
+            drawn.add_row(row.iter().map(|cell| if cell.is_pattern { self.letters(cell) } else { drawn_cell(cell) }));
+        }
         drawn.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        drawn.trim_fmt() + "\n"
+        match shown.iter().filter(|is_shown| !**is_shown).count() as u64 {
+            0 => drawn.trim_fmt() + "\n",
+            folded => {
+                format!("{}\n... and {}, which --verbose shows\n", drawn.trim_fmt(), count_of(folded, "more row"))
+            }
+        }
     }
 }
 

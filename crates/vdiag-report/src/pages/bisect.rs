@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
 
 use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
+use vdiag_remedy::{Situation, remedies};
 
 use super::matrix::words::{left_broken, reading};
 use super::reduced_request;
 use super::shared::{distinct, server_name, table, tower_basis};
-use crate::document::{Block, Cell, Document, Stop, Table, Tone};
+use crate::document::{Block, Cell, Document, Forms, Stop, Table, Tone};
 use crate::format::listed;
 
 pub(super) fn page(result: &Bisect, rows: usize) -> Document {
@@ -23,6 +24,7 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         .extend((!result.complete).then(|| Block::notice("The search has not come to its end. Go on with --resume.")));
     blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
     blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
+    blocks.extend(what_to_do(result));
     let preview = result.reduced.as_ref().and_then(|reduced| Some((reduced.file.clone(), reduced.preview.clone()?)));
     blocks.extend(preview.map(|picture| Block::Pictures(vec![picture])));
 
@@ -35,6 +37,8 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         .extend(result.trials.iter().find_map(|trial| trial.attempt.tower.as_ref()).into_iter().flat_map(tower_basis));
     blocks.extend((result.trials.len() <= rows).then(|| Block::Table(steps(result))));
 
+    blocks.push(Block::Only(Forms::TERMINAL, vec![Block::finding(tone, headline(result))]));
+
     let images = result.images.join(", ");
     let title = match result.subject {
         Subject::Axis => format!("Search along {}", result.along),
@@ -44,6 +48,22 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         Subject::Layers => format!("The GEMMs that must leave f16 for {images}"),
     };
     Document::new(title, blocks)
+}
+
+/// For a server that fails from some size or length on.
+fn what_to_do(result: &Bisect) -> Vec<Block> {
+    let is_an_upper_limit = matches!(result.boundaries[..], [Boundary { becomes: Answer::Bad, .. }]);
+    let failure = result.trials.iter().find(|trial| trial.answer == Answer::Bad && trial.attempt.server.is_some());
+    let Some(trial) = failure.filter(|_| is_an_upper_limit) else { return Vec::new() };
+    let fault = match result.subject {
+        Subject::Size if trial.outcome.is_garbage() => "garbage",
+        Subject::Size => "fails-when-large",
+        Subject::Prompt => "fails-at-length",
+        _ => return Vec::new(),
+    };
+    let texts = remedies(fault, &Situation::of(&trial.attempt)).into_iter().map(|remedy| remedy.text.clone());
+    let steps = Vec::from_iter(texts.filter(|text| !text.contains("vdiag bisect")));
+    if steps.is_empty() { Vec::new() } else { vec![Block::Subheading("What to do".into()), Block::Advice(steps)] }
 }
 
 /// What is bad and what is good, as they would follow "it".

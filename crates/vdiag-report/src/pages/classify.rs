@@ -31,6 +31,10 @@ pub(crate) fn conclusion(result: &Classification) -> Vec<Block> {
     if result.victims > 0 {
         lines.push("Reset the server first. To list the replies to run again, add --ids victims.".into());
     }
+    if result.failed > 0 {
+        lines.push("To find the cause, give vdiag the image or the request behind the first failure:".into());
+        lines.push("  vdiag diagnose IMAGE_OR_REQUEST --url URL".into());
+    }
     vec![Block::Lines(lines)]
 }
 

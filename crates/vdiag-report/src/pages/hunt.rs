@@ -3,7 +3,7 @@ use vdiag_record::{Attempt, Candidate, Hunt, Reading, Verdict};
 use super::matrix::words::{left_broken, reading};
 use super::shared::{risk_cells, server_name, share, table, tower_basis};
 use crate::document::{Block, Cell, Document, Table, Tone};
-use crate::format::command_line;
+use crate::format::{command_line, count_of};
 
 pub(super) fn page(result: &Hunt, rows: usize) -> Document {
     let mut blocks = Vec::new();
@@ -31,7 +31,11 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
         blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::notice));
     }
     blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
-    blocks.push(Block::Text(format!("{} patterns were tried in {:.0} s.", result.tried, result.seconds)));
+    blocks.push(Block::Text(format!(
+        "vdiag tried {} in {:.0} s.",
+        count_of(result.tried as u64, "pattern"),
+        result.seconds
+    )));
     blocks.extend(tower_basis(&result.tower));
     blocks.push(Block::Table(ranking(result, rows)));
     Document::new(format!("A trigger for {}", result.tower.model.name), blocks)

@@ -5,7 +5,7 @@ use vdiag_record::{Attempt, Device, Model, Record, Scan, Subject};
 use super::activations::{self, advice};
 use super::cross_check::{self, Bearing};
 use super::shared::{distinct, name_of, server_name};
-use super::{bisect, gate, hunt, matrix, repair, scan, words};
+use super::{bisect, diagnosis, gate, hunt, matrix, repair, scan, words};
 use crate::document::{Block, Document};
 use crate::format::command_line;
 
@@ -80,6 +80,8 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             blocks.push(Block::Subheading(document.title));
             blocks.extend(document.blocks);
         }
+        let has_a_diagnosis = records.iter().any(|record| matches!(record, Record::Diagnosis(_)));
+        let lacking = lacking.map(|text| if has_a_diagnosis { "See the diagnosis above." } else { text });
         blocks.extend(lacking.filter(|_| blocks.len() == start).map(|text| Block::Text(text.into())));
         if section == Section::Fix {
             let runs = records
@@ -128,6 +130,7 @@ fn brief(record: &Record) -> Option<Document> {
         Record::Hunt(run) => hunt::page(run, ROWS),
         Record::Scan(run) => scan::page(run, ROWS),
         Record::Repair(run) => repair::page(run),
+        Record::Diagnosis(run) => diagnosis::brief(run),
         _ => return None,
     })
 }
@@ -172,6 +175,10 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
         Record::Scan(run) => (&run.origin.version, &run.origin.command, tower(&run.tower.model, &run.tower.device)),
         Record::Repair(run) if run.before.images.is_empty() => (&run.origin.version, &run.origin.command, Vec::new()),
         Record::Repair(run) => (&run.origin.version, &run.origin.command, tower(&run.before.model, &run.before.device)),
+        Record::Diagnosis(run) => {
+            let attempts = run.stages.iter().flat_map(|stage| &stage.attempt);
+            (&run.origin.version, &run.origin.command, attempts.flat_map(of_attempt).collect())
+        }
         _ => return Default::default(),
     };
     (command_line(command), [vec![format!("vdiag {version}")], facts].concat())

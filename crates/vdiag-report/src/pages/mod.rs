@@ -4,10 +4,12 @@ pub(crate) mod activations;
 pub(crate) mod bisect;
 pub(crate) mod classify;
 mod cross_check;
+pub(crate) mod diagnosis;
 pub(crate) mod gate;
 pub(crate) mod hunt;
 pub(crate) mod joined;
 pub(crate) mod matrix;
+mod next_command;
 pub(crate) mod printed;
 mod reduced_request;
 pub(crate) mod repair;
@@ -32,6 +34,7 @@ pub(crate) fn page(record: &Record, rows: usize) -> Document {
         Record::Hunt(result) => with_origin(hunt::page(result, rows), &result.origin),
         Record::Scan(result) => with_origin(scan::page(result, rows), &result.origin),
         Record::Repair(result) => with_origin(repair::page(result), &result.origin),
+        Record::Diagnosis(result) => with_origin(diagnosis::page(result), &result.origin),
         _ => Document::default(),
     }
 }

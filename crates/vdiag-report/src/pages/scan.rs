@@ -1,11 +1,12 @@
-use vdiag_record::{Counts, Scan, Scanned};
+use vdiag_record::{Counts, Scan, Scanned, Verdict};
 
+use super::next_command::{not_an_option, on_the_same_server};
 use super::server_scan;
 use super::shared::{risk_cells, share, table, tower_basis};
 use super::words::verdict_name;
 use super::words::what_safe_covers;
-use crate::document::{Bar, Block, Cell, Document, Tone};
-use crate::format::{count, count_of, size};
+use crate::document::{Bar, Block, Cell, Document, Forms, Tone};
+use crate::format::{command_line, count, count_of, size};
 
 pub(crate) const COLUMNS: [&str; 7] = ["image", "verdict", "peak", "gemm", "size", "sha256", "error"];
 
@@ -19,15 +20,20 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
     } else {
         Tone::Good
     };
-    let [all, safe, marginal, overflows, not_measured] =
-        [result.counts.images(), safe, marginal, overflows, not_measured].map(count);
-    let headline = match result.server {
+    let headline = || match result.server {
         Some(_) => server_scan::headline(result),
-        None => format!(
-            "Of {all} images: {overflows} overflow, {marginal} marginal, {safe} safe, {not_measured} not measured."
-        ),
+        None => headline(result),
     };
-    let mut blocks = vec![Block::finding(tone, headline)];
+    let mut blocks = vec![Block::finding(tone, headline()), Block::Only(Forms::FILES, next_step(result))];
+    let counts = format!(
+        "Of {}: {} overflow, {} marginal, {} safe, {} not measured.",
+        count_of(result.counts.images(), "image"),
+        count(overflows),
+        count(marginal),
+        count(safe),
+        count(not_measured)
+    );
+    blocks.extend(result.server.is_none().then_some(Block::Text(counts)));
     blocks.extend(gaps.into_iter().map(Block::notice));
     blocks.extend(
         result.server.as_ref().map_or_else(|| tower_basis(&result.tower), |server| server_scan::basis(result, server)),
@@ -45,11 +51,11 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
             "vdiag rendered {pages} of PDFs itself. Another renderer or resolution gives slightly different pixels."
         )));
     }
-    blocks.extend(
-        (passed_over > 0).then(|| Block::Text(format!("Passed over as no images: {} files.", count(passed_over)))),
-    );
+    let files = count_of(passed_over, "file");
+    blocks.extend((passed_over > 0).then(|| Block::Text(format!("Passed over as no images: {files}."))));
 
     if let Some(highest) = result.histogram.iter().rposition(|&count| count > 0) {
+        let margin = margin_of(result);
         let bar = |(bin, &count): (usize, &u64)| {
             let (low, high) = (bin as f32 / 10.0, (bin + 1) as f32 / 10.0);
             let label = if bin + 1 == result.histogram.len() {
@@ -57,7 +63,12 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
             } else {
                 format!("{low:.1} to {high:.1}")
             };
-            Bar { label, count, tone: if bin >= 10 { Tone::Bad } else { Tone::Good } }
+            let tone = match bin {
+                10.. => Tone::Bad,
+                _ if high > margin => Tone::Warning,
+                _ => Tone::Good,
+            };
+            Bar { label, count, tone }
         };
         blocks.push(Block::Subheading("Images by peak".into()));
         blocks.push(Block::Bars(result.histogram.iter().enumerate().take(highest.max(10) + 1).map(bar).collect()));
@@ -91,8 +102,71 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
         ]);
     }
     blocks.push(Block::Text("Every image has a row in the CSV.".into()));
-    blocks.extend(result.server.iter().flat_map(|server| server_scan::next_step(result, server)));
+    blocks.push(Block::Only(
+        Forms::TERMINAL,
+        [Block::finding(tone, headline())].into_iter().chain(next_step(result)).collect(),
+    ));
     Document::new(format!("Scan of {}", result.folder), blocks)
+}
+
+fn headline(result: &Scan) -> String {
+    let Counts { marginal, overflows, not_measured, .. } = result.counts;
+    let all = count_of(result.counts.images(), "image");
+    let worst = result.worst.first().map_or(String::new(), |image| format!(" The worst is {}.", image.path));
+    match (overflows, marginal) {
+        (1.., _) => format!("f16 overflows on {} of {all}.{worst}", count(overflows)),
+        (_, 1..) => format!("Nothing overflows, but f16 is at risk on {} of {all}.{worst}", count(marginal)),
+        _ if result.counts.safe == 0 => "Nothing was measured.".into(),
+        _ if not_measured > 0 => {
+            format!("All that was measured is safe, and {} of {all} was not.", count(not_measured))
+        }
+        _ => "Every image is safe in f16.".into(),
+    }
+}
+
+/// The fraction of the ceiling from which its images count as marginal.
+fn margin_of(result: &Scan) -> f32 {
+    let typed = result.origin.command.join("=");
+    let value = typed.split_once("--margin=").and_then(|(_, rest)| rest.split('=').next()?.parse().ok());
+    value.unwrap_or(0.75)
+}
+
+/// The command that looks into the worst image, if that fails.
+fn next_step(result: &Scan) -> Vec<Block> {
+    let is_at_risk = |image: &&Scanned| image.has_failed() || image.risk.verdict > Some(Verdict::Safe);
+    let Some(image) = result.worst.iter().find(is_at_risk) else { return Vec::new() };
+    // A scan of one document has that file for its folder.
+    let folder = result.folder.strip_suffix(image.file());
+    let folder = folder.map_or_else(|| format!("{}/", result.folder.trim_end_matches('/')), Into::into);
+    let path = format!("{folder}{}", image.path);
+    let is_emulated = result.tracing.as_ref().is_some_and(|tracing| tracing.emulate.is_some());
+    let (purpose, command) = match &result.server {
+        Some(_) if !is_emulated => {
+            ("To find the cause and a fix, run:", on_the_same_server("diagnose", Some(&path), &result.origin.command))
+        }
+        Some(_) => ("To look into the first of them, run:", on_one_image("trace", &path, result)),
+        None => {
+            ("To see where the worst image overflows and what to do, run:", on_one_image("activations", &path, result))
+        }
+    };
+    vec![Block::Text(purpose.into()), Block::Code(command_line(&command))]
+}
+
+/// The scan's own command as `job`, without the options that only a scan has.
+fn on_one_image(job: &str, path: &str, result: &Scan) -> Vec<String> {
+    let mut command = vec!["vdiag".into(), job.into(), not_an_option(path)];
+    let mut typed = result.origin.command.iter().skip(2);
+    while let Some(word) = typed.next() {
+        let name = word.split('=').next().unwrap_or_default();
+        if word == "--" {
+            command.extend([word].into_iter().chain(typed.by_ref()).cloned());
+        } else if name == "--shard" || (name == "--margin" && job == "trace") {
+            _ = (name == word).then(|| typed.next());
+        } else if *word != result.folder {
+            command.push(word.clone());
+        }
+    }
+    command
 }
 
 /// What the counts leave out.

@@ -5,7 +5,7 @@ use vdiag_record::{Counts, Scan, Scanned, Server};
 use super::matrix::words::left_broken;
 use super::shared::{name_of, risk_cells, table};
 use crate::document::{Block, Cell, Table, Tone};
-use crate::format::{command_line, count, count_of, listed};
+use crate::format::{count, count_of, listed};
 
 /// They follow those of a scan with a tower.
 pub(crate) const MORE_COLUMNS: [&str; 3] = ["outcome", "poisons", "reason"];
@@ -85,28 +85,4 @@ pub(super) fn worst(result: &Scan, rows: usize) -> Table {
         };
         table(["image", "reply", "then the server", "why"], images.map(row))
     }
-}
-
-/// The command that looks into the first failure.
-pub(super) fn next_step(result: &Scan, server: &Server) -> Vec<Block> {
-    let Some(image) = failures(result).next() else { return Vec::new() };
-    let mut command = vec!["vdiag".into(), if server.command.is_empty() { "probe" } else { "trace" }.into()];
-    // A scan of one document has that file for its folder.
-    let folder = result
-        .folder
-        .strip_suffix(image.file())
-        .map_or_else(|| format!("{}/", result.folder.trim_end_matches('/')), Into::into);
-    command.push(format!("{folder}{}", image.path));
-    // The scan's other arguments say how to reach the server and what to ask it.
-    let mut typed = result.origin.command.iter().skip(2);
-    while let Some(word) = typed.next() {
-        match word.split('=').next().unwrap_or_default() {
-            "--" => command.extend([word].into_iter().chain(typed.by_ref()).cloned()),
-            "--out" | "-o" | "--resume" | "--shard" | "--margin" if !word.contains('=') => drop(typed.next()),
-            "--out" | "-o" | "--resume" | "--shard" | "--margin" | "--json" => {}
-            _ if *word == result.folder => {}
-            _ => command.push(word.clone()),
-        }
-    }
-    vec![Block::Text("To look into the first of them:".into()), Block::Code(command_line(&command))]
 }

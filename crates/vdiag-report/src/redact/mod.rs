@@ -1,6 +1,7 @@
 //! Takes what is private out of results before they are shown.
 
 mod by_look;
+mod diagnosis;
 mod facts;
 mod names;
 mod runs;
@@ -28,7 +29,11 @@ impl Redactor {
 
     pub fn records(&mut self, records: &[Record]) -> Vec<Record> {
         if self.is_strict {
-            records.iter().filter_map(|record| runs::record(&mut self.names, record)).collect()
+            let redacted = |record: &Record| match record {
+                Record::Diagnosis(old) => Some(Record::Diagnosis(diagnosis::diagnosis(&mut self.names, old))),
+                other => runs::record(&mut self.names, other),
+            };
+            records.iter().filter_map(redacted).collect()
         } else {
             records.iter().map(|record| self.by_look.record(record)).collect()
         }

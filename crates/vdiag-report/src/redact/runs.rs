@@ -26,7 +26,7 @@ pub(super) fn record(names: &mut Names, old: &Record) -> Option<Record> {
 }
 
 /// It comes last in each result, so that the images in its command have their names.
-fn origin(names: &mut Names, old: &Origin) -> Origin {
+pub(super) fn origin(names: &mut Names, old: &Origin) -> Origin {
     Origin { version: names.name(&old.version), started: time(&old.started), command: names.command(&old.command) }
 }
 
@@ -36,6 +36,7 @@ fn matrix(names: &mut Names, old: &Matrix) -> Matrix {
         title: job.unwrap_or("Matrix").into(),
         cells: old.cells.iter().map(|old| cell(names, old)).collect(),
         axes: names.all(&old.axes),
+        source: None,
         effects: old.effects.iter().map(|old| effect(names, old)).collect(),
         warnings: facts::warnings(&old.warnings),
         left_broken: old.left_broken.iter().map(|old| server(names, old)).collect(),
@@ -106,7 +107,7 @@ fn reduced_request(names: &mut Names, old: &ReducedRequest) -> ReducedRequest {
     ReducedRequest { file: names.optional(&old.file), curl: None, before, after }
 }
 
-fn hunt(names: &mut Names, old: &Hunt) -> Hunt {
+pub(super) fn hunt(names: &mut Names, old: &Hunt) -> Hunt {
     let candidate = |old: &Candidate| Candidate {
         command: names.all(&old.command),
         risk: risk(names, &old.risk),
@@ -158,7 +159,7 @@ pub(super) fn scanned(names: &mut Names, path: String, old: &Scanned) -> Scanned
     }
 }
 
-fn repair(names: &mut Names, old: &Repair) -> Repair {
+pub(super) fn repair(names: &mut Names, old: &Repair) -> Repair {
     Repair {
         before: activations(names, &old.before),
         after: activations(names, &old.after),

@@ -41,12 +41,13 @@ pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
 
 /// Notes are left out, since nothing of them would be left.
 fn check(names: &mut Names, old: &Check) -> Check {
-    let finding = |fault: &str| Finding {
-        fault: Some(names.name(fault)),
-        text: facts::meaning_of(fault).unwrap_or("A request failed.").into(),
-        next: Some("docs/checks.md describes this fault, and the whole report says what to try.".into()),
+    let finding = |old: &Finding| {
+        let fault = old.fault.as_deref()?;
+        let text = facts::meaning_of(fault).unwrap_or("A request failed.").into();
+        let next = Some("docs/checks.md describes this fault, and the report says what to try.".into());
+        Some(Finding { fault: Some(names.name(fault)), cause: names.optional(&old.cause), text, next })
     };
-    Check { findings: old.faults().map(finding).collect(), name: names.name(&old.name) }
+    Check { findings: old.findings.iter().filter_map(finding).collect(), name: names.name(&old.name) }
 }
 
 pub(super) fn server(names: &mut Names, old: &Server) -> Server {
@@ -95,6 +96,7 @@ fn step(names: &mut Names, old: &Step) -> Step {
         request: request(names, &old.request),
         reply: old.reply.as_ref().map(|old| reply(names, old)),
         trace: old.trace.as_ref().map(|old| trace(names, old)),
+        text_alone: old.text_alone.as_ref().map(|old| step(names, old).into()),
         unconstrained: old.unconstrained.as_ref().map(|old| step(names, old).into()),
         ..*old
     }

@@ -20,7 +20,9 @@ const WORDS: [&str; 7] = [
      short long longer across edges rest not sent prediction reference forced acc sums gemms trigger closest reduced \
      comes closest without spoiling of ceiling lane goes non finite line writing template kwargs logprobs ignored stale leaked dropped shrunk overcounted invented blind fails cut count follows bytes length and \
      multi same two merged lost with several images request messages options parts properties tools own response schema \
-     grammar choice dpi longest side method rescale tolerance stress baseline strict page",
+     grammar choice dpi longest side method rescale tolerance stress baseline strict page \
+     diagnose verbose garbage when under too every language bad poisoned earlier fixed \
+     stored encoder reload larger smaller shorter other limit compare counts by stop one time part right newest restart wider",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \
      downsample pooled input deepstack projector weight bias mm fc ln norm pre post proj merger visual vision enc dec exps shexp inp ssm conv \
@@ -29,7 +31,7 @@ const WORDS: [&str; 7] = [
     // Number formats, hardware and platforms.
     "cdna rdna tq nvfp bf tf fp iq xs xxs nl mxfp awq gptq cpu gpu cuda blas vulkan metal mtl rocm hip sycl opencl musa avx neon portable \
      linux macos windows aarch arm volta turing ampere ada hopper blackwell pascal nvidia geforce rtx gtx ti super \
-     tesla quadro laptop generation sxm pcie hbm gb nvl pro",
+     tesla quadro laptop generation sxm pcie hbm gb nvl pro amd epyc ryzen intel xeon core processor apple tm gold platinum",
     // Servers.
     "mlx ollama llama cpp server cli mtmd completion serve create vllm sglang lm studio tgi openai transformers python sh \
      docker podman modelfile gguf safetensors toml rc dev",
@@ -46,8 +48,10 @@ const WORDS: [&str; 7] = [
 ];
 
 /// These have a word that could also name a secret or a prompt.
-const WHOLE_NAMES: [&str; 8] = [
+const WHOLE_NAMES: [&str; 10] = [
     "token-count",
+    "no-prompt-cache",
+    "shorter-prompt",
     "prompt",
     "prompt-length",
     "cut-prompt",

@@ -117,8 +117,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
 
     print(&match &result.gate {
         _ if invocation.json => record.to_json(),
-        Some(_) => output::terminal().page(&record),
-        None => output::terminal().summary(&result),
+        Some(_) => invocation.terminal().page(&record),
+        None => invocation.terminal().summary(&result),
     })?;
     output::announce(&saver.folder.report(), invocation.json)?;
     let level = if args.fail_on == FailOn::Marginal { Verdict::Marginal } else { Verdict::Overflows };
@@ -135,7 +135,7 @@ impl Running {
             }
             Event::Activations(result) => {
                 if !invocation.json && result.gate.is_none() {
-                    let terminal = output::terminal();
+                    let terminal = invocation.terminal();
                     let text = result
                         .images
                         .last()

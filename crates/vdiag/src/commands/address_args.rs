@@ -2,6 +2,7 @@
 
 use vdiag_experiment::Probe;
 
+use super::model_name::served_name;
 use super::server_args::ServerArgs;
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct ServedArgs {
     #[command(flatten)]
     address: AddressArgs,
     /// The model's name on the server [default: its only one]
-    #[arg(long, value_name = "NAME", requires = "a_server")]
+    #[arg(long, short = 'm', value_name = "NAME", visible_alias = "model", requires = "a_server")]
     served_model: Option<String>,
 }
 
@@ -35,7 +36,7 @@ pub fn with_any_address(group: clap::ArgGroup) -> clap::ArgGroup {
 
 impl ServedArgs {
     pub fn probe(&self) -> Option<Probe> {
-        self.address.probe(self.served_model.as_ref())
+        self.address.probe(self.served_model.as_deref().map(served_name).as_ref())
     }
 }
 

@@ -12,6 +12,7 @@ use vdiag_probe::Interrupt;
 use vdiag_record::{Answer, Bisect, Record, ReducedRequest};
 
 use super::address_args::{AddressArgs, ServedArgs, with_any_address};
+use super::model_name::served_name;
 use super::page_args::PageArgs;
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
@@ -123,7 +124,7 @@ enum Subject {
 }
 
 #[derive(clap::Args)]
-#[command(mut_group("a_server", |group| group.conflicts_with_all(["for_server", "model", "engine", "scale", "emulate"])))]
+#[command(mut_group("a_server", |group| group.conflicts_with_all(["for_server", "engine", "scale", "emulate"])))]
 #[command(mut_group("any_server", with_any_address))]
 struct TargetArgs {
     #[command(flatten)]
@@ -141,7 +142,8 @@ impl TargetArgs {
         notify: &'a mut dyn FnMut(Event),
     ) -> Result<Tester<'a>, Failure> {
         let tower = self.tower.options()?;
-        if let Some(probe) = self.server.probe(self.tower.source.served_model.as_ref()) {
+        let served = self.tower.source.served_model.clone().or(tower.model.as_deref().map(served_name));
+        if let Some(probe) = self.server.probe(served.as_ref()) {
             Ok(Tester::on_server(&probe, interrupt, notify)?)
         } else if tower.model.is_some() {
             Ok(Tester::on_session(session.insert(open_session(&tower)?), interrupt, notify))
@@ -254,7 +256,7 @@ fn search(
     reduction.map_or(Ok(()), |reduction| save(&saver.folder, &result, reduction))?;
     let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
     let status = Status::of(has(Answer::Bad), has(Answer::Untestable));
-    saver.folder.conclude(&Record::Bisect(result), invocation.json).map(|()| status)
+    saver.folder.conclude(&Record::Bisect(result), invocation).map(|()| status)
 }
 
 fn save(folder: &RunFolder, result: &Bisect, reduction: Reduction) -> Result<(), Failure> {

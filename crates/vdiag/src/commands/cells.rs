@@ -50,14 +50,14 @@ pub fn run(
             let is_left_running = |attempt: &Attempt| attempt.server.as_ref().is_some_and(|server| server.left_running);
             let is_unfinished = result.cells.iter().any(|cell| cell.has_gaps() || cell.attempts().any(is_left_running));
             let status = Status::of(result.cells.iter().any(Cell::has_fault), is_unfinished);
-            saver.folder.conclude(&Record::Matrix(result), invocation.json).map(|()| status)
+            saver.folder.conclude(&Record::Matrix(result), invocation).map(|()| status)
         }
         Err(Error::Unfinished { cause, partial }) => {
             if matches!(&*partial, Record::Matrix(result) if result.cells.is_empty()) {
                 // It is only there to be resumed, and the cause matters more than whether that is possible.
                 let _ = saver.folder.save(&partial);
             } else {
-                saver.folder.conclude(&partial, invocation.json)?;
+                saver.folder.conclude(&partial, invocation)?;
             }
             Err(saver.take_failure().unwrap_or_else(|| match *cause {
                 // Only `matrix` has --resume.

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use vdiag_experiment::{Event, JobEvent, RunOptions, Tester, find_trigger};
+use vdiag_experiment::{Event, JobEvent, RunOptions, Tester, find_trigger, predict_for_server};
 use vdiag_predict::Budget;
-use vdiag_probe::{Interrupt, Timeouts};
+use vdiag_probe::{Interrupt, ServerConfig, Timeouts};
 use vdiag_record::{Reading, Record, Verdict};
 
 use super::address_args::{AddressArgs, with_any_address};
+use super::model_name::NamedModel;
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
@@ -41,7 +42,18 @@ pub struct Args {
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
-    let probe = args.server.probe(args.tower.source.served_model.as_ref());
+    let model = NamedModel::of(args.tower.source.model.as_deref(), args.tower.source.served_model.as_deref());
+    let probe = args.server.probe(model.served.as_ref());
+    if let Some(probe) = probe.as_ref().filter(|_| model.weights.is_none() && args.tower.source.model.is_some()) {
+        // `-m` is a name on the server, so the server must say where the weights are.
+        tower.model = model.served.filter(|_| probe.url.is_empty()).map(|name| format!("ollama:{name}"));
+        if tower.model.is_none() {
+            let mut server = ServerConfig::default();
+            (server.url, server.model, server.key_variable) =
+                (probe.url.clone(), probe.model.clone(), probe.key_variable.clone());
+            predict_for_server(&server, &mut tower)?.iter().for_each(|sentence| note(sentence));
+        }
+    }
     tower.device.gpu_is_shared = probe.is_some();
     let session = open_session(&tower)?;
     let interrupt = Interrupt::default();
@@ -70,7 +82,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let status = Status::of(is_found, is_untested || best.risk.verdict.is_none());
     let file = result.file.clone().unwrap_or_default();
     folder.write_image(&file, &pixels)?;
-    folder.conclude(&Record::Hunt(result), invocation.json)?;
+    folder.conclude(&Record::Hunt(result), invocation)?;
     note(&format!("Image: {}", folder.path().join(file).display()));
     Ok(if interrupt.is_raised() { Status::Interrupted } else { status })
 }

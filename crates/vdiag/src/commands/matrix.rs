@@ -53,7 +53,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         (folder, _) => folder.map(|folder| (folder, None)),
     };
     let command = vec!["vdiag".into(), "matrix".into(), file.display().to_string()];
-    cells::run(&plan, args.out.as_deref(), resumed, &Invocation { command, json: invocation.json })
+    cells::run(&plan, args.out.as_deref(), resumed, &Invocation { command, ..*invocation })
 }
 
 fn init(file: &Path) -> Result<Status, Failure> {

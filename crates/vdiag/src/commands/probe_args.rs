@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use vdiag_experiment::Probe;
 
+use super::model_name::served_name;
 use super::page_args::PageArgs;
 use super::server_args::ServerArgs;
 
@@ -23,7 +24,8 @@ pub struct ProbeArgs {
 
 impl ProbeArgs {
     pub fn probe(&self, suspects: &[PathBuf], url: Option<&str>, command: &[String]) -> Probe {
-        let mut probe = self.server.probe(url.unwrap_or_default(), self.served_model.as_ref());
+        let mut probe =
+            self.server.probe(url.unwrap_or_default(), self.served_model.as_deref().map(served_name).as_ref());
         probe.suspects = suspects.to_vec();
         probe.resolution = self.pages.resolution();
         probe.command = command.to_vec();

@@ -124,5 +124,5 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let is_unjudged = result.after.images.iter().any(|image| image.verdict.is_none());
     let status = Status::of(!result.beyond_repair.is_empty(), is_unjudged);
     let folder = folder.expect("a job that ends well has been ready");
-    folder.conclude(&Record::Repair(result), invocation.json).map(|()| status)
+    folder.conclude(&Record::Repair(result), invocation).map(|()| status)
 }

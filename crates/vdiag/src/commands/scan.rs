@@ -12,6 +12,7 @@ use vdiag_report::ScanCsv;
 use vdiag_tower::Engine;
 
 use super::address_args::{AddressArgs, with_any_address};
+use super::model_name::served_name;
 use super::page_args::PageArgs;
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
@@ -66,7 +67,7 @@ impl Args {
         if probe.sequence.is_some() {
             return Err(Failure::bad_input("a scan chooses its own requests, so it takes no --sequence"));
         }
-        probe.model = probe.model.or(tower.model.clone());
+        probe.model = probe.model.or(tower.model.as_deref().map(served_name));
         probe.resolution = self.pages.resolution();
         if !probe.command.is_empty() || tower.device.emulate.is_some() {
             probe.trace.insert(TraceOptions::default()).emulate = tower.device.emulate;
@@ -145,7 +146,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let is_left_running = result.server.as_ref().is_some_and(|server| server.left_running);
     let status = Status::of(overflows + failed > 0, not_measured > 0 || is_a_mistake || is_left_running);
     folder.stream("images.csv", |file| write_csv(&result, &[folder.path().into()], file, &mut |row| row))?;
-    folder.conclude(&with_command(result), invocation.json).map(|()| status)
+    folder.conclude(&with_command(result), invocation).map(|()| status)
 }
 
 fn saved_engine(folder: &Path) -> Option<Engine> {

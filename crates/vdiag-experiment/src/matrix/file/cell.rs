@@ -197,7 +197,7 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, script: &Scri
             json!([check.name, inputs.defaults, inputs.good.sha256, suspect])
         }
         Script::Command => Value::Null,
-        Script::Fixed(requests) => {
+        Script::Fixed(requests) | Script::AfterReset(requests) => {
             requests.iter().map(|request| json!([request.name, request.unsent().request])).collect()
         }
     };

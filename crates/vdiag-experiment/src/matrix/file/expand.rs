@@ -127,6 +127,7 @@ pub(super) fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan
     Ok(Plan {
         title: top.text("title")?.unwrap_or(file_name.into()),
         axes: names,
+        source: None,
         cells,
         warnings: idle
             .map(|(name, _)| format!("Nothing uses {{{name}}}, so that axis only repeats the same cells."))

@@ -20,6 +20,7 @@ impl Plan {
         let absolute = absolute.map_err(|error| Error::File { path: path.to_owned(), reason: error.to_string() })?;
         let folder = absolute.parent().unwrap_or(&absolute);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Node::parse(&text).and_then(|root| expand::expand(&root, folder, &name)).map_err(|error| error.in_file(path))
+        let plan = Node::parse(&text).and_then(|root| expand::expand(&root, folder, &name));
+        Ok(Self { source: Some(text), ..plan.map_err(|error| error.in_file(path))? })
     }
 }

@@ -1,6 +1,9 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
 use vdiag_record::{Activations, Engine, Headroom, Image, Part, RepairMethod, Status, Verdict};
+use vdiag_remedy::{Situation, remedies};
+
+use crate::pages::shared::distinct;
 
 /// `may_repair` is false where a repair has been tried.
 pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
@@ -31,8 +34,7 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     }
     advice.extend(rescaling_step(result).filter(|_| may_repair));
     if worst == Verdict::Overflows {
-        advice
-            .push("Reload the model after a garbled answer. Some servers stay broken for every later request.".into());
+        advice.extend(remedies("poisoned", &Situation::default()).iter().map(|remedy| remedy.text.clone()));
     }
     advice
 }
@@ -70,8 +72,7 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
     }
     // The patch convolution's input is f16 whatever the file stores.
     if may_repair && !gemms.is_empty() && gemms.iter().all(|gemm| gemm.gemm != "patch_embed") {
-        // These two round the input of a GEMM with f32 weights to f16 as well.
-        let needs_bf16 = hardware == "metal" || (hardware == "vulkan" && !only_sums);
+        let needs_bf16 = Situation::of_engine("", hardware).rounds_f32_weights(!only_sums);
         let (types, flag) = if needs_bf16 { ("bf16", " --type bf16") } else { ("f32 or bf16", "") };
         let tool = if result.allows(RepairMethod::Promote) {
             format!(" `vdiag repair{flag}` writes one.")
@@ -81,14 +82,10 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
         advice.push(format!("A projector file (mmproj) whose weights are {types} takes these GEMMs off f16.{tool}"));
     }
     if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
-        let text = "Or run the tower on an x86 CPU, which sums in f32: `--no-mmproj-offload` for llama.cpp, or `num_gpu` \
-                    one below the layer count for Ollama.";
-        advice.push(text.into());
+        advice.extend(from_the_table(result, images, "f16-sums", "encoder-on-cpu"));
     }
     if is_at(&["attn.inputs", "attn.q", "attn.k", "attn.v"]) {
-        let text = "Turn flash attention off, since it rounds its inputs to f16 whatever the weights' type: `-fa off` for \
-                    llama.cpp, or `OLLAMA_FLASH_ATTENTION=0`.";
-        advice.push(text.into());
+        advice.extend(from_the_table(result, images, "f16-stored", "wide-attention"));
     }
     if in_gelu {
         let text = "Run the tower on a GPU. On a CPU, ggml rounds the input of this model's activation to f16 whatever the \
@@ -98,7 +95,22 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
     advice
 }
 
-/// The variable that helps on this engine, if it has one.
+/// The remedy `id` for the servers that `images` were predicted for. A profile of no server stands for both of ggml's.
+fn from_the_table(result: &Activations, images: &[&Image], fault: &str, id: &str) -> Vec<String> {
+    let hardware = result.device.emulates.as_deref().unwrap_or_default();
+    let engines = distinct(images.iter().filter_map(|image| Some(result.engine_of(image)?.name.clone())));
+    let mut situations = Vec::from_iter(engines.iter().map(|engine| Situation::of_engine(engine, hardware)));
+    if situations.iter().all(|situation| situation.server.is_none()) && !images.is_empty() {
+        situations = ["llama.cpp", "ollama"].map(|engine| Situation::of_engine(engine, hardware)).into();
+    }
+    let step = |situation: &Situation| {
+        let remedy = remedies(fault, situation).into_iter().find(|remedy| remedy.id == id)?;
+        Some(format!("{}: {}", situation.server.as_ref()?, remedy.text))
+    };
+    distinct(situations.iter().filter_map(step))
+}
+
+/// The variable that helps on this engine, if it has one. It comes from the profile, which may be the user's.
 fn setting(engine: Option<&Engine>, hardware: &str, only_sums: bool) -> Option<String> {
     let gpu = match hardware {
         "vulkan" => "under Vulkan",

@@ -42,7 +42,7 @@ fn by_lane(result: &Activations, image: &Image, value: fn(&Stage) -> Option<f32>
         .collect()
 }
 
-fn peaks(result: &Activations, image: &Image) -> Vec<Block> {
+pub(super) fn peaks(result: &Activations, image: &Image) -> Vec<Block> {
     let mut series = by_lane(result, image, |stage| Some(stage.max_abs.0));
     if image.headroom.iter().any(Headroom::is_in_f16) {
         series.insert(0, Series { name: GEMM_LINE.into(), style: style_of(GEMM_LINE), values: gemm_peaks(image) });

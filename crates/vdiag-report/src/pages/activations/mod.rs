@@ -22,10 +22,15 @@ const EXPLAINED_AT_THE_TOP: usize = 3;
 pub(crate) fn page(result: &Activations) -> Document {
     let numbered = || result.images.iter().zip(1..);
     let mut document = heading(result);
+    // On a page the basis would push the verdict off a phone's first screen.
+    document.blocks = vec![Block::Only(Forms::TERMINAL, basis(result))];
+    document.blocks.extend(notices(result));
     document.blocks.extend([
         Block::Only(Forms::FILES, verdicts_by_engine(result)),
         Block::Only(Forms::HTML, numbered().map(|(image, number)| linked_verdict(result, image, number)).collect()),
         Block::Only(Forms::FILES, what_to_do(result)),
+        Block::Only(Forms::FILES, basis(result)),
+        Block::Only(Forms::HTML, vec![Block::Caption("The ceiling is 65,504, the largest finite f16.".into())]),
         Block::Only(Forms::FILES, side_by_side(result)),
     ]);
     document.blocks.extend(numbered().flat_map(|(image, number)| section(result, image, number)));
@@ -37,8 +42,6 @@ pub(crate) fn page(result: &Activations) -> Document {
 /// The start of the page, which needs no finished image.
 pub(crate) fn heading(result: &Activations) -> Document {
     let mut blocks = basis(result);
-    blocks
-        .push(Block::Only(Forms::HTML, vec![Block::Caption("The ceiling is 65,504, the largest finite f16.".into())]));
     blocks.extend(notices(result));
     Document {
         command: Some("activations"),
@@ -50,14 +53,15 @@ pub(crate) fn heading(result: &Activations) -> Document {
 
 pub(crate) fn section(result: &Activations, image: &Image, number: usize) -> Vec<Block> {
     let caption = "Max abs of each block's output in each lane, then of the largest value in it that must fit in f16, \
-                   each with its share of the f16 ceiling (65,504):";
+                   each with its share of the f16 ceiling (65,504).";
     let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
     let verdict = || Block::Finding(verdict(result, image));
     in_html.extend(image::charts_and_tables(result, image));
     vec![
         Block::Section { number, title: result.title(image), mark: mark(result), note: words::shape(image) },
         Block::Only(Forms::MARKDOWN, vec![verdict()]),
-        Block::Only(Forms::TEXT, vec![Block::Caption(caption.into()), Block::Table(tables::by_block(result, image))]),
+        Block::Only(Forms::TERMINAL, vec![in_short(result, image)]),
+        Block::Only(Forms::TEXT, vec![Block::Table(tables::by_block(result, image)), Block::Caption(caption.into())]),
         Block::Only(Forms::TERMINAL, vec![verdict()]),
         Block::Only(Forms::HTML, in_html),
     ]
@@ -88,6 +92,12 @@ pub(super) fn brief(result: &Activations) -> Document {
     Document::new(format!("The tower of {}", words::model_name(result)), blocks)
 }
 
+/// The chart of its worst image, as part of another page.
+pub(super) fn peaks_of_the_worst(result: &Activations) -> Vec<Block> {
+    let worst = result.images.iter().max_by_key(|image| Risk::of(image).rank());
+    worst.into_iter().flat_map(|worst| image::peaks(result, worst)).chain(basis(result)).collect()
+}
+
 /// Where the figures come from.
 fn basis(result: &Activations) -> Vec<Block> {
     [words::basis(result)].into_iter().chain(result.engines.iter().map(words::engine)).map(Block::Caption).collect()
@@ -105,6 +115,11 @@ fn verdict(result: &Activations, image: &Image) -> Finding {
     let words = verdict_in_words(result, image);
     let body = words.details.into_iter().map(Block::Text).collect();
     Finding { tone: words.tone, label: Some(words.label), section: None, headline: words.headline, body }
+}
+
+fn in_short(result: &Activations, image: &Image) -> Block {
+    let words = verdict_in_words(result, image);
+    Block::finding(words.tone, format!("In short, {}. {}", words.label, words.headline))
 }
 
 fn linked_verdict(result: &Activations, image: &Image, number: usize) -> Block {

@@ -12,7 +12,7 @@ pub(super) fn all_of(cell: &Cell) -> Vec<Block> {
     cell.attempts().chain(&cell.prediction).flat_map(blocks).collect()
 }
 
-fn blocks(attempt: &Attempt) -> Vec<Block> {
+pub(crate) fn blocks(attempt: &Attempt) -> Vec<Block> {
     let kind = match attempt.evidence() {
         Evidence::Observed => "Observed",
         Evidence::Emulated => "Emulated",
@@ -25,7 +25,8 @@ fn blocks(attempt: &Attempt) -> Vec<Block> {
     ];
     let repeated =
         attempt.steps.iter().flat_map(|step| &step.unconstrained).map(|step| (&**step, " again, without its schema"));
-    for (step, how) in attempt.steps.iter().map(|step| (step, "")).chain(repeated) {
+    let aside = attempt.steps.iter().flat_map(|step| &step.text_alone).map(|step| (&**step, " alone"));
+    for (step, how) in attempt.steps.iter().map(|step| (step, "")).chain(repeated).chain(aside) {
         blocks.push(Block::Step {
             letter: step.outcome.letter(),
             name: format!("{}{how}", step.name),
@@ -43,13 +44,13 @@ fn blocks(attempt: &Attempt) -> Vec<Block> {
 }
 
 /// `None` if there is no line of it.
-pub(super) fn end_of_the_log(attempt: &Attempt, most_lines: usize) -> Option<String> {
+pub(crate) fn end_of_the_log(attempt: &Attempt, most_lines: usize) -> Option<String> {
     let tail = &attempt.server.as_ref()?.log_tail;
     (!tail.is_empty()).then(|| tail[tail.len().saturating_sub(most_lines)..].join("\n"))
 }
 
 /// What is known of the server or tower, as names and values.
-pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
     if let Some(server) = &attempt.server {
         let dialect = server.dialect.as_deref().unwrap_or("unknown");
@@ -101,7 +102,7 @@ pub(super) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     facts
 }
 
-pub(super) fn outcome(attempt: &Attempt, step: &Step) -> String {
+pub(crate) fn outcome(attempt: &Attempt, step: &Step) -> String {
     // A tower gives no reply, whatever the record calls its outcome.
     let is_overflow = attempt.is_from_a_tower() && step.outcome.letter() == 'X';
     let name = if is_overflow { "overflow" } else { step.outcome.name() };
@@ -115,7 +116,7 @@ pub(super) fn outcome(attempt: &Attempt, step: &Step) -> String {
     format!("{name}{marginal}{reason}{nan}")
 }
 
-fn request(step: &Step) -> String {
+pub(crate) fn request(step: &Step) -> String {
     let request = &step.request;
     if request.max_tokens == 0 {
         return if step.reply.is_some() { "its standard output" } else { "not sent" }.into();
@@ -148,7 +149,7 @@ fn measures(step: &Step) -> String {
 }
 
 /// What the server sent.
-pub(super) fn quotes(step: &Step) -> Vec<Block> {
+pub(crate) fn quotes(step: &Step) -> Vec<Block> {
     let Some(reply) = &step.reply else { return Vec::new() };
     let all = [
         ("thinking", reply.thinking.as_str()),

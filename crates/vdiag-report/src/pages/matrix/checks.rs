@@ -16,11 +16,11 @@ pub(super) fn verdict(attempt: &Attempt, check: &Check) -> String {
     }
 }
 
-/// The faults that were found, or else the notes, each with what to try.
+/// The faults that were found, or else the notes. What to try against a fault has a section of its own.
 pub(super) fn findings(attempt: &Attempt, faults: bool) -> Vec<String> {
     let all = attempt.check.iter().flat_map(|check| &check.findings);
     let line = |Finding { text, next, .. }: &Finding| {
-        next.as_ref().map_or(text.clone(), |next| format!("{text} Next: {next}"))
+        next.as_ref().filter(|_| !faults).map_or(text.clone(), |next| format!("{text} Next: {next}"))
     };
     all.filter(|finding| finding.fault.is_some() == faults).map(line).collect()
 }

@@ -1,51 +1,85 @@
 //! The page of a `matrix` or `probe` result.
 
-mod attempt;
+mod advice;
+pub(super) mod attempt;
 mod checks;
 mod csv;
 mod grid;
+mod headline;
 pub(crate) mod words;
 
 use vdiag_record::{Attempt, Cell, Matrix, Origin, Reading};
 
 pub(crate) use self::csv::csv_rows;
 use self::grid::grid;
-use super::shared::{distinct, with_origin};
+use super::shared::with_origin;
 use super::trace;
 use crate::document::{Block, Document, Finding, Forms, Tone};
+use crate::format::count_of;
 
 /// A bug report has room for the replies of so many cells.
 const DETAILED_CELLS: usize = 20;
+/// The sections that are part of the conclusion. The others are neither faults nor alarming.
+const URGENT: [&str; 3] = ["Reset your server", "Failures", "Not measured"];
 const LOG_LINES_ON_A_TERMINAL: usize = 6;
 const LOG_LINES_IN_BRIEF: usize = 15;
 
 pub(crate) fn page(matrix: &Matrix) -> Document {
-    let conclusion = || {
-        let sections = words::sections(matrix).into_iter();
-        let body = sections.flat_map(|(heading, lines)| [Block::Heading(heading.into()), Block::List(lines)]).collect();
-        vec![Block::Finding(Finding { body, ..headline(matrix) })]
+    let sections = |are_urgent: bool| {
+        let sections =
+            words::sections(matrix).into_iter().filter(|(heading, _)| URGENT.contains(heading) == are_urgent);
+        Vec::from_iter(sections.flat_map(|(heading, lines)| [Block::Subheading(heading.into()), Block::List(lines)]))
     };
+    let mut answer = vec![Block::Finding(Finding { body: sections(true), ..headline(matrix) })];
+    let mut other_verdicts = traced_verdicts(matrix);
+    answer.extend(other_verdicts.drain(..other_verdicts.len().min(1)));
+    answer.extend([advice::what_to_do(matrix), advice::next_command(matrix)].into_iter().flatten());
+    let ending = [
+        sections(true),
+        why_a_server_never_answered(matrix),
+        traced_verdicts(matrix),
+        advice::what_to_do(matrix),
+        vec![Block::Finding(headline(matrix))],
+        advice::next_command(matrix),
+    ];
+
     let blocks = vec![
-        Block::Only(Forms::HTML, [conclusion(), what_the_traces_show(matrix)].into_iter().flatten().collect()),
-        Block::Caption(words::legend(matrix)),
-        Block::Only(Forms::HTML, vec![Block::Caption("Open a row to see its requests, replies and log.".into())]),
+        Block::Only(Forms::FILES, answer),
+        Block::Only(Forms::TERMINAL, vec![Block::Finding(headline(matrix))]),
+        Block::Only(Forms::FILES, vec![Block::Heading("The requests".into())]),
         Block::LetterGrid(grid(matrix), matrix.cells.iter().map(attempt::all_of).collect()),
+        Block::Caption(format!("{} {}", words::legend(matrix), words::counts(matrix))),
+        Block::Only(Forms::HTML, vec![Block::Caption("Open a row to see its requests, replies and log.".into())]),
         Block::Only(Forms::ALL, peaks_of_the_only_trace(matrix)),
-        Block::Only(Forms::TEXT, conclusion()),
-        Block::Only(Forms::TERMINAL, why_a_server_never_answered(matrix)),
-        Block::Only(Forms::TEXT, what_the_traces_show(matrix)),
+        Block::Only(Forms::FILES, other_verdicts),
+        Block::Only(Forms::ALL, sections(false)),
+        Block::Only(Forms::TERMINAL, ending.into_iter().flatten().collect()),
         Block::Only(Forms::MARKDOWN, failing_cells_first(matrix)),
     ];
     let origin =
         Origin { version: matrix.version.clone(), started: matrix.started.clone(), command: matrix.command.clone() };
-    let command = if matrix.command.get(1).is_some_and(|name| name == "trace") { "trace" } else { "matrix" };
-    with_origin(Document { command: Some(command), ..Document::new(&matrix.title, blocks) }, &origin)
+    let typed = |job: &&str| matrix.command.get(1).is_some_and(|name| name == job);
+    let command = ["trace", "probe"].into_iter().find(typed).or(Some("matrix"));
+    let mut document = with_origin(Document { command, ..Document::new(&matrix.title, blocks) }, &origin);
+    document.blocks.push(Block::Only(Forms::FILES, its_file(matrix)));
+    document
+}
+
+fn its_file(matrix: &Matrix) -> Vec<Block> {
+    let shown = |text: &String| {
+        let lines = Vec::from_iter(text.trim().lines()).join("\n");
+        [Block::Text("The matrix file:".into()), Block::Code(lines)]
+    };
+    matrix.source.iter().flat_map(shown).collect()
 }
 
 /// The run as one part of a joined page: its grid, and its first failure.
 pub(super) fn brief(matrix: &Matrix) -> Document {
-    let mut blocks =
-        vec![Block::Finding(headline(matrix)), Block::Table(grid(matrix)), Block::Text(words::legend(matrix))];
+    let mut blocks = vec![
+        Block::Finding(headline(matrix)),
+        Block::Table(grid(matrix)),
+        Block::Text(format!("{} {}", words::legend(matrix), words::counts(matrix))),
+    ];
     for (heading, lines) in words::sections(matrix).into_iter().filter(|(heading, _)| *heading != "Failures") {
         blocks.extend([Block::Text(format!("{heading}:")), Block::List(lines)]);
     }
@@ -62,6 +96,7 @@ pub(super) fn brief(matrix: &Matrix) -> Document {
             blocks.extend([Block::Text("The end of its log:".into()), Block::Code(log)]);
         }
     }
+    blocks.extend(its_file(matrix));
     Document::new(&matrix.title, blocks)
 }
 
@@ -73,34 +108,29 @@ fn headline(matrix: &Matrix) -> Finding {
     } else {
         Tone::Good
     };
-    Finding { tone, headline: words::headline(matrix), ..Finding::default() }
+    Finding { tone, headline: headline::headline(matrix), ..Finding::default() }
 }
 
 fn peaks_of_the_only_trace(matrix: &Matrix) -> Vec<Block> {
     if let [cell] = &matrix.cells[..] { trace::peaks_most_at_risk(&cell.shown) } else { Vec::new() }
 }
 
-/// A verdict for each traced cell, those with a fault first, and then what to do.
 pub(super) fn what_the_traces_show(matrix: &Matrix) -> Vec<Block> {
+    [traced_verdicts(matrix), advice::what_to_do(matrix), advice::next_command(matrix)].into_iter().flatten().collect()
+}
+
+/// Those with a fault come first.
+fn traced_verdicts(matrix: &Matrix) -> Vec<Block> {
     let mut cells: Vec<&Cell> = matrix.cells.iter().filter(|cell| cell.shown.tracing.is_some()).collect();
     cells.sort_by_key(|cell| cell.shown.first_fault().is_none());
-    cells.truncate(DETAILED_CELLS);
-    let verdict = |cell: &&Cell| {
+    let verdict = |cell: &Cell| {
         let mut verdict = trace::verdict(&cell.shown);
         if matrix.cells.len() > 1 {
             verdict.headline = format!("With {}: {}", words::cell_name(matrix, cell), verdict.headline);
         }
         Block::Finding(verdict)
     };
-    let mut blocks: Vec<Block> = cells.iter().map(verdict).collect();
-    let has_a_fault = cells.first().is_some_and(|cell| cell.shown.first_fault().is_some());
-    cells.retain(|cell| cell.shown.first_fault().is_some() == has_a_fault);
-    let steps = distinct(cells.iter().flat_map(|cell| trace::advice(&cell.shown)));
-    if !steps.is_empty() {
-        blocks.extend([Block::Subheading("What to do".into()), Block::Advice(steps)]);
-    }
-    blocks.extend(cells.first().into_iter().flat_map(|cell| trace::next_command(&matrix.command, &cell.shown)));
-    blocks
+    cells.into_iter().take(DETAILED_CELLS).map(verdict).collect()
 }
 
 fn why_a_server_never_answered(matrix: &Matrix) -> Vec<Block> {
@@ -130,7 +160,10 @@ fn failing_cells_first(matrix: &Matrix) -> Vec<Block> {
         blocks.extend(attempt::all_of(cell));
     }
     if cells.len() > DETAILED_CELLS {
-        blocks.push(Block::Text(format!("The other {} cells are in the HTML report.", cells.len() - DETAILED_CELLS)));
+        blocks.push(Block::Text(format!(
+            "The HTML report has {}.",
+            count_of((cells.len() - DETAILED_CELLS) as u64, "more cell")
+        )));
     }
     blocks
 }

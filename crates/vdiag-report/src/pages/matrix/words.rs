@@ -51,6 +51,10 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
             let nan = if free.nan_confirmed == Some(true) { ", NaN confirmed" } else { "" };
             words += &format!(" ({}; without its schema {}{nan})", outcome.name(), free.outcome.name())
         }
+        Some(Step { outcome, text_alone: Some(text), .. }) if text.outcome != Outcome::NotMeasured => {
+            let place = if text.outcome == Outcome::Healthy { "only with an image" } else { "on text alone too" };
+            words += &format!(" ({}, {place})", outcome.name())
+        }
         Some(step) if step.nan_confirmed == Some(true) => {
             words += &format!(" ({}, NaN confirmed)", step.outcome.name())
         }
@@ -135,7 +139,7 @@ fn has_only_a_fault_inside(cell: &Cell) -> bool {
     cell.shown.first_fault().is_some() && !cell.shown.pattern.contains('X')
 }
 
-pub(crate) fn headline(matrix: &Matrix) -> String {
+pub(crate) fn counts(matrix: &Matrix) -> String {
     let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
     let parts = [
         (
@@ -258,6 +262,21 @@ fn without_its_schema(step: &Step) -> Option<String> {
     })
 }
 
+/// What a request without an image shows, where even the good image fails.
+fn on_text_alone(step: &Step) -> Option<String> {
+    match step.text_alone.as_ref()?.outcome.letter() {
+        'H' => {
+            Some("Text alone is answered well and even a good image is not, so the fault is in the image path.".into())
+        }
+        'X' => Some(
+            "Text alone fails too. If that stays so after a restart, the fault is in the language model. If not, an \
+             image has poisoned the server."
+                .into(),
+        ),
+        _ => None,
+    }
+}
+
 /// What a reader should take from the run, under headings. Empty ones are left out.
 pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     let reasons = |attempt: &Attempt, letter: char| {
@@ -266,7 +285,10 @@ pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
     };
     let failures = |attempt: &Attempt| match attempt.check {
         Some(_) => [checks::findings(attempt, true), checks::first_error(attempt)].concat(),
-        None => reasons(attempt, 'X').into_iter().chain(attempt.steps.iter().filter_map(without_its_schema)).collect(),
+        None => {
+            let controls = attempt.steps.iter().filter_map(|step| without_its_schema(step).or(on_text_alone(step)));
+            reasons(attempt, 'X').into_iter().chain(controls).collect()
+        }
     };
     let mut sections = vec![
         ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
@@ -305,7 +327,7 @@ fn its_profile(matrix: &Matrix) -> Option<String> {
     }
     let profile = server.engine.as_ref()?;
     Some(format!(
-        "Its engine profile is {profile}. To see how near an image comes to overflowing: {}",
+        "Its engine profile is {profile}. To see how near an image comes to overflowing: `{}`",
         crate::command_line(&command)
     ))
 }

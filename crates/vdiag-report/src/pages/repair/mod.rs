@@ -12,9 +12,10 @@ use crate::document::{Block, Cell, Document, Table};
 use crate::format::command_line;
 
 pub(super) fn page(result: &Repair) -> Document {
-    let [mut blocks, what_is_left] = match &result.rescaled {
-        Some(rescaled) => [rescaled::what_was_done(result, rescaled), rescaled::what_is_left(result, rescaled)],
-        None => [promoted::what_was_done(result), promoted::what_is_left(result)],
+    let mut blocks = what_was_done(result);
+    let what_is_left = match &result.rescaled {
+        Some(rescaled) => rescaled::what_is_left(result, rescaled),
+        None => promoted::what_is_left(result),
     };
     if !result.before.images.is_empty() {
         blocks.push(Block::Table(headroom(result)));
@@ -35,6 +36,13 @@ pub(super) fn page(result: &Repair) -> Document {
     blocks.extend(result.warnings.iter().cloned().map(Block::notice));
     blocks.extend(next_steps(result));
     Document::new(format!("Repair of {}", result.before.model.name), blocks)
+}
+
+pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
+    match &result.rescaled {
+        Some(rescaled) => rescaled::what_was_done(result, rescaled),
+        None => promoted::what_was_done(result),
+    }
 }
 
 fn next_steps(result: &Repair) -> Vec<Block> {

@@ -1,18 +1,29 @@
 //! What to do about a trace's findings. Settings stand between backticks.
 
-use vdiag_record::{Attempt, Evidence, Fault, FaultKind, Part, Product, Step};
+use vdiag_record::{Attempt, Fault, Part, Product, RepairMethod, Step};
+use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::finding::is_wholly_traced;
 use crate::document::Block;
 use crate::format::command_line;
+use crate::pages::shared::distinct;
 
 pub(crate) fn advice(attempt: &Attempt) -> Vec<String> {
-    let mut steps = attempt.first_fault().map(|fault| for_the_fault(attempt, fault)).unwrap_or_default();
-    let mut faults = attempt.steps.iter().filter_map(Step::fault);
-    if faults.any(|fault| fault.kind == FaultKind::StaleCache) {
-        steps.push(
-            "Restart the server or reload the model after a garbled reply, since its cache keeps the NaN.".into(),
-        );
+    let Some(fault) = attempt.first_fault() else { return Vec::new() };
+    let situation = Situation::of(attempt);
+    let step = |remedy: &Remedy| match remedy.repair {
+        Some(RepairMethod::Promote) => repair_step(attempt, fault, fault.weight.as_ref()?),
+        // It needs a tower that vdiag knows, and a trace takes any.
+        Some(_) => None,
+        None => Some(remedy.text.clone()),
+    };
+    let mut steps =
+        distinct(faults_of(attempt).into_iter().flat_map(|fault| remedies(fault, &situation)).filter_map(step));
+    if fault.promotion_helps == Some(false) && fault.weight.is_some() {
+        steps.push(format!(
+            "`--promote` is useless here: on {} this product was run again with the flag for f32, and still failed.",
+            plain(&fault.backend)
+        ));
     }
     steps
 }
@@ -22,24 +33,9 @@ fn plain(name: &str) -> String {
     name.replace('`', "'")
 }
 
-fn for_the_fault(attempt: &Attempt, fault: &Fault) -> Vec<String> {
-    match (fault.cause, &fault.weight) {
-        (Some(Part::Weight), _) => vec!["Download or convert the weights file again, with BF16 or F32 weights.".into()],
-        (Some(Part::Stored), _) => vec![
-            "Keep these values in f32. For attention, turn flash attention off and give the KV cache that type: \
-             `-fa off -ctk f32 -ctv f32` for llama.cpp."
-                .into(),
-        ],
-        (Some(_), Some(weight)) => for_a_product(attempt, fault, weight),
-        _ => Vec::new(),
-    }
-}
-
 /// `None` if `repair --from` would refuse the run.
 fn repair_step(attempt: &Attempt, fault: &Fault, weight: &str) -> Option<String> {
-    // These two round the input of a product with f32 weights to f16 as well.
-    let is_under = |names: &[&str]| names.iter().any(|name| fault.backend.starts_with(name));
-    let needs_bf16 = is_under(&["Metal", "MTL"]) || (is_under(&["Vulkan"]) && fault.cause == Some(Part::Input));
+    let needs_bf16 = Situation::of(attempt).rounds_f32_weights(fault.cause == Some(Part::Input));
     let (types, flag) = if needs_bf16 { ("BF16", " --type bf16") } else { ("F32 or BF16", "") };
     let names_its_file = attempt
         .server
@@ -53,23 +49,6 @@ fn repair_step(attempt: &Attempt, fault: &Fault, weight: &str) -> Option<String>
             plain(weight)
         )
     })
-}
-
-fn for_a_product(attempt: &Attempt, fault: &Fault, weight: &str) -> Vec<String> {
-    let mut steps = Vec::from_iter(repair_step(attempt, fault, weight));
-    if fault.evidence == Evidence::Emulated || fault.backend.starts_with("CUDA") || fault.backend.starts_with("ROCm") {
-        let step = "Start the server on the GPU with `GGML_CUDA_CUBLAS_COMPUTE_TYPE=f32`. Older builds ignore it.";
-        steps.push(step.into());
-    } else if fault.backend.starts_with("Vulkan") {
-        steps.push("Start the server with `GGML_VK_DISABLE_F16=1`, which is slower.".into());
-    }
-    if fault.promotion_helps == Some(false) {
-        steps.push(format!(
-            "`--promote` is useless here: on {} this product was run again with the flag for f32, and still failed.",
-            plain(&fault.backend)
-        ));
-    }
-    steps
 }
 
 /// The same `vdiag trace` command with one more option, where that would show more.

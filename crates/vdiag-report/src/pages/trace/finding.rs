@@ -4,7 +4,7 @@ use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultKind, ModelPart, Numb
 
 use super::peaks::{highest_peak, part_of_the_model};
 use crate::document::{Block, Finding, Tone};
-use crate::format::{amount, count, share};
+use crate::format::{amount, count_of, share};
 use crate::pages::words::part_name;
 
 /// So many requests after the first fault are explained.
@@ -77,7 +77,7 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
 
     let mut tone = Tone::Good;
     let mut sentences =
-        vec![format!("No node went non-finite and no product was clamped, in {} graphs.", count(graphs))];
+        vec![format!("No node went non-finite and no product was clamped, in {}.", count_of(graphs, "graph"))];
     if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
         let place = format!("{} of {}", part_name(part), product.weight);
         sentences.push(format!("The highest peak is the {place}, at {}.", of_the_maximum(peak)));
@@ -112,7 +112,7 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
         return vec![match trace.graphs {
             0 => format!("{subject} ran no graph that could be traced."),
             _ if trace.cut_off => format!("{subject} was finite until a graph was cut off."),
-            graphs => format!("{subject} stays finite and unclamped in {} graphs.", count(graphs)),
+            graphs => format!("{subject} stays finite and unclamped in {}.", count_of(graphs, "graph")),
         }];
     };
     let place = place_of(fault);
@@ -144,6 +144,17 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
         }
     }
     sentences
+}
+
+/// Where it is and why, without the request.
+pub(crate) fn in_brief(fault: &Fault) -> String {
+    match fault.kind {
+        FaultKind::StaleCache => {
+            format!("Non-finite values were left in {}, and reach {}.", cache_of(fault), place_of(fault))
+        }
+        FaultKind::Clamped => format!("A value is clamped to 65,504 at {}. {}", place_of(fault), why(fault)),
+        _ => format!("The first non-finite value comes from {}. {}", place_of(fault), why(fault)),
+    }
 }
 
 fn place_of(fault: &Fault) -> String {

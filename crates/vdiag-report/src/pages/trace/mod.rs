@@ -8,9 +8,10 @@ use serde_json::json;
 use vdiag_record::{Attempt, FaultKind, Step, label};
 
 pub(super) use self::advice::{advice, next_command};
-pub(super) use self::finding::verdict;
-pub(super) use self::peaks::peaks_most_at_risk;
+pub(super) use self::finding::{in_brief, verdict};
+pub(super) use self::peaks::{part_of_the_model, peaks_most_at_risk};
 use crate::document::{Block, Cell, Forms, Tone};
+use crate::format::count_of;
 use crate::pages::words::part_name;
 
 pub(super) const CSV_COLUMNS: [&str; 8] = ["graphs", "fault", "evidence", "part", "op", "weight", "cause", "backend"];
@@ -48,7 +49,7 @@ pub(super) fn of_a_step(step: &Step) -> Vec<Block> {
     let Some(trace) = &step.trace else { return Vec::new() };
     let mut blocks = vec![Block::Text(finding::of_a_request("It", step).join(" "))];
     if !trace.products.is_empty() {
-        let summary = format!("The peaks of its {} products with weights", trace.products.len());
+        let summary = format!("The peaks of its {} with weights", count_of(trace.products.len() as u64, "product"));
         blocks.push(Block::Only(Forms::HTML, vec![Block::Details(summary, peaks::all_peaks(trace))]));
     }
     blocks

@@ -2,7 +2,7 @@
 
 use vdiag_record::{Attempt, ModelPart, Number, Part, Product, Step, Trace};
 
-use crate::document::{Block, Cell, Chart, Quantity, Series, Table, Tone};
+use crate::document::{Block, Cell, Chart, Forms, Quantity, Series, Table, Tone};
 use crate::pages::shared::table;
 
 /// From this fraction of the f16 maximum on, a peak is marked.
@@ -11,7 +11,7 @@ const MARGIN: f32 = 0.75;
 const MOST_BLOCKS: usize = 1024;
 const PRODUCTS_LISTED: usize = 12;
 
-pub(super) fn part_of_the_model(part: ModelPart) -> &'static str {
+pub(crate) fn part_of_the_model(part: ModelPart) -> &'static str {
     match part {
         ModelPart::Vision => "vision",
         ModelPart::Audio => "audio",
@@ -167,11 +167,12 @@ pub(crate) fn peaks_most_at_risk(attempt: &Attempt) -> Vec<Block> {
     let Some(stack) = stacks.iter().find(holds_it).or(stacks.first()) else { return Vec::new() };
     let caption = "Each block's matrix product with the highest peak: its largest finite absolute values, each with its \
                    fraction of the f16 maximum (65,504).";
+    let as_a_table = || vec![Block::Table(stack.table()), Block::Caption(caption.into())];
     vec![
         Block::Heading(format!("{}, request {number} ({})", stack.title(), step.name)),
         stack.chart(),
-        Block::Caption(caption.into()),
-        Block::Table(stack.table()),
+        Block::Only(Forms::TEXT, as_a_table()),
+        Block::Only(Forms::HTML, vec![Block::Details("As a table".into(), as_a_table())]),
     ]
 }
 

@@ -1,0 +1,159 @@
+//! What the stages so far say about the cause. A stronger kind of evidence overrules a weaker one.
+
+use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Task};
+use vdiag_record::{Evidence, ModelPart, Outcome, Part, Step, Verdict};
+use vdiag_remedy::{fault_in, faults_of};
+
+use super::symptom::{check_of, has_worked};
+
+const OVERFLOW: &str = "f16-overflow";
+/// The area of the good image that vdiag draws.
+const USUAL_AREA: u64 = 448 * 448;
+
+/// `diagnosis` has its symptom.
+pub(super) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
+    let (index, symptom) = (diagnosis.symptom.as_ref()?.stage, diagnosis.symptom_stage()?);
+    if let Some(cause) = traced(diagnosis) {
+        return Some(cause);
+    } else if symptom.task == Task::Health && has_worked(diagnosis) {
+        return Some(observed("poisoned", index));
+    } else if check_of(symptom).is_some() {
+        return of_a_check(diagnosis, &symptom.task);
+    }
+    let failure = symptom.failure()?;
+    if !has_worked(diagnosis) && !failure.loops_after_a_good_start() {
+        return predicted(diagnosis).or_else(|| where_nothing_works(diagnosis, failure));
+    } else if passes(diagnosis, &Task::Again) == Some(true) {
+        // A failure that comes and goes makes every control worthless.
+        return of_a_check(diagnosis, &check("isolation"));
+    }
+    match faults_of(symptom.attempt.as_ref()?).first() {
+        Some(&fault @ ("schema" | "reply-loop")) => Some(observed(fault, index)),
+        _ => predicted(diagnosis).or_else(|| by_the_controls(diagnosis, failure, index)),
+    }
+}
+
+pub(super) fn check(name: &str) -> Task {
+    Task::Check { name: name.into() }
+}
+
+pub(super) fn passes(diagnosis: &Diagnosis, task: &Task) -> Option<bool> {
+    diagnosis.stage(task)?.passes()
+}
+
+fn numbered<'a>(diagnosis: &'a Diagnosis, task: &Task) -> Option<(usize, &'a Stage)> {
+    diagnosis.stages.iter().enumerate().rfind(|(_, stage)| stage.task == *task)
+}
+
+fn observed(kind: &str, stage: usize) -> Cause {
+    Cause { kind: kind.into(), fault: kind.into(), evidence: Evidence::Observed, stage, ..Cause::default() }
+}
+
+fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
+    let (stage, trace) = numbered(diagnosis, &Task::Trace)?;
+    let found = trace.attempt.as_ref()?.first_fault()?;
+    let fault = fault_in(found);
+    Some(Cause {
+        kind: if fault.starts_with("f16-") { OVERFLOW } else { fault }.into(),
+        fault: fault.into(),
+        evidence: found.evidence,
+        likely: false,
+        part: Some(found.part),
+        weight: found.weight.clone().or(found.tensor.clone().filter(|_| found.cause == Some(Part::Weight))),
+        stage,
+    })
+}
+
+/// A copy of the server is never exact, so an image that is only marginal there counts too.
+fn predicted(diagnosis: &Diagnosis) -> Option<Cause> {
+    let (stage, prediction) = numbered(diagnosis, &Task::Predict)?;
+    let run = prediction.activations.as_ref()?;
+    let image =
+        run.images.iter().max_by_key(|image| image.verdict).filter(|image| image.verdict > Some(Verdict::Safe))?;
+    let fault = match image.tightest()?.part {
+        Part::Input => "f16-input",
+        Part::PartialSum | Part::Output => "f16-sums",
+        Part::Stored => "f16-stored",
+        Part::Weight => "bad-weight",
+    };
+    Some(Cause {
+        kind: OVERFLOW.into(),
+        fault: fault.into(),
+        evidence: if run.device.gpu.is_some() { Evidence::Measured } else { Evidence::Predicted },
+        likely: true,
+        part: Some(ModelPart::Vision),
+        weight: prediction.weight.clone(),
+        stage,
+    })
+}
+
+/// A failure that the check only ran into, and cannot explain, is no cause.
+fn of_a_check(diagnosis: &Diagnosis, task: &Task) -> Option<Cause> {
+    let (index, stage) = numbered(diagnosis, task)?;
+    let finding = check_of(stage)?.findings.iter().find(|finding| finding.fault.is_some())?;
+    let (name, fault) = (finding.fault.as_deref()?, finding.cause_or_fault()?);
+    let is_an_outcome = stage.failure().is_some_and(|step| step.outcome.name() == name);
+    match fault {
+        _ if !is_an_outcome => Some(Cause { fault: fault.into(), ..observed(name, index) }),
+        "fails-under-load" | "reply-loop" => Some(observed(fault, index)),
+        "fails-at-length" => Some(Cause { likely: true, ..observed(fault, index) }),
+        _ => None,
+    }
+}
+
+fn where_nothing_works(diagnosis: &Diagnosis, failure: &Step) -> Option<Cause> {
+    let (index, text) = numbered(diagnosis, &Task::TextAlone)?;
+    if text.passes()? {
+        let fault = if failure.outcome.is_garbage() { "every-image" } else { failure.outcome.name() };
+        return Some(Cause { fault: fault.into(), part: Some(ModelPart::Vision), ..observed("every-image", index) });
+    }
+    // A server that vdiag did not start may only be poisoned.
+    let likely = !diagnosis.setup.is_started;
+    let cause = Cause { likely, part: Some(ModelPart::Language), ..observed("language-model", index) };
+    text.failure()?.outcome.is_garbage().then_some(cause)
+}
+
+fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Option<Cause> {
+    let suspect = diagnosis.suspect()?;
+    let with = |task: Task, answer: bool| {
+        numbered(diagnosis, &task).filter(|(_, stage)| stage.passes() == Some(answer)).map(|(index, _)| index)
+    };
+    let by_check = |name: &str, kinds: &[&str]| {
+        of_a_check(diagnosis, &check(name)).filter(|cause| kinds.contains(&cause.kind.as_str()))
+    };
+    let overflow = || {
+        let part = (suspect.images > 0).then_some(ModelPart::Vision);
+        let fault = if suspect.images > 0 { "garbage" } else { "language-model" }.into();
+        (!rules_an_overflow_out(diagnosis)).then(|| Cause { likely: true, part, fault, ..observed(OVERFLOW, symptom) })
+    };
+    let of_the_text = |short: usize| {
+        let by_filler = with(Task::Filler, false).map(|stage| observed("fails-at-length", stage));
+        by_filler.unwrap_or_else(|| observed("request-text", short))
+    };
+    let of_the_size = |stage: usize| {
+        let is_large =
+            suspect.size.is_some_and(|[width, height]| u64::from(width) * u64::from(height) > 2 * USUAL_AREA);
+        match (suspect.images, is_large) {
+            (2.., _) => observed("fails-with-several", stage),
+            (_, true) => Cause { fault: "fails-when-large".into(), ..observed("fails-at-size", stage) },
+            (_, false) => observed("fails-at-size", stage),
+        }
+    };
+    // A good image in a long request fails for its text, unless a short prompt shows otherwise.
+    let is_the_text_cleared = suspect.is_plain || with(Task::ShortPrompt, false).is_some();
+
+    by_check("token-count", &["count-follows-bytes"])
+        .or_else(|| with(Task::ShortPrompt, true).map(of_the_text))
+        .or_else(|| overflow().filter(|_| failure.nan_confirmed == Some(true)))
+        .or_else(|| with(Task::Resaved, true).map(|stage| observed("format-fails", stage)))
+        .or_else(|| with(Task::GoodImage, false).filter(|_| is_the_text_cleared).map(of_the_size))
+        .or_else(|| overflow().filter(|_| failure.outcome == Outcome::GlyphRun && failure.nan_confirmed.is_none()))
+        .or_else(|| by_check("multi-image", &["fails-with-several"]))
+}
+
+fn rules_an_overflow_out(diagnosis: &Diagnosis) -> bool {
+    let is_safe = |run: &vdiag_record::Activations| run.images.iter().all(|image| image.verdict == Some(Verdict::Safe));
+    let prediction = diagnosis.stage(&Task::Predict).and_then(|stage| stage.activations.as_ref());
+    // The trace counts only if the request failed under it too.
+    passes(diagnosis, &Task::Trace) == Some(false) || prediction.is_some_and(is_safe)
+}

@@ -1,0 +1,199 @@
+//! The next step, as a pure function of the evidence so far.
+//!
+//! Each part lists the steps that the evidence calls for, and the first that has not been done is taken.
+
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::{ModelPart, Outcome, Refusal, RepairMethod, Reply, Step};
+use vdiag_remedy::{Situation, faults_of, remedies};
+
+use super::cause::{check, passes};
+use super::symptom::{check_of, has_worked, is_a_check_up};
+use crate::checks::{self, BLIND, IGNORED, TOKEN_COUNT};
+
+/// From so many words on, a prompt's length is worth a control.
+const LONG_PROMPT: usize = 50;
+/// Each round of promoting writes the file anew.
+const MOST_ROUNDS: usize = 8;
+
+/// `diagnosis` has its symptom, cause and fix as they follow from its stages.
+pub(super) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
+    let Some(last) = diagnosis.stages.last() else { return Some(Task::Health) };
+    if needs_a_reset(diagnosis, last) {
+        return Some(Task::Reset);
+    } else if diagnosis.stages.iter().all(|stage| stage.passes().is_none()) {
+        return None;
+    }
+    let is_stuck = has_worked(diagnosis) && diagnosis.is_left_broken();
+    let parts = [finding(diagnosis), explaining(diagnosis), mending(diagnosis), sharing(diagnosis)];
+    let is_possible = |task: &Task| !is_stuck || matches!(task, Task::Predict | Task::Hunt);
+    parts.into_iter().flatten().find(|task| diagnosis.stage(task).is_none() && is_possible(task))
+}
+
+/// A server that vdiag starts is new for each stage. One that has never worked is reset only once.
+fn needs_a_reset(diagnosis: &Diagnosis, last: &Stage) -> bool {
+    let is_down = last.task == Task::Health && last.passes().is_none() && diagnosis.setup.has_reset_command;
+    let may_help = has_worked(diagnosis) || diagnosis.stage(&Task::Reset).is_none();
+    last.task != Task::Reset && (last.left_broken || is_down) && may_help
+}
+
+fn steps(stage: Option<&Stage>) -> impl Iterator<Item = &Step> {
+    stage.into_iter().flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps)
+}
+
+fn indexes(diagnosis: &Diagnosis, of_patterns: bool) -> impl Iterator<Item = usize> + Clone {
+    (0..diagnosis.suspects.len()).filter(move |&index| diagnosis.suspects[index].is_pattern == of_patterns)
+}
+
+/// Looks for a failure.
+fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
+    let symptom = diagnosis.symptom_stage();
+    let is_sent = symptom.is_some_and(|stage| matches!(stage.task, Task::Send { .. } | Task::LongerReply { .. }));
+    if is_a_check_up(diagnosis) {
+        let mut faults = diagnosis.stages.iter().filter_map(check_of).flat_map(|check| check.faults());
+        let is_garbled = is_sent && symptom.and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
+        if is_garbled || !has_worked(diagnosis) || faults.any(|fault| [IGNORED, BLIND].contains(&fault)) {
+            return Vec::new();
+        }
+        let patterns = indexes(diagnosis, true).map(|suspect| Task::Send { suspect });
+        return checks::quick().iter().map(|one| check(one.name)).chain(patterns).collect();
+    } else if symptom.is_some_and(|stage| stage.task != Task::Health) {
+        return Vec::new();
+    }
+
+    let own = indexes(diagnosis, false);
+    let sent = |suspect: usize| steps(diagnosis.stage(&Task::Send { suspect })).filter(|step| step.is_suspect());
+    let was_cut = |&suspect: &usize| sent(suspect).any(|step| step.reply.as_ref().is_some_and(Reply::was_cut));
+    let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
+    let mut tasks = Vec::from_iter(own.clone().map(|suspect| Task::Send { suspect }));
+    tasks.extend(own.clone().flat_map(sent).any(is_too_long).then(|| check(TOKEN_COUNT)));
+    tasks.extend(own.filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
+    if passes(diagnosis, &Task::Send { suspect: 0 }) == Some(true) {
+        // What is left are the faults under which a reply reads well, and those that need a longer prompt.
+        let first = &diagnosis.suspects[0];
+        tasks.extend(diagnosis.setup.is_started.then_some(Task::Trace));
+        tasks.extend(["sees-image", TOKEN_COUNT, "prompt-length"].map(check).into_iter().filter(|_| first.images > 0));
+        tasks.extend((first.images > 1).then(|| check("multi-image")));
+    }
+    tasks
+}
+
+/// Splits the causes with controls, and then follows the branch.
+fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
+    let Some((stage, failure)) = diagnosis.symptom_stage().and_then(|stage| Some((stage, stage.failure()?))) else {
+        return Vec::new();
+    };
+    let fault = stage.attempt.as_ref().and_then(|attempt| faults_of(attempt).first().copied());
+    let inside = looking_inside(diagnosis, failure);
+    match stage.task {
+        _ if !has_worked(diagnosis) => [vec![Task::TextAlone], inside].concat(),
+        Task::Send { .. } | Task::LongerReply { .. } if fault == Some("schema") => vec![Task::Again],
+        Task::Send { .. } | Task::LongerReply { .. } if fault != Some("reply-loop") => {
+            [controls(diagnosis, failure), inside, remaining_checks(diagnosis)].concat()
+        }
+        Task::Health => Vec::new(),
+        _ => inside.into_iter().filter(|task| *task == Task::Trace).collect(),
+    }
+}
+
+fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
+    let mut tasks =
+        Vec::from_iter((failure.outcome == Outcome::Rejected && suspect.images > 0).then(|| check(TOKEN_COUNT)));
+    let is_miscounted = diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == "count-follows-bytes");
+    // A trace and a fix are worth more than another control.
+    let is_late = diagnosis.stages.iter().map(|stage| stage.seconds).sum::<f64>() > diagnosis.budget / 2.0;
+    if is_miscounted || (is_late && failure.outcome.is_garbage()) {
+        return tasks;
+    }
+    let is_short_enough = passes(diagnosis, &Task::ShortPrompt) == Some(true);
+    tasks.extend((suspect.images > 0).then_some(Task::TextAlone));
+    tasks.extend((!suspect.is_plain).then_some(Task::ShortPrompt));
+    if is_short_enough {
+        tasks.extend((suspect.words >= LONG_PROMPT).then_some(Task::Filler));
+    } else if suspect.size.is_some() {
+        tasks.extend([Task::GoodImage].into_iter().chain((!suspect.is_pattern).then_some(Task::Resaved)));
+    }
+    // A control that passes means something only if the failure is steady.
+    let has_failed_twice =
+        [Task::Resaved, Task::ShortPrompt, Task::Filler].iter().any(|task| passes(diagnosis, task) == Some(false));
+    tasks.extend((!has_failed_twice).then_some(Task::Again));
+    tasks
+}
+
+/// A trace if vdiag starts the server, and a prediction where that saw nothing.
+fn looking_inside(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    if !failure.outcome.is_garbage() {
+        return Vec::new();
+    }
+    let was_traced = steps(diagnosis.stage(&Task::Trace)).any(|step| !step.products().is_empty());
+    let is_in_the_text = !has_worked(diagnosis) && passes(diagnosis, &Task::TextAlone) == Some(false);
+    let can_predict = diagnosis.suspect().is_some_and(|suspect| suspect.size.is_some()) && !is_in_the_text;
+    let trace = diagnosis.setup.is_started.then_some(Task::Trace);
+    trace.into_iter().chain((can_predict && !was_traced).then_some(Task::Predict)).collect()
+}
+
+fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
+    let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
+    let name = match diagnosis.cause.as_ref().map(|cause| cause.kind.as_str()) {
+        Some("fails-at-size") => "sizes",
+        Some(_) => return Vec::new(),
+        None if passes(diagnosis, &Task::Again) == Some(true) => "isolation",
+        None if suspect.images > 1 => "multi-image",
+        None => return Vec::new(),
+    };
+    vec![check(name)]
+}
+
+/// Tries each remedy that fits, until one is confirmed.
+fn mending(diagnosis: &Diagnosis) -> Vec<Task> {
+    let is_mended = diagnosis.fix.as_ref().is_some_and(|fix| fix.confirmed);
+    let Some(cause) = diagnosis.cause.as_ref().filter(|_| diagnosis.setup.is_started && !is_mended) else {
+        return Vec::new();
+    };
+    let situation = Situation::of_diagnosis(diagnosis).for_trying();
+    let mut tasks = Vec::new();
+    for remedy in remedies(&cause.fault, &situation).into_iter().filter(|remedy| remedy.can_be_tried()) {
+        let task = |weights: &[String]| Task::Fix { remedy: remedy.id.clone(), weights: weights.into() };
+        let mut weights = Vec::new();
+        tasks.push(task(&weights));
+        // With one product mended, the next may overflow.
+        for _ in (1..MOST_ROUNDS).take_while(|_| remedy.repair == Some(RepairMethod::Promote)) {
+            let tried = diagnosis.stage(&task(&weights)).and_then(|stage| stage.attempt.as_ref());
+            let blamed = tried.map(|attempt| attempt.blamed_weights()).unwrap_or_default();
+            let new = Vec::from_iter(blamed.into_iter().map(String::from).filter(|weight| !weights.contains(weight)));
+            if new.is_empty() {
+                break;
+            }
+            weights.extend(new);
+            tasks.push(task(&weights));
+        }
+    }
+    tasks
+}
+
+/// Looks for a pattern that can be shared in place of the user's image.
+fn sharing(diagnosis: &Diagnosis) -> Vec<Task> {
+    let is_in_the_tower = diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Vision));
+    let is_garbled = diagnosis.symptom_stage().and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
+    if !is_in_the_tower || !is_garbled || !has_worked(diagnosis) || is_a_check_up(diagnosis) {
+        return Vec::new();
+    }
+    let patterns = indexes(diagnosis, true).map(|suspect| Task::Send { suspect });
+    let has_a_trigger = diagnosis.stages.iter().any(|stage| trigger_in(diagnosis, stage).is_some());
+    if has_a_trigger { Vec::new() } else { [Task::Hunt].into_iter().chain(patterns).collect() }
+}
+
+/// The arguments of `vdiag pattern` for an image that garbled the server in `stage`.
+pub(super) fn trigger_in(diagnosis: &Diagnosis, stage: &Stage) -> Option<String> {
+    if let Some(hunt) = &stage.hunt {
+        let best = hunt.candidates.get(hunt.best?).filter(|candidate| candidate.is_confirmed())?;
+        return Some(best.command[2..best.command.len() - 2].join(" "));
+    }
+    let Task::Send { suspect } = stage.task else { return None };
+    let is_garbled = stage
+        .failure()
+        .is_some_and(|step| step.is_suspect() && step.outcome.is_garbage() && !step.loops_after_a_good_start());
+    Some(&diagnosis.suspects[suspect])
+        .filter(|suspect| suspect.is_pattern && is_garbled)
+        .map(|suspect| suspect.name.clone())
+}

@@ -1,0 +1,185 @@
+//! The requests of each stage.
+
+use vdiag_image::{Filter, resize};
+use vdiag_predict::PatternSpec;
+use vdiag_probe::{ChatImage, ChatRequest, Message, Part, Speaker};
+use vdiag_record::diagnosis::{self, Diagnosis, Task};
+
+use super::symptom::has_worked;
+use crate::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
+use crate::script::{SHORT_REPLY, Script, ScriptBuilder};
+use crate::suspect::Suspect;
+use crate::{Error, Probe, checks, filler, ocr};
+
+/// Long enough for a loop that begins late.
+const LONG_REPLY: u32 = 1024;
+
+pub(super) struct Scripts {
+    builder: ScriptBuilder,
+    /// As the record lists them. A pattern is drawn when it is needed.
+    own: Vec<Suspect>,
+    patterns: [PatternSpec; 4],
+    /// Whether each script must show how it leaves the server.
+    is_running: bool,
+}
+
+impl Scripts {
+    /// With the warnings about the suspects.
+    pub(super) fn read(probe: &Probe) -> Result<(Self, Vec<String>), Error> {
+        let mut reader = probe.reader();
+        let builder = probe.script_builder(&mut reader)?;
+        let mut own = Vec::new();
+        for path in &probe.suspects {
+            own.extend(reader.all(path, &path.display().to_string())?);
+        }
+        let scripts = Self { builder, own, patterns: PatternSpec::reported(), is_running: probe.command.is_empty() };
+        Ok((scripts, reader.take_warnings()))
+    }
+
+    pub(super) fn suspects(&self) -> Result<Vec<diagnosis::Suspect>, Error> {
+        let described = |index: usize| {
+            let (name, request) = (self.suspect(index)?.label().into(), self.under_test(index)?);
+            let largest = request.images().map(|image| image.size).max_by_key(|size| size.area());
+            Ok(diagnosis::Suspect {
+                name,
+                is_pattern: index >= self.own.len(),
+                is_plain: !request.is_captured() && request.texts().eq([USUAL_PROMPT]) && request.options.is_empty(),
+                images: request.images().count(),
+                size: largest
+                    .filter(|_| request.images().all(ChatImage::has_pixels))
+                    .map(|size| [size.width, size.height]),
+                words: request.texts().map(|text| text.split_whitespace().count()).sum(),
+            })
+        };
+        (0..self.own.len() + self.patterns.len()).map(described).collect()
+    }
+
+    fn suspect(&self, index: usize) -> Result<Suspect, Error> {
+        let Some(pattern) = index.checked_sub(self.own.len()).map(|index| self.patterns[index]) else {
+            return Ok(self.own[index].clone());
+        };
+        Ok(Suspect::Image(ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?))
+    }
+
+    fn sequence(&self, suspect: &Suspect) -> Result<Vec<ChatRequest>, Error> {
+        self.builder.requests(Some(suspect)).map_err(Error::Invalid)
+    }
+
+    pub(super) fn with_image(&self, image: ChatImage) -> Result<ChatRequest, Error> {
+        Ok(self.sequence(&Suspect::Image(image))?.remove(1))
+    }
+
+    fn under_test(&self, index: usize) -> Result<ChatRequest, Error> {
+        Ok(self.sequence(&self.suspect(index)?)?.remove(1))
+    }
+
+    /// The model that the first captured request names.
+    pub(super) fn model(&self) -> Option<&str> {
+        self.own.iter().find_map(|suspect| if let Suspect::Request(request) = suspect { request.model() } else { None })
+    }
+
+    /// A model that says nothing about a shape has been given a line of text, and must get that from now on.
+    pub(super) fn learn_from(&mut self, health: &diagnosis::Stage) -> Result<(), Error> {
+        let text = ocr::line_of_text().map_err(|error| Error::Invalid(error.to_string()))?;
+        let mut steps = health.attempt.iter().flat_map(|attempt| &attempt.steps);
+        if steps.any(|step| step.request.image.as_ref() == Some(&text.label)) {
+            self.builder.images.insert(GOOD.into(), text);
+        }
+        Ok(())
+    }
+
+    /// A plain request that the same loaded model serves. It has no image only if no suspect has one.
+    pub(super) fn good(&self) -> Result<ChatRequest, Error> {
+        let first = self.under_test(0)?;
+        let has_images = self.own.is_empty()
+            || self.own.iter().any(|suspect| match suspect {
+                Suspect::Request(request) => request.images().next().is_some(),
+                Suspect::Image(_) => true,
+            });
+        let image = has_images.then(|| self.builder.images[GOOD].clone());
+        let mut good = first.plain_control(image, if has_images { USUAL_PROMPT } else { TEXT_PROMPT });
+        (good.name, good.max_tokens) = (GOOD.into(), SHORT_REPLY);
+        Ok(good)
+    }
+
+    /// The task whose requests show the symptom, or else the first suspect's.
+    fn failing_task(diagnosis: &Diagnosis) -> Task {
+        let task = diagnosis.symptom_stage().map(|stage| stage.task.clone());
+        task.filter(|task| *task != Task::Trace && (*task != Task::Health || !has_worked(diagnosis)))
+            .unwrap_or(Task::Send { suspect: 0 })
+    }
+
+    pub(super) fn failing_script(&self, diagnosis: &Diagnosis) -> Result<Script, Error> {
+        self.of(&Self::failing_task(diagnosis), diagnosis)
+    }
+
+    /// `None` for a check, which chooses its own.
+    pub(super) fn failing_request(&self, diagnosis: &Diagnosis) -> Result<Option<ChatRequest>, Error> {
+        let script = self.failing_script(diagnosis)?;
+        Ok(script.requests().iter().find(|request| request.is_suspect()).or(script.requests().first()).cloned())
+    }
+
+    pub(super) fn of(&self, task: &Task, diagnosis: &Diagnosis) -> Result<Script, Error> {
+        Ok(match task {
+            Task::Health => Script::Fixed(vec![self.good()?]),
+            Task::Reset => Script::AfterReset(vec![self.good()?]),
+            Task::Send { suspect } => Script::Fixed(self.sequence(&self.suspect(*suspect)?)?),
+            Task::LongerReply { suspect } => {
+                let mut builder = self.builder.clone();
+                builder.defaults.max_tokens = builder.defaults.max_tokens.max(LONG_REPLY);
+                let requests = builder.requests(Some(&self.suspect(*suspect)?)).map_err(Error::Invalid)?;
+                Script::Fixed(requests[1..].into())
+            }
+            Task::Check { name } => {
+                let check = checks::ALL.iter().find(|check| check.name == name).expect("the planner names a check");
+                let suspect = match diagnosis.symptom_stage().map(|stage| &stage.task) {
+                    Some(Task::Send { suspect } | Task::LongerReply { suspect }) => self.own.get(*suspect),
+                    _ => self.own.first(),
+                };
+                self.builder.check(check, suspect.and_then(Suspect::image).filter(|_| check.takes_suspect).cloned())
+            }
+            // Even a good image may have poisoned it.
+            Task::TextAlone if self.is_running && !has_worked(diagnosis) => {
+                Script::AfterReset(vec![self.control(task, diagnosis)?])
+            }
+            Task::TextAlone | Task::GoodImage | Task::Resaved | Task::ShortPrompt | Task::Filler => {
+                let after = self.is_running.then(|| self.good()).transpose()?;
+                Script::Fixed([self.control(task, diagnosis)?].into_iter().chain(after).collect())
+            }
+            _ => self.failing_script(diagnosis)?,
+        })
+    }
+
+    /// The failing request with one thing changed.
+    pub(super) fn control(&self, task: &Task, diagnosis: &Diagnosis) -> Result<ChatRequest, Error> {
+        let failing = self.failing_request(diagnosis)?.map_or_else(|| self.good(), Ok)?;
+        // A schema would hide what the reply is like.
+        let mut request = failing.unconstrained();
+        match task {
+            Task::TextAlone if request.is_captured() && has_worked(diagnosis) => request = request.without_images(),
+            Task::TextAlone => request = request.plain_control(None, TEXT_PROMPT),
+            Task::GoodImage | Task::Resaved => {
+                for image in request.images_mut() {
+                    let source = if *task == Task::GoodImage { &self.builder.images[GOOD] } else { &*image };
+                    let pixels = resize(&source.file()?.decode()?, image.size, Filter::Bicubic);
+                    *image = ChatImage::drawn(&source.label, &pixels)?;
+                    // An empty reply to it is no sign of an OCR model.
+                    image.is_drawn = false;
+                }
+            }
+            _ => {
+                let prompt = if failing.images().next().is_some() { USUAL_PROMPT } else { TEXT_PROMPT };
+                let parts = failing.images().cloned().map(Part::Image).chain([Part::Text(prompt.into())]);
+                request = request.plain_control(None, prompt);
+                request.messages = vec![Message::new(Speaker::User, parts.collect())];
+                if *task == Task::Filler {
+                    request =
+                        filler::before_the_prompt(request, diagnosis.suspect().map_or(0, |suspect| suspect.words), " ");
+                }
+            }
+        }
+        request.name = if *task == Task::TextAlone { TEXT } else { SUSPECT }.into();
+        request.role = vdiag_record::Role::Suspect;
+        Ok(request)
+    }
+}

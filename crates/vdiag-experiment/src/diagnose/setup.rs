@@ -1,0 +1,134 @@
+//! What a bug report must say of the server: its machine, its command and its weights.
+
+use std::path::Path;
+
+use vdiag_checkpoint::{Checkpoint, Hub};
+use vdiag_probe::{BaseUrl, ServerConfig, ServerDescription, ThisMachine};
+use vdiag_record::Server;
+use vdiag_record::diagnosis::{Setup, Weights};
+
+use crate::Probe;
+
+/// The names of `general.file_type`, which says how most of a GGUF file's tensors are stored.
+const FILE_TYPES: [&str; 39] = [
+    "F32",
+    "F16",
+    "Q4_0",
+    "Q4_1",
+    "",
+    "",
+    "",
+    "Q8_0",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q3_K_S",
+    "Q3_K_M",
+    "Q3_K_L",
+    "Q4_K_S",
+    "Q4_K_M",
+    "Q5_K_S",
+    "Q5_K_M",
+    "Q6_K",
+    "IQ2_XXS",
+    "IQ2_XS",
+    "Q2_K_S",
+    "IQ3_XS",
+    "IQ3_XXS",
+    "IQ1_S",
+    "IQ4_NL",
+    "IQ3_S",
+    "IQ3_M",
+    "IQ2_S",
+    "IQ2_M",
+    "IQ4_XS",
+    "IQ1_M",
+    "BF16",
+    "",
+    "",
+    "",
+    "TQ1_0",
+    "TQ2_0",
+    "MXFP4_MOE",
+];
+
+/// `description` is that of a running server.
+pub(super) fn fill_in(
+    setup: &mut Setup,
+    config: &ServerConfig,
+    server: &Server,
+    description: Option<&ServerDescription>,
+) {
+    if setup.is_started || config.url.parse::<BaseUrl>().is_ok_and(|url| url.is_local()) {
+        let machine = ThisMachine::look();
+        (setup.platform, setup.cpu, setup.gpu) = (Some(machine.platform), machine.cpu, machine.gpu);
+    }
+    let mut names = weights_of(server);
+    if let Some(description) = description {
+        setup.command = config.secrets().hide_in_words(&description.command);
+        setup.hardware = description.hardware.as_ref().map(|(name, _)| name.clone());
+        let blob = description.weights.first().map(Path::new).filter(|blob| blob.is_file() && is_ollama(server));
+        setup.ollama_store = blob.and_then(|blob| Some(blob.parent()?.parent()?.display().to_string()));
+        names =
+            Server { command: description.command.clone(), ..Server::default() }.gguf_files().map(Into::into).collect();
+        if let Some(quantization) = &description.quantization {
+            setup.weights.push(Weights { name: description.model.clone(), quantization: Some(quantization.clone()) });
+        }
+    }
+    setup.weights.extend(names.iter().flat_map(|name| files_in(name)));
+}
+
+/// The settings that reach a server which vdiag starts without being in its command.
+pub(super) fn inherited_variables(probe: &Probe) -> Vec<String> {
+    let is_a_setting = |name: &str| {
+        let is_private = ["HOST", "PORT", "KEY", "ORIGINS"].iter().any(|word| name.contains(word));
+        ["GGML_", "LLAMA_ARG_", "MTMD_", "OLLAMA_", "CUDA_VISIBLE"].iter().any(|start| name.starts_with(start))
+            && !is_private
+    };
+    let variables =
+        std::env::vars_os().filter(|(name, _)| !probe.command.is_empty() && name.to_str().is_some_and(is_a_setting));
+    let mut words = Vec::from_iter(variables.map(|(name, value)| format!("{}={}", name.display(), value.display())));
+    words.sort();
+    words
+}
+
+pub(super) fn is_ollama(server: &Server) -> bool {
+    server.dialect.as_deref() == Some("ollama")
+}
+
+/// As `--model` takes them, for a server that vdiag started.
+pub(super) fn weights_of(server: &Server) -> Vec<String> {
+    match &server.model {
+        Some(model) if is_ollama(server) => vec![format!("ollama:{model}")],
+        // A server such as vLLM is given a folder.
+        _ => {
+            let folders = server.command.iter().skip(1).filter(|word| Path::new(word).join("config.json").is_file());
+            server
+                .gguf_files()
+                .filter(|file| Path::new(file).is_file())
+                .map(Into::into)
+                .chain(folders.cloned())
+                .collect()
+        }
+    }
+}
+
+/// The language model and the tower, which may be one file.
+fn files_in(name: &str) -> Vec<Weights> {
+    let hub = Hub::from_env();
+    let text = Checkpoint::holding(name, &["token_embd.weight".into()], &hub).ok().flatten();
+    let is_another = |tower: &Checkpoint| text.as_ref().is_none_or(|text| text.gguf_file() != tower.gguf_file());
+    let tower = Checkpoint::find(name, &hub).ok().filter(is_another);
+    let is_one_of_two = text.is_some() && tower.is_some();
+    let described = |(checkpoint, part): (Option<Checkpoint>, &str)| {
+        let checkpoint = checkpoint?;
+        let config = checkpoint.config();
+        let file_type =
+            config["general.file_type"].as_u64().and_then(|number| FILE_TYPES.get(number as usize).copied());
+        let quantization = file_type.or(config["dtype"].as_str()).or(config["torch_dtype"].as_str());
+        let name = if is_one_of_two { format!("{name} {part}") } else { name.into() };
+        Some(Weights { name, quantization: quantization.filter(|name| !name.is_empty()).map(Into::into) })
+    };
+    let files = Vec::from_iter([(text, "model"), (tower, "projector")].into_iter().filter_map(described));
+    if files.is_empty() { vec![Weights { name: name.into(), quantization: None }] } else { files }
+}

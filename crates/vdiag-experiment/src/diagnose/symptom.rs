@@ -1,0 +1,69 @@
+//! Which of the failures so far is the one to explain.
+
+use vdiag_record::diagnosis::{Diagnosis, Stage, Symptom, Task};
+use vdiag_record::{Check, Outcome};
+
+/// A check sends requests of its own, so only these of its faults say anything about a suspect that passes.
+const ABOUT_THE_SUSPECT: [&str; 8] = [
+    "ignored-image",
+    "blind",
+    "stale-image",
+    "count-follows-bytes",
+    "fails-at-length",
+    "merged-images",
+    "lost-image",
+    "fails-with-several",
+];
+
+pub(super) fn is_a_check_up(diagnosis: &Diagnosis) -> bool {
+    diagnosis.suspects.iter().all(|suspect| suspect.is_pattern)
+}
+
+/// Whether a good request has been answered well, at once or after a reset.
+pub(super) fn has_worked(diagnosis: &Diagnosis) -> bool {
+    diagnosis
+        .stages
+        .iter()
+        .any(|stage| matches!(stage.task, Task::Health | Task::Reset) && stage.passes() == Some(true))
+}
+
+pub(super) fn check_of(stage: &Stage) -> Option<&Check> {
+    stage.attempt.as_ref()?.check.as_ref()
+}
+
+pub(super) fn symptom(diagnosis: &Diagnosis) -> Option<Symptom> {
+    let is_a_check_up = is_a_check_up(diagnosis);
+    let is_sent = |stage: &Stage| match stage.task {
+        Task::Send { suspect } | Task::LongerReply { suspect } => {
+            is_a_check_up || !diagnosis.suspects[suspect].is_pattern
+        }
+        _ => false,
+    };
+    let is_garbled = |stage: &Stage| stage.failure().is_some_and(|step| step.outcome.is_garbage());
+    let has_a_fault = |stage: &Stage| {
+        check_of(stage)
+            .is_some_and(|check| check.faults().any(|fault| is_a_check_up || ABOUT_THE_SUSPECT.contains(&fault)))
+    };
+    let is_faulty_inside = |stage: &Stage| {
+        stage.task == Task::Trace && stage.attempt.as_ref().is_some_and(|attempt| attempt.first_fault().is_some())
+    };
+    let is_unhealthy = |stage: &Stage| stage.task == Task::Health && stage.failure().is_some();
+    // From the most telling down. Later stages only explain a symptom, so they must not outrank it.
+    let ranks: [&dyn Fn(&Stage) -> bool; 6] = [
+        &|stage| is_sent(stage) && (is_garbled(stage) || (!is_a_check_up && stage.failure().is_some())),
+        &|stage| is_unhealthy(stage) && !has_worked(diagnosis),
+        &has_a_fault,
+        &|stage| is_sent(stage) && stage.failure().is_some(),
+        &is_faulty_inside,
+        &is_unhealthy,
+    ];
+    let index = ranks.iter().find_map(|rank| diagnosis.stages.iter().position(rank))?;
+    let attempt = diagnosis.stages[index].attempt.as_ref()?;
+    let outcome = attempt.steps.iter().map(|step| step.outcome).find(|outcome| outcome.letter() == 'X');
+    Some(Symptom {
+        stage: index,
+        pattern: attempt.pattern.clone(),
+        reading: attempt.reading,
+        outcome: outcome.unwrap_or(Outcome::Healthy),
+    })
+}

@@ -1,0 +1,256 @@
+//! The result of going from a symptom to a cause and a fix, stage by stage.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Activations, Attempt, Evidence, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Server, Step};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub symptom: Option<Symptom>,
+    pub cause: Option<Cause>,
+    pub fix: Option<Fix>,
+    pub reproduction: Option<Reproduction>,
+    pub ending: Ending,
+    /// In seconds.
+    pub budget: f64,
+    pub setup: Setup,
+    /// The user's first, and then the patterns that were reported to overflow.
+    pub suspects: Vec<Suspect>,
+    pub stages: Vec<Stage>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Symptom {
+    /// The index of the stage that shows it.
+    pub stage: usize,
+    pub pattern: String,
+    pub reading: Reading,
+    /// Of the first request that failed.
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// A fixed name, such as `f16-overflow`.
+    pub kind: String,
+    /// The name under which its remedies are listed.
+    pub fault: String,
+    pub evidence: Evidence,
+    /// Set if the evidence points to it, and does not show it.
+    pub likely: bool,
+    pub part: Option<ModelPart>,
+    /// The tensor's name in the file.
+    pub weight: Option<String>,
+    /// The index of the stage that says most about it.
+    pub stage: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fix {
+    /// Its id in the table of remedies.
+    pub remedy: String,
+    /// Relative to the result's folder. `None` for a fix that is only a setting.
+    pub file: Option<String>,
+    /// Whether a restarted server answered the failing request well.
+    pub confirmed: bool,
+    /// What applies it. Variables come first in a command, as `NAME=VALUE`.
+    pub commands: Vec<Vec<String>>,
+}
+
+/// How someone else can see the failure, without vdiag.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reproduction {
+    /// The body of the failing request, relative to the result's folder.
+    pub file: String,
+    /// The shell command that sends it from there.
+    pub curl: Option<String>,
+    /// Whether it holds an image or a captured request of the user's.
+    pub is_private: bool,
+    /// The pattern that takes the place of the user's image: its file, and the command that draws it.
+    pub trigger: Option<(String, Vec<String>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It is still running, or was killed.
+    #[default]
+    Unfinished,
+    Finished,
+    OutOfTime,
+    Interrupted,
+}
+
+/// What a bug report must say of the server, beyond what its replies show.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// Whether vdiag starts it.
+    pub is_started: bool,
+    pub has_reset_command: bool,
+    /// As the user gave it, or as a running llama-server on this machine has it.
+    pub command: Vec<String>,
+    /// Those of ggml, llama.cpp and Ollama that a server which vdiag starts inherits, as `NAME=VALUE`.
+    pub variables: Vec<String>,
+    /// These three are known only for a server on this machine.
+    pub platform: Option<String>,
+    pub cpu: Option<String>,
+    pub gpu: Option<String>,
+    /// What a running server's vision encoder is on, as `--emulate` takes it.
+    pub hardware: Option<String>,
+    pub weights: Vec<Weights>,
+    /// The store of a running Ollama on this machine.
+    pub ollama_store: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Weights {
+    pub name: String,
+    pub quantization: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub name: String,
+    /// Whether vdiag drew it.
+    pub is_pattern: bool,
+    /// Whether it has vdiag's usual prompt, and nothing else but its image.
+    pub is_plain: bool,
+    pub images: usize,
+    /// That of its largest image. `None` unless vdiag can decode them all.
+    pub size: Option<[u32; 2]>,
+    pub words: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub task: Task,
+    pub seconds: f64,
+    /// Why it has no result.
+    pub skipped: Option<String>,
+    pub attempt: Option<Attempt>,
+    /// Whether it left a server that vdiag did not start failing.
+    pub left_broken: bool,
+    pub activations: Option<Activations>,
+    /// The name in the file of the weight that `activations` finds most at risk.
+    pub weight: Option<String>,
+    pub repair: Option<Repair>,
+    /// The fix that it tried.
+    pub fix: Option<Fix>,
+    pub hunt: Option<Hunt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Task {
+    /// A good image alone.
+    #[default]
+    Health,
+    /// The same after a reset.
+    Reset,
+    /// Good, suspect, good, for one of `suspects`.
+    Send {
+        suspect: usize,
+    },
+    LongerReply {
+        suspect: usize,
+    },
+    /// The failing requests once more.
+    Again,
+    /// The failing request without its images.
+    TextAlone,
+    /// The failing request, with a good image of the same size in place of each.
+    GoodImage,
+    /// The failing request, with its pixels as PNG.
+    Resaved,
+    /// Its images with vdiag's usual prompt.
+    ShortPrompt,
+    /// The same with as many words of filler as it had of text.
+    Filler,
+    Check {
+        name: String,
+    },
+    Trace,
+    Predict,
+    /// `weights` are promoted besides those that the first trace blamed.
+    Fix {
+        remedy: String,
+        weights: Vec<String>,
+    },
+    Hunt,
+}
+
+impl Stage {
+    /// Whether the requests under test were answered well. `None` if they were not measured.
+    pub fn passes(&self) -> Option<bool> {
+        let attempt = self.attempt.as_ref()?;
+        let letters: String = match self.task {
+            // The good request that follows only shows how the server was left.
+            Task::TextAlone | Task::GoodImage | Task::Resaved | Task::ShortPrompt | Task::Filler => {
+                attempt.pattern.chars().take(1).collect()
+            }
+            _ => attempt.letters().into(),
+        };
+        if letters.contains('X') {
+            Some(false)
+        } else {
+            (letters.contains('H') && !letters.contains('-')).then_some(true)
+        }
+    }
+
+    /// The first request that failed. If a schema hid what is wrong with it, the same without that.
+    pub fn failure(&self) -> Option<&Step> {
+        let step = self.attempt.as_ref()?.steps.iter().find(|step| step.outcome.letter() == 'X')?;
+        Some(step.unconstrained.as_deref().filter(|free| free.outcome.letter() == 'X').unwrap_or(step))
+    }
+}
+
+impl Diagnosis {
+    /// The last stage of that task.
+    pub fn stage(&self, task: &Task) -> Option<&Stage> {
+        self.stages.iter().rfind(|stage| stage.task == *task)
+    }
+
+    pub fn symptom_stage(&self) -> Option<&Stage> {
+        self.stages.get(self.symptom.as_ref()?.stage)
+    }
+
+    /// The suspect behind the symptom, or else the user's first.
+    pub fn suspect(&self) -> Option<&Suspect> {
+        match self.symptom_stage().map(|stage| &stage.task) {
+            Some(Task::Send { suspect } | Task::LongerReply { suspect }) => self.suspects.get(*suspect),
+            _ => self.suspects.first().filter(|suspect| !suspect.is_pattern),
+        }
+    }
+
+    /// As the user runs it, without any fix.
+    pub fn server(&self) -> Option<&Server> {
+        let stages = self.symptom_stage().into_iter().chain(&self.stages);
+        let mut servers = stages.filter_map(|stage| stage.attempt.as_ref()?.server.as_ref());
+        servers.clone().find(|server| server.dialect.is_some()).or_else(|| servers.next())
+    }
+
+    /// Whether a server that vdiag did not start was failing after the last request.
+    pub fn is_left_broken(&self) -> bool {
+        let has_reached_it = |stage: &&Stage| {
+            stage.left_broken || stage.attempt.as_ref().is_some_and(|attempt| attempt.pattern.contains('H'))
+        };
+        self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
+    }
+
+    /// Whether it came to its end, and every suspect, or every part of a check-up, was answered well.
+    pub fn is_healthy(&self) -> bool {
+        let is_a_check_up = self.suspects.iter().all(|suspect| suspect.is_pattern);
+        let counts =
+            |stage: &&Stage| is_a_check_up || matches!(stage.task, Task::Send { .. } | Task::LongerReply { .. });
+        let mut stages = self.stages.iter().filter(counts).peekable();
+        self.ending == Ending::Finished
+            && self.symptom.is_none()
+            && stages.peek().is_some()
+            && stages.all(|stage| stage.passes() == Some(true))
+    }
+}

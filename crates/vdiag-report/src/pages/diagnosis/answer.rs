@@ -1,0 +1,314 @@
+//! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
+
+use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
+use vdiag_record::{Evidence, ModelPart, Outcome, Reading, Risk, Step};
+use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
+
+use super::stages::{self, ruled_out};
+use crate::document::{Block, Finding, Tone};
+use crate::format::{count, count_of, listed, listed_briefly, size};
+use crate::pages::activations::verdict_in_words;
+use crate::pages::trace;
+
+/// Text of a user or a server must not start a code span.
+fn plain(text: &str) -> String {
+    text.replace('`', "'")
+}
+
+fn part_of(cause: &Cause) -> &'static str {
+    match cause.part {
+        Some(ModelPart::Vision) => " in the vision encoder",
+        Some(ModelPart::Audio) => " in the audio encoder",
+        Some(_) => " in the language model",
+        None => "",
+    }
+}
+
+/// As it follows "The cause is".
+pub(super) fn name_of(cause: &Cause) -> String {
+    match cause.kind.as_str() {
+        "f16-overflow" => return format!("an f16 overflow{}", part_of(cause)),
+        "non-finite" => return format!("NaN or infinity{}", part_of(cause)),
+        "bad-weight" => return format!("a damaged weight{}", part_of(cause)),
+        "every-image" => "in the image path",
+        "language-model" => "in the language model",
+        "poisoned" => "an earlier request, which poisoned the server",
+        "schema" => "the request's schema",
+        "request-text" => "the request's text or options",
+        "reply-loop" => "a loop in the reply",
+        "fails-at-length" => "the prompt's length",
+        "fails-at-size" => "the image's size",
+        "fails-with-several" | "merged-images" | "lost-image" => "several images in one request",
+        "fails-under-load" | "leaked-image" => "requests that run at the same time",
+        "format-fails" => "the image's file format",
+        "count-follows-bytes" => "a server that counts an image's base64 as text",
+        "stale-image" => "a stale cache",
+        "ignored-image" | "dropped-image" => "an image that does not reach the model",
+        "blind" => "a vision encoder that gives the model nothing useful",
+        "cut-prompt" => "a prompt that the server cuts",
+        other => return format!("the fault {other}"),
+    }
+    .into()
+}
+
+pub(crate) fn headline(diagnosis: &Diagnosis) -> Finding {
+    let fix = match &diagnosis.fix {
+        Some(fix) if fix.confirmed => ", and the fix is confirmed",
+        Some(_) => ", and the fix is not confirmed",
+        None => ", and no fix was found",
+    };
+    let is_finished = diagnosis.ending == Ending::Finished;
+    let (tone, headline) = match &diagnosis.cause {
+        Some(cause) => {
+            (Tone::Bad, format!("The {}cause is {}{fix}.", if cause.likely { "likely " } else { "" }, name_of(cause)))
+        }
+        None if diagnosis.symptom.is_some() && is_finished => {
+            (Tone::Bad, "Cause not found: the server fails, and no step shows why.".into())
+        }
+        None if diagnosis.symptom.is_some() => {
+            (Tone::Bad, "Cause not found yet: the server fails, and the run ended early.".into())
+        }
+        None if diagnosis.is_healthy() => (Tone::Good, "No fault was found: the server answers well.".into()),
+        None if diagnosis.stages.iter().any(|stage| stage.passes().is_some()) => {
+            (Tone::Warning, "No fault was found, but not everything could be tested.".into())
+        }
+        None => (Tone::Warning, "The server could not be tested.".into()),
+    };
+    Finding { tone, headline, ..Finding::default() }
+}
+
+/// Each with how sure it is.
+pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
+    let Some(stage) = diagnosis.symptom_stage() else { return without_a_symptom(diagnosis) };
+    let mut points = vec![("What happens (observed)".into(), what_happens(diagnosis, stage))];
+    points.push(match &diagnosis.cause {
+        Some(cause) => (format!("Why ({})", certainty(cause)), why(diagnosis, cause)),
+        None => ("Why (not found)".into(), what_is_known(diagnosis)),
+    });
+    let fix = |fix: &Fix| {
+        (if fix.confirmed { "Fix (confirmed)" } else { "Fix (not confirmed)" }.into(), the_fix(diagnosis, fix))
+    };
+    points.extend(diagnosis.fix.as_ref().map(fix));
+    points
+}
+
+fn certainty(cause: &Cause) -> &'static str {
+    match cause.evidence {
+        Evidence::Observed if cause.likely => "inferred from the replies, not measured",
+        Evidence::Observed => "observed",
+        Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
+        Evidence::Measured => "measured inside the server",
+        Evidence::Emulated => "emulated",
+        _ => "predicted, not measured",
+    }
+}
+
+fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
+    let titles = |answer: bool| {
+        let stages =
+            diagnosis.stages.iter().filter(move |stage| stage.passes() == Some(answer) && stage.task != Task::Health);
+        let name = |stage: &Stage| match &stage.task {
+            Task::Send { suspect } => diagnosis.suspects.get(*suspect).map(|suspect| suspect.name.clone()),
+            Task::LongerReply { .. } => Some("a longer reply".into()),
+            Task::Trace => Some("a trace".into()),
+            Task::Check { name } => Some(format!("the check {name}")),
+            _ => None,
+        };
+        plain(&listed_briefly(&Vec::from_iter(stages.filter_map(name))))
+    };
+    let mut points = Vec::from_iter(Some(titles(true)).filter(|names| !names.is_empty()).map(|names| {
+        (
+            "Healthy (observed)".to_owned(),
+            format!("The server passed {names}. vdiag cannot tell whether a reply about your image is right."),
+        )
+    }));
+    let others = titles(false);
+    points.extend(
+        (!others.is_empty())
+            .then(|| ("Also found".into(), format!("It failed {others}, on vdiag's own requests and not on yours."))),
+    );
+    let open = diagnosis.stages.iter().filter(|stage| stage.passes().is_none());
+    let said = |stage: &Stage| {
+        plain(&format!(
+            "{}: {:.300}.",
+            stages::title(diagnosis, &stage.task),
+            stages::answer(stage).trim_start_matches("not measured: ")
+        ))
+    };
+    points.extend(open.take(2).map(|stage| ("Not measured".into(), said(stage))));
+    points
+}
+
+fn failure_in_words(step: &Step) -> String {
+    let what = match step.outcome {
+        Outcome::Crash => "ends in an error",
+        Outcome::Hang => "gets no reply",
+        Outcome::Rejected => "is refused",
+        Outcome::Empty => "gets an empty reply",
+        _ if step.loops_after_a_good_start() => "gets a reply that loops",
+        outcome if outcome.is_garbage() => "gets a garbled reply",
+        _ => "gets a wrong reply",
+    };
+    let reason = step.reason.as_deref().map_or(String::new(), |reason| format!(" ({:.200})", plain(reason)));
+    format!("{what}{reason}")
+}
+
+fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
+    let Some(attempt) = &stage.attempt else { return String::new() };
+    let name = diagnosis.suspect().map_or("The request".into(), |suspect| plain(&suspect.name));
+    let first = attempt.steps.iter().find(|step| step.outcome.letter() == 'X');
+    let finding = attempt.check.iter().flat_map(|check| &check.findings).find(|finding| finding.fault.is_some());
+    let Some(step) = first else {
+        return format!("The reply to {name} reads well, and a value inside the server is wrong.");
+    };
+    if let Some(finding) = finding {
+        let own = diagnosis
+            .suspect()
+            .map_or(String::new(), |_| format!("{name} itself is answered well, and a check is not. "));
+        return own + &plain(&finding.text);
+    }
+    let nan = if step.nan_confirmed == Some(true) { " Log-probabilities confirm NaN." } else { "" };
+    let afterwards = match attempt.reading {
+        Reading::Recovers => " The server then recovers.",
+        Reading::StaysPoisoned => " A good request after it fails too.",
+        _ => "",
+    };
+    let subject = match attempt.reading {
+        Reading::BrokenFromTheStart => "Even a good request".into(),
+        Reading::FailsAfterwards => format!("{name} is answered well, and the good request after it"),
+        _ => name,
+    };
+    format!("{subject} {}.{nan}{afterwards}", failure_in_words(step))
+}
+
+fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
+    let Some(stage) = diagnosis.stages.get(cause.stage) else { return String::new() };
+    let attempt = stage.attempt.as_ref();
+    if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {
+        return plain(&trace::in_brief(fault));
+    } else if let Some(run) = &stage.activations {
+        let Some(image) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) else { return String::new() };
+        let words = verdict_in_words(run, image);
+        let weight =
+            cause.weight.as_ref().map_or(String::new(), |weight| format!(" In the file its weight is {weight}."));
+        return plain(&format!("{} {}{weight}", words.headline, words.details.first().map_or("", String::as_str)));
+    }
+    let finding = attempt
+        .iter()
+        .flat_map(|attempt| &attempt.check)
+        .flat_map(|check| &check.findings)
+        .find(|finding| finding.fault.is_some());
+    match finding {
+        Some(_) if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.stage == cause.stage) => {
+            format!("{} shows it, by changing one thing at a time.", stages::title(diagnosis, &stage.task))
+        }
+        Some(finding) => plain(&finding.text),
+        None => by_the_controls(diagnosis, cause, stage),
+    }
+}
+
+fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> String {
+    let suspect = diagnosis.suspect().cloned().unwrap_or_default();
+    match cause.kind.as_str() {
+        "f16-overflow" => format!(
+            "That is how an overflow shows, and nothing inside the server was measured. {}",
+            what_is_known(diagnosis)
+        ),
+        "every-image" => "Text alone is answered well, and even a good image is not.".into(),
+        "language-model" if cause.likely => {
+            "Text alone fails too. Restart the server first, since it may only be poisoned.".into()
+        }
+        "language-model" => "Text alone fails too, on a server that has just started.".into(),
+        "poisoned" => {
+            "A reset healed it. What vdiag sent afterwards did not break it again, so the trigger is another request."
+                .into()
+        }
+        "schema" => "Without its schema the same request is answered well.".into(),
+        "request-text" => "With a short prompt and no options, the request is answered well.".into(),
+        "format-fails" => "The same pixels are answered well as a PNG that vdiag saved.".into(),
+        "fails-with-several" => "As many good images fail too, and one alone passes.".into(),
+        "fails-at-size" => format!(
+            "A good image fails too at {}, and passes at its usual size.",
+            size(suspect.size.unwrap_or_default())
+        ),
+        "fails-at-length" => {
+            format!(
+                "A short prompt is answered well, and {} of filler fail as the request does.",
+                count_of(suspect.words as u64, "word")
+            )
+        }
+        _ => match stage.failure().and_then(|step| step.repetition) {
+            Some(found) => format!(
+                "The reply begins to repeat after {} characters, with a period of {}, and does not end.",
+                count(found.start as u64),
+                count(found.period as u64)
+            ),
+            None => "The reply goes round, and does not end.".into(),
+        },
+    }
+}
+
+fn what_is_known(diagnosis: &Diagnosis) -> String {
+    let causes = ruled_out(diagnosis);
+    let mut sentences = Vec::new();
+    if diagnosis.stage(&Task::Again).and_then(Stage::passes) == Some(true) {
+        sentences.push("The failure comes and goes: the same request passed the second time.".into());
+    }
+    sentences.push(match &Vec::from_iter(causes.iter().map(String::as_str))[..] {
+        [] => "Nothing could be ruled out.".into(),
+        causes => format!("Ruled out: {}.", listed(causes)),
+    });
+    sentences.join(" ")
+}
+
+/// Those for the cause, or without one for what the replies show.
+pub(super) fn fitting_remedies(diagnosis: &Diagnosis, situation: &Situation) -> Vec<&'static Remedy> {
+    let attempts = diagnosis.symptom_stage().into_iter().chain(&diagnosis.stages).flat_map(|stage| &stage.attempt);
+    let shown = attempts.map(faults_of).find(|faults| !faults.is_empty()).unwrap_or_default();
+    let fault = diagnosis.cause.as_ref().map(|cause| cause.fault.as_str()).or(shown.first().copied());
+    // Remedies for an overflow would be a guess where the stages could not find one.
+    let fault = fault.filter(|&fault| diagnosis.cause.is_some() || (fault != "garbage" && !diagnosis.is_healthy()));
+    fault.map(|fault| remedies(fault, situation)).unwrap_or_default()
+}
+
+fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
+    let stage = diagnosis.stages.iter().find(|stage| stage.fix.as_ref() == Some(fix) && fix.confirmed);
+    let situation = Situation::of_diagnosis(diagnosis);
+    let fitting = fitting_remedies(diagnosis, &if fix.confirmed { situation.for_trying() } else { situation });
+    let text = match (stage.and_then(|stage| stage.repair.as_ref()), fix.file.as_deref().map(plain)) {
+        (Some(repair), Some(file)) if repair.rescaled.is_some() => {
+            format!("{file} computes the same with smaller values.")
+        }
+        (Some(repair), Some(file)) => {
+            format!("{file} has {} stored as {}.", plain(&listed_briefly(&repair.tensors)), repair.stored_as)
+        }
+        _ => fitting
+            .iter()
+            .find(|remedy| remedy.id == fix.remedy)
+            .map_or(plain(&fix.remedy), |remedy| remedy.text.clone()),
+    };
+    match stage.and_then(|stage| stage.attempt.as_ref()) {
+        Some(attempt) => format!("{text} Started anew with it, the server answers well ({}).", attempt.pattern),
+        None => text,
+    }
+}
+
+/// What to know before trusting the answer, or before using the server again.
+pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
+    let in_flight = if diagnosis.setup.is_started {
+        ""
+    } else {
+        " A request was broken off, so check that the server still works."
+    };
+    let ending = match diagnosis.ending {
+        Ending::Finished => None,
+        Ending::OutOfTime => Some(format!(
+            "The budget of {} s ran out before the last step. `--budget` gives more.{in_flight}",
+            diagnosis.budget
+        )),
+        _ => Some(format!("The run was stopped before its last step.{in_flight}")),
+    };
+    let server = diagnosis.server().filter(|_| diagnosis.is_left_broken());
+    let left = server.map(crate::pages::matrix::words::left_broken);
+    left.into_iter().chain(ending).chain(diagnosis.warnings.iter().cloned()).map(Block::notice).collect()
+}

@@ -1,0 +1,134 @@
+//! What a maintainer would otherwise have to ask for.
+
+use std::collections::BTreeMap;
+
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task, Weights};
+use vdiag_record::{Attempt, Processor, Step};
+
+use crate::document::{Block, Forms};
+use crate::format::{command_line, size};
+use crate::pages::matrix::attempt;
+use crate::pages::trace::part_of_the_model;
+
+const LOG_LINES: usize = 15;
+/// In characters. A reply that fails is alike throughout, and a long prompt is in the saved request.
+const LONGEST_QUOTE: usize = 400;
+
+pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
+    let Some(server) = diagnosis.server().filter(|server| server.dialect.is_some()) else { return Vec::new() };
+    let setup = &diagnosis.setup;
+    let or_unknown = |value: Option<&str>| value.unwrap_or("unknown").to_owned();
+    let profile = server.engine.as_ref().map_or(String::new(), |engine| format!(" (vdiag's profile: {engine})"));
+    let machine = match &setup.platform {
+        Some(platform) => {
+            format!("{platform}; CPU: {}; GPU: {}", or_unknown(setup.cpu.as_deref()), or_unknown(setup.gpu.as_deref()))
+        }
+        None => "unknown, since the server is on another machine".into(),
+    };
+    let traced = diagnosis.stage(&Task::Trace).and_then(|stage| stage.attempt.as_ref());
+    let placed = [traced.and_then(|attempt| attempt.server.as_ref()), Some(server)]
+        .into_iter()
+        .flatten()
+        .find(|server| server.tower.is_some());
+    let encoder = placed.map(|server| {
+        let place = if server.tower == Some(Processor::Gpu) { "GPU" } else { "CPU" };
+        format!("on the {place} ({})", server.tower_evidence.as_deref().unwrap_or_default())
+    });
+    let weights = |Weights { name, quantization }: &Weights| {
+        ("Weights", format!("{name}, quantization {}", or_unknown(quantization.as_deref())))
+    };
+
+    let mut facts = vec![
+        (
+            "Server",
+            format!(
+                "{}, version {}{profile}",
+                or_unknown(server.dialect.as_deref()),
+                or_unknown(server.version.as_deref())
+            ),
+        ),
+        ("Hardware", machine),
+        (
+            "Vision encoder",
+            encoder.or(setup.hardware.as_ref().map(|name| format!("on {name}"))).unwrap_or("unknown".into()),
+        ),
+        ("Model", or_unknown(server.model.as_deref())),
+    ];
+    facts.extend(setup.weights.iter().map(weights));
+    facts.extend(setup.weights.is_empty().then(|| ("Quantization", "unknown, since the server does not say".into())));
+    facts.extend(traced.and_then(stored_types).map(|types| ("Matrix weights by stored type", types)));
+    facts.extend(diagnosis.cause.iter().flat_map(|cause| cause.weight.clone()).map(|weight| ("Tensor", weight)));
+    let mut blocks = vec![Block::Heading("The server".into()), Block::Facts(facts)];
+    match &setup.command[..] {
+        [] => blocks.push(Block::Text("It was running already, so its command line is not known.".into())),
+        command => blocks.extend([
+            Block::Text("Its command line:".into()),
+            Block::Code(command_line(&[&setup.variables[..], command].concat())),
+        ]),
+    }
+    blocks
+}
+
+fn stored_types(attempt: &Attempt) -> Option<String> {
+    let mut weights = BTreeMap::new();
+    for product in attempt.steps.iter().flat_map(Step::products) {
+        weights.insert(&product.weight, (part_of_the_model(product.part), product.stored.to_uppercase()));
+    }
+    let mut counts = BTreeMap::<_, usize>::new();
+    weights.into_values().for_each(|kind| *counts.entry(kind).or_default() += 1);
+    let counts = Vec::from_iter(counts.iter().map(|((part, stored), count)| format!("{part} {count} {stored}")));
+    (!counts.is_empty()).then(|| counts.join(", "))
+}
+
+pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
+    let Some(attempt) = diagnosis.symptom_stage().and_then(|stage| stage.attempt.as_ref()) else { return Vec::new() };
+    let failure = attempt.steps.iter().find(|step| step.outcome.letter() == 'X');
+    let Some(mut step) = failure.or(attempt.steps.iter().find(|step| step.is_suspect())).cloned() else {
+        return Vec::new();
+    };
+    step.request.prompt = shortened(&step.request.prompt);
+    let mut facts =
+        vec![("Request", format!("{}, at temperature 0 unless an option says otherwise", attempt::request(&step)))];
+    let dimensions =
+        diagnosis.suspect().filter(|_| step.is_suspect() && attempt.check.is_none()).and_then(|suspect| suspect.size);
+    facts.extend(dimensions.map(|sides| ("Image size", size(sides))));
+    facts.push(("Outcome", attempt::outcome(attempt, &step)));
+    let mut blocks = vec![Block::Heading("The request that fails".into()), Block::Facts(facts)];
+    // A reply that reads well would describe a private image.
+    for quote in attempt::quotes(&step).into_iter().filter(|_| failure.is_some()) {
+        blocks.push(if let Block::Quote(label, text) = quote { Block::Quote(label, shortened(&text)) } else { quote });
+    }
+    if let Some(log) = attempt::end_of_the_log(attempt, LOG_LINES) {
+        blocks.push(Block::Only(
+            Forms::MARKDOWN,
+            vec![Block::Text("The end of the server's log:".into()), Block::Code(log)],
+        ));
+    }
+    blocks
+}
+
+fn shortened(text: &str) -> String {
+    text.char_indices().nth(LONGEST_QUOTE).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
+    let Some(Reproduction { file, curl, is_private, trigger }) = &diagnosis.reproduction else { return Vec::new() };
+    let holds = match (trigger, is_private) {
+        (Some((image, _)), _) => format!(
+            "Its image, {image}, is a pattern that vdiag drew and that garbles this server too, so both files can be shared."
+        ),
+        (None, true) => {
+            "It holds the reporter's own image or text, so it should be looked at before it is shared.".into()
+        }
+        (None, false) => "Its image is one that vdiag drew, so it can be shared.".into(),
+    };
+    let mut blocks = vec![
+        Block::Heading("How to reproduce it without vdiag".into()),
+        Block::Text(format!("{file} is a request that fails. {holds}")),
+    ];
+    blocks.extend(curl.clone().map(Block::Code));
+    if let Some((_, command)) = trigger {
+        blocks.extend([Block::Text("This draws the pattern again:".into()), Block::Code(command_line(command))]);
+    }
+    blocks
+}

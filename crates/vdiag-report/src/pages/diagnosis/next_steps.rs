@@ -1,0 +1,108 @@
+//! What to type after a diagnosis.
+
+use vdiag_record::diagnosis::{Diagnosis, Task};
+use vdiag_record::{Outcome, Product, Step};
+use vdiag_remedy::Situation;
+
+use super::answer::fitting_remedies;
+use crate::document::Block;
+use crate::format::command_line;
+use crate::pages::next_command::{not_an_option, on_the_same_server};
+
+const MOST_REMEDIES: usize = 4;
+
+/// The remedies that are neither the fix nor known to fail.
+pub(super) fn other_remedies(diagnosis: &Diagnosis) -> Vec<Block> {
+    let is_known = |id: &str| {
+        let mut tried = diagnosis.stages.iter().filter(|stage| stage.passes().is_some()).flat_map(|stage| &stage.fix);
+        diagnosis.fix.iter().any(|fix| fix.remedy == id || fix.confirmed) || tried.any(|fix| fix.remedy == id)
+    };
+    let fitting = fitting_remedies(diagnosis, &Situation::of_diagnosis(diagnosis)).into_iter();
+    let steps = Vec::from_iter(
+        fitting.filter(|remedy| !is_known(&remedy.id)).take(MOST_REMEDIES).map(|remedy| remedy.text.clone()),
+    );
+    if steps.is_empty() {
+        Vec::new()
+    } else {
+        vec![Block::Subheading("What else may help".into()), Block::Advice(steps)]
+    }
+}
+
+pub(super) fn next_command(diagnosis: &Diagnosis) -> Vec<Block> {
+    let Some((purpose, commands)) = choose(diagnosis).filter(|(_, commands)| !commands.is_empty()) else {
+        return Vec::new();
+    };
+    let lines = Vec::from_iter(commands.iter().map(|words| command_line(words)));
+    vec![Block::Text(purpose.into()), Block::Code(lines.join("\n"))]
+}
+
+fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
+    let is_ollama = diagnosis.server().is_some_and(|server| server.dialect.as_deref() == Some("ollama"));
+    let suspect = diagnosis.suspect().filter(|suspect| !suspect.is_pattern).map(|suspect| suspect.name.as_str());
+    let failure = diagnosis.symptom_stage().and_then(|stage| stage.failure());
+    let with = |job: &str| on_the_same_server(job, suspect, &without(&diagnosis.origin.command, &["-m", "--model"]));
+    let bisect = |subject: &str| [&["vdiag".into(), "bisect".into(), subject.into()], &with("")[2..]].concat();
+    let is_captured = failure.is_some_and(|step| step.request.captured);
+    match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind.as_str())) {
+        (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
+            Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
+        }
+        (Some(fix), _) if fix.confirmed => Some(("To use the fix, start the server with:", fix.commands.clone())),
+        (_, None | Some("request-text" | "schema")) if is_captured => {
+            Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
+        }
+        _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
+            let purpose = "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:";
+            Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))
+        }
+        (_, Some("fails-at-length")) => Some(("To find the length at which it fails, run:", vec![bisect("prompt")])),
+        _ if failure.is_some_and(|step| step.outcome != Outcome::Loop) && suspect.is_some() => {
+            Some(("To find the sizes at which it fails, run:", vec![bisect("size")]))
+        }
+        _ if diagnosis.is_healthy() && was_traced_on_a_cpu(diagnosis) => {
+            let mut trace = with("trace");
+            trace.splice(2..2, ["--emulate".into(), "ampere".into()]);
+            Some(("This ran on the CPU, and a GPU may sum in f16. To see what one would do, run:", vec![trace]))
+        }
+        _ => None,
+    }
+}
+
+fn was_traced_on_a_cpu(diagnosis: &Diagnosis) -> bool {
+    let attempts = diagnosis.stage(&Task::Trace).into_iter().flat_map(|stage| &stage.attempt);
+    let mut products = attempts.flat_map(|attempt| &attempt.steps).flat_map(Step::products).peekable();
+    products.peek().is_some() && products.all(Product::ran_on_the_cpu)
+}
+
+/// `command` without those of vdiag's own `options`, and their values.
+fn without(command: &[String], options: &[&str]) -> Vec<String> {
+    let (mut kept, mut words) = (Vec::new(), command.iter());
+    while let Some(word) = words.next() {
+        match word.split('=').next().unwrap_or_default() {
+            "--" => kept.extend([word].into_iter().chain(words.by_ref()).cloned()),
+            name if options.contains(&name) => _ = (name == word).then(|| words.next()),
+            _ => kept.push(word.clone()),
+        }
+    }
+    kept
+}
+
+/// The same diagnosis with the command that starts such a server. Capitals stand for what vdiag cannot know.
+fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<Vec<String>> {
+    let server = diagnosis.server()?;
+    let model = server.model.as_deref().unwrap_or("MODEL");
+    let mut command = Vec::from_iter(diagnosis.setup.ollama_store.iter().map(|store| format!("OLLAMA_MODELS={store}")));
+    let others = ["--url", "--log", "--reset", "--api", "--served-model", "-m", "--model"];
+    command.extend(on_the_same_server("diagnose", suspect, &without(&diagnosis.origin.command, &others)));
+    let start: &[&str] = match server.dialect.as_deref()? {
+        _ if !diagnosis.setup.command.is_empty() => &["--"],
+        "ollama" => &["--served-model", model, "--", "ollama", "serve"],
+        "vllm" => &["--", "vllm", "serve", &not_an_option(model), "--port", "{port}"],
+        "sglang" => &["--", "python", "-m", "sglang.launch_server", "--model-path", model, "--port", "{port}"],
+        "tgi" => &["--", "text-generation-launcher", "--model-id", model, "--port", "{port}"],
+        "llama-server" | "lm-studio" => &["--", "llama-server", "-m", "MODEL.gguf", "--mmproj", "MMPROJ.gguf"],
+        _ => &["--", "SERVER", "--port", "{port}"],
+    };
+    command.extend(start.iter().map(|&word| word.to_owned()).chain(diagnosis.setup.command.iter().cloned()));
+    Some(command)
+}

@@ -1,0 +1,117 @@
+//! Each stage as a question and its answer.
+
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::{Attempt, Outcome, Risk};
+
+use crate::document::{Block, Cell, Table, Tone};
+use crate::pages::matrix::attempt;
+use crate::pages::matrix::words::reading;
+use crate::pages::shared::table;
+use crate::pages::words::risk_in_words;
+use crate::pages::{activations, hunt, repair, trace};
+
+pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
+    let name = |index: &usize| diagnosis.suspects.get(*index).map_or("the suspect", |suspect| &suspect.name);
+    match task {
+        Task::Health => "A good request".into(),
+        Task::Reset => "A reset, and a good request".into(),
+        Task::Send { suspect } => format!("Good, {}, good", name(suspect)),
+        Task::LongerReply { suspect } => format!("A longer reply to {}", name(suspect)),
+        Task::Again => "The same once more".into(),
+        Task::TextAlone => "Text alone".into(),
+        Task::GoodImage => "A good image of the same size".into(),
+        Task::Resaved => "The same pixels, saved anew".into(),
+        Task::ShortPrompt => "A short prompt".into(),
+        Task::Filler => "Filler as long as the prompt".into(),
+        Task::Check { name } => format!("The check {name}"),
+        Task::Trace => "A trace inside the server".into(),
+        Task::Predict => "A prediction on vdiag's copy of the tower".into(),
+        Task::Fix { remedy, weights } if weights.is_empty() => format!("The remedy {remedy}"),
+        Task::Fix { remedy, .. } => format!("The remedy {remedy}, with more weights"),
+        Task::Hunt => "A search for an image to share".into(),
+        _ => "A step of a later release".into(),
+    }
+}
+
+fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
+    let gap = attempt.steps.iter().find(|step| step.outcome == Outcome::NotMeasured && !step.excused);
+    let fault = trace::first_fault_in_brief(attempt).text;
+    match (&stage.task, stage.passes(), stage.failure()) {
+        (Task::Fix { .. }, ..) if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) => "heals it".into(),
+        (Task::Trace, ..) if attempt.first_fault().is_some() => format!("first fault: {fault}"),
+        (_, None, _) => format!(
+            "not measured: {}",
+            gap.and_then(|step| step.reason.as_deref()).unwrap_or("a request has no answer")
+        ),
+        (Task::Fix { .. }, ..) if attempt.first_fault().is_some() => format!("is not enough; first fault: {fault}"),
+        (Task::Fix { .. }, ..) => "does not help".into(),
+        (Task::Trace, ..) if attempt.fails_only_untraced() => reading(attempt),
+        (Task::Trace, ..) => "no overflow".into(),
+        (Task::Send { .. } | Task::LongerReply { .. } | Task::Again | Task::Check { .. }, ..) => reading(attempt),
+        (_, Some(false), Some(step)) => format!("fails ({})", step.outcome.name()),
+        _ => "healthy".into(),
+    }
+}
+
+pub(crate) fn answer(stage: &Stage) -> String {
+    if let Some(attempt) = &stage.attempt {
+        return of_an_attempt(stage, attempt);
+    } else if let Some(hunt) = &stage.hunt {
+        let best = hunt.best.and_then(|best| hunt.candidates.get(best));
+        return if best.is_some_and(|best| best.is_confirmed()) {
+            "found one"
+        } else {
+            "found none that the server confirms"
+        }
+        .into();
+    }
+    let worst = stage.activations.iter().flat_map(|run| &run.images).map(Risk::of).max_by_key(Risk::rank);
+    worst.map_or_else(
+        || format!("not done: {}", stage.skipped.as_deref().unwrap_or_default()),
+        |risk| risk_in_words(&risk),
+    )
+}
+
+pub(crate) fn grid(diagnosis: &Diagnosis) -> Table {
+    let row = |stage: &Stage| {
+        let pattern = stage.attempt.as_ref().map_or("", |attempt| &attempt.pattern);
+        let tone = if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) { Tone::Good } else { Tone::Plain };
+        let letters = Cell { is_pattern: true, ..Cell::text(pattern) };
+        [Cell::text(title(diagnosis, &stage.task)), letters, Cell::text(answer(stage)).toned(tone)]
+    };
+    table(["step", "letters", "result"], diagnosis.stages.iter().map(row))
+}
+
+/// What a row of the grid opens to.
+pub(super) fn details(stage: &Stage) -> Vec<Block> {
+    let mut blocks = vec![Block::Caption(format!("It took {:.1} s.", stage.seconds))];
+    blocks.extend(stage.repair.iter().flat_map(repair::what_was_done));
+    blocks.extend(stage.attempt.iter().flat_map(attempt::blocks));
+    blocks.extend(stage.activations.iter().flat_map(|run| activations::brief(run).blocks));
+    blocks.extend(stage.hunt.iter().map(|run| Block::Table(hunt::ranking(run, usize::MAX))));
+    blocks
+}
+
+/// The causes that a stage has shown not to be it.
+pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
+    let is_flaky = diagnosis.stage(&Task::Again).and_then(Stage::passes) == Some(true);
+    let by_stage = |stage: &Stage| {
+        let is_clean = stage.attempt.as_ref().is_some_and(|attempt| attempt.first_fault().is_none());
+        Some(match (&stage.task, stage.passes()?) {
+            (Task::Health, true) => "a server that was broken already".into(),
+            (Task::TextAlone, true) if !is_flaky => "the text alone".into(),
+            (Task::GoodImage, true) if !is_flaky => "the image's size".into(),
+            (Task::Resaved, false) => "the image's file format".into(),
+            (Task::ShortPrompt, false) => "the prompt and the options".into(),
+            (Task::Trace, false) if is_clean => "an overflow inside the server".into(),
+            (Task::Check { name }, true) => format!("the faults that {name} looks for"),
+            _ => return None,
+        })
+    };
+    let mut causes = Vec::from_iter(diagnosis.stages.iter().filter_map(by_stage));
+    let steps =
+        diagnosis.symptom_stage().into_iter().flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps);
+    let fails_without_it = steps.flat_map(|step| &step.unconstrained).any(|free| free.outcome.letter() == 'X');
+    causes.extend(fails_without_it.then(|| "the schema".into()));
+    causes
+}

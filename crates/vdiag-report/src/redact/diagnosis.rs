@@ -1,0 +1,82 @@
+//! A diagnosis, with only what is known to be safe.
+
+use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Setup, Stage, Suspect, Symptom, Task, Weights};
+
+use super::facts;
+use super::names::{Names, pattern};
+use super::runs::{hunt, origin, repair};
+use super::servers::attempt;
+use super::towers::activations;
+
+pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
+    let cause = |names: &mut Names, old: &Cause| Cause {
+        kind: names.name(&old.kind),
+        fault: names.name(&old.fault),
+        weight: names.optional(&old.weight),
+        ..*old
+    };
+    let reproduction = |names: &mut Names, old: &Reproduction| Reproduction {
+        file: names.name(&old.file),
+        curl: None,
+        trigger: old.trigger.as_ref().map(|(file, command)| (names.name(file), names.all(command))),
+        ..*old
+    };
+    Diagnosis {
+        stages: old.stages.iter().map(|old| stage(names, old)).collect(),
+        suspects: old.suspects.iter().map(|old| Suspect { name: names.image(&old.name, None), ..*old }).collect(),
+        symptom: old.symptom.as_ref().map(|old| Symptom { pattern: pattern(&old.pattern), ..*old }),
+        cause: old.cause.as_ref().map(|old| cause(names, old)),
+        fix: old.fix.as_ref().map(|old| fix(names, old)),
+        reproduction: old.reproduction.as_ref().map(|old| reproduction(names, old)),
+        setup: setup(names, &old.setup),
+        warnings: facts::warnings(&old.warnings),
+        origin: origin(names, &old.origin),
+        ..*old
+    }
+}
+
+fn stage(names: &mut Names, old: &Stage) -> Stage {
+    let task = match &old.task {
+        Task::Check { name } => Task::Check { name: names.name(name) },
+        Task::Fix { remedy, weights } => Task::Fix { remedy: names.name(remedy), weights: names.all(weights) },
+        without_text => without_text.clone(),
+    };
+    Stage {
+        task,
+        skipped: facts::reduced(&old.skipped),
+        attempt: old.attempt.as_ref().map(|old| attempt(names, old)),
+        activations: old.activations.as_ref().map(|old| activations(names, old)),
+        weight: names.optional(&old.weight),
+        repair: old.repair.as_ref().map(|old| repair(names, old)),
+        fix: old.fix.as_ref().map(|old| fix(names, old)),
+        hunt: old.hunt.as_ref().map(|old| hunt(names, old)),
+        ..*old
+    }
+}
+
+fn fix(names: &mut Names, old: &Fix) -> Fix {
+    Fix {
+        remedy: names.name(&old.remedy),
+        file: names.optional(&old.file),
+        commands: old.commands.iter().map(|words| names.command(words)).collect(),
+        ..*old
+    }
+}
+
+fn setup(names: &mut Names, old: &Setup) -> Setup {
+    let weights = |names: &mut Names, old: &Weights| Weights {
+        name: names.typed(&old.name),
+        quantization: names.optional(&old.quantization),
+    };
+    Setup {
+        command: names.command(&old.command),
+        variables: names.command(&old.variables),
+        platform: names.optional(&old.platform),
+        cpu: names.optional(&old.cpu),
+        gpu: names.optional(&old.gpu),
+        hardware: names.optional(&old.hardware),
+        weights: old.weights.iter().map(|old| weights(names, old)).collect(),
+        ollama_store: None,
+        ..*old
+    }
+}
