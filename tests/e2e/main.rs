@@ -10,6 +10,8 @@ mod checks;
 mod classify;
 #[cfg(target_os = "linux")]
 mod cuda;
+#[cfg(target_os = "linux")]
+mod diagnose;
 mod doctor;
 mod documents;
 mod engines;
@@ -37,6 +39,8 @@ mod pixels;
 mod probe;
 mod published;
 mod real_checks;
+#[cfg(target_os = "linux")]
+mod real_diagnose;
 mod real_engines;
 #[cfg(target_os = "linux")]
 mod real_fixes;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::server::patterns;
 use crate::support::traced::{
     SERVER, assert_has, assert_near, assert_the_language_model_overflows, beside_the_rig, cell_of, fault, product,
-    trace,
+    trace, with_ollamas_models,
 };
 use crate::support::{FAMILIES, Ran, Sandbox, fixture, named, number, oracle, root, text};
 
@@ -68,24 +68,6 @@ fn an_input_overflow_in_the_language_model_is_found_and_promoting_it_is_called_u
     assert!(unknown.contains("did nothing") && unknown.ends_with("\"blk.11.ffn_down.weight\"?"), "{unknown}");
 }
 
-/// A store with the models `projector` and `language`, each named for where it overflows.
-fn with_ollamas_models() -> Sandbox {
-    let sandbox = beside_the_rig();
-    let modelfile = String::from_utf8(sandbox.read("rig/model/Modelfile.f16")).unwrap();
-    let language = modelfile.replace("FROM ./mmproj-f16.gguf\n", "").replace("./text", "./rig/planted/text-input");
-    sandbox.write("Modelfile", language);
-    let ollama = "rig/ollama-0.9.6/bin/ollama";
-    let matrix = format!(
-        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nstart = ['{ollama}', 'serve']\nmodel = 'projector'
-         url = '127.0.0.1:{{port}}'\nenv.OLLAMA_HOST = '127.0.0.1:{{port}}'
-         setup = [['{ollama}', 'create', 'projector', '-f', 'rig/model/Modelfile.f16'],
-                  ['{ollama}', 'create', 'language', '-f', 'Modelfile']]"
-    );
-    sandbox.write("create.toml", matrix);
-    sandbox.run("matrix create.toml").exits(0);
-    sandbox
-}
-
 fn on_ollama(sandbox: &Sandbox, release: &str, options: &str) -> Command {
     let mut command = trace(sandbox, options, &format!("rig/ollama-{release}/bin/ollama serve"));
     command.env("OLLAMA_NO_CLOUD", "1");
@@ -95,7 +77,7 @@ fn on_ollama(sandbox: &Sandbox, release: &str, options: &str) -> Command {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn ollama_overflows_in_the_projector_and_in_the_language_model() {
-    let sandbox = with_ollamas_models();
+    let sandbox = with_ollamas_models(&["projector", "language"]);
     let cell = cell_of(&mut on_ollama(&sandbox, "0.9.6", &format!("{IMAGES} -m projector")), 1);
     assert_eq!(cell["pattern"], "HXX");
     assert_the_projector_overflows(&cell);
@@ -106,7 +88,7 @@ fn ollama_overflows_in_the_projector_and_in_the_language_model() {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn slow_other_releases_of_ollama_and_its_own_engine_blame_the_same_weights() {
-    let sandbox = with_ollamas_models();
+    let sandbox = with_ollamas_models(&["projector", "language"]);
     for release in ["0.7.1", "0.24.0"] {
         assert_the_projector_overflows(&cell_of(
             &mut on_ollama(&sandbox, release, &format!("{IMAGES} -m projector")),

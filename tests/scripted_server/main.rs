@@ -192,6 +192,10 @@ impl Server {
         let has_a_schema = !body["response_format"].is_null() || !body["format"].is_null();
         let fault = if has_a_schema && !fault.is_empty() && self.has("schema") { self.get("schema") } else { fault };
         match fault {
+            _ if self.get("hangs_at_start") == starts.to_string() => {
+                fs::write("hanging", "")?;
+                std::thread::sleep(Duration::from_secs(60));
+            }
             "500" => return whole(stream, 500, json!({"error": "Unexpected empty grammar stack"})),
             "422" => {
                 return whole(stream, 422, json!({"error": "`inputs` must be <= 4096. Given: 96721 `inputs` tokens"}));

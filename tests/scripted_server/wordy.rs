@@ -2,7 +2,7 @@
 //!
 //! It first says what it `thinks`, unless that is turned off. Then it names a mark, and says `wordy` about any other image
 //! and `unaided` without one. `with_room` replaces the first of those for over 40
-//! tokens, and `marks` what it says of a mark. `WORDS*N` stands for N times those words, with a
+//! tokens, `when_sampling` for a request with no temperature, and `marks` what it says of a mark. `WORDS*N` stands for N times those words, with a
 //! new number for each `#`. Every token has the log-probability `logprob`.
 
 use std::io::{Result, Write};
@@ -39,6 +39,7 @@ impl Server {
         let bytes = url.map(|url| BASE64_STANDARD.decode(url.rsplit(',').next().unwrap()).unwrap());
         let answer = match bytes.map(|bytes| named(&ImageFile::from_bytes(bytes).unwrap().decode().unwrap())) {
             None => self.settings.get("unaided").map_or("There is no image.", String::as_str),
+            Some(NO_MARK) if self.has("when_sampling") && body["temperature"].is_null() => self.get("when_sampling"),
             Some(NO_MARK) if self.has("with_room") && body["max_tokens"].as_u64() > Some(40) => self.get("with_room"),
             Some(NO_MARK) => self.get("wordy"),
             Some(mark) => self.settings.get("marks").map_or(mark, String::as_str),

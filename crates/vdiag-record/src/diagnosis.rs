@@ -119,6 +119,8 @@ pub struct Suspect {
     pub is_pattern: bool,
     /// Whether it has vdiag's usual prompt, and nothing else but its image.
     pub is_plain: bool,
+    /// Whether temperature 0 is vdiag's choice, and not the user's.
+    pub is_made_greedy: bool,
     pub images: usize,
     /// That of its largest image. `None` unless vdiag can decode them all.
     pub size: Option<[u32; 2]>,
@@ -159,12 +161,18 @@ pub enum Task {
     LongerReply {
         suspect: usize,
     },
+    /// The same at the server's own temperature.
+    OwnSampling {
+        suspect: usize,
+    },
     /// The failing requests once more.
     Again,
     /// The failing request without its images.
     TextAlone,
     /// The failing request, with a good image of the same size in place of each.
     GoodImage,
+    /// One good image, as large as the largest of several.
+    OneImage,
     /// The failing request, with its pixels as PNG.
     Resaved,
     /// Its images with vdiag's usual prompt.
@@ -184,16 +192,22 @@ pub enum Task {
     Hunt,
 }
 
+impl Task {
+    /// Whether it is the failing request with one thing changed.
+    pub fn is_a_control(&self) -> bool {
+        use Task::*;
+        matches!(self, TextAlone | GoodImage | OneImage | Resaved | ShortPrompt | Filler)
+    }
+}
+
 impl Stage {
     /// Whether the requests under test were answered well. `None` if they were not measured.
     pub fn passes(&self) -> Option<bool> {
         let attempt = self.attempt.as_ref()?;
-        let letters: String = match self.task {
+        let letters: String = match self.task.is_a_control() {
             // The good request that follows only shows how the server was left.
-            Task::TextAlone | Task::GoodImage | Task::Resaved | Task::ShortPrompt | Task::Filler => {
-                attempt.pattern.chars().take(1).collect()
-            }
-            _ => attempt.letters().into(),
+            true => attempt.pattern.chars().take(1).collect(),
+            false => attempt.letters().into(),
         };
         if letters.contains('X') {
             Some(false)
@@ -242,6 +256,12 @@ impl Diagnosis {
         self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
     }
 
+    /// Whether `stage` is a longer reply that loops only at the temperature that vdiag chose, as many models' do.
+    pub fn loops_only_when_greedy(&self, stage: &Stage) -> bool {
+        let Task::LongerReply { suspect } = stage.task else { return false };
+        self.stage(&Task::OwnSampling { suspect }).and_then(Stage::passes) == Some(true)
+    }
+
     /// Whether it came to its end, and every suspect, or every part of a check-up, was answered well.
     pub fn is_healthy(&self) -> bool {
         let is_a_check_up = self.suspects.iter().all(|suspect| suspect.is_pattern);
@@ -251,6 +271,6 @@ impl Diagnosis {
         self.ending == Ending::Finished
             && self.symptom.is_none()
             && stages.peek().is_some()
-            && stages.all(|stage| stage.passes() == Some(true))
+            && stages.all(|stage| stage.passes() == Some(true) || self.loops_only_when_greedy(stage))
     }
 }

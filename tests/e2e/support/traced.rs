@@ -17,6 +17,30 @@ pub fn beside_the_rig() -> Sandbox {
     sandbox
 }
 
+/// The same with a store. `projector` and `language` overflow there, `both` is `language` with a sound projector, and
+/// `healthy` has no fault.
+pub fn with_ollamas_models(names: &[&str]) -> Sandbox {
+    let sandbox = beside_the_rig();
+    let modelfile = |kind: &str| String::from_utf8(sandbox.read(&format!("rig/model/Modelfile.{kind}"))).unwrap();
+    let [projector, healthy] = ["f16", "f32"].map(|kind| modelfile(kind).replace("./", "./rig/model/"));
+    let both = healthy.replace("model/text", "planted/text-input");
+    sandbox.write("language", both.replace("FROM ./rig/model/mmproj-f32.gguf\n", ""));
+    [("projector", projector), ("healthy", healthy), ("both", both)]
+        .iter()
+        .for_each(|(name, text)| sandbox.write(name, text));
+
+    let ollama = "rig/ollama-0.9.6/bin/ollama";
+    let setup = json!(Vec::from_iter(names.iter().map(|name| [ollama, "create", name, "-f", name])));
+    let matrix = format!(
+        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nstart = ['{ollama}', 'serve']\nmodel = '{}'
+         url = '127.0.0.1:{{port}}'\nenv.OLLAMA_HOST = '127.0.0.1:{{port}}'\nsetup = {setup}",
+        names[0]
+    );
+    sandbox.write("create.toml", matrix);
+    assert!(sandbox.run("matrix create.toml").status <= Some(1));
+    sandbox
+}
+
 pub fn trace(sandbox: &Sandbox, options: &str, command: &str) -> Command {
     let mut trace = sandbox.command("trace --json -o out");
     // This build's own CPU code is many times slower.

@@ -133,20 +133,20 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
     let of_the_size = |stage: usize| {
         let is_large =
             suspect.size.is_some_and(|[width, height]| u64::from(width) * u64::from(height) > 2 * USUAL_AREA);
-        match (suspect.images, is_large) {
-            (2.., _) => observed("fails-with-several", stage),
-            (_, true) => Cause { fault: "fails-when-large".into(), ..observed("fails-at-size", stage) },
-            (_, false) => observed("fails-at-size", stage),
-        }
+        let fault = if is_large { "fails-when-large" } else { "fails-at-size" }.into();
+        Cause { fault, ..observed("fails-at-size", stage) }
     };
+    let of_the_number = |stage: usize| observed("fails-with-several", stage);
+    let one_good_image = if suspect.images > 1 { Task::OneImage } else { Task::GoodImage };
     // A good image in a long request fails for its text, unless a short prompt shows otherwise.
     let is_the_text_cleared = suspect.is_plain || with(Task::ShortPrompt, false).is_some();
 
     by_check("token-count", &["count-follows-bytes"])
         .or_else(|| with(Task::ShortPrompt, true).map(of_the_text))
+        .or_else(|| with(Task::OneImage, true).filter(|_| is_the_text_cleared).map(of_the_number))
         .or_else(|| overflow().filter(|_| failure.nan_confirmed == Some(true)))
         .or_else(|| with(Task::Resaved, true).map(|stage| observed("format-fails", stage)))
-        .or_else(|| with(Task::GoodImage, false).filter(|_| is_the_text_cleared).map(of_the_size))
+        .or_else(|| with(one_good_image, false).filter(|_| is_the_text_cleared).map(of_the_size))
         .or_else(|| overflow().filter(|_| failure.outcome == Outcome::GlyphRun && failure.nan_confirmed.is_none()))
         .or_else(|| by_check("multi-image", &["fails-with-several"]))
 }

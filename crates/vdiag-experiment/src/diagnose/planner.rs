@@ -84,14 +84,18 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
     };
     let fault = stage.attempt.as_ref().and_then(|attempt| faults_of(attempt).first().copied());
     let inside = looking_inside(diagnosis, failure);
+    let trace = inside.iter().find(|task| **task == Task::Trace).cloned();
     match stage.task {
         _ if !has_worked(diagnosis) => [vec![Task::TextAlone], inside].concat(),
         Task::Send { .. } | Task::LongerReply { .. } if fault == Some("schema") => vec![Task::Again],
         Task::Send { .. } | Task::LongerReply { .. } if fault != Some("reply-loop") => {
             [controls(diagnosis, failure), inside, remaining_checks(diagnosis)].concat()
         }
+        Task::LongerReply { suspect } if diagnosis.suspects[suspect].is_made_greedy => {
+            [Task::OwnSampling { suspect }].into_iter().chain(trace).collect()
+        }
         Task::Health => Vec::new(),
-        _ => inside.into_iter().filter(|task| *task == Task::Trace).collect(),
+        _ => Vec::from_iter(trace),
     }
 }
 
@@ -111,7 +115,10 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     if is_short_enough {
         tasks.extend((suspect.words >= LONG_PROMPT).then_some(Task::Filler));
     } else if suspect.size.is_some() {
-        tasks.extend([Task::GoodImage].into_iter().chain((!suspect.is_pattern).then_some(Task::Resaved)));
+        let fails_with_any = passes(diagnosis, &Task::GoodImage) == Some(false);
+        tasks.push(Task::GoodImage);
+        tasks.extend((fails_with_any && suspect.images > 1).then_some(Task::OneImage));
+        tasks.extend((!suspect.is_pattern).then_some(Task::Resaved));
     }
     // A control that passes means something only if the failure is steady.
     let has_failed_twice =

@@ -1,5 +1,6 @@
 //! The requests of each stage.
 
+use serde_json::Value;
 use vdiag_image::{Filter, resize};
 use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, Part, Speaker};
@@ -44,6 +45,7 @@ impl Scripts {
                 name,
                 is_pattern: index >= self.own.len(),
                 is_plain: !request.is_captured() && request.texts().eq([USUAL_PROMPT]) && request.options.is_empty(),
+                is_made_greedy: !request.is_captured() && !request.options.contains_key("temperature"),
                 images: request.images().count(),
                 size: largest
                     .filter(|_| request.images().all(ChatImage::has_pixels))
@@ -130,6 +132,10 @@ impl Scripts {
                 let requests = builder.requests(Some(&self.suspect(*suspect)?)).map_err(Error::Invalid)?;
                 Script::Fixed(requests[1..].into())
             }
+            Task::OwnSampling { suspect } => {
+                let unset = [("temperature".into(), Value::Null), ("seed".into(), 1.into())];
+                self.of(&Task::LongerReply { suspect: *suspect }, diagnosis)?.with_options(&unset.into_iter().collect())
+            }
             Task::Check { name } => {
                 let check = checks::ALL.iter().find(|check| check.name == name).expect("the planner names a check");
                 let suspect = match diagnosis.symptom_stage().map(|stage| &stage.task) {
@@ -142,7 +148,7 @@ impl Scripts {
             Task::TextAlone if self.is_running && !has_worked(diagnosis) => {
                 Script::AfterReset(vec![self.control(task, diagnosis)?])
             }
-            Task::TextAlone | Task::GoodImage | Task::Resaved | Task::ShortPrompt | Task::Filler => {
+            _ if task.is_a_control() => {
                 let after = self.is_running.then(|| self.good()).transpose()?;
                 Script::Fixed([self.control(task, diagnosis)?].into_iter().chain(after).collect())
             }
@@ -158,6 +164,11 @@ impl Scripts {
         match task {
             Task::TextAlone if request.is_captured() && has_worked(diagnosis) => request = request.without_images(),
             Task::TextAlone => request = request.plain_control(None, TEXT_PROMPT),
+            Task::OneImage => {
+                let all_good = self.control(&Task::GoodImage, diagnosis)?;
+                let largest = all_good.images().max_by_key(|image| image.size.area());
+                request = request.plain_control(largest.cloned(), USUAL_PROMPT);
+            }
             Task::GoodImage | Task::Resaved => {
                 for image in request.images_mut() {
                     let source = if *task == Task::GoodImage { &self.builder.images[GOOD] } else { &*image };

@@ -35,7 +35,7 @@ pub(super) fn symptom(diagnosis: &Diagnosis) -> Option<Symptom> {
     let is_a_check_up = is_a_check_up(diagnosis);
     let is_sent = |stage: &Stage| match stage.task {
         Task::Send { suspect } | Task::LongerReply { suspect } => {
-            is_a_check_up || !diagnosis.suspects[suspect].is_pattern
+            (is_a_check_up || !diagnosis.suspects[suspect].is_pattern) && !diagnosis.loops_only_when_greedy(stage)
         }
         _ => false,
     };

@@ -109,7 +109,8 @@ fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
             diagnosis.stages.iter().filter(move |stage| stage.passes() == Some(answer) && stage.task != Task::Health);
         let name = |stage: &Stage| match &stage.task {
             Task::Send { suspect } => diagnosis.suspects.get(*suspect).map(|suspect| suspect.name.clone()),
-            Task::LongerReply { .. } => Some("a longer reply".into()),
+            Task::LongerReply { .. } if diagnosis.loops_only_when_greedy(stage) => None,
+            Task::LongerReply { .. } | Task::OwnSampling { .. } => Some("a longer reply".into()),
             Task::Trace => Some("a trace".into()),
             Task::Check { name } => Some(format!("the check {name}")),
             _ => None,
@@ -127,6 +128,11 @@ fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         (!others.is_empty())
             .then(|| ("Also found".into(), format!("It failed {others}, on vdiag's own requests and not on yours."))),
     );
+    if diagnosis.stages.iter().any(|stage| diagnosis.loops_only_when_greedy(stage)) {
+        let text = "A long reply loops at temperature 0, which vdiag chose, and not at the server's own. If you send \
+                    temperature 0 too, run this again with `--option temperature=0`.";
+        points.push(("Also found".into(), text.into()));
+    }
     let open = diagnosis.stages.iter().filter(|stage| stage.passes().is_none());
     let said = |stage: &Stage| {
         plain(&format!(
