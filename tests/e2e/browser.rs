@@ -7,8 +7,20 @@ use crate::support::{Ran, Sandbox, oracle, text};
 
 /// No slash and no semicolon, so that it can be a file's name and a setting of the scripted server.
 const MARKUP: &str = "=1+1\"'><img class=planted src=x onerror=alert(1)><b class=planted>";
-const RUNS: [&str; 11] =
-    ["activations", "gate", "matrix", "trace", "check", "size", "axis", "layers", "hunt", "scan", "repair"];
+const RUNS: [&str; 12] = [
+    "activations",
+    "gate",
+    "matrix",
+    "trace",
+    "check",
+    "size",
+    "axis",
+    "layers",
+    "hunt",
+    "scan",
+    "repair",
+    "diagnosis",
+];
 
 fn hostile_runs() -> Sandbox {
     let (sandbox, image) = (Sandbox::new(), format!("{MARKUP}.png"));
@@ -25,7 +37,9 @@ fn hostile_runs() -> Sandbox {
         format!("title = {MARKUP:?}\nrequest.prompt = {MARKUP:?}\naxes.fault = [{MARKUP:?}, 'glyphs']\n{server}"),
     );
     let server = Scripted::start(&sandbox, "eyes=true; flaw=invents");
+    let garbling = Scripted::start(&sandbox, &format!("kind=ollama; suspect=none; heights=1-200; say={MARKUP}"));
     for (run, line, takes_image) in [
+        ("diagnosis", &format!("diagnose -m m.gguf --url {}", garbling.address)[..], true),
         ("activations", "activations page.png -m m.gguf", true),
         ("gate", "activations -m m.gguf --emulate turing,x86 --baseline qwen", true),
         ("matrix", "matrix m.toml", false),
@@ -51,7 +65,10 @@ fn no_csv_cell_is_a_formula() {
     let sandbox = hostile_runs();
     for run in RUNS {
         let rows = sandbox.run(&format!("report {run} --format csv")).exits(0).stdout;
-        assert!(["hunt", "size", "layers", "repair"].contains(&run) || rows.contains("'=1+1"), "{run}: {rows}");
+        assert!(
+            ["hunt", "size", "layers", "repair", "diagnosis"].contains(&run) || rows.contains("'=1+1"),
+            "{run}: {rows}"
+        );
         for row in csv::Reader::from_reader(rows.as_bytes()).into_records().map(Result::unwrap) {
             let is_formula = |cell: &&str| {
                 cell.len() > 1 && cell.starts_with(['=', '+', '-', '@', '\t']) && cell.parse::<f64>().is_err()

@@ -76,9 +76,9 @@ fn the_fault_on_ollama_ends_in_a_confirmed_fix_and_its_store_is_untouched() {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn a_fault_in_the_language_model_is_placed_there() {
-    let sandbox = beside_the_rig();
+    let sandbox = with_ollamas_models(&["language"]);
     sandbox.write("r.json", json!({"messages": [{"role": "user", "content": QUESTION}], "max_tokens": 16}).to_string());
-    let ran = diagnose(&sandbox, "r.json", &format!("{LLAMA_SERVER} -m rig/planted/text-input.gguf")).exits(1);
+    let ran = diagnose(&sandbox, "r.json", "rig/ollama-0.9.6/bin/ollama serve").exits(1);
     ran.says("The cause is an f16 overflow in the language model, and the fix is confirmed.");
     assert_mended(&sandbox, "language", "blk.11.ffn_down.weight");
 }

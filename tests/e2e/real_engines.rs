@@ -195,7 +195,7 @@ fn vulkan_clamps_the_same_sums_on_lavapipe() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn real_smolvlm_gives_the_output_of_llama_cpp() {
+fn slow_real_smolvlm_gives_the_output_of_llama_cpp() {
     let files = ["model/text-f32.gguf", "model/mmproj-f32.gguf"].map(rig);
     assert_fits_llama_cpp(&Build::usual(), &with_awkward_images(), &files, &["wide.png", "alpha.png"]);
 }

@@ -25,7 +25,7 @@ fn with_the_matrix(name: &str, changes: &[(&str, &str)]) -> Sandbox {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and the gguf package"]
-fn a_hunted_trigger_poisons_llama_server_and_each_repair_heals_it() {
+fn slow_a_hunted_trigger_poisons_llama_server_and_each_repair_heals_it() {
     let sandbox = with_the_matrix(
         "llama-server.toml",
         &[
@@ -110,7 +110,7 @@ fn slow_vulkan_stops_clamping_with_a_rescaled_tower() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_repair_from_a_trace_heals_the_language_model() {
+fn slow_a_repair_from_a_trace_heals_the_language_model() {
     let sandbox = beside_the_rig();
     let run = |model: &str, status| cell_of(&mut trace(&sandbox, "QUESTION", &format!("{SERVER} -m {model}")), status);
     assert_the_language_model_overflows(&run("rig/planted/text-input.gguf", 1));

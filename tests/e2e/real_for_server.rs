@@ -73,7 +73,7 @@ fn predicted_and_observed(sandbox: &Sandbox, server: &Server) -> (Value, String)
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn llama_server_gives_its_build_projector_and_settings() {
+fn slow_llama_server_gives_its_build_projector_and_settings() {
     let server = Server::llama(rig("llama.cpp/bin/llama-server"), &["-fa", "off"]);
     let (predicted, letter) = predicted_and_observed(&with_the_trigger(), &server);
     assert!(

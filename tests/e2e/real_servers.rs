@@ -11,7 +11,7 @@ fn run(name: &str, status: i32) -> Value {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn llama_server_recovers_only_with_flash_attention_and_f32_heals_it() {
+fn slow_llama_server_recovers_only_with_flash_attention_and_f32_heals_it() {
     let result = run("llama-server.toml", 1);
     assert_eq!(patterns(&result), ["HXH", "HXX", "HHH", "HHH"]);
     for cell in &result["cells"].as_array().unwrap()[..2] {
@@ -26,7 +26,7 @@ fn llama_server_recovers_only_with_flash_attention_and_f32_heals_it() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn an_old_ollama_stays_poisoned_and_a_new_one_recovers() {
+fn slow_an_old_ollama_stays_poisoned_and_a_new_one_recovers() {
     let result = run("ollama.toml", 0);
     assert_eq!(patterns(&result), ["HXX", "HXH"]);
     for cell in result["cells"].as_array().unwrap() {
@@ -42,6 +42,6 @@ fn an_old_ollama_stays_poisoned_and_a_new_one_recovers() {
 
 #[test]
 #[ignore = "needs the SmolVLM weights"]
-fn the_tower_matrix_runs_with_no_server() {
+fn slow_the_tower_matrix_runs_with_no_server() {
     assert_eq!(patterns(&run("tower.toml", 1)), ["HXH", "HHH", "HHH"]);
 }

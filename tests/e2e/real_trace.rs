@@ -58,7 +58,7 @@ fn llama_server_overflows_in_the_projector_and_then_reads_its_stale_cache() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn an_input_overflow_in_the_language_model_is_found_and_promoting_it_is_called_useless() {
+fn slow_an_input_overflow_in_the_language_model_is_found_and_promoting_it_is_called_useless() {
     let sandbox = beside_the_rig();
     let options = "QUESTION --promote blk.11.ffn_down,blk.11.fn_down";
     let cell = cell_of(&mut trace(&sandbox, options, &format!("{SERVER} -m rig/planted/text-input.gguf")), 1);
@@ -76,7 +76,7 @@ fn on_ollama(sandbox: &Sandbox, release: &str, options: &str) -> Command {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn ollama_overflows_in_the_projector_and_in_the_language_model() {
+fn slow_ollama_overflows_in_the_projector_and_in_the_language_model() {
     let sandbox = with_ollamas_models(&["projector", "language"]);
     let cell = cell_of(&mut on_ollama(&sandbox, "0.9.6", &format!("{IMAGES} -m projector")), 1);
     assert_eq!(cell["pattern"], "HXX");
@@ -105,7 +105,7 @@ fn slow_other_releases_of_ollama_and_its_own_engine_blame_the_same_weights() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn the_shipped_matrix_garbles_only_as_ampere_and_promoting_heals_it() {
+fn slow_the_shipped_matrix_garbles_only_as_ampere_and_promoting_heals_it() {
     let result =
         Ran::of(Sandbox::online().command("matrix --json").arg(root().join("matrices/trace.toml"))).exits(0).json();
     assert_eq!(patterns(&result), ["HHH", "HXX", "HHH"]);
@@ -168,7 +168,7 @@ fn vulkan_really_clamps_and_promoting_heals_it_and_the_emulation_blames_the_same
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, and transformers in VDIAG_TEST_PYTHON"]
-fn flan_t5_overflows_with_nothing_planted_in_a_command_that_is_no_server() {
+fn slow_flan_t5_overflows_with_nothing_planted_in_a_command_that_is_no_server() {
     let sandbox = beside_the_rig();
     let prompt = "Translate to German: My name is Arthur, and I live in a small house by the sea.";
     let run = |options: &str, status| {

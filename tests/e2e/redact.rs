@@ -39,7 +39,20 @@ fn every_kind_of_result() -> Vec<Value> {
     let mut rescaled = sandbox.run("repair a.png -m old -o new --json").json();
     rescaled["rescaled"]["epsilon"] = json!({"key": "", "old": 1, "new": 1});
     rescaled["trace_again"] = json!([""]);
-    results.extend([gate, rescaled]);
+    sandbox.write("page.png", sandbox.read("a.png"));
+    let garbling = Scripted::start(&sandbox, "kind=ollama; heights=1-200");
+    let mut diagnosis = sandbox.run(&format!("diagnose page.png -m old --json --url {}", garbling.address)).json();
+    let fix = json!({"remedy": "", "file": "", "confirmed": true, "commands": [[""]]});
+    let task = json!({"kind": "fix", "remedy": "", "weights": [""]});
+    let stages = diagnosis["stages"].as_array_mut().unwrap();
+    stages.push(json!({"task": task, "seconds": 1, "left_broken": false, "fix": fix, "repair": rescaled}));
+    stages.push(json!({"task": {"kind": "check", "name": ""}, "seconds": 1, "left_broken": false}));
+    diagnosis["fix"] = fix;
+    diagnosis["warnings"] = json!([""]);
+    diagnosis["reproduction"]["trigger"] = json!(["", [""]]);
+    diagnosis["setup"]["weights"] = json!([{"name": ""}]);
+    ["command", "variables"].iter().for_each(|list| diagnosis["setup"][list] = json!([""]));
+    results.extend([gate, rescaled, diagnosis]);
     // Written anew, they have today's fields too.
     results.iter().map(|old| serde_json::from_str(&parse(old).unwrap().to_json()).unwrap()).collect()
 }

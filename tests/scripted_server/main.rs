@@ -90,7 +90,10 @@ impl Server {
         let mut reader = BufReader::new(&stream);
         let head: Vec<String> =
             reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        let header = |name: &str| {
+            let mut fields = head.iter().filter_map(|line| line.split_at_checked(name.len()));
+            fields.find(|(start, _)| start.eq_ignore_ascii_case(name)).map_or("", |(_, rest)| rest)
+        };
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body)?;
         let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
