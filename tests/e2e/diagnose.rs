@@ -84,6 +84,7 @@ fn the_endless_reply_is_a_loop_and_the_setting_that_ends_it_is_confirmed() {
     let result = result(&sandbox);
     assert_has(&result["fix"], json!({"remedy": "repeat-penalty", "confirmed": true, "file": null}));
     assert!(steps(&result).ends_with("fix fix") && running(&sandbox).is_empty(), "{}", steps(&result));
+    assert_eq!(result["stages"].as_array().unwrap().last().unwrap()["attempt"]["pattern"], "HHHHHHH");
     assert!(issue(&sandbox).contains("`repeat_penalty=1.3`"));
 }
 
@@ -108,7 +109,7 @@ fn the_hang_that_depends_on_the_prompt_is_put_down_to_its_length() {
     let settings = "kind=lm-studio; suspect=none; fault=hang; words=200-2000";
     let ran = on_a_running_server(&sandbox, settings, "request.json --first-token-timeout 2");
     ran.exits(1).says("The cause is the prompt's length").says("batch size");
-    assert_eq!(steps(&result(&sandbox)), "health send text-alone short-prompt filler");
+    assert_eq!(steps(&result(&sandbox)), "health send text-alone short-prompt filler same-control");
     assert_has(&result(&sandbox)["reproduction"], json!({"is_private": true, "trigger": null}));
 }
 
@@ -223,10 +224,23 @@ fn the_curl_line_of_the_issue_pastes_as_it_is_and_shows_the_failure() {
 }
 
 #[test]
+fn a_request_with_the_users_good_image_or_prompt_is_never_called_shareable() {
+    for (options, is_private) in [("", false), ("--good a.png", true), ("--prompt Quillfeather", true)] {
+        let sandbox = Sandbox::new();
+        on_a_running_server(&sandbox, "suspect=none; fault=500; heights=1000-1100", &format!("page.png {options}"))
+            .exits(1);
+        assert_eq!(result(&sandbox)["reproduction"]["is_private"], is_private, "{options}");
+        assert_eq!(issue(&sandbox).contains("it can be shared"), !is_private, "{options}");
+    }
+}
+
+#[test]
 fn the_budget_and_an_interrupt_each_leave_a_report_and_no_server() {
     let sandbox = Sandbox::new();
     let ran = Ran::of(&mut with_its_own_server(&sandbox, "fault=hang", "page.png --budget 3")).exits(125);
-    ran.says("The budget of 3 s ran out").says("not everything could be tested");
+    ran.says("The budget of 3 s ran out")
+        .says("not everything could be tested")
+        .says("vdiag diagnose --budget=9 page.png --");
     assert!(result(&sandbox)["ending"] == "out-of-time" && running(&sandbox).is_empty());
 
     let sandbox = Sandbox::new();

@@ -179,6 +179,8 @@ pub enum Task {
     ShortPrompt,
     /// The same with as many words of filler as it had of text.
     Filler,
+    /// The control that passed, several times over.
+    SameControl,
     Check {
         name: String,
     },
@@ -254,6 +256,12 @@ impl Diagnosis {
             stage.left_broken || stage.attempt.as_ref().is_some_and(|attempt| attempt.pattern.contains('H'))
         };
         self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
+    }
+
+    /// Whether the same request has both passed and failed.
+    pub fn comes_and_goes(&self) -> bool {
+        let passes = |task: Task| self.stage(&task).and_then(Stage::passes);
+        passes(Task::Again) == Some(true) || passes(Task::SameControl) == Some(false)
     }
 
     /// Whether `stage` is a longer reply that loops only at the temperature that vdiag chose, as many models' do.

@@ -72,6 +72,11 @@ impl Situation {
             situation.hardware =
                 diagnosis.setup.hardware.as_deref().and_then(Hardware::named_in).unwrap_or(situation.hardware);
         }
+        // The address of a running server may be a tunnel to another machine.
+        let has_no_gpu = diagnosis.setup.is_started && diagnosis.setup.gpu.as_deref() == Some("none");
+        if situation.hardware == Hardware::Unknown && has_no_gpu {
+            situation.hardware = Hardware::Cpu;
+        }
         situation.is_in_the_language_model =
             diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Language));
         situation

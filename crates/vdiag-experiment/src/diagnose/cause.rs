@@ -23,7 +23,7 @@ pub(super) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
     let failure = symptom.failure()?;
     if !has_worked(diagnosis) && !failure.loops_after_a_good_start() {
         return predicted(diagnosis).or_else(|| where_nothing_works(diagnosis, failure));
-    } else if passes(diagnosis, &Task::Again) == Some(true) {
+    } else if diagnosis.comes_and_goes() {
         // A failure that comes and goes makes every control worthless.
         return of_a_check(diagnosis, &check("isolation"));
     }
@@ -39,6 +39,11 @@ pub(super) fn check(name: &str) -> Task {
 
 pub(super) fn passes(diagnosis: &Diagnosis, task: &Task) -> Option<bool> {
     diagnosis.stage(task)?.passes()
+}
+
+/// The first that would name the cause by passing.
+pub(super) fn passing_control(diagnosis: &Diagnosis) -> Option<Task> {
+    [Task::ShortPrompt, Task::OneImage, Task::Resaved].into_iter().find(|task| passes(diagnosis, task) == Some(true))
 }
 
 fn numbered<'a>(diagnosis: &'a Diagnosis, task: &Task) -> Option<(usize, &'a Stage)> {

@@ -88,7 +88,8 @@ impl Trial {
     pub(super) fn into_stage(mut self, attempt: Result<Attempt, Error>) -> Result<Stage, Error> {
         let is_healed = |attempt: &Attempt| {
             let untraced = attempt.tracing.as_ref().and_then(|tracing| tracing.untraced.as_ref());
-            attempt.letters().chars().all(|letter| letter == 'H')
+            // More tries are not measured where a server answers them from its cache.
+            attempt.letters().chars().enumerate().all(|(index, letter)| letter == 'H' || (index > 2 && letter == '-'))
                 && attempt.first_fault().is_none()
                 && untraced.is_none_or(|untraced| untraced.pattern == attempt.pattern)
         };

@@ -6,7 +6,7 @@ use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{ModelPart, Outcome, Refusal, RepairMethod, Reply, Step};
 use vdiag_remedy::{Situation, faults_of, remedies};
 
-use super::cause::{check, passes};
+use super::cause::{check, passes, passing_control};
 use super::symptom::{check_of, has_worked, is_a_check_up};
 use crate::checks::{self, BLIND, IGNORED, TOKEN_COUNT};
 
@@ -124,6 +124,7 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     let has_failed_twice =
         [Task::Resaved, Task::ShortPrompt, Task::Filler].iter().any(|task| passes(diagnosis, task) == Some(false));
     tasks.extend((!has_failed_twice).then_some(Task::Again));
+    tasks.extend(passing_control(diagnosis).filter(|_| !diagnosis.comes_and_goes()).map(|_| Task::SameControl));
     tasks
 }
 
@@ -144,7 +145,7 @@ fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
     let name = match diagnosis.cause.as_ref().map(|cause| cause.kind.as_str()) {
         Some("fails-at-size") => "sizes",
         Some(_) => return Vec::new(),
-        None if passes(diagnosis, &Task::Again) == Some(true) => "isolation",
+        None if diagnosis.comes_and_goes() => "isolation",
         None if suspect.images > 1 => "multi-image",
         None => return Vec::new(),
     };

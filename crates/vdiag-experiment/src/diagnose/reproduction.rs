@@ -42,15 +42,13 @@ pub(super) fn save(
             request
         }
         None if !has_worked(diagnosis) => scripts.good()?,
-        None if passes(diagnosis, &Task::GoodImage) == Some(false) => {
-            reproduction.is_private = failing.is_captured();
-            scripts.control(&Task::GoodImage, diagnosis)?
-        }
+        None if passes(diagnosis, &Task::GoodImage) == Some(false) => scripts.control(&Task::GoodImage, diagnosis)?,
         None => {
             reproduction.is_private = diagnosis.suspect().is_some_and(|suspect| !suspect.is_pattern);
             failing
         }
     };
+    reproduction.is_private |= scripts.is_the_users(&request);
     let (path, body) = curl::post(server, &request);
     reproduction.file = write_new(out, "request", ".json", config.secrets().hide(&body).as_bytes())?;
     reproduction.curl = Some(curl::command(config, server, path, &reproduction.file));

@@ -6,6 +6,7 @@ use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, Part, Speaker};
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
 
+use super::cause::passing_control;
 use super::symptom::has_worked;
 use crate::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
 use crate::script::{SHORT_REPLY, Script, ScriptBuilder};
@@ -14,6 +15,8 @@ use crate::{Error, Probe, checks, filler, ocr};
 
 /// Long enough for a loop that begins late.
 const LONG_REPLY: u32 = 1024;
+/// One reply may pass by luck, so what a cause or a fix rests on is sent so many times more.
+const MORE_TRIES: usize = 4;
 
 pub(super) struct Scripts {
     builder: ScriptBuilder,
@@ -22,6 +25,7 @@ pub(super) struct Scripts {
     patterns: [PatternSpec; 4],
     /// Whether each script must show how it leaves the server.
     is_running: bool,
+    has_the_users_good_image: bool,
 }
 
 impl Scripts {
@@ -33,7 +37,13 @@ impl Scripts {
         for path in &probe.suspects {
             own.extend(reader.all(path, &path.display().to_string())?);
         }
-        let scripts = Self { builder, own, patterns: PatternSpec::reported(), is_running: probe.command.is_empty() };
+        let scripts = Self {
+            builder,
+            own,
+            patterns: PatternSpec::reported(),
+            is_running: probe.command.is_empty(),
+            has_the_users_good_image: probe.good.is_some(),
+        };
         Ok((scripts, reader.take_warnings()))
     }
 
@@ -115,6 +125,23 @@ impl Scripts {
         self.of(&Self::failing_task(diagnosis), diagnosis)
     }
 
+    /// The same with more tries of the failing request, unless that is a long reply at temperature 0.
+    pub(super) fn insistent_script(&self, diagnosis: &Diagnosis) -> Result<Script, Error> {
+        let mut script = self.failing_script(diagnosis)?;
+        if let (Script::Fixed(requests), Task::Send { .. }) = (&mut script, Self::failing_task(diagnosis)) {
+            requests.extend(std::iter::repeat_n(self.failing_request(diagnosis)?, MORE_TRIES).flatten());
+        }
+        Ok(script)
+    }
+
+    /// Whether `request` has the user's good image, text or options.
+    pub(super) fn is_the_users(&self, request: &ChatRequest) -> bool {
+        let is_good = |image: &ChatImage| image.label == self.builder.images[GOOD].label;
+        let has_other_text = request.texts().any(|text| ![USUAL_PROMPT, TEXT_PROMPT].contains(&text));
+        let has_own_options = request.is_captured() || !self.builder.defaults.options.is_empty();
+        has_other_text || has_own_options || (self.has_the_users_good_image && request.images().any(is_good))
+    }
+
     /// `None` for a check, which chooses its own.
     pub(super) fn failing_request(&self, diagnosis: &Diagnosis) -> Result<Option<ChatRequest>, Error> {
         let script = self.failing_script(diagnosis)?;
@@ -143,6 +170,11 @@ impl Scripts {
                     _ => self.own.first(),
                 };
                 self.builder.check(check, suspect.and_then(Suspect::image).filter(|_| check.takes_suspect).cloned())
+            }
+            Task::SameControl => {
+                let control =
+                    self.control(&passing_control(diagnosis).expect("the planner has seen one"), diagnosis)?;
+                Script::Fixed(vec![control; MORE_TRIES])
             }
             // Even a good image may have poisoned it.
             Task::TextAlone if self.is_running && !has_worked(diagnosis) => {

@@ -66,6 +66,7 @@ pub(super) fn fill_in(
     let mut names = weights_of(server);
     if let Some(description) = description {
         setup.command = config.secrets().hide_in_words(&description.command);
+        setup.variables = config.secrets().hide_in_words(&settings_among(description.variables.iter().cloned()));
         setup.hardware = description.hardware.as_ref().map(|(name, _)| name.clone());
         let blob = description.weights.first().map(Path::new).filter(|blob| blob.is_file() && is_ollama(server));
         setup.ollama_store = blob.and_then(|blob| Some(blob.parent()?.parent()?.display().to_string()));
@@ -80,16 +81,21 @@ pub(super) fn fill_in(
 
 /// The settings that reach a server which vdiag starts without being in its command.
 pub(super) fn inherited_variables(probe: &Probe) -> Vec<String> {
-    let is_a_setting = |name: &str| {
+    let variables = std::env::vars_os().filter(|_| !probe.command.is_empty());
+    settings_among(variables.map(|(name, value)| format!("{}={}", name.display(), value.display())))
+}
+
+/// Each is `NAME=VALUE`.
+fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
+    let is_a_setting = |variable: &String| {
+        let name = variable.split('=').next().unwrap_or_default();
         let is_private = ["HOST", "PORT", "KEY", "ORIGINS"].iter().any(|word| name.contains(word));
         ["GGML_", "LLAMA_ARG_", "MTMD_", "OLLAMA_", "CUDA_VISIBLE"].iter().any(|start| name.starts_with(start))
             && !is_private
     };
-    let variables =
-        std::env::vars_os().filter(|(name, _)| !probe.command.is_empty() && name.to_str().is_some_and(is_a_setting));
-    let mut words = Vec::from_iter(variables.map(|(name, value)| format!("{}={}", name.display(), value.display())));
-    words.sort();
-    words
+    let mut settings = Vec::from_iter(variables.filter(is_a_setting));
+    settings.sort();
+    settings
 }
 
 pub(super) fn is_ollama(server: &Server) -> bool {

@@ -162,9 +162,10 @@ impl Bench<'_> {
         if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Hang) {
             config.timeouts = self.patience(&Task::Again, diagnosis);
         }
-        let script = self.scripts.failing_script(diagnosis)?.with_options(&remedy.options);
         // A reply can read well over a clamp, and the next product to overflow must be named.
         let is_traced = diagnosis.cause.as_ref().is_some_and(|cause| diagnosis.stages[cause.stage].task == Task::Trace);
+        let script = if is_traced { Scripts::failing_script } else { Scripts::insistent_script };
+        let script = script(&self.scripts, diagnosis)?.with_options(&remedy.options);
         let secrets = config.secrets();
         let sent = self.send(config, &script, is_traced, diagnosis, notify);
         let mut stage = trial.into_stage(sent.map(|(attempt, _)| attempt))?;

@@ -201,6 +201,8 @@ fn a_failure_that_comes_and_goes_has_no_cause_unless_load_explains_it() {
     let diagnosis = diagnosed(RUNNING, &[page()], &[("send-0", answered("HXH"))]);
     assert!(steps(&diagnosis).ends_with("resaved again predict isolation"), "{}", steps(&diagnosis));
     assert!(diagnosis.cause.is_none() && diagnosis.fix.is_none() && !diagnosis.is_healthy());
+    let lucky = [("send-0", answered("HTH")), ("again", answered("HTH")), ("same-control", answered("HHTH"))];
+    assert_eq!(cause(&diagnosed(RUNNING, &[page()], &lucky)), None);
     let answers = [("send-0", answered("HXH")), ("isolation", found("X", "leaked-image"))];
     assert_eq!(cause(&diagnosed(RUNNING, &[page()], &answers)), Some("leaked-image"));
 }

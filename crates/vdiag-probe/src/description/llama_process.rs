@@ -68,6 +68,13 @@ impl LlamaProcess {
         given.or_else(|| self.variables.iter().find_map(|variable| variable.strip_prefix(name)?.strip_prefix('=')))
     }
 
+    pub(super) fn own_variables(&self) -> Vec<String> {
+        let is_own = |variable: &&String| {
+            ["GGML_", "LLAMA_ARG_", "MTMD_", "CUDA_VISIBLE"].iter().any(|start| variable.starts_with(start))
+        };
+        self.variables.iter().filter(is_own).cloned().collect()
+    }
+
     pub(super) fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(path)
     }

@@ -38,6 +38,8 @@ pub struct ServerDescription {
     pub settings: BTreeMap<String, String>,
     /// That of a llama-server on this machine, without its address and key, and with its files by their whole paths.
     pub command: Vec<String>,
+    /// Those of ggml and llama.cpp that it has, as `NAME=VALUE`.
+    pub variables: Vec<String>,
     /// As Ollama names it.
     pub quantization: Option<String>,
     /// What could not be found out, or had to be done, in sentences.
@@ -128,7 +130,7 @@ impl ServerDescription {
             self.weights.extend(process.projector());
             self.hardware = process.hardware();
             self.settings = process.settings();
-            self.command = process.command();
+            (self.command, self.variables) = (process.command(), process.own_variables());
             folder = process.resolve(model_path).parent().map(Path::to_path_buf);
         }
         self.or_newest("llama.cpp");

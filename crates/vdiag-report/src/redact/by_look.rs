@@ -22,7 +22,7 @@ static PRIVATE: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
         (r#"(^|[^\w.~-])(?:(?:/var)?/home/[^/\s'"]+|/Users/[^/\s'"]+|/root\b)"#, "$1~"),
         (r"://[^/\s@]+@", "://[hidden]@"),
         (r"\b(?:hf_|sk-|ghp_|github_pat_)[\w-]{12,}", HIDDEN),
-        (r"(?i)(\bbearer\s+|authorization\W+basic\s+|--[\w-]*(?:key|token|password|secret)[ =])[^\s'\x22]+", "$1[hidden]"),
+        (r"(?i)(\bbearer\s+|authorization\W+basic\s+|--[\w-]*(?:key|token|password|secret)[ =])[^\s'\x22$\[][^\s'\x22]*", "$1[hidden]"),
         (
             r#"(?i)(\b[\w-]*(?:api[_-]?key|[_-]key|[_-]token|[_-]pass|passwd|password|secret)["']?\s*[=:]\s*\[?["']?|[?&](?:key|token)=)[^\s'"&\[]{6,}"#,
             "$1[hidden]",
@@ -88,6 +88,7 @@ mod tests {
         for (text, shown) in [
             ("load /home/x/m.gguf, /Users/x/a and /root/b", "load ~/m.gguf, ~/a and ~/b"),
             (r"C:\Users\x y\m.gguf /data/people/x/a /mnt/c/Users/x/a", r"~\m.gguf ~/a ~/a"),
+            ("Bearer $VDIAG_API_KEY (Bearer [hidden])", "Bearer $VDIAG_API_KEY (Bearer [hidden])"),
             ("http://x:pw@127.0.0.1/v1?token=abcdefgh", "http://[hidden]@127.0.0.1/v1?token=[hidden]"),
             (
                 "Bearer abc, --api-key abc HF_TOKEN=abcdefg hf_abcdefghijklm",

@@ -8,6 +8,7 @@ use super::stages::{self, ruled_out};
 use crate::document::{Block, Finding, Tone};
 use crate::format::{count, count_of, listed, listed_briefly, size};
 use crate::pages::activations::verdict_in_words;
+use crate::pages::shared::distinct;
 use crate::pages::trace;
 
 /// Text of a user or a server must not start a code span.
@@ -180,6 +181,9 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
         _ => "",
     };
     let subject = match attempt.reading {
+        Reading::BrokenFromTheStart if stage.task != Task::Health && diagnosis.stages[0].passes() == Some(true) => {
+            "With this prompt and these options, even a good image".into()
+        }
         Reading::BrokenFromTheStart => "Even a good request".into(),
         Reading::FailsAfterwards => format!("{name} is answered well, and the good request after it"),
         _ => name,
@@ -257,8 +261,8 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
 fn what_is_known(diagnosis: &Diagnosis) -> String {
     let causes = ruled_out(diagnosis);
     let mut sentences = Vec::new();
-    if diagnosis.stage(&Task::Again).and_then(Stage::passes) == Some(true) {
-        sentences.push("The failure comes and goes: the same request passed the second time.".into());
+    if diagnosis.comes_and_goes() {
+        sentences.push("The failure comes and goes: the same request both passed and failed.".into());
     }
     sentences.push(match &Vec::from_iter(causes.iter().map(String::as_str))[..] {
         [] => "Nothing could be ruled out.".into(),
@@ -316,5 +320,9 @@ pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
     };
     let server = diagnosis.server().filter(|_| diagnosis.is_left_broken());
     let left = server.map(crate::pages::matrix::words::left_broken);
-    left.into_iter().chain(ending).chain(diagnosis.warnings.iter().cloned()).map(Block::notice).collect()
+    // A reply that passes with a warning, such as one that has only thinking, may be the user's whole complaint.
+    let sent =
+        diagnosis.stages.iter().filter(|stage| diagnosis.symptom.is_none() && matches!(stage.task, Task::Send { .. }));
+    let doubts = distinct(sent.flat_map(|stage| &stage.attempt).flat_map(|attempt| attempt.warnings.clone()));
+    left.into_iter().chain(ending).chain(diagnosis.warnings.iter().cloned()).chain(doubts).map(Block::notice).collect()
 }

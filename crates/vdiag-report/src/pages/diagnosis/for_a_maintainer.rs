@@ -114,7 +114,10 @@ fn shortened(text: &str) -> String {
 pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
     let Some(Reproduction { file, curl, is_private, trigger }) = &diagnosis.reproduction else { return Vec::new() };
     let holds = match (trigger, is_private) {
-        (Some((image, _)), _) => format!(
+        (Some((image, _)), true) => format!(
+            "Its image, {image}, is a pattern that vdiag drew and that garbles this server too. Its prompt or options are the reporter's own."
+        ),
+        (Some((image, _)), false) => format!(
             "Its image, {image}, is a pattern that vdiag drew and that garbles this server too, so both files can be shared."
         ),
         (None, true) => {

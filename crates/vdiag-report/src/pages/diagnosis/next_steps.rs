@@ -1,6 +1,6 @@
 //! What to type after a diagnosis.
 
-use vdiag_record::diagnosis::{Diagnosis, Task};
+use vdiag_record::diagnosis::{Diagnosis, Ending, Task};
 use vdiag_record::{Outcome, Product, Step};
 use vdiag_remedy::Situation;
 
@@ -42,12 +42,21 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
     let failure = diagnosis.symptom_stage().and_then(|stage| stage.failure());
     let with = |job: &str| on_the_same_server(job, suspect, &without(&diagnosis.origin.command, &["-m", "--model"]));
     let bisect = |subject: &str| [&["vdiag".into(), "bisect".into(), subject.into()], &with("")[2..]].concat();
+    let is_of_this_image = diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.pattern.starts_with("HX"));
+    let may_be_its_size = is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop);
     let is_captured = failure.is_some_and(|step| step.request.captured);
     match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind.as_str())) {
         (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
             Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
         }
         (Some(fix), _) if fix.confirmed => Some(("To use the fix, start the server with:", fix.commands.clone())),
+        _ if diagnosis.ending != Ending::Finished => {
+            let mut again = without(&diagnosis.origin.command, &["--budget"]);
+            let more = (diagnosis.ending == Ending::OutOfTime)
+                .then(|| format!("--budget={}", (3.0 * diagnosis.budget).ceil()));
+            again.splice(again.len().min(2)..again.len().min(2), more);
+            Some(("To take it to its end, run:", vec![again]))
+        }
         (_, None | Some("request-text" | "schema")) if is_captured => {
             Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
         }
@@ -56,7 +65,7 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
             Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))
         }
         (_, Some("fails-at-length")) => Some(("To find the length at which it fails, run:", vec![bisect("prompt")])),
-        _ if failure.is_some_and(|step| step.outcome != Outcome::Loop) && suspect.is_some() => {
+        (_, None | Some("fails-at-size" | "f16-overflow")) if may_be_its_size && suspect.is_some() => {
             Some(("To find the sizes at which it fails, run:", vec![bisect("size")]))
         }
         _ if diagnosis.is_healthy() && was_traced_on_a_cpu(diagnosis) => {
@@ -93,6 +102,7 @@ fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<V
     let model = server.model.as_deref().unwrap_or("MODEL");
     let mut command = Vec::from_iter(diagnosis.setup.ollama_store.iter().map(|store| format!("OLLAMA_MODELS={store}")));
     let others = ["--url", "--log", "--reset", "--api", "--served-model", "-m", "--model"];
+    command.extend_from_slice(&diagnosis.setup.variables);
     command.extend(on_the_same_server("diagnose", suspect, &without(&diagnosis.origin.command, &others)));
     let start: &[&str] = match server.dialect.as_deref()? {
         _ if !diagnosis.setup.command.is_empty() => &["--"],

@@ -19,6 +19,7 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::LongerReply { suspect } => format!("A longer reply to {}", name(suspect)),
         Task::OwnSampling { .. } => "The same at the server's own temperature".into(),
         Task::Again => "The same once more".into(),
+        Task::SameControl => "The control that passed, four times more".into(),
         Task::TextAlone => "Text alone".into(),
         Task::GoodImage => "A good image of the same size".into(),
         Task::OneImage => "One such image alone".into(),
@@ -96,7 +97,7 @@ pub(super) fn details(stage: &Stage) -> Vec<Block> {
 
 /// The causes that a stage has shown not to be it.
 pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
-    let is_flaky = diagnosis.stage(&Task::Again).and_then(Stage::passes) == Some(true);
+    let is_flaky = diagnosis.comes_and_goes();
     let by_stage = |stage: &Stage| {
         let is_clean = stage.attempt.as_ref().is_some_and(|attempt| attempt.first_fault().is_none());
         Some(match (&stage.task, stage.passes()?) {
