@@ -2,12 +2,13 @@
 
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::Gguf;
+use crate::support::guarded::{Answer, Guarded, chat, send};
 use crate::support::server::{Scripted, started_by_vdiag};
 use crate::support::{Ran, Sandbox, oracle, text};
 
 /// No slash and no semicolon, so that it can be a file's name and a setting of the scripted server.
 const MARKUP: &str = "=1+1\"'><img class=planted src=x onerror=alert(1)><b class=planted>";
-const RUNS: [&str; 12] = [
+const RUNS: [&str; 13] = [
     "activations",
     "gate",
     "matrix",
@@ -20,6 +21,7 @@ const RUNS: [&str; 12] = [
     "scan",
     "repair",
     "diagnosis",
+    "guard",
 ];
 
 fn hostile_runs() -> Sandbox {
@@ -54,6 +56,13 @@ fn hostile_runs() -> Sandbox {
         let mut command = sandbox.command(&format!("{line} --out {run}"));
         Ran::of(command.args(takes_image.then_some(&image))).exits(i32::from(run != "repair"));
     }
+    let busy = Scripted::start(&sandbox, "busy=true; kind=ollama");
+    let guard = Guarded::start(&sandbox, &format!("--url {}", busy.address));
+    let mut request = chat("a garble", true);
+    request["model"] = MARKUP.into();
+    assert_eq!(Answer::of(send(&guard.address, "/api/chat", "", &request.to_string())).status, 422);
+    guard.stop();
+    std::fs::rename(sandbox.path("out"), sandbox.path("guard")).unwrap();
     sandbox.write("trace/result.json", crate::trace::clamped_run(&sandbox, MARKUP).to_string());
     sandbox.run("report trace").exits(0);
     sandbox.run(&format!("report {} -o joined", RUNS.join(" "))).exits(0);

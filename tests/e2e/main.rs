@@ -21,6 +21,8 @@ mod for_server;
 mod fuzz;
 mod gate;
 mod gguf;
+#[cfg(target_os = "linux")]
+mod guard;
 mod hub;
 mod hunt;
 mod joined;
@@ -46,6 +48,8 @@ mod real_engines;
 mod real_fixes;
 #[cfg(target_os = "linux")]
 mod real_for_server;
+#[cfg(target_os = "linux")]
+mod real_guard;
 #[cfg(target_os = "linux")]
 mod real_requests;
 mod real_servers;

@@ -8,13 +8,13 @@ use serde_json::Value;
 use crate::support::server::patterns;
 use crate::support::{Ran, Sandbox, rig};
 
-struct Server {
-    url: String,
+pub struct Server {
+    pub url: String,
     child: Child,
 }
 
 impl Server {
-    fn start(command: impl FnOnce(u16) -> Command) -> Self {
+    pub fn start(command: impl FnOnce(u16) -> Command) -> Self {
         let port = vdiag_probe::free_port().unwrap();
         let child = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let server = Self { url: format!("127.0.0.1:{port}"), child };

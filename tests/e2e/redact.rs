@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use vdiag_record::guard::{GuardRun, Handling, Incident};
 use vdiag_record::{Gpu, Record, StandIn};
 use vdiag_report::{Format, Redactor, join, render};
 
@@ -52,7 +53,11 @@ fn every_kind_of_result() -> Vec<Value> {
     diagnosis["reproduction"]["trigger"] = json!(["", [""]]);
     diagnosis["setup"]["weights"] = json!([{"name": ""}]);
     ["command", "variables"].iter().for_each(|list| diagnosis["setup"][list] = json!([""]));
-    results.extend([gate, rescaled, diagnosis]);
+    let incidents = vec![Incident { handling: Handling::Refused, ..Incident::default() }; 2];
+    let guard = Record::Guard(GuardRun { incidents, ..GuardRun::default() });
+    let mut guard: Value = serde_json::from_str(&guard.to_json()).unwrap();
+    ["version", "started", "command"].iter().for_each(|field| guard[field] = diagnosis[field].clone());
+    results.extend([gate, rescaled, diagnosis, guard]);
     // Written anew, they have today's fields too.
     results.iter().map(|old| serde_json::from_str(&parse(old).unwrap().to_json()).unwrap()).collect()
 }

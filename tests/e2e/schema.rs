@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Stage, Suspect, Symptom, Task, Weights};
+use vdiag_record::guard::{GuardRun, Incident};
 use vdiag_record::printed::{GpuObservations, GpuTrial, VectorFile, VectorReplay};
 use vdiag_record::{Fault, Gpu, Product, Refusal, Repetition, StandIn, Trace, Tracing, Untraced};
 
@@ -132,6 +133,7 @@ fn the_manual_names_every_field() {
     let tasks = [Task::Send { suspect: 0 }, Task::Fix { remedy: String::new(), weights: Vec::new() }];
     let parts = json!([Symptom::default(), Cause::default(), Fix::default(), Reproduction::default(), tasks]);
     keys(&json!([Diagnosis::default(), Stage::default(), Suspect::default(), Weights::default(), parts]), &mut found);
+    keys(&json!([GuardRun::default(), Incident::default()]), &mut found);
     assert!(found.len() > 150, "{}", found.len());
     found.retain(|key| !manual.contains(&format!("`{key}`")));
     assert_eq!(found, BTreeSet::new());

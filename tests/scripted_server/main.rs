@@ -3,8 +3,9 @@
 //! It fails as `fault` says on the bytes of the file `suspect`, on prompts of so many `words`, on oblong images of some
 //! `heights`, on `blue`, on a body that has all the `marks`, or on so many `images`. An image with `magenta` is answered
 //! well and poisons it. `schema` says what a schema makes of a fault. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says,
-//! and with `wordy` it speaks as wordy.rs says. All its paths lie `under` a prefix.
+//! with `wordy` it speaks as wordy.rs says, and with `busy` as busy.rs says. All its paths lie `under` a prefix.
 
+mod busy;
 mod several;
 mod sight;
 mod wordy;
@@ -96,11 +97,11 @@ impl Server {
         };
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body)?;
-        let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+        let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
         let path = path.strip_prefix(self.get("under")).unwrap_or_default();
         let text = String::from_utf8_lossy(&body);
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        if body.is_object() {
+        if body.is_object() && !self.has("unlogged") {
             append("requests.jsonl", &json!({"path": path, "body": body, "text": text}).to_string())?;
         }
         if self.unloads_at.lock().unwrap().is_some_and(|at| at <= Instant::now()) && !self.has("unhealable")
@@ -122,6 +123,8 @@ impl Server {
             _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
                 return whole(&stream, 401, json!({}));
             }
+            (_, "/echo") => return busy::echo(&stream, &head, &text),
+            (_, "/v1/chat/completions" | "/api/chat") if self.has("busy") => return self.work(&stream, &body, path),
             (_, "/v1/chat/completions") if self.has("wordy") => return self.speak(&stream, &body),
             (_, "/v1/chat/completions")
                 if self.has("eyes") && (images_in(&body).len() > 1 || body["messages"][1].is_object()) =>

@@ -48,6 +48,7 @@ mod secrets;
 mod server;
 mod session;
 mod timeouts;
+mod watch;
 
 pub use address::BaseUrl;
 pub use captured::RequestError;
@@ -67,5 +68,6 @@ pub use reply_log::{LogError, LogOptions, classify_log};
 pub use request::{ChatRequest, SendOptions};
 pub use secrets::Secrets;
 pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, ServerConfig, free_port, run_command};
-pub use session::{Observation, ServerPool, ServerSession, SessionEvent};
+pub use session::{Asker, Condition, Observation, ServerKeeper, ServerPool, ServerSession, SessionEvent};
 pub use timeouts::Timeouts;
+pub use watch::{Alarm, Flow, ReplyWatch, Sureness};

@@ -16,6 +16,7 @@ mod classification;
 pub mod diagnosis;
 mod evidence;
 mod gate;
+pub mod guard;
 mod matrix;
 mod model;
 mod number;
@@ -64,6 +65,7 @@ pub enum Record {
     Scan(Scan),
     Repair(Repair),
     Diagnosis(diagnosis::Diagnosis),
+    Guard(guard::GuardRun),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -35,6 +35,7 @@ pub fn render(record: &Record, format: Format) -> Option<String> {
             Record::Hunt(result) => table_rows(pages::hunt::ranking(result, usize::MAX)),
             Record::Repair(result) => table_rows(pages::repair::headroom(result)),
             Record::Diagnosis(result) => table_rows(pages::diagnosis::stages::grid(result)),
+            Record::Guard(result) => table_rows(pages::guard::incidents(result, usize::MAX)),
             _ => return None,
         })),
     }

@@ -2,6 +2,7 @@
 
 use askama::Template;
 use vdiag_record::diagnosis::Diagnosis;
+use vdiag_record::guard::{GuardRun, Handling};
 use vdiag_record::{Activations, Answer, Bisect, Hunt, Matrix, Reading, Record, Repair, Risk, Scan, Scanned, Verdict};
 
 use crate::format::{count_of, printable};
@@ -69,6 +70,7 @@ pub(crate) fn junit(records: &[Record]) -> String {
             Record::Hunt(run) => (format!("Hunt on {}", run.tower.model.name), of_hunt(run)),
             Record::Bisect(run) => (format!("Search along {}", run.along), of_bisect(run)),
             Record::Diagnosis(run) => ("Diagnosis".into(), of_diagnosis(run)),
+            Record::Guard(run) => (format!("Guard of {}", run.url), of_guard(run)),
             _ => Default::default(),
         };
         if cases.is_empty() {
@@ -164,6 +166,11 @@ fn of_bisect(run: &Bisect) -> Vec<Case> {
 }
 
 /// Its stages fail on purpose, so it is one case.
+fn of_guard(run: &GuardRun) -> Vec<Case> {
+    let judged = [run.failed() > 0, run.count(Handling::Healthy) == 0];
+    vec![Case::new("Guard", &run.url, judged, crate::pages::guard::headline(run).headline)]
+}
+
 fn of_diagnosis(run: &Diagnosis) -> Vec<Case> {
     let name = run.suspect().map_or("check-up", |suspect| &suspect.name);
     vec![Case::new("Diagnosis", name, [run.symptom.is_some(), !run.is_healthy()], diagnosis::headline(run).headline)]

@@ -1,6 +1,9 @@
 //! Results on a terminal: whole, or in the parts that are shown while a job runs.
 
+use std::path::Path;
+
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::guard::Incident;
 use vdiag_record::printed::{Classification, Classified, Printed};
 use vdiag_record::{Activations, Bisect, Candidate, Cell, Image, Record, Scan};
 
@@ -11,6 +14,13 @@ use crate::{Terminal, pages};
 const ROWS: usize = 10;
 
 impl Terminal {
+    /// One line. `folder` is the run's.
+    pub fn incident(&self, incident: &Incident, folder: &Path) -> String {
+        let saved = incident.file.as_ref().map(|file| format!(" The request is in {}.", folder.join(file).display()));
+        let words = pages::guard::in_words(incident);
+        format!("{} Incident {}: {words}{}", incident.time, incident.number, saved.unwrap_or_default())
+    }
+
     /// A whole result.
     pub fn page(&self, record: &Record) -> String {
         self.document(&pages::page(record, if self.is_verbose { usize::MAX } else { ROWS }))

@@ -6,8 +6,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    activations, bisect, classify, completions, diagnose, doctor, hunt, matrix, pattern, probe, repair, report, scan,
-    tokens, trace,
+    activations, bisect, classify, completions, diagnose, doctor, guard, hunt, matrix, pattern, probe, repair, report,
+    scan, tokens, trace,
 };
 use crate::exit::{self, Status};
 use crate::invocation::Invocation;
@@ -30,6 +30,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Diagnose(Box<diagnose::Args>),
+    Guard(guard::Args),
     Activations(activations::Args),
     Tokens(tokens::Args),
     Probe(Box<probe::Args>),
@@ -72,6 +73,7 @@ pub fn run(arguments: Vec<OsString>) -> Status {
     };
     let invocation = Invocation::new(&arguments, json, verbose);
     let outcome = match command {
+        Command::Guard(args) => guard::run(&args, &invocation),
         Command::Diagnose(args) => diagnose::run(&args, &invocation),
         Command::Activations(args) => activations::run(&args, &invocation),
         Command::Tokens(args) => tokens::run(&args, &invocation),

@@ -2,6 +2,8 @@
 
 pub mod checkpoint;
 pub mod gguf;
+#[cfg(target_os = "linux")]
+pub mod guarded;
 pub mod hub;
 pub mod pdf;
 pub mod routes;

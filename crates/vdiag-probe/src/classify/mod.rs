@@ -75,6 +75,11 @@ pub(crate) fn runs_away(text: &str) -> bool {
     Repeats::of(&text).hopeless().or_else(|| Pieces::of(&text).hopeless()).is_some()
 }
 
+/// Whether `text` has only digits, rules and leaders, of which a page may have a long run.
+pub(crate) fn could_be_on_a_page(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_digit() || c == ',' || shared::is_filler(c))
+}
+
 fn end_of(finish_reason: Option<&str>) -> End {
     let stopped = |reason: &str| {
         ["stop", "eos", "end_turn", "tool", "function"].iter().any(|word| reason.to_lowercase().contains(word))

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How long a crashed server that has no reset command gets, in case something else starts it again.
-const GRACE: Duration = Duration::from_secs(3);
+pub(super) const GRACE: Duration = Duration::from_secs(3);
 
 /// What all the sessions of a pool share.
 pub(super) struct Shared {
@@ -198,7 +198,7 @@ impl<'a> Lifecycle<'a> {
     }
 }
 
-fn run_all(commands: &[Vec<String>], config: &ServerConfig, launch: &Launch) -> Result<(), Error> {
+pub(super) fn run_all(commands: &[Vec<String>], config: &ServerConfig, launch: &Launch) -> Result<(), Error> {
     let launch = config.program.as_ref().map_or(launch.clone(), |program| program.outside(launch));
     commands.iter().try_for_each(|command| run_command(command, &launch, config.timeouts.startup))
 }

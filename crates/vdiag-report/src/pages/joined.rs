@@ -131,6 +131,7 @@ fn brief(record: &Record) -> Option<Document> {
         Record::Scan(run) => scan::page(run, ROWS),
         Record::Repair(run) => repair::page(run),
         Record::Diagnosis(run) => diagnosis::brief(run),
+        Record::Guard(run) => super::guard::page(run, ROWS),
         _ => return None,
     })
 }
@@ -179,6 +180,7 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
             let attempts = run.stages.iter().flat_map(|stage| &stage.attempt);
             (&run.origin.version, &run.origin.command, attempts.flat_map(of_attempt).collect())
         }
+        Record::Guard(run) => (&run.origin.version, &run.origin.command, Vec::new()),
         _ => return Default::default(),
     };
     (command_line(command), [vec![format!("vdiag {version}")], facts].concat())

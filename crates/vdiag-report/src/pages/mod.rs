@@ -6,6 +6,7 @@ pub(crate) mod classify;
 mod cross_check;
 pub(crate) mod diagnosis;
 pub(crate) mod gate;
+pub(crate) mod guard;
 pub(crate) mod hunt;
 pub(crate) mod joined;
 pub(crate) mod matrix;
@@ -35,6 +36,7 @@ pub(crate) fn page(record: &Record, rows: usize) -> Document {
         Record::Scan(result) => with_origin(scan::page(result, rows), &result.origin),
         Record::Repair(result) => with_origin(repair::page(result), &result.origin),
         Record::Diagnosis(result) => with_origin(diagnosis::page(result), &result.origin),
+        Record::Guard(result) => with_origin(guard::page(result, rows), &result.origin),
         _ => Document::default(),
     }
 }

@@ -3,6 +3,7 @@
 mod by_look;
 mod diagnosis;
 mod facts;
+mod guard;
 mod names;
 mod runs;
 mod servers;
@@ -31,6 +32,7 @@ impl Redactor {
         if self.is_strict {
             let redacted = |record: &Record| match record {
                 Record::Diagnosis(old) => Some(Record::Diagnosis(diagnosis::diagnosis(&mut self.names, old))),
+                Record::Guard(old) => Some(Record::Guard(guard::guard(&mut self.names, old))),
                 other => runs::record(&mut self.names, other),
             };
             records.iter().filter_map(redacted).collect()

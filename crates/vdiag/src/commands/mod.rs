@@ -6,6 +6,7 @@ pub mod classify;
 pub mod completions;
 pub mod diagnose;
 pub mod doctor;
+pub mod guard;
 pub mod hunt;
 pub mod matrix;
 mod model_args;

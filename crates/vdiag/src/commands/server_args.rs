@@ -55,8 +55,7 @@ impl ServerArgs {
         let mut probe = Probe::default();
         probe.url = url.into();
         probe.model = model.cloned();
-        let shell = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
-        probe.reset = self.reset.iter().map(|line| vec![shell[0].into(), shell[1].into(), line.clone()]).collect();
+        probe.reset = self.reset.iter().map(|line| in_a_shell(line)).collect();
         probe.good = self.good.clone();
         probe.sequence = self.sequence.clone();
         probe.dialect = self.api;
@@ -72,6 +71,11 @@ impl ServerArgs {
         };
         probe
     }
+}
+
+pub fn in_a_shell(line: &str) -> Vec<String> {
+    let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
+    [shell, flag, line].map(Into::into).into()
 }
 
 /// The value is JSON if it reads as JSON, and else a string.

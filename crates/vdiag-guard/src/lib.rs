@@ -1,0 +1,36 @@
+//! A proxy that keeps a server's garbage from its clients, heals the server, and saves the request that broke it.
+//!
+//! `listen` takes connections, `route` sorts their requests, `exchange` relays one reply, and `triage` decides what
+//! follows a failure.
+//!
+//! ```no_run
+//! let mut options = vdiag_guard::GuardOptions::new("out".as_ref());
+//! options.server.url = "127.0.0.1:11434".into();
+//! let guard = vdiag_guard::Guard::start(&options, &Default::default())?;
+//! println!("{}", guard.record().listen);
+//! # Ok::<(), vdiag_guard::Error>(())
+//! ```
+
+mod api;
+mod caller;
+mod chat;
+mod error;
+mod evidence;
+mod exchange;
+mod guard;
+mod healer;
+mod ledger;
+mod limits;
+mod listen;
+mod options;
+mod proxy;
+mod route;
+mod traffic;
+mod triage;
+mod triggers;
+mod upstream;
+
+pub use error::Error;
+pub use guard::Guard;
+pub use ledger::Notice;
+pub use options::GuardOptions;

@@ -1,0 +1,78 @@
+//! The one server that requests go to.
+
+use std::error::Error as _;
+
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, Uri, Version};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use vdiag_probe::BaseUrl;
+
+use crate::Error;
+use crate::caller::AnyBody;
+
+/// These are about one connection, and not about the message.
+const OF_THE_CONNECTION: [&str; 7] =
+    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade", "expect"];
+
+pub(crate) struct Upstream {
+    /// Its host and port.
+    pub(crate) address: String,
+    prefix: String,
+    host: HeaderValue,
+    is_local: bool,
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed = Vec::from_iter(listed.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()));
+    for name in listed.iter().map(String::as_str).chain(OF_THE_CONNECTION) {
+        headers.remove(name);
+    }
+}
+
+pub(crate) fn in_words(error: &hyper::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+impl Upstream {
+    pub(crate) fn new(url: &BaseUrl) -> Result<Self, Error> {
+        let uri =
+            url.to_string().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http")).ok_or(Error::Tls)?;
+        let authority = uri.authority().expect("the URL has a host");
+        Ok(Self {
+            address: format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)),
+            prefix: uri.path().trim_end_matches('/').into(),
+            host: authority.as_str().parse().expect("an authority is a valid header"),
+            is_local: url.is_local(),
+        })
+    }
+
+    /// Each request has a connection of its own, so that dropping the response cancels it, and no restart is hidden.
+    pub(crate) async fn send(&self, mut head: Parts, body: AnyBody) -> Result<Response<Incoming>, String> {
+        // Whatever host the request line names, only its path counts.
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        head.uri = format!("{}{path}", self.prefix).parse().map_err(|_| "the path cannot be forwarded")?;
+        head.version = Version::HTTP_11;
+        drop_hop_by_hop(&mut head.headers);
+        // A local Ollama checks the client's Host against DNS rebinding, and a remote server may route by its own.
+        if !self.is_local || !head.headers.contains_key(HOST) {
+            head.headers.insert(HOST, self.host.clone());
+        }
+
+        let stream =
+            TcpStream::connect(&self.address).await.map_err(|error| format!("the server is down ({error})"))?;
+        _ = stream.set_nodelay(true);
+        let broke = |error| format!("the connection broke ({})", in_words(&error));
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        let (mut sender, connection) =
+            builder.preserve_header_case(true).handshake(TokioIo::new(stream)).await.map_err(broke)?;
+        tokio::spawn(connection);
+        let mut response = sender.send_request(Request::from_parts(head, body)).await.map_err(broke)?;
+        *response.version_mut() = Version::HTTP_11;
+        drop_hop_by_hop(response.headers_mut());
+        Ok(response)
+    }
+}

@@ -1,0 +1,75 @@
+//! `vdiag guard` between the official Python clients and real servers that stay poisoned.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::real_for_server::Server;
+use crate::support::guarded::Guarded;
+use crate::support::server::Scripted;
+use crate::support::traced::{assert_has, beside_the_rig, with_ollamas_models};
+use crate::support::{Sandbox, oracle, text};
+
+#[track_caller]
+fn assert_nine_good_replies_and_one_422(sandbox: &Sandbox, guard: Guarded, client: &str) {
+    let name = |page: usize| if page == 4 { "checkerboard" } else { ["red-circle", "blue-square"][page % 2] };
+    let pages = Vec::from_iter((0..10).map(|page| sandbox.path(&format!("rig/model/{}.png", name(page)))));
+    let mut arguments = vec![client, &guard.address, "projector", "Describe the image."];
+    arguments.extend(pages.iter().map(|page| text(page)));
+    let sent: Value = serde_json::from_str(&oracle("guard_clients.py", &arguments)).unwrap();
+
+    for (page, reply) in sent["replies"].as_array().unwrap().iter().enumerate() {
+        let has_words =
+            reply.as_str().is_some_and(|reply| reply.to_lowercase().contains(name(page).split('-').next().unwrap()));
+        assert!(if page == 4 { reply == 422 } else { has_words }, "{sent:#}");
+    }
+    // A client that tried again would have met a known trigger.
+    assert_eq!(sent["counts"], json!({"healthy": 9, "refused": 1}));
+    let result = guard.stop();
+    assert_has(&result["incidents"][0], json!({"is_trigger": true, "poisons": true, "resets": 2}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn a_running_ollama_is_unloaded() {
+    let sandbox = with_ollamas_models(&["projector"]);
+    let ollama = Server::start(|port| {
+        let mut command = Command::new(sandbox.path("rig/ollama-0.9.6/bin/ollama"));
+        command
+            .arg("serve")
+            .env("OLLAMA_HOST", format!("127.0.0.1:{port}"))
+            .env("OLLAMA_MODELS", sandbox.path("store"));
+        command
+    });
+    assert_nine_good_replies_and_one_422(
+        &sandbox,
+        Guarded::start(&sandbox, &format!("--url {}", ollama.url)),
+        "ollama",
+    );
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn llama_server_without_flash_attention_is_started_again() {
+    let sandbox = beside_the_rig();
+    let files = "-m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f16.gguf";
+    let guard = Guarded::start(
+        &sandbox,
+        &format!("-- rig/llama.cpp/bin/llama-server {files} -c 1024 -np 1 --no-warmup -fa off"),
+    );
+    assert_nine_good_replies_and_one_422(&sandbox, guard, "openai");
+}
+
+#[test]
+#[ignore = "needs the clients in VDIAG_TEST_CLIENTS"]
+fn both_clients_raise_the_error_event_of_a_reply_that_turns_bad() {
+    for client in ["ollama", "openai"] {
+        let sandbox = Sandbox::new();
+        let server = Scripted::start(&sandbox, "busy=true; kind=ollama; gap=20000");
+        let guard = Guarded::start(&sandbox, &format!("--url {}", server.address));
+        let sent = oracle("guard_clients.py", &[client, &guard.address, "eye", "a late", text(&sandbox.path("a.png"))]);
+        let sent: Value = serde_json::from_str(&sent).unwrap();
+        assert!(sent["replies"][0]["raised"].as_str().is_some_and(|error| error.contains("garbage")), "{sent}");
+        assert_eq!(sent["counts"], json!({"cut-short": 1}));
+    }
+}

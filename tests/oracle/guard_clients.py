@@ -1,0 +1,59 @@
+"""Sends pages through an official client, and prints each reply or status as JSON.
+
+Usage: guard_clients.py ollama|openai ADDRESS MODEL PROMPT PAGE... Every other page is streamed.
+"""
+
+import base64
+import json
+import os
+import sys
+import urllib.request
+from pathlib import Path
+
+sys.path.insert(0, os.environ["VDIAG_TEST_CLIENTS"])
+os.environ["no_proxy"] = "*"
+
+import ollama
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+TOKENS = 16
+
+
+def with_ollama(address: str, model: str, prompt: str, page: str, stream: bool) -> str:
+    client = ollama.Client(host=address)
+    assert any(entry.model.startswith(model) for entry in client.list().models)
+    messages = [{"role": "user", "content": prompt, "images": [page]}]
+    reply = client.chat(model, messages, stream=stream, options={"num_predict": TOKENS, "temperature": 0})
+    return "".join(part.message.content for part in (reply if stream else [reply]))
+
+
+def with_openai(address: str, model: str, prompt: str, page: str, stream: bool) -> str:
+    client = openai.OpenAI(base_url=f"http://{address}/v1", api_key="none")
+    assert client.models.list().data
+    url = "data:image/png;base64," + base64.b64encode(Path(page).read_bytes()).decode()
+    content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
+    messages = [{"role": "user", "content": content}]
+    reply = client.chat.completions.create(
+        model=model, messages=messages, stream=stream, max_tokens=TOKENS, temperature=0
+    )
+    if stream:
+        return "".join(choice.delta.content or "" for part in reply for choice in part.choices)
+    return reply.choices[0].message.content
+
+
+def main(client: str, address: str, model: str, prompt: str, *pages: str) -> None:
+    ask, replies = {"ollama": with_ollama, "openai": with_openai}[client], []
+    for index, page in enumerate(pages):
+        try:
+            replies.append(ask(address, model, prompt, page, index % 2 == 0))
+        except (ollama.ResponseError, openai.APIError) as error:
+            # An error event has no status of its own.
+            replies.append(error.status_code if getattr(error, "status_code", -1) > 0 else {"raised": str(error)})
+    metrics = urllib.request.urlopen(f"http://{address}/vdiag/metrics").read().decode()
+    samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
+    counts = {sample.labels["handling"]: int(sample.value) for sample in samples if sample.labels and sample.value}
+    print(json.dumps({"replies": replies, "counts": counts}))
+
+
+main(*sys.argv[1:])
