@@ -5,12 +5,14 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
-use crate::blocked::{self, Line, PANEL, STRETCH, Sums, TILE, Tiles, UNROLL, stretches};
+use crate::blocked::{STRETCH, Tiles, stretches};
 use crate::elementwise::{exp, zeros};
-use crate::simd::{Isa, Simd, with_simd};
+use crate::inner_loop::{self, Sums, TILE, UNROLL};
+use crate::isa::{Isa, enabled, with_simd};
+use crate::simd::{Line, Simd};
 
 /// These share each stretch of keys and values while it is in the cache.
-const QUERIES_PER_TASK: usize = 8 * PANEL;
+const QUERIES_PER_TASK: usize = 128;
 
 /// `softmax(q·kᵀ / √head size)·v` for each head, in f32.
 ///
@@ -22,7 +24,7 @@ pub fn attention(
     heads: usize,
     spans: &[Range<usize>],
 ) -> Array2<f32> {
-    attention_on(Isa::detect(), [q.view(), k.view(), v.view()], heads, spans)
+    attention_on(Isa::chosen(), [q.view(), k.view(), v.view()], heads, spans)
 }
 
 fn attention_on(isa: Isa, [q, k, v]: [ArrayView2<f32>; 3], heads: usize, spans: &[Range<usize>]) -> Array2<f32> {
@@ -42,10 +44,17 @@ fn attention_on(isa: Isa, [q, k, v]: [ArrayView2<f32>; 3], heads: usize, spans: 
     assert!(rest.is_empty(), "the spans must cover all rows");
 
     tasks.into_par_iter().for_each(|(part, mut out)| {
+        // After an overflow a lane is soon all NaN, which needs no arithmetic.
+        if k.slice(part).iter().next().is_some_and(|key| key.is_nan()) {
+            return out.fill(f32::NAN);
+        }
         let (q, head) = (q.slice(part), Head::new(k.slice(part), v.slice(part)));
         let groups =
             q.axis_chunks_iter(Axis(0), QUERIES_PER_TASK).zip(out.axis_chunks_iter_mut(Axis(0), QUERIES_PER_TASK));
-        groups.collect::<Vec<_>>().into_par_iter().for_each(|(q, out)| head.attend(isa, q, out));
+        groups
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .for_each(|(q, out)| with_simd!(isa, |simd| head.attend(simd, q, out)));
     });
     out
 }
@@ -65,13 +74,13 @@ struct Head {
 }
 
 /// A panel of queries on its way through the keys.
-struct Queries {
+struct Queries<const W: usize> {
     /// Already scaled.
-    panel: Vec<Line>,
+    panel: Vec<Line<W>>,
     /// The highest score so far, the total of `exp(score − top)`, and the values weighted by that.
-    top: Line,
-    total: Line,
-    mixed: Vec<Sums>,
+    top: Line<W>,
+    total: Line<W>,
+    mixed: Vec<Sums<W>>,
 }
 
 impl Head {
@@ -89,64 +98,70 @@ impl Head {
         }
     }
 
-    fn queries(&self, q: ArrayView2<f32>) -> Queries {
-        let (mut panel, scale) = (vec![Line::default(); self.size], (q.ncols() as f32).sqrt().recip());
+    fn queries<const W: usize>(&self, q: ArrayView2<f32>) -> Queries<W> {
+        let (mut panel, scale) = (vec![Line::ZERO; self.size], (q.ncols() as f32).sqrt().recip());
         for (lane, query) in q.rows().into_iter().enumerate() {
             panel.iter_mut().zip(query).for_each(|(line, x)| line.0[lane] = x * scale);
         }
         Queries {
             panel,
-            top: Line([f32::MIN; PANEL]),
-            total: Line::default(),
-            mixed: vec![Sums::default(); self.values.count()],
+            top: Line([f32::MIN; W]),
+            total: Line::ZERO,
+            mixed: vec![[Line::ZERO; TILE]; self.values.count()],
         }
     }
 
-    fn attend(&self, isa: Isa, q: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
-        let mut panels = Vec::from_iter(q.axis_chunks_iter(Axis(0), PANEL).map(|q| self.queries(q)));
-        let mut scores = [Sums::default(); STRETCH / TILE];
+    fn attend<const W: usize>(&self, simd: impl Simd<W>, q: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+        let mut panels = Vec::from_iter(q.axis_chunks_iter(Axis(0), W).map(|q| self.queries(q)));
+        let mut scores = [[Line::ZERO; TILE]; STRETCH / TILE];
         for keys in stretches(self.depth) {
             for queries in &mut panels {
-                with_simd!(isa, |simd| self.score(simd, &keys, &queries.panel, &mut scores));
+                enabled!(simd, self.score(simd, &keys, &queries.panel, &mut scores));
                 let (weights, padding) =
                     scores.as_flattened_mut()[..keys.len()].split_at_mut(keys.end.min(self.rows) - keys.start);
-                padding.fill(Line::default());
-                with_simd!(isa, |_simd| queries.soften(weights));
-                with_simd!(isa, |simd| self.mix(simd, &keys, &scores.as_flattened()[..keys.len()], &mut queries.mixed));
+                padding.fill(Line::ZERO);
+                enabled!(simd, queries.soften(weights));
+                enabled!(simd, self.mix(simd, &keys, &scores.as_flattened()[..keys.len()], &mut queries.mixed));
             }
         }
         for (index, mut out) in out.rows_mut().into_iter().enumerate() {
-            let (queries, lane) = (&panels[index / PANEL], index % PANEL);
+            let (queries, lane) = (&panels[index / W], index % W);
             let scale = queries.total.0[lane].recip();
             out.iter_mut().zip(queries.mixed.as_flattened()).for_each(|(out, line)| *out = line.0[lane] * scale);
         }
     }
 
     #[inline(always)]
-    fn score<S: Simd>(&self, simd: S, keys: &Range<usize>, queries: &[Line], scores: &mut [Sums]) {
+    fn score<const W: usize>(
+        &self,
+        simd: impl Simd<W>,
+        keys: &Range<usize>,
+        queries: &[Line<W>],
+        scores: &mut [Sums<W>],
+    ) {
         for (tile, scores) in (keys.start / TILE..self.keys.count()).zip(scores) {
             let mut c = [[simd.splat(0.0); 2]; TILE];
             for channels in stretches(self.size) {
-                c = blocked::plus_product(simd, c, self.keys.tile(&channels, tile), &queries[channels]);
+                c = inner_loop::plus_product(simd, c, self.keys.tile(&channels, tile), &queries[channels]);
             }
-            blocked::store(simd, c, scores);
+            inner_loop::store(simd, c, scores);
         }
     }
 
     #[inline(always)]
-    fn mix<S: Simd>(&self, simd: S, keys: &Range<usize>, weights: &[Line], mixed: &mut [Sums]) {
+    fn mix<const W: usize>(&self, simd: impl Simd<W>, keys: &Range<usize>, weights: &[Line<W>], mixed: &mut [Sums<W>]) {
         for (tile, sums) in mixed.iter_mut().enumerate() {
-            let c = blocked::plus_product(simd, blocked::load(simd, sums), self.values.tile(keys, tile), weights);
-            blocked::store(simd, c, sums);
+            let c = inner_loop::plus_product(simd, inner_loop::load(simd, sums), self.values.tile(keys, tile), weights);
+            inner_loop::store(simd, c, sums);
         }
     }
 }
 
-impl Queries {
+impl<const W: usize> Queries<W> {
     /// Turns more `scores` into weights, and rescales what was mixed earlier to match them.
     #[inline(always)]
-    fn soften(&mut self, scores: &mut [Line]) {
-        let (mut top, mut fade, mut total) = (self.top.0, [0.0; PANEL], [0.0; PANEL]);
+    fn soften(&mut self, scores: &mut [Line<W>]) {
+        let (mut top, mut fade, mut total) = (self.top.0, [0.0; W], [0.0; W]);
         for line in scores.iter() {
             // A NaN score need not become the top: its own weight is NaN, and so is the total.
             for (top, &score) in top.iter_mut().zip(&line.0) {
@@ -154,12 +169,12 @@ impl Queries {
             }
         }
         for line in scores {
-            for lane in 0..PANEL {
+            for lane in 0..W {
                 line.0[lane] = exp(line.0[lane] - top[lane]);
                 total[lane] += line.0[lane];
             }
         }
-        for lane in 0..PANEL {
+        for lane in 0..W {
             fade[lane] = exp(self.top.0[lane] - top[lane]);
             self.total.0[lane] = self.total.0[lane] * fade[lane] + total[lane];
         }
@@ -190,7 +205,7 @@ mod tests {
     #[test]
     fn equals_the_untiled_formula() {
         let spans = [0..1, 1..65, 65..700];
-        for (heads, size, isa) in [(3, 10, Isa::detect()), (3, 10, Isa::PORTABLE), (1, 257, Isa::detect())] {
+        for (heads, size, isa) in Isa::available().map(|isa| (3, 10, isa)).chain([(1, 257, Isa::chosen())]) {
             let [q, k, v] = [1, 2, 3].map(|seed| noise(700, heads * size, seed) * 4.0);
             let got = attention_on(isa, [q.view(), k.view(), v.view()], heads, &spans);
             for (&got, want) in got.iter().zip(obvious(&q, &k, &v, heads, &spans)) {
@@ -201,10 +216,12 @@ mod tests {
 
     #[test]
     fn a_nan_key_spoils_its_span_and_head_only() {
-        let [q, mut k, v] = [1, 2, 3].map(|seed| noise(600, 8, seed));
-        k[[30, 5]] = f32::NAN;
-        for ((row, column), value) in attention(q.view(), k.view(), v.view(), 2, &[0..20, 20..600]).indexed_iter() {
-            assert_eq!(value.is_nan(), row >= 20 && column >= 4);
+        for place in [[30, 5], [20, 4]] {
+            let [q, mut k, v] = [1, 2, 3].map(|seed| noise(600, 8, seed));
+            k[place] = f32::NAN;
+            for ((row, column), value) in attention(q.view(), k.view(), v.view(), 2, &[0..20, 20..600]).indexed_iter() {
+                assert_eq!(value.is_nan(), row >= 20 && column >= 4);
+            }
         }
     }
 }

@@ -4,7 +4,8 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
 use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
-use crate::simd::{sum_of, vectorised};
+use crate::isa::vectorised;
+use crate::simd::sum_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

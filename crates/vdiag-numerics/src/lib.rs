@@ -26,6 +26,8 @@ mod elementwise;
 mod format;
 mod half_attention;
 mod half_gemm;
+mod inner_loop;
+mod isa;
 mod matmul;
 mod overflow;
 mod peaks;
@@ -38,10 +40,10 @@ pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, norm
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
 pub use half_attention::{ProductMeter, attention_in_f16, scaled_attention_in_f16};
 pub use half_gemm::{HalfMeter, HalfWeights, fast_dot};
+pub use isa::{kernel_name, vector_features};
 pub use matmul::{WideWeights, matmul};
 pub use overflow::{Cause, Order, Overflow, Site};
 pub use peaks::{Peaks, peaks, relative_error};
-pub use simd::{kernel_name, vector_features};
 pub use tensor_core::{Family, Mode, TensorCore};
 
 #[cfg(test)]

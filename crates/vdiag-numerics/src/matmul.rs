@@ -5,10 +5,12 @@ use std::sync::OnceLock;
 use ndarray::{ArcArray2, Array2, ArrayView2};
 use rayon::prelude::*;
 
-use crate::blocked::{self, Panels, Task, Tiles, UNROLL};
+use crate::blocked::{self, Panels, Task, Tiles};
 use crate::elementwise::{row_of, zeros};
 use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
-use crate::simd::{Isa, vectorised, with_simd};
+use crate::inner_loop::{self, UNROLL};
+use crate::isa::{Isa, enabled, vectorised, with_simd};
+use crate::simd::Simd;
 
 /// A weight matrix, packed once for each format that it is multiplied in.
 pub struct WideWeights {
@@ -28,25 +30,30 @@ impl WideWeights {
     /// The memory that its packed forms take so far. The values that it was given are shared, and not counted.
     pub fn packed_bytes(&self) -> usize {
         let plain = self.plain.get().map(|(panels, _)| panels);
-        self.rounded.iter().filter_map(OnceLock::get).chain(plain).map(Panels::bytes).sum()
+        self.rounded.iter().filter_map(OnceLock::get).chain(plain).map(|panels| panels.lines.bytes()).sum()
     }
 
     /// `x · weightsᵀ` in f32, with both operands first rounded to `format`.
     pub fn multiply(&self, x: ArrayView2<f32>, format: Option<Narrow>) -> Array2<f32> {
+        let isa = Isa::chosen();
         let panels = match (format, self.plain.get()) {
-            (None, _) => &self.plain.get_or_init(|| pack(self.values.view(), None)).0,
+            (None, _) => &self.plain.get_or_init(|| pack(isa, self.values.view(), None)).0,
             // Most models are stored in bf16, and then one packing serves two lanes.
             (Some(Narrow::Bf16 | Narrow::Tf32), Some((plain, true))) => plain,
-            (Some(narrow), _) => self.rounded[narrow as usize].get_or_init(|| pack(self.values.view(), format).0),
+            (Some(narrow), _) => self.rounded[narrow as usize].get_or_init(|| pack(isa, self.values.view(), format).0),
         };
-        product(Isa::detect(), x, format, panels, self.values.dim())
+        with_simd!(isa, |simd| product(simd, x, format, panels, self.values.dim()))
     }
 }
 
 /// `x · weightsᵀ` in f32, on all threads.
 pub fn matmul(x: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
-    let (x, weights) = (x.as_standard_layout(), weights.as_standard_layout());
-    product(Isa::detect(), x.view(), None, &pack(weights.view(), None).0, weights.dim())
+    matmul_on(Isa::chosen(), x.as_standard_layout().view(), weights.as_standard_layout().view())
+}
+
+fn matmul_on(isa: Isa, x: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
+    let panels = pack(isa, weights, None).0;
+    with_simd!(isa, |simd| product(simd, x, None, &panels, weights.dim()))
 }
 
 fn copy_rounded(values: &[f32], format: Option<Narrow>, out: &mut [f32]) {
@@ -63,17 +70,18 @@ fn copy_rounded(values: &[f32], format: Option<Narrow>, out: &mut [f32]) {
 }
 
 /// Also says whether each packed value is a bf16 one.
-fn pack(weights: ArrayView2<f32>, format: Option<Narrow>) -> (Panels, bool) {
+fn pack(isa: Isa, weights: ArrayView2<f32>, format: Option<Narrow>) -> (Panels, bool) {
     let fill = |column: usize, out: &mut [f32]| {
         copy_rounded(row_of(&weights, column), format, out);
         out.iter().fold(0, |bits, x| bits | x.to_bits()) & 0xFFFF == 0
     };
-    let (panels, are_bf16) = Panels::new(weights.nrows(), weights.ncols().max(1).next_multiple_of(UNROLL), fill);
+    let depth = weights.ncols().max(1).next_multiple_of(UNROLL);
+    let (panels, are_bf16) = with_simd!(isa, |simd| Panels::new(simd, weights.nrows(), depth, fill));
     (panels, !are_bf16.contains(&false))
 }
 
-fn product(
-    isa: Isa,
+fn product<const W: usize>(
+    simd: impl Simd<W>,
     x: ArrayView2<f32>,
     format: Option<Narrow>,
     panels: &Panels,
@@ -81,13 +89,17 @@ fn product(
 ) -> Array2<f32> {
     assert_eq!(x.ncols(), k, "the operands of a matrix product must share k");
     let mut out = zeros((x.nrows(), columns));
-    let tasks = blocked::tasks(blocked::rows(x.view(), out.view_mut()).collect());
+    let tasks = blocked::tasks(blocked::rows(x.view(), out.view_mut()).collect(), W);
     tasks.into_par_iter().with_max_len(1).for_each(|mut task: Task| {
+        // After an overflow a lane is soon all NaN, which needs no arithmetic.
+        if task.rows.iter().all(|(x, _)| x.first().is_some_and(|x| x.is_nan())) {
+            return task.rows.iter_mut().for_each(|(_, out)| out.fill(f32::NAN));
+        }
         let tiles = Tiles::new(task.rows.len(), panels.depth, |row, out| copy_rounded(task.rows[row].0, format, out));
-        task.sweep(&tiles, panels, 0.0, |stretch, sums| {
-            with_simd!(isa, |simd| {
-                let c = blocked::plus_product(simd, blocked::load(simd, sums), stretch.tile, stretch.panel);
-                blocked::store(simd, c, sums);
+        task.sweep(simd, &tiles, panels, 0.0, |stretch, sums| {
+            enabled!(simd, {
+                let c = inner_loop::plus_product(simd, inner_loop::load(simd, sums), stretch.tile, stretch.panel);
+                inner_loop::store(simd, c, sums);
             });
         });
     });
@@ -104,8 +116,7 @@ mod tests {
     fn equals_the_obvious_loop() {
         for (m, n, k) in [(1, 1, 1), (7, 33, 19), (130, 50, 700)] {
             let (x, w) = (noise(m, k, 1), noise(n, k, 2));
-            let on_each_isa = [Isa::detect(), Isa::PORTABLE]
-                .map(|isa| product(isa, x.view(), None, &pack(w.view(), None).0, w.dim()));
+            let on_each_isa = Vec::from_iter(Isa::available().map(|isa| matmul_on(isa, x.view(), w.view())));
             for ((i, j), &got) in on_each_isa.iter().flat_map(|got| got.indexed_iter()) {
                 let want: f64 = (0..k).map(|k| f64::from(x[[i, k]]) * f64::from(w[[j, k]])).sum();
                 assert!((f64::from(got) - want).abs() < 1e-4, "{got} is not {want}");
@@ -133,6 +144,13 @@ mod tests {
         for ((row, _), value) in matmul(x.view(), w.view()).indexed_iter() {
             assert_eq!(value.is_nan(), row == 3);
         }
+    }
+
+    #[test]
+    fn rows_of_nan_spoil_only_themselves() {
+        let (mut x, w) = (noise(500, 40, 1), noise(20, 40, 2));
+        x.slice_mut(ndarray::s![..301, ..]).fill(f32::NAN);
+        assert!(matmul(x.view(), w.view()).indexed_iter().all(|((row, _), value)| value.is_nan() == (row < 301)));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::elementwise::{ROW_MAJOR, row_of};
 use crate::format::{magnitude, max_abs};
-use crate::simd::vectorised;
+use crate::isa::vectorised;
 
 const ROWS_PER_TASK: usize = 64;
 

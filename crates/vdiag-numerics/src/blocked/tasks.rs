@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use super::{Line, PANEL, Panels, STRETCH, Sums, TILE, Tile, Tiles, stretches};
+use super::{Panels, STRETCH, Tiles, stretches};
 use crate::elementwise::{ROW_MAJOR, row_of};
-use crate::simd::{Isa, Simd, with_simd};
+use crate::inner_loop::{Sums, TILE, Tile};
+use crate::isa::enabled;
+use crate::simd::{Line, Simd};
 
 /// More would spare reading the weights, and push the task's rows out of the second-level cache.
 const MOST_TILES: usize = 16;
 /// With fewer, a task would wait for its weights, or spend its time packing rows.
 const FEWEST_TILES: usize = 6;
-const FEWEST_PANELS: usize = 4;
+const FEWEST_COLUMNS: usize = 64;
 /// So that no thread idles for long at the end.
 const TASKS_PER_THREAD: usize = 8;
 
@@ -26,9 +28,9 @@ pub(crate) struct Task<'a> {
 }
 
 /// What one call of an inner kernel multiplies.
-pub(crate) struct Stretch<'a> {
+pub(crate) struct Stretch<'a, const W: usize> {
     pub(crate) tile: Tile<'a>,
-    pub(crate) panel: &'a [Line],
+    pub(crate) panel: &'a [Line<W>],
     /// Which tile of the task and which panel of the weights they are, and the first k.
     pub(crate) at: [usize; 3],
 }
@@ -39,22 +41,23 @@ pub(crate) fn rows<'a>(x: ArrayView2<'a, f32>, out: ArrayViewMut2<'a, f32>) -> i
     outputs.enumerate().map(move |(index, out)| (row_of(&x, index), out))
 }
 
-/// Into how many parts the tiles are cut, and the panels.
-fn split(tiles: usize, panels: usize, threads: usize) -> (usize, usize) {
+/// Into how many parts the tiles are cut, and the columns.
+fn split(tiles: usize, columns: usize, threads: usize) -> (usize, usize) {
     let wanted = TASKS_PER_THREAD * threads;
     let by_rows = tiles.div_ceil(MOST_TILES).next_multiple_of(threads).max(wanted).min(tiles / FEWEST_TILES).max(1);
-    (by_rows, wanted.div_ceil(by_rows).min(panels / FEWEST_PANELS).max(1))
+    (by_rows, wanted.div_ceil(by_rows).min(columns / FEWEST_COLUMNS).max(1))
 }
 
-pub(crate) fn tasks(rows: Vec<Row>) -> Vec<Task> {
+/// `width` is that of a panel.
+pub(crate) fn tasks(rows: Vec<Row>, width: usize) -> Vec<Task> {
     let Some(columns) = rows.first().map(|row| row.1.len()) else { return Vec::new() };
-    let (tiles, panels) = (rows.len().div_ceil(TILE), columns.div_ceil(PANEL));
-    let (by_rows, by_columns) = split(tiles, panels, rayon::current_num_threads());
+    let (tiles, panels) = (rows.len().div_ceil(TILE), columns.div_ceil(width));
+    let (by_rows, by_columns) = split(tiles, columns, rayon::current_num_threads());
     let (mut rows, mut tasks) = (rows.into_iter(), Vec::new());
     for part in 0..by_rows {
         let own_tiles = tiles * (part + 1) / by_rows - tiles * part / by_rows;
         let mut rest = Vec::from_iter(rows.by_ref().take(own_tiles * TILE));
-        let edge = |part: usize| columns.min(panels * part / by_columns * PANEL);
+        let edge = |part: usize| columns.min(panels * part / by_columns * width);
         for columns in (0..by_columns).map(|part| edge(part)..edge(part + 1)) {
             let own =
                 rest.iter_mut().map(|(x, out)| (*x, out.split_off_mut(..columns.len()).expect("the parts add up")));
@@ -66,32 +69,31 @@ pub(crate) fn tasks(rows: Vec<Row>) -> Vec<Task> {
 
 impl Task<'_> {
     /// Writes the task's outputs. Each starts as `start`, and `kernel` adds one stretch after another.
-    pub(crate) fn sweep(
+    pub(crate) fn sweep<const W: usize>(
         &mut self,
+        simd: impl Simd<W>,
         tiles: &Tiles,
         panels: &Panels,
         start: f32,
-        mut kernel: impl FnMut(Stretch, &mut Sums),
+        mut kernel: impl FnMut(Stretch<W>, &mut Sums<W>),
     ) {
-        let (mut sums, isa) = (vec![Sums::default(); tiles.count()], Isa::detect());
+        let mut sums = vec![[Line::ZERO; TILE]; tiles.count()];
         let share = STRETCH.div_ceil(tiles.count());
-        for (own, column) in self.columns.clone().step_by(PANEL).enumerate() {
-            sums.fill([Line([start; PANEL]); TILE]);
+        for (own, column) in self.columns.clone().step_by(W).enumerate() {
+            sums.fill([Line([start; W]); TILE]);
             for ks in stretches(panels.depth) {
-                let panel = &panels.panel(column / PANEL)[ks.clone()];
+                let panel = &panels.panel(column / W)[ks.clone()];
                 for (index, sums) in sums.iter_mut().enumerate() {
                     // Each tile fetches its share of the weights that come next, so that the first need not wait for them.
                     let ahead = panel.as_ptr_range().end.wrapping_add(index * share);
-                    with_simd!(isa, |simd| (0..share).for_each(|line| simd.prefetch(ahead.wrapping_add(line))));
-                    kernel(
-                        Stretch { tile: tiles.tile(&ks, index), panel, at: [index, column / PANEL, ks.start] },
-                        sums,
-                    );
+                    let (ahead, cache_lines) = (ahead.cast::<[u8; 64]>(), share * size_of::<Line<W>>() / 64);
+                    enabled!(simd, (0..cache_lines).for_each(|line| simd.prefetch(ahead.wrapping_add(line))));
+                    kernel(Stretch { tile: tiles.tile(&ks, index), panel, at: [index, column / W, ks.start] }, sums);
                 }
             }
             for ((_, out), sums) in self.rows.iter_mut().zip(sums.as_flattened()) {
                 // Adding +0 clears −0, which a tensor core never returns.
-                let (out, sums) = (&mut out[own * PANEL..], sums.0.map(|sum| sum + 0.0));
+                let (out, sums) = (&mut out[own * W..], sums.0.map(|sum| sum + 0.0));
                 match out.first_chunk_mut() {
                     Some(whole) => *whole = sums,
                     None => out.copy_from_slice(&sums[..out.len()]),
@@ -107,7 +109,7 @@ mod tests {
 
     #[test]
     fn even_the_smallest_product_of_one_tile_of_smolvlm_has_several_tasks_for_each_of_64_threads() {
-        let (by_rows, by_columns) = split(1024usize.div_ceil(TILE), 768 / PANEL, 64);
+        let (by_rows, by_columns) = split(1024usize.div_ceil(TILE), 768, 64);
         assert!(by_rows * by_columns >= 4 * 64, "{by_rows} x {by_columns}");
         assert_eq!(split(1, 1, 64), (1, 1));
     }

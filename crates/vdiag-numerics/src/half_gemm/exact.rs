@@ -3,10 +3,11 @@
 //! The two sums differ by less than a margin that docs/arithmetic.md derives. Where both ends of that margin round
 //! alike, the result is known. The few other sums are made again in whole numbers, as the hardware makes them.
 
-use crate::blocked::{Line, PANEL, Steps, Stretch, Sums, TILE, UNROLL};
+use crate::blocked::Stretch;
 use crate::format::F16_MAX;
+use crate::inner_loop::{Steps, Sums, TILE, UNROLL};
 use crate::peaks::row_peak;
-use crate::simd::{LANES, Simd};
+use crate::simd::{Line, Simd};
 use crate::tensor_core::TensorCore;
 
 /// Half a step of an f32, as a share of its size, with room for the roundings in the margin itself.
@@ -28,19 +29,19 @@ pub(super) fn shares(core: TensorCore) -> (f32, f32) {
 }
 
 /// The sizes of a stretch's blocks. The rows' are multiplied by their share.
-pub(super) struct Sizes<'a> {
+pub(super) struct Sizes<'a, const W: usize> {
     pub(super) rows: &'a [[f32; TILE]],
-    pub(super) columns: &'a [Line],
+    pub(super) columns: &'a [Line<W>],
 }
 
 /// Adds a stretch to `sums` as the tensor core would, and returns the largest partial sum.
 #[inline(always)]
-pub(super) fn add<S: Simd, const L: usize>(
-    simd: S,
+pub(super) fn add<const W: usize, const L: usize>(
+    simd: impl Simd<W>,
     core: TensorCore,
-    stretch: &Stretch,
-    sizes: &Sizes,
-    sums: &mut Sums,
+    stretch: &Stretch<W>,
+    sizes: &Sizes<W>,
+    sums: &mut Sums<W>,
 ) -> f32 {
     // The length is not taken from L, or the compiler would unroll a whole block.
     let (steps, length) = (Steps::new(stretch.tile, stretch.panel), core.block / UNROLL);
@@ -51,40 +52,43 @@ pub(super) fn add<S: Simd, const L: usize>(
         let mut products = [[simd.splat(0.0); 2]; TILE];
         steps.add(simd, index * length..(index + 1) * length, &mut products);
 
-        let mut doubts = [0; 16];
+        let (column_sizes, mut doubts) = (simd.load(column_sizes), [0; TILE]);
         for row in 0..TILE {
+            let mut c = simd.load(&before[row]);
             for half in 0..2 {
-                let c = simd.load(&before[row].halves()[half]);
-                let (size, sum) = (simd.abs(c), simd.add(c, products[row][half]));
-                let of_products = simd.mul(simd.splat(row_sizes[row]), simd.load(&column_sizes.halves()[half]));
-                let margin = simd.mul_add(size, own_share, of_products);
+                let (size, sum) = (simd.abs(c[half]), simd.add(c[half], products[row][half]));
+                let margin = simd.mul_add(size, own_share, simd.mul(simd.splat(row_sizes[row]), column_sizes[half]));
                 let (rounded, differ) = simd.round_both(simd.sub(sum, margin), simd.add(sum, margin));
-                (after[row].halves_mut()[half], doubts[2 * row + half]) = (simd.values(rounded), differ);
-                peak = simd.larger(peak, size);
+                (c[half], peak) = (rounded, simd.larger(peak, size));
+                doubts[row] |= u64::from(differ) << (half * W / 2);
             }
+            after[row] = simd.line(c);
         }
 
-        let mut doubts = u128::from_le_bytes(doubts);
-        while doubts != 0 {
-            let place = doubts.trailing_zeros() as usize;
-            let (row, column) = (place / (2 * LANES), place % PANEL);
-            after[row].0[column] = in_whole_numbers::<L>(
-                core,
-                &stretch.tile[row].as_chunks().0[index],
-                &std::array::from_fn(|k| panel[k].0[column]),
-                before[row].0[column],
-            );
-            doubts &= doubts - 1;
+        // Each test of a mask is a branch that cannot be foreseen, so a mask holds as many rows as fit.
+        for (rows, first_row) in doubts.chunks(128 / W).zip((0..).step_by(128 / W)) {
+            let mut doubts = rows.iter().rev().fold(0, |mask, &row| mask << W | u128::from(row));
+            while doubts != 0 {
+                let place = doubts.trailing_zeros() as usize;
+                let (row, column) = (first_row + place / W, place % W);
+                after[row].0[column] = in_whole_numbers::<L>(
+                    core,
+                    &stretch.tile[row].as_chunks().0[index],
+                    &std::array::from_fn(|k| panel[k].0[column]),
+                    before[row].0[column],
+                );
+                doubts &= doubts - 1;
+            }
         }
         (before, after) = (after, before);
     }
     *sums = *before;
     for line in before.iter() {
-        for c in line.load(simd) {
+        for c in simd.load(line) {
             peak = simd.larger(peak, simd.abs(c));
         }
     }
-    row_peak(&simd.values(peak))
+    row_peak(&simd.line([peak; 2]).0[..W / 2])
 }
 
 /// One block of finite operands, as [`TensorCore::dot`] adds it to `c`.

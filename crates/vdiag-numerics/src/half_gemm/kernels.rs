@@ -5,10 +5,12 @@ use rayon::prelude::*;
 
 use super::operands::{HalfPanels, round_line};
 use super::{HalfWeights, exact, per_block};
-use crate::blocked::{self, Line, Row, TILE, Task, Tiles};
+use crate::blocked::{self, Row, Task, Tiles};
 use crate::format::{max_abs, round_f16};
+use crate::inner_loop::TILE;
+use crate::isa::{enabled, with_simd};
 use crate::peaks::row_peak;
-use crate::simd::with_simd;
+use crate::simd::{Line, Simd};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
@@ -43,25 +45,29 @@ impl HalfWeights {
         if exact.is_empty() && per_block.is_empty() {
             return partial_max;
         }
+        max_abs(partial_max, with_simd!(self.isa, |simd| self.run_tasks(simd, exact, per_block, start)))
+    }
 
-        let packed = self.panels.get_or_init(|| HalfPanels::new(self.values.view(), self.core.block));
+    fn run_tasks<const W: usize>(&self, simd: impl Simd<W>, exact: Vec<Row>, per_block: Vec<Row>, start: f32) -> f32 {
+        let packed = self.panels.get_or_init(|| HalfPanels::new(simd, self.values.view(), self.core.block));
         let sizes = (!exact.is_empty()).then(|| packed.sizes());
-        let exact = blocked::tasks(exact).into_par_iter().map(|task| (task, sizes));
-        let tasks = exact.chain(blocked::tasks(per_block).into_par_iter().map(|task| (task, None))).with_max_len(1);
-        let run = |(task, sizes): (Task, Option<&[Line]>)| match self.core.block {
-            4 => self.run::<4>(task, packed, sizes, start),
-            8 => self.run::<8>(task, packed, sizes, start),
-            _ => self.run::<16>(task, packed, sizes, start),
+        let exact = blocked::tasks(exact, W).into_par_iter().map(|task| (task, sizes));
+        let tasks = exact.chain(blocked::tasks(per_block, W).into_par_iter().map(|task| (task, None))).with_max_len(1);
+        let run = |(task, sizes): (Task, Option<&[Line<W>]>)| match self.core.block {
+            4 => self.run::<W, 4>(simd, task, packed, sizes, start),
+            8 => self.run::<W, 8>(simd, task, packed, sizes, start),
+            _ => self.run::<W, 16>(simd, task, packed, sizes, start),
         };
-        max_abs(partial_max, tasks.map(run).reduce(|| 0.0, max_abs))
+        tasks.map(run).reduce(|| 0.0, max_abs)
     }
 
     /// With the sizes of the weights' blocks, the task is exact.
-    fn run<const L: usize>(
+    fn run<const W: usize, const L: usize>(
         &self,
+        simd: impl Simd<W>,
         mut task: Task,
         packed: &HalfPanels,
-        column_sizes: Option<&[Line]>,
+        column_sizes: Option<&[Line<W>]>,
         start: f32,
     ) -> f32 {
         let (panels, blocks, share) = (&packed.panels, packed.panels.depth / L, exact::shares(self.core).1);
@@ -74,7 +80,7 @@ impl HalfWeights {
             }
         });
 
-        task.sweep(&tiles, panels, start, |stretch, sums| {
+        task.sweep(simd, &tiles, panels, start, |stretch, sums| {
             let [tile, panel, k] = stretch.at;
             let peak = match column_sizes {
                 Some(columns) => {
@@ -82,9 +88,9 @@ impl HalfWeights {
                         rows: &row_sizes[tile * blocks + k / L..],
                         columns: &columns[panel * blocks + k / L..],
                     };
-                    with_simd!(self.isa, |simd| exact::add::<_, L>(simd, self.core, &stretch, &sizes, sums))
+                    enabled!(simd, exact::add::<W, L>(simd, self.core, &stretch, &sizes, sums))
                 }
-                None => with_simd!(self.isa, |simd| per_block::add(simd, self.core.block, &stretch, sums)),
+                None => enabled!(simd, per_block::add(simd, self.core.block, &stretch, sums)),
             };
             partial_max = max_abs(partial_max, peak);
         });

@@ -19,8 +19,8 @@ use self::operands::HalfPanels;
 use crate::bound::{Bound, may_reach};
 use crate::elementwise::zeros;
 use crate::format::{F16_OVERFLOW, max_abs};
+use crate::isa::Isa;
 use crate::overflow::Overflow;
-use crate::simd::Isa;
 use crate::tensor_core::{Family, TensorCore};
 
 /// A weight matrix, ready for products that round both operands and every partial sum to f16.
@@ -65,7 +65,7 @@ impl HalfWeights {
             bound: Bound::new(family, values.ncols()),
             values,
             core,
-            isa: Isa::detect(),
+            isa: Isa::chosen(),
             norm,
             panels: OnceLock::new(),
         }

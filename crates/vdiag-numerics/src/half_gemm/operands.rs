@@ -6,11 +6,12 @@ use ndarray::ArrayView2;
 use rayon::prelude::*;
 
 use super::exact;
-use crate::blocked::{Line, Panels};
+use crate::blocked::{Lines, Panels};
 use crate::elementwise::row_of;
 use crate::format::round_f16;
+use crate::isa::vectorised;
 use crate::peaks::row_peak;
-use crate::simd::vectorised;
+use crate::simd::{Line, Simd};
 
 /// Rounds `line` into `out` and returns the places that are then non-finite.
 ///
@@ -37,32 +38,33 @@ pub(super) struct HalfPanels {
     pub(super) panels: Panels,
     block: usize,
     /// A line for each block of each panel. Only the exact kernel reads them.
-    sizes: OnceLock<Vec<Line>>,
+    sizes: OnceLock<Lines>,
     /// The columns that hold non-finite weights, each with their places.
     pub(super) non_finite: Vec<(usize, Vec<usize>)>,
 }
 
 impl HalfPanels {
-    pub(super) fn new(weights: ArrayView2<f32>, block: usize) -> Self {
+    pub(super) fn new<const W: usize>(simd: impl Simd<W>, weights: ArrayView2<f32>, block: usize) -> Self {
         let depth = weights.ncols().max(1).next_multiple_of(block);
         let (panels, places) =
-            Panels::new(weights.nrows(), depth, |column, out| round_line(row_of(&weights, column), block, out));
+            Panels::new(simd, weights.nrows(), depth, |column, out| round_line(row_of(&weights, column), block, out));
         let non_finite = places.into_iter().enumerate().filter(|(_, places)| !places.is_empty()).collect();
         Self { panels, block, sizes: OnceLock::new(), non_finite }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.panels.bytes() + self.sizes.get().map_or(0, |sizes| size_of_val(sizes.as_slice()))
+        self.panels.lines.bytes() + self.sizes.get().map_or(0, Lines::bytes)
     }
 
-    pub(super) fn sizes(&self) -> &[Line] {
-        let of_block = |lines: &[Line]| {
-            let mut squares = Line::default();
+    pub(super) fn sizes<const W: usize>(&self) -> &[Line<W>] {
+        let of_block = |lines: &[Line<W>]| {
+            let mut squares = Line::<W>::ZERO;
             for line in lines {
                 squares.0.iter_mut().zip(line.0).for_each(|(sum, x)| *sum += x * x);
             }
             Line(squares.0.map(exact::size))
         };
-        self.sizes.get_or_init(|| self.panels.lines().par_chunks(self.block).with_min_len(1024).map(of_block).collect())
+        let blocks = self.panels.lines.all().par_chunks(self.block).with_min_len(1024);
+        self.sizes.get_or_init(|| Lines::new(blocks.map(of_block).collect())).all()
     }
 }

@@ -7,9 +7,10 @@ use super::HalfWeights;
 use crate::bound::may_reach;
 use crate::elementwise::{for_each_row, mapped, row_of};
 use crate::format::round_f16;
+use crate::isa::vectorised;
 use crate::matmul::matmul;
 use crate::peaks::peaks;
-use crate::simd::{sum_of, vectorised};
+use crate::simd::sum_of;
 
 /// Keeps the tight bound's scratch memory small however many rows are flagged.
 const ROWS_AT_ONCE: usize = 1024;

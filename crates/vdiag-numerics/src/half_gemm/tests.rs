@@ -33,8 +33,8 @@ fn terms(x: &Array2<f32>, w: &Array2<f32>, (row, column): (usize, usize)) -> Vec
     x.row(row).iter().copied().zip(w.row(column).iter().copied()).collect()
 }
 
-fn on_each_isa(w: &Array2<f32>, family: Family) -> [HalfWeights; 2] {
-    [Isa::detect(), Isa::PORTABLE].map(|isa| HalfWeights { isa, ..HalfWeights::new(w.to_shared(), family) })
+fn on_each_isa(w: &Array2<f32>, family: Family) -> impl Iterator<Item = HalfWeights> {
+    Isa::available().map(move |isa| HalfWeights { isa, ..HalfWeights::new(w.to_shared(), family) })
 }
 
 /// f16 values whose exponent fields lie in `fields`, with zeros and full or empty fractions among them.

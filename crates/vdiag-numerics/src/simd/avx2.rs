@@ -4,21 +4,21 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{LANES, Simd};
+use super::{Line, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx2(());
 
 impl Avx2 {
     #[inline(always)]
-    pub(super) fn detect() -> Option<Self> {
+    pub(crate) fn detect() -> Option<Self> {
         let has_all =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
         has_all.then_some(Self(()))
     }
 }
 
-impl Simd for Avx2 {
+impl Simd<16> for Avx2 {
     type Vector = __m256;
 
     #[inline(always)]
@@ -44,15 +44,15 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn load(self, values: &[f32; LANES]) -> __m256 {
+    fn load(self, line: &Line<16>) -> [__m256; 2] {
         // SAFETY: the sizes are equal, and any bits are valid in both types.
-        unsafe { transmute(*values) }
+        unsafe { transmute(*line) }
     }
 
     #[inline(always)]
-    fn values(self, x: __m256) -> [f32; LANES] {
+    fn line(self, halves: [__m256; 2]) -> Line<16> {
         // SAFETY: the sizes are equal, and any bits are valid in both types.
-        unsafe { transmute(x) }
+        unsafe { transmute(halves) }
     }
 
     #[inline(always)]
@@ -98,13 +98,13 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn round_both(self, a: __m256, b: __m256) -> (__m256, u8) {
+    fn round_both(self, a: __m256, b: __m256) -> (__m256, u16) {
         // SAFETY: `self` proves the features.
         unsafe {
             let (a, b) =
                 (_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(b));
             let equal = _mm_cmpeq_epi16(a, b);
-            (_mm256_cvtph_ps(a), !_mm_movemask_epi8(_mm_packs_epi16(equal, equal)) as u8)
+            (_mm256_cvtph_ps(a), !_mm_movemask_epi8(_mm_packs_epi16(equal, equal)) as u16 & 0xFF)
         }
     }
 }

@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::mem::transmute;
 
-use super::{LANES, Simd};
+use super::{Line, Simd};
 
 type Pair = [float32x4_t; 2];
 
@@ -15,7 +15,7 @@ pub(crate) struct Neon(());
 // The intrinsics for f16 are newer than the oldest Rust that vdiag supports.
 impl Neon {
     #[inline(always)]
-    pub(super) fn detect() -> Option<Self> {
+    pub(crate) fn detect() -> Option<Self> {
         is_aarch64_feature_detected!("neon").then_some(Self(()))
     }
 
@@ -50,7 +50,7 @@ impl Neon {
     }
 }
 
-impl Simd for Neon {
+impl Simd<16> for Neon {
     type Vector = Pair;
 
     #[inline(always)]
@@ -60,15 +60,15 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn load(self, values: &[f32; LANES]) -> Pair {
+    fn load(self, line: &Line<16>) -> [Pair; 2] {
         // SAFETY: the sizes are equal, and any bits are valid in both types.
-        unsafe { transmute(*values) }
+        unsafe { transmute(*line) }
     }
 
     #[inline(always)]
-    fn values(self, x: Pair) -> [f32; LANES] {
+    fn line(self, halves: [Pair; 2]) -> Line<16> {
         // SAFETY: the sizes are equal, and any bits are valid in both types.
-        unsafe { transmute(x) }
+        unsafe { transmute(halves) }
     }
 
     #[inline(always)]
@@ -115,11 +115,11 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn round_both(self, a: Pair, b: Pair) -> (Pair, u8) {
-        const BITS: [u16; LANES] = [1, 2, 4, 8, 16, 32, 64, 128];
+    fn round_both(self, a: Pair, b: Pair) -> (Pair, u16) {
+        const BITS: [u16; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
         let (a, b) = (self.narrow(a), self.narrow(b));
         // SAFETY: `self` proves the features, and `BITS` has the eight values that are read.
         let differ = unsafe { vaddvq_u16(vbicq_u16(vld1q_u16(BITS.as_ptr()), vceqq_u16(a, b))) };
-        (self.widen(a), differ as u8)
+        (self.widen(a), differ)
     }
 }

@@ -1,0 +1,82 @@
+//! The loop that every matrix product goes through. It multiplies a *tile* of 6 rows by a *panel* of `W` columns, with a
+//! [`Line`] for each k. `W` is two vectors: 32 columns with AVX-512, and otherwise 16.
+
+use std::ops::Range;
+
+use crate::simd::{Line, Simd};
+
+pub(crate) const TILE: usize = 6;
+
+pub(crate) type Tile<'a> = [&'a [f32]; TILE];
+pub(crate) type Sums<const W: usize> = [Line<W>; TILE];
+pub(crate) type Registers<S, const W: usize> = [[<S as Simd<W>>::Vector; 2]; TILE];
+
+/// The inner loop takes this many values of k at a time, and depths are padded to match. With more, the compiler
+/// reorders the products until they no longer fit the registers.
+pub(crate) const UNROLL: usize = 4;
+
+/// A tile and a panel in steps of [`UNROLL`]. Their lengths are known to agree, which spares the loop its checks.
+pub(crate) struct Steps<'a, const W: usize> {
+    tile: [&'a [[f32; UNROLL]]; TILE],
+    panel: &'a [[Line<W>; UNROLL]],
+}
+
+impl<'a, const W: usize> Steps<'a, W> {
+    #[inline(always)]
+    pub(crate) fn new([a, b, c, d, e, f]: Tile<'a>, panel: &'a [Line<W>]) -> Self {
+        #[inline(always)]
+        fn cut(row: &[f32], count: usize) -> &[[f32; UNROLL]] {
+            &row.as_chunks().0[..count]
+        }
+        let (panel, count) = (panel.as_chunks().0, panel.len() / UNROLL);
+        Self { tile: [cut(a, count), cut(b, count), cut(c, count), cut(d, count), cut(e, count), cut(f, count)], panel }
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&self) -> usize {
+        self.panel.len()
+    }
+
+    /// `c += tile · panel` in f32, over some of the steps.
+    #[inline(always)]
+    pub(crate) fn add<S: Simd<W>>(&self, simd: S, steps: Range<usize>, c: &mut Registers<S, W>) {
+        for step in steps {
+            for k in 0..UNROLL {
+                let b = simd.load(&self.panel[step][k]);
+                for (c, row) in c.iter_mut().zip(&self.tile) {
+                    let a = simd.splat(row[step][k]);
+                    *c = [simd.mul_add(a, b[0], c[0]), simd.mul_add(a, b[1], c[1])];
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn load<S: Simd<W>, const W: usize>(simd: S, sums: &Sums<W>) -> Registers<S, W> {
+    let mut c = [[simd.splat(0.0); 2]; TILE];
+    for row in 0..TILE {
+        c[row] = simd.load(&sums[row]);
+    }
+    c
+}
+
+#[inline(always)]
+pub(crate) fn store<S: Simd<W>, const W: usize>(simd: S, c: Registers<S, W>, sums: &mut Sums<W>) {
+    for row in 0..TILE {
+        sums[row] = simd.line(c[row]);
+    }
+}
+
+/// `c + tile · panel` in f32.
+#[inline(always)]
+pub(crate) fn plus_product<S: Simd<W>, const W: usize>(
+    simd: S,
+    mut c: Registers<S, W>,
+    tile: Tile,
+    panel: &[Line<W>],
+) -> Registers<S, W> {
+    let steps = Steps::new(tile, panel);
+    steps.add(simd, 0..steps.count(), &mut c);
+    c
+}
