@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time vdiag, transformers and the gemm crate in turn, and print the ratios that docs/performance.md states.
+"""Time vdiag and transformers in turn, and print the ratios that docs/performance.md states.
 
 Run it with a Python that has transformers, after `cargo build --release`. Arguments that it does not
 know (--no-split, --max-pixels N) go to both.
@@ -7,10 +7,10 @@ know (--no-split, --max-pixels N) go to both.
 
 import argparse
 import json
+import math
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -44,6 +44,17 @@ def run(command: list[str], variables: dict[str, str] | None = None, errors: int
     return Ran(printed, time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
+def wait_for_the_verdict(command: list[str]) -> float:
+    """The seconds from the start of the process to its first line with a verdict."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        for line in process.stdout or []:
+            if re.search("as the f32 lane shows|^(SAFE|MARGINAL|OVERFLOWS)", line):
+                process.kill()
+                return time.perf_counter() - start
+    sys.exit(f"this gave no verdict: {shlex.join(command)}")
+
+
 def figure(pattern: str, printed: str) -> float:
     """The sum of the numbers that `pattern` finds."""
     return sum(map(float, re.findall(pattern, printed))) or sys.exit(f"no {pattern!r} in:\n{printed[-2000:]}")
@@ -59,44 +70,62 @@ def operations(model: str, image: dict[str, Any]) -> float:
     return in_weights + len(full) * 4 * rows * (rows // image["tiles"]) * width
 
 
-def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict[str, float]:
+def by_hand(args: argparse.Namespace, shared: list[str], dtype: str = "float32") -> float:
     images = [args.image] * (2 if args.warm else 1)
-    own = ["-m", args.model, "--json", *shared, *(["--cublas", args.cublas] if args.cublas else [])]
-    activations = [args.vdiag, "activations", "-o", str(folder / "out"), *own]
+    hooks = run([sys.executable, str(ROOT / "tests/oracle/hooks.py"), args.model, *images, *shared, "--dtype", dtype])
+    return json.loads(hooks.printed.splitlines()[-1])["seconds"]
 
-    hooks = run([sys.executable, str(ROOT / "tests/oracle/hooks.py"), args.model, *images, *shared])
-    baseline = json.loads(hooks.printed.splitlines()[-1])["seconds"]
-    ran = run(activations + images)
+
+def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict[str, float]:
+    own = ["-m", args.model, *shared, *(["--cublas", args.cublas] if args.cublas else [])]
+    activations = [args.vdiag, "activations", args.image, "-o", str(folder / "out"), *own]
+
+    baseline = by_hand(args, shared)
+    ran = run([*activations, "--json", *([args.image] if args.warm else [])])
     results = json.loads(ran.printed)["images"]
     lanes = {name: lane["seconds"] for name, lane in results[-1]["lanes"].items()}
     in_lanes = sum(lane["seconds"] for result in results for lane in result["lanes"].values())
     found = {"transformers f32, s": baseline}
     found |= {f"{name} lane / transformers": seconds / baseline for name, seconds in lanes.items()}
     found["three lanes / transformers"] = sum(lanes.values()) / baseline
+    if args.all_types:
+        all_types = baseline + by_hand(args, shared, "bfloat16") + by_hand(args, shared, "float16")
+        found["three lanes / its three types"] = sum(lanes.values()) / all_types
     found["all but the forward pass, s"] = ran.seconds - in_lanes
     found["peak memory on the host, GB"] = ran.gigabytes
     if args.device != "cpu":
         return found
 
-    limit = figure(r"([\d.]+) GFLOP/s", run([*KERNELS, "--features", "bench", "--bench", "kernels", "gemm"]).printed)
-    found["gemm crate, GFLOP/s"] = limit
-    found["f32 lane's rate / gemm crate's"] = operations(args.model, results[-1]) / lanes["f32"] / 1e9 / limit
+    found["first verdict / transformers"] = wait_for_the_verdict(activations) / baseline
     if args.encoder:
         encoder = figure(r"encoded in (\d+) ms", run(shlex.split(args.encoder), errors=subprocess.STDOUT).printed)
         found["f32 lane / llama.cpp's encoder"] = lanes["f32"] / (encoder / 1000)
     if args.lanes_only:
         return found
 
-    def f32_lane(threads: int) -> float:
-        printed = run([*activations, args.image, "--compute", "f32"], {"RAYON_NUM_THREADS": str(threads)}).printed
+    def scan(images: int) -> float:
+        corpus = folder / f"corpus-{images}"
+        corpus.mkdir()
+        for index in range(images):
+            # A byte after its end makes it another file with the same pixels.
+            (corpus / f"{index}{Path(args.image).suffix}").write_bytes(Path(args.image).read_bytes() + bytes(index))
+        scanned = run([args.vdiag, "scan", str(corpus), "-o", f"{corpus}-out", "--json", *own])
+        return scanned.seconds if json.loads(scanned.printed)["counts"]["safe"] == images else math.nan
+
+    found["scan, a later image / transformers"] = (scan(3) - scan(1)) / 2 / baseline
+    if not args.kernels:
+        return found
+
+    def f32_lane(**variables: str) -> float:
+        printed = run([*activations, "--json", "--compute", "f32"], variables).printed
         return json.loads(printed)["images"][0]["lanes"]["f32"]["seconds"]
 
-    found["one thread / two threads"] = f32_lane(1) / f32_lane(2)
-    (folder / "corpus").mkdir()
-    shutil.copy(args.image, folder / "corpus")
-    scan = run([args.vdiag, "scan", str(folder / "corpus"), "-o", str(folder / "scan"), *own])
-    if json.loads(scan.printed)["counts"]["safe"] == 1:
-        found["scan of one safe image / f32 lane"] = scan.seconds / lanes["f32"]
+    limit = figure(r"([\d.]+) GFLOP/s", run([*KERNELS, "--features", "bench", "--bench", "kernels", "gemm"]).printed)
+    found["gemm crate, GFLOP/s"] = limit
+    found["f32 lane's rate / gemm crate's"] = operations(args.model, results[-1]) / lanes["f32"] / 1e9 / limit
+    found["one thread / two threads"] = f32_lane(RAYON_NUM_THREADS="1") / f32_lane(RAYON_NUM_THREADS="2")
+    if json.loads(ran.printed)["device"].get("kernels") == "avx512":
+        found["AVX-512 / AVX2"] = f32_lane() / f32_lane(VDIAG_NO_AVX512="1")
     return found
 
 
@@ -106,7 +135,9 @@ def main() -> None:
     parser.add_argument("image")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm", action="store_true", help="time the second of two passes in each process")
-    parser.add_argument("--lanes-only", action="store_true", help="leave out the runs for threads and for scan")
+    parser.add_argument("--lanes-only", action="store_true", help="leave out the runs of scan")
+    parser.add_argument("--all-types", action="store_true", help="also time transformers in bfloat16 and float16")
+    parser.add_argument("--kernels", action="store_true", help="also compare threads, AVX2 and the gemm crate")
     parser.add_argument("--encoder", help="a llama-mtmd-cli command for the same tower and image")
     parser.add_argument("--vdiag", default=str(ROOT / "target/release/vdiag"))
     parser.add_argument("--device", default="cpu", help="for both: cpu or cuda[:N]")

@@ -63,6 +63,8 @@ fn slow_every_tower_engine_and_lane_matches_the_cpu() {
     {
         let mut command = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
         command.arg(root().join("tests/gpu/run.py")).arg(env!("CARGO_BIN_EXE_vdiag")).args(flags);
+        let sandbox = Sandbox::new();
+        command.arg("--out").arg(sandbox.path("saved"));
         let ran = pretending(command.env("CUDA_VISIBLE_DEVICES", ""), settings, &["12", "13"]).exits(status);
         assert_eq!(
             ran.stdout.lines().filter(|line| line.starts_with("ok ")).count(),
@@ -71,6 +73,7 @@ fn slow_every_tower_engine_and_lane_matches_the_cpu() {
             ran.stdout
         );
         assert_eq!(ran.stdout.contains("the timing was not measured"), status == 125);
+        assert!(ran.stdout.ends_with(&std::fs::read_to_string(sandbox.path("saved/log.txt")).unwrap()));
     }
 }
 

@@ -307,11 +307,7 @@ fn under_64_streams_no_reply_is_garbage_lost_doubled_or_anothers_and_memory_stay
                     whole.push((answer.status == 200 && answer.text == sound(&name)).then_some(name).unwrap())
                 }
                 // The server broke in the middle of this reply.
-                _ => assert!(
-                    answer.status == 200
-                        && sound(&name).starts_with(&answer.text),
-                    "{answer:?}"
-                ),
+                _ => assert!(answer.status == 200 && sound(&name).starts_with(&answer.text), "{answer:?}"),
             }
             memory.lock().unwrap().extend([3000, REQUESTS - 1].contains(&number).then(|| resident(&guard)));
         }

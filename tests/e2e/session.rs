@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use vdiag_image::ImageFile;
 use vdiag_predict::{Device, Error, Event, TowerOptions, TowerSession};
 use vdiag_record::{Image, Record};
-use vdiag_tower::Options;
+use vdiag_tower::{Architecture, Cpu, Options, WeightCache};
 
 use crate::support::checkpoint::Tiny;
-use crate::support::{Sandbox, text};
+use crate::support::{Sandbox, root, text};
 
 fn options(sandbox: &Sandbox, model: &str, weight_cache: u64) -> TowerOptions {
     let mut options = TowerOptions::default();
@@ -60,6 +60,63 @@ fn kept_weights_change_no_figure_and_stay_within_their_budget() {
             assert!(held <= budget && held > all_weights / 5, "{held} of {budget}");
         }
     }
+}
+
+#[test]
+fn running_the_f32_lane_first_changes_no_figure() {
+    let sandbox = Sandbox::new();
+    let pixels = ImageFile::read(&sandbox.path("a.png")).unwrap().decode().unwrap();
+    let mut scaled = Options::default();
+    scaled.scales = vec!["blocks.0.mlp.down=1e5".parse().unwrap()];
+    let cpu = Cpu::new(Architecture::Ampere, false);
+    for model in root().join("tests/fixtures/tiny").read_dir().unwrap() {
+        let model = model.unwrap().path();
+        let session = open(&sandbox, text(&model), 0);
+        let has_blocks = !model.ends_with("gemma4_unified");
+        for options in [&Options::default()].into_iter().chain(has_blocks.then_some(&scaled)) {
+            let expected = session.tower().run(&cpu, &pixels, options, &mut |_| {}).unwrap();
+            let stop = ControlFlow::Break(());
+            let go_on = ControlFlow::Continue(());
+            for (room, answer) in [(0, go_on), (100_000, go_on), (100_000, stop), (u64::MAX, go_on), (u64::MAX, stop)] {
+                let (mut previews, mut work) = (0, 0.0);
+                let mut preview = |_: &Image| {
+                    previews += 1;
+                    answer
+                };
+                let mut progress = |done| {
+                    work += done;
+                    go_on
+                };
+                let weights = &mut WeightCache::new(0);
+                let ran =
+                    session.tower().run_f32_first(&cpu, weights, (room, &mut preview), &pixels, options, &mut progress);
+                let ran = ran.unwrap();
+                assert!(previews > 0 && work > 0.0 && ran.side_outputs == expected.side_outputs);
+                assert!(without_times(ran.image) == without_times(expected.image.clone()), "{model:?} in {room} bytes");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_clear_verdict_is_printed_before_the_tables_and_a_close_one_waits_for_the_f16_lane() {
+    let sandbox = Sandbox::new();
+    let early = |flags: &str| {
+        let ran = sandbox.run(&format!("activations a.png -m qwen {flags}"));
+        let before_tables = ran.stdout.split("patch_embed").next().unwrap().to_owned();
+        before_tables.lines().find_map(|line| Some(line.split_once(", as the f32 lane")?.0.to_owned()))
+    };
+    assert_eq!(early("").as_deref(), Some("a.png is safe in f16"));
+    assert_eq!(early("--scale blocks.1.mlp.down=1e5").as_deref(), Some("a.png overflows f16 in blocks.1.mlp.down"));
+
+    let result = sandbox.run("activations a.png -m qwen --json").exits(0).json();
+    let gemms = result["images"][0]["lanes"]["f32"]["gemms"].as_array().unwrap();
+    let peak = gemms.iter().find(|gemm| gemm["name"] == "blocks.1.mlp.down").unwrap()["output_max"].as_f64().unwrap();
+    for share in [0.8, 0.99, 1.01] {
+        assert_eq!(early(&format!("--scale blocks.1.mlp.down={}", share * 65_504.0 / peak)), None, "{share}");
+    }
+    // vLLM clamps the last block's output, so that overflow is not the verdict.
+    assert_eq!(early("--engine vllm --scale blocks.2.mlp.down=1e5"), None);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::{Ran, Sandbox, fixture};
 /// `words`, and each command below it.
 fn commands(sandbox: &Sandbox, words: &str) -> Vec<String> {
     let help = sandbox.run(&format!("{words} --help")).exits(0).stdout;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let listed = help.split("\n\n").filter(|part| part.starts_with("Commands")).flat_map(|part| part.lines().skip(1));
     let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
     let below = names.filter(|name| *name != "help").flat_map(|name| commands(sandbox, &format!("{words} {name}")));
     [words.trim().to_owned()].into_iter().chain(below).collect()
@@ -27,6 +27,9 @@ fn every_command_has_an_example_and_is_completed() {
         ["bash", "zsh", "fish", "PowerShell"].map(|shell| sandbox.run(&format!("completions {shell}")).exits(0).stdout),
     );
     assert!(all.len() > 20, "{all:?}");
+    for name in scripts[0].lines().filter_map(|line| line.trim().strip_prefix("vdiag,")?.strip_suffix(')')) {
+        assert!(name == "help" || all.iter().any(|listed| listed == name), "{name} is in no group of the help");
+    }
     for words in all {
         let help = sandbox.run(&format!("{words} --help")).stdout;
         let examples = help.split_once("Example").map(|(_, examples)| examples);

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Test a vdiag binary on this machine's GPU, and time it against transformers on the same card.
+"""Test a vdiag binary on this machine's GPU, record cuBLAS near the f16 ceiling, and time vdiag against transformers.
 
-It needs no network and no Rust. The tests need only Python; the timing needs torch for CUDA, transformers and Pillow.
+It needs no network and no Rust. The tests need only Python; the rest needs torch for CUDA, transformers and Pillow.
 The exit status is 0 if all passed, 1 if a test failed, and 125 if something could not be run.
 """
 
@@ -11,6 +11,7 @@ import math
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -72,8 +73,14 @@ def differences(ours: Json, cpu: Json, has_fault: bool) -> Iterator[str]:
 
 class Bench:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self.program, self.folder = str(args.vdiag.resolve()), folder
-        self.on_card = ["--device", args.device, *(["--cublas", str(args.cublas.resolve())] if args.cublas else [])]
+        self.program, self.folder, self.saved = str(args.vdiag.resolve()), folder, args.out
+        self.device = ["--device", args.device]
+        self.on_card = [*self.device, *(["--cublas", str(args.cublas.resolve())] if args.cublas else [])]
+
+    def tell(self, text: str) -> None:
+        print(text, flush=True)
+        with (self.saved / "log.txt").open("a") as log:
+            print(text, file=log)
 
     def vdiag(self, *args: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([self.program, *args], cwd=self.folder, capture_output=True, text=True, check=False)
@@ -99,20 +106,26 @@ class Bench:
                 is_spared = architecture == "volta" and "output" in title and ours["engine"].startswith("llama.cpp")
                 if (has_fault and not is_spared) == (ours["verdict"] == "safe"):
                     found.append(f"{ours['engine']}: the verdict is {ours['verdict']}")
-            print("FAILED " if found else "ok     ", title, *(f"\n    {line}" for line in found[:5]), flush=True)
+            self.tell("\n    ".join([f"{'FAILED' if found else 'ok':<8}{title}", *found[:5]]))
             all_match &= not found
         return all_match
 
-    def is_timed(self) -> bool:
-        """Qwen2.5-VL-3B's shapes with random weights, on the image of the original report."""
+    def python_runs(self, *args: str) -> bool:
+        ran = subprocess.run([sys.executable, *args], capture_output=True, text=True, check=False)
+        self.tell(ran.stdout + (ran.stderr if ran.returncode else ""))
+        return ran.returncode == 0
+
+    def is_recorded_and_timed(self) -> bool:
+        """Both have Qwen2.5-VL-3B's shapes. The timing has random weights and the image of the original report."""
         model, image = str(self.folder / "3b"), str(ROOT / "probes/images/checks.png")
         timing = [str(ROOT / "benches/against_transformers.py"), model, image, "--warm", "--vdiag", self.program]
         steps = [
             ["-c", "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'this torch has no CUDA')"],
+            [str(ROOT / "tests/gpu/record.py"), str(self.saved / "cublas.safetensors"), *self.device],
             [str(ROOT / "tests/oracle/qwen_3b.py"), model],
             timing + self.on_card,
         ]
-        return all(subprocess.run([sys.executable, *step], check=False).returncode == 0 for step in steps)
+        return all(self.python_runs(*step) for step in steps)
 
 
 def main() -> int:
@@ -120,20 +133,27 @@ def main() -> int:
     parser.add_argument("vdiag", type=Path, help="the binary")
     parser.add_argument("--device", default="cuda", help="cuda[:N]")
     parser.add_argument("--cublas", type=Path)
-    parser.add_argument("--no-timing", action="store_true")
+    parser.add_argument("--no-timing", action="store_true", help="leave out what needs torch: recording and timing")
+    default = ROOT / "reports" / time.strftime("%Y%m%d-%H%M%S-gpu")
+    parser.add_argument("--out", type=Path, default=default, help="a folder for the log and the recording")
     args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    print(f"Saving to {args.out}")
 
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, Path(folder))
         doctor = bench.vdiag("doctor", *bench.on_card)
-        print(doctor.stdout + doctor.stderr, flush=True)
+        bench.tell(doctor.stdout + doctor.stderr)
         if doctor.returncode:
             return NOT_TESTED if doctor.returncode == NOT_TESTED else FAILED
         card = json.loads(bench.vdiag("doctor", "--json", *bench.on_card).stdout)["cards"][0]["gpu"]
-        if not bench.towers_match(card["architecture"]):
+        passed = bench.towers_match(card["architecture"])
+        # What cuBLAS does is worth most where a test has failed.
+        is_complete = args.no_timing or bench.is_recorded_and_timed()
+        if not passed:
             return FAILED
-        if not args.no_timing and not bench.is_timed():
-            print("The tests passed, but the timing was not measured.")
+        if not is_complete:
+            bench.tell("The tests passed, but the timing was not measured.")
             return NOT_TESTED
     return 0
 

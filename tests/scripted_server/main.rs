@@ -110,7 +110,7 @@ impl Server {
             self.poisoned.store(false, SeqCst);
         }
 
-        let model = json!([{"name": "eye:latest", "id": "eye", "size": 100, "size_vram": self.get("vram").parse().unwrap_or(0)}]);
+        let model = json!([{"name": "eye:latest", "model": "eye:latest", "id": "eye", "size": 100, "size_vram": self.get("vram").parse().unwrap_or(0)}]);
         let answer = match (self.get("kind"), path) {
             _ if self.has("redirect") => {
                 return write!(

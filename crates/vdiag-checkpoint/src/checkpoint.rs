@@ -162,9 +162,9 @@ impl Checkpoint {
     ///
     /// If they must be downloaded, `progress` gets the bytes that are here and the total.
     pub fn tensors(&self, prefixes: &[&str], progress: &mut dyn FnMut(u64, u64)) -> Result<Tensors, Error> {
-        let wanted = Wanted(prefixes);
+        let (wanted, hub) = (Wanted(prefixes), Hub::from_env());
         let tensors = match &self.0.source {
-            Source::Folder(folder) => Tensors::open(self.name(), &weight_files(folder, wanted)?, wanted)?,
+            Source::Folder(folder) => Tensors::open(self.name(), &weight_files(folder, wanted)?, wanted, hub.cache())?,
             Source::Hub(snapshot) => snapshot.tensors(wanted, progress)?,
             Source::Gguf(gguf, remote) => {
                 if let Some((files, names)) = remote {
@@ -172,7 +172,7 @@ impl Checkpoint {
                         files.fetch(name, progress)?;
                     }
                 }
-                return Tensors::verified(self.name(), gguf.tensors()?);
+                return Tensors::verified(self.name(), gguf.tensors()?, hub.cache());
             }
         };
         let tensors = tensors.dequantized(Quantization(self.config()))?;
@@ -181,6 +181,6 @@ impl Checkpoint {
             AdapterPlace::Folder(folder) => folder.join(ADAPTER_WEIGHTS),
             AdapterPlace::Hub(files) => files.fetch(ADAPTER_WEIGHTS.as_ref(), progress)?,
         };
-        Ok(tensors.with_adapter(Tensors::open(self.name(), &[file], wanted)?, config.clone()))
+        Ok(tensors.with_adapter(Tensors::open(self.name(), &[file], wanted, hub.cache())?, config.clone()))
     }
 }

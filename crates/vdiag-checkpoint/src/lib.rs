@@ -22,6 +22,7 @@ mod gguf;
 mod header;
 mod home;
 mod hub;
+mod known_hashes;
 mod lora;
 mod ollama;
 mod quantized;

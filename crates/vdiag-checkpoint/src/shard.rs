@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::Error;
 use crate::header::Header;
@@ -44,6 +45,23 @@ impl Shard {
         let header = Header::parse(&json).map_err(damaged)?;
         holds(header.file_length)?;
         Ok((shard, header))
+    }
+
+    /// It changes with every write to the file. `None` if the last was less than `least_age` ago.
+    #[cfg(unix)]
+    pub(crate) fn stamp(&self, least_age: Duration) -> Option<String> {
+        use std::os::unix::fs::MetadataExt;
+        let about = self.file.metadata().ok()?;
+        // Unlike the time of modification, this one cannot be set back.
+        let changed = Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
+        let age = std::time::UNIX_EPOCH.elapsed().ok()?.checked_sub(changed)?;
+        let identity = (self.path.canonicalize().ok()?, about.ino(), about.len(), about.modified().ok()?, changed);
+        (age >= least_age).then(|| format!("{identity:?}"))
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn stamp(&self, _least_age: Duration) -> Option<String> {
+        None
     }
 
     /// Any number of threads may read at once.

@@ -1,12 +1,13 @@
 //! The vision tensors of a checkpoint.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use crate::header::{Wanted, plain_name};
+use crate::known_hashes::KnownHashes;
 use crate::lora::{Lora, LoraConfig};
 use crate::quantized::{self, Quantization};
 use crate::shard::Shard;
@@ -23,7 +24,7 @@ pub struct Tensors {
 
 impl Tensors {
     /// Opens safetensors files.
-    pub(crate) fn open(place: &str, files: &[PathBuf], wanted: Wanted) -> Result<Self, Error> {
+    pub(crate) fn open(place: &str, files: &[PathBuf], wanted: Wanted, cache: &Path) -> Result<Self, Error> {
         let mut by_name = BTreeMap::new();
         for path in files {
             let (shard, header) = Shard::of_safetensors(path)?;
@@ -45,13 +46,15 @@ impl Tensors {
                     .insert(plain_name(&entry.name).into(), Tensor::new(entry.name, place, stored, entry.info.shape));
             }
         }
-        Self::verified(place, by_name)
+        Self::verified(place, by_name, cache)
     }
 
-    pub(crate) fn verified(place: &str, by_name: BTreeMap<String, Tensor>) -> Result<Self, Error> {
-        let digests: Vec<Result<String, Error>> =
-            by_name.par_iter().map(|(name, tensor)| tensor.verify(name)).collect();
-        let sha256 = hex::encode(Sha256::digest(digests.into_iter().collect::<Result<String, Error>>()?));
+    pub(crate) fn verified(place: &str, by_name: BTreeMap<String, Tensor>, cache: &Path) -> Result<Self, Error> {
+        let sha256 = KnownHashes::new(cache).get_or(&by_name, || {
+            let digests: Vec<Result<String, Error>> =
+                by_name.par_iter().map(|(name, tensor)| tensor.verify(name)).collect();
+            Ok(hex::encode(Sha256::digest(digests.into_iter().collect::<Result<String, Error>>()?)))
+        })?;
         Ok(Self { place: place.to_owned(), by_name, sha256, lora: None })
     }
 

@@ -1,5 +1,7 @@
 //! Runs a tower's lanes over images, under each engine.
 
+use std::cell::{Cell, RefCell};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use vdiag_checkpoint::{Hub, HubError};
@@ -69,9 +71,16 @@ fn measure(
     for (input, options, sizes) in passes.iter() {
         let task = result.title(sizes);
         let pixels = decode(session.tower().model(), input, options)?;
-        let measured = session.run(&pixels, options, &mut |work| {
+        let (shared, answer) = (RefCell::new(&mut *notify), Cell::new(ControlFlow::Continue(())));
+        let mut settled = |image: &Image| {
+            if passes.fallback_for.is_none() {
+                answer.set(shared.borrow_mut()(Event::Settled { task: &task, image }));
+            }
+        };
+        let measured = session.run_with_an_early_verdict(&pixels, options, &mut settled, &mut |work| {
+            answer.get()?;
             work_done += work;
-            notify(Event::Progress { task: &task, done: (work_done / total_work).min(1.0) })
+            shared.borrow_mut()(Event::Progress { task: &task, done: (work_done / total_work).min(1.0) })
         })?;
         let mut image = Image { path: sizes.path.clone(), sha256: sizes.sha256.clone(), dpi: sizes.dpi, ..measured };
         if passes.fallback_for.is_some() {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use vdiag_cuda::Cuda;
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
-use vdiag_tower::{ActivationCache, Architecture, Backend, Compute, Cpu, Options, Run, Tower, WeightCache};
+use vdiag_tower::{ActivationCache, Architecture, Backend, Compute, Cpu, Options, Preview, Run, Tower, WeightCache};
 
 use crate::{Device, DeviceOptions, Error, Progress, memory};
 
@@ -117,6 +117,19 @@ impl AnyBackend {
         self.leaving_room(on_chosen!(self, |chosen| {
             chosen.run(tower, None, image, options, progress).map(|run| run.image)
         }))
+    }
+
+    /// On the CPU, as [`Tower::run_f32_first`]. A GPU ends too soon to gain from that, and has less memory to spare.
+    pub(crate) fn run_f32_first(
+        &self,
+        tower: &Tower,
+        image: &RgbImage,
+        options: &Options,
+        (preview, progress): (&mut Preview, &mut Progress),
+    ) -> Ran {
+        let Chosen::Cpu(cpu) = &self.chosen else { return self.run(tower, image, options, progress) };
+        let (weights, room) = (&mut cpu.weights.borrow_mut(), memory::spare());
+        tower.run_f32_first(&cpu.backend, weights, (room, preview), image, options, progress).map(|run| run.image)
     }
 
     /// With the outputs of the f32 lane.

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use vdiag_record::{Activations, Candidate, Device, Scan};
+use vdiag_record::{Activations, Candidate, Device, Image, Scan};
 
 use crate::Error;
 
@@ -43,6 +43,11 @@ pub enum Event<'a> {
     Progress {
         task: &'a str,
         done: f64,
+    },
+    /// The f32 lane has settled the verdict of `task`, while its other lanes have yet to end. `image` has no `lanes`.
+    Settled {
+        task: &'a str,
+        image: &'a Image,
     },
     /// The result so far: before the first image, and then after each.
     Activations(&'a Activations),

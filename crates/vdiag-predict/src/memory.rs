@@ -12,7 +12,12 @@ pub(crate) fn budget_on_a_gpu(free: u64) -> u64 {
 }
 
 pub(crate) fn budget_on_the_cpu() -> u64 {
-    (process_limits().fold(available(false), u64::min) / ONE_PART_IN).min(MOST_ON_THE_CPU)
+    spare().min(MOST_ON_THE_CPU)
+}
+
+/// What may be taken only to save time.
+pub(crate) fn spare() -> u64 {
+    process_limits().fold(available(false), u64::min) / ONE_PART_IN
 }
 
 /// A failed allocation ends the process, so large ones are asked about first.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use vdiag_image::{ImageFile, RgbImage, Size};
-use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, PredictingTower, Step, Verdict};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, Overflow, PredictingTower, Step, Verdict};
 use vdiag_tower::{Compute, Model, Options, Tower};
 
 use crate::assumptions::announce;
@@ -107,6 +107,26 @@ impl TowerSession {
         self.backend.run(&self.tower, pixels, options, progress)
     }
 
+    /// The same, but `settled` gets the f32 lane's own verdict as soon as the other lanes could not change that.
+    pub(crate) fn run_with_an_early_verdict(
+        &self,
+        pixels: &RgbImage,
+        options: &Options,
+        settled: &mut dyn FnMut(&Image),
+        progress: &mut Progress,
+    ) -> Result<Image, vdiag_tower::Error> {
+        self.require_memory(pixels, options)?;
+        let mut preview = |image: &Image| {
+            let is_clear = |overflow: &Overflow| overflow.every_order && CLOSE * overflow.size.0 > CEILING;
+            if !is_clearly_safe(image, options) && !image.first_overflow.as_ref().is_some_and(is_clear) {
+                return ControlFlow::Continue(());
+            }
+            settled(image);
+            ControlFlow::Break(())
+        };
+        self.backend.run_f32_first(&self.tower, pixels, options, (&mut preview, progress))
+    }
+
     /// The same, with what the f32 lane gives the language model.
     pub(crate) fn run_with_outputs(
         &self,
@@ -163,14 +183,7 @@ impl TowerSession {
         let mut in_f32 = options.clone();
         in_f32.lanes = vec![Compute::F32];
         let image = self.run(pixels, &in_f32, progress)?;
-        let is_clear = |place: &Headroom| {
-            !place.is_in_f16()
-                || (place.max_abs.0 < CLOSE * options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
-        };
-        if image.verdict == Some(Verdict::Safe) && image.headroom.iter().all(is_clear) {
-            return Ok(image);
-        }
-        self.run(pixels, options, progress)
+        if is_clearly_safe(&image, options) { Ok(image) } else { self.run(pixels, options, progress) }
     }
 
     /// What a prediction with `options` comes from.
@@ -203,6 +216,14 @@ impl TowerSession {
         let all = json!([model.sha256, engine, hardware, scales, margin, max_pixels, single_tile]);
         hex::encode(Sha256::digest(all.to_string()))
     }
+}
+
+/// `in_f32` is from the f32 lane alone.
+fn is_clearly_safe(in_f32: &Image, options: &Options) -> bool {
+    let is_clear = |place: &Headroom| {
+        !place.is_in_f16() || (place.max_abs.0 < CLOSE * options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
+    };
+    in_f32.verdict == Some(Verdict::Safe) && in_f32.headroom.iter().all(is_clear)
 }
 
 /// For a run that nobody watches or stops.

@@ -46,6 +46,15 @@ impl Terminal {
         self.document(&pages::activations::heading(result))
     }
 
+    /// One line for a verdict that the f32 lane has settled.
+    pub fn early_verdict(&self, title: &str, image: &Image) -> String {
+        let verdict = match &image.first_overflow {
+            Some(overflow) => format!("overflows f16 in {}", overflow.gemm),
+            None => "is safe in f16".into(),
+        };
+        printable(&format!("{title} {verdict}, as the f32 lane shows. The other lanes now add their figures.")) + "\n"
+    }
+
     /// One image's table and verdict.
     pub fn image(&self, result: &Activations, image: &Image) -> String {
         self.blocks(&pages::activations::section(result, image, 0))

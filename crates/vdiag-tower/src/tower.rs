@@ -1,24 +1,17 @@
-//! Runs a loaded tower: all lanes together, block by block.
+//! A loaded tower, and what it can be asked before it runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
-use std::time::Instant;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use vdiag_image::{RgbImage, Size};
+use vdiag_image::Size;
 use vdiag_record as record;
 
-use crate::activation_cache::StageInput;
-use crate::check::Check;
 use crate::engine::Setup;
 use crate::families::Weights;
-use crate::hottest::hottest;
-use crate::lane::{Lane, Meters, Shared, Step, attention_work, gemm_work};
+use crate::lane::{attention_work, gemm_work};
 use crate::layers::Linear;
 use crate::layout::{Reach, Rows};
 use crate::loader::Loader;
-use crate::verdict::judge;
-use crate::{ActivationCache, Architecture, Arithmetic, Backend, Compute, Error, Model, Options, WeightCache, names};
+use crate::{Architecture, Arithmetic, Backend, Compute, Error, Model, Options, names};
 
 /// A model with its weights checked and at hand.
 pub struct Tower {
@@ -26,17 +19,6 @@ pub struct Tower {
     pub(crate) weights: Box<Weights>,
     pub(crate) gemms: Vec<Linear>,
     pub(crate) identity: record::Model,
-}
-
-/// What a tower made of one image.
-#[non_exhaustive]
-pub struct Run<B: Backend> {
-    /// Complete but for the file's `path` and `sha256`.
-    pub image: record::Image,
-    /// What each lane would feed to the language model: a row for each token.
-    pub outputs: Vec<(Compute, B::Tensor)>,
-    /// What the f32 lane would feed it besides, from the stages that ran.
-    pub side_outputs: Vec<B::Tensor>,
 }
 
 impl Model {
@@ -78,7 +60,7 @@ impl Tower {
         self.set_up(backend, options).map(drop)
     }
 
-    fn set_up(&self, backend: &impl Backend, options: &Options) -> Result<Setup, Error> {
+    pub(crate) fn set_up(&self, backend: &impl Backend, options: &Options) -> Result<Setup, Error> {
         self.check_scales(options)?;
         let setup = self.model.set_up(options, Some(backend.architecture()));
         // The f32 lane is judged as the f16 lane would run.
@@ -126,138 +108,4 @@ impl Tower {
         };
         Ok(options.running_order().into_iter().map(of_lane).sum())
     }
-
-    /// Runs every lane over `image`, as [`Model::decode`] gives it. `progress` gets each amount of work as it is done.
-    pub fn run<B: Backend>(
-        &self,
-        backend: &B,
-        image: &RgbImage,
-        options: &Options,
-        progress: &mut dyn FnMut(f64),
-    ) -> Result<Run<B>, Error> {
-        self.run_to_the_end(None, backend, image, options, progress)
-    }
-
-    /// It keeps no weights, and cannot be stopped.
-    pub(crate) fn run_to_the_end<B: Backend>(
-        &self,
-        activations: Option<&mut ActivationCache<B>>,
-        backend: &B,
-        image: &RgbImage,
-        options: &Options,
-        progress: &mut dyn FnMut(f64),
-    ) -> Result<Run<B>, Error> {
-        self.run_cached(backend, &mut WeightCache::new(0), activations, image, options, &mut |work| {
-            progress(work);
-            ControlFlow::Continue(())
-        })
-    }
-
-    /// As [`Tower::run`], with what earlier runs left in the caches. `progress` may stop it, with [`Error::Stopped`].
-    ///
-    /// With `activations`, it starts at the latest stage that they allow.
-    pub fn run_cached<B: Backend>(
-        &self,
-        backend: &B,
-        weight_cache: &mut WeightCache<B>,
-        mut activations: Option<&mut ActivationCache<B>>,
-        image: &RgbImage,
-        options: &Options,
-        progress: &mut dyn FnMut(f64) -> ControlFlow<()>,
-    ) -> Result<Run<B>, Error> {
-        let setup = self.set_up(backend, options)?;
-        let encoder = self.model.design.encoder();
-        self.model.check_size(Size::of(image))?;
-        let layout = self.model.layout(Size::of(image), &setup)?;
-        let maths = setup.maths;
-        let rotation = match layout.angles() {
-            Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),
-            None => None,
-        };
-
-        weight_cache.keep_only(&self.identity.sha256);
-        let width = encoder.width;
-        let mut shared = Shared {
-            backend,
-            options,
-            maths,
-            layout: &layout,
-            width,
-            rotation,
-            side_outputs: Vec::new(),
-            weight_cache,
-            progress,
-        };
-        let (first, mut xs, mut meters) = match activations.as_ref().and_then(|cache| cache.latest(&options.widened)) {
-            Some(input) => (input.stage, input.xs.clone(), input.meters.clone()),
-            None => {
-                let meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
-                (0, vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()], meters)
-            }
-        };
-
-        let forward = self.weights.forward::<B>();
-        let depth = encoder.depth();
-        let overflows =
-            |meters: &[Meters]| meters.iter().flat_map(|lane| &lane.checks).filter_map(Check::overflow).count();
-        for stage in first..depth + 2 {
-            let entered = activations.is_some().then(|| StageInput {
-                stage,
-                widened: options.widened.clone(),
-                xs: xs.clone(),
-                meters: meters.clone(),
-            });
-            xs = match stage.checked_sub(1) {
-                None => advance(&mut shared, &mut meters, "patch_embed".into(), xs, |lane, x| forward.embed(lane, x)),
-                Some(index) if index < depth => {
-                    advance(&mut shared, &mut meters, format!("blocks.{index}"), xs, |lane, x| {
-                        let x = forward.block(lane, index, x)?;
-                        if index + 1 == depth { lane.clamp(x) } else { Ok(x) }
-                    })
-                }
-                Some(_) => advance(&mut shared, &mut meters, "output".into(), xs, |lane, x| forward.project(lane, x)),
-            }?;
-            if let (Some(cache), Some(entered)) = (&mut activations, entered)
-                && overflows(&meters) > overflows(&entered.meters)
-            {
-                cache.keep(entered);
-            }
-        }
-
-        let mut record = record::Image {
-            engine: setup.record.name,
-            lanes: meters.iter().map(|meters| (meters.compute.name().into(), meters.record.clone())).collect(),
-            preview: Some(BASE64_STANDARD.encode(vdiag_image::preview(image)?)),
-            ..layout.sizes()
-        };
-        judge(&mut record, &meters, options.deciding_lane(), options.watched_level());
-        record.hottest =
-            record.tightest().zip(meters.first()).and_then(|(gemm, meters)| hottest(gemm, meters, &layout));
-        let outputs = meters.iter().map(|meters| meters.compute).zip(xs).collect();
-        Ok(Run { image: record, outputs, side_outputs: shared.side_outputs })
-    }
-}
-
-/// Takes every lane through one stage. Its weights are read once for all of them, and then cached or dropped.
-fn advance<B: Backend>(
-    shared: &mut Shared<B>,
-    meters: &mut [Meters],
-    stage: String,
-    xs: Vec<B::Tensor>,
-    forward: impl Fn(&mut Lane<B>, B::Tensor) -> Result<B::Tensor, Error>,
-) -> Result<Vec<B::Tensor>, Error> {
-    let mut step = Step::new(stage);
-    let through = |(meters, x): (&mut Meters, B::Tensor)| {
-        let start = Instant::now();
-        let mut lane = Lane { shared, step: &mut step, meters };
-        let x = forward(&mut lane, x)?;
-        lane.meter(lane.step.stage.clone(), &x)?;
-        meters.record.seconds += start.elapsed().as_secs_f64();
-        Ok(x)
-    };
-    let outputs = meters.iter_mut().zip(xs).map(through).collect();
-    for (gemm, prepared) in step.weights {
-        shared.weight_cache.keep_if_it_fits(shared.backend, gemm, prepared);
-    }
-    outputs
 }

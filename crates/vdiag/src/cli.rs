@@ -47,6 +47,32 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// The help lists the commands by what a person wants to do.
+const GROUPS: [(&str, &[&str]); 6] = [
+    ("Commands for a server that answers garbage:", &["diagnose", "guard"]),
+    ("Commands to find out which images fail:", &["probe", "scan", "classify"]),
+    ("Commands to find the cause, step by step:", &["trace", "activations", "bisect", "matrix", "tokens"]),
+    ("Commands to fix it:", &["repair"]),
+    ("Commands to report it:", &["report", "hunt", "pattern"]),
+    ("Commands to set vdiag up:", &["doctor", "completions"]),
+];
+
+/// clap has one heading for all subcommands, so it lists each group by itself.
+fn with_grouped_help(command: clap::Command) -> clap::Command {
+    let header = *command.get_styles().get_header();
+    let list = |(title, names): &(&str, &[&str])| {
+        let members = names.iter().filter_map(|name| command.find_subcommand(name)).zip(0..);
+        let members = members.map(|(member, place)| member.clone().display_order(place));
+        let mut group = clap::Command::new("vdiag").subcommands(members).disable_help_subcommand(true);
+        group = group.help_template("{subcommands}");
+        format!("{header}{title}{header:#}\n{}\n", group.render_help().ansi())
+    };
+    let groups = String::from_iter(GROUPS.iter().map(list));
+    command.help_template(format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{groups}{header}Options:{header:#}\n{{options}}{{after-help}}"
+    ))
+}
+
 /// Lets every path start with `~`.
 fn with_home_in_paths(command: clap::Command) -> clap::Command {
     let expand = |arg: Arg| {
@@ -58,7 +84,7 @@ fn with_home_in_paths(command: clap::Command) -> clap::Command {
 
 /// `arguments` start with the program's name.
 pub fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
-    Cli::from_arg_matches(&with_home_in_paths(Cli::command()).try_get_matches_from(arguments)?)
+    Cli::from_arg_matches(&with_home_in_paths(with_grouped_help(Cli::command())).try_get_matches_from(arguments)?)
 }
 
 /// It leaves nothing behind in the process, so one job can follow another.

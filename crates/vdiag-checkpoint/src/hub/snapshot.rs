@@ -90,7 +90,7 @@ impl Snapshot {
     pub(crate) fn tensors(&self, wanted: Wanted, progress: &mut dyn FnMut(u64, u64)) -> Result<Tensors, Error> {
         let (name, failed) = (self.repository.to_string(), self.repository.failed());
         let folder = self.folder(&self.hub.own_cache);
-        let open_own = || Tensors::open(&name, &[folder.join(WEIGHTS)], wanted);
+        let open_own = || Tensors::open(&name, &[folder.join(WEIGHTS)], wanted, self.hub.cache());
         let cached = || {
             let checksum = fs::read_to_string(folder.join(CHECKSUM)).ok()?;
             open_own().ok().filter(|tensors| tensors.sha256() == checksum)
@@ -103,7 +103,7 @@ impl Snapshot {
             return Ok(tensors);
         }
         if let Ok(files) = weight_files(&self.folder(&self.hub.shared_cache), wanted) {
-            return Tensors::open(&name, &files, wanted);
+            return Tensors::open(&name, &files, wanted, self.hub.cache());
         }
 
         let client = Client::new(&self.hub, &self.repository, &self.commit).map_err(&failed)?;

@@ -69,11 +69,15 @@ impl ServerConfig {
         self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
     }
 
-    /// Its key, and whatever looks like one among the variables that it would get.
+    /// Its key, and whatever looks like one among its arguments and the variables that it would get.
     pub fn secrets(&self) -> Secrets {
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Secrets::new(self.key().as_deref(), inherited.chain(self.set_variables()))
+        let words = if let Some(Program::Command(words)) = &self.program { words.as_slice() } else { &[] };
+        Secrets::new(
+            self.key().as_deref(),
+            inherited.chain(self.set_variables()).chain(super::command_line::settings(words)),
+        )
     }
 
     pub(crate) fn launch(&self) -> Launch {

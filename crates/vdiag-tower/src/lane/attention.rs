@@ -60,7 +60,7 @@ impl<B: Backend> Lane<'_, '_, B> {
             let q = if scales_scores { q } else { self.times(q, &[((width / count) as f32).sqrt()])? };
             backend.attention([&q, &k, &v], count, layout.spans(reach))?
         };
-        self.shared.report(attention_work(backend, compute, layout, reach, width))?;
+        self.shared.report(self.meters.share_of_work * attention_work(backend, compute, layout, reach, width))?;
         Ok(mixed)
     }
 

@@ -84,7 +84,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         });
         self.meters.checks.extend(check);
         self.meters.details.insert(name(), detail);
-        self.shared.report(gemm_work(backend, arithmetic, layout.count(rows), layer))?;
+        self.shared.report(self.meters.share_of_work * gemm_work(backend, arithmetic, layout.count(rows), layer))?;
         let output = self.rounded(output, maths.stream(compute))?;
         match layer.clip {
             Some(clip) => backend.clip(output, clip.output),

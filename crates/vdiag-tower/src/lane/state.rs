@@ -39,7 +39,7 @@ pub(crate) struct Step<B: Backend> {
     pub(crate) stage: String,
     pub(crate) weights: BTreeMap<String, PreparedWeights<B>>,
     /// The f32 lane's stages by name, and the position table.
-    pub(super) tensors: HashMap<String, B::Tensor>,
+    pub(crate) tensors: HashMap<String, B::Tensor>,
 }
 
 /// What one lane has measured so far.
@@ -52,6 +52,8 @@ pub(crate) struct Meters {
     /// By the name of the GEMM.
     pub(crate) details: HashMap<String, GemmDetail>,
     pub(crate) has_clamped: bool,
+    /// What its work counts for in the progress.
+    pub(crate) share_of_work: f64,
     pub(super) rows: Rows,
 }
 
@@ -63,14 +65,14 @@ pub(crate) struct GemmDetail {
 }
 
 impl<B: Backend> Step<B> {
-    pub(crate) fn new(stage: String) -> Self {
-        Self { stage, weights: BTreeMap::new(), tensors: HashMap::new() }
+    pub(crate) fn new(stage: String, tensors: HashMap<String, B::Tensor>) -> Self {
+        Self { stage, weights: BTreeMap::new(), tensors }
     }
 }
 
 impl Meters {
     pub(crate) fn new(compute: Compute) -> Self {
         let (record, checks, details) = Default::default();
-        Self { compute, record, checks, details, has_clamped: false, rows: Rows::Patches }
+        Self { compute, record, checks, details, has_clamped: false, share_of_work: 1.0, rows: Rows::Patches }
     }
 }

@@ -133,6 +133,10 @@ impl Running {
                 self.progress.set_task(task);
                 self.progress.set(done);
             }
+            Event::Settled { task, image } if !invocation.json => {
+                let text = invocation.terminal().early_verdict(task, image);
+                self.saver.stop_if_failed(self.progress.aside(|| print(&text)));
+            }
             Event::Activations(result) => {
                 if !invocation.json && result.gate.is_none() {
                     let terminal = invocation.terminal();

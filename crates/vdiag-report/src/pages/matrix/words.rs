@@ -52,7 +52,7 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
             words += &format!(" ({}; without its schema {}{nan})", outcome.name(), free.outcome.name())
         }
         Some(Step { outcome, text_alone: Some(text), .. }) if text.outcome != Outcome::NotMeasured => {
-            let place = if text.outcome == Outcome::Healthy { "only with an image" } else { "on text alone too" };
+            let place = if text.outcome == Outcome::Healthy { "but a short text passes" } else { "on text alone too" };
             words += &format!(" ({}, {place})", outcome.name())
         }
         Some(step) if step.nan_confirmed == Some(true) => {
