@@ -34,6 +34,7 @@ REWORDED = {
     "the output of all six families,": "the output of every family that it has,",
     "against build 9222 on an x86 CPU": "against build 9222 on an x86 CPU; its clamp under Vulkan, on lavapipe",
     "Ollama 0.7, of May 2025": "Ollama from 0.7, of May 2025, to 0.12.6",
+    "which by itself proves no overflow": "which alone does not show whether anything overflowed",
 }
 
 

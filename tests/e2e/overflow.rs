@@ -30,7 +30,7 @@ fn a_shifted_layer_of_real_smolvlm_overflows_for_some_images_only() {
         .run(&format!("activations {line} -o out"))
         .exits(1)
         .says("OVERFLOWS (WHAT-IF)")
-        .says("Max abs at blocks.11.mlp,");
+        .says("Largest absolute values at blocks.11.mlp,");
     let result = read_json(sandbox.path("out/result.json"));
     for (image, overflows) in result["images"].as_array().unwrap().iter().zip([true, false, false]) {
         assert_eq!(image["verdict"], if overflows { "overflows" } else { "marginal" });

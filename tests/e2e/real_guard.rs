@@ -12,16 +12,20 @@ use crate::support::{Sandbox, oracle, text};
 
 #[track_caller]
 fn assert_nine_good_replies_and_one_422(sandbox: &Sandbox, guard: Guarded, client: &str) {
-    let name = |page: usize| if page == 4 { "checkerboard" } else { ["red-circle", "blue-square"][page % 2] };
-    let pages = Vec::from_iter((0..10).map(|page| sandbox.path(&format!("rig/model/{}.png", name(page)))));
+    vdiag_image::RgbImage::from_pixel(256, 256, [90, 160, 90].into()).save(sandbox.path("green.png")).unwrap();
+    let good = ["rig/model/red-circle.png", "green.png"];
+    let name = |page: usize| if page == 4 { "rig/model/checkerboard.png" } else { good[page % 2] };
+    let pages = Vec::from_iter((0..10).map(|page| sandbox.path(name(page))));
     let mut arguments = vec![client, &guard.address, "projector", "Describe the image."];
     arguments.extend(pages.iter().map(|page| text(page)));
     let sent: Value = serde_json::from_str(&oracle("guard_clients.py", &arguments)).unwrap();
 
-    for (page, reply) in sent["replies"].as_array().unwrap().iter().enumerate() {
-        let has_words =
-            reply.as_str().is_some_and(|reply| reply.to_lowercase().contains(name(page).split('-').next().unwrap()));
-        assert!(if page == 4 { reply == 422 } else { has_words }, "{sent:#}");
+    // Each page gets the reply that it got before the trigger.
+    let replies = sent["replies"].as_array().unwrap();
+    assert!(replies[0] != replies[1] && replies.len() == 10, "{sent:#}");
+    for (page, reply) in replies.iter().enumerate() {
+        let is_good = *reply == replies[page % 2] && reply.as_str().is_some_and(|reply| reply.contains("image"));
+        assert!(if page == 4 { reply == 422 } else { is_good }, "{sent:#}");
     }
     // A client that tried again would have met a known trigger.
     assert_eq!(sent["counts"], json!({"healthy": 9, "refused": 1}));

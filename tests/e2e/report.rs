@@ -63,7 +63,8 @@ fn the_terminal_shows_each_block_and_the_images_side_by_side() {
     };
     let ran =
         sandbox.run(&format!("activations {line}")).exits(0).says("Emulated on the CPU, not measured on a GPU: ampere");
-    let ran = ran.says(&format!("blocks.2 {} mlp.down", cell("blocks.2"))).says("Max abs at blocks.2.mlp,");
+    let ran =
+        ran.says(&format!("blocks.2 {} mlp.down", cell("blocks.2"))).says("Largest absolute values at blocks.2.mlp,");
     let ran = ran.says(&format!("a.png safe 37x23 6 {}", cell("blocks.2.mlp"))).says("red-circle.png safe 448x448 256");
     assert!(!ran.stdout.contains('\x1b'), "a pipe gets no colours");
 }
@@ -71,7 +72,8 @@ fn the_terminal_shows_each_block_and_the_images_side_by_side() {
 #[test]
 fn images_are_compared_where_the_overflow_is() {
     let ran = Sandbox::new().run("activations a.png red-circle.png --model qwen --scale projector.1=3e4").exits(1);
-    ran.says("Max abs at output, and the largest value inside projector.1").says("a.png overflows 37x23 6 inf");
+    ran.says("Largest absolute values at output, and the largest value inside projector.1")
+        .says("a.png overflows 37x23 6 inf");
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn a_clear_verdict_is_printed_before_the_tables_and_a_close_one_waits_for_the_f1
         before_tables.lines().find_map(|line| Some(line.split_once(", as the f32 lane")?.0.to_owned()))
     };
     assert_eq!(early("").as_deref(), Some("a.png is safe in f16"));
-    assert_eq!(early("--scale blocks.1.mlp.down=1e5").as_deref(), Some("a.png overflows f16 in blocks.1.mlp.down"));
+    assert_eq!(early("--scale blocks.1.mlp.down=3e4").as_deref(), Some("a.png overflows f16 in blocks.1.mlp.down"));
 
     let result = sandbox.run("activations a.png -m qwen --json").exits(0).json();
     let gemms = result["images"][0]["lanes"]["f32"]["gemms"].as_array().unwrap();
@@ -116,7 +116,7 @@ fn a_clear_verdict_is_printed_before_the_tables_and_a_close_one_waits_for_the_f1
         assert_eq!(early(&format!("--scale blocks.1.mlp.down={}", share * 65_504.0 / peak)), None, "{share}");
     }
     // vLLM clamps the last block's output, so that overflow is not the verdict.
-    assert_eq!(early("--engine vllm --scale blocks.2.mlp.down=1e5"), None);
+    assert_eq!(early("--engine vllm --scale blocks.2.mlp.down=3e4"), None);
 }
 
 #[test]

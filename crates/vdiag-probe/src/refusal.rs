@@ -5,7 +5,8 @@ use vdiag_record::{Outcome, Refusal};
 use crate::ReplyParser;
 use crate::classify::{Judgement, classify};
 
-pub(crate) const REPEAT_GUARD: &str = "Ollama's repeat guard ended the reply, which by itself proves no overflow";
+pub(crate) const REPEAT_GUARD: &str =
+    "Ollama's repeat guard ended the reply, which alone does not show whether anything overflowed";
 
 /// What comes just before the prompt's count: in TGI, vLLM (five wordings), llama-server, SGLang and LM Studio.
 const BEFORE_THE_COUNT: [&str; 9] = [

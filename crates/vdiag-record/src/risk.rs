@@ -9,7 +9,7 @@ pub struct Risk {
     pub verdict: Option<Verdict>,
     /// The GEMM that overflows first, or else comes closest. `None` if nothing runs in f16.
     pub gemm: Option<String>,
-    /// The share of the ceiling that it reaches.
+    /// The fraction of the ceiling that it reaches.
     pub share: Option<Number>,
 }
 

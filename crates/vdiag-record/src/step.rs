@@ -21,7 +21,7 @@ pub struct Step {
     pub nan_confirmed: Option<bool>,
     /// The tower's verdict, in a prediction.
     pub verdict: Option<Verdict>,
-    /// In a prediction, the share of the ceiling that the value most at risk reaches.
+    /// In a prediction, the fraction of the ceiling that the value most at risk reaches.
     #[serde(default)]
     pub share: Option<crate::Number>,
     pub request: Request,

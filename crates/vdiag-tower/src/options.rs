@@ -11,7 +11,7 @@ use crate::{Compute, Engine};
 pub struct Options {
     /// One lane runs for each of these types.
     pub lanes: Vec<Compute>,
-    /// The share of the ceiling from which a value makes an image marginal.
+    /// The fraction of the ceiling from which a value makes an image marginal.
     pub margin: f32,
     /// What-ifs. Each multiplies one GEMM's weights, and leaves its bias as it is.
     pub scales: Vec<Scale>,

@@ -12,7 +12,7 @@ pub(crate) struct Table {
 #[derive(Clone, Default)]
 pub(crate) struct Cell {
     pub(crate) text: String,
-    /// The value's share of the ceiling.
+    /// The value's fraction of the ceiling.
     pub(crate) share: Option<String>,
     pub(crate) numeric: bool,
     /// Whether each letter of the text has a tone of its own.

@@ -43,7 +43,7 @@ pub(super) fn brief(result: &Activations, gate: &Gate) -> Document {
     blocks.extend(advice(Forms::HTML));
     blocks.extend([
         Block::Only(Forms::HTML, vec![Block::Heading("Worst cases".into())]),
-        Block::Text("The worst image under each engine. A peak is the value most at risk, as a share of the f16 ceiling (65,504).".into()),
+        Block::Text("The worst image under each engine. A peak is the value most at risk, as a fraction of the f16 ceiling (65,504).".into()),
         Block::Table(worst_cases(result)),
     ]);
     let skipped = gate.skipped.iter().map(|(engine, reason)| format!("{engine} ({reason})")).collect::<Vec<_>>();
@@ -163,7 +163,7 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     blocks.extend([
         Block::Text(format!(
             "Of {all} products, {} grew by more than 10%, and {crossed} crossed the margin. The largest come first, with \
-             their shares of the ceiling, whether the engine holds them in f16 or not:",
+             their fractions of the ceiling, whether the engine holds them in f16 or not:",
             grown.len()
         )),
         shifts(first),

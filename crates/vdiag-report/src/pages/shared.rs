@@ -41,7 +41,7 @@ pub(super) fn risk_cells(risk: &Risk) -> [Cell; 3] {
 pub(super) fn tower_basis(tower: &PredictingTower) -> Vec<Block> {
     let engine = tower.engine.as_ref().map_or(String::new(), |engine| format!(" under the {} profile", engine.name));
     let text = format!(
-        "Predicted from the tower of {}{engine}, on {}. A peak is the value most at risk, as a share of the f16 ceiling.",
+        "Predicted from the tower of {}{engine}, on {}. A peak is the value most at risk, as a fraction of the f16 ceiling.",
         tower.model.name,
         words::hardware(&tower.device)
     );

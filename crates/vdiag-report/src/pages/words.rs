@@ -152,7 +152,7 @@ pub(crate) fn hardware(device: &Device) -> String {
 pub(crate) fn comparison(result: &Activations, (gemm, stage): (&str, &str)) -> String {
     let inside = if gemm.is_empty() { String::new() } else { format!(" and the largest value inside {gemm},") };
     let mark = mark(result).map_or(String::new(), |mark| format!(" ({mark})"));
-    printable(&format!("Max abs at {stage},{inside} with shares of the ceiling{mark}:"))
+    printable(&format!("Largest absolute values at {stage},{inside} with fractions of the ceiling{mark}:"))
 }
 
 pub(crate) fn shape(image: &Image) -> String {

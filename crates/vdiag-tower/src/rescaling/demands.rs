@@ -7,7 +7,7 @@ use crate::check::QUANTIZED_BLOCK;
 use crate::wiring::{AT_AN_ACTIVATION, Level, Wiring};
 use crate::{Arithmetic, Compute, Error};
 
-/// A value at risk is brought under this share of the margin, and a bound under this share of the ceiling.
+/// A value at risk is brought under this fraction of the margin, and a bound under this fraction of the ceiling.
 const ROOM: f32 = 0.9;
 
 pub(super) struct Demand {

@@ -28,7 +28,7 @@ pub struct Args {
     /// Stop after this many patterns
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     tries: Option<u32>,
-    /// Stop at an overflow that reaches this share of the ceiling
+    /// Stop at an overflow that reaches this fraction of the ceiling
     #[arg(long, value_name = "SHARE", default_value_t = 1.1)]
     enough: f32,
     /// Where to save the PNG, result.json and report.html [default: a new folder under reports/]

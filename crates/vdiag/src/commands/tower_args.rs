@@ -39,7 +39,7 @@ pub struct RunArgs {
     /// A what-if: multiply one GEMM's weights, as in blocks.11.mlp.down=128. May be repeated
     #[arg(long, value_name = "GEMM=FACTOR")]
     scale: Vec<Scale>,
-    /// The share of the f16 ceiling from which an image is marginal
+    /// The fraction of the f16 ceiling from which an image is marginal
     #[arg(long, value_name = "SHARE", default_value_t = Options::default().margin, value_parser = Options::parse_margin)]
     margin: f32,
     /// The memory for weights that are kept between images [default: a quarter of what is free, on the CPU up to 2048]

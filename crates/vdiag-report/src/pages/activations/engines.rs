@@ -7,7 +7,7 @@ use crate::format::share;
 use crate::pages::words::verdict_name;
 
 pub(crate) const VERDICTS_CAPTION: &str =
-    "Verdicts by engine, each with the share of the ceiling that the value most at risk reaches:";
+    "Verdicts by engine, each with the fraction of the ceiling that the value most at risk reaches:";
 
 /// Images by engines, if there are several engines.
 pub(crate) fn verdicts(result: &Activations) -> Option<Table> {

@@ -47,7 +47,7 @@ pub(super) fn peaks(result: &Activations, image: &Image) -> Vec<Block> {
     if image.headroom.iter().any(Headroom::is_in_f16) {
         series.insert(0, Series { name: GEMM_LINE.into(), style: style_of(GEMM_LINE), values: gemm_peaks(image) });
     }
-    let caption = "Max abs of each block's output in each lane. Only what the engine holds in f16 must stay under the \
+    let caption = "The largest absolute value of each block's output in each lane. Only what the engine holds in f16 must stay under the \
                    ceiling: ggml keeps a block's output in f32, and PyTorch does not.";
     let table = Block::Table(tables::by_block(result, image));
     vec![
@@ -58,7 +58,7 @@ pub(super) fn peaks(result: &Activations, image: &Image) -> Vec<Block> {
             quantity: Quantity::Peak,
             series,
         }),
-        Block::Details("As a table, with each share of the ceiling".into(), vec![table]),
+        Block::Details("As a table, with each fraction of the ceiling".into(), vec![table]),
     ]
 }
 

@@ -52,8 +52,8 @@ pub(crate) fn heading(result: &Activations) -> Document {
 }
 
 pub(crate) fn section(result: &Activations, image: &Image, number: usize) -> Vec<Block> {
-    let caption = "Max abs of each block's output in each lane, then of the largest value in it that must fit in f16, \
-                   each with its share of the f16 ceiling (65,504).";
+    let caption = "The largest absolute value of each block's output in each lane, then of the largest value in it that must fit in f16, \
+                   each with its fraction of the f16 ceiling (65,504).";
     let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
     let verdict = || Block::Finding(verdict(result, image));
     in_html.extend(image::charts_and_tables(result, image));

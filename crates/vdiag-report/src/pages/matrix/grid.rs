@@ -57,7 +57,7 @@ fn heading_of_the_letters(matrix: &Matrix) -> &'static str {
     }
 }
 
-/// The largest share of the ceiling that the tower found for a suspect.
+/// The largest fraction of the ceiling that the tower found for a suspect.
 fn peak(cell: &Measured) -> Option<f32> {
     let steps = cell.prediction.as_ref().unwrap_or(&cell.shown).steps.iter();
     steps.filter(|step| step.is_suspect()).filter_map(|step| Some(step.share?.0)).max_by(f32::total_cmp)

@@ -119,7 +119,7 @@ pub(crate) fn legend(matrix: &Matrix) -> String {
     };
     if towers().next().is_some() {
         words += " Predicted letters come from running the tower, not from a server. The peak is \
-                  the suspect's value most at risk, as a share of the f16 ceiling.";
+                  the suspect's value most at risk, as a fraction of the f16 ceiling.";
     }
     let devices: BTreeSet<_> = towers().map(|tower| hardware(&tower.device)).collect();
     if !devices.is_empty() {

@@ -20,7 +20,7 @@ pub(super) fn page(result: &Repair) -> Document {
     if !result.before.images.is_empty() {
         blocks.push(Block::Table(headroom(result)));
         blocks.push(Block::Text(format!(
-            "A peak is the value most at risk, as a share of the f16 ceiling, under {}. {} Other images may \
+            "A peak is the value most at risk, as a fraction of the f16 ceiling, under {}. {} Other images may \
              overflow elsewhere.",
             if result.before.engines.len() > 1 {
                 "each engine's profile".into()
