@@ -66,7 +66,9 @@ async fn read(proxy: &Proxy, request: Request<Incoming>) -> Result<Chat, Problem
         room.map_err(|_| Problem::unavailable("too many large requests are open"))
     };
     let (head, mut body) = request.into_parts();
-    let (mut bytes, mut room) = (Vec::new(), room_for(0)?);
+    // Growing would copy a page's megabytes several times. A client's word is taken only so far.
+    let mut bytes = Vec::with_capacity(body.size_hint().lower().min(16 << 20) as usize);
+    let mut room = room_for(0)?;
     while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= limits::BODY_BYTES as u64 {
         let Some(frame) = body.frame().await else { return Ok(Chat::new(head, bytes.into(), room)) };
         let frame = frame.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, "broken_request", error))?;
