@@ -4,20 +4,23 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 use vdiag_checkpoint::Hub;
 use vdiag_experiment::Plan;
-use vdiag_image::{ImageFile, Size};
-use vdiag_probe::{ChatRequest, Dialect, Interrupt, ServerConfig, ServerPool};
+use vdiag_image::{Document, ImageFile, Resolution, Size};
+use vdiag_probe::{ChatRequest, Dialect, Interrupt, LogOptions, ServerConfig, ServerPool, classify_log};
 use vdiag_record::{Outcome, Record};
 use vdiag_report::{Format, Redactor, join, render};
 use vdiag_tower::{Engine, Model, Options};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::Gguf;
+use crate::support::pdf::{Page, deflated, pdf_with, stream};
 use crate::support::{Sandbox, fixture, root, text};
 
 struct Dice(u64);
@@ -64,6 +67,16 @@ impl Dice {
             }
         }
         bytes
+    }
+
+    /// Half of them are still JSON, so that they get past its parser.
+    fn mutated_json(&mut self, seeds: &[Value]) -> Vec<u8> {
+        let mut value = self.pick(seeds).clone();
+        if self.below(2) == 0 {
+            return self.mutated(&[value.to_string().into()], usize::MAX);
+        }
+        self.nudge(&mut value);
+        value.to_string().into()
     }
 
     /// Changes one value somewhere, and keeps its type.
@@ -204,5 +217,103 @@ fn saved_results_in_every_format() {
             .into_iter()
             .for_each(|format| drop((render(&records[0], format), join(&records, format))));
         true
+    });
+}
+
+#[test]
+fn captured_requests() {
+    let sandbox = Sandbox::new();
+    let image = BASE64_STANDARD.encode(std::fs::read(fixture("interlaced.png")).unwrap());
+    let parts = json!([{"type": "text", "text": "Read."},
+                       {"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{image}")}}]);
+    let seeds = [
+        json!({"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": parts}], "tools": [{"type": "function"}]}),
+        json!({"model": "m", "format": {"type": "object"}, "messages": [{"role": "user", "content": "é", "images": [image]}]}),
+        json!([{"body": {"model": "m", "prompt": "Read.", "images": [image], "options": {"num_predict": -1}}}]),
+    ];
+    sandbox.write("m.toml", "images.suspect = 'r.json'\nserver.url = '127.0.0.1:1'");
+    fuzz(1000, |dice| {
+        sandbox.write("r.json", dice.mutated_json(&seeds));
+        Plan::read(&sandbox.path("m.toml")).is_ok_and(|plan| !plan.dry_run().cells.is_empty())
+    });
+}
+
+#[test]
+fn logs_of_replies() {
+    let chunk = |text: &str| json!({"id": "a", "choices": [{"index": 0, "delta": {"content": text}}]});
+    let seeds = [
+        r#"{"id": 1, "request": {"prompt": "x"}, "response": {"message": {"content": "A cat."}, "done": true}}"#.into(),
+        r#"[{"text": "!!!!!!!!!!!!!!!!!!!!", "finish_reason": "length"}, {"text": NaN, "status_code": 500}]"#.into(),
+        format!("{}\n{}\n", chunk("A 猫"), chunk(" sits.")),
+        "id;response\r\np1;\"A \"\"cat\"\"\nsits.\"\r\n".into(),
+    ]
+    .map(String::into_bytes);
+    fuzz(3000, |dice| {
+        let log = dice.mutated(&seeds, usize::MAX);
+        classify_log(&log[..], &LogOptions::default(), &mut |_| ControlFlow::Continue(())).is_ok()
+    });
+}
+
+#[test]
+fn pdf_files() {
+    let sandbox = Sandbox::new();
+    let drawing = "q 20 0 0 20 2 2 cm /Im Do Q 0 0 1 rg 4 30 9 9 re f BT /F 9 Tf 2 24 Td (Total) Tj ET";
+    let picture = "/Subtype /Image /Width 2 /Height 2 /ColorSpace /DeviceGray /BitsPerComponent 8 /Filter /FlateDecode";
+    let pages = [Page(36, 48, drawing.into()), Page(20, 20, String::new())];
+    let seeds = [pdf_with(&pages, stream(picture, &deflated(&[0, 80, 160, 240])))];
+    fuzz(1500, |dice| {
+        sandbox.write("a.pdf", dice.mutated(&seeds, usize::MAX));
+        let Ok(mut document) = Document::read(&sandbox.path("a.pdf")) else { return false };
+        (1..=document.pages()).all(|page| document.page(page, Resolution::LongestSide(48)).is_ok())
+    });
+}
+
+#[test]
+fn ollamas_manifests() {
+    let sandbox = Sandbox::new();
+    Gguf::mmproj(&Tiny::qwen()).install(&sandbox, "ollama.test/library/m/latest", "projector");
+    let manifest = sandbox.read("store/manifests/ollama.test/library/m/latest");
+    let digest = "a".repeat(64);
+    sandbox.write(&format!("store/blobs/sha256-{digest}"), &manifest);
+    let list = json!({"mediaType": "application/vnd.ollama.manifest.list.v2+json",
+                      "manifests": [{"digest": format!("sha256:{digest}"), "runner": "llamacpp"}]});
+    let seeds = [serde_json::from_slice(&manifest).unwrap(), list];
+    fuzz(200, |dice| {
+        sandbox.write("store/manifests-v2/ollama.com/library/m/latest", dice.mutated_json(&seeds));
+        let ran = sandbox.run("tokens a.png -m ollama:m");
+        assert!(matches!(ran.status, Some(0 | 2 | 125)), "{}", ran.stderr);
+        ran.status == Some(0)
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn trace_events() {
+    let (large, infinite) = (7e4f32.to_bits(), f32::INFINITY.to_bits());
+    let seeds = [json!([
+        "loaded",
+        {"begin": {"whole": true}},
+        {"product": {"weight": "v.blk.0.up", "stored": "f16", "backend": "CPU", "input": [large, large],
+                     "output": [infinite, 0], "clamped": false, "emulated": false}},
+        {"fault": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": "v.blk.0.up", "output_type": "f32",
+                   "product_type": "f16", "input": large, "output": infinite, "wide_output": large, "clamped": false,
+                   "emulated": false, "source": {"tensor": "cache_k_l0", "origin": "state", "cells": [3, 4]}}},
+        "end",
+        {"multiply": {"k": 2, "columns": 2, "rows": 1, "input_type": "f16", "promoted": false}},
+    ])];
+    fuzz(1000, |dice| {
+        let events = String::from_utf8_lossy(&dice.mutated_json(&seeds)).into_owned();
+        let lines = match serde_json::from_str::<Vec<Value>>(&events) {
+            Ok(events) => events.iter().map(|event| format!("{event}\n")).collect(),
+            Err(_) => events + "\n",
+        };
+        let tracer = vdiag_trace::Tracer::start(Some(vdiag_numerics::Family::Ampere), &[]).unwrap();
+        let socket = &tracer.variables(|_| None)["VDIAG_TRACE_SOCKET"];
+        let mut library = std::os::unix::net::UnixStream::connect(socket).unwrap();
+        let sent = library.write_all(&[lines.as_bytes(), &[0x3C; 12]].concat());
+        _ = sent.and_then(|()| library.shutdown(Shutdown::Write)).and_then(|()| library.read_to_end(&mut Vec::new()));
+        tracer.take(&|| true);
+        // A panic on the tracer's own thread ends as this refusal.
+        tracer.check().inspect_err(|error| assert!(!error.to_string().contains("vdiag itself failed"))).is_ok()
     });
 }
