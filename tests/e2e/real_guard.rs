@@ -55,13 +55,23 @@ fn a_running_ollama_is_unloaded() {
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
 fn llama_server_without_flash_attention_is_started_again() {
+    assert_llama_server_is_guarded("openai");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn slow_the_responses_api_is_guarded_too() {
+    assert_llama_server_is_guarded("responses");
+}
+
+fn assert_llama_server_is_guarded(client: &str) {
     let sandbox = beside_the_rig();
     let files = "-m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f16.gguf";
     let guard = Guarded::start(
         &sandbox,
         &format!("-- rig/llama.cpp/bin/llama-server {files} -c 1024 -np 1 --no-warmup -fa off"),
     );
-    assert_nine_good_replies_and_one_422(&sandbox, guard, "openai");
+    assert_nine_good_replies_and_one_422(&sandbox, guard, client);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 """Sends pages through an official client, and prints each reply or status as JSON.
 
-Usage: guard_clients.py ollama|openai ADDRESS MODEL PROMPT PAGE... Every other page is streamed.
+Usage: guard_clients.py ollama|openai|responses ADDRESS MODEL PROMPT PAGE... Every other page is streamed.
 """
 
 import base64
@@ -42,8 +42,24 @@ def with_openai(address: str, model: str, prompt: str, page: str, stream: bool) 
     return reply.choices[0].message.content
 
 
+def with_responses(address: str, model: str, prompt: str, page: str, stream: bool) -> str:
+    client = openai.OpenAI(base_url=f"http://{address}/v1", api_key="none")
+    url = "data:image/png;base64," + base64.b64encode(Path(page).read_bytes()).decode()
+    content = [{"type": "input_image", "image_url": url}, {"type": "input_text", "text": prompt}]
+    reply = client.responses.create(
+        model=model,
+        input=[{"role": "user", "content": content}],
+        stream=stream,
+        max_output_tokens=TOKENS,
+        temperature=0,
+    )
+    if stream:
+        return "".join(event.delta for event in reply if event.type == "response.output_text.delta")
+    return reply.output_text
+
+
 def main(client: str, address: str, model: str, prompt: str, *pages: str) -> None:
-    ask, replies = {"ollama": with_ollama, "openai": with_openai}[client], []
+    ask, replies = {"ollama": with_ollama, "openai": with_openai, "responses": with_responses}[client], []
     for index, page in enumerate(pages):
         try:
             replies.append(ask(address, model, prompt, page, index % 2 == 0))

@@ -1,7 +1,8 @@
 //! A server for many clients, in either API, whose reply names its request. The prompt is `NAME ORDER`.
 //!
 //! The orders are `poison`, `quiet` (answers well, and poisons), `late` (poisons in the middle), `garble` (fails and
-//! recovers), `zeros` (31 finite ones), `crash`, `stall`, `slow`, `error` and `reject`. `gap` is the time between two
+//! recovers), `zeros` (31 finite ones), `crash`, `stall`, `wedge` (stalls until a reset), `slow`, `oom`, `error` and `reject`.
+//! With `loops`, garbage is a phrase. `gap` is the time between two
 //! pieces, in microseconds. A client that hangs up, and with `notes` each sound reply, gets a line in a file.
 
 use std::io::{Read, Result, Write};
@@ -27,11 +28,17 @@ impl Server {
         self.unloads_at.lock().unwrap().take_if(|at| *at <= Instant::now());
         match order {
             "poison" => self.poisoned.store(true, SeqCst),
+            "wedge" => std::fs::write("wedged", "")?,
+            "oom" => return whole(stream, 500, json!({"error": "CUDA error: out of memory"})),
             "crash" => std::process::exit(1),
             "stall" => return stream.read(&mut [0]).and_then(|_| append("hung-up", name)),
             "error" => return whole(stream, 500, json!({"error": "the image is odd"})),
             "reject" => return whole(stream, 400, json!({"error": "no"})),
             _ => {}
+        }
+
+        if std::fs::exists("wedged")? {
+            return stream.read(&mut [0]).map(drop);
         }
 
         let is_ollama = path.starts_with("/api");
@@ -58,6 +65,7 @@ impl Server {
             has_failed |= word.is_some() && is_nan();
             match word {
                 _ if order == "zeros" => glyphs.next().map(|_| "0"),
+                _ if has_failed && self.has("loops") => glyphs.next().map(|_| " I am a"),
                 _ if has_failed => glyphs.next().map(|_| "?"),
                 word => word.map(|(_, word)| word),
             }

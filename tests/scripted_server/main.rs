@@ -123,6 +123,9 @@ impl Server {
             _ if self.has("key") && header("authorization: Bearer ") != self.get("key") => {
                 return whole(&stream, 401, json!({}));
             }
+            _ if self.has("basic") && header("authorization: Basic ") != self.get("basic") => {
+                return whole(&stream, 401, json!({}));
+            }
             (_, "/echo") => return busy::echo(&stream, &head, &text),
             (_, "/v1/chat/completions" | "/api/chat") if self.has("busy") => return self.work(&stream, &body, path),
             (_, "/v1/chat/completions") if self.has("wordy") => return self.speak(&stream, &body),

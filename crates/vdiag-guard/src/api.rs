@@ -30,9 +30,17 @@ impl Problem {
     }
 }
 
-pub(crate) fn is_a_chat(method: &Method, path: &str) -> bool {
-    let routes = ["/api/chat", "/api/generate", "/completions"];
+fn is_a_post_to(routes: &[&str], method: &Method, path: &str) -> bool {
     method == Method::POST && routes.iter().any(|route| path.trim_end_matches('/').ends_with(route))
+}
+
+pub(crate) fn is_a_chat(method: &Method, path: &str) -> bool {
+    is_a_post_to(&["/api/chat", "/api/generate", "/completions", "/responses"], method, path)
+}
+
+/// Anthropic's API, and the own routes of llama-server, SGLang and TGI.
+pub(crate) fn is_a_chat_in_another_api(method: &Method, path: &str) -> bool {
+    is_a_post_to(&["/v1/messages", "/completion", "/generate", "/generate_stream"], method, path)
 }
 
 impl Api {

@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use hyper::body::Bytes;
-use hyper::header::AUTHORIZATION;
 use hyper::http::request::Parts;
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
@@ -42,7 +41,8 @@ impl Chat {
 
     /// Each as base64, or as the URL that it is fetched from.
     pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
-        let holders = self.json()["messages"].as_array().into_iter().flatten().chain([self.json()]);
+        let messages = ["messages", "input"].into_iter().filter_map(|field| self.json()[field].as_array());
+        let holders = messages.flatten().chain([self.json()]);
         let items =
             holders.flat_map(|holder| [&holder["images"], &holder["content"]]).filter_map(Value::as_array).flatten();
         let spelt = items.filter_map(|item| {
@@ -56,15 +56,19 @@ impl Chat {
     pub(crate) fn asker(&self) -> Asker {
         let mut asker = Asker::default();
         asker.model = self.model().map(Into::into);
-        asker.key = self.head.headers.get(AUTHORIZATION).and_then(|value| Some(token(value.to_str().ok()?).into()));
+        asker.credentials = self.credentials().map(|(name, value)| (name.into(), value.into())).collect();
         asker
     }
 
-    /// `text` without the credentials that came with this request.
-    pub(crate) fn hide_credentials(&self, text: &str) -> String {
-        let headers = CREDENTIALS.iter().flat_map(|name| self.head.headers.get_all(*name));
-        let keys = headers.filter_map(|value| value.to_str().ok()).map(token).chain(self.json()["api_key"].as_str());
-        keys.fold(text.into(), |text, key| Secrets::new(Some(key), []).hide(&text))
+    fn credentials(&self) -> impl Iterator<Item = (&str, &str)> {
+        let values = |name| self.head.headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+        CREDENTIALS.into_iter().flat_map(move |name| values(name).map(move |value| (name, value)))
+    }
+
+    /// Each credential that came with this request.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = Secrets> {
+        let keys = self.credentials().map(|(_, value)| token(value)).chain(self.json()["api_key"].as_str());
+        keys.map(|key| Secrets::new(Some(key), []))
     }
 
     /// As vdiag would send it again.

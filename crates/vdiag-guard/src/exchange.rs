@@ -1,6 +1,7 @@
 //! Sends a chat request once, and passes its reply on as far as that has been cleared.
 
 use std::sync::Once;
+use std::time::Instant;
 
 use http_body_util::BodyExt;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName};
@@ -26,17 +27,21 @@ pub(crate) struct Failure {
 
 pub(crate) async fn exchange(proxy: &Proxy, chat: &Chat, caller: &mut Caller) -> Result<Handling, Failure> {
     let (mut watch, hangs_up) = (None, caller.hangs_up());
+    let mut last_heard = Instant::now();
     let relayed = tokio::select! {
-        relayed = relay(proxy, chat, caller, &mut watch) => Some(relayed),
+        relayed = relay(proxy, chat, caller, &mut watch, &mut last_heard) => Some(relayed),
         () = hangs_up => None,
     };
-    // Many clients hang up as soon as they have the last message.
-    let is_complete = watch.as_ref().is_some_and(ReplyWatch::is_complete);
     match relayed {
         Some(Ok(())) => {}
-        Some(Err(_)) | None if is_complete => {}
+        Some(Err(_)) if watch.as_ref().is_some_and(ReplyWatch::is_closed) => {}
         Some(Err(alarm)) => return Err(Failure { alarm, is_whole: false, is_the_servers_error: false }),
-        None => return Ok(Handling::Cancelled),
+        // Many clients hang up as soon as they have the last message.
+        None if watch.as_ref().is_some_and(ReplyWatch::is_complete) => {}
+        None => {
+            proxy.silence.add(last_heard.elapsed());
+            return Ok(Handling::Cancelled);
+        }
     }
     let Some(mut watch) = watch else { return Ok(Handling::NotJudged) };
     match watch.end() {
@@ -57,7 +62,13 @@ fn header_has(headers: &HeaderMap, name: HeaderName, words: &[&str]) -> bool {
 }
 
 /// `watch` stays `None` for a reply that cannot be read.
-async fn relay(proxy: &Proxy, chat: &Chat, caller: &mut Caller, watch: &mut Option<ReplyWatch>) -> Result<(), Alarm> {
+async fn relay(
+    proxy: &Proxy,
+    chat: &Chat,
+    caller: &mut Caller,
+    watch: &mut Option<ReplyWatch>,
+    last_heard: &mut Instant,
+) -> Result<(), Alarm> {
     let crash = |why: String| Alarm::sure(Outcome::Crash, why);
     let sent = proxy.upstream.send(chat.head.clone(), whole(chat.body.clone()));
     let (head, mut body) = unless_silent(proxy, sent).await?.map_err(crash)?.into_parts();
@@ -80,6 +91,8 @@ async fn relay(proxy: &Proxy, chat: &Chat, caller: &mut Caller, watch: &mut Opti
         let frame = frame.map_err(|error| crash(format!("the connection broke ({})", in_words(&error))))?;
         let bytes = frame.into_data().unwrap_or_default();
         length += bytes.len();
+        *last_heard = Instant::now();
+        proxy.silence.end();
         if length > limits::BODY_BYTES {
             return Err(Alarm::sure(Outcome::Loop, format!("the reply is over {} MiB", limits::BODY_BYTES >> 20)));
         }

@@ -64,6 +64,7 @@ impl Guard {
             observes: options.observes,
             longest_silence: options.server.timeouts.reply,
             room_for_bodies: Arc::new(Semaphore::new(limits::ALL_BODIES_BYTES.min(Semaphore::MAX_PERMITS))),
+            silence: Default::default(),
             traffic: Default::default(),
             triage: Default::default(),
             healer: Healer::new(keeper, good, options.resets_per_minute),

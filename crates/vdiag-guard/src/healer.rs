@@ -9,7 +9,7 @@ use vdiag_probe::{Asker, ChatImage, Condition, ServerKeeper};
 use vdiag_record::Outcome;
 
 use crate::chat::Chat;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Notice};
 use crate::traffic::Traffic;
 
 /// So long after a model could not be healed, its requests get 503 without a look at the server.
@@ -105,7 +105,15 @@ impl Healer {
     }
 
     /// Leaves the model of `chat` working, or says why it cannot.
-    pub(crate) async fn heal(&self, chat: &Arc<Chat>, traffic: &Traffic, ledger: &Ledger) -> Result<Healed, String> {
+    ///
+    /// `has_garbled` says that it has just given garbage. Then it is reset even if the good request shows nothing either way.
+    pub(crate) async fn heal(
+        &self,
+        chat: &Arc<Chat>,
+        has_garbled: bool,
+        traffic: &Traffic,
+        ledger: &Ledger,
+    ) -> Result<Healed, String> {
         if let Standing::Down(why) = self.standing(chat) {
             return Err(why);
         }
@@ -118,7 +126,8 @@ impl Healer {
                 condition = self.condition(chat).await;
             }
         }
-        let (model, was_broken) = (chat.asker().model, matches!(condition, Condition::Broken(..)));
+        let model = chat.asker().model;
+        let mut was_broken = matches!(condition, Condition::Broken(..));
         let earlier = self.state().unhealed.get(&model).cloned();
         if was_broken {
             self.state().breaks += 1;
@@ -126,6 +135,16 @@ impl Healer {
                 return Err(self.give_up(model, Unhealed { looked_at: Instant::now(), ..earlier }));
             }
             condition = self.reset(chat, ledger).await;
+        } else if has_garbled && condition != Condition::Works {
+            if condition == Condition::Unknown {
+                let warning =
+                    "The server refuses the guard's good request, so the guard cannot tell whether it is poisoned.";
+                ledger.tell(Notice::Warning(warning.into()));
+            }
+            traffic.until_the_server_is_idle().await;
+            condition = self.reset(chat, ledger).await;
+            was_broken = condition == Condition::Works;
+            self.state().breaks += u64::from(was_broken);
         }
         if let Condition::Broken(_, why) = condition {
             let back_off = earlier.map_or(BACK_OFF[0], |earlier| BACK_OFF[1].min(2 * earlier.back_off));
@@ -133,7 +152,7 @@ impl Healer {
             return Err(self.give_up(model, Unhealed { why, looked_at: now, next_reset: now + back_off, back_off }));
         }
         self.state().unhealed.remove(&model);
-        Ok(Healed { was_broken, is_verified: condition == Condition::Works })
+        Ok(Healed { was_broken, is_verified: condition != Condition::Unknown })
     }
 
     fn give_up(&self, model: Option<String>, unhealed: Unhealed) -> String {

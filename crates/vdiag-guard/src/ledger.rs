@@ -62,7 +62,8 @@ impl Ledger {
 
     /// Numbers `incident`, and saves it with its request, unless that was only a victim or is saved already.
     pub(crate) async fn add(&self, chat: &Chat, mut incident: Incident) -> Incident {
-        let safe = |text: &str| chat.hide_credentials(&self.secrets.hide(text));
+        let secrets = Vec::from_iter(chat.secrets().chain([self.secrets.clone()]));
+        let safe = |text: &str| secrets.iter().fold(text.to_owned(), |text, secrets| secrets.hide(&text));
         let short = |text: &str| format!("{:.LONGEST_TEXT$}", safe(text));
         incident.time = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         incident.seconds = self.started.elapsed().as_secs_f64();
@@ -70,7 +71,10 @@ impl Ledger {
         (incident.reason, incident.unhealed) = (short(&incident.reason), incident.unhealed.as_deref().map(short));
         let is_saved =
             !matches!(incident.handling, Handling::SentAgain | Handling::KnownTrigger | Handling::FalseAlarm);
-        let body = is_saved.then(|| safe(&String::from_utf8_lossy(&chat.body)));
+        let body = is_saved.then(|| {
+            let body = String::from_utf8_lossy(&chat.body).into_owned();
+            secrets.iter().fold(body, |body, secrets| secrets.hide_in_json(&body))
+        });
 
         let evidence = self.evidence.clone();
         let keep = move || {

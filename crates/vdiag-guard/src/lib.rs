@@ -25,6 +25,7 @@ mod listen;
 mod options;
 mod proxy;
 mod route;
+mod silence;
 mod traffic;
 mod triage;
 mod triggers;

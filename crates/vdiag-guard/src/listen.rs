@@ -17,18 +17,15 @@ use crate::{limits, route};
 /// After an error such as too many open files, which passes when other connections end.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// It ends when the open requests have, or after the longest silence.
+/// It ends when the open requests have.
 pub(crate) async fn serve(listener: TcpListener, proxy: Arc<Proxy>, drain: Arc<Notify>) {
     let connections = GracefulShutdown::new();
     tokio::select! {
         () = accept(&listener, &proxy, &connections) => {}
         () = drain.notified() => drop(listener),
     }
-    let ended = async {
-        connections.shutdown().await;
-        proxy.traffic.until_all_is_settled().await;
-    };
-    _ = tokio::time::timeout(proxy.longest_silence, ended).await;
+    connections.shutdown().await;
+    proxy.traffic.until_all_is_settled().await;
 }
 
 async fn accept(listener: &TcpListener, proxy: &Arc<Proxy>, connections: &GracefulShutdown) {

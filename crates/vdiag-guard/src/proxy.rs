@@ -7,6 +7,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::healer::Healer;
 use crate::ledger::Ledger;
+use crate::silence::Silence;
 use crate::traffic::Traffic;
 use crate::triggers::Triggers;
 use crate::upstream::Upstream;
@@ -15,6 +16,7 @@ pub(crate) struct Proxy {
     pub(crate) upstream: Upstream,
     pub(crate) observes: bool,
     pub(crate) longest_silence: Duration,
+    pub(crate) silence: Silence,
     /// In bytes.
     pub(crate) room_for_bodies: Arc<Semaphore>,
     pub(crate) traffic: Traffic,

@@ -1,16 +1,17 @@
 //! Sorts requests: a chat is watched, the counters are the guard's own, and all else passes as it comes.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 
-use crate::api::{Api, Problem, is_a_chat};
+use crate::api::{Api, Problem, is_a_chat, is_a_chat_in_another_api};
 use crate::caller::{AnyBody, Caller, error_response, whole};
 use crate::chat::Chat;
+use crate::ledger::Notice;
 use crate::proxy::Proxy;
 use crate::{limits, triage};
 
@@ -31,6 +32,11 @@ pub(crate) async fn respond(proxy: Arc<Proxy>, request: Request<Incoming>) -> Re
     } else if is_a_chat(method, path) {
         watch(proxy, api, request).await
     } else {
+        if is_a_chat_in_another_api(method, path) {
+            static ONCE: Once = Once::new();
+            let warning = "A client uses an API other than Ollama's and OpenAI's. Its replies are passed on without being judged.";
+            ONCE.call_once(|| proxy.ledger.tell(Notice::Warning(warning.into())));
+        }
         pass(&proxy, request).await
     };
     response.unwrap_or_else(|problem| error_response(api, &problem))

@@ -18,7 +18,7 @@ use crate::healer::{Healed, Standing};
 use crate::proxy::Proxy;
 
 pub(crate) async fn serve(proxy: Arc<Proxy>, chat: Arc<Chat>, caller: Caller) {
-    let visit = Visit { proxy: &proxy, chat: &chat, caller, incident: Incident::default() };
+    let visit = Visit { proxy: &proxy, chat: &chat, caller, incident: Incident::default(), has_garbled: false };
     if proxy.observes { visit.observe().await } else { visit.guard().await }
 }
 
@@ -28,6 +28,7 @@ struct Visit<'a> {
     caller: Caller,
     /// What is known so far.
     incident: Incident,
+    has_garbled: bool,
 }
 
 impl Visit<'_> {
@@ -70,6 +71,10 @@ impl Visit<'_> {
 
         let breaks_before = healer.breaks();
         let failure = match exchange(self.proxy, self.chat, &mut self.caller).await {
+            Ok(Handling::Cancelled) if self.proxy.silence.is_too_long(self.proxy.longest_silence) => {
+                let (_trouble, _turn) = (flight.into_trouble(), self.proxy.triage.lock().await);
+                return self.look_for_a_hang().await;
+            }
             Ok(handling) => return ledger.count(handling),
             Err(failure) => failure,
         };
@@ -91,6 +96,18 @@ impl Visit<'_> {
             }
         }
         self.send_again(failure, was_alone).await;
+    }
+
+    /// Clients that give up before the guard does would otherwise hide a server that hangs.
+    async fn look_for_a_hang(mut self) {
+        let healed = self.heal().await;
+        if healed.as_ref().is_ok_and(|healed| !healed.was_broken) {
+            return self.proxy.ledger.count(Handling::Cancelled);
+        }
+        self.incident.outcome = Outcome::Hang;
+        self.incident.reason = "clients gave up on a silent server, and a good request failed too".into();
+        self.incident.unhealed = healed.err();
+        self.record(Handling::Cancelled).await;
     }
 
     async fn send_again(mut self, first: Failure, was_alone: bool) {
@@ -120,12 +137,13 @@ impl Visit<'_> {
 
     fn note(&mut self, failure: &Failure) {
         (self.incident.outcome, self.incident.reason) = (failure.alarm.outcome, failure.alarm.reason.clone());
+        self.has_garbled = failure.alarm.outcome.is_garbage() && failure.alarm.sureness != Sureness::Unsure;
     }
 
     async fn heal(&mut self) -> Result<Healed, String> {
         let Proxy { healer, traffic, ledger, .. } = self.proxy;
         let resets = ledger.resets();
-        let healed = healer.heal(self.chat, traffic, ledger).await;
+        let healed = healer.heal(self.chat, std::mem::take(&mut self.has_garbled), traffic, ledger).await;
         self.incident.resets += ledger.resets() - resets;
         healed
     }
@@ -164,8 +182,10 @@ impl Visit<'_> {
     async fn refuse(mut self, failure: &Failure) {
         let has_a_part = self.caller.has_a_part();
         let incident = self.record(if has_a_part { Handling::CutShort } else { Handling::Refused }).await;
-        // A hang may only be a slow machine, and a loop may not come again.
-        let is_steady = incident.poisons == Some(true) || !matches!(incident.outcome, Outcome::Hang | Outcome::Loop);
+        // A hang may only be a slow machine, a loop may not come again, and memory may be freed.
+        let lacked_memory = incident.outcome == Outcome::Crash && incident.reason.to_lowercase().contains("memory");
+        let may_pass = lacked_memory || matches!(incident.outcome, Outcome::Hang | Outcome::Loop);
+        let is_steady = incident.poisons == Some(true) || !may_pass;
         if incident.is_trigger && is_steady {
             self.proxy.triggers.add(self.chat, &incident);
         }

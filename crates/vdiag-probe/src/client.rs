@@ -55,8 +55,19 @@ impl Client {
         interrupt: &Interrupt,
         still_starting: &mut dyn FnMut() -> Result<bool, Error>,
     ) -> Result<Self, Error> {
-        let mut http = Http::new(url.clone(), key.clone(), interrupt.clone())?;
-        let identity = interrupt.wait_for(timeouts.startup, || {
+        let open = |url| Http::new(url, key.clone(), interrupt.clone());
+        Self::connect_by(&open, url, dialect, timeouts, still_starting)
+    }
+
+    pub(crate) fn connect_by(
+        open: &dyn Fn(BaseUrl) -> Result<Http, Error>,
+        url: &BaseUrl,
+        dialect: Option<Dialect>,
+        timeouts: Timeouts,
+        still_starting: &mut dyn FnMut() -> Result<bool, Error>,
+    ) -> Result<Self, Error> {
+        let mut http = open(url.clone())?;
+        let identity = http.interrupt.wait_for(timeouts.startup, || {
             match recognise(&http, dialect, SHORT_WAIT.min(timeouts.startup)) {
                 Ok(identity) => Ok(Some(identity)),
                 Err(NotReady::WrongKey) => Err(Error::NotReady(WRONG_KEY.into())),
@@ -68,7 +79,7 @@ impl Client {
         let late = || Error::NotReady(format!("the server was not ready within {:?}", timeouts.startup));
         let mut identity = identity.ok_or_else(late)?;
         if let Some(above) = url.above_api().filter(|_| identity.models.is_empty()) {
-            let other = Http::new(above, key, interrupt.clone())?;
+            let other = open(above)?;
             if let Some(found) = recognise(&other, dialect, SHORT_WAIT).ok().filter(|found| !found.models.is_empty()) {
                 (http, identity) = (other, found);
             }

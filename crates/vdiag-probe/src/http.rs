@@ -21,6 +21,8 @@ pub(crate) struct Http {
     client: reqwest::Client,
     base: BaseUrl,
     key: Option<String>,
+    /// Someone else's credentials, which take the key's place.
+    headers: Vec<(String, String)>,
     pub(crate) interrupt: Interrupt,
 }
 
@@ -44,7 +46,11 @@ impl Http {
             builder = builder.tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| Error::Address(cause(error)))?;
-        Ok(Self { runtime: runtime()?, client, base, key, interrupt })
+        Ok(Self { runtime: runtime()?, client, base, key, headers: Vec::new(), interrupt })
+    }
+
+    pub(crate) fn with_headers(self, headers: &[(String, String)]) -> Self {
+        Self { headers: headers.into(), ..self }
     }
 
     fn request(&self, path: &str, body: Option<String>) -> RequestBuilder {
@@ -53,7 +59,9 @@ impl Http {
             Some(body) => self.client.post(url).header("content-type", "application/json").body(body),
             None => self.client.get(url),
         };
-        self.key.iter().fold(request, RequestBuilder::bearer_auth)
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let is_replaced = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        self.key.iter().filter(|_| !is_replaced).fold(request, RequestBuilder::bearer_auth)
     }
 
     /// GET, or POST if there is a body.

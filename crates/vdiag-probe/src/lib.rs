@@ -43,6 +43,7 @@ mod recorded;
 mod refusal;
 mod reply_log;
 mod request;
+mod responses;
 mod runtime;
 mod secrets;
 mod server;

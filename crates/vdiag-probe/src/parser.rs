@@ -57,7 +57,7 @@ pub struct ReplyParser {
     /// The lines that were not: one document spread over lines, or something else altogether.
     pub(crate) leftover: String,
     /// The choices after the first, where a request asks for several.
-    other_choices: BTreeMap<u64, Self>,
+    pub(crate) other_choices: BTreeMap<u64, Self>,
     unfinished_line: Vec<u8>,
     /// The length of text from which the classifier looks again.
     next_look: usize,
@@ -156,6 +156,9 @@ impl ReplyParser {
 
     /// Returns whether `message` was of a known kind.
     pub(crate) fn message(&mut self, message: &Value) -> bool {
+        if self.in_the_responses_api(message) {
+            return true;
+        }
         let is_chat = message["choices"].is_array()
             || message["done"].is_boolean()
             || message["usage"]["prompt_tokens"].is_number();
@@ -218,10 +221,15 @@ impl ReplyParser {
         let calls = part["tool_calls"].as_array().into_iter().flatten().map(|call| &call["function"]);
         for function in calls.chain([&part["function_call"]]) {
             for piece in [&function["name"], &function["arguments"]].into_iter().filter(|piece| !piece.is_null()) {
-                self.reply.tool_calls += &label(piece);
-                self.pieces += 1;
+                self.piece_of_a_call(piece);
             }
         }
+    }
+
+    pub(crate) fn piece_of_a_call(&mut self, piece: &Value) {
+        let piece = label(piece);
+        self.reply.tool_calls += &piece;
+        self.count(&piece);
     }
 
     fn refusal(&mut self, words: &Value) {
@@ -229,7 +237,7 @@ impl ReplyParser {
         self.piece(words, false);
     }
 
-    fn ends_with(&mut self, reason: &Value) {
+    pub(crate) fn ends_with(&mut self, reason: &Value) {
         if let Some(reason) = reason.as_str().filter(|reason| !reason.is_empty()) {
             self.reply.finish_reason = Some(reason.into());
             self.finished = true;
@@ -253,7 +261,7 @@ impl ReplyParser {
     }
 
     /// `piece` is a string, or a list of parts that each have one.
-    fn piece(&mut self, piece: &Value, is_thinking: bool) {
+    pub(crate) fn piece(&mut self, piece: &Value, is_thinking: bool) {
         for part in piece.as_array().into_iter().flatten() {
             let is_thought = is_thinking || part["type"].as_str().is_some_and(|kind| kind.starts_with("reasoning"));
             self.piece(part, is_thought);
@@ -268,6 +276,10 @@ impl ReplyParser {
         let text = if is_thinking { &mut self.reply.thinking } else { &mut self.reply.text };
         *text += piece;
         self.piece_ends[usize::from(is_thinking)].push(text.len());
+        self.count(piece);
+    }
+
+    fn count(&mut self, piece: &str) {
         self.pieces += 1;
         let count = if self.streak.0 == piece.trim() { self.streak.1 } else { 0 };
         self.streak = (piece.trim().into(), count + 1);

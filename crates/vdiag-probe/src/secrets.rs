@@ -1,5 +1,8 @@
 //! Keeps keys out of everything that is saved or shown.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 use vdiag_record::{Attempt, Request, Server, Step};
 
@@ -30,6 +33,24 @@ impl Secrets {
 
     pub fn hide(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+
+    /// For a request that is to be sent again. What lets one fetch its images' URLs is hidden too.
+    pub fn hide_in_json(&self, json: &str) -> String {
+        static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
+            let user = r#"("https?:\\?/\\?/)[^/@"\s]+(@)"#;
+            let signature = r#"((?:[?&]|\\u0026)[\w-]*(?:sig|signature|token|key|credential)=)[^&"\\\s]+"#;
+            Regex::new(&format!("(?i){user}|{signature}")).expect("it is valid")
+        });
+        let hidden = self.0.iter().fold(json.to_owned(), |json, secret| {
+            if secret.len() >= SHORTEST_GUESS {
+                json.replace(secret, "[hidden]")
+            } else {
+                // So few letters occur by chance in a prompt or in base64, so only a whole string counts.
+                json.replace(&format!("\"{secret}\""), "\"[hidden]\"")
+            }
+        });
+        IN_A_URL.replace_all(&hidden, "${1}${3}hidden${2}").into()
     }
 
     pub fn hide_in_words(&self, words: &[String]) -> Vec<String> {
@@ -77,5 +98,22 @@ impl Secrets {
         for text in texts {
             *text = self.hide(text);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_request_loses_its_credentials_and_nothing_else() {
+        let hide = |json: &str| Secrets::new(Some("test"), []).hide_in_json(json);
+        let sound = r#"["the latest test", "AAtestAA", "https://a.test/b@c.png?size=2", "me@a.test"]"#;
+        assert_eq!(hide(sound), sound);
+        assert_eq!(hide(r#"{"api_key": "test"}"#), r#"{"api_key": "[hidden]"}"#);
+        assert_eq!(
+            hide(r#"["https://me:pass@a.test/b?X-Amz-Signature=12\u0026sig=34&size=2"]"#),
+            r#"["https://hidden@a.test/b?X-Amz-Signature=hidden\u0026sig=hidden&size=2"]"#
+        );
     }
 }

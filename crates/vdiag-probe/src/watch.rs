@@ -12,6 +12,8 @@ const FIRST_LOOK: u64 = 8;
 const LAST_LOOK: u64 = 256;
 /// From so many pieces on, a run of one of them is not waited out.
 const LOOK_THAT_ENDS_A_RUN: u64 = 32;
+/// A page may repeat itself and then end. So a repeat that it could have is held for so many pieces more.
+const PATIENCE: u64 = 1024;
 /// A token limit may cut a run of glyphs before the classifier would call it one.
 const ODD_STREAK: u64 = 4;
 
@@ -63,12 +65,20 @@ pub struct ReplyWatch {
     is_a_stream: bool,
     /// `None` once its start has been cleared.
     next_look: Option<u64>,
+    /// The number of pieces at which it began to look hopeless. From then on all is held.
+    hopeless_from: Option<u64>,
     is_stopped: bool,
 }
 
 impl ReplyWatch {
     pub fn new(status: u16, is_a_stream: bool) -> Self {
-        Self { parser: ReplyParser::new(status), is_a_stream, next_look: Some(FIRST_LOOK), is_stopped: false }
+        Self {
+            parser: ReplyParser::new(status),
+            is_a_stream,
+            next_look: Some(FIRST_LOOK),
+            hopeless_from: None,
+            is_stopped: false,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Flow {
@@ -77,12 +87,19 @@ impl ReplyWatch {
         if self.next_look.is_some_and(|look| self.parser.pieces >= look) && !self.parser.finished {
             self.look_at_the_start();
         }
-        self.is_stopped = self.is_stopped || self.parser.is_running_away();
+        if self.hopeless_from.is_none() && self.parser.is_running_away() {
+            self.give_up_hope();
+        }
         let parser = &self.parser;
+        self.is_stopped |= !parser.finished && self.hopeless_from.is_some_and(|from| parser.pieces >= from + PATIENCE);
         let is_another_kind_of_stream = self.is_a_stream && !parser.understood && !parser.leftover.is_empty();
         // The last message is held until the whole reply has been judged, and a repeat until it ends.
-        let is_cleared =
-            self.next_look.is_none() && !parser.finished && parser.streak.1 < 2 && parser.reply.error.is_none();
+        let is_sound = |choice: &ReplyParser| choice.streak.1 < 2 && !is_a_glyph(&choice.streak.0);
+        let is_cleared = self.next_look.or(self.hopeless_from).is_none()
+            && !parser.finished
+            && parser.streak.1 < 2
+            && parser.reply.error.is_none()
+            && parser.other_choices.values().all(|choice| choice.finished || is_sound(choice));
         if self.is_stopped {
             Flow::Stop
         } else if is_another_kind_of_stream || (is_cleared && !is_a_glyph(&parser.streak.0)) {
@@ -98,10 +115,17 @@ impl ReplyWatch {
         let (examined, pieces) = (examine_reply(&self.parser.reply), self.parser.pieces);
         let outcome = examined.judgement.outcome;
         let is_sure = self.sureness_of_the_text() == Sureness::Sure;
-        self.is_stopped |=
-            is_sure && pieces >= if outcome == Outcome::GlyphRun { LOOK_THAT_ENDS_A_RUN } else { LAST_LOOK };
+        if is_sure && pieces >= if outcome == Outcome::GlyphRun { LOOK_THAT_ENDS_A_RUN } else { LAST_LOOK } {
+            self.give_up_hope();
+        }
         let is_odd = outcome != Outcome::Healthy || examined.doubt == Some(Doubt::Repeats);
         self.next_look = (is_odd && pieces < LAST_LOOK).then(|| (pieces + 1).next_power_of_two());
+    }
+
+    fn give_up_hope(&mut self) {
+        let is_a_loop = examine_reply(&self.parser.reply).judgement.outcome == Outcome::Loop;
+        self.is_stopped |= !is_a_loop && self.sureness_of_the_text() == Sureness::Sure;
+        self.hopeless_from.get_or_insert(self.parser.pieces);
     }
 
     fn sureness_of_the_text(&self) -> Sureness {
@@ -111,6 +135,8 @@ impl ReplyWatch {
             Outcome::GlyphRun if could_be_on_a_page(&reply.text) && could_be_on_a_page(&reply.thinking) => {
                 Sureness::Likely
             }
+            // A sheet of labels or a checklist repeats itself too, and then ends.
+            Outcome::Loop if self.parser.finished && !reply.was_cut() => Sureness::Unsure,
             Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish => Sureness::Sure,
             _ => Sureness::Unsure,
         }
@@ -119,6 +145,11 @@ impl ReplyWatch {
     /// Whether the server has said that the reply is over, or it was stopped as garbage.
     pub fn is_complete(&self) -> bool {
         self.parser.finished || self.is_stopped
+    }
+
+    /// Whether nothing more is to come: no other choice, and no counts.
+    pub fn is_closed(&self) -> bool {
+        self.parser.closed || self.is_stopped
     }
 
     /// Whether the server sent an error of its own.
@@ -211,6 +242,35 @@ mod tests {
             assert_eq!(watched(&[glyph; 31], None), (0, Err(Sureness::Likely)));
             let page = [vec![glyph; 20], vec!["\n"], sentence()].concat();
             assert_eq!(watched(&page, Some("stop")), (page.len(), Ok(Outcome::Healthy)));
+        }
+    }
+
+    #[test]
+    fn a_repeat_that_ends_by_itself_is_not_sure_to_be_garbage() {
+        let labels =
+            |count: usize| Vec::from_iter("FRAGILE - HANDLE WITH CARE\n".split_inclusive(' ').cycle().take(5 * count));
+        assert_eq!(watched(&labels(24), Some("stop")).1, Err(Sureness::Unsure));
+        assert_eq!(watched(&labels(24), Some("length")).1, Err(Sureness::Sure));
+        assert_eq!(watched(&labels(2000), Some("stop")).1, Err(Sureness::Sure));
+        assert_eq!(watched(&["0"; 600], Some("stop")), (0, Err(Sureness::Likely)));
+    }
+
+    #[test]
+    fn no_glyph_is_passed_on_from_a_tool_call_another_choice_or_the_responses_api() {
+        let delta = |index: u32, delta| json!({"choices": [{"index": index, "delta": delta}]});
+        for glyph in [
+            delta(0, json!({"tool_calls": [{"function": {"arguments": "!"}}]})),
+            delta(1, json!({"content": "!"})),
+            json!({"type": "response.output_text.delta", "delta": "!"}),
+        ] {
+            let mut watch = ReplyWatch::new(200, true);
+            let mut feed = |event: &serde_json::Value| watch.feed(format!("data: {event}\n\n").as_bytes());
+            let flows = Vec::from_iter(sentence().iter().map(|word| feed(&delta(0, json!({"content": word})))));
+            assert_eq!(flows.last(), Some(&Flow::Pass));
+            assert!(feed(&glyph) != Flow::Pass && (0..100).all(|_| matches!(feed(&glyph), Flow::Hold | Flow::Stop)));
+            feed(&json!({"choices": [{"finish_reason": "length"}]}));
+            assert!(!watch.is_closed() || watch.is_stopped);
+            assert_eq!(watch.end().map_err(|alarm| alarm.sureness), Err(Sureness::Sure), "{glyph}");
         }
     }
 

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use vdiag_record::{Outcome, Step};
 
 use super::lifecycle::{GRACE, run_all};
+use crate::classify::{Doubt, examine_reply};
 use crate::client::WRONG_KEY;
+use crate::http::Http;
 use crate::refusal::tells_of_a_crash;
 use crate::{BaseUrl, ChatRequest, Client, Error, Interrupt, Launch, Running, ServerConfig, free_port};
 
@@ -15,13 +17,16 @@ use crate::{BaseUrl, ChatRequest, Client, Error, Interrupt, Launch, Running, Ser
 #[non_exhaustive]
 pub struct Asker {
     pub model: Option<String>,
-    pub key: Option<String>,
+    /// The headers that hold their credentials, by name.
+    pub credentials: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Condition {
     Works,
+    /// The reply repeats itself, as that of a weak model may, and that of a poisoned one too.
+    Repeats,
     Broken(Outcome, String),
     /// It refused the request, which says nothing about its state.
     Unknown,
@@ -64,9 +69,8 @@ impl ServerKeeper {
             running.as_mut().map_or(Ok(()), Running::check_alive)?;
             Ok(asked.elapsed() < patience)
         };
-        let key = asker.key.clone().or(config.key());
-        let mut client =
-            Client::connect(url, config.dialect, key, config.timeouts, &launch.interrupt, &mut still_starting)?;
+        let open = |url| Ok(Http::new(url, config.key(), launch.interrupt.clone())?.with_headers(&asker.credentials));
+        let mut client = Client::connect_by(&open, url, config.dialect, config.timeouts, &mut still_starting)?;
         client.choose_model(Some(asker.model.as_deref().unwrap_or("default")))?;
         Ok(client)
     }
@@ -81,9 +85,10 @@ impl ServerKeeper {
         let reply = reply.unwrap_or_default();
         let is_an_ordinary_error = reply.error.as_deref().is_some_and(|error| !tells_of_a_crash(error));
         match outcome {
-            // An OCR model has nothing to say about a shape, and a weak one may go round.
+            // An OCR model has nothing to say about a shape.
             Outcome::Empty if !reply.was_cut() => Condition::Works,
-            Outcome::Healthy | Outcome::Loop => Condition::Works,
+            Outcome::Healthy if examine_reply(&reply).doubt != Some(Doubt::Repeats) => Condition::Works,
+            Outcome::Healthy | Outcome::Loop => Condition::Repeats,
             Outcome::Rejected | Outcome::NotMeasured => Condition::Unknown,
             Outcome::Crash if is_an_ordinary_error => Condition::Unknown,
             _ => Condition::Broken(outcome, reason.unwrap_or_default()),
