@@ -166,9 +166,16 @@ fn a_server_that_is_already_poisoned_is_reset_before_anything_else() {
 #[test]
 fn a_server_that_cannot_be_reset_is_said_to_be_left_failing_and_gets_no_control() {
     let sandbox = Sandbox::new();
-    on_a_running_server(&sandbox, "sticky=true", "page.png").exits(1).says("still failing");
+    let server = Scripted::start(&sandbox, "sticky=true");
+    let diagnose = || sandbox.run(&format!("diagnose page.png -o out --url {}", server.address)).exits(1);
+    diagnose().says("still failing");
     assert!(!steps(&result(&sandbox)).contains("good-image"));
     assert_has(&result(&sandbox)["cause"], json!({"likely": true, "evidence": "observed"}));
+    sandbox.run("report out --format markdown --redact").says("The likely cause is an f16 overflow");
+
+    // Now it is poisoned from the start, which says nothing against the language model.
+    diagnose().says("with no way to reset").says("Restart the server");
+    assert_has(&result(&sandbox)["cause"], json!({"kind": "poisoned", "likely": true}));
 }
 
 #[test]

@@ -181,6 +181,40 @@ fn a_server_that_cannot_be_healed_gives_503_and_no_loop_until_it_works_again() {
 }
 
 #[test]
+fn a_server_is_healed_behind_any_login_and_when_its_garbage_is_a_phrase() {
+    for (settings, headers) in [("basic=bWU6cGFzcw", "Authorization: Basic bWU6cGFzcw\r\n"), ("loops=true", "")] {
+        let sandbox = Sandbox::new();
+        let (_server, guard) = both(&sandbox, settings, "--reset :>reset");
+        let ask = |prompt| Answer::of(send(&guard.address, ROUTES[1], headers, &chat(prompt, true).to_string()));
+        assert_eq!((ask("a poison").status, ask("b").text), (422, sound("b")), "{settings}");
+        assert_has(&journal(&sandbox)[0], json!({"is_trigger": true, "poisons": true}));
+    }
+}
+
+#[test]
+fn a_server_that_hangs_is_reset_even_if_each_client_gives_up_first() {
+    let sandbox = Sandbox::new();
+    sandbox.write("unwedge", "rm wedged");
+    let (_server, guard) = both(&sandbox, "", "--timeout 2 --reset sh<unwedge");
+    wait_until(|| {
+        let impatient = send(&guard.address, ROUTES[1], "", &chat("a wedge", true).to_string());
+        impatient.set_read_timeout(Some(std::time::Duration::from_millis(700))).unwrap();
+        impatient.peek(&mut [0]).is_ok() || chats(&sandbox).iter().any(|body| body["max_tokens"] == 16)
+    });
+    wait_until(|| !journal(&sandbox).is_empty());
+    assert_has(&journal(&sandbox)[0], json!({"handling": "cancelled", "outcome": "hang", "resets": 1}));
+    assert_eq!(guard.ask(ROUTES[1], "b", true).text, sound("b"));
+}
+
+#[test]
+fn a_request_that_ran_out_of_memory_may_be_sent_later() {
+    let sandbox = Sandbox::new();
+    let (_server, guard) = both(&sandbox, "", "");
+    assert_eq!([(); 2].map(|()| guard.ask(ROUTES[1], "a oom", false).status), [422; 2]);
+    assert_eq!(guard.stop()["counts"], json!({"refused": 2}));
+}
+
+#[test]
 fn resets_past_the_limit_wait() {
     let sandbox = Sandbox::new();
     let (_server, guard) = both(&sandbox, "", "--max-resets 1 --reset :>reset;echo>>resets");
@@ -209,6 +243,7 @@ fn the_evidence_is_private_has_no_key_and_keeps_to_its_size() {
     assert!(metrics.contains("vdiag_guard_resets_total 6\n"), "{metrics}");
     guard.stop();
     drop(server);
+    assert!(lines_of(&sandbox, "stdout").concat().contains("vdiag diagnose out/incidents/request-000003.json --url"));
 
     assert!(!sandbox.path("out/incidents/request-000001.json").exists());
     let mode = |name: &str| sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777;

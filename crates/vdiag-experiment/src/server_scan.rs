@@ -153,7 +153,8 @@ impl ServerExaminer<'_, '_, '_> {
         } else if step.outcome != Outcome::Healthy && !(step.outcome.letter() == 'X' && self.heal()?) {
             let reason = step.reason.unwrap_or_default();
             return Err(vdiag_probe::Error::NotReady(format!(
-                "even a good image gets no healthy reply, so nothing was sent: {reason}"
+                "even a good image gets no healthy reply, so nothing was sent: {reason}. Restart the server, and \
+                 give --reset COMMAND so that vdiag can do that after a bad page"
             )));
         }
         Ok(())

@@ -110,6 +110,9 @@ pub struct Setup {
 pub struct Weights {
     pub name: String,
     pub quantization: Option<String>,
+    /// The model's name and architecture, as the file gives them.
+    #[serde(default)]
+    pub about: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -256,6 +259,12 @@ impl Diagnosis {
             stage.left_broken || stage.attempt.as_ref().is_some_and(|attempt| attempt.pattern.contains('H'))
         };
         self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
+    }
+
+    /// By a new start, the user's command, or unloading Ollama's model.
+    pub fn can_reset_the_server(&self) -> bool {
+        let is_ollama = self.server().is_some_and(|server| server.dialect.as_deref() == Some("ollama"));
+        self.setup.is_started || self.setup.has_reset_command || is_ollama
     }
 
     /// Whether the same request has both passed and failed.

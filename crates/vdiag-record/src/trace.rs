@@ -111,11 +111,11 @@ impl Tracing {
 }
 
 impl Trace {
-    /// The product that went wrong first, or else the one with the highest peak. From `margin` on, that is marginal.
+    /// The product that went wrong first, or else the one with the highest peak in f16. From `margin` on, that is marginal.
     pub fn risk(&self, margin: f32) -> Risk {
         // NaN ranks above infinity in these bits.
         let peak = |product: &Product| product.input_max.0.abs().to_bits().max(product.output_max.0.abs().to_bits());
-        let highest = self.products.iter().max_by_key(|product| peak(product));
+        let highest = self.products.iter().filter(|product| !product.is_wide()).max_by_key(|product| peak(product));
         let highest = highest.map(|product| (product.weight.clone(), f32::from_bits(peak(product))));
         let (verdict, (gemm, peak)) = match (&self.first_fault, highest) {
             (Some(fault), _) => {
@@ -140,8 +140,34 @@ impl Product {
         self.backends.iter().all(|backend| backend == "CPU" || backend == "BLAS")
     }
 
+    /// Whether none of its values must fit in f16. Vulkan and Metal round to f16 whatever the stored type.
+    fn is_wide(&self) -> bool {
+        let follows_the_type = self.ran_on_the_cpu() || self.backends.iter().all(|backend| backend.starts_with("CUDA"));
+        follows_the_type && ["f32", "bf16"].contains(&self.stored.to_lowercase().as_str())
+    }
+
     /// `name` may leave out `.weight`.
     pub fn is_named(&self, name: &str) -> bool {
         self.weight.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest == ".weight")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_that_is_stored_wide_is_not_at_risk() {
+        let risk = |stored: &str, backend: &str| {
+            let product = |stored: &str, peak| Product {
+                stored: stored.into(),
+                backends: vec![backend.into()],
+                input_max: Number(peak),
+                ..Product::default()
+            };
+            Trace { products: vec![product("f16", 10.0), product(stored, 6e4)], ..Trace::default() }.risk(0.75).verdict
+        };
+        assert_eq!([risk("f32", "CPU"), risk("bf16", "CUDA0")], [Some(Verdict::Safe); 2]);
+        assert_eq!([risk("f16", "CPU"), risk("f32", "Vulkan0")], [Some(Verdict::Marginal); 2]);
     }
 }

@@ -103,8 +103,13 @@ impl RunFolder {
 
     /// Saves a result, and prints it even if the disk is full.
     pub fn conclude(&self, record: &Record, invocation: &Invocation) -> Result<(), Failure> {
+        self.conclude_showing(record, record, invocation)
+    }
+
+    /// The terminal gets the page of `shown`.
+    pub fn conclude_showing(&self, record: &Record, shown: &Record, invocation: &Invocation) -> Result<(), Failure> {
         let saved = self.save(record);
-        output::print(&if invocation.json { record.to_json() } else { invocation.terminal().page(record) })?;
+        output::print(&if invocation.json { record.to_json() } else { invocation.terminal().page(shown) })?;
         saved.and_then(|()| output::announce(&self.report(), invocation.json))
     }
 }

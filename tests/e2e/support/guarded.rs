@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl<'a> Guarded<'a> {
     /// Its run is saved in `out`, and what it says goes to `stderr`.
     pub fn start(sandbox: &'a Sandbox, arguments: &str) -> Self {
         let mut command = sandbox.command(&format!("guard --listen 0 -o out {arguments}"));
-        command.env("MTMD_BACKEND_DEVICE", "BLAS").stdout(Stdio::null());
+        command.env("MTMD_BACKEND_DEVICE", "BLAS").stdout(File::create(sandbox.path("stdout")).unwrap());
         let mut child = command.stderr(File::create(sandbox.path("stderr")).unwrap()).spawn().unwrap();
         let address =
             || Some(lines_of(sandbox, "stderr").first()?.split_once("http://")?.1.split_once(" for ")?.0.to_owned());

@@ -112,9 +112,13 @@ fn where_nothing_works(diagnosis: &Diagnosis, failure: &Step) -> Option<Cause> {
         let fault = if failure.outcome.is_garbage() { "every-image" } else { failure.outcome.name() };
         return Some(Cause { fault: fault.into(), part: Some(ModelPart::Vision), ..observed("every-image", index) });
     }
-    // A server that vdiag did not start may only be poisoned.
-    let likely = !diagnosis.setup.is_started;
-    let cause = Cause { likely, part: Some(ModelPart::Language), ..observed("language-model", index) };
+    let cause = if diagnosis.can_reset_the_server() || !diagnosis.is_left_broken() {
+        // The reset of a server that vdiag did not start may have done nothing.
+        let likely = !diagnosis.setup.is_started;
+        Cause { likely, part: Some(ModelPart::Language), ..observed("language-model", index) }
+    } else {
+        Cause { likely: true, ..observed("poisoned", index) }
+    };
     text.failure()?.outcome.is_garbage().then_some(cause)
 }
 

@@ -50,7 +50,7 @@ pub(super) fn save(
     };
     reproduction.is_private |= scripts.is_the_users(&request);
     let (path, body) = curl::post(server, &request);
-    reproduction.file = write_new(out, "request", ".json", config.secrets().hide(&body).as_bytes())?;
+    reproduction.file = write_new(out, "request", ".json", config.secrets().hide_in_json(&body).as_bytes())?;
     reproduction.curl = Some(curl::command(config, server, path, &reproduction.file));
     Ok(Some(reproduction))
 }

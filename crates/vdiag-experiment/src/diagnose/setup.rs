@@ -73,7 +73,11 @@ pub(super) fn fill_in(
         names =
             Server { command: description.command.clone(), ..Server::default() }.gguf_files().map(Into::into).collect();
         if let Some(quantization) = &description.quantization {
-            setup.weights.push(Weights { name: description.model.clone(), quantization: Some(quantization.clone()) });
+            setup.weights.push(Weights {
+                name: description.model.clone(),
+                quantization: Some(quantization.clone()),
+                about: None,
+            });
         }
     }
     setup.weights.extend(names.iter().flat_map(|name| files_in(name)));
@@ -133,8 +137,11 @@ fn files_in(name: &str) -> Vec<Weights> {
             config["general.file_type"].as_u64().and_then(|number| FILE_TYPES.get(number as usize).copied());
         let quantization = file_type.or(config["dtype"].as_str()).or(config["torch_dtype"].as_str());
         let name = if is_one_of_two { format!("{name} {part}") } else { name.into() };
-        Some(Weights { name, quantization: quantization.filter(|name| !name.is_empty()).map(Into::into) })
+        let keys = ["general.name", "general.architecture", "clip.projector_type", "model_type"];
+        let about = Vec::from_iter(keys.iter().filter_map(|key| config[key].as_str())).join(", ");
+        let filled = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        Some(Weights { name, quantization: quantization.and_then(filled), about: filled(&about) })
     };
     let files = Vec::from_iter([(text, "model"), (tower, "projector")].into_iter().filter_map(described));
-    if files.is_empty() { vec![Weights { name: name.into(), quantization: None }] } else { files }
+    if files.is_empty() { vec![Weights { name: name.into(), ..Weights::default() }] } else { files }
 }

@@ -81,6 +81,11 @@ impl<'a> Replies<'a> {
 
     fn id_of(&self, entry: &Value) -> Option<Value> {
         match &self.options.id_field {
+            // A file and a page number give `file.pdf#3`, which the other commands take.
+            Some(places) if places.contains(',') && fields::at(entry, places).is_none() => {
+                let parts = places.split(',').map(|place| fields::at(entry, place.trim()).map(vdiag_record::label));
+                return Some(parts.collect::<Option<Vec<_>>>()?.join("#").into());
+            }
             Some(place) => fields::at(entry, place),
             // In a batch's output, `id` is the provider's.
             None if entry.get("text").is_none() => fields::field(entry, &["custom_id", "id", "request_id"]),

@@ -20,8 +20,9 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
     };
     let mut blocks = vec![Block::finding(tone, headline(result))];
     blocks.extend(result.request.iter().flat_map(reduced_request::what_is_left));
-    blocks
-        .extend((!result.complete).then(|| Block::notice("The search has not come to its end. Go on with --resume.")));
+    blocks.extend((!result.complete).then(|| {
+        Block::notice("The search has not come to its end. Go on with --resume DIR, where DIR is this run's folder.")
+    }));
     blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
     blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
     blocks.extend(what_to_do(result));

@@ -43,5 +43,5 @@ fn trigger_and_victims(FailureRun { first, victims, .. }: &FailureRun) -> String
         1 => "the one after it is probably poisoned: run it again".into(),
         _ => format!("the {victims} after it are probably poisoned: run them again"),
     };
-    format!("{} failed first; {after}.", label(first))
+    format!("{}{} failed first; {after}.", if first.is_number() { "Entry " } else { "" }, label(first))
 }

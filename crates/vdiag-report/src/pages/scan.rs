@@ -185,7 +185,7 @@ pub(crate) fn gaps(result: &Scan) -> Vec<String> {
     let missing = named(result.missing_shards().collect())
         .map(|shards| format!("Missing shards: {shards}. Their images are not counted here."));
     let unfinished = named(result.unfinished.clone()).map(|shards| match result.shard_count {
-        1 => "The scan has not come to its end. Go on with --resume.".into(),
+        1 => "The scan has not come to its end. Go on with --resume DIR, where DIR is this run's folder.".into(),
         _ => format!("Unfinished shards: {shards}. Go on with --resume."),
     });
     let is_whole = missing.is_none() && unfinished.is_none();

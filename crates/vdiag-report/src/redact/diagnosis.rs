@@ -67,6 +67,7 @@ fn setup(names: &mut Names, old: &Setup) -> Setup {
     let weights = |names: &mut Names, old: &Weights| Weights {
         name: names.typed(&old.name),
         quantization: names.optional(&old.quantization),
+        about: names.optional(&old.about),
     };
     Setup {
         command: names.command(&old.command),

@@ -21,7 +21,7 @@ const WORDS: [&str; 7] = [
      comes closest without spoiling of ceiling lane goes non finite line writing template kwargs logprobs ignored stale leaked dropped shrunk overcounted invented blind fails cut count follows bytes length and \
      multi same two merged lost with several images request messages options parts properties tools own response schema \
      grammar choice dpi longest side method rescale tolerance stress baseline strict page \
-     diagnose verbose garbage when under too every language bad poisoned earlier fixed \
+     diagnose overflow was traced verbose garbage when under too every language bad poisoned earlier fixed \
      stored encoder reload larger smaller shorter other limit compare counts by stop one time part right newest restart wider",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \

@@ -30,7 +30,7 @@ pub struct Args {
     /// The field or column with the reply, or a JSON pointer such as /result/text [default: found by its name]
     #[arg(long, value_name = "POINTER")]
     text_field: Option<String>,
-    /// The field or column that names a reply [default: custom_id or id, or else the number of the line]
+    /// The field or column that names a reply, or several, as in file,page [default: custom_id or id, or else the number of the line]
     #[arg(long, value_name = "POINTER")]
     id_field: Option<String>,
     /// Print only the ids of these replies, one on each line

@@ -119,6 +119,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     })?;
     let run = guard.record();
     note(&format!("Listening on http://{} for {}. Incidents go to {}.", run.listen, run.url, folder.path().display()));
+    if args.reset.is_none() && args.command.is_empty() && !args.observe {
+        note(
+            "Unless the server is Ollama, add --reset COMMAND. Without it, a poisoned server gives 503 until you restart it.",
+        );
+    }
     if !args.listen.ip().is_loopback() {
         note("warning: other machines can reach this address, and the guard has no TLS or login of its own.");
     }
@@ -130,7 +135,13 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     guard.drain();
     note("Waiting for the open requests to end.");
     watcher.watch_until(|| guard.is_drained());
-    folder.conclude(&Record::Guard(guard.record()), invocation).map(|()| Status::NothingFound)
+    let mut run = guard.record();
+    let saved = Record::Guard(run.clone());
+    // The next command is pasted here, and not in the run's folder.
+    for file in run.incidents.iter_mut().flat_map(|incident| &mut incident.file) {
+        *file = folder.path().join(&file).display().to_string();
+    }
+    folder.conclude_showing(&saved, &Record::Guard(run), invocation).map(|()| Status::NothingFound)
 }
 
 struct Watcher<'a> {

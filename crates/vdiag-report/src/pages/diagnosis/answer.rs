@@ -226,9 +226,12 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
         ),
         "every-image" => "Text alone is answered well, and even a good image is not.".into(),
         "language-model" if cause.likely => {
-            "Text alone fails too. Restart the server first, since it may only be poisoned.".into()
+            "Text alone fails too. Restart the server to be sure that it is not only poisoned.".into()
         }
         "language-model" => "Text alone fails too, on a server that has just started.".into(),
+        "poisoned" if cause.likely => "Text alone fails too, so your own request was not tested, and vdiag cannot reset this \
+                                       server. If it fails like this just after a restart, the fault is in the language model."
+            .into(),
         "poisoned" => {
             "A reset healed it. What vdiag sent afterwards did not break it again, so the trigger is another request."
                 .into()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task, Weights};
-use vdiag_record::{Attempt, Processor, Step};
+use vdiag_record::{Attempt, Processor, Reading, Step};
 
 use crate::document::{Block, Forms};
 use crate::format::{command_line, size};
@@ -34,8 +34,9 @@ pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
         let place = if server.tower == Some(Processor::Gpu) { "GPU" } else { "CPU" };
         format!("on the {place} ({})", server.tower_evidence.as_deref().unwrap_or_default())
     });
-    let weights = |Weights { name, quantization }: &Weights| {
-        ("Weights", format!("{name}, quantization {}", or_unknown(quantization.as_deref())))
+    let weights = |Weights { name, quantization, about }: &Weights| {
+        let about = about.as_ref().map_or(String::new(), |about| format!(" ({about})"));
+        ("Weights", format!("{name}{about}, quantization {}", or_unknown(quantization.as_deref())))
     };
 
     let mut facts = vec![
@@ -101,7 +102,10 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     if let Some(log) = attempt::end_of_the_log(attempt, LOG_LINES) {
         blocks.push(Block::Only(
             Forms::MARKDOWN,
-            vec![Block::Text("The end of the server's log:".into()), Block::Code(log)],
+            vec![
+                Block::Text("The end of the server's log, which covers the later requests too:".into()),
+                Block::Code(log),
+            ],
         ));
     }
     blocks
@@ -130,6 +134,14 @@ pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
         Block::Text(format!("{file} is a request that fails. {holds}")),
     ];
     blocks.extend(curl.clone().map(Block::Code));
+    let stays_poisoned = diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.reading == Reading::StaysPoisoned);
+    let afterwards =
+        if stays_poisoned { " Until a restart, a shorter request with a good image then fails too." } else { "" };
+    blocks.extend(curl.is_some().then(|| {
+        Block::Text(format!(
+            "Put your server's port in that address. The reply is streamed, one token in each line.{afterwards}"
+        ))
+    }));
     if let Some((_, command)) = trigger {
         blocks.extend([Block::Text("This draws the pattern again:".into()), Block::Code(command_line(command))]);
     }

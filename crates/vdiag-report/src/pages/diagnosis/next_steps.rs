@@ -49,7 +49,10 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
             Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
         }
-        (Some(fix), _) if fix.confirmed => Some(("To use the fix, start the server with:", fix.commands.clone())),
+        (Some(fix), _) if fix.confirmed => {
+            let with_its_variables = |words: &Vec<String>| [&diagnosis.setup.variables[..], words].concat();
+            Some(("To use the fix, start the server with:", fix.commands.iter().map(with_its_variables).collect()))
+        }
         _ if diagnosis.ending != Ending::Finished => {
             let mut again = without(&diagnosis.origin.command, &["--budget"]);
             let more = (diagnosis.ending == Ending::OutOfTime)

@@ -14,7 +14,8 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
     let name = |index: &usize| diagnosis.suspects.get(*index).map_or("the suspect", |suspect| &suspect.name);
     match task {
         Task::Health => "A good request".into(),
-        Task::Reset => "A reset, and a good request".into(),
+        Task::Reset if diagnosis.can_reset_the_server() => "A reset, and a good request".into(),
+        Task::Reset => "A good request again, with no way to reset".into(),
         Task::Send { suspect } => format!("Good, {}, good", name(suspect)),
         Task::LongerReply { suspect } => format!("A longer reply to {}", name(suspect)),
         Task::OwnSampling { .. } => "The same at the server's own temperature".into(),

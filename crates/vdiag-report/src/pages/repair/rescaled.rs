@@ -87,7 +87,9 @@ pub(super) fn what_is_left(result: &Repair, rescaled: &Rescaled) -> Vec<Block> {
             true => "This model's files do not state its norms' epsilon, so that cannot follow the stream.",
             false => "The smallest weights lose digits in their stored type.",
         };
-        steps.push(format!("{cause} If you can accept this change, allow it with `--tolerance`."));
+        // Rounded to two digits, that is still more than the change.
+        let enough = 1.06 * rescaled.change.unwrap_or_default().0;
+        steps.push(format!("{cause} If you can accept this change, add `--tolerance {enough:.1e}`."));
     }
     if result.before.allows(RepairMethod::Promote) {
         steps.push("`vdiag repair --method promote` stores the GEMMs at risk in a wider type instead.".into());
