@@ -215,7 +215,7 @@ fn a_trigger_is_told_from_its_victims() {
     sandbox.write("log", ["A cat", "", BAD, "", BAD].map(|text| format!("{}\n", json!({"text": text}))).concat());
     assert_eq!(sandbox.run("classify log --ids triggers").stdout, "2\n3\n");
 
-    sandbox.write("log", json!({"file": "a.pdf", "page": 2, "text": BAD}).to_string());
+    sandbox.write("log", json!({"File": "a.pdf", "page": 2.0, "text": BAD}).to_string());
     assert_eq!(sandbox.run("classify log --id-field file,page --ids triggers").stdout, "a.pdf#2\n");
 }
 

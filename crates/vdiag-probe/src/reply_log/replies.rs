@@ -83,7 +83,9 @@ impl<'a> Replies<'a> {
         match &self.options.id_field {
             // A file and a page number give `file.pdf#3`, which the other commands take.
             Some(places) if places.contains(',') && fields::at(entry, places).is_none() => {
-                let parts = places.split(',').map(|place| fields::at(entry, place.trim()).map(vdiag_record::label));
+                // pandas writes a column of whole numbers with a point if one is missing.
+                let part = |value: &Value| vdiag_record::label(value).trim().trim_end_matches(".0").to_owned();
+                let parts = places.split(',').map(|place| fields::at(entry, place.trim()).map(part));
                 return Some(parts.collect::<Option<Vec<_>>>()?.join("#").into());
             }
             Some(place) => fields::at(entry, place),
