@@ -107,7 +107,10 @@ fn agrees_with_scalar_code<S: Simd<W>, const W: usize>(simd: S) -> bool {
     let zeros = [[simd.splat(0.0); 2]; TILE];
     let sums = inner_loop::plus_product(simd, zeros, tile.each_ref().map(|row| &row[..]), panel);
 
-    let mut agrees = true;
+    // Ties must go to the even value. Bochs 2.7 rounds them all up.
+    let ties: Line<W> = std::hint::black_box(Line(from_fn(|lane| (2049 + 2 * lane) as f32)));
+    let [first, second] = simd.load(&ties);
+    let mut agrees = simd.line([simd.round_f16(first), simd.round_both(second, second).0]).0 == ties.0.map(round_f16);
     for (row, sums) in tile.iter().zip(sums) {
         let (mut peaks, mut doubts) = (sums, 0);
         for half in 0..2 {
@@ -175,7 +178,7 @@ mod tests {
 
     const SOUND: Portable = Portable;
 
-    /// Wrong in one lane of the operation with this number.
+    /// Wrong in one lane of the operation with this number. Fault 10 rounds ties up.
     #[derive(Clone, Copy)]
     struct Faulty(usize);
 
@@ -197,7 +200,11 @@ mod tests {
     impl Simd<16> for Faulty {
         type Vector = [f32; 8];
 
-        spoilt! { 0 add(a, b); 1 sub(a, b); 2 mul_add(a, b, c); 3 abs(x); 4 larger(a, b); 5 round_f16(x); 9 mul(a, b); }
+        spoilt! { 0 add(a, b); 1 sub(a, b); 2 mul_add(a, b, c); 3 abs(x); 4 larger(a, b); 9 mul(a, b); }
+
+        fn round_f16(self, x: [f32; 8]) -> [f32; 8] {
+            self.spoil(5, SOUND.round_f16(if self.0 == 10 { x.map(f32::next_up) } else { x }))
+        }
 
         fn splat(self, x: f32) -> [f32; 8] {
             self.spoil(6, [x; 8])
@@ -220,6 +227,7 @@ mod tests {
     #[test]
     fn a_set_that_computes_wrongly_is_noticed() {
         assert_eq!(Vec::from_iter((0..9).filter(|&fault| agrees_with_scalar_code(Faulty(fault)))), [8]);
+        assert!(!agrees_with_scalar_code(Faulty(10)));
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ pub(crate) fn budget_on_the_cpu() -> u64 {
 
 /// What may be taken only to save time.
 pub(crate) fn spare() -> u64 {
-    process_limits().fold(available(false), u64::min) / ONE_PART_IN
+    process_limits().fold(available(false).unwrap_or(0), u64::min) / ONE_PART_IN
 }
 
 /// A failed allocation ends the process, so large ones are asked about first.
@@ -30,15 +30,20 @@ pub(crate) fn require(bytes: u64) -> Result<(), vdiag_tower::Error> {
         std::hint::black_box(room);
         reserved
     };
-    let fits = bytes < NOT_WORTH_ASKING || (bytes <= available(true) && can_be_reserved());
+    let fits = bytes < NOT_WORTH_ASKING || (available(true).is_none_or(|free| bytes <= free) && can_be_reserved());
     if fits { Ok(()) } else { Err(vdiag_tower::Error::OutOfMemory(bytes)) }
 }
 
-fn available(with_swap: bool) -> u64 {
+/// `None` where the system does not say, as in a chroot without `/proc`.
+fn available(with_swap: bool) -> Option<u64> {
     let mut system = System::new();
     system.refresh_memory();
+    if system.total_memory() == 0 {
+        return None;
+    }
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(in_container.unwrap_or(u64::MAX)) + if with_swap { system.free_swap() } else { 0 }
+    let swap = if with_swap { system.free_swap() } else { 0 };
+    Some(system.available_memory().min(in_container.unwrap_or(u64::MAX)) + swap)
 }
 
 /// As `ulimit` sets them.

@@ -51,7 +51,11 @@ fn is_among(name: &str, names: &[&str]) -> bool {
 /// `place` is a field's name, a JSON pointer, or names with dots between them.
 pub(super) fn at<'a>(entry: &'a Value, place: &str) -> Option<&'a Value> {
     let dotted = || format!("/{}", place.trim_start_matches('.').replace(['.', '['], "/").replace(']', ""));
-    entry.get(place).or_else(|| entry.pointer(place)).or_else(|| entry.pointer(&dotted())).or_else(|| field(entry, &[place]))
+    entry
+        .get(place)
+        .or_else(|| entry.pointer(place))
+        .or_else(|| entry.pointer(&dotted()))
+        .or_else(|| field(entry, &[place]))
 }
 
 /// A table's columns may have capitals.
