@@ -36,18 +36,6 @@ impl ServerConfig {
     }
 }
 
-/// What a command sets, as variables: `--hf-token X`, `--hf-token=X` and `env HF_TOKEN=X` all give X a name with `TOKEN` in it.
-pub(super) fn settings(words: &[String]) -> impl Iterator<Item = (String, String)> {
-    let joined = words.iter().filter_map(|word| word.split_once('='));
-    let apart = words.windows(2).filter(|pair| pair[0].starts_with('-') && !pair[0].contains('='));
-    joined.chain(apart.map(|pair| (pair[0].as_str(), pair[1].as_str()))).flat_map(|(name, values)| {
-        let name = if name == "-hft" { "hf_token".into() } else { name.replace('-', "_") };
-        // `--api-key-file` names a file, and `--api-key` takes a list.
-        let is_a_value = !name.to_lowercase().ends_with("_file");
-        values.split(',').filter(move |_| is_a_value).map(move |value| (name.clone(), value.into()))
-    })
-}
-
 /// The program may come after a wrapper such as `env` or `taskset`.
 fn runs(words: &[String], program: &str, subcommand: Option<&str>) -> bool {
     let is_program = |word: &str| {

@@ -7,6 +7,7 @@ use vdiag_record::Processor;
 use vdiag_record::printed::{PlannedCell, PlannedCommand};
 
 use super::{Launch, Program};
+use crate::secrets::settings_in;
 use crate::{BaseUrl, Dialect, Error, Secrets, Timeouts};
 
 /// Each command is a program and its arguments.
@@ -74,10 +75,7 @@ impl ServerConfig {
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let words = if let Some(Program::Command(words)) = &self.program { words.as_slice() } else { &[] };
-        Secrets::new(
-            self.key().as_deref(),
-            inherited.chain(self.set_variables()).chain(super::command_line::settings(words)),
-        )
+        Secrets::new(self.key().as_deref(), inherited.chain(self.set_variables()).chain(settings_in(words)))
     }
 
     pub(crate) fn launch(&self) -> Launch {
