@@ -17,7 +17,7 @@ mod tests;
 use std::process::ExitCode;
 
 /// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
-/// kernel, and the page faults then cost a tenth of the run.
+/// kernel, and each then costs page faults again.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -18,6 +18,8 @@ use crate::run_folder::RunFolder;
 
 const LOOKS_EVERY: Duration = Duration::from_millis(50);
 const SAVES_EVERY: Duration = Duration::from_secs(2);
+/// A save writes every incident again, so with many of them saves come more rarely.
+const LATER_FOR_EACH_INCIDENT: Duration = Duration::from_millis(200);
 const AFTER_HELP: &str = "Examples:
   vdiag guard --url 127.0.0.1:11434 --listen 127.0.0.1:11435
   vdiag guard --listen 8081 -- llama-server -m model.gguf --mmproj mmproj.gguf
@@ -148,7 +150,7 @@ struct Watcher<'a> {
     guard: &'a Guard,
     folder: &'a RunFolder,
     invocation: &'a Invocation,
-    /// When it last looked, and how many requests the saved result has.
+    /// When the next save is due, and how many requests the saved result has.
     saved: Option<(Instant, u64)>,
 }
 
@@ -171,16 +173,17 @@ impl Watcher<'_> {
 
     /// A full disk must not end the proxy.
     fn save_if_due(&mut self) {
-        if self.saved.is_some_and(|(at, _)| at.elapsed() < SAVES_EVERY) {
+        if self.saved.is_some_and(|(due, _)| Instant::now() < due) {
             return;
         }
         let run = self.guard.record();
         let requests = run.counts.values().sum();
+        let pause = SAVES_EVERY.max(LATER_FOR_EACH_INCIDENT * run.incidents.len() as u32);
         if self.saved.is_none_or(|(_, saved)| saved != requests)
             && let Err(failure) = self.folder.save(&Record::Guard(run))
         {
             note(&format!("warning: {}", failure.message));
         }
-        self.saved = Some((Instant::now(), requests));
+        self.saved = Some((Instant::now() + pause, requests));
     }
 }
