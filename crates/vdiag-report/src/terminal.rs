@@ -7,6 +7,7 @@ use vdiag_record::guard::Incident;
 use vdiag_record::printed::{Classification, Classified, Printed};
 use vdiag_record::{Activations, Bisect, Candidate, Cell, Image, Record, Scan};
 
+use crate::document::Block;
 use crate::format::printable;
 use crate::{Terminal, pages};
 
@@ -46,13 +47,14 @@ impl Terminal {
         self.document(&pages::activations::heading(result))
     }
 
-    /// One line for a verdict that the f32 lane has settled.
+    /// A verdict that the f32 lane has settled.
     pub fn early_verdict(&self, title: &str, image: &Image) -> String {
         let verdict = match &image.first_overflow {
             Some(overflow) => format!("overflows f16 in {}", overflow.gemm),
             None => "is safe in f16".into(),
         };
-        printable(&format!("{title} {verdict}, as the f32 lane shows. The other lanes now add their figures.")) + "\n"
+        let text = format!("{title} {verdict}, as the f32 lane shows. The other lanes now add their figures.");
+        self.blocks(&[Block::Text(text)])
     }
 
     /// One image's table and verdict.
