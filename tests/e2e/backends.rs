@@ -85,7 +85,7 @@ fn gemma_4_overflows_in_its_pooler_where_that_runs_in_f16() {
 
 #[test]
 #[ignore = "needs Python with transformers"]
-fn transformers_agrees_on_the_pooler() {
+fn slow_transformers_agrees_on_the_pooler() {
     let sandbox = Sandbox::new();
     for is_standardised in [true, false] {
         gemma4_with_a_hot_pooler(is_standardised).save(&sandbox, "model");

@@ -22,7 +22,7 @@ fn scale_to(sandbox: &Sandbox, gemm: &str, share: f64) -> String {
 
 #[test]
 #[ignore = "needs the SmolVLM weights"]
-fn a_shifted_layer_of_real_smolvlm_overflows_for_some_images_only() {
+fn slow_a_shifted_layer_of_real_smolvlm_overflows_for_some_images_only() {
     let sandbox = Sandbox::online();
     let line =
         format!("page.png red-circle.png checks.png --model {SMOLVLM} --no-split --scale blocks.11.mlp.down=128");

@@ -42,7 +42,7 @@ fn every_format_and_filter_equals_pillow_bit_for_bit() {
 
 #[test]
 #[ignore = "needs Python with Pillow and transformers"]
-fn large_images_and_many_sizes_equal_pillow_bit_for_bit() {
+fn slow_large_images_and_many_sizes_equal_pillow_bit_for_bit() {
     let folder = tempfile::tempdir().unwrap();
     oracle("pillow_cases.py", &[text(folder.path()), "--photo", "--resizes", "25"]);
     assert_equal_to_pillow(folder.path());

@@ -62,7 +62,7 @@ const CHECKS: [(&str, &str); 8] = [
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn llama_server_fetches_every_kind_of_url() {
+fn slow_llama_server_fetches_every_kind_of_url() {
     let cells = run(&llama_server(), &[("delivery", "model")], 0);
     for name in ["url", "redirect", "query"] {
         assert_eq!(step(&cells[0], name)["fetched"], true, "{name}");

@@ -151,7 +151,7 @@ fn assert_families_fit(build: &Build, cases: &[&str]) {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and Python with gguf"]
-fn every_family_gives_the_output_of_llama_cpp() {
+fn slow_every_family_gives_the_output_of_llama_cpp() {
     let mut cases = FAMILIES.to_vec();
     cases.retain(|&family| family != "gemma4_unified");
     cases.push("gemma4 --layer-scales --unnamed-activation");

@@ -70,7 +70,7 @@ fn assert_the_schema_hid_nan(cell: &Value) {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn nan_under_a_schema_kills_llama_server_and_is_found_all_the_same() {
+fn slow_nan_under_a_schema_kills_llama_server_and_is_found_all_the_same() {
     let sandbox = beside_the_rig();
     let image =
         json!({"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{}", trigger(&sandbox))}});

@@ -308,7 +308,7 @@ fn slow_no_familys_masks_raise_an_alarm() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_healthy_model_raises_no_alarm_with_flash_attention_and_a_quantized_cache() {
+fn slow_a_healthy_model_raises_no_alarm_with_flash_attention_and_a_quantized_cache() {
     let sandbox = beside_the_rig();
     let server = format!("{SERVER} -m rig/model/text-f32.gguf --mmproj rig/planted/mmproj-f16.gguf -fa on -ctk q8_0");
     let cell = cell_of(&mut trace(&sandbox, "page.png --max-tokens 6", &server), 0);

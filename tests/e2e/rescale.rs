@@ -96,7 +96,7 @@ fn in_every_family_each_side_of_each_gemm_shrinks_and_the_output_stays() {
 
 #[test]
 #[ignore = "needs Python with the gguf package"]
-fn the_same_holds_for_every_family_as_the_gguf_package_writes_it() {
+fn slow_the_same_holds_for_every_family_as_the_gguf_package_writes_it() {
     let sandbox = Sandbox::new();
     for family in FAMILIES {
         oracle("to_gguf.py", &[text(&fixture("tiny").join(family)), text(&sandbox.path("converted"))]);
