@@ -113,19 +113,20 @@ def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict
         return scanned.seconds if json.loads(scanned.printed)["counts"]["safe"] == images else math.nan
 
     found["scan, a later image / transformers"] = (scan(3) - scan(1)) / 2 / baseline
-    if not args.kernels:
-        return found
 
     def f32_lane(**variables: str) -> float:
         printed = run([*activations, "--json", "--compute", "f32"], variables).printed
         return json.loads(printed)["images"][0]["lanes"]["f32"]["seconds"]
 
+    if json.loads(ran.printed)["device"].get("kernels") == "avx512":
+        found["AVX-512 / AVX2"] = f32_lane() / f32_lane(VDIAG_NO_AVX512="1")
+    if not args.kernels:
+        return found
+
     limit = figure(r"([\d.]+) GFLOP/s", run([*KERNELS, "--features", "bench", "--bench", "kernels", "gemm"]).printed)
     found["gemm crate, GFLOP/s"] = limit
     found["f32 lane's rate / gemm crate's"] = operations(args.model, results[-1]) / lanes["f32"] / 1e9 / limit
     found["one thread / two threads"] = f32_lane(RAYON_NUM_THREADS="1") / f32_lane(RAYON_NUM_THREADS="2")
-    if json.loads(ran.printed)["device"].get("kernels") == "avx512":
-        found["AVX-512 / AVX2"] = f32_lane() / f32_lane(VDIAG_NO_AVX512="1")
     return found
 
 
@@ -137,7 +138,7 @@ def main() -> None:
     parser.add_argument("--warm", action="store_true", help="time the second of two passes in each process")
     parser.add_argument("--lanes-only", action="store_true", help="leave out the runs of scan")
     parser.add_argument("--all-types", action="store_true", help="also time transformers in bfloat16 and float16")
-    parser.add_argument("--kernels", action="store_true", help="also compare threads, AVX2 and the gemm crate")
+    parser.add_argument("--kernels", action="store_true", help="also compare threads and the gemm crate")
     parser.add_argument("--encoder", help="a llama-mtmd-cli command for the same tower and image")
     parser.add_argument("--vdiag", default=str(ROOT / "target/release/vdiag"))
     parser.add_argument("--device", default="cpu", help="for both: cpu or cuda[:N]")
