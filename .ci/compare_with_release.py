@@ -27,6 +27,8 @@ COMMANDS = [
 ]
 
 CHANGES_WITH_EVERY_RUN = {"started", "seconds", "first_token_seconds", "startup_seconds", "log_tail"}
+# The release has no AVX-512 kernels. Their name differs, and their results must not.
+NAME_OF_THE_KERNELS = {"kernels"}
 # A good image gets a few random bits, so that no cache knows it, and a healthy reply to it may be worded otherwise.
 WORDING = {"text", "finish_reason", "completion_tokens"}
 # Profiles describe themselves, and these words of the release no longer hold.
@@ -73,9 +75,9 @@ def run(binary: str, command: str) -> dict[str, Any]:
 
 def main() -> None:
     released, today = sys.argv[1:]
-    differing = 0
+    differing, ignored = 0, CHANGES_WITH_EVERY_RUN | NAME_OF_THE_KERNELS
     for command in COMMANDS:
-        compared = list(pairs(run(released, command), run(today, command), "", CHANGES_WITH_EVERY_RUN))
+        compared = list(pairs(run(released, command), run(today, command), "", ignored))
         different = [(place, old, new) for place, old, new in compared if old != new]
         print(f"{len(compared) - len(different)} of {len(compared)} values are equal: vdiag {command}", flush=True)
         for place, old, new in different[:20]:
