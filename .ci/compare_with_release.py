@@ -27,8 +27,6 @@ COMMANDS = [
 ]
 
 CHANGES_WITH_EVERY_RUN = {"started", "seconds", "first_token_seconds", "startup_seconds", "log_tail"}
-# The release has no AVX-512 kernels. Their name differs, and their results must not.
-NAME_OF_THE_KERNELS = {"kernels"}
 # A good image gets a few random bits, so that no cache knows it, and a healthy reply to it may be worded otherwise.
 WORDING = {"text", "finish_reason", "completion_tokens"}
 # Profiles describe themselves, and these words of the release no longer hold.
@@ -60,6 +58,9 @@ def pairs(old: Any, new: Any, place: str, ignored: set[str]) -> Iterator[tuple[s
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (old_item, new_item) in enumerate(zip(old, new, strict=True)):
             yield from pairs(old_item, new_item, f"{place}[{index}]", ignored)
+    elif place.endswith(".kernels") and new == "avx512":
+        # The release runs its AVX2 kernels on such a CPU.
+        yield place, old, "avx2"
     else:
         yield place, without_ports(reworded(old)), without_ports(new)
 
@@ -75,9 +76,9 @@ def run(binary: str, command: str) -> dict[str, Any]:
 
 def main() -> None:
     released, today = sys.argv[1:]
-    differing, ignored = 0, CHANGES_WITH_EVERY_RUN | NAME_OF_THE_KERNELS
+    differing = 0
     for command in COMMANDS:
-        compared = list(pairs(run(released, command), run(today, command), "", ignored))
+        compared = list(pairs(run(released, command), run(today, command), "", CHANGES_WITH_EVERY_RUN))
         different = [(place, old, new) for place, old, new in compared if old != new]
         print(f"{len(compared) - len(different)} of {len(compared)} values are equal: vdiag {command}", flush=True)
         for place, old, new in different[:20]:
