@@ -46,10 +46,12 @@ def run(command: list[str], variables: dict[str, str] | None = None, errors: int
 
 def wait_for_the_verdict(command: list[str]) -> float:
     """The seconds from the start of the process to its first line with a verdict."""
-    start = time.perf_counter()
+    start, printed = time.perf_counter(), ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         for line in process.stdout or []:
-            if re.search("as the f32 lane shows|^(SAFE|MARGINAL|OVERFLOWS)", line):
+            printed += line
+            # The sentence may be wrapped at any space.
+            if re.search(r"f32\slane\sshows|\n(SAFE|MARGINAL|OVERFLOWS)", printed):
                 process.kill()
                 return time.perf_counter() - start
     sys.exit(f"this gave no verdict: {shlex.join(command)}")
