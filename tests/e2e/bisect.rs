@@ -1,8 +1,10 @@
 //! `vdiag bisect`, on scripted servers and tiny towers.
 
+use std::ops::ControlFlow;
+
 use serde_json::{Value, json};
 use vdiag_image::{ImageFile, Pattern, RgbImage, Size, encode};
-use vdiag_tower::{Architecture, Compute, Cpu, Model, Options};
+use vdiag_tower::{Architecture, Compute, Cpu, Model, Options, WeightCache};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::server::{Scripted, chats, started_by_vdiag};
@@ -158,7 +160,6 @@ fn the_fewest_gemms() {
 }
 
 #[test]
-#[allow(deprecated, reason = "the released names are held to their behaviour")]
 fn a_rerun_starts_at_the_changed_block_and_gives_what_a_whole_run_does() {
     let sandbox = Sandbox::new();
     Tiny::scaled(&[("visual.blocks.2.mlp.down_proj.weight", 32768.0)]).save(&sandbox, "model");
@@ -168,15 +169,20 @@ fn a_rerun_starts_at_the_changed_block_and_gives_what_a_whole_run_does() {
         .unwrap();
     let image = ImageFile::read(&sandbox.path("a.png")).unwrap().decode().unwrap();
     let (cpu, mut trail, mut options) =
-        (Cpu::new(Architecture::Ampere, false), vdiag_tower::Trail::default(), Options::default());
+        (Cpu::new(Architecture::Ampere, false), vdiag_tower::ActivationCache::default(), Options::default());
     options.lanes = vec![Compute::F16];
-    assert!(
-        tower.run_along(Some(&mut trail), &cpu, &image, &options, &mut |_| {}).unwrap().image.first_overflow.is_some()
-    );
+    let mut run_cached = |options: &Options, steps: &mut usize| {
+        let mut progress = |_| {
+            *steps += 1;
+            ControlFlow::Continue(())
+        };
+        tower.run_cached(&cpu, &mut WeightCache::new(0), Some(&mut trail), &image, options, &mut progress).unwrap()
+    };
+    assert!(run_cached(&options, &mut 0).image.first_overflow.is_some());
     for (gemm, is_shorter) in [("blocks.2.mlp.down", true), ("blocks.0.mlp.up", false)] {
         options.widened.insert(gemm.into());
         let mut steps = [0, 0];
-        let again = tower.run_along(Some(&mut trail), &cpu, &image, &options, &mut |_| steps[0] += 1).unwrap();
+        let again = run_cached(&options, &mut steps[0]);
         let whole = tower.run(&cpu, &image, &options, &mut |_| steps[1] += 1).unwrap();
         assert!(again.outputs == whole.outputs && again.image.headroom == whole.image.headroom);
         assert_eq!(2 * steps[0] < steps[1], is_shorter, "{steps:?}");

@@ -13,7 +13,6 @@
 
 mod attention;
 mod backend;
-mod compat;
 mod cublas;
 mod driver;
 mod error;

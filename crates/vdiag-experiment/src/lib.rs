@@ -14,7 +14,6 @@
 
 mod bisect;
 mod checks;
-mod compat;
 mod config;
 mod constraint;
 mod controls;
@@ -41,11 +40,6 @@ mod tracing;
 mod warnings;
 
 pub use bisect::{BisectSubject, Effort, Follow, Reduction, SearchRange, Span, bisect};
-#[allow(deprecated)]
-pub use compat::{
-    Bench, Budget, Choice, Device, Machine, Rehearsal, Scanner, Search, Shard, built_in_patterns, find_engine, hunt,
-    ranked_rows, repair,
-};
 pub use config::read_text;
 pub use diagnose::{Case, diagnose};
 pub use error::Error;

@@ -25,7 +25,6 @@ mod address;
 mod captured;
 mod classify;
 mod client;
-mod compat;
 mod description;
 mod dialect;
 mod error;
@@ -55,8 +54,6 @@ pub use address::BaseUrl;
 pub use captured::RequestError;
 pub use classify::{Judgement, classify, classify_with_thinking};
 pub use client::{Client, Residency};
-#[allow(deprecated)]
-pub use compat::{Exchange, Manner, Question, Refusal};
 pub use description::{ServerDescription, ThisMachine};
 pub use dialect::Dialect;
 pub use error::Error;

@@ -11,7 +11,6 @@
 //! assert!(page.is_some_and(|page| page.starts_with("<!doctype html>")));
 //! ```
 
-mod compat;
 mod document;
 mod export;
 mod format;
@@ -20,8 +19,6 @@ mod pages;
 mod redact;
 mod terminal;
 
-#[allow(deprecated)]
-pub use compat::{html, matrix_html};
 pub use document::Terminal;
 pub use export::{Format, ScanCsv, join, render};
 pub use format::{command_line, printable};

@@ -15,7 +15,6 @@ mod activation_cache;
 mod backend;
 mod block;
 mod check;
-mod compat;
 mod compute;
 mod config;
 mod cpu;
@@ -43,8 +42,6 @@ mod wiring;
 
 pub use activation_cache::ActivationCache;
 pub use backend::Backend;
-#[allow(deprecated)]
-pub use compat::Trail;
 pub use compute::{Arithmetic, Compute};
 pub use cpu::Cpu;
 pub use engine::Engine;

@@ -1,9 +1,5 @@
 //! Holds file keys, JSON fields and saved runs to what the release took and gave. See tests/fixtures/released.
 
-#[rustfmt::skip]
-mod rust_api;
-mod rust_calls;
-
 use serde_json::Value;
 
 use crate::support::checkpoint::Tiny;

@@ -1,7 +1,10 @@
 //! The result of going from a symptom to a cause and a fix, stage by stage.
 
+mod bug_report;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::bug_report::*;
 use crate::{Activations, Attempt, Evidence, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Server, Step};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,19 +63,6 @@ pub struct Fix {
     pub commands: Vec<Vec<String>>,
 }
 
-/// How someone else can see the failure, without vdiag.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reproduction {
-    /// The body of the failing request, relative to the result's folder.
-    pub file: String,
-    /// The shell command that sends it from there.
-    pub curl: Option<String>,
-    /// Whether it holds an image or a captured request of the user's.
-    pub is_private: bool,
-    /// The pattern that takes the place of the user's image: its file, and the command that draws it.
-    pub trigger: Option<(String, Vec<String>)>,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -83,36 +73,6 @@ pub enum Ending {
     Finished,
     OutOfTime,
     Interrupted,
-}
-
-/// What a bug report must say of the server, beyond what its replies show.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
-    /// Whether vdiag starts it.
-    pub is_started: bool,
-    pub has_reset_command: bool,
-    /// As the user gave it, or as a running llama-server on this machine has it.
-    pub command: Vec<String>,
-    /// Those of ggml, llama.cpp and Ollama that a server which vdiag starts inherits, as `NAME=VALUE`.
-    pub variables: Vec<String>,
-    /// These three are known only for a server on this machine.
-    pub platform: Option<String>,
-    pub cpu: Option<String>,
-    pub gpu: Option<String>,
-    /// What a running server's vision encoder is on, as `--emulate` takes it.
-    pub hardware: Option<String>,
-    pub weights: Vec<Weights>,
-    /// The store of a running Ollama on this machine.
-    pub ollama_store: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Weights {
-    pub name: String,
-    pub quantization: Option<String>,
-    /// The model's name and architecture, as the file gives them.
-    #[serde(default)]
-    pub about: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,46 @@
+//! What a maintainer needs of a diagnosis: the server's set-up, and a request that fails.
+
+use serde::{Deserialize, Serialize};
+
+/// How someone else can see the failure, without vdiag.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reproduction {
+    /// The body of the failing request, relative to the result's folder.
+    pub file: String,
+    /// The shell command that sends it from there.
+    pub curl: Option<String>,
+    /// Whether it holds an image or a captured request of the user's.
+    pub is_private: bool,
+    /// The pattern that takes the place of the user's image: its file, and the command that draws it.
+    pub trigger: Option<(String, Vec<String>)>,
+}
+
+/// What a bug report must say of the server, beyond what its replies show.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// Whether vdiag starts it.
+    pub is_started: bool,
+    pub has_reset_command: bool,
+    /// As the user gave it, or as a running llama-server on this machine has it.
+    pub command: Vec<String>,
+    /// Those of ggml, llama.cpp and Ollama that a server which vdiag starts inherits, as `NAME=VALUE`.
+    pub variables: Vec<String>,
+    /// These three are known only for a server on this machine.
+    pub platform: Option<String>,
+    pub cpu: Option<String>,
+    pub gpu: Option<String>,
+    /// What a running server's vision encoder is on, as `--emulate` takes it.
+    pub hardware: Option<String>,
+    pub weights: Vec<Weights>,
+    /// The store of a running Ollama on this machine.
+    pub ollama_store: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Weights {
+    pub name: String,
+    pub quantization: Option<String>,
+    /// The model's name and architecture, as the file gives them.
+    #[serde(default)]
+    pub about: Option<String>,
+}
