@@ -20,7 +20,7 @@ fn each_backend_overflows_where_it_holds_f16() {
     // A letter for each of these: safe, marginal or overflows.
     let hardware = ["cpu", "p40", "t4", "vulkan", "metal", "rx7900xtx", "mi300x"];
     for (file, verdicts) in [
-        (output.clone(), "ssomsos"),
+        (output.clone(), "ssoosos"),
         (output.storing(DOWN, F32), "sssssss"),
         (input.clone(), "ssooooo"),
         (input.clone().storing(DOWN, F32), "sssooss"),
@@ -39,10 +39,10 @@ fn vulkan_clamps_a_sum_and_gets_its_own_advice() {
     let sandbox = Sandbox::new();
     sandbox.write("hot.gguf", Gguf::mmproj(&Tiny::scaled(&[("blocks.2.mlp.down_proj.weight", 30_000.0)])).bytes());
     for lanes in ["f16,f32", "f32"] {
-        let image = sandbox.measure(&format!("a.png -m hot.gguf --emulate vulkan --compute {lanes}"), 0);
+        let image = sandbox.measure(&format!("a.png -m hot.gguf --emulate vulkan --compute {lanes}"), 1);
         assert!(image["clamped"] == true && image["contained"]["gemm"] == "blocks.2.mlp.down", "{lanes}");
     }
-    let ran = sandbox.run("activations a.png -m hot.gguf --emulate vulkan --fail-on marginal").exits(1);
+    let ran = sandbox.run("activations a.png -m hot.gguf --emulate vulkan").exits(1);
     assert!(!ran.says("the clamped values are wrong").says("GGML_VK_DISABLE_F16").stdout.contains("CUDA"));
     let basis = |flags: &str| {
         sandbox.run(&format!("activations a.png -m hot.gguf {flags} --json")).json()["engines"][0]["basis"].take()

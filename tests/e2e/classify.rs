@@ -186,8 +186,6 @@ fn two_fields_that_could_be_the_reply_get_a_message() {
     sandbox.run("classify log --text-field reply").fails(2, "it has response, run, text");
     sandbox.run("classify log --text-field text --id-field page").fails(2, "no field \"page\"");
 
-    sandbox.write("log", json!({"text": "Read this page.", "ocr_text": BAD}).to_string());
-    sandbox.run("classify log").fails(2, "either \"text\" or \"ocr_text\"");
     assert_eq!(letters(json!({"text": "A cat", "answer": "A dog"}).to_string(), ""), "H1");
 }
 
@@ -229,4 +227,47 @@ fn a_reply_on_standard_input_is_judged_before_the_next_comes() {
         assert!(lines.next().unwrap().unwrap().starts_with(start));
     }
     assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn garbage_in_a_field_that_was_not_read_stops_with_a_question() {
+    let sandbox = Sandbox::new();
+    let pairs = [
+        ("answer", "A cat", "model_answer"),
+        ("result", "success", "transcription"),
+        ("caption", "A cat", "generated_caption"),
+        ("text", "Read this page.", "ocr"),
+        ("text", "Read this page.", "ocr_text"),
+        ("text", "Read this page.", "modelResponse"),
+        ("output", "out/7.md", "markdown"),
+        ("response", "", "image_description"),
+    ];
+    for (read, text, other) in pairs {
+        for bad in [BAD, &"G".repeat(40), &"and the jar ".repeat(60)] {
+            let lines = [json!({read: text, other: "A dog"}), json!({read: text, other: bad})];
+            for log in [format!("{}\n{}", lines[0], lines[1]), format!("{read},{other}\n{text},A dog\n{text},{bad}\n")]
+            {
+                sandbox.write("log", log);
+                let question = format!("{other:?} holds garbage. Which is the model's? Name it with --text-field");
+                sandbox.run("classify log").exits(2).notes(&format!("from {read:?}")).notes(&question);
+                sandbox.run(&format!("classify log --text-field {other}")).exits(1);
+            }
+        }
+    }
+    sandbox.write("log", json!({"answer": "A cat", "run": {"said": [BAD]}}).to_string());
+    sandbox.run("classify log").fails(2, "\"run.said.0\" holds garbage");
+}
+
+#[test]
+fn the_field_is_named_and_what_is_no_prose_beside_it_is_no_garbage() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let sandbox = Sandbox::new();
+    let entry = json!({
+        "result": {"text": "A cat"}, "prompt": BAD, "ground_truth": BAD, "digest": "0".repeat(64), "score": "0.000000000000000000000",
+        "picture": BASE64_STANDARD.encode(sandbox.read("page.png")), "trace": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+        "pixels": json!(vec![0; 900]).to_string(), "source": "s3://scans-eu/2026/03/IMG_0000000000017_x9Qz.tiff", "note": "-", "extra": "",
+    });
+    sandbox.write("log", entry.to_string());
+    sandbox.run("classify log").exits(0).says("read from the field \"result.text\"");
+    assert_eq!(sandbox.run("classify log --json").json()["fields"], json!(["result.text"]));
 }

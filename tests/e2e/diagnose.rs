@@ -109,7 +109,10 @@ fn the_hang_that_depends_on_the_prompt_is_put_down_to_its_length() {
     let settings = "kind=lm-studio; suspect=none; fault=hang; words=200-2000";
     let ran = on_a_running_server(&sandbox, settings, "request.json --first-token-timeout 2");
     ran.exits(1).says("The cause is the prompt's length").says("batch size");
-    assert_eq!(steps(&result(&sandbox)), "health send text-alone short-prompt filler same-control");
+    assert_eq!(
+        steps(&result(&sandbox)),
+        "health send text-alone short-prompt filler same-control failing-control failing-control"
+    );
     assert_has(&result(&sandbox)["reproduction"], json!({"is_private": true, "trigger": null}));
 }
 
@@ -278,4 +281,66 @@ fn bad_input_is_refused_before_a_server_starts_and_no_file_of_the_users_is_writt
     let server = Scripted::start(&sandbox, "fault=500");
     sandbox.run(&format!("diagnose request.json -o {} --url {}", text(&sandbox.path("")), server.address)).exits(1);
     assert!(sandbox.read("request.json") == own && sandbox.path("request-2.json").is_file());
+}
+
+#[test]
+fn a_failure_that_comes_and_goes_is_found_and_not_blamed_on_a_length() {
+    for every in 2..=8 {
+        let sandbox = Sandbox::new();
+        fill(&sandbox, "blue.png", 112, [0, 0, 255]);
+        on_a_running_server(&sandbox, &format!("kind=llama-server; blue=true; every={every}"), "blue.png")
+            .exits(1)
+            .says("Cause not found");
+        assert_eq!(result(&sandbox)["cause"], Value::Null, "{every}");
+    }
+}
+
+#[test]
+fn no_fault_needs_eight_replies_past_the_caches_and_says_what_that_leaves_open() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let sandbox = Sandbox::new();
+    let ran = on_a_running_server(&sandbox, "kind=llama-server; eyes=true; suspect=none", "page.png --prompt Mine");
+    ran.says("8 times").says("31%");
+    let image = BASE64_STANDARD.encode(sandbox.read("page.png"));
+    let is_the_users = |body: &&Value| body.to_string().contains(&image) && body.to_string().contains("\"Mine\"");
+    assert!(chats(&sandbox).iter().filter(is_the_users).filter(|body| body["cache_prompt"] == false).count() >= 8);
+}
+
+#[test]
+fn the_bug_report_holds_no_private_input_and_no_file_holds_a_credential() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let sandbox = Sandbox::new();
+    sandbox.write("ZebraDir/ZebraImage.png", sandbox.read("page.png"));
+    sandbox.write("ZebraDir/ZebraGood.png", sandbox.read("red-circle.png"));
+    Tiny::scaled(&[("visual.blocks.1.mlp.down_proj.weight", 32768.0)]).save(&sandbox, "ZebraDir/ZebraModel");
+    let image = BASE64_STANDARD.encode(sandbox.read("page.png"));
+    let messages = json!([
+        {"role": "system", "content": "ZebraSystem"},
+        {"role": "assistant", "content": "ZebraHistory"},
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{image}")}}, {"type": "text", "text": "ZebraText"}]},
+    ]);
+    sandbox.write("ZebraRequest.json", json!({"model": "eye", "user": "ZebraUser", "messages": messages}).to_string());
+    let reset = "/usr/bin/touch reset; : curl -u admin:Hunter2One -H 'X-Api-Key: Hunter2Two' https://u:Hunter2Three@example.invalid/?token=Hunter2Four";
+    for suspect in ["ZebraDir/ZebraImage.png --prompt ZebraPrompt --option stop=ZebraStop", "ZebraRequest.json"] {
+        let server = Scripted::start(&sandbox, "kind=llama-server; sticky=true; say=ZebraReply; log=ZebraLog");
+        let common = format!("diagnose {suspect} --good ZebraDir/ZebraGood.png -m ZebraDir/ZebraModel --budget 8");
+        let mut running = sandbox.command(&format!("{common} -o running --url {}", server.address));
+        let mut started = sandbox.command(&format!("{common} -o started --"));
+        started.arg(program()).args([
+            "port={port}",
+            "suspect=page.png",
+            "fault=glyphs",
+            "say=ZebraReply",
+            "log=ZebraLog",
+        ]);
+        started.args(["--api-key", "Hunter2Five", "--hf-token=Hunter2Six", "--alias", "ZebraAlias"]);
+        for (command, folder) in [(running.args(["--reset", reset]), "running"), (&mut started, "started")] {
+            Ran::of(command.env("GGML_NOTE", "ZebraVariable").env("HF_TOKEN", "Hunter2Seven")).exits(1);
+            let report = String::from_utf8(sandbox.read(&format!("{folder}/issue.md"))).unwrap();
+            assert!(!report.contains("Zebra") && !report.contains(&image[200..240]), "{report}");
+            assert!(!report.contains(text(&sandbox.path(""))) && report.contains("--data-binary @request"), "{report}");
+            let found = Command::new("grep").args(["-r", "Hunter2"]).arg(sandbox.path(folder)).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&found.stdout), "");
+        }
+    }
 }

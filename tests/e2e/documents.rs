@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use vdiag_image::{Document, ImageFile, Resolution, RgbImage};
 
-use crate::support::pdf::{Page, deflated, in_colours, pdf_with, stream};
+use crate::support::pdf::{Page, deflated, in_colours, pdf_in, pdf_with, stream};
 use crate::support::server::{Scripted, patterns};
 use crate::support::{Ran, Sandbox, fixture, oracle, text};
 
@@ -200,4 +200,49 @@ fn the_pages_that_pillow_writes_are_read_as_it_reads_them() {
             drawn.iter().zip(expected.iter()).map(|(own, theirs)| usize::from(own.abs_diff(*theirs))).sum();
         assert!(drawn.dimensions() == expected.dimensions() && error < 4 * drawn.len(), "page {page}: {error}");
     }
+}
+
+/// A page of `text` in a composite font that is named and not embedded. `mode` 3 is invisible.
+fn in_a_named_font(encoding: &str, ordering: &str, text: &str, mode: u8) -> Vec<u8> {
+    let font = format!(
+        "<< /Type /Font /Subtype /Type0 /BaseFont /Nobody-Light /Encoding /{encoding} /DescendantFonts [<< /Type /Font \
+         /Subtype /CIDFontType0 /BaseFont /Nobody-Light /CIDSystemInfo << /Registry (Adobe) /Ordering ({ordering}) \
+         /Supplement 2 >> >>] >>"
+    );
+    let codes = String::from_iter(text.encode_utf16().map(|code| format!("{code:04x}")));
+    pdf_in(&font, &[Page(200, 40, format!("BT /F 20 Tf {mode} Tr 5 10 Td <{codes}> Tj ET"))], "null".into())
+}
+
+fn ink(sandbox: &Sandbox, file: &str) -> usize {
+    pixels(sandbox, file, 1, 72.0).pixels().filter(|pixel| pixel[0] < 128).count()
+}
+
+#[test]
+fn a_page_that_would_lack_its_text_is_not_measured() {
+    let sandbox = Sandbox::new();
+    // These are numbers of glyphs, which mean nothing in any other font.
+    sandbox.write("c/lost.pdf", in_a_named_font("Identity-H", "Identity", "Invoice", 0));
+    sandbox.write("c/over-a-scan.pdf", in_a_named_font("Identity-H", "Identity", "Invoice", 3));
+    sandbox.write("c/western.pdf", in_a_named_font("UniGB-UCS2-H", "GB1", "Invoice 17", 0));
+    sandbox.write(
+        "c/plain.pdf",
+        pdf_with(&[Page(200, 40, "BT /F 20 Tf 5 10 Td (Invoice 17) Tj ET".into())], "null".into()),
+    );
+    let result = sandbox.run("scan c -m qwen --json").exits(125).json();
+    assert!(result["counts"]["safe"] == 3 && result["counts"]["not_measured"] == 1, "{result:#}");
+    sandbox.run("activations c/lost.pdf -m qwen").fails(2, "7 of its 7 characters need the font Nobody-Light");
+    assert!(ink(&sandbox, "c/western.pdf") > 100);
+}
+
+#[test]
+#[ignore = "needs a font with Cyrillic letters, such as DejaVu"]
+fn the_systems_fonts_draw_what_the_renderers_own_lack() {
+    let sandbox = Sandbox::new();
+    sandbox.write("composite.pdf", in_a_named_font("UniGB-UCS2-H", "GB1", "Счет фактура", 0));
+    let font = "<< /Type /Font /Subtype /TrueType /BaseFont /ArialMT /Encoding << /Differences [65 /afii10018 /afii10024 /afii10049] >> >>";
+    sandbox.write(
+        "simple.pdf",
+        pdf_in(font, &[Page(200, 40, "BT /F 20 Tf 5 10 Td (ABCABC) Tj ET".into())], "null".into()),
+    );
+    assert!(ink(&sandbox, "composite.pdf") > 200 && ink(&sandbox, "simple.pdf") > 200);
 }

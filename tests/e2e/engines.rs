@@ -93,7 +93,7 @@ fn several_engines_give_a_table_of_verdicts() {
     let result = crate::support::read_json(sandbox.path("out/result.json"));
     let images = result["images"].as_array().unwrap().iter();
     let verdicts = Vec::from_iter(images.map(|image| json!([image["path"], image["engine"], image["verdict"]])));
-    let row = |path| [json!([path, "ollama-0.7", "overflows"]), json!([path, "vllm-0.35", "marginal"])];
+    let row = |path| [json!([path, "ollama-0.7", "overflows"]), json!([path, "vllm-0.35", "overflows"])];
     assert_eq!(verdicts, [row("page.png"), row("red-circle.png")].concat());
     sandbox.run("report out --format markdown").exits(0).says("| image | ollama-0.7 | vllm-0.35 |");
     assert!(String::from_utf8(sandbox.read("out/report.html")).unwrap().contains("Verdicts by engine"));
@@ -109,8 +109,9 @@ fn a_matrix_can_sweep_engines() {
          [tower]\nmodel = '../qwen'\nengine = '{engine}'\nscale = 'blocks.2.mlp.down=30000'\nno_split = true",
     );
     let result = sandbox.run("matrix sub/matrix.toml --json").exits(1).json();
-    assert_eq!(patterns(&result), ["X", "H", "H"]);
+    assert_eq!(patterns(&result), ["X", "X", "H"]);
     let cell = &result["cells"][1];
-    assert!(cell["tower"]["engine"]["name"] == "vllm-0.35" && cell["steps"][0]["verdict"] == "marginal");
+    assert!(cell["tower"]["engine"]["name"] == "vllm-0.35" && cell["steps"][0]["verdict"] == "overflows");
+    assert!(cell["steps"][0]["reason"].as_str().unwrap().contains("clamped to wrong values"));
     assert!(cell["warnings"][0].as_str().unwrap().contains("no-split does nothing"));
 }

@@ -58,10 +58,19 @@ fn the_repair_that_a_gate_prints_clears_it() {
 }
 
 #[test]
-fn a_clamp_is_named_in_every_form() {
+fn a_clamped_overflow_fails_and_is_named_in_every_form() {
     let sandbox = Sandbox::new();
     Tiny::scaled(&[("visual.blocks.2.mlp.down_proj.weight", 32768.0)]).save(&sandbox, "old");
-    sandbox.run("activations a.png -m old -e vllm --emulate t4,a100 -o out").exits(0).says("marginal (clamped)");
+    sandbox.run("activations a.png -m old -e vllm --emulate t4,a100 -o out").exits(1).says("overflows (clamped)");
+    sandbox.run("report out --format junit").says("failures=\"2\"");
+    sandbox.write("pages/a.png", sandbox.read("a.png"));
+    sandbox.run("scan pages -m old -e vllm -o scan").exits(1).says("1 overflow");
+    sandbox.run("report scan --format junit").says("failures=\"2\"");
+    // As a release saved it.
+    let journal = String::from_utf8(sandbox.read("scan/images.jsonl")).unwrap();
+    assert!(journal.contains("\"overflows\""));
+    sandbox.write("scan/images.jsonl", journal.replace("\"overflows\"", "\"marginal\""));
+    sandbox.run("scan pages -m old -e vllm --resume scan").exits(1).says("1 overflow");
     for format in ["markdown", "junit"] {
         sandbox
             .run(&format!("report out --format {format}"))

@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::Sandbox;
@@ -13,11 +14,11 @@ use crate::support::guarded::{Answer, Guarded, ROUTES, chat, lines_of, send, wai
 use crate::support::server::{Scripted, chats, program, running};
 use crate::support::traced::assert_has;
 
-fn sound(name: &str) -> String {
+pub fn sound(name: &str) -> String {
     format!("The page of {name} shows a table of prices, with a total in its last row and a stamp below.")
 }
 
-fn both<'a>(sandbox: &'a Sandbox, settings: &str, options: &str) -> (Scripted, Guarded<'a>) {
+pub fn both<'a>(sandbox: &'a Sandbox, settings: &str, options: &str) -> (Scripted, Guarded<'a>) {
     let server = Scripted::start(sandbox, &format!("busy=true; {settings}"));
     let guard = Guarded::start(sandbox, &format!("--url {} {options}", server.address));
     (server, guard)
@@ -100,18 +101,25 @@ fn a_trigger_gets_422_in_its_apis_form_and_the_next_page_a_sound_reply() {
 #[test]
 fn a_triggers_image_is_known_under_another_prompt_and_in_the_other_api() {
     let sandbox = Sandbox::new();
-    let (_server, guard) = both(&sandbox, "kind=ollama", "");
+    let image = BASE64_STANDARD.encode(sandbox.read("a.png"));
+    let (_server, guard) = both(&sandbox, &format!("kind=ollama; toxic={}", &image[200..240]), "");
     let status = |route: &str, model: &str, message: Value| {
         let body = json!({"model": model, "messages": [message], "options": {"num_ctx": 999, "stop": ["a"]}});
         Answer::of(send(&guard.address, route, "", &body.to_string())).status
     };
-    assert_eq!(status(ROUTES[0], "eye", json!({"content": "a poison", "images": ["AAAA"]})), 422);
+    assert_eq!(status(ROUTES[0], "eye", json!({"content": "a", "images": [image]})), 422);
     let good =
         chats(&sandbox).into_iter().find(|body| body["messages"][0]["content"] == "Describe the image.").unwrap();
     assert_eq!(good["options"], json!({"num_ctx": 999, "num_predict": 16, "temperature": 0}));
-    let parts = json!({"content": [{"image_url": {"url": "data:image/png;base64,AAAA"}}, {"text": "b"}]});
-    assert_eq!([status(ROUTES[1], "eye", parts.clone()), status(ROUTES[1], "other", parts)], [422, 200]);
-    assert_eq!(status(ROUTES[0], "eye", json!({"content": "c", "images": ["BBBB"]})), 200);
+    let parts_of = |text: &str| json!({"content": [{"image_url": {"url": format!("data:image/png;base64,{image}")}}, {"text": text}]});
+    let times = || chats(&sandbox).iter().filter(|body| body["messages"][0] == parts_of("b")).count();
+    assert_eq!((status(ROUTES[1], "eye", parts_of("b")), times()), (422, 0));
+    assert!(status(ROUTES[1], "other", parts_of("b")) == 422 && times() > 0, "another model is asked");
+
+    // Here it is the text that poisons.
+    let sound_image = BASE64_STANDARD.encode(sandbox.read("page.png"));
+    let with_a_sound_image = |text: &str| status(ROUTES[0], "eye", json!({"content": text, "images": [sound_image]}));
+    assert_eq!(["c", "c poison", "c", "c poison"].map(with_a_sound_image), [200, 422, 200, 422]);
 }
 
 #[test]

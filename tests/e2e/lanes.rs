@@ -61,7 +61,7 @@ fn each_engine_overflows_where_it_rounds() {
         ("-m output -e transformers", "overflows blocks.1.mlp.down output"),
         ("-m output -e vllm", "overflows blocks.1.mlp.down output"),
         ("-m last -e transformers", "overflows blocks.2.mlp.down output"),
-        ("-m last -e vllm", "marginal blocks.2.mlp.down output"),
+        ("-m last -e vllm", "overflows blocks.2.mlp.down output"),
         ("-m input -e llama.cpp --emulate x86", "safe"),
         ("-m input -e llama.cpp-0.6 --emulate x86", "overflows blocks.1.mlp.down input"),
         ("-m input -e llama.cpp --emulate volta", "overflows blocks.1.mlp.down input"),
@@ -76,8 +76,8 @@ fn each_engine_overflows_where_it_rounds() {
     ] {
         assert_eq!(judged(&sandbox, line), expected, "{line}");
     }
-    sandbox.run("activations a.png -m last -e vllm").exits(0).says("overflows f16, but the engine clamps the result");
-    let clamped = sandbox.measure("a.png -m last -e vllm --fail-on marginal", 1);
+    sandbox.run("activations a.png -m last -e vllm").exits(1).says("overflows f16, but the engine clamps the result");
+    let clamped = sandbox.measure("a.png -m last -e vllm", 1);
     assert_eq!(named(&clamped["lanes"]["f16"]["stages"], "blocks.2")["max_abs"], 64_504.0);
     sandbox
         .run("activations a.png -m stream -e vllm")

@@ -23,10 +23,14 @@ mod gate;
 mod gguf;
 #[cfg(target_os = "linux")]
 mod guard;
+#[cfg(target_os = "linux")]
+mod guard_judging;
 mod hub;
 mod hunt;
 mod joined;
 mod lanes;
+#[cfg(target_os = "linux")]
+mod left_working;
 #[cfg(target_os = "linux")]
 mod limits;
 mod manual;
@@ -50,6 +54,8 @@ mod real_fixes;
 mod real_for_server;
 #[cfg(target_os = "linux")]
 mod real_guard;
+#[cfg(target_os = "linux")]
+mod real_healing;
 #[cfg(target_os = "linux")]
 mod real_requests;
 mod real_servers;

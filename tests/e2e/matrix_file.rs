@@ -58,3 +58,23 @@ fn mistakes_name_the_file_the_line_and_the_likely_word() {
         sandbox.run("matrix m.toml --dry-run").fails(2, words);
     }
 }
+
+#[test]
+fn ollama_in_a_container_gets_its_store_read_only() {
+    let sandbox = Sandbox::new();
+    for (given, expected) in [
+        (
+            "'-v', 'ollama:/root/.ollama', '-v', '/data:/data'",
+            "-v ollama:/root/.ollama:ro -v /data:/data -e OLLAMA_NOPRUNE=1",
+        ),
+        ("'--volume=/m:/root/.ollama/models:z'", "--volume=/m:/root/.ollama/models:z,ro"),
+        (
+            "'-e', 'OLLAMA_MODELS=/m', '--mount', 'type=bind,src=/a,dst=/m'",
+            "OLLAMA_MODELS=/m --mount type=bind,src=/a,dst=/m,readonly",
+        ),
+    ] {
+        let container = format!("container = {{ image = 'ollama/ollama', port = 11434, args = [{given}] }}");
+        sandbox.write("m.toml", format!("images.suspect = 'a.png'\n[server]\n{container}"));
+        sandbox.run("matrix m.toml --dry-run").exits(0).says(expected);
+    }
+}

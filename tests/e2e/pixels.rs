@@ -62,9 +62,17 @@ fn ollamas_filter_equals_go_bit_for_bit() {
 fn a_file_cut_anywhere_is_refused_or_still_whole() {
     let folder = tempfile::tempdir().unwrap();
     let cut = folder.path().join("cut");
-    for name in
-        ["rgb.png", "420.jpg", "progressive.jpg", "lossless.webp", "lossy.webp", "palette.gif", "rgb.bmp", "rgb.tiff"]
-    {
+    for name in [
+        "rgb.png",
+        "420.jpg",
+        "progressive.jpg",
+        "lossless.webp",
+        "lossy.webp",
+        "palette.gif",
+        "rgb.bmp",
+        "rgb.tiff",
+        "tiled.tiff",
+    ] {
         let path = fixture("pillow").join(name);
         let (bytes, whole) = (std::fs::read(&path).unwrap(), ImageFile::read(&path).unwrap().decode().unwrap());
         for length in 0..bytes.len() {
@@ -73,5 +81,17 @@ fn a_file_cut_anywhere_is_refused_or_still_whole() {
                 assert!(image == whole, "{name} cut to {length} of {} bytes gave other pixels", bytes.len());
             }
         }
+    }
+}
+
+#[test]
+fn a_tiff_file_with_any_byte_of_its_directory_changed_gives_pixels_or_an_error() {
+    for name in ["tiled.tiff", "tiled-planar.tiff", "planar.tiff", "tiled-palette.tiff"] {
+        let bytes = std::fs::read(fixture("pillow").join(name)).unwrap();
+        let changed = |(at, value): (usize, u8)| [&bytes[..at], &[value], &bytes[at + 1..]].concat();
+        let changes = (bytes.len() - 200..bytes.len()).flat_map(|at| [0, 1, 3, 17].map(|value| (at, value)));
+        let refused =
+            changes.map(changed).filter(|bytes| ImageFile::from_bytes(bytes.clone()).unwrap().decode().is_err());
+        assert!(refused.count() > 100, "{name}");
     }
 }

@@ -107,7 +107,10 @@ fn a_poisoned_server_is_reset_or_not_trusted_again() {
 
     let (_, ran, result) = probe("kind=ollama; sticky=1", "a.png page.png", 1);
     assert_eq!(patterns(&result), ["HXX", "HHH", "HXX"]);
-    ran.says("ollama stop eye:latest");
+    assert!(
+        result["left_broken"].as_array().is_none_or(Vec::is_empty) && !ran.stdout.contains("ollama stop eye:latest"),
+        "{result:#}"
+    );
 
     let sandbox = Sandbox::new();
     let server = Scripted::start(&sandbox, "sticky=1");

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::server::patterns;
 use crate::support::traced::{
     SERVER, assert_has, assert_the_language_model_overflows, beside_the_rig, cell_of, fault, product, trace,
+    with_ollamas_models,
 };
 use crate::support::{Sandbox, oracle, root, text};
 
@@ -114,6 +115,28 @@ fn slow_a_repair_from_a_trace_heals_the_language_model() {
     let sandbox = beside_the_rig();
     let run = |model: &str, status| cell_of(&mut trace(&sandbox, "QUESTION", &format!("{SERVER} -m {model}")), status);
     assert_the_language_model_overflows(&run("rig/planted/text-input.gguf", 1));
-    sandbox.run("repair --from out -o new.gguf").exits(0).says("blk.11.ffn_down.weight stored as F32");
+    sandbox
+        .run("repair --from out -o new.gguf")
+        .exits(0)
+        .says("blk.11.ffn_down.weight stored as F32")
+        .says("Traced again with it, the server has no fault");
     assert_eq!(run("new.gguf", 0)["steps"][0]["reply"]["text"], " Paris.");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_repair_from_a_trace_of_ollama_is_checked_there_and_its_store_stays_as_it_is() {
+    let sandbox = with_ollamas_models(&["language"]);
+    let listing = || {
+        std::process::Command::new("ls")
+            .args(["-lR", "--full-time"])
+            .arg(sandbox.path("store"))
+            .output()
+            .unwrap()
+            .stdout
+    };
+    let before = listing();
+    cell_of(&mut trace(&sandbox, "QUESTION", "rig/ollama-0.9.6/bin/ollama serve"), 1);
+    sandbox.run("repair --from out -o new.gguf").exits(0).says("Traced again with it, the server has no fault");
+    assert!(listing() == before);
 }

@@ -25,7 +25,7 @@ impl Server {
     }
 
     /// With paths that only its own folder explains.
-    fn llama(program: PathBuf, flags: &[&str]) -> Self {
+    pub fn llama(program: PathBuf, flags: &[&str]) -> Self {
         Self::start(|port| {
             let mut command = Command::new(program);
             command.args([
@@ -51,7 +51,7 @@ impl Drop for Server {
     }
 }
 
-fn with_the_trigger() -> Sandbox {
+pub fn with_the_trigger() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("trigger.png", std::fs::read(rig("model/checkerboard.png")).unwrap());
     sandbox

@@ -5,10 +5,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::real_for_server::Server;
-use crate::support::guarded::Guarded;
+use crate::support::guarded::{Answer, Guarded, send};
 use crate::support::server::Scripted;
 use crate::support::traced::{assert_has, beside_the_rig, with_ollamas_models};
-use crate::support::{Sandbox, oracle, text};
+use crate::support::{Sandbox, oracle, rig, text};
 
 #[track_caller]
 fn assert_nine_good_replies_and_one_422(sandbox: &Sandbox, guard: Guarded, client: &str) {
@@ -54,7 +54,7 @@ fn a_running_ollama_is_unloaded() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
-fn llama_server_without_flash_attention_is_started_again() {
+fn slow_llama_server_without_flash_attention_is_started_again() {
     assert_llama_server_is_guarded("openai");
 }
 
@@ -85,5 +85,59 @@ fn both_clients_raise_the_error_event_of_a_reply_that_turns_bad() {
         let sent: Value = serde_json::from_str(&sent).unwrap();
         assert!(sent["replies"][0]["raised"].as_str().is_some_and(|error| error.contains("garbage")), "{sent}");
         assert_eq!(sent["counts"], json!({"cut-short": 1}));
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn a_running_llama_server_is_healed_by_requests_alone() {
+    assert_a_running_llama_server_is_guarded("anthropic");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn slow_a_running_llama_server_is_healed_for_openais_client_too() {
+    assert_a_running_llama_server_is_guarded("openai");
+}
+
+fn llama_server(flags: &[&str]) -> Server {
+    Server::llama(rig("llama.cpp/bin/llama-server"), &[&["-fa", "off", "-c", "2048"], flags].concat())
+}
+
+fn assert_a_running_llama_server_is_guarded(client: &str) {
+    let (sandbox, server) = (beside_the_rig(), llama_server(&[]));
+    assert_nine_good_replies_and_one_422(&sandbox, Guarded::start(&sandbox, &format!("--url {}", server.url)), client);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
+fn slow_every_choice_streams_to_its_end() {
+    let (sandbox, server) = (beside_the_rig(), llama_server(&[]));
+    let guard = Guarded::start(&sandbox, &format!("--url {}", server.url));
+    let sent = oracle("guard_clients.py", &["choices", &guard.address, "any", "Name some colours.", "none"]);
+    let sent: Value = serde_json::from_str(&sent).unwrap();
+    assert_eq!(sent["replies"][0].as_array().map(Vec::len), Some(2), "{sent}");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_no_route_of_a_poisoned_llama_server_passes_its_garbage_on() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let (sandbox, server) = (beside_the_rig(), llama_server(&["--embeddings", "--pooling", "mean", "-np", "1"]));
+    let guard = Guarded::start(&sandbox, &format!("--url {}", server.url));
+    let url = format!("data:image/png;base64,{}", BASE64_STANDARD.encode(sandbox.read("rig/model/checkerboard.png")));
+    let content =
+        json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Describe the image."}]);
+    let trigger = json!({"messages": [{"role": "user", "content": content}], "max_tokens": 4}).to_string();
+    for (route, body, garbage) in [
+        ("/v1/embeddings", json!({"input": "A cat"}), "null"),
+        ("/completion", json!({"prompt": "The capital of France is", "n_predict": 40, "temperature": 0}), "????"),
+    ] {
+        let ask = |address: &str| Answer::of(send(address, route, "", &body.to_string()));
+        // Behind the guard's back.
+        Answer::of(send(&server.url, "/v1/chat/completions", "", &trigger));
+        assert!(ask(&server.url).body.contains(garbage), "{:?}", ask(&server.url));
+        let answer = ask(&guard.address);
+        assert!(answer.status == 200 && !answer.body.contains(garbage), "{answer:?}");
     }
 }

@@ -27,6 +27,7 @@ fn only_the_gemms_at_fault_change() {
     for (blocks, flag, stored) in [(&[1][..], "", F32), (&[0, 2], "", F32), (&[1], "--type bf16", BF16)] {
         let old = Gguf::mmproj(&large(blocks));
         sandbox.write("old.gguf", old.bytes());
+        _ = std::fs::remove_file(sandbox.path("new.gguf"));
         let result = repaired(&sandbox, flag, 0);
         assert_eq!(result["promote"], Value::from_iter(blocks.iter().map(|block| format!("blocks.{block}.mlp.down"))));
         assert!(
@@ -117,4 +118,42 @@ fn nothing_is_overwritten_by_mistake() {
         assert!(sandbox.run(&format!("repair a.png {line}")).exits(2).stderr.contains(words), "{line}");
     }
     assert!(sandbox.read("old.gguf") == old && files(&sandbox).is_empty());
+}
+
+#[test]
+fn only_an_untouched_repair_of_the_same_weights_is_replaced() {
+    let sandbox = Sandbox::new();
+    for (name, blocks) in [("one", [2]), ("other", [1])] {
+        sandbox.write(&format!("{name}.gguf"), Gguf::mmproj(&large(&blocks)).bytes());
+        large(&blocks).save(&sandbox, name);
+    }
+    let repair = |line: &str| sandbox.run(&format!("repair a.png --tolerance 0.1 {line}"));
+    for (ending, method) in [(".gguf", "promote"), (".gguf", "rescale"), ("", "rescale")] {
+        let output = format!("--method {method} -o {method}{ending}");
+        (0..2).for_each(|_| _ = repair(&format!("-m one{ending} {output}")).exits(0));
+        repair(&format!("-m other{ending} {output}")).fails(2, "--force");
+        repair(&format!("-m one{ending} --method {method} -o other{ending}")).fails(2, "--force");
+
+        // As `mv` would put a later fine-tune there, with an old date.
+        let name = if ending.is_empty() { format!("{method}/model.safetensors") } else { format!("{method}{ending}") };
+        let mut bytes = sandbox.read(&name);
+        *bytes.iter_mut().nth_back(100).unwrap() ^= 1;
+        sandbox.write(&name, &bytes);
+        std::fs::File::options()
+            .write(true)
+            .open(sandbox.path(&name))
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
+        repair(&format!("-m one{ending} {output}")).fails(2, "--force");
+        assert!(sandbox.read(&name) == bytes);
+        repair(&format!("-m other{ending} {output} --force")).exits(0);
+    }
+
+    // The same tower over another language model.
+    repair("-m one -o twin").exits(0);
+    let mut twin = large(&[2]);
+    twin.tensors.insert("lm_head.weight".into(), ndarray::ArrayD::ones(vec![2, 2]));
+    twin.save(&sandbox, "one");
+    repair("-m one -o twin").fails(2, "--force");
 }

@@ -67,7 +67,7 @@ fn a_trace_has_its_weight_promoted_in_the_file_that_holds_it() {
         sandbox.write("text.gguf", language_model(stored).bytes());
         save_trace(&sandbox, WEIGHT, server);
         sandbox.run("report trace --format markdown").says("`vdiag repair --from RUN -o fixed.gguf`");
-        let ran = sandbox.run("repair --from trace -o new.gguf").exits(0).says("It has not been run yet");
+        let ran = sandbox.run("repair --from trace -o new.gguf --force").exits(125).says("It has not been run yet");
         ran.says("vdiag trace a.png -- llama-server -m new.gguf --mmproj=eye.gguf");
         assert!(sandbox.read("new.gguf") == language_model(stored).storing(WEIGHT, F32).bytes());
     }
@@ -75,7 +75,8 @@ fn a_trace_has_its_weight_promoted_in_the_file_that_holds_it() {
     save_trace(&sandbox, "v.blk.1.ffn_down.weight", server);
     sandbox.run("repair --from trace -o new.gguf").fails(2, "--force");
     sandbox.run("repair --from trace -o eye.gguf --force").fails(2, "overwrite an input");
-    sandbox.run("repair --from trace -o new-eye.gguf --out repair").exits(0).says("--mmproj=new-eye.gguf");
+    sandbox.run("repair --from trace -o new-eye.gguf --out repair").exits(125).says("--mmproj=new-eye.gguf");
+    sandbox.run("report repair --format junit").says("errors=\"1\"");
     assert!(sandbox.read("new-eye.gguf") == unknown_family.storing("v.blk.1.ffn_down.weight", F32).bytes());
     for format in ["markdown", "junit", "markdown --redact"] {
         let report = sandbox.run(&format!("report trace repair --format {format}")).exits(0).stdout;
@@ -93,7 +94,7 @@ fn a_traced_scan_counts_as_a_trace() {
     scan["worst"] =
         json!(["norm-3", WEIGHT].map(|gemm| json!({"path": "a.png", "verdict": "overflows", "gemm": gemm})));
     sandbox.write("scan/result.json", scan.to_string());
-    sandbox.run("repair --from scan -o new.gguf").exits(0);
+    sandbox.run("repair --from scan -o new.gguf").exits(125);
     assert!(sandbox.read("new.gguf") == language_model(F16).storing(WEIGHT, F32).bytes());
 }
 
@@ -107,7 +108,10 @@ fn ollama_gets_a_modelfile_in_which_the_language_model_is_replaced() {
     run["cells"][0]["server"]["dialect"] = json!("ollama");
     run["cells"][0]["server"]["model"] = json!("eye:3b");
     sandbox.write("trace/result.json", run.to_string());
-    sandbox.run("repair --from trace -o new.gguf").exits(0).says("ollama create eye-repaired:3b");
+    sandbox.write("new.gguf.Modelfile", "FROM mine");
+    sandbox.run("repair --from trace -o new.gguf").fails(2, "new.gguf.Modelfile: something else is there");
+    sandbox.run("repair --from trace -o new.gguf --force").exits(125).says("ollama create eye-repaired:3b");
+    sandbox.run("repair --from trace -o new.gguf").exits(125).says("--served-model eye-repaired:3b");
     let modelfile = String::from_utf8(sandbox.read("new.gguf.Modelfile")).unwrap();
     let files =
         Vec::from_iter(modelfile.lines().map(|line| std::fs::read(line.strip_prefix("FROM ").unwrap()).unwrap()));
@@ -123,7 +127,7 @@ fn a_run_that_cannot_be_used_says_why_and_is_not_advised() {
     sandbox.run("repair --from trace -o new.gguf").fails(2, "name the GGUF file that holds it with --model");
     sandbox.run("repair --from trace -m qwen -o new.gguf").fails(2, "which is not in qwen");
     sandbox.run("repair --from trace -m text.gguf -o new.gguf --method rescale").fails(2, "can only be promoted");
-    sandbox.run("repair --from trace -m text.gguf -o new.gguf").exits(0);
+    sandbox.run("repair --from trace -m text.gguf -o new.gguf").exits(125);
     sandbox.run("repair --from trace -m new.gguf -o newer.gguf").fails(2, "in a wide type already");
 
     run["cells"][0]["steps"][1]["trace"]["products"][2]["stored"] = json!("f32");
@@ -132,4 +136,23 @@ fn a_run_that_cannot_be_used_says_why_and_is_not_advised() {
     sandbox.run("repair --from trace -m text.gguf -o newer.gguf").fails(2, "blames no weight");
     sandbox.run("activations a.png -m qwen -o tower").exits(0);
     sandbox.run("repair --from tower -o newer.gguf").fails(2, "neither a scan nor a trace");
+}
+
+#[test]
+fn the_tower_checks_what_a_trace_blames_and_finds_what_it_could_not_see() {
+    let sandbox = Sandbox::new();
+    let large =
+        ["visual.blocks.1.mlp.down_proj.weight", "visual.blocks.2.mlp.down_proj.weight"].map(|name| (name, 32768.0));
+    sandbox.write("eye.gguf", Gguf::mmproj(&Tiny::scaled(&large)).bytes());
+    let mut run = save_trace(&sandbox, "v.blk.1.ffn_down.weight", "/usr/bin/touch ran eye.gguf");
+    run["cells"][0]["steps"][1]["request"] = json!({"image": "a.png", "prompt": "", "max_tokens": 1, "options": {}});
+    sandbox.write("trace/result.json", run.to_string());
+    let result = sandbox.run("repair --from trace -m eye.gguf -o new.gguf --json").exits(0).json();
+    assert_eq!(result["promote"], json!(["blocks.1.mlp.down", "blocks.2.mlp.down"]));
+    assert_eq!(result["after"]["images"][0]["path"], "a.png");
+    sandbox.measure("a.png -m new.gguf --fail-on marginal", 0);
+    assert!(!sandbox.path("ran").exists(), "the command of a run from elsewhere is never run");
+
+    sandbox.write("eye.gguf", Gguf::mmproj(&Tiny::qwen()).bytes());
+    sandbox.run("repair --from trace -m eye.gguf -o other.gguf").exits(125).says("It is not confirmed");
 }

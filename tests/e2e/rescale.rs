@@ -220,8 +220,9 @@ fn the_folder_is_whole_and_only_the_tensors_in_its_note_differ() {
         for file in ["tokenizer.json", "extra/notes.txt", "pytorch_model.bin", ".git/HEAD"] {
             sandbox.write(&format!("old/{file}"), file);
         }
-        let ran = sandbox.run("repair a.png -m old -o new/").exits(0).says("the residual stream divided by");
+        let ran = sandbox.run("repair a.png -m old -o new/ --force").exits(0).says("the residual stream divided by");
         ran.says("pytorch_model.bin holds weights in another format");
+        assert!(!sandbox.path("new/pytorch_model.bin").exists() && sandbox.path("old/pytorch_model.bin").exists());
         assert!(sandbox.read("new/extra/notes.txt") == b"extra/notes.txt" && !sandbox.path("new/.git").exists());
         assert_eq!(leftovers(&sandbox), ["new"]);
 
@@ -314,11 +315,31 @@ fn an_overflowing_input_does_not_hide_an_output_that_cannot_be_lowered() {
 }
 
 #[test]
-fn a_stream_that_underflows_in_f16_is_warned_of() {
+fn weights_whose_stream_underflows_in_f16_are_not_written() {
     let (sandbox, mut tiny) = (Sandbox::new(), with_one_large("glm4v", "2.mlp.up_proj.weight", 32768.0));
     *tiny.tensors.iter_mut().find(|(name, _)| name.ends_with("2.mlp.down_proj.weight")).unwrap().1 *= 16384.0;
     tiny.save(&sandbox, "old");
-    sandbox.run("repair a.png -m old -o new").exits(0).says("does not change at all").says("may have underflowed");
+    sandbox.run("repair a.png -m old -o new --out out").exits(1).says("Nothing was written").says("underflow in f16");
+    assert!(leftovers(&sandbox).is_empty());
+    sandbox.run("report out --format junit").says("<failure");
+}
+
+#[test]
+fn weights_that_are_far_off_in_f16_are_not_safe_although_nothing_overflows() {
+    let (sandbox, mut tiny) = (Sandbox::new(), Tiny::of("llava"));
+    for (name, tensor) in &mut tiny.tensors {
+        if name.contains("linear_1") {
+            *tensor *= 2f32.powi(-23);
+        } else if name.ends_with("linear_2.weight") {
+            *tensor *= 2f32.powi(15);
+        } else if name.ends_with("linear_2.bias") {
+            tensor.fill(0.0);
+        }
+    }
+    tiny.save(&sandbox, "old");
+    sandbox.run("activations a.png -m old -e strict-f16").says("too much to rely on");
+    sandbox.run("repair a.png -m old -o new --out out").exits(1).says("from the f32 one");
+    sandbox.run("report out --format junit").says("<failure");
 }
 
 #[cfg(unix)]

@@ -8,6 +8,7 @@ OUT_DIR/cases.json gives the SHA-256 of the expected RGB bytes of each decoding 
 
 import argparse
 import hashlib
+import io
 import json
 import struct
 import zlib
@@ -40,6 +41,34 @@ def write_png16(path: Path, samples: np.ndarray, colour_type: int) -> None:
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
     chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def write_tiled(path: Path, image: Image.Image, tile: tuple[int, int] | None, planar: bool, **options: Any) -> None:
+    """Pillow reads tiles and planes but does not write them, so each is packed as a file of its own."""
+
+    def packed(part: Image.Image) -> tuple[dict[int, Any], bytes]:
+        part.save(file := io.BytesIO(), "TIFF", **options)
+        tags = dict(Image.open(file).tag_v2)
+        return tags, file.getvalue()[tags[273][0] :][: tags[279][0]]
+
+    width, height = tile or (image.width, 10)
+    corners = [(x, y) for y in range(0, image.height, height) for x in range(0, image.width, width)]
+    boxes = [(x, y, x + width, y + height if tile else min(y + height, image.height)) for x, y in corners]
+    chunks = [packed(plane.crop(box))[1] for plane in (image.split() if planar else [image]) for box in boxes]
+    starts = [8 + sum(map(len, chunks[:index])) for index in range(len(chunks))]
+    lengths = list(map(len, chunks))
+    tags = {tag: value for tag, value in packed(image)[0].items() if tag not in (273, 278, 279)}
+    tags |= {322: width, 323: height, 324: starts, 325: lengths} if tile else {273: starts, 278: height, 279: lengths}
+    tags[284] = 2 if planar else 1
+    data, entries = b"".join(chunks), b""
+    for tag, value in sorted(tags.items()):
+        numbers = list(value) if isinstance(value, list | tuple) else [value]
+        field = struct.pack(f"<{len(numbers)}H", *numbers)
+        if len(field) > 4:
+            data, field = data + field, struct.pack("<I", 8 + len(data))
+        entries += struct.pack("<HHI4s", tag, 3, len(numbers), field)
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    path.write_bytes(b"II*\0" + struct.pack("<I", 8 + len(data)) + data + directory)
 
 
 def turned(orientation: int) -> dict[str, Any]:
@@ -100,6 +129,15 @@ def write_files(out: Path, rng: np.random.Generator) -> None:
     }
     for name, (image, options) in files.items():
         image.save(out / name, **options)
+    lzw = {"compression": "tiff_lzw"}
+    write_tiled(out / "tiled.tiff", rgb, (16, 16), False, **lzw, tiffinfo={317: 2})
+    write_tiled(out / "tiled-planar.tiff", rgb, (32, 16), True)
+    write_tiled(out / "tiled-planar-alpha.tiff", rgba, (16, 16), True, **lzw)
+    write_tiled(out / "tiled-palette.tiff", palette, (16, 16), False, compression="packbits")
+    write_tiled(out / "tiled-fax.tiff", mono, (16, 16), False, compression="group4")
+    write_tiled(out / "tiled-grey16.tiff", grey16, (16, 16), False, compression="tiff_adobe_deflate")
+    write_tiled(out / "planar.tiff", rgb, None, True, **lzw, tiffinfo={317: 2})
+    write_tiled(out / "planar-cmyk.tiff", cmyk, None, True, **lzw)
     plain, exif = (out / "rgb.png").read_bytes(), turned(6)["exif"].tobytes().removeprefix(b"Exif\0\0")
     (out / "late-exif.png").write_bytes(plain[:-12] + chunk(b"eXIf", exif) + plain[-12:])
     write_png16(out / "rgb16.png", rng.integers(0, 65536, (23, 37, 3)), colour_type=2)

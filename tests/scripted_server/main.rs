@@ -4,6 +4,7 @@
 //! `heights`, on `blue`, on a body that has all the `marks`, or on so many `images`. An image with `magenta` is answered
 //! well and poisons it. `schema` says what a schema makes of a fault. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says,
 //! with `wordy` it speaks as wordy.rs says, and with `busy` as busy.rs says. All its paths lie `under` a prefix.
+//! With `every`, only each so-manyth suspect fails. With `pause`, a suspect's reply waits, and the file `paused` says so. A prompt of `heals` words heals it.
 
 mod busy;
 mod several;
@@ -14,7 +15,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,7 @@ use vdiag_image::ImageFile;
 struct Server {
     settings: HashMap<String, String>,
     poisoned: AtomicBool,
+    suspects: AtomicUsize,
     /// When an unloaded model is really gone.
     unloads_at: Mutex<Option<Instant>>,
     memory: Mutex<sight::Memory>,
@@ -36,6 +38,7 @@ fn main() -> Result<()> {
     let server = Arc::new(Server {
         settings: settings.collect(),
         poisoned: false.into(),
+        suspects: 0.into(),
         unloads_at: None.into(),
         memory: Mutex::default(),
     });
@@ -126,8 +129,11 @@ impl Server {
             _ if self.has("basic") && header("authorization: Basic ") != self.get("basic") => {
                 return whole(&stream, 401, json!({}));
             }
+            (_, "/state") => json!({"poisoned": self.poisoned.load(SeqCst)}),
             (_, "/echo") => return busy::echo(&stream, &head, &text),
-            (_, "/v1/chat/completions" | "/api/chat") if self.has("busy") => return self.work(&stream, &body, path),
+            (_, "/v1/chat/completions" | "/api/chat") if self.has("busy") => {
+                return self.work(&stream, &body, path, header("accept-encoding: "));
+            }
             (_, "/v1/chat/completions") if self.has("wordy") => return self.speak(&stream, &body),
             (_, "/v1/chat/completions")
                 if self.has("eyes") && (images_in(&body).len() > 1 || body["messages"][1].is_object()) =>
@@ -192,7 +198,15 @@ impl Server {
         let has_too_many = images.len() >= self.get("images").parse().unwrap_or(usize::MAX);
         let is_suspect =
             (images.iter().any(|image| self.fails_on(image, message)) || has_the_marks || has_too_many) && !is_spared;
+        let every = self.get("every").parse().unwrap_or(1);
+        let is_suspect = is_suspect && (self.suspects.fetch_add(1, SeqCst) + 1).is_multiple_of(every);
+        let words = message["content"].to_string().split_whitespace().count();
+        self.poisoned.fetch_and(words < self.get("heals").parse().unwrap_or(usize::MAX), SeqCst);
         self.poisoned.fetch_or(is_suspect && self.has("sticky"), SeqCst);
+        if is_suspect && self.has("pause") {
+            fs::write("paused", "")?;
+            std::thread::sleep(Duration::from_secs(30));
+        }
         let fault = if is_suspect || self.poisoned.load(SeqCst) { self.get("fault") } else { "" };
         let is_magenta = |image: &Vec<u8>| {
             ImageFile::from_bytes(image.clone()).unwrap().decode().unwrap()[(0, 0)].0 == [255, 0, 255]

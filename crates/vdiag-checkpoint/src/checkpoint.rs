@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::draft::Original;
+use crate::file_hash::weights_sha256;
 use crate::folder::{PREPROCESSOR, files_below, weight_files};
-use crate::gguf::{Gguf, rewrite};
+use crate::gguf::{Gguf, is_widened_from, rewrite};
 use crate::header::Wanted;
 use crate::lora::ADAPTER_WEIGHTS;
 use crate::quantized::Quantization;
@@ -82,6 +83,24 @@ impl Checkpoint {
         rewrite(file, &chosen, stored, out)
     }
 
+    /// Whether `path` holds nothing but what [`Checkpoint::write_widened`] or a [`Draft`] made of these very weights.
+    pub fn is_the_source_of(&self, path: &Path) -> Result<bool, Error> {
+        if self.is_gguf() {
+            // One on the hub may not be here yet.
+            self.tensors(&[], &mut |_, _| {})?;
+        }
+        let is_widened = self.gguf_file().is_some_and(|source| is_widened_from(path, source));
+        Ok(is_widened || Draft::source_of(path).map_or(Ok(false), |source| Ok(source == self.all_weights_sha256()?))?)
+    }
+
+    /// It covers the language model too. On the hub, the commit stands for the files.
+    fn all_weights_sha256(&self) -> Result<String, Error> {
+        match self.gguf_file().or(self.folder()) {
+            Some(path) => weights_sha256(path),
+            None => Ok(hex::encode(Sha256::digest(self.revision().unwrap_or(self.name())))),
+        }
+    }
+
     /// For a model that was named as `ollama:`, the same model with `replacement` in place of this file.
     pub fn modelfile(&self, replacement: &Path) -> Result<Option<Modelfile>, Error> {
         let model = in_ollama(self.name()).zip(self.gguf());
@@ -121,7 +140,7 @@ impl Checkpoint {
                 Original::Files(whole.fetch(progress)?)
             }
         };
-        Draft::new(original, output)
+        Draft::new(original, self.all_weights_sha256()?, output)
     }
 
     /// Whether it was found in Ollama's store, or is named as its blobs are.

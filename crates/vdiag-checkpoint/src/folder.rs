@@ -131,6 +131,15 @@ pub(crate) fn files_below(folder: &Path) -> Result<BTreeMap<PathBuf, PathBuf>, E
     Ok(files)
 }
 
+/// Whether it is the same model once more, for another loader. Other files of weights may be parts that it needs.
+pub(crate) fn is_in_another_format(name: &Path) -> bool {
+    let file = name.file_name().unwrap_or_default().to_string_lossy();
+    let is_named_so =
+        ["pytorch_model", "tf_model", "flax_model", "consolidated"].iter().any(|start| file.starts_with(start));
+    (is_named_so && name.components().count() == 1)
+        || [".gguf", ".onnx", ".onnx_data", ".tflite"].iter().any(|ending| file.ends_with(ending))
+}
+
 /// For a file of weights, whether it is one that transformers loads.
 pub(crate) fn holds_weights(name: &Path) -> Option<bool> {
     let name = name.to_str()?;

@@ -1,13 +1,6 @@
 //! Words that only make a prompt longer.
 
-use vdiag_probe::{ChatRequest, Part};
-
-/// Short words that are one token each in common vocabularies.
-const SENTENCE: &str = "the old map on the wall shows a long road that runs from the sea to a small town in the north";
-
-fn words(count: usize) -> String {
-    SENTENCE.split(' ').cycle().take(count).collect::<Vec<_>>().join(" ")
-}
+use vdiag_probe::{ChatRequest, Part, filler};
 
 /// What a saved prompt has in their place.
 fn placeholder(count: usize) -> String {
@@ -20,7 +13,7 @@ pub(crate) fn before_the_prompt(mut request: ChatRequest, count: usize, gap: &st
         && let Some(prompt) = request.prompt_mut()
     {
         let summary = format!("{}{gap}{prompt}", placeholder(count));
-        *prompt = format!("{}\n\n{prompt}", words(count));
+        *prompt = format!("{}\n\n{prompt}", filler(count));
         request.summary = Some(summary);
     }
     request
@@ -28,6 +21,6 @@ pub(crate) fn before_the_prompt(mut request: ChatRequest, count: usize, gap: &st
 
 pub(crate) fn before_the_image(mut request: ChatRequest, count: usize) -> ChatRequest {
     request.summary = Some(format!("{} [image] {}", placeholder(count), request.unsent().request.prompt));
-    request.messages[0].parts.insert(0, Part::Text(words(count)));
+    request.messages[0].parts.insert(0, Part::Text(filler(count)));
     request
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use vdiag_probe::{ChatRequest, Error, ServerSession};
+use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
 use vdiag_record::Outcome;
 
 use crate::controls::{self, ready_to_send};
@@ -24,7 +24,7 @@ fn for_an_ocr_model(requests: &[ChatRequest]) -> Result<Vec<ChatRequest>, Error>
     let mut requests = requests.to_vec();
     let controls = requests.iter_mut().filter(|request| !request.is_suspect());
     for image in controls.flat_map(ChatRequest::images_mut).filter(|image| image.is_drawn) {
-        *image = ocr::line_of_text()?;
+        *image = ChatImage::line_of_text()?;
     }
     Ok(requests)
 }
@@ -119,7 +119,7 @@ fn see_how_the_server_is_left(session: &mut ServerSession, requests: &[ChatReque
     Ok(())
 }
 
-fn look_for_nan(session: &mut ServerSession, index: usize, request: &ChatRequest) {
+pub(crate) fn look_for_nan(session: &mut ServerSession, index: usize, request: &ChatRequest) {
     let mut step = session.steps()[index].clone();
     step.nan_confirmed = step.nan_confirmed.or_else(|| session.first_token_is_nan(request));
     // A reply that was broken off has no counts.

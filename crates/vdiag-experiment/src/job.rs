@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use vdiag_probe::Interrupt;
+use vdiag_probe::{Interrupt, Notice};
 use vdiag_record::diagnosis::{Diagnosis, Task};
 use vdiag_record::{Bisect, Candidate, Cell, Matrix, Step};
 
@@ -36,6 +36,8 @@ pub enum Event<'a> {
     Computing,
     /// It follows `Computing` where that work is a download, which an interrupt cannot end.
     Downloading,
+    /// About a server that vdiag did not start.
+    Notice(Notice),
 }
 
 #[non_exhaustive]

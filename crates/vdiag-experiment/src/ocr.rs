@@ -1,20 +1,7 @@
 //! An OCR model rightly says nothing about a shape. This tells such a model from a server that says nothing at all.
 
-use vdiag_image::RgbImage;
 use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
 use vdiag_record::{Outcome, Role, Step};
-
-use crate::lettering;
-
-/// The good image for a model that only reads.
-pub(crate) fn line_of_text() -> Result<ChatImage, Error> {
-    let mut pixels = RgbImage::from_pixel(448, 448, [255; 3].into());
-    lettering::write(&mut pixels, "well done", 0.5);
-    // It has text, so an empty reply to it is a fault.
-    let mut image = ChatImage::drawn("a line of text", &pixels)?;
-    image.is_drawn = false;
-    Ok(image)
-}
 
 /// Whether the model chose to say nothing about an image that vdiag drew. NaN would run on to the limit.
 pub(crate) fn found_no_text(request: &ChatRequest, step: &Step) -> bool {
@@ -27,7 +14,7 @@ pub(crate) fn reads_text(session: &mut ServerSession, request: &ChatRequest) -> 
     let mut control = request.clone();
     control.role = Role::Control;
     for image in control.images_mut() {
-        *image = line_of_text()?.fresh_copy(u64::MAX)?;
+        *image = ChatImage::line_of_text()?.fresh_copy(u64::MAX)?;
     }
     let is_healthy = session.send(&control)?.outcome == Outcome::Healthy;
     session.steps_mut().pop();

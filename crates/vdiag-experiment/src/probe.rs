@@ -29,6 +29,8 @@ pub struct Probe {
     pub url: String,
     /// A server to start for each cell, in place of a running one.
     pub command: Vec<String>,
+    /// Variables for the `command`, besides vdiag's own.
+    pub env: BTreeMap<String, String>,
     /// It needs a `command`, which then may also be a program that is no server.
     pub trace: Option<TraceOptions>,
     pub good: Option<PathBuf>,
@@ -62,8 +64,10 @@ impl Probe {
         config.log = self.log.clone();
         config.reset = self.reset.clone();
         config.timeouts = self.timeouts;
+        config.request_options = self.options.iter().map(|(name, value)| format!("{name}={value}")).collect();
         if !self.command.is_empty() {
             config.start_with(&self.command);
+            config.env.extend(self.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
         }
         config
     }

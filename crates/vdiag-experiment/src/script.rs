@@ -19,6 +19,8 @@ pub(crate) enum Script {
     Fixed(Vec<ChatRequest>),
     /// The same, once the server has been reset as far as it can be.
     AfterReset(Vec<ChatRequest>),
+    /// One suspect several times, past every cache, and perhaps a good request.
+    Repeats(Vec<ChatRequest>),
     Check(&'static Check, Box<CheckInputs>),
     /// Nothing is sent. The program is no server, and runs to its end.
     Command,
@@ -38,12 +40,16 @@ pub(crate) struct ScriptBuilder {
 impl Script {
     /// A check has none that are known beforehand.
     pub(crate) fn requests(&self) -> &[ChatRequest] {
-        if let Self::Fixed(requests) | Self::AfterReset(requests) = self { requests } else { &[] }
+        if let Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) = self {
+            requests
+        } else {
+            &[]
+        }
     }
 
     pub(crate) fn with_options(mut self, options: &BTreeMap<String, Value>) -> Self {
         match &mut self {
-            Self::Fixed(requests) | Self::AfterReset(requests) => {
+            Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) => {
                 requests.iter_mut().for_each(|request| request.options.extend(options.clone()))
             }
             Self::Check(_, inputs) => inputs.defaults.options.extend(options.clone()),

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use serde_json::json;
 use vdiag_image::ImageFile;
 use vdiag_predict::{Examiner, Notify, ScanOptions};
-use vdiag_probe::{ChatImage, ChatRequest, Secrets, ServerPool, ServerSession, SessionEvent};
+use vdiag_probe::{ChatImage, ChatRequest, Notice, Secrets, ServerPool, ServerSession, SessionEvent};
 use vdiag_record::{FaultKind, Outcome, Request, Role, Scan, Scanned, Step};
 use vdiag_trace::Tracer;
 
@@ -25,6 +25,7 @@ pub fn scan_server(
     margin: f32,
     options: &RunOptions,
     notify: &mut Notify,
+    tell: &mut dyn FnMut(Notice),
 ) -> Result<Scan, Error> {
     let mut config = probe.server()?;
     let mut reader = probe.reader();
@@ -47,6 +48,7 @@ pub fn scan_server(
         // Loading the model belongs to no page.
         SessionEvent::Sending(_) => drop(take_trace()),
         SessionEvent::Answered(step) => step.trace = take_trace(),
+        SessionEvent::Notice(notice) => tell(notice),
         _ => {}
     };
     let mut outcome = None;
@@ -72,11 +74,12 @@ pub fn scan_server(
             is_halted: false,
         };
         examiner.start()?;
-        outcome = Some(vdiag_predict::scan(examiner, scan, &mut |event| {
+        let scanned = outcome.insert(vdiag_predict::scan(examiner, scan, &mut |event| {
             notify(event)?;
             if options.interrupt.is_raised() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         }));
-        Ok(())
+        // No good image has followed the last page of a scan that is cut short, as by a full disk.
+        if scanned.is_ok() { Ok(()) } else { Err(vdiag_probe::Error::Interrupted) }
     });
     let Some(outcome) = outcome else {
         let reason = observation.stopped_by.map(|error| secrets.hide(&error.to_string())).unwrap_or_default();
@@ -149,7 +152,7 @@ impl ServerExaminer<'_, '_, '_> {
         self.session.load(&control)?;
         let step = self.send_good(None)?;
         if ocr::found_no_text(&control, &step) && ocr::reads_text(self.session, &control)? {
-            self.good = ocr::line_of_text()?;
+            self.good = ChatImage::line_of_text()?;
         } else if step.outcome != Outcome::Healthy && !(step.outcome.letter() == 'X' && self.heal()?) {
             let reason = step.reason.unwrap_or_default();
             return Err(vdiag_probe::Error::NotReady(format!(
@@ -174,6 +177,9 @@ impl ServerExaminer<'_, '_, '_> {
         let is_poisoned = has_failed(&good);
         if is_poisoned {
             self.heal()?;
+        } else if !self.session.is_own() {
+            // The next page may get another slot than the good image has.
+            self.session.clear_leftovers();
         }
         Ok((good.outcome != Outcome::NotMeasured).then_some(is_poisoned))
     }

@@ -12,7 +12,7 @@ use vdiag_trace::Tracer;
 
 use crate::job::unless_raised;
 use crate::script::Script;
-use crate::{Error, Event, TraceOptions, fixed_sequence, tracing, warnings};
+use crate::{Error, Event, TraceOptions, fixed_sequence, repeats, tracing, warnings};
 
 pub(crate) enum Target<'a> {
     Server(Arc<ServerConfig>),
@@ -31,6 +31,12 @@ impl Runner {
     /// Servers' logs are written under `out`.
     pub(crate) fn new(out: &Path, interrupt: &Interrupt) -> Self {
         Self { servers: ServerPool::new(out, interrupt), interrupt: interrupt.clone() }
+    }
+
+    /// Takes the place of the one that it was made with.
+    pub(crate) fn set_interrupt(&mut self, interrupt: &Interrupt) {
+        self.servers.set_interrupt(interrupt);
+        self.interrupt = interrupt.clone();
     }
 
     /// One pass through `script`. `name` is unique to it, and names its log.
@@ -67,6 +73,7 @@ impl Runner {
                 notify(Event::Sending(step));
             }
             SessionEvent::Answered(step) => step.trace = take_trace(),
+            SessionEvent::Notice(notice) => notify(Event::Notice(notice)),
             _ => notify(Event::Starting),
         };
         let mut config = config.clone();
@@ -81,6 +88,9 @@ impl Runner {
             Script::AfterReset(requests) => servers.with_session(config, name, &mut notify, |session| {
                 session.reset().and_then(|()| fixed_sequence::send(session, requests))
             }),
+            Script::Repeats(requests) => {
+                servers.with_session(config, name, &mut notify, |session| repeats::send(session, requests))
+            }
             Script::Check(check, inputs) => {
                 servers.with_session(config, name, &mut notify, |session| check.run(session, inputs, &mut findings))
             }
@@ -200,7 +210,7 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
 fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: &str) {
     let is_said = steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
     match script {
-        Script::Fixed(requests) | Script::AfterReset(requests) => {
+        Script::Fixed(requests) | Script::AfterReset(requests) | Script::Repeats(requests) => {
             steps.extend(requests.iter().skip(steps.len()).map(|request| not_sent(request, reason)))
         }
         Script::Command => steps.push(Step::skipped("command", reason)),

@@ -7,7 +7,32 @@ use serde_json::json;
 pub(crate) enum Api {
     Ollama,
     OpenAi,
+    /// LM Studio's own API has errors of the same form.
+    Anthropic,
 }
+
+/// What a route whose replies are judged asks of the model.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Task {
+    Text,
+    Embedding,
+}
+
+/// How their paths end.
+const TEXT_ROUTES: [&str; 11] = [
+    "/api/chat",
+    "/api/v1/chat",
+    "/completions",
+    "/completions/batch",
+    "/responses",
+    "/v1/messages",
+    "/completion",
+    "/infill",
+    "/generate",
+    "/generate_stream",
+    "/invocations",
+];
+const EMBEDDING_ROUTES: [&str; 3] = ["/embeddings", "/embedding", "/embed"];
 
 /// An error of the guard's own.
 pub(crate) struct Problem {
@@ -30,23 +55,30 @@ impl Problem {
     }
 }
 
-fn is_a_post_to(routes: &[&str], method: &Method, path: &str) -> bool {
-    method == Method::POST && routes.iter().any(|route| path.trim_end_matches('/').ends_with(route))
+fn is_among(routes: &[&str], path: &str) -> bool {
+    routes.iter().any(|route| path.trim_end_matches('/').ends_with(route))
 }
 
-pub(crate) fn is_a_chat(method: &Method, path: &str) -> bool {
-    is_a_post_to(&["/api/chat", "/api/generate", "/completions", "/responses"], method, path)
-}
-
-/// Anthropic's API, and the own routes of llama-server, SGLang and TGI.
-pub(crate) fn is_a_chat_in_another_api(method: &Method, path: &str) -> bool {
-    is_a_post_to(&["/v1/messages", "/completion", "/generate", "/generate_stream"], method, path)
+impl Task {
+    /// `None` for a route that is passed on as it comes.
+    pub(crate) fn of(method: &Method, path: &str) -> Option<Self> {
+        match *method {
+            Method::POST if is_among(&TEXT_ROUTES, path) => Some(Self::Text),
+            Method::POST if is_among(&EMBEDDING_ROUTES, path) => Some(Self::Embedding),
+            _ => None,
+        }
+    }
 }
 
 impl Api {
     pub(crate) fn of(path: &str) -> Self {
-        let is_ollamas = path.contains("/api/") && !path.contains("/v1/") && !path.contains("/completions");
-        if is_ollamas { Self::Ollama } else { Self::OpenAi }
+        if is_among(&["/v1/messages", "/api/v1/chat"], path) {
+            Self::Anthropic
+        } else if path.contains("/api/") && !path.contains("/v1/") && !path.contains("/completions") {
+            Self::Ollama
+        } else {
+            Self::OpenAi
+        }
     }
 
     pub(crate) fn error(self, problem: &Problem) -> String {
@@ -55,6 +87,10 @@ impl Api {
             Self::Ollama => json!({"error": problem.message}),
             Self::OpenAi => {
                 json!({"error": {"message": problem.message, "type": kind, "param": null, "code": problem.code}})
+            }
+            Self::Anthropic => {
+                let kind = if problem.status.is_client_error() { kind } else { "api_error" };
+                json!({"type": "error", "error": {"message": problem.message, "type": kind, "code": problem.code}})
             }
         }
         .to_string()
@@ -65,6 +101,7 @@ impl Api {
         match self {
             Self::Ollama => format!("{}\n", self.error(problem)),
             Self::OpenAi => format!("\ndata: {}\n\n", self.error(problem)),
+            Self::Anthropic => format!("\nevent: error\ndata: {}\n\n", self.error(problem)),
         }
     }
 }

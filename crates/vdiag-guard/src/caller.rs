@@ -27,6 +27,10 @@ pub(crate) fn error_response(api: Api, problem: &Problem) -> Response<AnyBody> {
     if problem.status == StatusCode::SERVICE_UNAVAILABLE {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
     }
+    if problem.status == StatusCode::GATEWAY_TIMEOUT {
+        // The request has stalled twice already, and the official clients would send it twice more.
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
     response
 }
 
@@ -38,6 +42,8 @@ pub(crate) struct Caller {
     body: mpsc::UnboundedSender<io::Result<Bytes>>,
     held_head: Option<Parts>,
     held: Vec<u8>,
+    /// A head and keep-alives are no part of a reply, so another can still follow them.
+    has_a_part: bool,
 }
 
 struct Stream(mpsc::UnboundedReceiver<io::Result<Bytes>>);
@@ -61,7 +67,7 @@ impl Caller {
                 Err(problem) => error_response(api, &problem),
             }
         };
-        (Self { api, response: Some(response), body, held_head: None, held: Vec::new() }, for_hyper)
+        (Self { api, response: Some(response), body, held_head: None, held: Vec::new(), has_a_part: false }, for_hyper)
     }
 
     pub(crate) fn hangs_up(&self) -> impl Future<Output = ()> + use<> {
@@ -74,7 +80,7 @@ impl Caller {
     }
 
     pub(crate) fn has_a_part(&self) -> bool {
-        self.response.is_none()
+        self.has_a_part
     }
 
     /// Forgets any earlier reply.
@@ -86,9 +92,24 @@ impl Caller {
         self.held.extend_from_slice(bytes);
     }
 
-    /// Keeps back a line that has not ended, since it has not been judged.
+    /// Keeps back a line that has not ended, since it has not been judged, and the name of an event that lacks its data.
     pub(crate) fn pass_lines(&mut self) {
-        self.pass(self.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        let after_the_last_line = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        let end = after_the_last_line(&self.held);
+        let last_line = after_the_last_line(&self.held[..end.saturating_sub(1)]);
+        self.pass(if self.held[last_line..end].starts_with(b"event:") { last_line } else { end });
+    }
+
+    /// It overtakes what is held, since a client gives up on a connection that stays silent.
+    pub(crate) fn pass_a_keep_alive(&mut self, bytes: &[u8]) {
+        _ = self.body.send(Ok(Bytes::copy_from_slice(bytes)));
+        self.pass_the_head();
+    }
+
+    fn pass_the_head(&mut self) {
+        if let Some(head) = self.held_head.take() {
+            _ = self.response.take().map(|response| response.send(Ok(head)));
+        }
     }
 
     pub(crate) fn pass_all(&mut self) {
@@ -99,15 +120,19 @@ impl Caller {
     fn pass(&mut self, length: usize) {
         let rest = self.held.split_off(length);
         let bytes = std::mem::replace(&mut self.held, rest);
-        if !bytes.is_empty() {
+        let is_an_error = self.held_head.as_ref().is_some_and(|head| !head.status.is_success());
+        if is_an_error && self.response.is_none() {
+            // The client has the head of an earlier try's stream, in which only an event can tell of an error.
+            let problem = Problem::unreachable(String::from_utf8_lossy(&bytes));
+            _ = self.body.send(Ok(self.api.error_event(&problem).into()));
+        } else if !bytes.is_empty() {
             _ = self.body.send(Ok(bytes.into()));
         }
-        if let Some(head) = self.held_head.take() {
-            _ = self.response.take().map(|response| response.send(Ok(head)));
-        }
+        self.has_a_part = true;
+        self.pass_the_head();
     }
 
-    /// As a status, or as a last event if the client has a part of the reply.
+    /// As a status, or as a last event if the client has the head of a response.
     pub(crate) fn fail(mut self, problem: Problem) {
         match self.response.take() {
             Some(response) => _ = response.send(Err(problem)),
@@ -117,7 +142,7 @@ impl Caller {
 
     /// Ends the response as the server did, with a broken connection.
     pub(crate) fn break_off(self, why: &str) {
-        if self.has_a_part() {
+        if self.response.is_none() {
             _ = self.body.send(Err(io::Error::other(why)));
         } else {
             self.fail(Problem::unreachable(why));

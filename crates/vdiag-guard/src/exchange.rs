@@ -1,20 +1,22 @@
-//! Sends a chat request once, and passes its reply on as far as that has been cleared.
+//! Sends a request once, and passes its reply on as far as that has been cleared.
 
 use std::sync::Once;
-use std::time::Instant;
 
 use http_body_util::BodyExt;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName};
-use vdiag_probe::{Alarm, Flow, ReplyWatch};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
+use tokio::time::Instant;
+use vdiag_probe::{Alarm, Flow, Patience, ReplyWatch};
 use vdiag_record::Outcome;
 use vdiag_record::guard::Handling;
 
-use crate::caller::{Caller, whole};
+use crate::caller::{AnyBody, Caller, whole};
 use crate::chat::Chat;
+use crate::compression::Unpacker;
+use crate::keep_alive::is_a_keep_alive;
 use crate::ledger::Notice;
 use crate::limits;
 use crate::proxy::Proxy;
-use crate::upstream::in_words;
+use crate::upstream::{has_the_type, in_words};
 
 /// What the caller holds of the reply has not been passed on.
 pub(crate) struct Failure {
@@ -23,19 +25,38 @@ pub(crate) struct Failure {
     pub(crate) is_whole: bool,
     /// Whether what is held is an error of the server's, and no garbage.
     pub(crate) is_the_servers_error: bool,
+    /// Whether more patience might have seen it end well.
+    pub(crate) was_stopped_early: bool,
 }
 
-pub(crate) async fn exchange(proxy: &Proxy, chat: &Chat, caller: &mut Caller) -> Result<Handling, Failure> {
-    let (mut watch, hangs_up) = (None, caller.hangs_up());
-    let mut last_heard = Instant::now();
+struct Relay<'a> {
+    proxy: &'a Proxy,
+    caller: &'a mut Caller,
+    /// It stays `None` for a reply that cannot be read.
+    watch: Option<ReplyWatch>,
+    /// When the server last sent more than a keep-alive.
+    last_heard: Instant,
+}
+
+pub(crate) async fn exchange(
+    proxy: &Proxy,
+    chat: &Chat,
+    caller: &mut Caller,
+    patience: Patience,
+) -> Result<Handling, Failure> {
+    let hangs_up = caller.hangs_up();
+    let mut relay = Relay { proxy, caller, watch: None, last_heard: Instant::now() };
     let relayed = tokio::select! {
-        relayed = relay(proxy, chat, caller, &mut watch, &mut last_heard) => Some(relayed),
+        relayed = relay.run(chat, patience) => Some(relayed),
         () = hangs_up => None,
     };
+    let Relay { watch, last_heard, .. } = relay;
     match relayed {
         Some(Ok(())) => {}
         Some(Err(_)) if watch.as_ref().is_some_and(ReplyWatch::is_closed) => {}
-        Some(Err(alarm)) => return Err(Failure { alarm, is_whole: false, is_the_servers_error: false }),
+        Some(Err(alarm)) => {
+            return Err(Failure { alarm, is_whole: false, is_the_servers_error: false, was_stopped_early: false });
+        }
         // Many clients hang up as soon as they have the last message.
         None if watch.as_ref().is_some_and(ReplyWatch::is_complete) => {}
         None => {
@@ -44,76 +65,112 @@ pub(crate) async fn exchange(proxy: &Proxy, chat: &Chat, caller: &mut Caller) ->
         }
     }
     let Some(mut watch) = watch else { return Ok(Handling::NotJudged) };
-    match watch.end() {
-        Ok(outcome) => {
-            caller.pass_all();
-            Ok(if outcome == Outcome::Healthy { Handling::Healthy } else { Handling::NotJudged })
-        }
+    let outcome = match watch.end() {
+        Ok(outcome) => outcome,
+        Err(alarm) if alarm.outcome == Outcome::Empty && chat.asks_for_a_few_tokens() => alarm.outcome,
         Err(alarm) => {
             let is_the_servers_error = watch.has_an_error() && !alarm.outcome.is_garbage();
-            Err(Failure { alarm, is_whole: true, is_the_servers_error })
+            let was_stopped_early = watch.was_stopped_early();
+            return Err(Failure { alarm, is_whole: true, is_the_servers_error, was_stopped_early });
         }
-    }
+    };
+    caller.pass_all();
+    Ok(if outcome == Outcome::Healthy { Handling::Healthy } else { Handling::NotJudged })
 }
 
-fn header_has(headers: &HeaderMap, name: HeaderName, words: &[&str]) -> bool {
-    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.map(str::to_lowercase).any(|value| words.iter().any(|word| value.contains(word)))
+fn crash(why: String) -> Alarm {
+    Alarm::sure(Outcome::Crash, why)
 }
 
-/// `watch` stays `None` for a reply that cannot be read.
-async fn relay(
-    proxy: &Proxy,
-    chat: &Chat,
-    caller: &mut Caller,
-    watch: &mut Option<ReplyWatch>,
-    last_heard: &mut Instant,
-) -> Result<(), Alarm> {
-    let crash = |why: String| Alarm::sure(Outcome::Crash, why);
-    let sent = proxy.upstream.send(chat.head.clone(), whole(chat.body.clone()));
-    let (head, mut body) = unless_silent(proxy, sent).await?.map_err(crash)?.into_parts();
-    if header_has(&head.headers, CONTENT_ENCODING, &["gzip", "br", "zstd", "deflate"]) {
-        static ONCE: Once = Once::new();
-        let warning = "The server compresses its replies, so they are passed on without being judged.";
-        ONCE.call_once(|| proxy.ledger.tell(Notice::Warning(warning.into())));
-    } else {
-        let is_a_stream = header_has(&head.headers, CONTENT_TYPE, &["event-stream", "ndjson"]);
-        *watch = Some(ReplyWatch::new(head.status.as_u16(), is_a_stream));
-    }
-    caller.hold_head(head);
-    let passes_at_once = proxy.observes || watch.is_none();
-    let mut length = 0;
-    loop {
-        if passes_at_once {
-            caller.pass_all();
+impl Relay<'_> {
+    async fn run(&mut self, chat: &Chat, patience: Patience) -> Result<(), Alarm> {
+        let mut request = chat.head.clone();
+        if let Some(accepted) = request.headers.get_mut(ACCEPT_ENCODING) {
+            *accepted = HeaderValue::from_static("identity");
         }
-        let Some(frame) = unless_silent(proxy, body.frame()).await? else { return Ok(()) };
-        let frame = frame.map_err(|error| crash(format!("the connection broke ({})", in_words(&error))))?;
-        let bytes = frame.into_data().unwrap_or_default();
-        length += bytes.len();
-        *last_heard = Instant::now();
-        proxy.silence.end();
-        if length > limits::BODY_BYTES {
-            return Err(Alarm::sure(Outcome::Loop, format!("the reply is over {} MiB", limits::BODY_BYTES >> 20)));
-        }
-        let flow = watch.as_mut().map(|watch| watch.feed(&bytes)).filter(|_| !passes_at_once);
-        if flow == Some(Flow::PassEarlier) {
-            caller.pass_lines();
-        }
-        caller.hold(&bytes);
-        match flow {
-            Some(Flow::Pass) => caller.pass_lines(),
-            Some(Flow::Stop) => return Ok(()),
-            _ => {}
-        }
-    }
-}
+        let sent = self.proxy.upstream.send(request, whole(chat.body.clone()));
+        let (mut head, body) = self.unless_silent(sent).await?.map_err(crash)?.into_parts();
 
-async fn unless_silent<T>(proxy: &Proxy, work: impl Future<Output = T>) -> Result<T, Alarm> {
-    if proxy.observes {
-        return Ok(work.await);
+        let has_events = has_the_type(&head.headers, "event-stream");
+        let unpacker = Unpacker::of(&head.headers);
+        if unpacker.is_some() {
+            let is_a_stream = has_events || has_the_type(&head.headers, "ndjson");
+            self.watch = Some(ReplyWatch::new(head.status.as_u16(), is_a_stream, patience));
+            if head.headers.remove(CONTENT_ENCODING).is_some() || is_a_stream {
+                head.headers.remove(CONTENT_LENGTH);
+            }
+        } else {
+            static ONCE: Once = Once::new();
+            let warning = "The server compresses its replies in a way that the guard has not asked for and cannot \
+                           read, so they are passed on without being judged.";
+            ONCE.call_once(|| self.proxy.ledger.tell(Notice::Warning(warning.into())));
+        }
+        let passes_keep_alives = has_events && head.status.is_success();
+        self.caller.hold_head(head);
+        self.relay_the_body(body, unpacker.unwrap_or(Unpacker::Plain), passes_keep_alives).await
     }
-    let limit = proxy.longest_silence;
-    let silent = |_| Alarm::sure(Outcome::Hang, format!("the server was silent for {limit:?}"));
-    tokio::time::timeout(limit, work).await.map_err(silent)
+
+    async fn relay_the_body(
+        &mut self,
+        mut body: AnyBody,
+        mut unpacker: Unpacker,
+        passes_keep_alives: bool,
+    ) -> Result<(), Alarm> {
+        let passes_at_once = self.proxy.observes || self.watch.is_none();
+        let mut length = 0;
+        let mut is_between_lines = true;
+        loop {
+            if passes_at_once {
+                self.caller.pass_all();
+            }
+            let Some(frame) = self.unless_silent(body.frame()).await? else { return Ok(()) };
+            let frame = frame.map_err(|error| crash(format!("the connection broke ({})", in_words(&error))))?;
+            let bytes = unpacker.unpack(frame.into_data().unwrap_or_default());
+            let bytes = bytes.map_err(|error| crash(format!("the reply cannot be unpacked ({error})")))?;
+            length += bytes.len();
+            if length > limits::BODY_BYTES {
+                return Err(Alarm::sure(Outcome::Loop, format!("the reply is over {} MiB", limits::BODY_BYTES >> 20)));
+            }
+            if !is_between_lines || !is_a_keep_alive(&bytes) {
+                self.last_heard = Instant::now();
+                self.proxy.silence.end();
+                is_between_lines = bytes.ends_with(b"\n");
+            } else if passes_keep_alives && !passes_at_once && !bytes.trim_ascii().is_empty() {
+                self.caller.pass_a_keep_alive(&bytes);
+                continue;
+            }
+            if self.take(&bytes, passes_at_once) == Flow::Stop {
+                return Ok(());
+            }
+        }
+    }
+
+    fn take(&mut self, bytes: &[u8], passes_at_once: bool) -> Flow {
+        let mut flow = Flow::Hold;
+        if let Some(watch) = &mut self.watch {
+            flow = watch.feed(bytes);
+            if passes_at_once {
+                flow = Flow::Hold;
+            } else if self.proxy.healer.is_waiting_to_heal() && watch.stop_any_run() {
+                flow = Flow::Stop;
+            }
+        }
+        if flow == Flow::PassEarlier {
+            self.caller.pass_lines();
+        }
+        self.caller.hold(bytes);
+        if flow == Flow::Pass {
+            self.caller.pass_lines();
+        }
+        flow
+    }
+
+    async fn unless_silent<T>(&self, work: impl Future<Output = T>) -> Result<T, Alarm> {
+        if self.proxy.observes {
+            return Ok(work.await);
+        }
+        let limit = self.proxy.longest_silence;
+        let silent = |_| Alarm::sure(Outcome::Hang, format!("the server was silent for {limit:?}"));
+        tokio::time::timeout_at(self.last_heard + limit, work).await.map_err(silent)
+    }
 }

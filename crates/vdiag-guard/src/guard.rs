@@ -67,7 +67,7 @@ impl Guard {
             silence: Default::default(),
             traffic: Default::default(),
             triage: Default::default(),
-            healer: Healer::new(keeper, good, options.resets_per_minute),
+            healer: Healer::new(keeper, good, options),
             triggers: Default::default(),
             ledger: Ledger::new(run, evidence, secrets, sender),
         });

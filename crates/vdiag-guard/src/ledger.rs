@@ -72,7 +72,7 @@ impl Ledger {
         let is_saved =
             !matches!(incident.handling, Handling::SentAgain | Handling::KnownTrigger | Handling::FalseAlarm);
         let body = is_saved.then(|| {
-            let body = String::from_utf8_lossy(&chat.body).into_owned();
+            let body = String::from_utf8_lossy(&chat.unpacked_body()).into_owned();
             secrets.iter().fold(body, |body, secrets| secrets.hide_in_json(&body))
         });
 
@@ -107,7 +107,7 @@ impl Ledger {
         metric("requests_total", "Chat requests, by what became of them.", requests.into());
         for (name, help, value) in [
             ("resets_total", "Resets of the server.", run.resets),
-            ("requests_in_flight", "Chat requests at the server.", load.in_flight as u64),
+            ("requests_in_flight", "Requests at the server.", (load.in_flight + load.passing) as u64),
             ("requests_held", "Requests that wait for the server to be healed.", load.held as u64),
             ("unhealed_models", "Models that could not be healed, whose requests get 503.", unhealed as u64),
         ] {

@@ -1,12 +1,13 @@
 //! Takes a chat request to its end. After a failure it tells a false alarm, a victim and a trigger apart.
 //!
 //! One failure cannot tell them apart, since an earlier request may have poisoned the server and been answered well.
-//! So a request is called a trigger only if it fails again, alone, just after a good request has passed.
+//! So a request is called a trigger only if it fails again, alone, just after a good request has passed. Other requests
+//! are held only once there is more against a reply than its looks.
 
 use std::sync::Arc;
 
 use hyper::StatusCode;
-use vdiag_probe::Sureness;
+use vdiag_probe::{Condition, Patience, Sureness};
 use vdiag_record::Outcome;
 use vdiag_record::guard::{Handling, Incident};
 
@@ -18,7 +19,8 @@ use crate::healer::{Healed, Standing};
 use crate::proxy::Proxy;
 
 pub(crate) async fn serve(proxy: Arc<Proxy>, chat: Arc<Chat>, caller: Caller) {
-    let visit = Visit { proxy: &proxy, chat: &chat, caller, incident: Incident::default(), has_garbled: false };
+    let incident = Incident::default();
+    let visit = Visit { proxy: &proxy, chat: &chat, caller, incident, has_garbled: false, is_the_image: false };
     if proxy.observes { visit.observe().await } else { visit.guard().await }
 }
 
@@ -29,12 +31,29 @@ struct Visit<'a> {
     /// What is known so far.
     incident: Incident,
     has_garbled: bool,
+    /// Whether its image has poisoned the server under another prompt too.
+    is_the_image: bool,
+}
+
+/// What a look at the server makes of a failure, while other requests go on.
+enum FirstLook {
+    FalseAlarm,
+    /// The guard stopped a reply that may yet have ended well.
+    TooEarly,
+    /// It is garbage, and the server is sound.
+    OwnFault,
+    Trouble,
+}
+
+/// NaN and crashes spread to other requests, and a model's own loops do not.
+fn may_be_a_victim(failure: &Failure) -> bool {
+    !matches!(failure.alarm.outcome, Outcome::Loop | Outcome::Gibberish)
 }
 
 impl Visit<'_> {
     async fn observe(mut self) {
         let _flight = self.proxy.traffic.admit().await;
-        match exchange(self.proxy, self.chat, &mut self.caller).await {
+        match self.exchange(Patience::Long).await {
             Ok(handling) => self.proxy.ledger.count(handling),
             Err(failure) if failure.alarm.sureness == Sureness::Unsure => self.proxy.ledger.count(Handling::NotJudged),
             Err(failure) => {
@@ -70,32 +89,71 @@ impl Visit<'_> {
         }
 
         let breaks_before = healer.breaks();
-        let failure = match exchange(self.proxy, self.chat, &mut self.caller).await {
-            Ok(Handling::Cancelled) if self.proxy.silence.is_too_long(self.proxy.longest_silence) => {
-                let (_trouble, _turn) = (flight.into_trouble(), self.proxy.triage.lock().await);
-                return self.look_for_a_hang().await;
+        let mut patience = Patience::Short;
+        let failure = loop {
+            let failure = match self.exchange(patience).await {
+                Ok(Handling::Cancelled) if self.proxy.silence.is_too_long(self.proxy.longest_silence) => {
+                    let (_trouble, _turn) = (flight.into_trouble(), self.proxy.triage.lock().await);
+                    return self.look_for_a_hang().await;
+                }
+                Ok(handling) => return ledger.count(handling),
+                Err(failure) => failure,
+            };
+            self.note(&failure);
+            match self.first_look(&failure, breaks_before).await {
+                FirstLook::FalseAlarm => return self.pass_after_all(&failure).await,
+                FirstLook::TooEarly => patience = Patience::Long,
+                FirstLook::OwnFault => return self.refuse(&failure).await,
+                FirstLook::Trouble => break failure,
             }
-            Ok(handling) => return ledger.count(handling),
-            Err(failure) => failure,
         };
         let was_alone = flight.is_alone();
         let (_trouble, _turn) = (flight.into_trouble(), self.proxy.triage.lock().await);
-        self.note(&failure);
-        // NaN and crashes spread to other requests, and a model's own loops do not.
-        let may_be_a_victim = !matches!(failure.alarm.outcome, Outcome::Loop | Outcome::Gibberish);
-        let may_go_again = !self.caller.has_a_part() && !self.caller.has_hung_up();
-        if failure.alarm.sureness != Sureness::Sure || !may_be_a_victim || !may_go_again {
+        let may_go_again = self.may_go_again();
+        if failure.alarm.sureness != Sureness::Sure || !may_be_a_victim(&failure) || !may_go_again {
             if let Err(why) = self.heal().await {
                 return self.give_up(&failure, why, was_alone).await;
             }
             let was_broken = healer.breaks() > breaks_before;
             if !was_broken && self.is_a_false_alarm(&failure).await {
                 return self.pass_after_all(&failure).await;
-            } else if !may_go_again || !(was_broken || may_be_a_victim) {
+            } else if !may_go_again || !(was_broken || may_be_a_victim(&failure)) {
+                healer.clear_leftovers(self.chat, traffic).await;
                 return self.refuse(&failure).await;
             }
         }
         self.send_again(failure, was_alone).await;
+    }
+
+    async fn exchange(&mut self, patience: Patience) -> Result<Handling, Failure> {
+        exchange(self.proxy, self.chat, &mut self.caller, patience).await
+    }
+
+    fn may_go_again(&self) -> bool {
+        !self.caller.has_a_part() && !self.caller.has_hung_up()
+    }
+
+    async fn first_look(&mut self, failure: &Failure, breaks_before: u64) -> FirstLook {
+        let healer = &self.proxy.healer;
+        let is_sure = failure.alarm.sureness == Sureness::Sure && !failure.was_stopped_early;
+        if (is_sure && may_be_a_victim(failure)) || healer.breaks() > breaks_before {
+            return FirstLook::Trouble;
+        }
+        let condition = healer.condition(self.chat).await;
+        if matches!(condition, Condition::Broken(..) | Condition::Silent) || healer.breaks() > breaks_before {
+            FirstLook::Trouble
+        } else if self.is_a_false_alarm(failure).await {
+            FirstLook::FalseAlarm
+        } else if failure.was_stopped_early && self.may_go_again() && self.is_nan().await != Some(true) {
+            FirstLook::TooEarly
+        } else if condition == Condition::Works
+            && !may_be_a_victim(failure)
+            && self.incident.nan_confirmed != Some(true)
+        {
+            FirstLook::OwnFault
+        } else {
+            FirstLook::Trouble
+        }
     }
 
     /// Clients that give up before the guard does would otherwise hide a server that hangs.
@@ -119,20 +177,55 @@ impl Visit<'_> {
             Ok(healed) => healed,
             Err(why) => return self.give_up(&first, why, was_alone).await,
         };
-        let second = match exchange(self.proxy, self.chat, &mut self.caller).await {
-            Ok(Handling::Cancelled) => return drop(self.record(Handling::Cancelled).await),
-            Ok(_) => return drop(self.record(Handling::SentAgain).await),
-            Err(failure) => failure,
-        };
-        self.note(&second);
-        let after = self.heal().await;
-        let poisons = after.as_ref().map_or(true, |after| after.was_broken);
-        if !poisons && self.is_a_false_alarm(&second).await {
-            return self.pass_after_all(&second).await;
+        // The verdict may have been about what another request left behind.
+        self.incident.nan_confirmed = None;
+        let has_found_it_broken = self.incident.resets > 0;
+        if has_found_it_broken && before.is_verified && first.alarm.outcome.is_garbage() {
+            match self.image_poisons_alone().await {
+                Ok(true) => return self.refuse(&first).await,
+                Ok(false) => {}
+                Err(why) => return self.give_up(&first, why, was_alone).await,
+            }
         }
+
+        let mut patience = Patience::Short;
+        let (second, after) = loop {
+            let second = match self.exchange(patience).await {
+                Ok(Handling::Cancelled) => return drop(self.record(Handling::Cancelled).await),
+                Ok(_) => return drop(self.record(Handling::SentAgain).await),
+                Err(failure) => failure,
+            };
+            self.note(&second);
+            let after = self.heal().await;
+            let is_sound = after.as_ref().is_ok_and(|after| !after.was_broken);
+            let is_garbage = is_sound && second.alarm.outcome.is_garbage();
+            let is_nan = is_garbage && self.is_nan().await == Some(true);
+            if is_sound && self.is_a_false_alarm(&second).await {
+                return self.pass_after_all(&second).await;
+            } else if !(is_garbage && second.was_stopped_early && !is_nan && self.may_go_again()) {
+                break (second, after);
+            }
+            patience = Patience::Long;
+        };
+        self.proxy.healer.clear_leftovers(self.chat, &self.proxy.traffic).await;
+        let poisons = after.as_ref().map_or(true, |after| after.was_broken);
         self.incident.is_trigger = before.is_verified;
-        (self.incident.poisons, self.incident.unhealed) = (before.is_verified.then_some(poisons), after.err());
+        self.incident.poisons = before.is_verified.then_some(poisons);
+        self.incident.unhealed = after.err();
         self.refuse(&second).await;
+    }
+
+    /// For a server that has just been healed. It is left so.
+    async fn image_poisons_alone(&mut self) -> Result<bool, String> {
+        if !self.proxy.healer.image_garbles_alone(self.chat).await {
+            return Ok(false);
+        }
+        self.is_the_image = self.heal().await?.was_broken;
+        if self.is_the_image {
+            self.incident.is_trigger = true;
+            self.incident.poisons = Some(true);
+        }
+        Ok(self.is_the_image)
     }
 
     fn note(&mut self, failure: &Failure) {
@@ -143,21 +236,29 @@ impl Visit<'_> {
     async fn heal(&mut self) -> Result<Healed, String> {
         let Proxy { healer, traffic, ledger, .. } = self.proxy;
         let resets = ledger.resets();
-        let healed = healer.heal(self.chat, std::mem::take(&mut self.has_garbled), traffic, ledger).await;
+        let has_garbled = std::mem::take(&mut self.has_garbled);
+        if has_garbled && self.incident.outcome != Outcome::Loop {
+            healer.note_garbage(self.chat).await;
+        }
+        let healed = healer.heal(self.chat, has_garbled, traffic, ledger).await;
         self.incident.resets += ledger.resets() - resets;
         healed
     }
 
-    /// For a server that works.
-    async fn is_a_false_alarm(&mut self, failure: &Failure) -> bool {
-        let sureness = failure.alarm.sureness;
-        if sureness != Sureness::Sure && !failure.is_the_servers_error && self.incident.nan_confirmed.is_none() {
+    /// Whether its first token is NaN. `None` if the server does not say.
+    async fn is_nan(&mut self) -> Option<bool> {
+        if self.incident.nan_confirmed.is_none() {
             self.incident.nan_confirmed = self.proxy.healer.first_token_is_nan(self.chat).await;
         }
-        match (sureness, self.incident.nan_confirmed) {
-            (Sureness::Sure, _) | (_, Some(true)) => false,
-            (Sureness::Likely, nan) => nan == Some(false),
-            _ => true,
+        self.incident.nan_confirmed
+    }
+
+    /// For a server that works.
+    async fn is_a_false_alarm(&mut self, failure: &Failure) -> bool {
+        match failure.alarm.sureness {
+            Sureness::Sure => false,
+            Sureness::Likely => self.is_nan().await == Some(false),
+            Sureness::Unsure => failure.is_the_servers_error || self.is_nan().await != Some(true),
         }
     }
 
@@ -167,7 +268,8 @@ impl Visit<'_> {
 
     async fn pass_after_all(mut self, failure: &Failure) {
         self.caller.pass_all();
-        if failure.is_the_servers_error {
+        // A blank page is no incident.
+        if failure.is_the_servers_error || failure.alarm.outcome == Outcome::Empty {
             self.proxy.ledger.count(Handling::NotJudged);
         } else {
             self.record(Handling::FalseAlarm).await;
@@ -182,12 +284,13 @@ impl Visit<'_> {
     async fn refuse(mut self, failure: &Failure) {
         let has_a_part = self.caller.has_a_part();
         let incident = self.record(if has_a_part { Handling::CutShort } else { Handling::Refused }).await;
-        // A hang may only be a slow machine, a loop may not come again, and memory may be freed.
-        let lacked_memory = incident.outcome == Outcome::Crash && incident.reason.to_lowercase().contains("memory");
-        let may_pass = lacked_memory || matches!(incident.outcome, Outcome::Hang | Outcome::Loop);
-        let is_steady = incident.poisons == Some(true) || !may_pass;
-        if incident.is_trigger && is_steady {
-            self.proxy.triggers.add(self.chat, &incident);
+        // Looks may be a false alarm, a hang only a slow machine, and memory may be freed.
+        let has_crashed = incident.outcome == Outcome::Crash && !incident.reason.to_lowercase().contains("memory");
+        let is_steady = has_crashed || incident.poisons == Some(true) || incident.nan_confirmed == Some(true);
+        if self.is_the_image {
+            self.proxy.triggers.add_image(self.chat, &incident);
+        } else if incident.is_trigger && is_steady {
+            self.proxy.triggers.add_request(self.chat, &incident);
         }
         if has_a_part && failure.is_the_servers_error {
             return self.caller.pass_all();

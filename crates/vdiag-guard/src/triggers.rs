@@ -26,14 +26,19 @@ fn key_of_an_image(chat: &Chat, image: &str) -> Key {
 }
 
 impl Triggers {
-    /// A lone image that garbles the model from its first token is a trigger under any prompt.
-    pub(crate) fn add(&self, chat: &Chat, incident: &Incident) {
-        let is_the_image = incident.outcome.is_garbage() && incident.poisons == Some(true);
-        let key = match Vec::from_iter(chat.images())[..] {
-            // What a URL leads to may change.
-            [image] if is_the_image && !image.contains("://") => key_of_an_image(chat, image),
-            _ => Sha256::digest(&chat.body).into(),
-        };
+    /// The request itself, byte for byte.
+    pub(crate) fn add_request(&self, chat: &Chat, incident: &Incident) {
+        self.add(Sha256::digest(&chat.body).into(), incident);
+    }
+
+    /// The one image of `chat`, under any prompt.
+    pub(crate) fn add_image(&self, chat: &Chat, incident: &Incident) {
+        if let Some(image) = chat.images().next() {
+            self.add(key_of_an_image(chat, image), incident);
+        }
+    }
+
+    fn add(&self, key: Key, incident: &Incident) {
         let mut known = self.0.write().expect("nothing panics under this lock");
         if known.incidents.insert(key, incident.clone()).is_none() {
             known.oldest_first.push_back(key);

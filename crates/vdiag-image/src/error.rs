@@ -19,6 +19,11 @@ pub enum Error {
     TooLarge(Size),
     #[error("this PDF needs a password; save a copy without one, as with `qpdf --decrypt --password=...`")]
     Encrypted,
+    #[error(
+        "the text of this page cannot be drawn: {lost} of its {all} characters need {font}, which the file does not \
+         hold, and no font on this system has them; install one that does, or embed it in the file"
+    )]
+    LacksAFont { font: String, lost: usize, all: usize },
     #[error("too large: {0}")]
     OverALimit(String),
     #[error("there is no page {asked}: the pages are 1 to {pages}")]

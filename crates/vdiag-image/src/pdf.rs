@@ -1,7 +1,6 @@
 //! Renders the pages of a PDF with hayro. That draws what it can of a damaged file, so this looks for damage first.
 
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +15,8 @@ use hayro::{PixmapSettings, RenderCache, RenderSettings};
 use image::RgbImage;
 use memchr::memmem;
 
+use crate::panics::guarded;
+use crate::pdf_text::fonts_for;
 use crate::size::MAX_PIXELS;
 use crate::{Error, Size};
 
@@ -57,11 +58,6 @@ fn damaged(reason: impl Into<String>) -> Error {
     Error::Damaged { format: "PDF", reason: reason.into() }
 }
 
-/// A file that makes the renderer panic is one more bad input.
-fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("the renderer failed on it")))
-}
-
 impl Pdf {
     pub(crate) fn open(bytes: Vec<u8>) -> Result<Self, Error> {
         // Each revision ends with this mark, so an object after the last one is the start of another.
@@ -71,7 +67,7 @@ impl Pdf {
             return Err(damaged("its end is missing"));
         }
         check_structure_streams(&bytes)?;
-        guarded(|| {
+        guarded("PDF", || {
             let pdf = hayro::hayro_syntax::Pdf::new(bytes).map_err(|error| match error {
                 LoadPdfError::Decryption(DecryptionError::PasswordProtected) => Error::Encrypted,
                 LoadPdfError::Decryption(_) => Error::Unsupported { format: "PDF", reason: "its encryption".into() },
@@ -115,7 +111,7 @@ impl Pdf {
         // hayro rounds down.
         let canvas =
             PixmapSettings { x_scale: (across + 0.01) / width, y_scale: (down + 0.01) / height, bg_color: WHITE };
-        Ok((guarded(|| draw(page, &canvas))?, scale * POINTS_PER_INCH))
+        Ok((guarded("PDF", || draw(page, &canvas))?, scale * POINTS_PER_INCH))
     }
 }
 
@@ -128,7 +124,8 @@ fn draw<'a>(page: &'a Page<'a>, canvas: &PixmapSettings) -> Result<RgbImage, Err
     let warning_sink = Arc::new(move |warning| {
         flag.fetch_or(matches!(warning, InterpreterWarning::ImageDecodeFailure), Ordering::Relaxed);
     });
-    let settings = InterpreterSettings { warning_sink, ..InterpreterSettings::default() };
+    let settings =
+        InterpreterSettings { warning_sink, font_resolver: fonts_for(page)?, ..InterpreterSettings::default() };
     let pixmap = hayro::render(page, &RenderCache::new(), &settings, &RenderSettings::default(), canvas);
     if lacks_an_image.load(Ordering::Relaxed) {
         return Err(damaged("an image on this page cannot be decoded"));

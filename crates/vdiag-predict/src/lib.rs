@@ -44,7 +44,7 @@ pub use inputs::{find_engine, preview, read_image, read_images};
 pub use options::TowerOptions;
 pub use patterns::PatternSpec;
 pub use prediction::predicted_step;
-pub use repair::{RepairOptions, repair};
+pub use repair::{Check as RepairCheck, RepairOptions, repair};
 pub use scan::{Examiner, ScanOptions, Scanner, Shard, has_pictures, ranked_rows, scan};
 pub use session::TowerSession;
 pub use tokens::tokens;

@@ -13,6 +13,7 @@ pub fn predicted_step(image: &Image, options: &Options) -> Step {
 
 fn in_f16(image: &Image) -> Step {
     let (outcome, verb) = match image.verdict {
+        Some(Verdict::Overflows) if image.clamped => (OVERFLOW, "overflows f16 and is clamped to wrong values"),
         Some(Verdict::Overflows) => (OVERFLOW, "overflows f16"),
         Some(_) if image.contained.is_some() => (Outcome::Healthy, "overflows f16 without spoiling the output"),
         Some(_) => (Outcome::Healthy, "comes closest"),

@@ -1,19 +1,19 @@
 //! One model on one server that is ready.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use vdiag_record::Step;
 
-use crate::classify::repetition;
+use crate::classify::{Judgement, repetition};
 use crate::dialect::{ollama_body, with_image_markers};
+use crate::heal::Exposure;
 use crate::http::{Http, Response};
 use crate::judge::{Ending, judge};
 use crate::recognise::{NotReady, recognise};
 use crate::refusal::{ServerError, blames_nan, excerpt};
-use crate::{BaseUrl, ChatRequest, Dialect, Error, Interrupt, ReplyParser, SendOptions, Timeouts};
+use crate::{BaseUrl, Caches, ChatRequest, Dialect, Error, Interrupt, ReplyParser, Timeouts};
 
 /// For requests that run no model.
 pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(10);
@@ -36,7 +36,8 @@ pub(crate) struct Logprobs {
 
 pub struct Client {
     pub(crate) http: Http,
-    timeouts: Timeouts,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) exposure: Exposure,
     dialect: Dialect,
     version: Option<String>,
     pub(crate) self_description: Value,
@@ -87,6 +88,7 @@ impl Client {
         Ok(Self {
             http,
             timeouts,
+            exposure: Exposure::default(),
             dialect: identity.dialect,
             version: identity.version,
             self_description: identity.self_description,
@@ -161,8 +163,7 @@ impl Client {
 
     /// Also gives what the log-probabilities say, if the request's options ask for them.
     pub(crate) fn chat_with_logprobs(&self, request: &ChatRequest) -> (Step, Logprobs) {
-        let (parser, ending) = self.stream(request);
-        let judgement = judge(&parser, &ending, request.most_tokens());
+        let (parser, judgement) = self.stream(request);
         let texts = [&parser.reply.text, &parser.reply.thinking];
         let (sum, tokens) = parser.logprobs;
         let logprobs =
@@ -180,7 +181,7 @@ impl Client {
 
     /// Whether the first token's log-probability is NaN. `None` if the server does not say.
     pub(crate) fn starts_with_nan(&self, request: &ChatRequest) -> Option<bool> {
-        let mut request = self.with_logprobs(for_one_token(request));
+        let mut request = self.with_logprobs(request.for_one_token());
         if self.dialect == Dialect::Ollama {
             // In a stream Ollama drops the line that it cannot encode, and says nothing.
             request.options.insert("stream".into(), json!(false));
@@ -208,29 +209,40 @@ impl Client {
         self.dialect == Dialect::Ollama && numbers.ge([0, 30])
     }
 
-    /// What this server needs beyond its API to treat `request` as it is meant. A captured one stays as it is.
+    /// What this server needs beyond its API to treat `request` as it is meant.
     fn adapted<'a>(&self, request: &'a ChatRequest) -> Cow<'a, ChatRequest> {
         let mut adapted = Cow::Borrowed(request);
-        if request.is_captured() {
-            return adapted;
+        let may_use_a_cache = match request.send.caches {
+            Caches::Allowed => true,
+            Caches::OffUnlessCaptured => request.is_captured(),
+            Caches::Off => false,
+        };
+        if let Some((name, value)) = self.dialect.option_against_caches() {
+            let is_the_users_choice = request.send.caches != Caches::Off && request.options.contains_key(name);
+            if !may_use_a_cache && !is_the_users_choice {
+                adapted.to_mut().options.insert(name.into(), value);
+            }
         }
-        if matches!(self.dialect, Dialect::Vllm | Dialect::Sglang) && !request.send.allows_cache {
-            // Both reuse a prompt by default, and say so only behind a flag.
-            let salt = format!("vdiag-{:016x}", RandomState::new().hash_one(Instant::now()));
-            adapted.to_mut().options.entry("cache_salt".to_owned()).or_insert(salt.into());
-        }
-        if self.wraps_llama_server() {
+        if self.wraps_llama_server() && !request.is_captured() {
             adapted.to_mut().messages.iter_mut().for_each(with_image_markers);
         }
         adapted
     }
 
     pub(crate) fn count_prompt(&self, request: &ChatRequest) -> Option<u64> {
-        let (parser, _) = self.stream(&for_one_token(request));
+        let (parser, _) = self.stream(&request.for_one_token());
         parser.reply.prompt_tokens
     }
 
-    fn stream(&self, request: &ChatRequest) -> (ReplyParser, Ending) {
+    fn stream(&self, request: &ChatRequest) -> (ReplyParser, Judgement) {
+        let (parser, ending) = self.transfer(request);
+        let judgement = judge(&parser, &ending, request.most_tokens());
+        self.exposure.note(request, &parser, &ending, judgement.outcome);
+        (parser, judgement)
+    }
+
+    /// Sends `request`, and neither judges nor remembers it.
+    pub(crate) fn transfer(&self, request: &ChatRequest) -> (ReplyParser, Ending) {
         let turns = 1 + request.send.queued_behind;
         let timeouts = Timeouts {
             first_token: self.timeouts.first_token * turns,
@@ -250,26 +262,12 @@ impl Client {
         }
     }
 
-    /// Unloads the model, and waits until it is gone. Returns whether that was possible.
-    pub fn unload(&self) -> bool {
-        let body = json!({"model": self.model, "keep_alive": 0});
-        let asked = || {
-            self.http
-                .fetch("/api/generate", Some(&body), self.timeouts.startup)
-                .is_ok_and(|response| response.status == 200)
-        };
-        // Ollama answers at once, while the poisoned runner still lives.
-        let gone = || Ok((self.loaded_entry() == Some(None)).then_some(()));
-        let limit = self.timeouts.startup.min(3 * SHORT_WAIT);
-        self.dialect == Dialect::Ollama && asked() && matches!(self.http.interrupt.wait_for(limit, gone), Ok(Some(())))
-    }
-
     /// Ollama's hash of the model's files.
     pub(crate) fn model_digest(&self) -> Option<String> {
         Some(self.entry_in("/api/tags")??["digest"].as_str()?.into())
     }
 
-    fn loaded_entry(&self) -> Option<Option<Value>> {
+    pub(crate) fn loaded_entry(&self) -> Option<Option<Value>> {
         self.entry_in("/api/ps")
     }
 
@@ -280,9 +278,4 @@ impl Client {
         let is_ours = |entry: &&Value| entry["name"].as_str().is_some_and(|name| plain(name) == plain(&self.model));
         Some(listing.body["models"].as_array().and_then(|all| all.iter().find(is_ours)).cloned())
     }
-}
-
-/// Under a grammar, NaN kills some servers.
-fn for_one_token(request: &ChatRequest) -> ChatRequest {
-    ChatRequest { send: SendOptions::default(), ..request.limited_to(1).unconstrained() }
 }

@@ -1,11 +1,12 @@
 //! The servers that vdiag knows, and the request that each takes.
 
+use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
 
 use crate::captured::{Captured, LIMITS, OLLAMA_TOP_LEVEL};
-use crate::{ChatRequest, Message, Part};
+use crate::{Caches, ChatRequest, Message, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -64,6 +65,16 @@ impl Dialect {
         }
     }
 
+    /// The request option that keeps a prompt from being answered out of a cache, where the server has one.
+    pub fn option_against_caches(self) -> Option<(&'static str, Value)> {
+        match self {
+            Self::LlamaServer => Some(("cache_prompt", json!(false))),
+            // Both reuse a prompt by default, and say so only behind a flag.
+            Self::Vllm | Self::Sglang => Some(("cache_salt", json!(unique_name()))),
+            _ => None,
+        }
+    }
+
     pub(crate) fn how_to_stop_thinking(self) -> String {
         match self.option_against_thinking() {
             Some((name, value)) if value.is_object() => format!("--option '{name}={value}'"),
@@ -90,10 +101,26 @@ impl Dialect {
             Some(captured) => {
                 let api = if captured.is_for_openai() { Self::OpenAi } else { self };
                 let path = if captured.is_a_chat() { api.chat_path() } else { "/api/generate" };
-                (path, captured.write(&api.replayed(captured.filled(request.parts()), model, request)))
+                let body = api.replayed(captured.filled(request.parts()), model, request);
+                (path, captured.write(&self.past_the_encoder_cache(body, request)))
             }
-            None => (self.chat_path(), self.chat_body(model, request).to_string()),
+            None => {
+                let body = self.chat_body(model, request);
+                (self.chat_path(), self.past_the_encoder_cache(body, request).to_string())
+            }
         }
+    }
+
+    /// vLLM keeps what its encoder made of an image whatever the salt. It knows an image by its `uuid`, if that has one.
+    fn past_the_encoder_cache(self, mut body: Value, request: &ChatRequest) -> Value {
+        if self == Self::Vllm && request.send.caches == Caches::Off {
+            let messages = body.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten();
+            let parts = messages.filter_map(|message| message.get_mut("content")?.as_array_mut()).flatten();
+            for image in parts.filter(|part| part.get("image_url").is_some()) {
+                image["uuid"] = unique_name().into();
+            }
+        }
+        body
     }
 
     /// A captured `body`, streamed and with the limit and the options of `request`.
@@ -134,7 +161,7 @@ impl Dialect {
             "model": model, "messages": messages, "max_tokens": request.max_tokens,
             "temperature": 0, "stream": true, "stream_options": {"include_usage": true},
         });
-        if self == Self::LlamaServer && !request.send.allows_cache {
+        if self == Self::LlamaServer && request.send.caches != Caches::Allowed {
             // A cached prompt would skip the vision encoder.
             body["cache_prompt"] = json!(false);
         }
@@ -143,6 +170,10 @@ impl Dialect {
         }
         body
     }
+}
+
+fn unique_name() -> String {
+    format!("vdiag-{:016x}", RandomState::new().hash_one(()))
 }
 
 fn openai_message(message: &Message) -> Value {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
-use vdiag_image::{Error, Filter, ImageFile, RgbImage, Size, encode, resize};
+use vdiag_image::{Error, Filter, ImageFile, RgbImage, Size, encode, lettering, resize};
 
 /// An image file in a request. Clones share its bytes.
 #[derive(Clone)]
@@ -80,6 +80,14 @@ impl ChatImage {
         let is_inside = |x: u32, y: u32| x.abs_diff(224).pow(2) + y.abs_diff(224).pow(2) < 128 * 128;
         let pixels = RgbImage::from_fn(448, 448, |x, y| if is_inside(x, y) { [220, 30, 30] } else { [255; 3] }.into());
         Self::drawn("a red circle", &pixels)
+    }
+
+    /// The good image for an OCR model, which rightly says nothing about a shape.
+    pub fn line_of_text() -> Result<Self, Error> {
+        let mut pixels = RgbImage::from_pixel(448, 448, [255; 3].into());
+        lettering::write(&mut pixels, "well done", 0.5);
+        // It has text, so an empty reply to it is a fault.
+        Ok(Self { is_drawn: false, ..Self::drawn("a line of text", &pixels)? })
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -40,6 +40,9 @@ impl ReplyParser {
 /// `honest_tokens` is the most that the prompt could really cost.
 pub(crate) fn judge(parser: &ReplyParser, ending: &Ending, honest_tokens: u64) -> Judgement {
     let reply = &parser.reply;
+    if let Some(judgement) = &parser.of_embeddings {
+        return judgement.clone();
+    }
     if let Some(error) = ServerError::of(parser).filter(|_| *ending != Ending::Interrupted) {
         return match error.judgement(honest_tokens) {
             Judgement { outcome: outcome @ (Outcome::NotMeasured | Outcome::Rejected), reason } => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use vdiag_record::{Outcome, Reply, label};
 
-use crate::classify::{examine_reply, runs_away};
+use crate::classify::{Judgement, examine_reply, runs_away};
 use crate::python_json;
 
 /// The finish reasons of a reply that the server gave up, and of one that it censored.
@@ -58,6 +58,8 @@ pub struct ReplyParser {
     pub(crate) leftover: String,
     /// The choices after the first, where a request asks for several.
     pub(crate) other_choices: BTreeMap<u64, Self>,
+    /// Set if the reply is a list of embeddings, and no text.
+    pub(crate) of_embeddings: Option<Judgement>,
     unfinished_line: Vec<u8>,
     /// The length of text from which the classifier looks again.
     next_look: usize,
@@ -112,7 +114,13 @@ impl ReplyParser {
     pub fn finish(&mut self) {
         self.end_line();
         if let Ok(document) = python_json::parse(&self.leftover) {
-            self.message(&document);
+            let is_known = self.message(&document);
+            // Some routes answer a list of prompts with a list of replies.
+            for (item, index) in document.as_array().into_iter().flatten().zip(0..) {
+                if !is_known {
+                    self.choice_number(index).message(item);
+                }
+            }
         }
         self.show_the_worst_choice();
         self.reply.pieces = Some(self.pieces);
@@ -133,6 +141,7 @@ impl ReplyParser {
             let Reply { text, thinking, tool_calls, finish_reason, .. } = worst.reply;
             self.reply = Reply { text, thinking, tool_calls, finish_reason, ..self.reply.clone() };
             self.piece_ends = worst.piece_ends;
+            self.streak = worst.streak;
             self.is_refusal = worst.is_refusal;
         }
     }
@@ -156,7 +165,7 @@ impl ReplyParser {
 
     /// Returns whether `message` was of a known kind.
     pub(crate) fn message(&mut self, message: &Value) -> bool {
-        if self.in_the_responses_api(message) {
+        if !message["choices"].is_array() && !message["done"].is_boolean() && self.in_another_api(message) {
             return true;
         }
         let is_chat = message["choices"].is_array()
@@ -173,10 +182,7 @@ impl ReplyParser {
         self.understood = true;
 
         for (choice, place) in message["choices"].as_array().into_iter().flatten().zip(0..) {
-            match choice["index"].as_u64().unwrap_or(place) {
-                0 => self.choice(choice),
-                index => self.other_choices.entry(index.min(MOST_CHOICES)).or_default().choice(choice),
-            }
+            self.choice_number(choice["index"].as_u64().unwrap_or(place)).choice(choice);
         }
         self.part(&message["message"]);
         self.piece(&message["thinking"], true);
@@ -198,6 +204,10 @@ impl ReplyParser {
             self.reply.reasoning_tokens = Some(tokens);
         }
         true
+    }
+
+    fn choice_number(&mut self, index: u64) -> &mut Self {
+        if index == 0 { self } else { self.other_choices.entry(index.min(MOST_CHOICES)).or_default() }
     }
 
     fn choice(&mut self, choice: &Value) {

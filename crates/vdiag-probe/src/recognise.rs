@@ -77,7 +77,8 @@ pub(crate) fn recognise(http: &Http, named: Option<Dialect>, limit: Duration) ->
     for (dialect, path, proof, version) in signs.into_iter().filter(|sign| by_name.is_none_or(|named| named == sign.0))
     {
         let Response { body, status, .. } = get(path)?;
-        if !body[proof].is_null() {
+        let is_a_router = dialect == Dialect::LlamaServer && body["role"] == "router";
+        if !body[proof].is_null() || is_a_router {
             return Ok(Identity {
                 dialect,
                 version: text(&body[version]),

@@ -48,14 +48,31 @@ pub struct ChatRequest {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct SendOptions {
-    /// Leaves llama-server's prompt cache as other clients find it.
-    pub allows_cache: bool,
+    pub caches: Caches,
     /// Hangs up after this many pieces of the reply.
     pub hang_up_after: Option<u64>,
     /// How many other requests may be served first. The deadlines grow to match.
     pub queued_behind: u32,
     /// Sends it again with a higher token limit, if the reply was cut before it could be judged.
     pub may_ask_again: bool,
+}
+
+/// Whether the server may answer out of its caches, as far as a request can say.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Caches {
+    /// As other clients find them.
+    Allowed,
+    /// A captured request stays as it is.
+    #[default]
+    OffUnlessCaptured,
+    Off,
+}
+
+/// So many words that only make a prompt longer. Each is one token in common vocabularies.
+pub fn filler(words: usize) -> String {
+    const SENTENCE: &str =
+        "the old map on the wall shows a long road that runs from the sea to a small town in the north";
+    SENTENCE.split(' ').cycle().take(words).collect::<Vec<_>>().join(" ")
 }
 
 impl ChatRequest {
@@ -184,6 +201,12 @@ impl ChatRequest {
         let mut request = Self { max_tokens, ..self.clone() };
         request.options.retain(|name, _| !LIMITS.contains(&name.as_str()));
         request
+    }
+
+    /// Under a grammar, NaN kills some servers.
+    pub(crate) fn for_one_token(&self) -> Self {
+        let send = SendOptions { caches: self.send.caches, ..SendOptions::default() };
+        Self { send, ..self.limited_to(1).unconstrained() }
     }
 
     /// The same request with its text alone.

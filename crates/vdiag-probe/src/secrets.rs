@@ -6,6 +6,8 @@ use regex::Regex;
 use serde_json::Value;
 use vdiag_record::{Attempt, Request, Server, Step};
 
+use crate::credentials::{HIDDEN, credentials_in, with_only_plain_words};
+
 /// Shorter values under a telling name are more likely settings, as in `MAX_TOKENS=4096`.
 const SHORTEST_GUESS: usize = 12;
 
@@ -15,7 +17,12 @@ const PLACEHOLDER_KEYS: [&str; 4] = ["ollama", "lm-studio", "EMPTY", "none"];
 
 /// Values that must not be written anywhere.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    /// The longest first, since one may contain another.
+    values: Vec<String>,
+    /// Lines for a shell, each with what is shown in its place.
+    lines: Vec<(String, String)>,
+}
 
 impl Secrets {
     /// `key`, and the values of those `variables` whose names suggest a secret.
@@ -24,15 +31,34 @@ impl Secrets {
             name.to_uppercase().split('_').any(|word| ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD"].contains(&word))
         };
         let guessed = variables.into_iter().filter(|(name, value)| value.len() >= SHORTEST_GUESS && is_telling(name));
-        let mut values: Vec<String> = guessed.map(|(_, value)| value).chain(key.map(Into::into)).collect();
-        values.retain(|value| value.len() >= SHORTEST_KEY && !PLACEHOLDER_KEYS.contains(&value.as_str()));
-        // One secret may contain another.
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        Self(values)
+        Self::default().with_values(guessed.map(|(_, value)| value).chain(key.map(Into::into)))
+    }
+
+    fn with_values(mut self, values: impl IntoIterator<Item = String>) -> Self {
+        let is_a_key = |value: &String| value.len() >= SHORTEST_KEY && !PLACEHOLDER_KEYS.contains(&value.as_str());
+        self.values.extend(values.into_iter().filter(is_a_key));
+        self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        self
+    }
+
+    /// Adds the credentials among the words of `command`.
+    pub(crate) fn with_those_in(self, command: &[String]) -> Self {
+        self.with_values(credentials_in(command))
+    }
+
+    /// For a command that only has a job to do, so that nobody needs to read all of it.
+    pub(crate) fn with_the_line_of(mut self, command: &[String]) -> Self {
+        if let [_, flag, line] = command
+            && ["-c", "/C"].contains(&flag.as_str())
+        {
+            self.lines.push((line.clone(), with_only_plain_words(line)));
+        }
+        self
     }
 
     pub fn hide(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+        let text = self.lines.iter().fold(text.to_owned(), |text, (line, shown)| text.replace(line, shown));
+        self.values.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
     }
 
     /// For a request that is to be sent again. What lets one fetch its images' URLs is hidden too.
@@ -42,7 +68,7 @@ impl Secrets {
             let signature = r#"((?:[?&]|\\u0026)[\w-]*(?:sig|signature|token|key|credential)=)[^&"\\\s]+"#;
             Regex::new(&format!("(?i){user}|{signature}")).expect("it is valid")
         });
-        let hidden = self.0.iter().fold(json.to_owned(), |json, secret| {
+        let hidden = self.values.iter().fold(json.to_owned(), |json, secret| {
             if secret.len() >= SHORTEST_GUESS {
                 json.replace(secret, "[hidden]")
             } else {
@@ -80,6 +106,7 @@ impl Secrets {
 
     pub fn hide_in_server(&self, server: &mut Server) {
         self.hide_in_texts(server.command.iter_mut().chain(server.env.values_mut()));
+        self.hide_in_texts(&mut server.log_tail);
         self.hide_in_texts(server.version.iter_mut().chain(&mut server.model));
     }
 
@@ -99,18 +126,6 @@ impl Secrets {
             *text = self.hide(text);
         }
     }
-}
-
-/// What a command sets, as variables: `--hf-token X`, `--hf-token=X` and `env HF_TOKEN=X` all give X a name with `TOKEN` in it.
-pub(crate) fn settings_in(words: &[String]) -> impl Iterator<Item = (String, String)> {
-    let joined = words.iter().filter_map(|word| word.split_once('='));
-    let apart = words.windows(2).filter(|pair| pair[0].starts_with('-') && !pair[0].contains('='));
-    joined.chain(apart.map(|pair| (pair[0].as_str(), pair[1].as_str()))).flat_map(|(name, values)| {
-        let name = if name == "-hft" { "hf_token".into() } else { name.replace('-', "_") };
-        // `--api-key-file` names a file, and `--api-key` takes a list.
-        let is_a_value = !name.to_lowercase().ends_with("_file");
-        values.split(',').filter(move |_| is_a_value).map(move |value| (name.clone(), value.into()))
-    })
 }
 
 #[cfg(test)]

@@ -1,37 +1,48 @@
 //! Judges a reply on its way to someone else, who should get none of it if it is garbage.
 
+use std::collections::BTreeMap;
+
 use vdiag_record::Outcome;
 
 use crate::ReplyParser;
-use crate::classify::{Doubt, Judgement, could_be_on_a_page, examine_reply};
+use crate::classify::{Doubt, Judgement, classify, could_be_on_a_page, examine_reply};
 use crate::judge::{Ending, judge};
 use crate::refusal::{blames_nan, tells_of_a_crash};
 
 /// The pieces that are held back at least, and at most unless one of them repeats. Looks come at each doubling.
 const FIRST_LOOK: u64 = 8;
 const LAST_LOOK: u64 = 256;
-/// From so many pieces on, a run of one of them is not waited out.
-const LOOK_THAT_ENDS_A_RUN: u64 = 32;
-/// A page may repeat itself and then end. So a repeat that it could have is held for so many pieces more.
-const PATIENCE: u64 = 1024;
+/// So many equal pieces from the first on are how NaN looks.
+const SHORT_RUN: u64 = 32;
+/// No sound text has so many equal pieces in a row.
+const LONG_RUN: u64 = 1024;
+/// A page may repeat itself and then end, so a reply that looks hopeless is held for so many pieces more.
+const LONGEST_PAGE: u64 = 8192;
+/// So many last characters show whether it still looks hopeless then.
+const TAIL: usize = 4096;
 /// A token limit may cut a run of glyphs before the classifier would call it one.
 const ODD_STREAK: u64 = 4;
 
-/// What to do with the bytes that have come so far.
+/// Whether a reply that is one glyph from its first token on is waited out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
+pub enum Patience {
+    Short,
+    Long,
+}
+
+/// What to do with the bytes that have come so far. Of several choices, the last in this order counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flow {
-    Hold,
     Pass,
     /// Only those before the latest, which end in a piece that may be the first of a run.
     PassEarlier,
+    Hold,
     /// It is garbage, and the rest need not be read.
     Stop,
 }
 
 /// A reason not to pass a reply on.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Alarm {
     pub outcome: Outcome,
     pub reason: String,
@@ -39,7 +50,6 @@ pub struct Alarm {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Sureness {
     /// It counts only if NaN or a broken server confirms it.
     Unsure,
@@ -60,96 +70,172 @@ fn is_a_glyph(piece: &str) -> bool {
     piece.starts_with(['<', '[']) || piece.chars().all(|glyph| piece.starts_with(glyph))
 }
 
-pub struct ReplyWatch {
-    parser: ReplyParser,
-    is_a_stream: bool,
+fn is_one_run(choice: &ReplyParser) -> bool {
+    choice.streak.1 + 1 >= choice.pieces
+}
+
+/// For a choice that has ended, or else as if its token limit had just cut it.
+fn sureness_of_the_text(choice: &ReplyParser) -> Sureness {
+    let reply = &choice.reply;
+    let examined = examine_reply(reply);
+    let has_ended_by_itself = match reply.finish_reason {
+        Some(_) => !reply.was_cut(),
+        // Some APIs never say why.
+        None => choice.finished && examined.judgement.outcome != Outcome::GlyphRun,
+    };
+    match examined.judgement.outcome {
+        _ if has_ended_by_itself || examined.doubt.is_some() => Sureness::Unsure,
+        Outcome::GlyphRun if could_be_on_a_page(&reply.text) && could_be_on_a_page(&reply.thinking) => Sureness::Likely,
+        // NaN decodes to no text in transformers and vLLM, but so does thinking that the server hides.
+        Outcome::Empty => Sureness::Likely,
+        Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish => Sureness::Sure,
+        _ => Sureness::Unsure,
+    }
+}
+
+/// How far one of a reply's choices has been cleared.
+struct ChoiceWatch {
     /// `None` once its start has been cleared.
     next_look: Option<u64>,
     /// The number of pieces at which it began to look hopeless. From then on all is held.
     hopeless_from: Option<u64>,
-    is_stopped: bool,
+    /// Known once it has ended.
+    is_sound: Option<bool>,
+}
+
+impl Default for ChoiceWatch {
+    fn default() -> Self {
+        Self { next_look: Some(FIRST_LOOK), hopeless_from: None, is_sound: None }
+    }
+}
+
+impl ChoiceWatch {
+    fn flow(&mut self, choice: &mut ReplyParser) -> Flow {
+        if choice.finished {
+            let judge = || examine_reply(&choice.reply).judgement.outcome == Outcome::Healthy;
+            return if *self.is_sound.get_or_insert_with(judge) { Flow::Pass } else { Flow::Hold };
+        }
+        if self.next_look.is_some_and(|look| choice.pieces >= look) {
+            self.look_at_the_start(choice);
+        }
+        if self.hopeless_from.is_none() && choice.is_running_away() {
+            self.hopeless_from = Some(choice.pieces);
+        }
+        if choice.streak.1 >= LONG_RUN || self.is_past_any_page(choice) {
+            Flow::Stop
+        } else if self.next_look.is_some() || self.hopeless_from.is_some() || choice.streak.1 > 1 {
+            Flow::Hold
+        } else if is_a_glyph(&choice.streak.0) {
+            Flow::PassEarlier
+        } else {
+            Flow::Pass
+        }
+    }
+
+    fn look_at_the_start(&mut self, choice: &ReplyParser) {
+        let examined = examine_reply(&choice.reply);
+        let is_odd = examined.judgement.outcome != Outcome::Healthy || examined.doubt == Some(Doubt::Repeats);
+        self.next_look = None;
+        if is_odd && choice.pieces < LAST_LOOK {
+            self.next_look = Some((choice.pieces + 1).next_power_of_two());
+        } else if is_odd && sureness_of_the_text(choice) == Sureness::Sure {
+            self.hopeless_from.get_or_insert(choice.pieces);
+        }
+    }
+
+    fn is_past_any_page(&mut self, choice: &ReplyParser) -> bool {
+        if self.hopeless_from.is_none_or(|from| choice.pieces < from + LONGEST_PAGE) {
+            return false;
+        }
+        self.hopeless_from = Some(choice.pieces);
+        let reply = &choice.reply;
+        let written = [&reply.tool_calls, &reply.text].into_iter().find(|text| !text.is_empty());
+        let text = written.unwrap_or(&reply.thinking);
+        let tail = &text[text.char_indices().nth_back(TAIL).map_or(0, |(start, _)| start)..];
+        classify(tail, None).outcome != Outcome::Healthy
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stopped {
+    /// More patience might have seen it end well.
+    Early,
+    ForGood,
+}
+
+pub struct ReplyWatch {
+    parser: ReplyParser,
+    is_a_stream: bool,
+    patience: Patience,
+    choices: BTreeMap<u64, ChoiceWatch>,
+    stopped: Option<Stopped>,
 }
 
 impl ReplyWatch {
-    pub fn new(status: u16, is_a_stream: bool) -> Self {
-        Self {
-            parser: ReplyParser::new(status),
-            is_a_stream,
-            next_look: Some(FIRST_LOOK),
-            hopeless_from: None,
-            is_stopped: false,
-        }
+    pub fn new(status: u16, is_a_stream: bool, patience: Patience) -> Self {
+        Self { parser: ReplyParser::new(status), is_a_stream, patience, choices: BTreeMap::new(), stopped: None }
+    }
+
+    fn all_choices(&self) -> impl Iterator<Item = &ReplyParser> {
+        [&self.parser].into_iter().chain(self.parser.other_choices.values())
+    }
+
+    fn pieces(&self) -> u64 {
+        self.all_choices().map(|choice| choice.pieces).sum()
+    }
+
+    fn choices_in_a_run(&self) -> impl Iterator<Item = &ReplyParser> {
+        self.all_choices().filter(|choice| !choice.finished && choice.streak.1 >= SHORT_RUN)
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Flow {
-        let pieces_before = self.parser.pieces;
+        let pieces_before = self.pieces();
         self.parser.feed(bytes);
-        if self.next_look.is_some_and(|look| self.parser.pieces >= look) && !self.parser.finished {
-            self.look_at_the_start();
+        if self.is_a_stream && !self.parser.understood && !self.parser.leftover.is_empty() {
+            // It is a kind of stream that vdiag cannot read.
+            return Flow::Pass;
         }
-        if self.hopeless_from.is_none() && self.parser.is_running_away() {
-            self.give_up_hope();
+        // The last message is held until the whole reply has been judged.
+        if self.is_complete() || self.parser.closed || self.parser.reply.error.is_some() {
+            return Flow::Hold;
         }
-        let parser = &self.parser;
-        self.is_stopped |= !parser.finished && self.hopeless_from.is_some_and(|from| parser.pieces >= from + PATIENCE);
-        let is_another_kind_of_stream = self.is_a_stream && !parser.understood && !parser.leftover.is_empty();
-        // The last message is held until the whole reply has been judged, and a repeat until it ends.
-        let is_sound = |choice: &ReplyParser| choice.streak.1 < 2 && !is_a_glyph(&choice.streak.0);
-        let is_cleared = self.next_look.or(self.hopeless_from).is_none()
-            && !parser.finished
-            && parser.streak.1 < 2
-            && parser.reply.error.is_none()
-            && parser.other_choices.values().all(|choice| choice.finished || is_sound(choice));
-        if self.is_stopped {
-            Flow::Stop
-        } else if is_another_kind_of_stream || (is_cleared && !is_a_glyph(&parser.streak.0)) {
-            Flow::Pass
-        } else if is_cleared && parser.pieces > pieces_before {
-            Flow::PassEarlier
-        } else {
-            Flow::Hold
+        let mut flow = self.choices.entry(0).or_default().flow(&mut self.parser);
+        for (&index, choice) in &mut self.parser.other_choices {
+            flow = flow.max(self.choices.entry(index).or_default().flow(choice));
         }
+        let looks_like_nan = |choice: &ReplyParser| is_one_run(choice) && !could_be_on_a_page(&choice.streak.0);
+        if flow == Flow::Stop {
+            self.stopped = Some(Stopped::ForGood);
+        } else if self.patience == Patience::Short && self.choices_in_a_run().any(looks_like_nan) {
+            self.stopped = Some(Stopped::Early);
+            flow = Flow::Stop;
+        } else if flow == Flow::PassEarlier && self.pieces() == pieces_before {
+            flow = Flow::Hold;
+        }
+        flow
     }
 
-    fn look_at_the_start(&mut self) {
-        let (examined, pieces) = (examine_reply(&self.parser.reply), self.parser.pieces);
-        let outcome = examined.judgement.outcome;
-        let is_sure = self.sureness_of_the_text() == Sureness::Sure;
-        if is_sure && pieces >= if outcome == Outcome::GlyphRun { LOOK_THAT_ENDS_A_RUN } else { LAST_LOOK } {
-            self.give_up_hope();
+    /// For a server that is known to be broken, on which no run is worth waiting out. Returns whether there was one.
+    pub fn stop_any_run(&mut self) -> bool {
+        if self.choices_in_a_run().next().is_some() {
+            self.stopped = Some(Stopped::ForGood);
         }
-        let is_odd = outcome != Outcome::Healthy || examined.doubt == Some(Doubt::Repeats);
-        self.next_look = (is_odd && pieces < LAST_LOOK).then(|| (pieces + 1).next_power_of_two());
+        self.stopped.is_some()
     }
 
-    fn give_up_hope(&mut self) {
-        let is_a_loop = examine_reply(&self.parser.reply).judgement.outcome == Outcome::Loop;
-        self.is_stopped |= !is_a_loop && self.sureness_of_the_text() == Sureness::Sure;
-        self.hopeless_from.get_or_insert(self.parser.pieces);
+    /// Whether only [`Patience::Short`] stopped it.
+    pub fn was_stopped_early(&self) -> bool {
+        self.stopped == Some(Stopped::Early)
     }
 
-    fn sureness_of_the_text(&self) -> Sureness {
-        let (reply, examined) = (&self.parser.reply, examine_reply(&self.parser.reply));
-        match examined.judgement.outcome {
-            _ if examined.doubt.is_some() => Sureness::Unsure,
-            Outcome::GlyphRun if could_be_on_a_page(&reply.text) && could_be_on_a_page(&reply.thinking) => {
-                Sureness::Likely
-            }
-            // A sheet of labels or a checklist repeats itself too, and then ends.
-            Outcome::Loop if self.parser.finished && !reply.was_cut() => Sureness::Unsure,
-            Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish => Sureness::Sure,
-            _ => Sureness::Unsure,
-        }
-    }
-
-    /// Whether the server has said that the reply is over, or it was stopped as garbage.
+    /// Whether the server has said that every choice is over, or it was stopped as garbage.
     pub fn is_complete(&self) -> bool {
-        self.parser.finished || self.is_stopped
+        self.is_closed() || self.all_choices().all(|choice| choice.finished)
     }
 
     /// Whether nothing more is to come: no other choice, and no counts.
     pub fn is_closed(&self) -> bool {
-        self.parser.closed || self.is_stopped
+        self.parser.closed || self.stopped.is_some()
     }
 
     /// Whether the server sent an error of its own.
@@ -161,7 +247,8 @@ impl ReplyWatch {
     pub fn end(&mut self) -> Result<Outcome, Alarm> {
         self.parser.finish();
         let (parser, reply) = (&self.parser, &self.parser.reply);
-        let ending = if self.is_stopped { Ending::RanAway } else { Ending::Clean };
+        let is_stopped = self.stopped.is_some();
+        let ending = if is_stopped { Ending::RanAway } else { Ending::Clean };
         let Judgement { outcome, reason } = judge(parser, &ending, u64::MAX);
         let alarm = |outcome, sureness| {
             let reason =
@@ -171,13 +258,21 @@ impl ReplyWatch {
         let error = reply.error.as_deref().unwrap_or(&parser.leftover);
         let is_torn = self.is_a_stream && !self.has_an_error() && parser.leftover.is_empty();
         match outcome {
-            _ if self.is_stopped || (self.has_an_error() && blames_nan(error)) => alarm(outcome, Sureness::Sure),
+            Outcome::Healthy if is_stopped => alarm(Outcome::Loop, Sureness::Sure),
+            _ if is_stopped => alarm(outcome, Sureness::Sure),
+            // vLLM refuses to write NaN as JSON with a status that blames the request.
+            _ if self.has_an_error() && blames_nan(error) => alarm(
+                if outcome == Outcome::Crash || outcome.is_garbage() { outcome } else { Outcome::Empty },
+                Sureness::Sure,
+            ),
+            Outcome::Empty if parser.of_embeddings.is_some() => alarm(outcome, Sureness::Sure),
+            // That is how Ollama answers a request to load or unload a model.
+            Outcome::Empty if matches!(reply.finish_reason.as_deref(), Some("load" | "unload")) => Ok(outcome),
             Outcome::Crash if is_torn || (self.has_an_error() && tells_of_a_crash(error)) => {
                 alarm(outcome, Sureness::Sure)
             }
             Outcome::Crash | Outcome::Hang if self.has_an_error() => alarm(outcome, Sureness::Unsure),
-            Outcome::Empty if reply.was_cut() => alarm(outcome, Sureness::Unsure),
-            Outcome::GlyphRun | Outcome::Loop | Outcome::Gibberish => alarm(outcome, self.sureness_of_the_text()),
+            _ if outcome.is_garbage() => alarm(outcome, sureness_of_the_text(parser)),
             Outcome::Healthy
                 if parser.nan_logprob == Some(true) || (parser.streak.1 >= ODD_STREAK && reply.was_cut()) =>
             {
@@ -196,7 +291,7 @@ mod tests {
 
     /// How many pieces were passed on as they came, and how it ended.
     fn watched(pieces: &[&str], done_reason: Option<&str>) -> (usize, Result<Outcome, Sureness>) {
-        let (mut watch, mut passed) = (ReplyWatch::new(200, true), 0);
+        let (mut watch, mut passed) = (ReplyWatch::new(200, true, Patience::Short), 0);
         let last = done_reason.map(|reason| json!({"done": true, "done_reason": reason}));
         let lines = pieces.iter().map(|piece| json!({"message": {"content": piece}, "done": false})).chain(last);
         for (line, count) in lines.zip(1..) {
@@ -251,8 +346,27 @@ mod tests {
             |count: usize| Vec::from_iter("FRAGILE - HANDLE WITH CARE\n".split_inclusive(' ').cycle().take(5 * count));
         assert_eq!(watched(&labels(24), Some("stop")).1, Err(Sureness::Unsure));
         assert_eq!(watched(&labels(24), Some("length")).1, Err(Sureness::Sure));
-        assert_eq!(watched(&labels(2000), Some("stop")).1, Err(Sureness::Sure));
-        assert_eq!(watched(&["0"; 600], Some("stop")), (0, Err(Sureness::Likely)));
+        assert_eq!(watched(&labels(1000), Some("stop")).1, Err(Sureness::Unsure));
+        assert_eq!(watched(&labels(2000), Some("stop")).1, Err(Sureness::Sure), "no page is so long");
+        assert_eq!(watched(&["0"; 600], Some("stop")), (0, Err(Sureness::Unsure)));
+    }
+
+    #[test]
+    fn an_empty_reply_is_looked_into_unless_it_only_loads_a_model() {
+        assert_eq!(watched(&[], Some("stop")).1, Err(Sureness::Unsure));
+        assert_eq!(watched(&[], Some("length")).1, Err(Sureness::Likely));
+        assert_eq!(watched(&[], Some("unload")).1, Ok(Outcome::Empty));
+    }
+
+    #[test]
+    fn a_choice_flows_on_after_another_has_ended() {
+        let mut watch = ReplyWatch::new(200, true, Patience::Short);
+        let mut feed = |choice| watch.feed(format!("data: {}\n\n", json!({"choices": [choice]})).as_bytes());
+        feed(json!({"index": 0, "delta": {"content": "Yes."}, "finish_reason": "stop"}));
+        let words = sentence().into_iter().map(|word| feed(json!({"index": 1, "delta": {"content": word}})));
+        assert_eq!(words.last(), Some(Flow::Pass));
+        assert_eq!(feed(json!({"index": 1, "finish_reason": "stop"})), Flow::Hold);
+        assert_eq!(watch.end(), Ok(Outcome::Healthy));
     }
 
     #[test]
@@ -263,13 +377,13 @@ mod tests {
             delta(1, json!({"content": "!"})),
             json!({"type": "response.output_text.delta", "delta": "!"}),
         ] {
-            let mut watch = ReplyWatch::new(200, true);
+            let mut watch = ReplyWatch::new(200, true, Patience::Short);
             let mut feed = |event: &serde_json::Value| watch.feed(format!("data: {event}\n\n").as_bytes());
             let flows = Vec::from_iter(sentence().iter().map(|word| feed(&delta(0, json!({"content": word})))));
             assert_eq!(flows.last(), Some(&Flow::Pass));
             assert!(feed(&glyph) != Flow::Pass && (0..100).all(|_| matches!(feed(&glyph), Flow::Hold | Flow::Stop)));
             feed(&json!({"choices": [{"finish_reason": "length"}]}));
-            assert!(!watch.is_closed() || watch.is_stopped);
+            assert!(!watch.is_closed() || watch.was_stopped_early());
             assert_eq!(watch.end().map_err(|alarm| alarm.sureness), Err(Sureness::Sure), "{glyph}");
         }
     }
@@ -280,7 +394,7 @@ mod tests {
         let errors =
             [(500, "CUDA error", Some(Sureness::Sure)), (500, "no", Some(Sureness::Unsure)), (400, "no", None)];
         for (status, error, expected) in errors {
-            let mut watch = ReplyWatch::new(status, false);
+            let mut watch = ReplyWatch::new(status, false, Patience::Short);
             assert_eq!(watch.feed(json!({"error": error}).to_string().as_bytes()), Flow::Hold);
             assert_eq!(watch.end().err().map(|alarm| alarm.sureness), expected);
         }

@@ -136,10 +136,10 @@ pub struct Image {
     #[serde(default)]
     pub judged_in: Option<String>,
     pub first_overflow: Option<Overflow>,
-    /// An overflow that does not reach the language model.
+    /// An overflow that reaches the language model as finite values, or not at all.
     #[serde(default)]
     pub contained: Option<Overflow>,
-    /// Whether it is the engine's clamp that contains it.
+    /// Whether it is a clamp that keeps it finite.
     #[serde(default)]
     pub clamped: bool,
     /// How each GEMM fares in f16, and each other place where the engine rounds to f16, in the order that they run.
@@ -343,6 +343,25 @@ impl Activations {
 }
 
 impl Image {
+    /// A share of the f32 output's norm. Rounding alone keeps a tower in f16 far below it.
+    pub const LARGE_ERROR: f32 = 0.1;
+
+    /// The overflow that the verdict is about, if that is [`Verdict::Overflows`].
+    pub fn overflow(&self) -> Option<&Overflow> {
+        self.first_overflow.as_ref().or(self.contained.as_ref()).filter(|_| self.verdict == Some(Verdict::Overflows))
+    }
+
+    /// `‖f16 − f32‖ / ‖f32‖` of what the language model gets, if both lanes ran and stayed finite.
+    pub fn error_in_f16(&self) -> Option<Number> {
+        let lane = self.lanes.get(self.judged_in.as_deref().unwrap_or("f16"))?;
+        lane.stage("output")?.error.filter(|error| error.0.is_finite())
+    }
+
+    /// The error, if nothing overflows and the output is far off all the same, as when small values underflow.
+    pub fn unexplained_error(&self) -> Option<Number> {
+        self.error_in_f16().filter(|error| error.0 > Self::LARGE_ERROR && self.verdict != Some(Verdict::Overflows))
+    }
+
     /// The GEMM that overflows first, or else the one most at risk.
     pub fn tightest(&self) -> Option<&Headroom> {
         match self.first_overflow.as_ref().or(self.contained.as_ref()) {

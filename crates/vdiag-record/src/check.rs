@@ -18,6 +18,9 @@ pub struct Finding {
     /// The name under which its remedies are listed, where that is narrower than `fault`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// Set for a failure at some length or size that could not be repeated, and so may have another cause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seen_once: bool,
 }
 
 /// The stretch at a reply's end that repeats exactly. Tokens are counted as the pieces of its stream.
@@ -32,6 +35,9 @@ pub struct Repetition {
 }
 
 impl Finding {
+    /// The fault of a request that has both passed and failed.
+    pub const COMES_AND_GOES: &str = "comes-and-goes";
+
     pub fn cause_or_fault(&self) -> Option<&str> {
         self.cause.as_deref().or(self.fault.as_deref())
     }

@@ -19,6 +19,8 @@ pub struct Classified {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Classification {
+    /// The first few fields that replies were read from. An API's own replies add none.
+    pub fields: Vec<String>,
     pub healthy: u64,
     pub failed: u64,
     pub not_measured: u64,
@@ -43,6 +45,13 @@ pub struct FailureRun {
 
 impl Classification {
     const MOST_RUNS: usize = 10;
+    const MOST_FIELDS: usize = 10;
+
+    pub fn add_field(&mut self, field: String) {
+        if !self.fields.contains(&field) && self.fields.len() < Self::MOST_FIELDS {
+            self.fields.push(field);
+        }
+    }
 
     /// Counts `reply`, and gives it back with what it follows. One that was not measured ends no run of failures.
     pub fn add(&mut self, mut reply: Classified) -> Classified {

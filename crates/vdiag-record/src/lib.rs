@@ -42,7 +42,7 @@ pub use matrix::*;
 pub use model::{Model, StandIn};
 pub use number::Number;
 pub use origin::Origin;
-pub use repair::{Lowered, Obstacle, Repair, Rescaled, ScaledEpsilon, ScaledTensor};
+pub use repair::{Lowered, Obstacle, Repair, Rescaled, ScaledEpsilon, ScaledTensor, Traced};
 pub use repair_method::RepairMethod;
 pub use risk::Risk;
 pub use scan::{Counts, Scan, Scanned};

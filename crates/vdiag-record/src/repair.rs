@@ -21,9 +21,12 @@ pub struct Repair {
     pub bytes_added: u64,
     /// Places that are at risk in `after`.
     pub beyond_repair: Vec<String>,
-    /// Whether every image is safe in `after`.
+    /// The f16 lane's largest error on the new weights, if that is large although nothing overflows.
+    #[serde(default)]
+    pub unexplained_error: Option<Number>,
+    /// Whether the new weights were run, and found sound.
     pub clean: bool,
-    /// It has no images if a trace chose the tensors, since then no tower ran.
+    /// It has no images if no tower ran.
     pub before: Activations,
     /// The run on the new weights, or on the old ones if there are none.
     pub after: Activations,
@@ -36,6 +39,26 @@ pub struct Repair {
     /// The command of the trace that chose the tensors, with the new file in place of the old.
     #[serde(default)]
     pub trace_again: Option<Vec<String>>,
+    /// What that command found, if vdiag ran it.
+    #[serde(default)]
+    pub traced: Option<Traced>,
+}
+
+/// How the server fared with the new file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traced {
+    /// The letters of each suspect's requests.
+    pub patterns: Vec<String>,
+    pub has_fault: bool,
+}
+
+impl Repair {
+    /// Whether something was seen to be wrong still. One that has no fault and is not clean has not been checked.
+    pub fn has_fault(&self) -> bool {
+        !self.beyond_repair.is_empty()
+            || self.unexplained_error.is_some()
+            || self.traced.as_ref().is_some_and(|traced| traced.has_fault)
+    }
 }
 
 /// How a tower's values were made smaller.

@@ -6,6 +6,7 @@ use vdiag_record::guard::{GuardRun, Handling};
 use vdiag_record::{Activations, Answer, Bisect, Hunt, Matrix, Reading, Record, Repair, Risk, Scan, Scanned, Verdict};
 
 use crate::format::{count_of, printable};
+use crate::pages;
 use crate::pages::diagnosis;
 use crate::pages::gate::caveat;
 use crate::pages::matrix::words::cell_reading;
@@ -92,7 +93,9 @@ fn of_activations(run: &Activations, fails_from: Verdict) -> Vec<Case> {
     let class = format!("{}{what_if}", model_name(run));
     let measured = run.images.iter().map(|image| {
         let mut case = Case::of_risk(&class, &run.title(image), &Risk::of(image), fails_from);
-        case.message += if image.clamped { ", and a clamp turns that into finite but wrong values" } else { "" };
+        if image.clamped && image.overflow().is_some() {
+            case.message += ", and a clamp turns that into finite but wrong values";
+        }
         case
     });
     let skipped = run.gate.iter().flat_map(|gate| &gate.skipped).map(|(engine, reason)| Case {
@@ -103,7 +106,13 @@ fn of_activations(run: &Activations, fails_from: Verdict) -> Vec<Case> {
 }
 
 fn of_repair(run: &Repair) -> Vec<Case> {
-    of_activations(&run.after, Verdict::Marginal)
+    let mut cases = of_activations(&run.after, Verdict::Marginal);
+    // The images' own verdicts do not cover all that can be wrong.
+    if cases.iter().all(|case| case.element.is_none()) && (cases.is_empty() || !run.clean) {
+        let outcome = [run.has_fault(), !run.clean];
+        cases.push(Case::new(&run.before.model.name, "the new weights", outcome, pages::repair::outcome(run)));
+    }
+    cases
 }
 
 fn of_matrix(run: &Matrix) -> Vec<Case> {

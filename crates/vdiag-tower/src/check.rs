@@ -11,6 +11,14 @@ const CLEARLY_ABOVE: f32 = 1.02;
 /// ggml cuts the input of a quantized GEMM into blocks of so many values, and may keep each one's sum in f16.
 pub(crate) const QUANTIZED_BLOCK: f32 = 32.0;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Limit {
+    /// The model's own, which cuts the true result to the same value.
+    Clip,
+    /// One that leaves a wrong value.
+    Clamp,
+}
+
 #[derive(Clone)]
 pub(crate) struct Check {
     pub(crate) name: String,
@@ -19,15 +27,15 @@ pub(crate) struct Check {
     pub(crate) peak: f32,
     /// `None` if nothing here is held in f16.
     pub(crate) in_f16: Option<InF16>,
-    /// Whether the engine's clamp mends an overflow here.
-    pub(crate) is_clamped: bool,
+    /// What keeps an overflow here finite.
+    pub(crate) limit: Option<Limit>,
     /// Whether an overflow that is not modelled is possible here.
     pub(crate) is_open: bool,
 }
 
 impl Check {
     fn new(name: String, part: Part, peak: f32, in_f16: Option<InF16>) -> Self {
-        Self { name, part, peak, in_f16, is_clamped: false, is_open: false }
+        Self { name, part, peak, in_f16, limit: None, is_open: false }
     }
 
     /// A GEMM in a wider type.

@@ -3,7 +3,7 @@
 use vdiag_record::{Headroom, Image, Number, Status, Verdict};
 
 use crate::Compute;
-use crate::check::Check;
+use crate::check::{Check, Limit};
 use crate::lane::Meters;
 
 /// Fills in the verdict and what it rests on. Values from `watched_level` up are marginal.
@@ -22,13 +22,16 @@ pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compu
 
     let overflows = || decider.checks.iter().filter(|check| check.overflow().is_some());
     let is_spoilt = deciding.is_none() || decider.record.non_finite_outputs() > 0;
-    let reaches_the_output = |check: &&Check| is_spoilt && !check.is_clamped;
+    let reaches_the_output = |check: &&Check| is_spoilt && check.limit.is_none();
     image.first_overflow = overflows().find(reaches_the_output).and_then(Check::overflow).cloned();
-    image.contained = overflows().next().filter(|_| image.first_overflow.is_none()).and_then(Check::overflow).cloned();
-    image.clamped = image.contained.is_some() && (deciding.is_none() || decider.has_clamped);
+    let has_clamped = deciding.is_none() || decider.has_clamped;
+    let left_wrong = overflows().find(|check| has_clamped && check.limit == Some(Limit::Clamp));
+    let contained = left_wrong.or(overflows().next()).filter(|_| image.first_overflow.is_none());
+    image.contained = contained.and_then(Check::overflow).cloned();
+    image.clamped = image.contained.is_some() && has_clamped;
 
     let statuses = || image.headroom.iter().map(|headroom| headroom.status);
-    image.verdict = if image.first_overflow.is_some() {
+    image.verdict = if image.first_overflow.is_some() || left_wrong.is_some() {
         Some(Verdict::Overflows)
     } else if image.contained.is_some() && decider.record.non_finite_outputs() == 0 {
         Some(Verdict::Marginal)
@@ -141,6 +144,15 @@ mod tests {
     fn an_overflow_that_never_reaches_the_output_is_marginal() {
         let image = judged(vec![(Compute::F16, vec![gemm(10.0, f32::INFINITY, f32::INFINITY, 80e3)], 0)]);
         assert_eq!((image.verdict, image.contained.is_some(), image.clamped), (Some(Verdict::Marginal), true, false));
+    }
+
+    #[test]
+    fn a_clamp_leaves_an_overflow_one_unless_the_model_itself_cuts_there() {
+        for (limit, verdict) in [(Limit::Clamp, Verdict::Overflows), (Limit::Clip, Verdict::Marginal)] {
+            let check = Check { limit: Some(limit), ..gemm(10.0, 70e3, f32::INFINITY, 80e3) };
+            let image = judged(vec![(Compute::F32, vec![check], 0)]);
+            assert_eq!((image.verdict, image.clamped, image.first_overflow), (Some(verdict), true, None));
+        }
     }
 
     #[test]

@@ -1,18 +1,23 @@
 //! Ctrl-C and SIGTERM. They end the program, unless a job that has something to finish is catching them.
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use vdiag_probe::Interrupt;
 
 use crate::exit::{Failure, Status};
 
+/// Wrappers such as `timeout` send a signal twice at once, and only a person sends it again later.
+const AT_ONCE: Duration = Duration::from_secs(1);
+
 static CATCHERS: Mutex<Vec<Interrupt>> = Mutex::new(Vec::new());
 
 /// A process can install a handler only once.
 static HANDLER: LazyLock<Result<(), ctrlc::Error>> = LazyLock::new(|| {
-    ctrlc::set_handler(|| match catchers().last() {
-        Some(interrupt) => interrupt.raise(),
-        None => exit_now(),
+    let mut first: Option<Instant> = None;
+    ctrlc::set_handler(move || match catchers().last() {
+        Some(interrupt) if first.get_or_insert_with(Instant::now).elapsed() < AT_ONCE => interrupt.raise(),
+        _ => exit_now(),
     })
 });
 
@@ -20,7 +25,7 @@ fn catchers() -> MutexGuard<'static, Vec<Interrupt>> {
     CATCHERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// While this lives, the signals only raise an interrupt.
+/// While this lives, the first signal only raises an interrupt.
 pub struct Catch(());
 
 impl Catch {

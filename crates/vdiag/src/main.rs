@@ -7,6 +7,7 @@ mod commands;
 mod exit;
 mod interrupt;
 mod invocation;
+mod notices;
 mod output;
 mod progress;
 mod run_folder;

@@ -16,7 +16,10 @@ use crate::invocation::Invocation;
 use crate::output;
 
 const RESULT: &str = "result.json";
-const SAVED_IMAGES: [&str; 3] = ["reduced.png", "trigger.png", "closest.png"];
+const REPORT: &str = "report.html";
+/// What runs save beside their result under a fixed name.
+const SAVED_FILES: [&str; 7] =
+    ["request.json", "reduced.png", "trigger.png", "closest.png", "issue.md", "curl.sh", "images.csv"];
 
 pub struct RunFolder {
     path: PathBuf,
@@ -53,22 +56,30 @@ impl RunFolder {
         Ok(Self { is_own: is_own.into(), ..folder })
     }
 
-    /// Copies another run's result aside, since it may have taken hours.
+    /// Copies aside what this run would write over. It may have taken hours, or be the user's own.
     pub fn spare_earlier_result(&self) -> Result<(), Failure> {
-        if let (false, Ok(earlier)) = (self.is_own.get(), fs::read(self.path.join(RESULT))) {
-            let aside = |name: &str, number: u32| name.replacen('.', &format!("-earlier-{number}."), 1);
-            let number =
-                (1..).find(|&number| !self.path.join(aside(RESULT, number)).exists()).expect("they are endless");
-            for image in SAVED_IMAGES {
-                fs::read(self.path.join(image))
-                    .iter()
-                    .try_for_each(|bytes| self.write(&aside(image, number), bytes))?;
-            }
-            let name = aside(RESULT, number);
-            self.write(&name, &earlier)?;
-            output::note(&format!("The result that was in {} is kept there as {name}.", self.path.display()));
+        if self.is_own.replace(true) {
+            return Ok(());
         }
-        self.is_own.set(true);
+        let is_there = |name: &&str| self.path.join(name).is_file();
+        // The report of a result can be made again.
+        let first = if is_there(&RESULT) { RESULT } else { REPORT };
+        let names: Vec<&str> = [first].into_iter().chain(SAVED_FILES).filter(is_there).collect();
+        let aside = |name: &str, number: u32| name.replacen('.', &format!("-earlier-{number}."), 1);
+        let is_free = |&number: &u32| names.iter().all(|name| !self.path.join(aside(name, number)).exists());
+        let number = (1..).find(is_free).expect("they are endless");
+        for name in &names {
+            let copy = |file: &mut File| io::copy(&mut File::open(self.path.join(name))?, file).map(drop);
+            self.stream(&aside(name, number), copy).inspect_err(|_| self.is_own.set(false))?;
+        }
+        if let Some(name) = names.first() {
+            let what = if *name == RESULT { "The result" } else { name };
+            output::note(&format!(
+                "{what} that was in {} is kept there as {}.",
+                self.path.display(),
+                aside(name, number)
+            ));
+        }
         Ok(())
     }
 
@@ -77,21 +88,20 @@ impl RunFolder {
     }
 
     pub fn report(&self) -> PathBuf {
-        self.path.join("report.html")
+        self.path.join(REPORT)
     }
 
     pub fn save(&self, record: &Record) -> Result<(), Failure> {
-        self.spare_earlier_result()?;
         self.write(RESULT, record.to_json().as_bytes())?;
-        self.write("report.html", vdiag_report::render(record, Format::Html).unwrap_or_default().as_bytes())
+        self.write(REPORT, vdiag_report::render(record, Format::Html).unwrap_or_default().as_bytes())
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
+        self.spare_earlier_result()?;
         self.stream(name, |file| file.write_all(bytes))
     }
 
     pub fn write_image(&self, name: &str, pixels: &RgbImage) -> Result<(), Failure> {
-        self.spare_earlier_result()?;
         self.write(name, &encode(pixels, Path::new(name)).map_err(Failure::could_not_test)?)
     }
 

@@ -16,11 +16,16 @@ pub fn deflated(content: &[u8]) -> Vec<u8> {
 }
 
 pub fn pdf_with(pages: &[Page], extra: Vec<u8>) -> Vec<u8> {
+    pdf_in("<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>", pages, extra)
+}
+
+/// With another `font` as `/F`.
+pub fn pdf_in(font: &str, pages: &[Page], extra: Vec<u8>) -> Vec<u8> {
     let kids: String = (0..pages.len()).map(|page| format!("{} 0 R ", 5 + 2 * page)).collect();
     let mut objects: Vec<Vec<u8>> = vec![
         "<< /Type /Catalog /Pages 2 0 R >>".into(),
         format!("<< /Type /Pages /Count {} /Kids [{kids}] >>", pages.len()).into(),
-        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>".into(),
+        font.into(),
         extra,
     ];
     for Page(width, height, content) in pages {

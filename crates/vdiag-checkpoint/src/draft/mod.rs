@@ -7,10 +7,12 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::folder::{CONFIG, MAX_JSON_BYTES, files_below, holds_weights, weight_files};
+use crate::file_hash::weights_sha256;
+use crate::folder::{CONFIG, MAX_JSON_BYTES, files_below, holds_weights, is_in_another_format, weight_files};
 use crate::gguf::header_on_disk;
 use crate::header::{Wanted, plain_name};
 use crate::shard::Shard;
@@ -18,6 +20,9 @@ use crate::{Error, Tensor, read_text, write_whole};
 
 /// The note that says what was scaled is this and `.json`. A folder that was rescaled again has a numbered one too.
 const NOTE: &str = "vdiag-rescale";
+/// The note's fields by which a later repair knows its own output.
+const OLD_WEIGHTS: &str = "old_files_sha256";
+const NEW_WEIGHTS: &str = "new_files_sha256";
 
 /// What a draft is a copy of.
 pub(crate) enum Original<'a> {
@@ -32,30 +37,36 @@ pub struct Draft {
     hidden: TempDir,
     path: PathBuf,
     output: PathBuf,
+    /// A hash of all the weights that it is a copy of.
+    source: String,
+    left_out: Vec<PathBuf>,
     /// The exponent that each run of values has now, by its tensor and its first value.
     exponents: HashMap<(String, usize), i32>,
 }
 
 impl Draft {
-    pub(crate) fn new(original: Original, output: &Path) -> Result<Self, Error> {
+    pub(crate) fn new(original: Original, source: String, output: &Path) -> Result<Self, Error> {
         let hidden = tempfile::Builder::new().prefix(".vdiag-").tempdir_in(output.parent().unwrap_or(output));
         let hidden = hidden.map_err(Error::Unwritable)?;
         let path = hidden.path().join("new");
+        let mut left_out = Vec::new();
         match original {
             Original::Gguf(file) => copy(file, &path)?,
-            Original::Files(files) => files.iter().try_for_each(|(name, file)| copy(file, &path.join(name)))?,
+            Original::Files(mut files) => {
+                // A loader that prefers those would serve the old weights.
+                left_out.extend(files.extract_if(.., |name, _| is_in_another_format(name)).map(|(name, _)| name));
+                files.iter().try_for_each(|(name, file)| copy(file, &path.join(name)))?;
+            }
         }
-        Ok(Self { hidden, path, output: output.into(), exponents: HashMap::new() })
+        Ok(Self { hidden, path, output: output.into(), source, left_out, exponents: HashMap::new() })
     }
 
-    /// Whether `folder` was published from a draft, and no file in it has been changed since.
-    pub fn is_as_published(folder: &Path) -> bool {
-        let files = files_below(folder).unwrap_or_default();
-        let last_changed = |of_notes: bool| {
-            let chosen = files.iter().filter(|(name, _)| is_a_note(name) == of_notes);
-            chosen.filter_map(|(_, file)| file.metadata().ok()?.modified().ok()).max()
-        };
-        last_changed(true).is_some_and(|published| last_changed(false) <= Some(published))
+    /// The hash of the weights that `output` was made from, if it was published from a draft and not changed since.
+    pub(crate) fn source_of(output: &Path) -> Option<String> {
+        let note = if output.is_dir() { last_note_if_untouched(output)? } else { Self::note_beside(output) };
+        let note: Value = serde_json::from_str(&read_text(&note, MAX_JSON_BYTES).ok()?).ok()?;
+        let source = note[OLD_WEIGHTS].as_str()?;
+        (note[NEW_WEIGHTS] == weights_sha256(output).ok()?).then(|| source.into())
     }
 
     /// Where the note of a GGUF file goes.
@@ -121,23 +132,22 @@ impl Draft {
         fs::write(&file, new.map_err(|error| Error::damaged(CONFIG, error))?).map_err(Error::Unwritable)
     }
 
-    /// The files of a folder that hold weights in another format, and so were copied as they are.
-    pub fn other_weights(&self) -> Result<Vec<PathBuf>, Error> {
-        let names = if self.path.is_file() { BTreeMap::new() } else { files_below(&self.path)? };
-        Ok(names.into_keys().filter(|name| holds_weights(name) == Some(false)).collect())
+    /// The original's files that hold the same model in another format, and so were not copied.
+    pub fn left_out(&self) -> impl Iterator<Item = &PathBuf> {
+        self.left_out.iter().filter(|name| holds_weights(name).is_some())
     }
 
     /// Puts it in the output's place, with `note` in the folder or beside the file. Returns the note's path.
-    pub fn publish(self, note: &str) -> Result<PathBuf, Error> {
-        let write_note = |path: &Path| write_whole(path, |file| file.write_all(note.as_bytes()));
+    pub fn publish(self, mut note: Value) -> Result<PathBuf, Error> {
+        (note[OLD_WEIGHTS], note[NEW_WEIGHTS]) = (self.source.clone().into(), weights_sha256(&self.path)?.into());
+        let write_note = |path: &Path| write_whole(path, |file| writeln!(file, "{note:#}"));
         let sync = |path: &PathBuf| OpenOptions::new().write(true).open(path)?.sync_all();
         if self.path.is_file() {
             let path = Self::note_beside(&self.output);
             let published = sync(&self.path).and_then(|()| fs::rename(&self.path, &self.output));
             return published.and_then(|()| write_note(&path)).map(|()| path).map_err(Error::Unwritable);
         }
-        let mut names = [format!("{NOTE}.json")].into_iter().chain((2..).map(|number| format!("{NOTE}-{number}.json")));
-        let name = names.find(|name| !self.path.join(name).exists()).expect("they are endless");
+        let name = note_names().find(|name| !self.path.join(name).exists()).expect("they are endless");
         let files = files_below(&self.path)?;
         let published = write_note(&self.path.join(&name))
             .and_then(|()| files.values().try_for_each(sync))
@@ -153,6 +163,17 @@ impl Draft {
         }
         fs::rename(&self.path, &self.output).inspect_err(|_| _ = fs::rename(&old, &self.output))
     }
+}
+
+fn note_names() -> impl Iterator<Item = String> {
+    [format!("{NOTE}.json")].into_iter().chain((2..).map(|number| format!("{NOTE}-{number}.json")))
+}
+
+/// `None` if any file in `folder` is newer than its notes.
+fn last_note_if_untouched(folder: &Path) -> Option<PathBuf> {
+    let note = note_names().map(|name| folder.join(name)).take_while(|note| note.exists()).last()?;
+    let changed = |file: &Path| file.metadata().ok()?.modified().ok();
+    files_below(folder).ok()?.values().all(|file| changed(file) <= changed(&note)).then_some(note)
 }
 
 fn is_a_note(name: &Path) -> bool {

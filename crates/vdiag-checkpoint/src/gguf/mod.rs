@@ -3,6 +3,7 @@
 mod header;
 mod projector;
 mod rewrite;
+mod widened;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,6 +16,7 @@ pub(crate) use self::header::Header;
 use self::header::Info;
 pub(crate) use self::projector::{Choice, choose_projector};
 pub(crate) use self::rewrite::rewrite;
+pub(crate) use self::widened::is_widened_from;
 use crate::shard::Shard;
 use crate::tensor::{InFile, MAX_VALUES};
 use crate::{Error, Stored, Tensor};

@@ -1,14 +1,12 @@
 //! A store of one model in which one file is replaced, so that Ollama can try that without a change to its own store.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
+use std::{fs, io};
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::Manifest;
-use crate::Error;
+use crate::{Error, file_sha256};
 
 const MODEL: &str = "vdiag-trial";
 
@@ -50,9 +48,5 @@ fn link(file: &Path, link: &Path) -> io::Result<()> {
 }
 
 fn hash_and_size(path: &Path) -> io::Result<(String, u64)> {
-    let (mut file, mut hash, mut chunk) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
-    while let length @ 1.. = file.read(&mut chunk)? {
-        hash.update(&chunk[..length]);
-    }
-    Ok((hex::encode(hash.finalize()), file.metadata()?.len()))
+    Ok((file_sha256(path, &|| false)?, path.metadata()?.len()))
 }

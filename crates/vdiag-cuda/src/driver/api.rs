@@ -30,7 +30,7 @@ unsafe fn function<F: Copy>(name: &str) -> Result<F, Error> {
     unsafe { driver.get(name) }.map(|symbol| *symbol).map_err(|_| Error::NoDriver(format!("{NAME} has no {name}")))
 }
 
-pub(crate) fn error_of(status: c_uint) -> Error {
+fn error_of(status: c_uint) -> Error {
     match status {
         OUT_OF_MEMORY => Error::OutOfMemory,
         STUB_LIBRARY => Error::NoDriver("only the toolkit's stub of libcuda".into()),

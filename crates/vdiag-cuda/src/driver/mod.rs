@@ -4,6 +4,5 @@ mod api;
 mod context;
 mod memory;
 
-pub(crate) use api::error_of;
 pub(crate) use context::{Argument, Context};
 pub(crate) use memory::Buffer;

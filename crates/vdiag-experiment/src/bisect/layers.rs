@@ -53,7 +53,7 @@ impl Searcher<'_> {
                     request,
                     ..predicted_step(&image, &options)
                 });
-                culprit = image.first_overflow.map(|overflow| overflow.gemm);
+                culprit = image.overflow().map(|overflow| overflow.gemm.clone());
                 if steps.last().is_some_and(|step| step.outcome != Outcome::Healthy) {
                     break;
                 }

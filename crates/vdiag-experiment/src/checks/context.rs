@@ -116,7 +116,7 @@ impl CheckContext<'_, '_, '_> {
 
     pub(super) fn good_image(&self) -> Result<ChatImage, Error> {
         if self.adaptation.only_reads && self.inputs.good.is_drawn {
-            ocr::line_of_text()
+            Ok(ChatImage::line_of_text()?)
         } else {
             Ok(self.inputs.good.clone())
         }
@@ -241,7 +241,7 @@ impl CheckContext<'_, '_, '_> {
     /// For a fault whose remedies are listed under a narrower name.
     pub(super) fn fault_with_cause(&mut self, fault: &str, cause: &str, text: impl Into<String>) {
         let (fault, cause) = (Some(fault.into()), Some(cause.into()));
-        self.findings.push(Finding { fault, cause, text: text.into(), next: None });
+        self.findings.push(Finding { fault, cause, text: text.into(), ..Finding::default() });
     }
 
     pub(super) fn note(&mut self, text: impl Into<String>, next: Option<&str>) {

@@ -1,6 +1,6 @@
 //! `isolation`: does one request get another's image, when they run side by side and some are broken off?
 
-use vdiag_probe::{ChatImage, ChatRequest, Error};
+use vdiag_probe::{Caches, ChatImage, ChatRequest, Error};
 use vdiag_record::{Outcome, Role};
 
 use super::context::CheckContext;
@@ -86,7 +86,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
 
 fn request(check: &CheckContext, role: Role, name: &str, image: &ChatImage) -> ChatRequest {
     let mut request = check.question(role, name, Some(image));
-    request.send.allows_cache = true;
+    request.send.caches = Caches::Allowed;
     request
 }
 
@@ -95,7 +95,7 @@ fn abandoned(check: &CheckContext, mark: Mark, image: &ChatImage) -> ChatRequest
     let name = format!("{}-broken-off", mark.colour);
     let mut request = check.request(Role::Suspect, &name, Some(image), "Describe the image in detail.");
     request.max_tokens = 200;
-    request.send.allows_cache = true;
+    request.send.caches = Caches::Allowed;
     request.send.hang_up_after = Some(PIECES_BEFORE_HANGING_UP);
     request
 }

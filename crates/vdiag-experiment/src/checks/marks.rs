@@ -1,9 +1,7 @@
 //! Images whose answer is known: one coloured shape on white. And what a reply says that it sees.
 
-use vdiag_image::{RgbImage, Size};
+use vdiag_image::{RgbImage, Size, lettering};
 use vdiag_probe::{ChatImage, Error};
-
-use crate::lettering;
 
 /// Even SmolVLM-256M names the colour when it is asked this way.
 pub(super) const PROMPT: &str = "Name the color and the shape in the image.";

@@ -3,6 +3,7 @@
 mod context;
 mod costs;
 mod delivery;
+mod edge;
 mod isolation;
 mod known_model;
 mod marks;

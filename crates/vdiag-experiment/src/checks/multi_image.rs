@@ -3,7 +3,7 @@
 //! A weak model mixes up the images that it gets, so a wrong colour alone is no fault. A count that lacks an image is one.
 
 use vdiag_image::Size;
-use vdiag_probe::{ChatImage, ChatRequest, Error, Message, Part, Speaker};
+use vdiag_probe::{Caches, ChatImage, ChatRequest, Error, Message, Part, Speaker};
 use vdiag_record::{Outcome, Role};
 
 use super::context::CheckContext;
@@ -63,7 +63,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     request.messages = vec![asking(&[&singles[0]], marks::PROMPT)?];
     request.summary = Some(marks::PROMPT.into());
     // A chat's earlier turns are in the server's cache.
-    request.send.allows_cache = true;
+    request.send.caches = Caches::Allowed;
     for turn in 2..=singles.len() {
         let all: Vec<&Single> = singles[..turn].iter().collect();
         request.name = format!("turn-{turn}");

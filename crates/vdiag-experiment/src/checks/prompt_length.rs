@@ -2,7 +2,7 @@
 
 use vdiag_image::Size;
 use vdiag_probe::{ChatImage, Error};
-use vdiag_record::Outcome;
+use vdiag_record::{Finding, Outcome};
 
 use super::context::CheckContext;
 use super::marks::MARKS;
@@ -57,6 +57,7 @@ impl Scale {
 /// `base` is the count of the bare request, or 0 if that is unknown.
 fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool, scale: Scale) -> Result<(), Error> {
     let mut longest = base;
+    let mut passing = check.suspect("short", image);
     let mut edges = BATCHES.into_iter().filter(|&edge| edge > base + 4).take(EDGES).peekable();
     if edges.peek().is_none() {
         check.skip("longer", "the image alone passes every usual batch");
@@ -82,9 +83,18 @@ fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool
             if sent.was_too_long() {
                 check.excuse(&sent, "it does not fit the context, and the server says so");
                 return end_of_context(check, longest > base, longest);
-            } else if failed(check, &sent, (base > 0).then_some(aim), longest) {
+            } else if ends_here(check, &sent, (base > 0).then_some(aim)) {
                 return Ok(());
+            } else if !sent.is_healthy() {
+                let text = format!(
+                    "The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {}.",
+                    sent.outcome().name(),
+                    request.name
+                );
+                let finding = Finding { fault: Some("fails-at-length".into()), text, ..Finding::default() };
+                return check.blame_the_edge(&passing, &request, finding);
             }
+            passing = request;
             longest = sent.tokens().filter(|_| base > 0).unwrap_or(aim);
         }
     }
@@ -102,9 +112,8 @@ fn end_of_context(check: &mut CheckContext, has_tried_an_edge: bool, longest: u6
     Ok(())
 }
 
-/// Whether the check should stop. `longest` is the longest prompt that was answered.
-fn failed(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>, longest: u64) -> bool {
-    let name = &sent.step.name;
+/// Whether the prompt was cut, or refused for what may be the server's limit.
+fn ends_here(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>) -> bool {
     let reason = sent.step.reason.as_deref().unwrap_or_default();
     let is_about_batches = ["batch", "image"].iter().any(|word| reason.to_lowercase().contains(word));
     match (sent.outcome(), sent.tokens().zip(aim)) {
@@ -113,18 +122,11 @@ fn failed(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>, longest: 
             let text = format!("The server cuts a prompt of about {aim} tokens to {tokens}, and does not say so.");
             check.fault("cut-prompt", text);
         }
-        (Outcome::Healthy, _) => return false,
         (Outcome::NotMeasured, _) => {}
         (Outcome::Rejected, _) if !is_about_batches => {
             check.leave_open(sent, format!("{reason}, which may be its limit"))
         }
-        (outcome, _) => check.fault(
-            "fails-at-length",
-            format!(
-                "The image is answered with a prompt of {longest} tokens, and fails ({}) in the request named {name}.",
-                outcome.name()
-            ),
-        ),
+        _ => return false,
     }
     true
 }

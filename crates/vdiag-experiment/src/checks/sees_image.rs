@@ -1,7 +1,7 @@
 //! `sees-image`: does the answer follow the image that was sent, an earlier one, or none?
 
 use vdiag_image::Size;
-use vdiag_probe::Error;
+use vdiag_probe::{Caches, Error};
 use vdiag_record::{Outcome, Role};
 
 use super::context::CheckContext;
@@ -82,7 +82,7 @@ fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Resul
     let mut request = check.request(Role::Suspect, mark.colour, Some(&image), prompt);
     request.max_tokens = marks::ROOM_TO_ANSWER;
     // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
-    request.send.allows_cache = true;
+    request.send.caches = Caches::Allowed;
     let sent = check.send(&request)?;
     if let Err(error) = check.require_health(&sent) {
         // Until all are in, nobody can say that these answers follow their images.

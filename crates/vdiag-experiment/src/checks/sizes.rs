@@ -2,10 +2,11 @@
 
 use vdiag_image::{Filter, Size, resize};
 use vdiag_probe::{ChatImage, Error};
-use vdiag_record::Outcome;
+use vdiag_record::{Finding, Outcome, Role};
 
 use super::context::CheckContext;
 use super::marks::MARKS;
+use crate::names::GOOD;
 use crate::warnings::PLACEHOLDER_TOKENS;
 
 /// From the likeliest to work to the likeliest to crash. No patch size divides the first.
@@ -19,6 +20,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.require_health(&good)?;
     let text = check.text_tokens(&inputs.defaults.prompt, 0);
     let is_counted = check.is_counted(&good, text);
+    let mut passing = check.request(Role::Control, GOOD, Some(&check.good_image()?), &inputs.defaults.prompt);
     let pixels = inputs.suspect.as_ref().map(|image| image.file()?.decode()).transpose()?;
 
     for (name, width, height) in SIZES {
@@ -28,7 +30,8 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             Some(pixels) => ChatImage::drawn(&format!("the image at {size}"), &resize(pixels, size, Filter::Bicubic))?,
             None => check.draw(MARKS[2], size)?,
         };
-        let sent = check.send(&check.suspect(name, &image))?;
+        let request = check.suspect(name, &image);
+        let sent = check.send(&request)?;
         // A tiny image may rightly cost next to nothing.
         let least = if size.area() > 10_000 { PLACEHOLDER_TOKENS + 1 } else { 1 };
         if check.image_tokens(&sent, text).is_some_and(|tokens| tokens < least) && is_counted && sent.is_healthy() {
@@ -44,11 +47,16 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             check.note(format!("The server declines an image of {size}, and says so."), None);
         } else if sent.outcome().letter() == 'X' {
             let text = format!("An image of {size} fails ({}).", sent.outcome().name());
-            match (name, sent.outcome()) {
-                ("large", Outcome::Hang) => check.fault_with_cause("fails-at-size", "hang", text),
-                ("large", _) => check.fault_with_cause("fails-at-size", "fails-when-large", text),
-                _ => check.fault("fails-at-size", text),
-            }
+            let cause = match (name, sent.outcome()) {
+                ("large", Outcome::Hang) => Some("hang".into()),
+                ("large", _) => Some("fails-when-large".into()),
+                _ => None,
+            };
+            let finding = Finding { fault: Some("fails-at-size".into()), cause, text, ..Finding::default() };
+            check.blame_the_edge(&passing, &request, finding)?;
+        } else if sent.is_healthy() && name == "odd" {
+            // It has the same content as the others, and the good image has not.
+            passing = request;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! What the stages so far say about the cause. A stronger kind of evidence overrules a weaker one.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Task};
-use vdiag_record::{Evidence, ModelPart, Outcome, Part, Step, Verdict};
+use vdiag_record::{Evidence, Finding, ModelPart, Outcome, Part, Step, Verdict};
 use vdiag_remedy::{fault_in, faults_of};
 
 use super::symptom::{check_of, has_worked};
@@ -9,6 +9,8 @@ use super::symptom::{check_of, has_worked};
 const OVERFLOW: &str = "f16-overflow";
 /// The area of the good image that vdiag draws.
 const USUAL_AREA: u64 = 448 * 448;
+/// The control that fails for its length or size is sent so often again, each time to a clean server.
+pub(super) const EDGE_ROUNDS: [u8; 2] = [1, 2];
 
 /// `diagnosis` has its symptom.
 pub(super) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
@@ -18,7 +20,8 @@ pub(super) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
     } else if symptom.task == Task::Health && has_worked(diagnosis) {
         return Some(observed("poisoned", index));
     } else if check_of(symptom).is_some() {
-        return of_a_check(diagnosis, &symptom.task);
+        // Only `prompt-length` repeats both sides of a length that another check has run into.
+        return of_a_check(diagnosis, &symptom.task).or_else(|| of_a_check(diagnosis, &check("prompt-length")));
     }
     let failure = symptom.failure()?;
     if !has_worked(diagnosis) && !failure.loops_after_a_good_start() {
@@ -41,9 +44,24 @@ pub(super) fn passes(diagnosis: &Diagnosis, task: &Task) -> Option<bool> {
     diagnosis.stage(task)?.passes()
 }
 
-/// The first that would name the cause by passing.
+/// The first that would name the cause by passing. For a size, that is the good image as it is.
 pub(super) fn passing_control(diagnosis: &Diagnosis) -> Option<Task> {
-    [Task::ShortPrompt, Task::OneImage, Task::Resaved].into_iter().find(|task| passes(diagnosis, task) == Some(true))
+    let controls = [Task::ShortPrompt, Task::OneImage, Task::Resaved];
+    let passing = controls.into_iter().find(|task| passes(diagnosis, task) == Some(true));
+    passing.or_else(|| failing_control(diagnosis).map(|_| Task::Health))
+}
+
+/// The one that would blame the prompt's length or the image's size by failing.
+pub(super) fn failing_control(diagnosis: &Diagnosis) -> Option<Task> {
+    let has_several = diagnosis.suspect()?.images > 1;
+    let controls = [Task::Filler, if has_several { Task::OneImage } else { Task::GoodImage }];
+    controls.into_iter().find(|task| passes(diagnosis, task) == Some(false))
+}
+
+/// Whether both sides of the edge gave the same again.
+fn is_the_edge_steady(diagnosis: &Diagnosis) -> bool {
+    let fails_again = |round| passes(diagnosis, &Task::FailingControl { round }) == Some(false);
+    passes(diagnosis, &Task::SameControl) == Some(true) && EDGE_ROUNDS.into_iter().all(fails_again)
 }
 
 fn numbered<'a>(diagnosis: &'a Diagnosis, task: &Task) -> Option<(usize, &'a Stage)> {
@@ -96,12 +114,14 @@ fn predicted(diagnosis: &Diagnosis) -> Option<Cause> {
 fn of_a_check(diagnosis: &Diagnosis, task: &Task) -> Option<Cause> {
     let (index, stage) = numbered(diagnosis, task)?;
     let finding = check_of(stage)?.findings.iter().find(|finding| finding.fault.is_some())?;
+    if finding.seen_once || finding.fault.as_deref() == Some(Finding::COMES_AND_GOES) {
+        return None;
+    }
     let (name, fault) = (finding.fault.as_deref()?, finding.cause_or_fault()?);
     let is_an_outcome = stage.failure().is_some_and(|step| step.outcome.name() == name);
     match fault {
         _ if !is_an_outcome => Some(Cause { fault: fault.into(), ..observed(name, index) }),
         "fails-under-load" | "reply-loop" => Some(observed(fault, index)),
-        "fails-at-length" => Some(Cause { likely: true, ..observed(fault, index) }),
         _ => None,
     }
 }
@@ -150,6 +170,8 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
     // A good image in a long request fails for its text, unless a short prompt shows otherwise.
     let is_the_text_cleared = suspect.is_plain || with(Task::ShortPrompt, false).is_some();
 
+    let needs_a_steady_edge = |cause: &Cause| ["fails-at-length", "fails-at-size"].contains(&cause.kind.as_str());
+
     by_check("token-count", &["count-follows-bytes"])
         .or_else(|| with(Task::ShortPrompt, true).map(of_the_text))
         .or_else(|| with(Task::OneImage, true).filter(|_| is_the_text_cleared).map(of_the_number))
@@ -158,6 +180,7 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
         .or_else(|| with(one_good_image, false).filter(|_| is_the_text_cleared).map(of_the_size))
         .or_else(|| overflow().filter(|_| failure.outcome == Outcome::GlyphRun && failure.nan_confirmed.is_none()))
         .or_else(|| by_check("multi-image", &["fails-with-several"]))
+        .filter(|cause| !needs_a_steady_edge(cause) || is_the_edge_steady(diagnosis))
 }
 
 fn rules_an_overflow_out(diagnosis: &Diagnosis) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use vdiag_checkpoint::{Checkpoint, Draft, Hub, Stored};
-use vdiag_predict::{RepairOptions, TowerOptions};
+use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
 use vdiag_probe::Interrupt;
 use vdiag_record::diagnosis::{Diagnosis, Fix, Stage, Task};
 use vdiag_record::{Attempt, Cell, Matrix, Record, Repair, RepairMethod};
@@ -150,6 +150,7 @@ pub(super) fn repair(
             let cells = vec![Cell { shown: attempt.clone(), ..Cell::default() }];
             options.from = Some(Record::Matrix(Matrix { cells, ..Matrix::default() }));
             options.more_weights = more.into();
+            options.check = RepairCheck::Caller;
             vdiag_predict::repair(&TowerOptions::default(), &options, &mut go_on)?
         }
         Source::Tower(tower, images) => {

@@ -18,14 +18,19 @@ mod tower;
 use std::time::{Duration, Instant};
 
 use vdiag_checkpoint::Hub;
+use vdiag_probe::{Interrupt, Notice};
 use vdiag_record::Origin;
-use vdiag_record::diagnosis::{Diagnosis, Ending, Setup, Stage};
+use vdiag_record::diagnosis::{Diagnosis, Ending, Setup, Stage, Task};
 use vdiag_tower::Model;
 
 use self::deadline::Deadline;
 use self::scripts::Scripts;
 use self::stages::Bench;
 use crate::{Error, Event, JobEvent, Probe, RunOptions};
+
+const GOOD_REQUESTS_TO_HEAL: u32 = 4;
+/// The least and the most time that hashing the weights gets.
+const HASHING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(120)];
 
 /// A diagnosis whose input has been read and checked. Nothing has been started or sent.
 pub struct Case {
@@ -58,12 +63,12 @@ impl Case {
 
 /// New weights, a trigger and the failing request are written under `options.out`.
 ///
-/// After an interrupt, or at the end of its budget, it gives what it has. `ending` says so.
+/// After an interrupt, or at the end of its budget, it heals a running server and gives what it has. `ending` says so.
 pub fn diagnose(case: Case, options: &RunOptions, notify: &mut dyn FnMut(JobEvent)) -> Diagnosis {
     let Case { probe, scripts, mut diagnosis } = case;
     diagnosis.origin = Origin::now(options.command.iter().map(|word| probe.hide_secrets(word)).collect());
     let deadline = Deadline::new(Duration::from_secs_f64(diagnosis.budget), &options.interrupt);
-    let mut bench = Bench { probe, scripts, deadline, out: &options.out, description: None, hunted: None };
+    let mut bench = Bench::new(probe, scripts, deadline, &options.out);
 
     diagnosis.ending = loop {
         let Some(task) = planner::next_task(&diagnosis) else { break Ending::Finished };
@@ -84,13 +89,42 @@ pub fn diagnose(case: Case, options: &RunOptions, notify: &mut dyn FnMut(JobEven
             Err(_) if is_over || bench.deadline.interrupt.is_raised() => break Ending::OutOfTime,
             Err(error) => Stage { skipped: Some(bench.probe.hide_secrets(&error.to_string())), ..Stage::default() },
         };
+        if task == Task::Health && !diagnosis.setup.is_started {
+            // Healing the server takes about as long as a few good requests, and is part of the budget.
+            let left = bench.deadline.left();
+            let for_healing = (GOOD_REQUESTS_TO_HEAL * started.elapsed()).min(left / 4);
+            bench.set_deadline(Deadline::new(left - for_healing, &options.interrupt));
+        }
         diagnosis.stages.push(Stage { task, seconds: started.elapsed().as_secs_f64(), ..stage });
         conclusion::conclude(&mut diagnosis);
         notify(JobEvent::StageDone { diagnosis: &diagnosis, left: bench.deadline.left() });
     };
+    let left = bench.deadline.left();
+    if diagnosis.ending != Ending::Finished && (diagnosis.is_left_broken() || bench.has_left_it_broken()) {
+        reset_regardless(&mut bench, &mut diagnosis, notify);
+    }
+    if diagnosis.symptom.is_some() {
+        let deadline = Deadline::new(left.clamp(HASHING[0], HASHING[1]), &options.interrupt);
+        bench.add_the_hashes(&mut diagnosis.setup, &deadline.interrupt);
+    }
     match bench.save_a_request(&diagnosis) {
         Ok(reproduction) => diagnosis.reproduction = reproduction,
         Err(error) => diagnosis.warnings.push(format!("The failing request was not saved: {error}.")),
     }
     diagnosis
+}
+
+/// For a run that ends before the reset that the planner would have asked for.
+fn reset_regardless(bench: &mut Bench, diagnosis: &mut Diagnosis, notify: &mut dyn FnMut(JobEvent)) {
+    let started = Instant::now();
+    let timeouts = bench.probe.timeouts;
+    bench.set_deadline(Deadline::new(timeouts.startup + timeouts.reply, &Interrupt::default()));
+    let mut in_the_stage =
+        |event: Event| notify(JobEvent::InStage { diagnosis, task: &Task::Reset, event, left: Duration::ZERO });
+    let url = diagnosis.server().map(|server| server.url.clone()).unwrap_or_default();
+    in_the_stage(Event::Notice(Notice::Healing { url }));
+    if let Ok(stage) = bench.run(&Task::Reset, diagnosis, &mut in_the_stage) {
+        diagnosis.stages.push(Stage { task: Task::Reset, seconds: started.elapsed().as_secs_f64(), ..stage });
+        conclusion::conclude(diagnosis);
+    }
 }

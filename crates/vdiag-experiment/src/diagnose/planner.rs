@@ -6,7 +6,7 @@ use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{ModelPart, Outcome, Refusal, RepairMethod, Reply, Step};
 use vdiag_remedy::{Situation, faults_of, remedies};
 
-use super::cause::{check, passes, passing_control};
+use super::cause::{EDGE_ROUNDS, check, failing_control, passes, passing_control};
 use super::symptom::{check_of, has_worked, is_a_check_up};
 use crate::checks::{self, BLIND, IGNORED, TOKEN_COUNT};
 
@@ -47,7 +47,7 @@ fn indexes(diagnosis: &Diagnosis, of_patterns: bool) -> impl Iterator<Item = usi
 /// Looks for a failure.
 fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
     let symptom = diagnosis.symptom_stage();
-    let is_sent = symptom.is_some_and(|stage| matches!(stage.task, Task::Send { .. } | Task::LongerReply { .. }));
+    let is_sent = symptom.is_some_and(|stage| stage.task.suspect().is_some());
     if is_a_check_up(diagnosis) {
         let mut faults = diagnosis.stages.iter().filter_map(check_of).flat_map(|check| check.faults());
         let is_garbled = is_sent && symptom.and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
@@ -66,7 +66,9 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
     let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
     let mut tasks = Vec::from_iter(own.clone().map(|suspect| Task::Send { suspect }));
     tasks.extend(own.clone().flat_map(sent).any(is_too_long).then(|| check(TOKEN_COUNT)));
-    tasks.extend(own.filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
+    tasks.extend(own.clone().filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
+    let has_passed = |&suspect: &usize| passes(diagnosis, &Task::Send { suspect }) == Some(true);
+    tasks.extend(own.filter(has_passed).map(|suspect| Task::Repeat { suspect }));
     if passes(diagnosis, &Task::Send { suspect: 0 }) == Some(true) {
         // What is left are the faults under which a reply reads well, and those that need a longer prompt.
         let first = &diagnosis.suspects[0];
@@ -94,7 +96,12 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
         Task::LongerReply { suspect } if diagnosis.suspects[suspect].is_made_greedy => {
             [Task::OwnSampling { suspect }].into_iter().chain(trace).collect()
         }
+        // A failure that comes and goes makes every control worthless.
+        Task::Repeat { .. } => [inside, remaining_checks(diagnosis)].concat(),
         Task::Health => Vec::new(),
+        Task::Check { .. } if fault == Some("fails-at-length") => {
+            [check("prompt-length")].into_iter().chain(trace).collect()
+        }
         _ => Vec::from_iter(trace),
     }
 }
@@ -125,6 +132,9 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
         [Task::Resaved, Task::ShortPrompt, Task::Filler].iter().any(|task| passes(diagnosis, task) == Some(false));
     tasks.extend((!has_failed_twice).then_some(Task::Again));
     tasks.extend(passing_control(diagnosis).filter(|_| !diagnosis.comes_and_goes()).map(|_| Task::SameControl));
+    if failing_control(diagnosis).is_some() && !diagnosis.comes_and_goes() {
+        tasks.extend(EDGE_ROUNDS.map(|round| Task::FailingControl { round }));
+    }
     tasks
 }
 

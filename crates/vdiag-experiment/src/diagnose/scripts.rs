@@ -6,17 +6,19 @@ use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, Part, Speaker};
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
 
-use super::cause::passing_control;
+use super::cause::{failing_control, passing_control};
 use super::symptom::has_worked;
 use crate::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
 use crate::script::{SHORT_REPLY, Script, ScriptBuilder};
 use crate::suspect::Suspect;
-use crate::{Error, Probe, checks, filler, ocr};
+use crate::{Error, Probe, checks, filler};
 
 /// Long enough for a loop that begins late.
 const LONG_REPLY: u32 = 1024;
 /// One reply may pass by luck, so what a cause or a fix rests on is sent so many times more.
 const MORE_TRIES: usize = 4;
+/// So many sound replies in a row rule out a failure of one request in three, with 95% confidence.
+const REPEATS: usize = 8;
 
 pub(super) struct Scripts {
     builder: ScriptBuilder,
@@ -74,7 +76,12 @@ impl Scripts {
     }
 
     fn sequence(&self, suspect: &Suspect) -> Result<Vec<ChatRequest>, Error> {
-        self.builder.requests(Some(suspect)).map_err(Error::Invalid)
+        let mut builder = self.builder.clone();
+        // Beside a suspect of the user's, a pattern is sent only to be shared, which the user's prompt would prevent.
+        if suspect.image().is_some_and(|image| image.is_drawn) && !self.own.is_empty() {
+            builder.defaults.prompt = USUAL_PROMPT.into();
+        }
+        builder.requests(Some(suspect)).map_err(Error::Invalid)
     }
 
     pub(super) fn with_image(&self, image: ChatImage) -> Result<ChatRequest, Error> {
@@ -92,7 +99,7 @@ impl Scripts {
 
     /// A model that says nothing about a shape has been given a line of text, and must get that from now on.
     pub(super) fn learn_from(&mut self, health: &diagnosis::Stage) -> Result<(), Error> {
-        let text = ocr::line_of_text().map_err(|error| Error::Invalid(error.to_string()))?;
+        let text = ChatImage::line_of_text()?;
         let mut steps = health.attempt.iter().flat_map(|attempt| &attempt.steps);
         if steps.any(|step| step.request.image.as_ref() == Some(&text.label)) {
             self.builder.images.insert(GOOD.into(), text);
@@ -116,6 +123,9 @@ impl Scripts {
 
     /// The task whose requests show the symptom, or else the first suspect's.
     fn failing_task(diagnosis: &Diagnosis) -> Task {
+        if diagnosis.symptom_stage().is_some_and(|stage| diagnosis.late_failure(stage).is_some()) {
+            return Task::Repeat { suspect: 0 };
+        }
         let task = diagnosis.symptom_stage().map(|stage| stage.task.clone());
         task.filter(|task| *task != Task::Trace && (*task != Task::Health || !has_worked(diagnosis)))
             .unwrap_or(Task::Send { suspect: 0 })
@@ -159,22 +169,29 @@ impl Scripts {
                 let requests = builder.requests(Some(&self.suspect(*suspect)?)).map_err(Error::Invalid)?;
                 Script::Fixed(requests[1..].into())
             }
+            Task::Repeat { suspect } => {
+                let after = self.is_running.then(|| self.good()).transpose()?;
+                Script::Repeats(std::iter::repeat_n(self.under_test(*suspect)?, REPEATS).chain(after).collect())
+            }
             Task::OwnSampling { suspect } => {
                 let unset = [("temperature".into(), Value::Null), ("seed".into(), 1.into())];
                 self.of(&Task::LongerReply { suspect: *suspect }, diagnosis)?.with_options(&unset.into_iter().collect())
             }
             Task::Check { name } => {
                 let check = checks::ALL.iter().find(|check| check.name == name).expect("the planner names a check");
-                let suspect = match diagnosis.symptom_stage().map(|stage| &stage.task) {
-                    Some(Task::Send { suspect } | Task::LongerReply { suspect }) => self.own.get(*suspect),
-                    _ => self.own.first(),
-                };
+                let suspect =
+                    self.own.get(diagnosis.symptom_stage().and_then(|stage| stage.task.suspect()).unwrap_or(0));
                 self.builder.check(check, suspect.and_then(Suspect::image).filter(|_| check.takes_suspect).cloned())
             }
             Task::SameControl => {
-                let control =
-                    self.control(&passing_control(diagnosis).expect("the planner has seen one"), diagnosis)?;
+                let control = match passing_control(diagnosis).expect("the planner has seen one") {
+                    Task::Health => self.good()?,
+                    task => self.control(&task, diagnosis)?,
+                };
                 Script::Fixed(vec![control; MORE_TRIES])
+            }
+            Task::FailingControl { .. } => {
+                self.of(&failing_control(diagnosis).expect("the planner has seen one"), diagnosis)?
             }
             // Even a good image may have poisoned it.
             Task::TextAlone if self.is_running && !has_worked(diagnosis) => {

@@ -1,9 +1,9 @@
 //! What a bug report must say of the server: its machine, its command and its weights.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use vdiag_checkpoint::{Checkpoint, Hub};
-use vdiag_probe::{BaseUrl, ServerConfig, ServerDescription, ThisMachine};
+use vdiag_checkpoint::{Checkpoint, Hub, file_sha256};
+use vdiag_probe::{BaseUrl, Interrupt, ServerConfig, ServerDescription, ThisMachine};
 use vdiag_record::Server;
 use vdiag_record::diagnosis::{Setup, Weights};
 
@@ -52,13 +52,14 @@ const FILE_TYPES: [&str; 39] = [
     "MXFP4_MOE",
 ];
 
-/// `description` is that of a running server.
+/// `description` is that of a running server. Returns the file of each of the weights that it has listed.
 pub(super) fn fill_in(
     setup: &mut Setup,
     config: &ServerConfig,
     server: &Server,
     description: Option<&ServerDescription>,
-) {
+) -> Vec<Option<PathBuf>> {
+    let mut listed = Vec::new();
     if setup.is_started || config.url.parse::<BaseUrl>().is_ok_and(|url| url.is_local()) {
         let machine = ThisMachine::look();
         (setup.platform, setup.cpu, setup.gpu) = (Some(machine.platform), machine.cpu, machine.gpu);
@@ -72,15 +73,30 @@ pub(super) fn fill_in(
         setup.ollama_store = blob.and_then(|blob| Some(blob.parent()?.parent()?.display().to_string()));
         names =
             Server { command: description.command.clone(), ..Server::default() }.gguf_files().map(Into::into).collect();
-        if let Some(quantization) = &description.quantization {
-            setup.weights.push(Weights {
-                name: description.model.clone(),
-                quantization: Some(quantization.clone()),
-                about: None,
-            });
+        if description.quantization.is_some() {
+            let quantization = description.quantization.clone();
+            let weights = Weights { name: description.model.clone(), quantization, ..Weights::default() };
+            listed.push((weights, None));
+        }
+        if setup.ollama_store.is_some() {
+            names = description.weights.clone();
+        } else if is_ollama(server) {
+            // A blob that cannot be read has its hash as its name all the same.
+            let name = format!("{} blob", description.model);
+            let of_a_blob = |blob: &String| (Weights { name: name.clone(), ..Weights::default() }, Some(blob.into()));
+            listed.extend(description.weights.iter().map(of_a_blob));
         }
     }
-    setup.weights.extend(names.iter().flat_map(|name| files_in(name)));
+    listed.extend(names.iter().flat_map(|name| files_in(name)));
+    let (weights, files) = listed.into_iter().unzip();
+    setup.weights = weights;
+    files
+}
+
+/// `None` if it cannot be read before `stop` is raised.
+pub(super) fn hash_of(file: &Path, stop: &Interrupt) -> Option<String> {
+    let of_a_blob = file.file_name()?.to_str()?.strip_prefix("sha256-");
+    of_a_blob.map(Into::into).or_else(|| file_sha256(file, &|| stop.is_raised()).ok())
 }
 
 /// The settings that reach a server which vdiag starts without being in its command.
@@ -124,7 +140,7 @@ pub(super) fn weights_of(server: &Server) -> Vec<String> {
 }
 
 /// The language model and the tower, which may be one file.
-fn files_in(name: &str) -> Vec<Weights> {
+fn files_in(name: &str) -> Vec<(Weights, Option<PathBuf>)> {
     let hub = Hub::from_env();
     let text = Checkpoint::holding(name, &["token_embd.weight".into()], &hub).ok().flatten();
     let is_another = |tower: &Checkpoint| text.as_ref().is_none_or(|text| text.gguf_file() != tower.gguf_file());
@@ -140,8 +156,14 @@ fn files_in(name: &str) -> Vec<Weights> {
         let keys = ["general.name", "general.architecture", "clip.projector_type", "model_type"];
         let about = Vec::from_iter(keys.iter().filter_map(|key| config[key].as_str())).join(", ");
         let filled = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        Some(Weights { name, quantization: quantization.and_then(filled), about: filled(&about) })
+        let weights =
+            Weights { name, quantization: quantization.and_then(filled), about: filled(&about), sha256: None };
+        Some((weights, checkpoint.gguf_file().map(PathBuf::from)))
     };
     let files = Vec::from_iter([(text, "model"), (tower, "projector")].into_iter().filter_map(described));
-    if files.is_empty() { vec![Weights { name: name.into(), ..Weights::default() }] } else { files }
+    if files.is_empty() {
+        vec![(Weights { name: name.into(), ..Weights::default() }, Some(name.into()))]
+    } else {
+        files
+    }
 }

@@ -1,11 +1,11 @@
 //! Carries out the planner's tasks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use vdiag_predict::{Budget, TowerOptions, TowerSession};
-use vdiag_probe::{ChatImage, ServerConfig, ServerDescription, Timeouts};
-use vdiag_record::diagnosis::{Diagnosis, Reproduction, Stage, Task};
+use vdiag_probe::{ChatImage, Interrupt, ServerConfig, ServerDescription, Timeouts};
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, Setup, Stage, Task};
 use vdiag_record::{Attempt, Outcome, RepairMethod};
 use vdiag_remedy::{Situation, remedies};
 
@@ -32,9 +32,35 @@ pub(super) struct Bench<'a> {
     /// Of a running server, from before anything could break it.
     pub(super) description: Option<ServerDescription>,
     pub(super) hunted: Option<ChatImage>,
+    /// The file of each of the setup's weights, where that is one GGUF file on this machine.
+    weight_files: Vec<Option<PathBuf>>,
+    runner: Runner,
 }
 
-impl Bench<'_> {
+impl<'a> Bench<'a> {
+    pub(super) fn new(probe: Probe, scripts: Scripts, deadline: Deadline, out: &'a Path) -> Self {
+        let mut runner = Runner::new(out, &deadline.interrupt);
+        // The planner decides when to reset.
+        runner.servers.leave_resets_to_the_caller();
+        Self { probe, scripts, deadline, out, description: None, hunted: None, weight_files: Vec::new(), runner }
+    }
+
+    pub(super) fn set_deadline(&mut self, deadline: Deadline) {
+        self.runner.set_interrupt(&deadline.interrupt);
+        self.deadline = deadline;
+    }
+
+    /// Whether the last request that a running server got has failed, in a stage that may have no result.
+    pub(super) fn has_left_it_broken(&self) -> bool {
+        !self.runner.servers.left_broken().is_empty()
+    }
+
+    pub(super) fn add_the_hashes(&self, setup: &mut Setup, stop: &Interrupt) {
+        for (weights, file) in setup.weights.iter_mut().zip(&self.weight_files) {
+            weights.sha256 = file.as_deref().and_then(|file| setup::hash_of(file, stop));
+        }
+    }
+
     pub(super) fn run(
         &mut self,
         task: &Task,
@@ -64,7 +90,7 @@ impl Bench<'_> {
 
     /// Returns whether a running server was left failing too.
     fn send(
-        &self,
+        &mut self,
         mut config: ServerConfig,
         script: &Script,
         is_traced: bool,
@@ -80,10 +106,10 @@ impl Bench<'_> {
             true => Target::Traced(config.into(), TraceOptions::default()),
             false => Target::Server(config.into()),
         };
-        // The planner decides when to reset, so no runner may remember an earlier stage.
-        let mut runner = Runner::new(self.out, &self.deadline.interrupt);
-        let attempt = runner.attempt(&target, script, &format!("stage-{}", diagnosis.stages.len() + 1), notify)?;
-        Ok((attempt, !runner.servers.left_broken().is_empty()))
+        let name = format!("stage-{}", diagnosis.stages.len() + 1);
+        let attempt = self.runner.attempt(&target, script, &name, notify)?;
+        let has_reached_it = attempt.steps.iter().any(|step| step.outcome != Outcome::NotMeasured);
+        Ok((attempt, has_reached_it && self.has_left_it_broken()))
     }
 
     /// The usual five minutes for a hang would spend the budget, so the good image's time sets the deadline.
@@ -95,8 +121,7 @@ impl Bench<'_> {
         let seconds = replies.filter_map(|reply| reply.first_token_seconds).reduce(f64::max);
         let Some(seconds) = seconds.filter(|_| usual == Timeouts::default()) else { return usual };
         // In units of the good request. A check sends images of up to 4,096 tokens, and prompts as long.
-        let suspect =
-            if let Task::Send { suspect } = task { diagnosis.suspects.get(*suspect) } else { diagnosis.suspect() };
+        let suspect = task.suspect().map_or(diagnosis.suspect(), |suspect| diagnosis.suspects.get(suspect));
         let size = match suspect.filter(|_| !matches!(task, Task::Check { .. })) {
             Some(suspect) => {
                 let [width, height] = suspect.size.unwrap_or([1792; 2]).map(f64::from);
@@ -122,7 +147,7 @@ impl Bench<'_> {
         if !diagnosis.setup.is_started && stage.passes().is_some() {
             self.description = ServerDescription::ask(&config).ok();
         }
-        setup::fill_in(&mut diagnosis.setup, &config, server, self.description.as_ref());
+        self.weight_files = setup::fill_in(&mut diagnosis.setup, &config, server, self.description.as_ref());
         Ok(())
     }
 
@@ -135,7 +160,7 @@ impl Bench<'_> {
     }
 
     fn try_a_fix(
-        &self,
+        &mut self,
         id: &str,
         weights: &[String],
         diagnosis: &Diagnosis,
@@ -181,6 +206,8 @@ impl Bench<'_> {
         options.interrupt = deadline.interrupt.clone();
         let mut probe = self.probe.clone();
         probe.model = diagnosis.server().and_then(|server| server.model.clone());
+        // The trigger is for sharing, and the user's prompt is not.
+        probe.prompt = None;
         let mut budget = Budget::default();
         (budget.time, budget.enough) = (time / 2, 1.1);
 

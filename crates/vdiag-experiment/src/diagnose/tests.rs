@@ -191,6 +191,14 @@ fn each_control_that_differs_names_its_cause() {
     for (suspect, failing, expected) in cases {
         let mut answers = vec![("send-0", answered("HTH"))];
         answers.extend(failing.iter().map(|&task| (task, answered("T"))));
+        if expected.starts_with("fails-at") {
+            assert_eq!(
+                cause(&diagnosed(RUNNING, std::slice::from_ref(&suspect), &answers)),
+                None,
+                "it failed only once"
+            );
+        }
+        answers.push(("failing-control", answered("T")));
         let diagnosis = diagnosed(RUNNING, &[suspect], &answers);
         assert_eq!(cause(&diagnosis), Some(expected), "{}", steps(&diagnosis));
     }
@@ -222,7 +230,7 @@ fn garbage_under_a_clean_trace_is_not_called_an_overflow() {
 fn a_late_loop_counts_unless_it_needs_the_temperature_that_vdiag_chose() {
     let loops = [("send-0", answered("HCH")), ("longer-reply", answered("LH"))];
     let diagnosis = diagnosed(STARTED, &[page()], &loops);
-    assert!(steps(&diagnosis).starts_with("health send-0 longer-reply own-sampling trace sees-image"));
+    assert!(steps(&diagnosis).starts_with("health send-0 longer-reply own-sampling repeat trace sees-image"));
     assert!(diagnosis.is_healthy() && diagnosis.cause.is_none());
 
     let always = [&loops[..], &[("own-sampling", answered("LH")), ("flash-attention", answered("LH"))]].concat();
@@ -236,7 +244,7 @@ fn a_late_loop_counts_unless_it_needs_the_temperature_that_vdiag_chose() {
 #[test]
 fn a_healthy_server_has_no_cause_and_one_that_was_not_measured_is_not_healthy() {
     let diagnosis = diagnosed(STARTED, &[page(), page()], &[]);
-    assert_eq!(steps(&diagnosis), "health send-0 send-1 trace sees-image token-count prompt-length");
+    assert_eq!(steps(&diagnosis), "health send-0 send-1 repeat repeat trace sees-image token-count prompt-length");
     assert!(diagnosis.is_healthy() && diagnosis.cause.is_none() && diagnosis.fix.is_none());
     assert!(!diagnosed(STARTED, &[page()], &[("send-0", answered("H-H"))]).is_healthy());
     let down = diagnosed(RUNNING, &[page()], &[("health", answered("-"))]);

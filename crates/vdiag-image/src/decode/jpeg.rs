@@ -1,7 +1,5 @@
 //! JPEG decoders differ by a few levels, enough to move a peak. This one follows libjpeg-turbo, as Pillow does.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use image::RgbImage;
 use image::metadata::Orientation;
 use libjpeg_turbo_rs::{ColorSpace, Decoder, JpegError, PixelFormat};
@@ -23,9 +21,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Stored, Error> {
     }
     let inks = matches!(decoder.jpeg_color_space(), ColorSpace::Cmyk | ColorSpace::Ycck);
     decoder.set_output_format(if inks { PixelFormat::Cmyk } else { PixelFormat::Rgb });
-    // The library panics on a few kinds of damage, and one such file must not end a scan.
-    let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode_image()));
-    let mut samples = decoded.map_err(|_| damaged(FORMAT, "its decoder failed"))?.map_err(failed)?.into_vec();
+    let mut samples = decoder.decode_image().map_err(failed)?.into_vec();
     if inks {
         // Files store the inks inverted.
         samples = samples.as_chunks().0.iter().flat_map(|pixel| from_inks(pixel.map(|ink| 255 - ink))).collect();

@@ -4,6 +4,7 @@ mod jpeg;
 mod orientation;
 mod tiff;
 mod tiff_directory;
+mod tiff_tiles;
 
 use std::fs::File;
 use std::io::{Cursor, ErrorKind, Read};
@@ -17,6 +18,7 @@ use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageForma
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use crate::panics::{guarded, survived};
 use crate::size::MAX_PIXELS;
 use crate::{Error, Size, other_formats};
 
@@ -96,7 +98,8 @@ impl ImageFile {
 
     /// As its header says, before any turning. `None` if only decoding can tell.
     pub fn stored_size(&self) -> Option<Size> {
-        let (width, height) = ImageReader::with_format(Cursor::new(&self.bytes), self.format).into_dimensions().ok()?;
+        let reader = ImageReader::with_format(Cursor::new(&self.bytes), self.format);
+        let (width, height) = survived(|| reader.into_dimensions())?.ok()?;
         Some(Size::new(width, height))
     }
 
@@ -107,15 +110,17 @@ impl ImageFile {
 
     /// A warning, if what is decoded may not be all that a user's pipeline makes of the file.
     pub fn warning(&self, name: &str) -> Option<String> {
+        if self.dpi.is_some() {
+            return Some(RENDERED.into());
+        }
         let bytes = Cursor::new(&self.bytes);
-        let is_animated = match self.format {
-            _ if self.dpi.is_some() => return Some(RENDERED.into()),
+        let is_animated = || match self.format {
             ImageFormat::Gif => GifDecoder::new(bytes).is_ok_and(|gif| gif.into_frames().nth(1).is_some()),
             ImageFormat::Png => PngDecoder::new(bytes).and_then(|png| png.is_apng()).unwrap_or(false),
             ImageFormat::WebP => WebPDecoder::new(bytes).is_ok_and(|webp| webp.has_animation()),
             _ => false,
         };
-        is_animated.then(|| format!("{name} is an animation, and only its first frame is tested."))
+        survived(is_animated)?.then(|| format!("{name} is an animation, and only its first frame is tested."))
     }
 
     /// Where each of the first `most` pages of a TIFF file is described. Any other file has none.
@@ -126,14 +131,17 @@ impl ImageFile {
     /// One of [`ImageFile::tiff_pages`]. It changes the bytes, since a copy for each page would take too long.
     pub(crate) fn decode_tiff_page(&mut self, directory: usize) -> Result<RgbImage, Error> {
         tiff_directory::put_first(&mut self.bytes, directory);
-        let strips = tiff::reversed_strips(&self.bytes)?;
+        let strips = guarded(self.format_name, || tiff::reversed_strips(&self.bytes))?;
         tiff::reverse_bits(&mut self.bytes, &strips);
-        let page = self.decode_first_tiff_page();
+        let page = guarded(self.format_name, || self.decode_first_tiff_page());
         tiff::reverse_bits(&mut self.bytes, &strips);
         page
     }
 
     fn decode_first_tiff_page(&mut self) -> Result<RgbImage, Error> {
+        if let Some(plain) = tiff_tiles::in_one_strip(&self.bytes)? {
+            return Self::from_bytes(plain)?.decode_first_tiff_page();
+        }
         let alpha = Decoding::default().alpha;
         let special = match tiff_directory::palette_mark(&self.bytes) {
             Some(mark) => tiff::decode_palette(&mut self.bytes, mark, alpha)?,
@@ -150,19 +158,25 @@ impl ImageFile {
 
     /// The first frame.
     pub fn decode_with(&self, decoding: Decoding) -> Result<RgbImage, Error> {
-        let strips = if self.format == ImageFormat::Tiff { tiff::reversed_strips(&self.bytes)? } else { Vec::new() };
-        if strips.is_empty() {
-            return self.decode_as_stored(decoding);
-        }
-        let mut copy = self.clone();
-        tiff::reverse_bits(&mut copy.bytes, &strips);
-        copy.decode_as_stored(decoding)
+        guarded(self.format_name, || {
+            let strips =
+                if self.format == ImageFormat::Tiff { tiff::reversed_strips(&self.bytes)? } else { Vec::new() };
+            if strips.is_empty() {
+                return self.decode_as_stored(decoding);
+            }
+            let mut copy = self.clone();
+            tiff::reverse_bits(&mut copy.bytes, &strips);
+            copy.decode_as_stored(decoding)
+        })
     }
 
     fn decode_as_stored(&self, Decoding { alpha, upright }: Decoding) -> Result<RgbImage, Error> {
         let special = match self.format {
             ImageFormat::Jpeg => Some(jpeg::decode(&self.bytes)?),
-            ImageFormat::Tiff => tiff::decode(&self.bytes, alpha)?,
+            ImageFormat::Tiff => match tiff_tiles::in_one_strip(&self.bytes)? {
+                Some(plain) => return Self::from_bytes(plain)?.decode_as_stored(Decoding { alpha, upright }),
+                None => tiff::decode(&self.bytes, alpha)?,
+            },
             _ => None,
         };
         let (image, orientation) = special.map_or_else(|| self.decode_common(alpha), Ok)?;

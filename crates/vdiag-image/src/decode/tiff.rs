@@ -11,10 +11,11 @@ use tiff::{ColorType, TiffError};
 
 use super::tiff_directory::{has_reversed_bits, palette_mark};
 use super::{Alpha, Stored, damaged, from_inks};
+use crate::panics::guarded;
 use crate::{Error, Size};
 
-const FORMAT: &str = "TIFF";
-const BLACK_IS_ZERO: u8 = 1;
+pub(super) const FORMAT: &str = "TIFF";
+pub(super) const BLACK_IS_ZERO: u8 = 1;
 
 /// `None` for any other kind of TIFF file.
 pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Error> {
@@ -27,7 +28,7 @@ pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Er
 /// For the while, the file claims to be grey, so that the decoder hands over the indices.
 pub(super) fn decode_palette(bytes: &mut [u8], mark: usize, handling: Alpha) -> Result<Option<Stored>, Error> {
     let palette = std::mem::replace(&mut bytes[mark], BLACK_IS_ZERO);
-    let decoded = decode_as(bytes, true, handling);
+    let decoded = guarded(FORMAT, || decode_as(bytes, true, handling));
     bytes[mark] = palette;
     decoded
 }
@@ -37,18 +38,27 @@ pub(super) fn reversed_strips(bytes: &[u8]) -> Result<Vec<Range<usize>>, Error> 
     if !has_reversed_bits(bytes) {
         return Ok(Vec::new());
     }
-    let strips = || {
-        let mut decoder = Decoder::new(Cursor::new(bytes)).ok()?;
-        let [starts, lengths] = [Tag::StripOffsets, Tag::StripByteCounts].map(|tag| decoder.get_tag_u32_vec(tag).ok());
-        let strip = |(start, length): (u32, u32)| start as usize..start as usize + length as usize;
-        Some(starts?.into_iter().zip(lengths?).map(strip).collect::<Vec<_>>())
-    };
-    let strips = strips().ok_or(Error::Unsupported { format: FORMAT, reason: "its reversed bit order".into() })?;
+    let strips = Decoder::new(Cursor::new(bytes)).ok().and_then(|mut decoder| chunks(&mut decoder));
+    let strips = strips.ok_or(Error::Unsupported { format: FORMAT, reason: "its reversed bit order".into() })?;
     let total: usize = strips.iter().map(Range::len).sum();
     if total > bytes.len() || strips.iter().any(|strip| strip.end > bytes.len()) {
         return Err(damaged(FORMAT, "its strips do not fit in it"));
     }
     Ok(strips)
+}
+
+/// Where each strip or tile is, as the file claims.
+pub(super) fn chunks(decoder: &mut Decoder<Cursor<&[u8]>>) -> Option<Vec<Range<usize>>> {
+    let mut list = |tags: [Tag; 2]| tags.into_iter().find_map(|tag| decoder.get_tag_u32_vec(tag).ok());
+    let starts = list([Tag::TileOffsets, Tag::StripOffsets])?;
+    let lengths = list([Tag::TileByteCounts, Tag::StripByteCounts])?;
+    Some(
+        starts
+            .into_iter()
+            .zip(lengths)
+            .map(|(start, length)| start as usize..start as usize + length as usize)
+            .collect(),
+    )
 }
 
 pub(super) fn reverse_bits(bytes: &mut [u8], strips: &[Range<usize>]) {

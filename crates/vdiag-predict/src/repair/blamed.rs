@@ -1,15 +1,18 @@
-//! Stores the weights that a trace blamed in a wide type. It runs no tower, so it takes any GGUF file.
+//! Stores the weights that a trace blamed in a wide type. It takes any GGUF file, and runs those that it knows.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use vdiag_checkpoint::{Checkpoint, Hub, Stored};
-use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Scan, Server, Verdict};
+use vdiag_image::{ImageFile, Resolution};
+use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Role, Scan, Server, Verdict};
+use vdiag_tower::Architecture;
 
-use super::options::RepairOptions;
+use super::options::{Check, RepairOptions};
 use super::output::{Output, publish, temporary_beside};
 use crate::event::tell;
-use crate::{Error, Event, Notify};
+use crate::walk::folder_of;
+use crate::{Device, Error, Event, Notify, TowerOptions, read_image};
 
 /// What a traced run found.
 pub(super) struct Blame<'a> {
@@ -17,7 +20,14 @@ pub(super) struct Blame<'a> {
     weights: Vec<String>,
     server: Option<&'a Server>,
     command: &'a [String],
+    /// The files of the images that overflowed, with their hashes.
+    images: Vec<(PathBuf, Option<&'a String>)>,
+    /// The arithmetic that the server had, if it was not a CUDA GPU's own.
+    hardware: Option<Architecture>,
 }
+
+/// So many of a scan's worst images are run.
+const WORST: usize = 8;
 
 impl<'a> Blame<'a> {
     /// That of the first attempt with any.
@@ -30,7 +40,18 @@ impl<'a> Blame<'a> {
             }));
         };
         let weights = attempt.blamed_weights().into_iter().map(String::from).collect();
-        Ok(Self { weights, server: attempt.server.as_ref(), command: &run.command })
+        let faulty = attempts().flat_map(|attempt| &attempt.steps).filter(|step| step.role == Some(Role::Suspect));
+        let images =
+            faulty.filter_map(|step| Some((step.request.image.as_ref()?.into(), step.request.image_sha256.as_ref())));
+        let is_on_vulkan = attempt.first_fault().is_some_and(|fault| fault.backend.starts_with("Vulkan"));
+        let emulated = attempt.tracing.as_ref().and_then(|tracing| tracing.emulate.as_deref());
+        Ok(Self {
+            weights,
+            server: attempt.server.as_ref(),
+            command: &run.command,
+            images: images.collect(),
+            hardware: emulated.or(is_on_vulkan.then_some("vulkan")).and_then(|name| name.parse().ok()),
+        })
     }
 
     /// `None` unless its server was traced, and a product overflowed there.
@@ -40,15 +61,28 @@ impl<'a> Blame<'a> {
         let mut seen = HashSet::new();
         // A fault outside a product has the name of its node.
         let is_a_new_weight = |name: &String| name.ends_with(".weight") && seen.insert(name.clone());
+        let folder = folder_of(Path::new(&scan.folder));
+        let images = overflows.clone().take(WORST).map(|row| (folder.join(&row.path), row.sha256.as_ref())).collect();
+        let hardware = scan.tracing.as_ref()?.emulate.as_ref().and_then(|name| name.parse().ok());
+        let (server, command) = (scan.server.as_ref(), &scan.origin.command);
         let weights = Vec::from_iter(overflows.filter_map(|row| row.risk.gemm.clone()).filter(is_a_new_weight));
-        (!weights.is_empty()).then_some(Self { weights, server: scan.server.as_ref(), command: &scan.origin.command })
+        (!weights.is_empty()).then_some(Self { weights, server, command, images, hardware })
+    }
+
+    /// Those that are still there, and the same.
+    fn read_images(&self, resolution: Resolution) -> Vec<(String, ImageFile)> {
+        let read = |(path, hash): &(PathBuf, Option<&String>)| {
+            let (name, image, _) = read_image(path, resolution).ok()?;
+            (image.dpi().is_some() || hash.is_none_or(|hash| *hash == image.sha256())).then_some((name, image))
+        };
+        self.images.iter().filter_map(read).collect()
     }
 }
 
-/// `model` names the file where the run does not.
+/// `tower` names the file where the run does not.
 pub(super) fn promote(
     blame: Blame,
-    model: Option<&str>,
+    tower: &TowerOptions,
     options: &RepairOptions,
     notify: &mut Notify,
 ) -> Result<Repair, Error> {
@@ -57,12 +91,15 @@ pub(super) fn promote(
             "the weights that a trace blames can only be promoted, and that takes no image",
         ));
     }
-    let Blame { weights: mut blamed, server, command } = blame;
-    blamed.extend(Vec::from_iter(options.more_weights.iter().filter(|name| !blamed.contains(name)).cloned()));
-    let names = model.map(|name| vec![name.into()]).or_else(|| Some(models_of(server?, command))).unwrap_or_default();
+    let (mut blamed, server, command) = (blame.weights.clone(), blame.server, blame.command);
+    for name in &options.more_weights {
+        blamed.extend((!blamed.contains(name)).then(|| name.clone()));
+    }
+    let names =
+        tower.model.clone().map(|name| vec![name]).or_else(|| Some(models_of(server?, command))).unwrap_or_default();
     let found = names.iter().find_map(|name| Checkpoint::holding(name, &blamed, &Hub::from_env()).transpose());
     let source = found.transpose()?.ok_or_else(|| Error::NotHeld { tensor: blamed[0].clone(), files: names })?;
-    let output = Output::check(options, &source, &blamed)?;
+    let output = Output::check(options, &source)?;
 
     let held = source.tensors(&[], &mut |_, _| {})?;
     let (mut tensors, mut warnings) = (Vec::new(), Vec::new());
@@ -82,8 +119,41 @@ pub(super) fn promote(
         let part = source.gguf_file().unwrap_or(Path::new("")).display();
         warnings.push(format!("The model is split. The new file replaces only {part}, and must get that name."));
     }
-    tell(notify, Event::Ready)?;
 
+    let new_name = output.name_in_ollama().unwrap_or(options.output.display().to_string());
+    let trace_again = trace_again(command, source.name(), &new_name);
+    let is_left_to_the_caller =
+        options.check == Check::Caller || (options.check == Check::TraceAgain && trace_again.is_some());
+    let result = match tower_of(&source, &tensors).filter(|_| !is_left_to_the_caller) {
+        Some(model) => {
+            let mut tower = tower.clone();
+            if tower.device.implied_device()? == Device::Auto || tower.device.device == Device::Cpu {
+                tower.device.emulate = tower.device.emulate.or(blame.hardware);
+            }
+            let images = blame.read_images(tower.resolution);
+            super::measured(model, tower, images, &tensors, options, notify)?
+        }
+        None => only_widened(&source, tensors, options, notify)?,
+    };
+    let trace_again = trace_again.filter(|_| result.output.is_some());
+    output.finish(Repair { warnings, trace_again, ..result })
+}
+
+/// `None` unless vdiag can run the file, and all of `tensors` are in its tower.
+fn tower_of(source: &Checkpoint, tensors: &[String]) -> Option<vdiag_tower::Model> {
+    let find = || vdiag_tower::Model::find(source.name(), &Hub::from_env()).ok();
+    let model = find().filter(|model| model.checkpoint().gguf_file() == source.gguf_file())?;
+    let tower = find()?.load(&mut |_, _| {}).ok()?;
+    tensors.iter().all(|name| tower.gemms().any(|(_, own)| own.contains(&name.as_str()))).then_some(model)
+}
+
+fn only_widened(
+    source: &Checkpoint,
+    tensors: Vec<String>,
+    options: &RepairOptions,
+    notify: &mut Notify,
+) -> Result<Repair, Error> {
+    tell(notify, Event::Ready)?;
     let mut file = temporary_beside(&options.output)?;
     source.write_widened(&tensors, options.stored, file.as_file_mut())?;
     let named = |name: String| Activations { model: Model { name, ..Model::default() }, ..Activations::default() };
@@ -93,12 +163,10 @@ pub(super) fn promote(
         tensors,
         before: named(source.name().into()),
         after: named(options.output.display().to_string()),
-        warnings,
         ..Repair::default()
     };
-    publish(file, &source, &options.output, &mut result)?;
-    let result = output.finish(result)?;
-    Ok(Repair { trace_again: trace_again(command, &result), ..result })
+    publish(file, source, &options.output, &mut result)?;
+    Ok(result)
 }
 
 /// The server's model in Ollama, or the files that its command and variables name.
@@ -116,9 +184,9 @@ fn models_of(server: &Server, command: &[String]) -> Vec<String> {
 }
 
 /// Without `--promote`, which would hide whether the file is enough.
-fn trace_again(command: &[String], result: &Repair) -> Option<Vec<String>> {
-    let old = result.before.model.name.trim_start_matches("ollama:").trim_end_matches(":latest");
-    let new = result.ollama_create.as_ref().map_or(result.output.as_ref(), |create| create.get(2))?;
+fn trace_again(command: &[String], old: &str, new: &str) -> Option<Vec<String>> {
+    let is_in_ollama = old.starts_with("ollama:");
+    let old = old.trim_start_matches("ollama:").trim_end_matches(":latest");
     let (mut words, mut again, mut is_replaced) = (command.iter(), Vec::new(), false);
     while let Some(word) = words.next() {
         match word
@@ -134,6 +202,11 @@ fn trace_again(command: &[String], result: &Repair) -> Option<Vec<String>> {
             }
             None => again.push(word.clone()),
         }
+    }
+    // A store with one model needs no name for it.
+    if is_in_ollama && !is_replaced && again.len() > 2 {
+        again.splice(2..2, ["--served-model".into(), new.into()]);
+        is_replaced = true;
     }
     (is_replaced && command.get(1)? != "matrix").then_some(again)
 }

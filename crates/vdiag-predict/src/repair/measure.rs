@@ -110,6 +110,7 @@ pub(super) fn at_risk(run: &Activations) -> Vec<String> {
 
 /// A record that says no more than the two runs do.
 pub(super) fn compared(before: Activations, after: Activations) -> Repair {
-    let clean = after.images.iter().all(|image| image.verdict == Some(Verdict::Safe));
-    Repair { beyond_repair: at_risk(&after), clean, before, after, ..Repair::default() }
+    let unexplained_error = after.images.iter().filter_map(Image::unexplained_error).max_by(|a, b| a.0.total_cmp(&b.0));
+    let clean = unexplained_error.is_none() && after.images.iter().all(|image| image.verdict == Some(Verdict::Safe));
+    Repair { beyond_repair: at_risk(&after), unexplained_error, clean, before, after, ..Repair::default() }
 }

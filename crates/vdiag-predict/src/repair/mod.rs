@@ -10,13 +10,15 @@ mod rescale;
 mod scanned;
 
 use vdiag_checkpoint::Stored;
+use vdiag_image::ImageFile;
 use vdiag_record::{Origin, Record, Repair, RepairMethod, Scan};
+use vdiag_tower::Model;
 
 use self::blamed::Blame;
 use self::measure::Trial;
 use self::methods::check_method;
 pub(crate) use self::methods::methods_for;
-pub use self::options::RepairOptions;
+pub use self::options::{Check, RepairOptions};
 use self::output::Output;
 use crate::event::tell;
 use crate::inputs::warn_about;
@@ -38,7 +40,7 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
         Some(_) => return Err(Error::NothingToGoBy("it is neither a scan nor a trace")),
     };
     let result = match blame {
-        Some(blame) => blamed::promote(blame, tower.model.as_deref(), options, notify)?,
+        Some(blame) => blamed::promote(blame, tower, options, notify)?,
         None => on_the_tower(tower.clone(), scan, options, notify)?,
     };
     Ok(Repair { origin, ..result })
@@ -64,8 +66,21 @@ fn on_the_tower(
     if method == RepairMethod::Rescale && options.stored != Stored::F32 {
         return Err(Error::TypeForRescaling);
     }
-    let output = Output::check(options, model.checkpoint(), &[])?;
+    let output = Output::check(options, model.checkpoint())?;
     images.extend(read_images(&options.images, tower.resolution)?);
+    output.finish(measured(model, tower, images, &[], options, notify)?)
+}
+
+/// Repairs `model` until `images` pass. `blamed` tensors are promoted whether or not they are at risk.
+fn measured(
+    model: Model,
+    mut tower: TowerOptions,
+    mut images: Vec<(String, ImageFile)>,
+    blamed: &[String],
+    options: &RepairOptions,
+    notify: &mut Notify,
+) -> Result<Repair, Error> {
+    let method = options.method_for(model.checkpoint());
     if images.is_empty() || options.stress {
         images.extend(PatternSpec::built_in()?);
     }
@@ -77,9 +92,8 @@ fn on_the_tower(
     let trial = Trial::new(&session, &images, engines)?;
     tell(notify, Event::Ready)?;
 
-    let result = match method {
-        RepairMethod::Promote => promote::promote(&trial, options.stored, &options.output, notify)?,
-        _ => rescale::rescale(&trial, options, notify)?,
-    };
-    output.finish(result)
+    match method {
+        RepairMethod::Promote => promote::promote(&trial, blamed, options.stored, &options.output, notify),
+        _ => rescale::rescale(&trial, options, notify),
+    }
 }

@@ -4,7 +4,6 @@ use vdiag_checkpoint::{Checkpoint, Stored};
 use vdiag_record::{Record, RepairMethod};
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct RepairOptions {
     /// The images that must pass. Without any, and without `from`, the stress set.
     pub images: Vec<PathBuf>,
@@ -12,7 +11,7 @@ pub struct RepairOptions {
     pub stress: bool,
     /// The new GGUF file, or the new folder for a checkpoint in transformers' layout.
     pub output: PathBuf,
-    /// Whether an output that is not one of this model may be replaced.
+    /// Whether an output may be replaced that was not made from these weights.
     pub force: bool,
     /// The wide type: F32 or BF16.
     pub stored: Stored,
@@ -24,6 +23,17 @@ pub struct RepairOptions {
     pub from: Option<Record>,
     /// Tensors to promote besides those that a trace blames.
     pub more_weights: Vec<String>,
+    pub check: Check,
+}
+
+/// Who runs a file that was repaired from a trace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    /// vdiag's own tower, if it knows the model and the blamed weights are in it.
+    Tower,
+    /// The caller, if the result has a `trace_again`, and else the tower.
+    TraceAgain,
+    Caller,
 }
 
 impl RepairOptions {
@@ -39,6 +49,7 @@ impl RepairOptions {
             tolerance: 1e-3,
             from: None,
             more_weights: Vec::new(),
+            check: Check::Tower,
         }
     }
 

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
 use tempfile::NamedTempFile;
-use vdiag_checkpoint::{Checkpoint, Draft, Hub, Modelfile, temporary_in, write_whole};
+use vdiag_checkpoint::{Checkpoint, Draft, Modelfile, temporary_in, write_whole};
 use vdiag_record::Repair;
 
 use super::options::RepairOptions;
 use crate::Error;
+
+const TAKEN: &str = "something else is there already; choose another name, or give --force";
 
 pub(super) struct Output {
     path: PathBuf,
@@ -17,23 +18,36 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// `tensors` tell the file apart, if it is not a tower's.
-    pub(super) fn check(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -> Result<Self, Error> {
+    pub(super) fn check(options: &RepairOptions, source: &Checkpoint) -> Result<Self, Error> {
         let path = &options.output;
-        if let Some(reason) = objection(options, source, tensors) {
+        if let Some(reason) = objection(options, source) {
             return Err(Error::file(path, reason));
         }
+        let is_free = !path.exists() || path.read_dir().is_ok_and(|mut files| files.next().is_none());
+        if !options.force && !is_free && !source.is_the_source_of(path)? {
+            return Err(Error::file(path, TAKEN));
+        }
+        let (modelfile, its_path) = (source.modelfile(path)?, path.with_added_extension("Modelfile"));
+        let earlier = modelfile.as_ref().zip(std::fs::read(&its_path).ok());
+        if !options.force && earlier.is_some_and(|(new, old)| new.text.as_bytes() != old) {
+            return Err(Error::file(its_path, TAKEN));
+        }
         temporary_beside(path)?;
-        Ok(Self { path: path.clone(), modelfile: source.modelfile(path)? })
+        Ok(Self { path: path.clone(), modelfile })
+    }
+
+    /// What Ollama is to call the new model, if the old one is Ollama's.
+    pub(super) fn name_in_ollama(&self) -> Option<String> {
+        self.modelfile.as_ref().map(|modelfile| format!("{}-repaired:{}", modelfile.model, modelfile.tag))
     }
 
     /// Adds what Ollama needs, if anything was written for it.
     pub(super) fn finish(self, mut result: Repair) -> Result<Repair, Error> {
-        let Some(modelfile) = self.modelfile.filter(|_| result.output.is_some()) else { return Ok(result) };
+        let for_ollama = self.name_in_ollama().zip(self.modelfile).filter(|_| result.output.is_some());
+        let Some((name, modelfile)) = for_ollama else { return Ok(result) };
         let path = self.path.with_added_extension("Modelfile");
         let written = write_whole(&path, |file| file.write_all(modelfile.text.as_bytes()));
         written.map_err(|reason| Error::Unsaved { path: path.clone(), reason })?;
-        let name = format!("{}-repaired:{}", modelfile.model, modelfile.tag);
         let path = path.to_string_lossy().into_owned();
         result.ollama_create = Some(vec!["ollama".into(), "create".into(), name, "-f".into(), path]);
         result.warnings.extend(modelfile.left_out.iter().map(|part| format!("The Modelfile lacks {part}.")));
@@ -41,7 +55,8 @@ impl Output {
     }
 }
 
-fn objection(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -> Option<&'static str> {
+/// Why not even `--force` may write there.
+fn objection(options: &RepairOptions, source: &Checkpoint) -> Option<&'static str> {
     let path = &options.output;
     if !source.is_gguf()
         && path.extension().is_some_and(|ending| ["gguf", "safetensors"].iter().any(|own| ending == *own))
@@ -55,31 +70,15 @@ fn objection(options: &RepairOptions, source: &Checkpoint, tensors: &[String]) -
     }
     let existing = path.canonicalize().ok()?;
     let mut inputs = options.images.iter().map(PathBuf::as_path).chain(source.gguf_file()).chain(source.folder());
-    let is_of_this_model = || {
-        let (name, hub) = (existing.to_string_lossy(), Hub::from_env());
-        let earlier = Checkpoint::find(&name, &hub).ok().or_else(|| Checkpoint::holding(&name, tensors, &hub).ok()?);
-        earlier.is_some_and(|earlier| without_epsilons(earlier.config()) == without_epsilons(source.config()))
-            && (source.is_gguf() || Draft::is_as_published(path))
-    };
-    let is_empty = existing.read_dir().is_ok_and(|mut files| files.next().is_none());
     if source.is_gguf() && !existing.is_file() {
         Some("this is no file; name one, as in -o fixed.gguf")
     } else if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&existing))) {
         Some("this would overwrite an input; choose another name")
     } else if !source.is_gguf() && (!existing.is_dir() || path.file_name().is_none()) {
         Some("this is no folder that could be replaced; name a new one, as in -o fixed")
-    } else if options.force || is_empty || is_of_this_model() {
-        None
     } else {
-        Some("something else is there already; choose another name, or give --force")
+        None
     }
-}
-
-/// Rescaling changes nothing else in a model's settings.
-fn without_epsilons(settings: &Value) -> Value {
-    let Some(fields) = settings.as_object() else { return settings.clone() };
-    let others = fields.iter().filter(|(key, _)| !key.ends_with("_eps") && !key.ends_with("_epsilon"));
-    others.map(|(key, value)| (key, without_epsilons(value))).collect()
 }
 
 /// Without a `/` or a `/.` at its end, and for a link to a folder that folder, which may be on another disk.

@@ -5,38 +5,35 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 use vdiag_checkpoint::Stored;
-use vdiag_image::ImageFile;
 use vdiag_record::Repair;
 use vdiag_tower::Tower;
 
 use super::measure::{Trial, at_risk, compared};
 use super::output::{publish, temporary_beside};
-use crate::{Error, Notify, TowerSession};
+use crate::{Error, Notify};
 
-impl TowerSession {
-    /// The core of [`repair`](crate::repair()), which checks `output` first and writes what Ollama needs.
-    ///
-    /// `output` appears only once it has been tested, and not at all if no stored type would help.
-    pub fn promote(
-        &self,
-        images: &[(String, ImageFile)],
-        stored: Stored,
-        output: &Path,
-        notify: &mut Notify,
-    ) -> Result<Repair, Error> {
-        temporary_beside(output)?;
-        promote(&Trial::new(self, images, vec![self.options().clone()])?, stored, output, notify)
-    }
-}
-
-pub(super) fn promote(trial: &Trial, stored: Stored, output: &Path, notify: &mut Notify) -> Result<Repair, Error> {
+/// `blamed` are tensors that overflowed on a server. `output` appears only once it has been tested, and not at all if
+/// no stored type would help.
+pub(super) fn promote(
+    trial: &Trial,
+    blamed: &[String],
+    stored: Stored,
+    output: &Path,
+    notify: &mut Notify,
+) -> Result<Repair, Error> {
     let source = trial.session.tower();
     let checkpoint = source.model().checkpoint();
     let before = trial.old_weights(notify, &mut |_| Ok(()))?;
     let mut after = before.clone();
     let mut written: Option<NamedTempFile> = None;
     let mut promotions = Promotions::default();
-    while promotions.update(source, &at_risk(&after)) {
+    let is_blamed = |tensor: &&str| blamed.iter().any(|name| name == tensor);
+    let blamed = source.gemms().filter(|(_, tensors)| tensors.iter().any(is_blamed)).map(|(gemm, _)| gemm.to_owned());
+    let (blamed, mut places) = (Vec::from_iter(blamed), at_risk(&before));
+    // A tower that does not show the server's overflow cannot show that it is gone.
+    let is_a_witness = blamed.is_empty() || blamed.iter().any(|gemm| places.contains(gemm));
+    places.extend(blamed);
+    while promotions.update(source, &places) {
         drop(written.take());
         if promotions.promoted.is_empty() {
             after = before.clone();
@@ -45,6 +42,7 @@ pub(super) fn promote(trial: &Trial, stored: Stored, output: &Path, notify: &mut
         let file = written.insert(temporary_beside(output)?);
         checkpoint.write_widened(&promotions.tensors(source), stored, file.as_file_mut())?;
         after = trial.new_weights(file.path(), output, notify, &mut |_| Ok(()))?;
+        places = at_risk(&after);
     }
 
     let gemms = source.gemms().map(|(gemm, _)| gemm);
@@ -54,6 +52,7 @@ pub(super) fn promote(trial: &Trial, stored: Stored, output: &Path, notify: &mut
         tensors: promotions.tensors(source),
         ..compared(before, after)
     };
+    result.clean &= is_a_witness;
     if let Some(file) = written {
         publish(file, checkpoint, output, &mut result)?;
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use vdiag_checkpoint::{Draft, Hub};
 use vdiag_numerics::max_abs;
 use vdiag_record::{Activations, Number, Repair, Rescaled};
@@ -48,15 +48,16 @@ pub(super) fn rescale(trial: &Trial, options: &RepairOptions, notify: &mut Notif
 
     let mut rescaled = Rescaled { change: Some(Number(change)), tolerance: options.tolerance, ..rescaling.record() };
     let mut result = compared(before, after);
-    if change <= options.tolerance && has_helped(&result.before, &result.after) {
-        result.warnings = warnings(&draft, &result, &rescaled)?;
-        rescaled.note = Some(draft.publish(&note(&result, &rescaled))?.display().to_string());
+    if change <= options.tolerance && result.unexplained_error.is_none() && has_helped(&result.before, &result.after) {
+        result.warnings = warnings(&draft, &result, &rescaled);
+        rescaled.note = Some(draft.publish(note(&result, &rescaled))?.display().to_string());
         result.output = Some(output.display().to_string());
         result.tensors = rescaled.tensors.iter().map(|tensor| tensor.name.clone()).collect();
         result.tensors.sort();
         result.tensors.dedup();
     } else {
-        result = compared(result.before.clone(), result.before);
+        result =
+            Repair { unexplained_error: result.unexplained_error, ..compared(result.before.clone(), result.before) };
     }
     Ok(Repair { rescaled: Some(rescaled), ..result })
 }
@@ -74,22 +75,22 @@ fn has_helped(before: &Activations, after: &Activations) -> bool {
     pairs.all(|(before, after)| after.verdict <= before.verdict) && at_risk(after).len() < at_risk(before).len()
 }
 
-fn warnings(draft: &Draft, result: &Repair, rescaled: &Rescaled) -> Result<Vec<String>, Error> {
-    let copied = |name: &std::path::PathBuf| {
-        format!("{} holds weights in another format. It was copied as it is, so it is not repaired.", name.display())
+fn warnings(draft: &Draft, result: &Repair, rescaled: &Rescaled) -> Vec<String> {
+    let left_out = |name: &std::path::PathBuf| {
+        format!("{} holds weights in another format, which are not repaired. It was left out.", name.display())
     };
-    let mut warnings = Vec::from_iter(draft.other_weights()?.iter().map(copied));
+    let mut warnings = Vec::from_iter(draft.left_out().map(left_out));
     if result.before.model.family == "glm_ocr" && rescaled.lowered.iter().any(|value| value.is_the_stream) {
         let text = "llama.cpp up to b10488 adds a norm after this model's patches, which undoes the scaling of the stream. \
                     Do not serve the new weights with it.";
         warnings.push(text.into());
     }
-    Ok(warnings)
+    warnings
 }
 
 /// It may be published with the weights, so it names no image and no path.
-fn note(result: &Repair, rescaled: &Rescaled) -> String {
-    let note = json!({
+fn note(result: &Repair, rescaled: &Rescaled) -> Value {
+    json!({
         "about": "vdiag multiplied these tensors by powers of two. The vision tower computes the same with smaller values.",
         "version": env!("CARGO_PKG_VERSION"),
         "old_revision": result.before.model.revision,
@@ -99,8 +100,7 @@ fn note(result: &Repair, rescaled: &Rescaled) -> String {
         "lowered": rescaled.lowered,
         "epsilon": rescaled.epsilon,
         "tensors": rescaled.tensors,
-    });
-    format!("{note:#}\n")
+    })
 }
 
 /// What the old weights made of each image in turn. It is on disk, since a page can make 30 MB.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use vdiag_image::Document;
-use vdiag_record::Scanned;
+use vdiag_record::{Scanned, Verdict};
 
 use super::journal::Journal;
 use super::shard::digest;
@@ -31,6 +31,8 @@ struct Measured {
     content: u128,
     /// 0 for a plain image.
     page: u32,
+    /// Released journals call a clamped overflow marginal.
+    may_be_clamped: bool,
     state: FileState,
 }
 
@@ -51,7 +53,15 @@ impl EarlierFiles {
         let saved = journal.rows(&mut |row| {
             has_rows = true;
             let (name, page) = place_of(&row);
-            let measured = |hash: String| Measured { name, page, content: digest(&hash), state: FileState::Absent };
+            let may_be_clamped =
+                row.risk.verdict == Some(Verdict::Marginal) && row.risk.share.is_some_and(|share| share.0 >= 1.0);
+            let measured = |hash: String| Measured {
+                name,
+                page,
+                content: digest(&hash),
+                may_be_clamped,
+                state: FileState::Absent,
+            };
             files.extend(row.sha256.map(measured));
         })?;
         files.sort_unstable_by_key(|file| (file.name, file.page));
@@ -104,6 +114,7 @@ impl EarlierFiles {
             };
             for measured in self.0[rows].iter_mut().filter(|measured| measured.state != FileState::Changed) {
                 measured.state = match document.as_ref().filter(|now| digest(now.sha256()) == measured.content) {
+                    Some(_) if measured.may_be_clamped => FileState::Outdated,
                     Some(same) if same.has_pages() && measured.page == 0 => FileState::Outdated,
                     Some(same) => FileState::Same { pages: same.pages() as u32 },
                     None => FileState::Changed,

@@ -1,9 +1,9 @@
 //! Finds the reply in one entry of a log.
 
 use serde_json::{Value, json};
-use vdiag_record::{Outcome, label};
+use vdiag_record::label;
 
-use crate::{ReplyParser, classify, python_json};
+use crate::{ReplyParser, python_json};
 
 /// The names of a field with a reply. Those of the second kind may also hold the right answer or the input.
 const LIKELY: [&str; 14] = [
@@ -24,14 +24,12 @@ const LIKELY: [&str; 14] = [
 ];
 const POSSIBLE: [&str; 9] =
     ["answer", "caption", "content", "result", "markdown", "ocr_text", "body", "message", "messages"];
-/// Beside one of these, `text` may be the prompt.
-const BESIDE_A_PROMPT: [&str; 5] = ["answer", "caption", "result", "markdown", "ocr_text"];
 /// What exporters write where there was no error.
 const NO_ERROR: [&str; 8] = ["", "-", "none", "null", "false", "no", "n/a", "ok"];
 const THINKING: [&str; 3] = ["thinking", "reasoning_content", "reasoning"];
 const FINISH_REASONS: [&str; 3] = ["finish_reason", "done_reason", "stop_reason"];
 /// How far a reply is looked for inside objects and lists.
-const DEEPEST: u32 = 4;
+pub(super) const DEEPEST: u32 = 4;
 
 pub(super) enum NoReply {
     Missing,
@@ -93,7 +91,7 @@ fn read_value(value: &Value, depth: u32, parser: &mut ReplyParser) -> Result<(),
             return add_what_is_beside(value, Ok(()), parser);
         }
         Value::Object(_) => {
-            let found = choose(value, depth).and_then(|reply| read_value(reply, depth, parser));
+            let found = choose(value, depth).and_then(|(_, reply)| read_value(reply, depth, parser));
             return add_what_is_beside(value, found, parser);
         }
         // Of a chat, only the last message is the reply. Any other list is the parts or pieces of one.
@@ -124,15 +122,21 @@ fn is_a_record(item: &Value) -> bool {
     item.is_object() && !is_from_an_api(item) && field(item, &["type", "index"]).is_none()
 }
 
-fn is_garbage(value: &Value) -> bool {
-    let outcome = value.as_str().map(|text| classify(text, None).outcome);
-    outcome.is_some_and(|outcome| outcome.is_garbage() && outcome != Outcome::Empty)
+/// The field that [`read`] takes the reply from if none is named, with dots between the names on the way.
+pub(super) fn place_of_the_reply(entry: &Value) -> Option<String> {
+    let (mut names, mut value) = (Vec::new(), entry);
+    while value.is_object() && !is_from_an_api(value) && !value["role"].is_string() {
+        let (name, inner) = choose(value, DEEPEST).ok()?;
+        names.push(name.as_str());
+        value = inner;
+    }
+    (!names.is_empty()).then(|| names.join("."))
 }
 
 /// The one field of `object` that holds the reply.
-fn choose(object: &Value, depth: u32) -> Result<&Value, NoReply> {
+fn choose(object: &Value, depth: u32) -> Result<(&String, &Value), NoReply> {
     let fields = || object.as_object().into_iter().flatten().filter(|(name, _)| names_a_reply(name));
-    if let Some((_, response)) = fields().find(|(_, value)| is_from_an_api(value) || is_from_an_api(&value["body"])) {
+    if let Some(response) = fields().find(|(_, value)| is_from_an_api(value) || is_from_an_api(&value["body"])) {
         return Ok(response);
     }
     let holds_text = |name: &str, value: &Value| match value {
@@ -144,11 +148,8 @@ fn choose(object: &Value, depth: u32) -> Result<&Value, NoReply> {
     for names in [&LIKELY[..], &POSSIBLE] {
         let mut found = fields().filter(|(name, value)| is_among(name, names) && holds_text(name, value));
         if let Some((name, value)) = found.next() {
-            let is_missed_garbage = |(other, text): &(&String, &Value)| {
-                is_among(name, &["text"]) && is_among(other, &BESIDE_A_PROMPT) && is_garbage(text) && !is_garbage(value)
-            };
-            let other = found.find(|(_, other)| *other != value).or_else(|| fields().find(is_missed_garbage));
-            return other.map_or(Ok(value), |(other, _)| Err(NoReply::Ambiguous(name.clone(), other.clone())));
+            let other = found.find(|(_, other)| *other != value);
+            return other.map_or(Ok((name, value)), |(other, _)| Err(NoReply::Ambiguous(name.clone(), other.clone())));
         }
     }
     Err(NoReply::Missing)

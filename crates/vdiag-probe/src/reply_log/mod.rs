@@ -4,6 +4,7 @@ mod closed_rows;
 mod entry;
 mod fields;
 mod json;
+mod overlooked;
 mod replies;
 mod table;
 
@@ -32,6 +33,8 @@ pub enum LogError {
     NoReplies { id: String, reason: String },
     #[error("either {0:?} or {1:?} could be the reply")]
     Ambiguous(String, String),
+    #[error("vdiag read the replies from {read:?}, but in entry {id} {other:?} holds garbage. Which is the model's")]
+    Overlooked { read: String, other: String, id: String },
     #[error("its first reply has no field {0:?} for an id")]
     NoId(String),
 }
@@ -56,6 +59,10 @@ pub fn classify_log(
             if let Some((one, other)) = judged.ambiguity.filter(|_| !has_replies) {
                 return Err(LogError::Ambiguous(one, other));
             }
+            if let Some((read, other)) = judged.field.clone().zip(judged.overlooked) {
+                return Err(LogError::Overlooked { read, other, id: label(&judged.reply.id) });
+            }
+            judged.field.into_iter().for_each(|field| result.add_field(field));
             if let Some(field) = options.id_field.as_ref().filter(|_| judged.is_understood && !replies.has_seen_an_id) {
                 return Err(LogError::NoId(field.clone()));
             }

@@ -6,6 +6,7 @@ use vdiag_record::{Outcome, label};
 
 use super::entry::Entry;
 use super::fields::{self, NoReply};
+use super::overlooked::garbage_beside;
 use crate::ReplyParser;
 use crate::classify::Judgement;
 use crate::http::MAX_TEXT_BYTES;
@@ -27,6 +28,10 @@ pub(super) struct Judged {
     pub(super) is_understood: bool,
     /// The fields that could each be the reply.
     pub(super) ambiguity: Option<(String, String)>,
+    /// Where the reply was found, unless the entry is an API's own.
+    pub(super) field: Option<String>,
+    /// Another field, which holds garbage although this one does not.
+    pub(super) overlooked: Option<String>,
 }
 
 pub(super) struct Replies<'a> {
@@ -108,7 +113,14 @@ impl<'a> Replies<'a> {
         let text_field = self.options.text_field.as_deref();
         let mut parser = ReplyParser::default();
         match fields::read(entry, text_field, &mut parser) {
-            Ok(()) => judged(id, judge_logged(parser)),
+            Ok(()) => {
+                let field = text_field.map(String::from).or_else(|| fields::place_of_the_reply(entry));
+                let text = parser.reply.text.clone();
+                let judgement = judge_logged(parser);
+                let is_a_guess = text_field.is_none() && matches!(judgement.outcome, Outcome::Healthy | Outcome::Empty);
+                let overlooked = is_a_guess.then(|| garbage_beside(entry, &text)).flatten();
+                Judged { field, overlooked, ..judged(id, judgement) }
+            }
             Err(NoReply::Ambiguous(one, other)) => {
                 let reason = format!("either {one:?} or {other:?} could be the reply");
                 Judged { ambiguity: Some((one, other)), ..odd(id, reason) }
@@ -160,7 +172,13 @@ fn judge_logged(mut parser: ReplyParser) -> Judgement {
 }
 
 fn judged(id: Value, Judgement { outcome, reason }: Judgement) -> Judged {
-    Judged { reply: Classified { id, outcome, reason, follows: None }, is_understood: true, ambiguity: None }
+    Judged {
+        reply: Classified { id, outcome, reason, follows: None },
+        is_understood: true,
+        ambiguity: None,
+        field: None,
+        overlooked: None,
+    }
 }
 
 fn odd(id: Value, reason: String) -> Judged {

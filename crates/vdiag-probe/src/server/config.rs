@@ -7,7 +7,6 @@ use vdiag_record::Processor;
 use vdiag_record::printed::{PlannedCell, PlannedCommand};
 
 use super::{Launch, Program};
-use crate::secrets::settings_in;
 use crate::{BaseUrl, Dialect, Error, Secrets, Timeouts};
 
 /// Each command is a program and its arguments.
@@ -39,6 +38,8 @@ pub struct ServerConfig {
     pub key_variable: Option<String>,
     /// The key that the program's own arguments give it.
     pub(super) given_key: Option<String>,
+    /// Those that its requests will have, as `NAME=VALUE`. One may be a credential.
+    pub request_options: Vec<String>,
     /// Where the vision encoder must run for the replies to count.
     pub require: Option<Processor>,
     pub timeouts: Timeouts,
@@ -70,16 +71,32 @@ impl ServerConfig {
         self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
     }
 
-    /// Its key, and whatever looks like one among its arguments and the variables that it would get.
+    /// Its key, and whatever looks like a credential in its commands, its options and the variables that it would get.
     pub fn secrets(&self) -> Secrets {
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let words = if let Some(Program::Command(words)) = &self.program { words.as_slice() } else { &[] };
-        Secrets::new(self.key().as_deref(), inherited.chain(self.set_variables()).chain(settings_in(words)))
+        let mut secrets = Secrets::new(self.key().as_deref(), inherited);
+        let variables = self.set_variables().map(|(name, value)| format!("{name}={value}"));
+        let mut commands = vec![variables.chain(self.request_options.clone()).collect()];
+        match &self.program {
+            Some(Program::Command(words)) => commands.push(words.clone()),
+            Some(Program::Container(container)) => commands.extend([container.args.clone(), container.command.clone()]),
+            None => {}
+        }
+        for command in [&commands, &self.before, &self.setup, &self.stop, &self.reset].into_iter().flatten() {
+            secrets = secrets.with_those_in(command);
+        }
+        self.reset.iter().fold(secrets, |secrets, command| secrets.with_the_line_of(command))
     }
 
     pub(crate) fn launch(&self) -> Launch {
-        Launch { folder: self.folder.clone(), env: self.env.clone(), secrets: self.secrets(), ..Launch::default() }
+        Launch {
+            folder: self.folder.clone(),
+            env: self.env.clone(),
+            secrets: self.secrets(),
+            has_setup: !self.setup.is_empty(),
+            ..Launch::default()
+        }
     }
 
     pub(crate) fn on_port(&self, port: &str) -> Self {

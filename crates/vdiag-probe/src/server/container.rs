@@ -1,5 +1,6 @@
 //! The commands that run a server in Docker or Podman.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::command::output_of;
@@ -45,8 +46,34 @@ impl Container {
         for (name, value) in &launch.env {
             command.extend(value.iter().flat_map(|value| ["-e".to_owned(), format!("{name}={value}")]));
         }
-        command.extend(self.args.iter().chain([&self.image]).chain(&self.command).cloned());
+        command.extend(self.args_that_spare_the_store(launch));
+        command.extend([&self.image].into_iter().chain(&self.command).cloned());
         command
+    }
+
+    /// Links cannot lead out of a container, so Ollama gets its store read-only, unless `setup` is to fill that.
+    fn args_that_spare_the_store(&self, launch: &Launch) -> Vec<String> {
+        if !self.image.contains("ollama") || launch.has_setup {
+            return self.args.clone();
+        }
+        let named = launch.env.get("OLLAMA_MODELS").and_then(Option::as_deref);
+        let store = named.or(self.args.iter().find_map(|word| word.split("OLLAMA_MODELS=").nth(1)));
+        let store = Path::new(store.unwrap_or("/root/.ollama/models"));
+        let read_only = |word: &String| {
+            let is_a_mount = word.contains(',') && word.contains("type=");
+            let parts = Vec::from_iter(word.split(if is_a_mount { [',', '='] } else { [':', ','] }));
+            let holds_it = |part: &&str| part.len() > 1 && store.starts_with(part);
+            match parts.iter().skip(1).rposition(holds_it) {
+                _ if parts.iter().any(|part| ["ro", "rw", "readonly"].contains(part)) => word.clone(),
+                Some(_) if is_a_mount => format!("{word},readonly"),
+                Some(before) => format!("{word}{}ro", if before + 2 == parts.len() { ':' } else { ',' }),
+                None => word.clone(),
+            }
+        };
+        let pruning = (!launch.env.contains_key("OLLAMA_NOPRUNE")).then_some(["-e", "OLLAMA_NOPRUNE=1"]);
+        let args = Vec::from_iter(self.args.iter().map(read_only));
+        let is_changed = args != self.args;
+        args.into_iter().chain(pruning.filter(|_| is_changed).into_iter().flatten().map(String::from)).collect()
     }
 
     pub fn remove_command(&self, launch: &Launch) -> Vec<String> {

@@ -91,7 +91,7 @@ fn locate(name: &str, launch: &Launch) -> PathBuf {
 }
 
 /// The lines of a shell script or a Modelfile.
-fn script_at(path: &Path) -> Option<Vec<String>> {
+pub(super) fn script_at(path: &Path) -> Option<Vec<String>> {
     path.metadata().ok().filter(|about| about.is_file() && about.len() < MOST_SCRIPT_BYTES)?;
     let text = fs::read_to_string(path).ok()?;
     let name = path.file_name()?.to_string_lossy();

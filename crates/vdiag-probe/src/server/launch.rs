@@ -12,6 +12,8 @@ pub struct Launch {
     pub env: BTreeMap<String, Option<String>>,
     pub secrets: Secrets,
     pub interrupt: Interrupt,
+    /// Whether `setup` commands follow the start, which may be there to fill an empty store of Ollama's.
+    pub has_setup: bool,
 }
 
 impl Launch {

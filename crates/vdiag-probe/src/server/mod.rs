@@ -9,6 +9,7 @@ mod inputs;
 mod launch;
 mod log;
 mod mentions;
+mod ollama_store;
 mod one_shot;
 mod process;
 mod program;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::path::Path;
 
+use tempfile::TempDir;
+
 use super::process::Group;
-use super::{Container, Launch, LogFacts, container};
+use super::{Container, Launch, LogFacts, container, ollama_store};
 use crate::Error;
 
 /// What a server is started from.
@@ -21,6 +23,8 @@ pub struct Running {
     pub(super) group: Group,
     pub(super) program: Program,
     pub(super) launch: Launch,
+    /// It is deleted once the server has stopped.
+    _ollama_store: Option<TempDir>,
 }
 
 /// A port on loopback that nothing listens on just now.
@@ -50,11 +54,20 @@ impl Program {
         added: &BTreeMap<String, String>,
         log_file: &Path,
     ) -> Result<Running, Error> {
-        let whole = launch.with_variables(added);
-        let clean_up =
-            if let Self::Container(container) = self { container.remove_command(launch) } else { Vec::new() };
-        let group = Group::spawn(&self.command(&whole), &self.outside(&whole), log_file, None, &clean_up)?;
-        Ok(Running { group, program: self.clone(), launch: launch.clone() })
+        let mut whole = launch.with_variables(added);
+        let mut command = self.command(&whole);
+        let mut clean_up = Vec::new();
+        let mut store = None;
+        match self {
+            Self::Container(container) => clean_up = container.remove_command(launch),
+            Self::Command(_) => {
+                let redirected =
+                    ollama_store::redirect(&mut command, &mut whole, log_file.parent().unwrap_or(log_file));
+                store = redirected.map_err(|reason| Error::Spawn { program: "Ollama".into(), reason })?;
+            }
+        }
+        let group = Group::spawn(&command, &self.outside(&whole), log_file, None, &clean_up)?;
+        Ok(Running { group, program: self.clone(), launch: launch.clone(), _ollama_store: store })
     }
 
     /// How commands for this server run on this machine.

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use vdiag_record::{Outcome, Step};
+use vdiag_record::Outcome;
 
+use super::condition::{Condition, GoodRequest, condition_of};
 use super::lifecycle::{GRACE, run_all};
-use crate::classify::{Doubt, examine_reply};
 use crate::client::WRONG_KEY;
+use crate::heal::Exposure;
 use crate::http::Http;
-use crate::refusal::tells_of_a_crash;
-use crate::{BaseUrl, ChatRequest, Client, Error, Interrupt, Launch, Running, ServerConfig, free_port};
+use crate::{BaseUrl, ChatRequest, Client, Cure, Error, Interrupt, Launch, Running, ServerConfig, free_port};
 
 /// Whose request it is. Without a key of their own, the config's is used.
 #[derive(Clone, Default)]
@@ -21,17 +21,6 @@ pub struct Asker {
     pub credentials: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Condition {
-    Works,
-    /// The reply repeats itself, as that of a weak model may, and that of a poisoned one too.
-    Repeats,
-    Broken(Outcome, String),
-    /// It refused the request, which says nothing about its state.
-    Unknown,
-}
-
 /// A server that it has started is stopped when it is dropped.
 pub struct ServerKeeper {
     config: ServerConfig,
@@ -39,6 +28,7 @@ pub struct ServerKeeper {
     url: BaseUrl,
     log: PathBuf,
     running: Option<Running>,
+    exposure: Exposure,
 }
 
 impl ServerKeeper {
@@ -46,7 +36,8 @@ impl ServerKeeper {
     pub fn start(config: &ServerConfig, log: &Path, interrupt: &Interrupt) -> Result<Self, Error> {
         let config = config.on_port(&free_port()?.to_string());
         let launch = Launch { interrupt: interrupt.clone(), ..config.launch() };
-        let mut keeper = Self { url: config.url.parse()?, config, launch, log: log.into(), running: None };
+        let url = config.url.parse()?;
+        let mut keeper = Self { url, config, launch, log: log.into(), running: None, exposure: Exposure::default() };
         if keeper.config.program.is_some() {
             keeper.reset(&Asker::default())?;
         }
@@ -64,7 +55,8 @@ impl ServerKeeper {
 
     /// While nothing answers, it waits for up to `patience`.
     fn connect(&mut self, asker: &Asker, patience: Duration) -> Result<Client, Error> {
-        let (Self { config, launch, url, running, .. }, asked) = (self, Instant::now());
+        let Self { config, launch, url, running, exposure, .. } = self;
+        let asked = Instant::now();
         let mut still_starting = || {
             running.as_mut().map_or(Ok(()), Running::check_alive)?;
             Ok(asked.elapsed() < patience)
@@ -72,27 +64,53 @@ impl ServerKeeper {
         let open = |url| Ok(Http::new(url, config.key(), launch.interrupt.clone())?.with_headers(&asker.credentials));
         let mut client = Client::connect_by(&open, url, config.dialect, config.timeouts, &mut still_starting)?;
         client.choose_model(Some(asker.model.as_deref().unwrap_or("default")))?;
+        client.exposure = exposure.clone();
         Ok(client)
     }
 
-    /// Sends `good`, a request that a working server answers well.
-    pub fn condition(&mut self, asker: &Asker, good: &ChatRequest) -> Condition {
-        let Step { outcome, reason, reply, .. } = match self.connect(asker, Duration::ZERO) {
-            Ok(client) => client.chat(good),
-            Err(error) if wants_a_key(&error) => return Condition::Unknown,
-            Err(error) => return Condition::Broken(Outcome::Crash, error.to_string()),
-        };
-        let reply = reply.unwrap_or_default();
-        let is_an_ordinary_error = reply.error.as_deref().is_some_and(|error| !tells_of_a_crash(error));
-        match outcome {
-            // An OCR model has nothing to say about a shape.
-            Outcome::Empty if !reply.was_cut() => Condition::Works,
-            Outcome::Healthy if examine_reply(&reply).doubt != Some(Doubt::Repeats) => Condition::Works,
-            Outcome::Healthy | Outcome::Loop => Condition::Repeats,
-            Outcome::Rejected | Outcome::NotMeasured => Condition::Unknown,
-            Outcome::Crash if is_an_ordinary_error => Condition::Unknown,
-            _ => Condition::Broken(outcome, reason.unwrap_or_default()),
+    pub fn condition(&mut self, asker: &Asker, good: &GoodRequest) -> Condition {
+        match self.connect(asker, Duration::ZERO) {
+            Ok(client) => client.condition(good),
+            Err(error) if wants_a_key(&error) => Condition::Unknown,
+            Err(error) => Condition::Broken(Outcome::Crash, error.to_string()),
         }
+    }
+
+    /// Whether `request` gets garbage that runs on to its limit.
+    pub fn garbles(&mut self, asker: &Asker, request: &ChatRequest) -> bool {
+        let condition = self.connect(asker, Duration::ZERO).map(|client| condition_of(&client.chat(request)));
+        matches!(condition, Ok(Condition::Broken(outcome, _)) if outcome.is_garbage())
+    }
+
+    /// For a client's request that got garbage, which the server's caches may now hold.
+    pub fn note_garbage(&self, request: &ChatRequest) {
+        self.exposure.add_foreign(request);
+    }
+
+    /// Whether the server may hold NaN that only [`ServerKeeper::overwrite_the_cache`] would clear, such as in a slot
+    /// that good requests do not reach.
+    pub fn needs_overwriting(&mut self, asker: &Asker) -> bool {
+        if self.exposure.is_empty() {
+            return false;
+        }
+        let can_be_done = self.client_to_overwrite_with(asker).is_some();
+        if !can_be_done {
+            self.exposure.clear();
+        }
+        can_be_done
+    }
+
+    fn client_to_overwrite_with(&mut self, asker: &Asker) -> Option<Client> {
+        self.connect(asker, Duration::ZERO).ok().filter(|client| client.own_cure() == Some(Cure::Overwrite))
+    }
+
+    /// Returns whether this server can be healed so, and took the requests.
+    pub fn overwrite_the_cache(&mut self, asker: &Asker) -> bool {
+        self.client_to_overwrite_with(asker).is_some_and(|client| client.overwrite_the_cache())
+    }
+
+    pub fn has_a_reset_command(&self) -> bool {
+        !self.config.reset.is_empty()
     }
 
     /// Whether the first token of the reply to `request` has NaN as its log-probability. `None` if the server does not say.
@@ -116,6 +134,7 @@ impl ServerKeeper {
         } else {
             run_all(&self.config.reset, &self.config, &self.launch)?;
         }
+        self.exposure.clear();
         match self.connect(asker, Duration::MAX) {
             Err(error) if !wants_a_key(&error) => Err(error),
             _ => Ok(true),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use vdiag_record::Server;
 
 use crate::{
-    BaseUrl, Client, Error, Interrupt, Launch, LogFacts, Mentions, Program, Running, ServerConfig, run_command,
+    BaseUrl, Client, Cure, Error, Interrupt, Launch, LogFacts, Mentions, Program, Running, ServerConfig, run_command,
 };
 
 /// How long a crashed server that has no reset command gets, in case something else starts it again.
@@ -134,7 +134,7 @@ impl<'a> Lifecycle<'a> {
     }
 
     /// Clears a server that a request has broken. `next_step` is the number of the request that will follow.
-    pub(super) fn reset(&mut self, client: &Client, next_step: usize) -> Result<Client, Error> {
+    pub(super) fn reset(&mut self, client: &Client, may_hold_nan: bool, next_step: usize) -> Result<Client, Error> {
         if let Some(program) = self.config.program.clone() {
             let log = self.stop();
             self.first_log.get_or_insert(log);
@@ -145,8 +145,12 @@ impl<'a> Lifecycle<'a> {
             self.run_all(&self.config.reset)?;
             return self.connect(&|| true);
         }
+        match client.own_cure() {
+            Some(Cure::Unload) => _ = client.unload(),
+            Some(Cure::Overwrite) if may_hold_nan => _ = client.overwrite_the_cache(),
+            _ => {}
+        }
         let asked = Instant::now();
-        client.unload();
         self.connect(&|| asked.elapsed() < GRACE).map_err(|error| match error {
             Error::NotReady(why) => Error::NotReady(format!("{why}; with a reset command the check would go on")),
             other => other,

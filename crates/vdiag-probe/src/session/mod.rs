@@ -1,11 +1,15 @@
 //! A clean server for a while: started or reset, sent requests, and then stopped or left.
 
 mod ask_again;
+mod condition;
 mod keeper;
+mod leaving;
 mod lifecycle;
 mod pool;
 mod send;
 
-pub use self::keeper::{Asker, Condition, ServerKeeper};
+pub use self::condition::{Condition, GoodRequest};
+pub use self::keeper::{Asker, ServerKeeper};
+pub use self::leaving::Notice;
 pub use self::pool::{Observation, ServerPool};
 pub use self::send::{ServerSession, SessionEvent};

@@ -15,6 +15,7 @@ pub struct ServerPool {
     /// Servers that vdiag did not start, by address, as their last session left them.
     external: BTreeMap<String, External>,
     fingerprints: Fingerprints,
+    leaves_resets_to_its_caller: bool,
 }
 
 struct External {
@@ -22,6 +23,10 @@ struct External {
     client: Option<Client>,
     /// Set if its last request failed.
     broken: Option<Server>,
+    /// Whether a reset has healed it since the last request of that session.
+    is_fresh: bool,
+    /// Whether that session saw garbage that no reset has followed.
+    has_garbled: bool,
 }
 
 /// What one session found. Its `secrets` are hidden only in the log so far.
@@ -43,7 +48,18 @@ impl ServerPool {
     pub fn new(out: &Path, interrupt: &Interrupt) -> Self {
         let shared =
             Shared { out: out.into(), interrupt: interrupt.clone(), mentions: Mentions::default(), pulled: Vec::new() };
-        Self { shared, external: BTreeMap::new(), fingerprints: Fingerprints::default() }
+        let fingerprints = Fingerprints::default();
+        Self { shared, external: BTreeMap::new(), fingerprints, leaves_resets_to_its_caller: false }
+    }
+
+    /// From now on a running server is reset only by [`ServerSession::reset`], or after a session that was cut short.
+    pub fn leave_resets_to_the_caller(&mut self) {
+        self.leaves_resets_to_its_caller = true;
+    }
+
+    /// Takes the place of the one that it was made with.
+    pub fn set_interrupt(&mut self, interrupt: &Interrupt) {
+        self.shared.interrupt = interrupt.clone();
     }
 
     /// Remembers how a saved run left the servers that it did not start.
@@ -51,7 +67,8 @@ impl ServerPool {
         let used = saved.cells.iter().flat_map(|cell| &cell.shown.server);
         for server in used.filter(|server| server.command.is_empty()) {
             let broken = saved.left_broken.iter().find(|broken| broken.url == server.url).cloned();
-            self.external.insert(server.url.clone(), External { client: None, broken });
+            self.external
+                .insert(server.url.clone(), External { client: None, broken, is_fresh: false, has_garbled: false });
         }
     }
 
@@ -76,7 +93,8 @@ impl ServerPool {
         self.external.values().filter_map(|external| external.broken.clone()).collect()
     }
 
-    /// Starts or resets the server, lets `work` send requests, and stops it if it was started. `name` names its log.
+    /// Starts or resets the server, and lets `work` send requests. Then it stops a server that it started, and heals
+    /// one that it did not. `name` names its log.
     pub fn with_session(
         &mut self,
         config: &ServerConfig,
@@ -89,19 +107,18 @@ impl ServerPool {
         let port = free_port();
         let on_its_port = config.on_port(&port.as_ref().unwrap_or(&0).to_string());
         let mut lifecycle = Lifecycle::new(&mut self.shared, on_its_port, name);
-        let mut observation = match port.and_then(|_| open(&mut lifecycle, &self.external)) {
+        let resets = !self.leaves_resets_to_its_caller;
+        let mut observation = match port.and_then(|_| open(&mut lifecycle, &self.external, resets)) {
             Ok(client) => {
-                let lifecycle = &mut lifecycle;
-                let mut session = ServerSession {
-                    lifecycle,
-                    notify,
-                    client,
-                    steps: Vec::new(),
-                    context_length: None,
-                    is_broken: false,
-                };
+                let earlier = self.external.get(&lifecycle.record.url).filter(|_| !resets);
+                let mut session = ServerSession::new(&mut lifecycle, notify, client);
+                if let Some(External { client: Some(client), has_garbled, .. }) = earlier {
+                    session.client.exposure = client.exposure.clone();
+                    session.has_garbled = *has_garbled;
+                }
+                session.say_what_may_happen();
                 let stopped_by = work(&mut session).err();
-                close(session, stopped_by, &mut self.external)
+                close(session, stopped_by, &mut self.external, resets)
             }
             Err(error) => Observation { stopped_by: Some(error), ..Observation::default() },
         };
@@ -140,9 +157,10 @@ impl ServerPool {
     }
 }
 
-fn open(lifecycle: &mut Lifecycle, external: &BTreeMap<String, External>) -> Result<Client, Error> {
+/// With `resets`, a running server is cleared of what an earlier session left in it.
+fn open(lifecycle: &mut Lifecycle, external: &BTreeMap<String, External>, resets: bool) -> Result<Client, Error> {
     lifecycle.record.url = lifecycle.url()?.to_string();
-    let earlier = external.get(&lifecycle.record.url);
+    let earlier = external.get(&lifecycle.record.url).filter(|earlier| resets && !earlier.is_fresh);
     let may_be_starting = match lifecycle.config.program.clone() {
         Some(program) => lifecycle.start(&program).map(|()| true)?,
         None => clear(lifecycle, earlier)?,
@@ -161,7 +179,7 @@ fn clear(lifecycle: &Lifecycle, earlier: Option<&External>) -> Result<bool, Erro
     let by_command = earlier.is_some() && !reset.is_empty();
     if by_command {
         lifecycle.run_all(reset)?;
-    } else if let Some(External { client: Some(client), broken }) = earlier {
+    } else if let Some(External { client: Some(client), broken, .. }) = earlier {
         let is_unloaded = client.unload();
         if broken.is_some() && !is_unloaded && before.is_empty() {
             return Err(Error::NotReady(
@@ -173,15 +191,35 @@ fn clear(lifecycle: &Lifecycle, earlier: Option<&External>) -> Result<bool, Erro
     Ok(by_command || !before.is_empty())
 }
 
-fn close(session: ServerSession, stopped_by: Option<Error>, external: &mut BTreeMap<String, External>) -> Observation {
-    let ServerSession { lifecycle, client, mut steps, context_length, is_broken, .. } = session;
-    let was_broken = external.get(&lifecycle.record.url).is_some_and(|earlier| earlier.broken.is_some());
+/// Without `resets`, a running server that the session has seen fail is left so.
+fn close(
+    mut session: ServerSession,
+    stopped_by: Option<Error>,
+    external: &mut BTreeMap<String, External>,
+    resets: bool,
+) -> Observation {
+    let mut is_fresh = false;
+    if !session.is_own() {
+        let interrupt = session.lifecycle.launch.interrupt.clone();
+        // The last request of a session that gave up shows nothing of the suspect before it.
+        let is_in_doubt = stopped_by.is_some() && !session.is_broken;
+        if !interrupt.is_raised() && !is_in_doubt && (resets || !session.is_broken) {
+            is_fresh = session.heal();
+        }
+        // An interrupt may also have cut that healing short.
+        if interrupt.is_raised() || is_in_doubt {
+            session.heal_regardless();
+        }
+    }
+    let ServerSession { lifecycle, client, mut steps, context_length, is_broken, has_garbled, .. } = session;
+    let was_broken = resets && external.get(&lifecycle.record.url).is_some_and(|earlier| earlier.broken.is_some());
     // A session that measured nothing says nothing about the server's state.
     if stopped_by.is_none() || is_broken || steps.iter().any(|step| step.outcome != Outcome::NotMeasured) {
         lifecycle.find_unread_variables();
         if lifecycle.config.program.is_none() {
             let broken = is_broken.then(|| lifecycle.record.clone());
-            external.insert(lifecycle.record.url.clone(), External { client: Some(client), broken });
+            let left = External { client: Some(client), broken, is_fresh, has_garbled: has_garbled && is_broken };
+            external.insert(lifecycle.record.url.clone(), left);
         }
     }
     if was_broken && Reading::of(&steps) == Reading::BrokenFromTheStart {

@@ -2,9 +2,13 @@
 
 use vdiag_record::{Outcome, Server, Step};
 
-use super::ask_again;
 use super::lifecycle::Lifecycle;
-use crate::{ChatRequest, Client, Dialect, Error};
+use super::{Notice, ask_again};
+use crate::{ChatImage, ChatRequest, Client, Cure, Dialect, Error};
+
+/// For a look at the server where no good request has passed.
+const GOOD_PROMPT: &str = "Name a colour.";
+const GOOD_REPLY_TOKENS: u32 = 16;
 
 /// What a session is waiting for.
 #[non_exhaustive]
@@ -14,6 +18,7 @@ pub enum SessionEvent<'a> {
     Sending(&'a Step),
     /// The reply has ended, and the caller may add to its step. Requests that were sent together have one such event.
     Answered(&'a mut Step),
+    Notice(Notice),
 }
 
 /// A server that is ready, and the steps that it has been sent. [`ServerPool`](crate::ServerPool) opens one.
@@ -24,9 +29,34 @@ pub struct ServerSession<'a, 'pool> {
     pub(super) steps: Vec<Step>,
     pub(super) context_length: Option<u64>,
     pub(super) is_broken: bool,
+    /// Whether a reply has been garbage since the last reset.
+    pub(super) has_garbled: bool,
+    pub(super) has_sent_a_suspect: bool,
+    pub(super) ends_in_a_garbled_suspect: bool,
+    /// One that a working server answers well.
+    pub(super) good_request: Option<ChatRequest>,
 }
 
-impl ServerSession<'_, '_> {
+impl<'a, 'pool> ServerSession<'a, 'pool> {
+    pub(super) fn new(
+        lifecycle: &'a mut Lifecycle<'pool>,
+        notify: &'a mut dyn FnMut(SessionEvent),
+        client: Client,
+    ) -> Self {
+        Self {
+            lifecycle,
+            notify,
+            client,
+            steps: Vec::new(),
+            context_length: None,
+            is_broken: false,
+            has_garbled: false,
+            has_sent_a_suspect: false,
+            ends_in_a_garbled_suspect: false,
+            good_request: None,
+        }
+    }
+
     /// Sends `request`, judges the reply, and adds it to [`ServerSession::steps`]. Only an interrupt is an error.
     ///
     /// The step that is returned also has the short repeat that a healthy reply may end in.
@@ -39,6 +69,12 @@ impl ServerSession<'_, '_> {
         if let Some(first) = requests.first() {
             (self.notify)(SessionEvent::Sending(&first.unsent()));
         }
+        if self.good_request.is_none() {
+            let with_its_options =
+                |first: &ChatRequest| first.plain_control(None, GOOD_PROMPT).limited_to(GOOD_REPLY_TOKENS);
+            self.good_request = requests.first().map(with_its_options);
+        }
+        self.has_sent_a_suspect |= requests.iter().any(ChatRequest::is_suspect);
         let client = &self.client;
         let steps: Vec<Step> = std::thread::scope(|scope| {
             let threads: Vec<_> =
@@ -49,9 +85,15 @@ impl ServerSession<'_, '_> {
             return Err(Error::Interrupted);
         }
         let first = self.steps.len();
-        for step in &steps {
+        for (request, step) in requests.iter().zip(&steps) {
             if step.outcome != Outcome::NotMeasured {
                 self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
+                self.ends_in_a_garbled_suspect = request.is_suspect() && step.outcome.is_garbage();
+            }
+            self.has_garbled |= step.outcome.is_garbage();
+            if step.outcome == Outcome::Healthy && !request.is_suspect() && request.images().all(ChatImage::has_pixels)
+            {
+                self.good_request = Some(request.limited_to(GOOD_REPLY_TOKENS));
             }
             let repetition = step.repetition.filter(|_| matches!(step.outcome, Outcome::Loop | Outcome::GlyphRun));
             self.steps.push(Step { repetition, ..step.clone() });
@@ -78,11 +120,22 @@ impl ServerSession<'_, '_> {
         }
     }
 
-    /// Clears a server that a request has broken: by a new start, its reset commands, or unloading the model.
+    /// Clears a server that a request has broken: by a new start, its reset commands, or its own API.
     pub fn reset(&mut self) -> Result<(), Error> {
         (self.notify)(SessionEvent::Starting);
-        self.client = self.lifecycle.reset(&self.client, self.steps.len() + 1)?;
+        let may_hold_nan = std::mem::take(&mut self.has_garbled) || !self.client.exposure.is_empty();
+        self.client = self.lifecycle.reset(&self.client, may_hold_nan, self.steps.len() + 1)?;
         Ok(())
+    }
+
+    /// Has the server forget every prompt and image, if no option of a request does that. Returns whether either is possible.
+    pub fn forget_earlier_requests(&mut self, next: &ChatRequest) -> Result<bool, Error> {
+        if self.dialect().option_against_caches().is_some() {
+            return Ok(true);
+        }
+        let is_unloaded = self.client.own_cure() == Some(Cure::Unload) && self.client.unload();
+        self.load(next)?;
+        Ok(is_unloaded)
     }
 
     /// What the prompt costs, by a request for one token. It adds no step.

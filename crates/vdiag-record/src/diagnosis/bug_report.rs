@@ -43,4 +43,7 @@ pub struct Weights {
     /// The model's name and architecture, as the file gives them.
     #[serde(default)]
     pub about: Option<String>,
+    /// Of the whole file. It is worked out only for a server that fails.
+    #[serde(default)]
+    pub sha256: Option<String>,
 }

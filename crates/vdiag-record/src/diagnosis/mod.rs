@@ -5,7 +5,10 @@ mod bug_report;
 use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
-use crate::{Activations, Attempt, Evidence, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Server, Step};
+use crate::{
+    Activations, Attempt, Check, Evidence, Finding, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Request, Server,
+    Step,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -128,6 +131,10 @@ pub enum Task {
     OwnSampling {
         suspect: usize,
     },
+    /// A suspect that has passed, several times more and past every cache.
+    Repeat {
+        suspect: usize,
+    },
     /// The failing requests once more.
     Again,
     /// The failing request without its images.
@@ -144,6 +151,10 @@ pub enum Task {
     Filler,
     /// The control that passed, several times over.
     SameControl,
+    /// The control that failed for its length or its size, once more.
+    FailingControl {
+        round: u8,
+    },
     Check {
         name: String,
     },
@@ -161,7 +172,15 @@ impl Task {
     /// Whether it is the failing request with one thing changed.
     pub fn is_a_control(&self) -> bool {
         use Task::*;
-        matches!(self, TextAlone | GoodImage | OneImage | Resaved | ShortPrompt | Filler)
+        matches!(self, TextAlone | GoodImage | OneImage | Resaved | ShortPrompt | Filler | FailingControl { .. })
+    }
+
+    /// The index of the suspect that it sends as it is.
+    pub fn suspect(&self) -> Option<usize> {
+        match *self {
+            Self::Send { suspect } | Self::LongerReply { suspect } | Self::Repeat { suspect } => Some(suspect),
+            _ => None,
+        }
     }
 }
 
@@ -200,9 +219,9 @@ impl Diagnosis {
 
     /// The suspect behind the symptom, or else the user's first.
     pub fn suspect(&self) -> Option<&Suspect> {
-        match self.symptom_stage().map(|stage| &stage.task) {
-            Some(Task::Send { suspect } | Task::LongerReply { suspect }) => self.suspects.get(*suspect),
-            _ => self.suspects.first().filter(|suspect| !suspect.is_pattern),
+        match self.symptom_stage().and_then(|stage| stage.task.suspect()) {
+            Some(suspect) => self.suspects.get(suspect),
+            None => self.suspects.first().filter(|suspect| !suspect.is_pattern),
         }
     }
 
@@ -221,16 +240,58 @@ impl Diagnosis {
         self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
     }
 
-    /// By a new start, the user's command, or unloading Ollama's model.
+    /// By a new start, the user's command, or unloading Ollama's model. Those are sure to clear it.
     pub fn can_reset_the_server(&self) -> bool {
-        let is_ollama = self.server().is_some_and(|server| server.dialect.as_deref() == Some("ollama"));
-        self.setup.is_started || self.setup.has_reset_command || is_ollama
+        let dialect = self.server().and_then(|server| server.dialect.as_deref());
+        self.setup.is_started || self.setup.has_reset_command || dialect == Some("ollama")
     }
 
     /// Whether the same request has both passed and failed.
     pub fn comes_and_goes(&self) -> bool {
-        let passes = |task: Task| self.stage(&task).and_then(Stage::passes);
-        passes(Task::Again) == Some(true) || passes(Task::SameControl) == Some(false)
+        self.stages.iter().any(|stage| match stage.task {
+            Task::Again | Task::FailingControl { .. } => stage.passes() == Some(true),
+            Task::SameControl | Task::Repeat { .. } => stage.passes() == Some(false),
+            _ => {
+                let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(Check::faults);
+                let is_the_same =
+                    |step: &Step| self.passed_request().is_some_and(|own| own.prompt == step.request.prompt);
+                faults.any(|fault| fault == Finding::COMES_AND_GOES)
+                    || self.late_failure(stage).is_some_and(is_the_same)
+            }
+        })
+    }
+
+    /// The user's first request, if it was answered well at first.
+    fn passed_request(&self) -> Option<&Request> {
+        self.suspects.first().filter(|suspect| !suspect.is_pattern)?;
+        let stage = self.stage(&Task::Send { suspect: 0 }).filter(|stage| stage.passes() == Some(true))?;
+        Some(&stage.attempt.as_ref()?.steps.iter().find(|step| step.is_suspect())?.request)
+    }
+
+    /// A step of a check or a trace in which the user's own image or request fails, after it has passed.
+    pub fn late_failure<'a>(&self, stage: &'a Stage) -> Option<&'a Step> {
+        let own = self.passed_request()?;
+        let has_failed = |step: &&Step| match stage.task {
+            // Tracing is slow, and may itself make a request miss its deadline.
+            Task::Trace => step.outcome.is_garbage() && step.fault().is_none(),
+            Task::Check { .. } if step.request.image_sha256 == own.image_sha256 => {
+                let is_as_it_was = step.request.prompt == own.prompt || own.captured;
+                is_as_it_was && (step.outcome.is_garbage() || matches!(step.outcome, Outcome::Crash | Outcome::Hang))
+            }
+            _ => false,
+        };
+        stage.attempt.as_ref()?.steps.iter().filter(|step| step.is_suspect()).find(has_failed)
+    }
+
+    /// How often each of the user's requests has been repeated past every cache and answered well, at the least.
+    pub fn clean_repeats(&self) -> usize {
+        let repeats_of = |suspect: usize| {
+            let attempts = self.stage(&Task::Repeat { suspect }).into_iter().flat_map(|stage| &stage.attempt);
+            let steps = attempts.flat_map(|attempt| &attempt.steps);
+            steps.filter(|step| step.is_suspect() && step.outcome == Outcome::Healthy).count()
+        };
+        let own = (0..self.suspects.len()).filter(|&index| !self.suspects[index].is_pattern);
+        own.map(repeats_of).min().unwrap_or(0)
     }
 
     /// Whether `stage` is a longer reply that loops only at the temperature that vdiag chose, as many models' do.
@@ -242,8 +303,7 @@ impl Diagnosis {
     /// Whether it came to its end, and every suspect, or every part of a check-up, was answered well.
     pub fn is_healthy(&self) -> bool {
         let is_a_check_up = self.suspects.iter().all(|suspect| suspect.is_pattern);
-        let counts =
-            |stage: &&Stage| is_a_check_up || matches!(stage.task, Task::Send { .. } | Task::LongerReply { .. });
+        let counts = |stage: &&Stage| is_a_check_up || stage.task.suspect().is_some();
         let mut stages = self.stages.iter().filter(counts).peekable();
         self.ending == Ending::Finished
             && self.symptom.is_none()

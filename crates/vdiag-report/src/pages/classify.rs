@@ -21,6 +21,13 @@ pub(crate) fn conclusion(result: &Classification) -> Vec<Block> {
         1 => counts += " One more entry was not measured.",
         more => counts += &format!(" {more} more entries were not measured."),
     }
+    let fields = Vec::from_iter(result.fields.iter().map(|field| format!("{field:?}")));
+    match &fields[..] {
+        [] if result.failed + result.healthy == 0 => {}
+        [] => counts += " They were read as an API's replies.",
+        [field] => counts += &format!(" They were read from the field {field}."),
+        _ => counts += &format!(" They were read from the fields {}.", fields.join(", ")),
+    }
     let runs: Vec<_> = result.runs.iter().chain(&result.last_run).filter(|run| run.victims > 0).collect();
     let mut lines = vec![counts];
     lines.extend(runs.iter().map(|run| trigger_and_victims(run)));

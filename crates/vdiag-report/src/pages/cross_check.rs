@@ -122,7 +122,8 @@ pub(super) struct Disagreement {
 /// The images of a result's predictions, each with its name and verdict.
 fn predictions(record: &Record) -> Vec<(&str, &str, Verdict)> {
     fn of_images(run: &Activations) -> Vec<(&str, &str, Verdict)> {
-        let images = run.images.iter();
+        // A clamped overflow need not show in a reply.
+        let images = run.images.iter().filter(|image| !image.clamped);
         images
             .filter_map(|image| Some((identity(Some(&image.sha256), &image.path), image.path.as_str(), image.verdict?)))
             .collect()

@@ -73,7 +73,8 @@ pub(crate) fn caveat(gate: &Gate) -> String {
 /// An image without a verdict is worse than any that does not overflow.
 fn worst_of<'a>(images: impl DoubleEndedIterator<Item = &'a Image>) -> Option<&'a Image> {
     images.rev().max_by_key(|image| {
-        (image.verdict == Some(Verdict::Overflows), image.verdict.is_none(), image.clamped, Risk::of(image).rank())
+        let is_non_finite = image.first_overflow.is_some();
+        (is_non_finite, image.overflow().is_some(), image.verdict.is_none(), image.clamped, Risk::of(image).rank())
     })
 }
 
@@ -86,9 +87,12 @@ fn headline(result: &Activations, gate: &Gate, worst: &Image) -> Block {
         None => "no value is held in f16".into(),
     };
     let text = match worst.verdict {
+        Some(Verdict::Overflows) if worst.clamped => {
+            format!("The vision tower overflows f16, and a clamp turns that into finite but wrong values: {place}.")
+        }
         Some(Verdict::Overflows) => format!("The vision tower overflows f16: {place}."),
         Some(Verdict::Marginal) if worst.clamped => {
-            format!("The vision tower overflows f16, and a clamp turns that into finite but wrong values: {place}.")
+            format!("The vision tower overflows f16 where it is clamped: {place}.")
         }
         Some(Verdict::Marginal) => format!("The vision tower is marginal in f16: {place}."),
         Some(Verdict::Safe) if result.not_measured.is_empty() => {

@@ -113,7 +113,7 @@ fn title(records: &[Record], is_refuted: bool) -> String {
             Record::Repair(repair) => &repair.before,
             _ => return None,
         };
-        let first = run.images.iter().find_map(|image| image.first_overflow.as_ref())?;
+        let first = run.images.iter().find_map(vdiag_record::Image::overflow)?;
         let found = format!("f16 overflow at {} in the vision tower of {}", first.gemm, words::model_name(run));
         Some(if is_refuted { format!("Predicted {found}, which no server here showed") } else { found })
     };

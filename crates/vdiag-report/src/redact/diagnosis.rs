@@ -3,7 +3,7 @@
 use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Setup, Stage, Suspect, Symptom, Task, Weights};
 
 use super::facts;
-use super::names::{Names, pattern};
+use super::names::{Names, hash, on_loopback, pattern};
 use super::runs::{hunt, origin, repair};
 use super::servers::attempt;
 use super::towers::activations;
@@ -17,7 +17,7 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
     };
     let reproduction = |names: &mut Names, old: &Reproduction| Reproduction {
         file: names.name(&old.file),
-        curl: None,
+        curl: old.curl.as_deref().and_then(|line| curl(line, &names.name(&old.file))),
         trigger: old.trigger.as_ref().map(|(file, command)| (names.name(file), names.all(command))),
         ..*old
     };
@@ -33,6 +33,16 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
         origin: origin(names, &old.origin),
         ..*old
     }
+}
+
+/// The same line, written anew from its route, and its address if that is on loopback.
+fn curl(line: &str, file: &str) -> Option<String> {
+    let url = line.split('\'').nth(1)?;
+    let route =
+        ["/api/chat", "/api/generate", "/v1/chat/completions"].into_iter().find(|route| url.ends_with(route))?;
+    let server = on_loopback(url).unwrap_or("http://127.0.0.1:8080".into());
+    let key = if line.contains("Authorization") { " -H \"Authorization: Bearer $VDIAG_API_KEY\"" } else { "" };
+    Some(format!("curl '{server}{route}' -H 'Content-Type: application/json'{key} --data-binary @{file}"))
 }
 
 fn stage(names: &mut Names, old: &Stage) -> Stage {
@@ -67,7 +77,12 @@ fn setup(names: &mut Names, old: &Setup) -> Setup {
     let weights = |names: &mut Names, old: &Weights| Weights {
         name: names.typed(&old.name),
         quantization: names.optional(&old.quantization),
-        about: names.optional(&old.about),
+        // The model's name may be private, and its architecture beside that is not.
+        about: old
+            .about
+            .as_ref()
+            .map(|about| about.split(", ").map(|part| names.name(part)).collect::<Vec<_>>().join(", ")),
+        sha256: old.sha256.as_deref().map(hash),
     };
     Setup {
         command: names.command(&old.command),

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-pub(super) const WITHHELD: &str = "[withheld]";
+pub(crate) const WITHHELD: &str = "[withheld]";
 
 /// Phrases of vdiag's reasons and of servers' errors and logs. They are reported as they stand here.
 const PHRASES: [&str; 74] = [
@@ -85,7 +85,8 @@ const PHRASES: [&str; 74] = [
 ];
 
 /// A part of each of vdiag's warnings, and what it says without its names and figures.
-const WARNINGS: [(&str, &str); 21] = [
+const WARNINGS: [(&str, &str); 22] = [
+    ("turn this server's caches off", "The server's caches could not be turned off, so repeats may be fewer trials."),
     ("encoder ran on the CPU", "The vision encoder ran on the CPU, so this says nothing about f16 on a GPU."),
     ("never mention", "The server never mentions a variable that was set, so setting it probably changed nothing."),
     ("ignored the option", "The server's log says that it ignored an option."),
@@ -169,6 +170,7 @@ pub(super) fn meaning_of(fault: &str) -> Option<&'static str> {
         "format-fails" => "The image fails in one format.",
         "fails-at-size" => "An image fails at one size.",
         "fails-at-length" => "A request fails at one length of its prompt.",
+        "comes-and-goes" => "The same request both passes and fails.",
         "reply-loop" => "A long reply begins to loop.",
         _ => return None,
     })

@@ -153,7 +153,10 @@ impl Names {
         }
         let identity = sha256.filter(|hash| !hash.is_empty()).unwrap_or(path);
         let name = self.images.get(identity).cloned().unwrap_or_else(|| self.next_image());
-        self.images.extend([identity, path].map(|key| (key.to_owned(), name.clone())));
+        // A copy that was saved anew has the same path, and must not take its name.
+        for key in [identity, path] {
+            self.images.entry(key.into()).or_insert_with(|| name.clone());
+        }
         name
     }
 
@@ -173,7 +176,7 @@ fn digits(text: &str) -> usize {
 }
 
 /// The address without its path, if it names no machine.
-fn on_loopback(url: &str) -> Option<String> {
+pub(super) fn on_loopback(url: &str) -> Option<String> {
     let address = url.strip_prefix("http://").unwrap_or(url).split('/').next()?;
     let (host, port) = address.rsplit_once(':')?;
     let scheme = if url.starts_with("http://") { "http://" } else { "" };

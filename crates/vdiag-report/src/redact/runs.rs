@@ -169,6 +169,7 @@ pub(super) fn repair(names: &mut Names, old: &Repair) -> Repair {
         tensors: names.all(&old.tensors),
         beyond_repair: names.all(&old.beyond_repair),
         rescaled: old.rescaled.as_ref().map(|old| rescaled(names, old)),
+        traced: old.traced.as_ref().map(|old| vdiag_record::Traced { patterns: names.all(&old.patterns), ..*old }),
         trace_again: old.trace_again.as_deref().map(|command| names.command(command)),
         ollama_create: old.ollama_create.as_deref().map(|command| names.command(command)),
         warnings: facts::warnings(&old.warnings),

@@ -45,7 +45,7 @@ fn check(names: &mut Names, old: &Check) -> Check {
         let fault = old.fault.as_deref()?;
         let text = facts::meaning_of(fault).unwrap_or("A request failed.").into();
         let next = Some("docs/checks.md describes this fault, and the report says what to try.".into());
-        Some(Finding { fault: Some(names.name(fault)), cause: names.optional(&old.cause), text, next })
+        Some(Finding { fault: Some(names.name(fault)), cause: names.optional(&old.cause), text, next, ..*old })
     };
     Check { findings: old.findings.iter().filter_map(finding).collect(), name: names.name(&old.name) }
 }
@@ -58,7 +58,7 @@ pub(super) fn server(names: &mut Names, old: &Server) -> Server {
             .keys(&old.env, |names, name, value| vdiag_record::label(&names.setting(name, &value.as_str().into()))),
         engine: names.optional(&old.engine),
         dialect: names.optional(&old.dialect),
-        version: old.version.as_deref().map(|version| names.name(without_commit(version))),
+        version: old.version.as_deref().map(|version| version_of(names, version)),
         model: old.model.as_deref().map(|model| names.typed(model)),
         tower_evidence: old
             .tower_evidence
@@ -72,10 +72,13 @@ pub(super) fn server(names: &mut Names, old: &Server) -> Server {
     }
 }
 
-/// `b9222-3c585b3` is build `b9222`.
-fn without_commit(version: &str) -> &str {
-    let is_a_commit = |end: &str| end.len() >= 7 && end.chars().all(|c| c.is_ascii_hexdigit());
-    version.rsplit_once('-').filter(|(_, end)| is_a_commit(end)).map_or(version, |(build, _)| build)
+/// `b9222-3c585b3` is a build and its commit.
+fn version_of(names: &mut Names, version: &str) -> String {
+    let is_a_commit = |end: &str| (7..=10).contains(&end.len()) && end.chars().all(|c| c.is_ascii_hexdigit());
+    match version.rsplit_once('-').filter(|(_, end)| is_a_commit(end)) {
+        Some((build, commit)) => format!("{}-{commit}", names.name(build)),
+        None => names.name(version),
+    }
 }
 
 fn step(names: &mut Names, old: &Step) -> Step {

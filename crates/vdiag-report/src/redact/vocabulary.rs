@@ -7,7 +7,7 @@ const LONGEST_NAME: usize = 200;
 const LONGEST_NUMBER: usize = 8;
 
 /// None of them names a secret or free text, so a setting with such a name loses its value.
-const WORDS: [&str; 7] = [
+const WORDS: [&str; 8] = [
     // vdiag's commands, options and fixed names.
     "for vdiag activations tokens pattern probe trace matrix bisect hunt scan repair report axis size region layers all \
      api budget cache cell compute cublas device direction emulate engine enough exact factor fail force format from \
@@ -39,7 +39,17 @@ const WORDS: [&str; 7] = [
     "ggml mmq mmproj ctx ngl np fa ub ubatch batch parallel threads port host jinja warmup offload keep alive kv ctk ctv \
      num predict attention temperature top min repeat penalty presence frequency last think thinking enable disable \
      reasoning effort dtype float bfloat len prefix caching radix eager enforce visible devices backend context debug \
-     new graphs fusion fit ram auto true false unset default low medium high release version quant main hf",
+     new graphs fusion fit ram auto true false unset default low medium high release version quant main hf \
+     mmap mlock numa freq base scaling yarn orig ts sm mg ot override tensor op kvo nkvo kvu cram cb batching swa full slots \
+     slot sps similarity reuse shift checkpoints ctxcp idle cmoe ncmoe draft spec md ngld ngram lora scaled repack dio io tb \
+     lv verbosity temp samplers dry xtc mirostat typical embedding embeddings pooling webui metrics mode memory utilization \
+     quantization tp chunked prefill seqs batched trust remote code mem fraction static models loaded sched spread",
+    // Architectures and projectors, as llama.cpp and transformers name them.
+    "afmoe apertus arcee arctic baichuan bailingmoe bert bitnet bloom chameleon chatglm cogvlm cohere coder dbrx deci dense \
+     dots dream eagle ernie eurobert exaone falcon gpt gptj gptneox granitehybrid granitemoe grok hunyuan internlm jais jamba \
+     janus jina kimi kimivl lfm lightonocr llada mamba mimo minimax mllama modern mpt nemotron next nomic olmo olmoe openelm \
+     orion oss pangu phimoe plamo rwkv smollm stablelm starcoder vlmoe resampler adapter ldp ldpv siglip ultravox voxtral \
+     encoder uv nv",
     // Why a reply ended.
     "stop eos abort error tool calls content filter end turn load unload",
     // Public models.

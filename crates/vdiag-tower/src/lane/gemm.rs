@@ -7,7 +7,7 @@ use vdiag_record::{CEILING, Gemm, Number, Part, Place, Scale};
 
 use super::state::GemmDetail;
 use super::{Lane, Shared};
-use crate::check::Check;
+use crate::check::{Check, Limit};
 use crate::layers::Linear;
 use crate::weight_cache::PreparedWeights;
 use crate::{Arithmetic, Backend, Error};
@@ -67,10 +67,11 @@ impl<B: Backend> Lane<'_, '_, B> {
             check = check.map(|check| check.then(kept));
         }
         // A limit mends an infinite sum, but not the NaN that an infinite operand leads to.
-        let is_limited = layer.clip.is_some_and(|clip| clip.output.iter().all(|limit| limit.abs() <= CEILING))
-            || judged_as.is_some_and(saturates_in);
+        let is_clipped = layer.clip.is_some_and(|clip| clip.output.iter().all(|limit| limit.abs() <= CEILING));
+        let is_limited = is_clipped || judged_as.is_some_and(saturates_in);
         if let Some(check) = check.as_mut().filter(|check| matches!(check.part, Part::Output | Part::PartialSum)) {
-            check.is_clamped = is_limited;
+            let is_as_in_f32 = is_clipped && check.part == Part::Output;
+            check.limit = is_limited.then_some(if is_as_in_f32 { Limit::Clip } else { Limit::Clamp });
             self.meters.has_clamped |= is_limited && check.overflow().is_some();
         }
         self.meters.record.gemms.push(Gemm {

@@ -14,7 +14,7 @@ use vdiag_record::{Number, Part, Stage};
 pub(crate) use self::attention::{Heads, attention_work};
 pub(crate) use self::gemm::gemm_work;
 pub(crate) use self::state::{Meters, Shared, Step};
-use crate::check::Check;
+use crate::check::{Check, Limit};
 use crate::layers::{Norm, read_matrix};
 use crate::layout::Rows;
 use crate::positions::Positions;
@@ -168,7 +168,9 @@ impl<B: Backend> Lane<'_, '_, B> {
         let last = [("mlp.down", Part::Output), ("mlp.residual", Part::Stored)];
         let last = last.map(|(name, part)| (self.within_step(name), part));
         for check in &mut self.meters.checks {
-            check.is_clamped |= last.contains(&(check.name.clone(), check.part));
+            if last.contains(&(check.name.clone(), check.part)) {
+                check.limit = Some(Limit::Clamp);
+            }
         }
         if self.meters.compute == Compute::F32 {
             return Ok(x);

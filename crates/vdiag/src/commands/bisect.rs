@@ -18,6 +18,7 @@ use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::{Catch, exit_now};
 use crate::invocation::Invocation;
+use crate::notices::Notices;
 use crate::output::{self, note};
 use crate::run_folder::{RunFolder, read_resumed};
 use crate::saver::Saver;
@@ -164,7 +165,7 @@ fn on_server<'a>(
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let interrupt = Interrupt::default();
-    let mut quiet = |_: Event| {};
+    let mut on_event = Notices::among_events();
     let mut session = None;
     let plan;
     let read = |tester: &mut Tester, path: &Path| {
@@ -181,7 +182,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             BisectSubject::Axis { plan: &plan, axis, fixed }
         }
         Subject::Size { image, from, to, step, target } => {
-            let mut tester = target.tester(&mut session, &interrupt, &mut quiet)?;
+            let mut tester = target.tester(&mut session, &interrupt, &mut on_event)?;
             BisectSubject::Size {
                 image: read_image(&mut tester, image)?,
                 tester,
@@ -189,7 +190,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             }
         }
         Subject::Prompt { image, from, to, step, server } => {
-            let mut tester = on_server(server, &interrupt, &mut quiet)?;
+            let mut tester = on_server(server, &interrupt, &mut on_event)?;
             let image = image.as_deref().map(|path| read(&mut tester, path)).transpose()?.flatten();
             BisectSubject::Prompt { image, tester, words: SearchRange::new(*from, Some(*to), *step) }
         }
@@ -199,12 +200,12 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             if saved.is_some() && saved == file.canonicalize().ok() {
                 return Err(Failure::bad_file(file, "the small request would be saved over it; choose another --out"));
             }
-            let mut tester = on_server(server, &interrupt, &mut quiet)?;
+            let mut tester = on_server(server, &interrupt, &mut on_event)?;
             read(&mut tester, file)?;
             BisectSubject::Request { tester }
         }
         Subject::Region { image, target } => {
-            let mut tester = target.tester(&mut session, &interrupt, &mut quiet)?;
+            let mut tester = target.tester(&mut session, &interrupt, &mut on_event)?;
             BisectSubject::Region { image: read_image(&mut tester, image)?, tester }
         }
         Subject::Layers { images, tower } => {
@@ -239,9 +240,11 @@ fn search(
 
     let _catch = Catch::new(interrupt)?;
     let mut saver = Saver::new(folder, interrupt);
+    let mut notices = Notices::default();
     let outcome = vdiag_experiment::bisect(subject, effort, saved, &options, &mut |event| match event {
         // A download goes on where it was cut off.
         JobEvent::InCell { event: Event::Downloading, .. } if interrupt.is_raised() => exit_now(),
+        JobEvent::InCell { event: Event::Notice(notice), .. } => notices.show(notice),
         JobEvent::Trial(result) => {
             note(&output::terminal().trial(result));
             saver.save_if_due(|| Record::Bisect(result.clone()));
@@ -263,7 +266,6 @@ fn save(folder: &RunFolder, result: &Bisect, reduction: Reduction) -> Result<(),
     match (reduction, &result.reduced, &result.request) {
         (Reduction::Image(pixels), Some(reduced), _) => folder.write_image(&reduced.file, &pixels),
         (Reduction::Request(body), _, Some(ReducedRequest { file: Some(file), curl: Some(curl), .. })) => {
-            folder.spare_earlier_result()?;
             folder.write(file, format!("{body}\n").as_bytes())?;
             folder.write("curl.sh", format!("#!/bin/sh\ncd \"$(dirname \"$0\")\" || exit\n{curl}\n").as_bytes())
         }

@@ -8,6 +8,7 @@ use vdiag_record::{Attempt, Cell, Matrix, Record};
 use crate::exit::{Failure, Status};
 use crate::interrupt::{Catch, exit_now};
 use crate::invocation::Invocation;
+use crate::notices::Notices;
 use crate::output::{self, note};
 use crate::progress::Progress;
 use crate::run_folder::RunFolder;
@@ -28,9 +29,11 @@ pub fn run(
     let mut saver = Saver::new(folder, &options.interrupt);
 
     let mut progress = Progress::new(0.0);
+    let mut notices = Notices::default();
     let outcome = run_matrix(plan, saved.flatten(), &options, &mut |event| match event {
         // A download goes on where it was cut off.
         JobEvent::InCell { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
+        JobEvent::InCell { event: Event::Notice(notice), .. } => progress.aside(|| notices.show(notice)),
         JobEvent::InCell { event, done, pending } => {
             progress.set_task(&format!("cell {} of {pending}, {}", done + 1, task(&event)));
             progress.set(done as f64 / pending as f64);

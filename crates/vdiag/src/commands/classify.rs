@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use serde_json::json;
 use vdiag_probe::{LogError, LogOptions, classify_log};
 use vdiag_record::printed::Classified;
 use vdiag_record::{Outcome, SCHEMA, label};
@@ -92,7 +93,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     });
     output::stream(|_| written)?;
     if invocation.json && has_printed {
-        print("\n  ]\n}\n")?;
+        let fields = json!(result.as_ref().map_or(&[][..], |result| &result.fields));
+        print(&format!("\n  ],\n  \"fields\": {fields}\n}}\n"))?;
     }
 
     let result = result.map_err(|error| args.refused(&error))?;
@@ -115,6 +117,7 @@ impl Args {
     fn refused(&self, error: &LogError) -> Failure {
         let hint = match error {
             LogError::Ambiguous(..) => "; name it with --text-field",
+            LogError::Overlooked { .. } => "? Name it with --text-field",
             LogError::NoReplies { .. } if self.text_field.is_none() => {
                 ". If it is JSON or CSV, name the field or column of the reply with --text-field"
             }

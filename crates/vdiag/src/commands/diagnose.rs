@@ -16,6 +16,7 @@ use super::page_args::PageArgs;
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::{Catch, exit_now};
 use crate::invocation::Invocation;
+use crate::notices::Notices;
 use crate::output::note;
 use crate::progress::Progress;
 use crate::run_folder::RunFolder;
@@ -67,9 +68,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let _catch = Catch::new(&options.interrupt)?;
     let mut saver = Saver::new(folder, &options.interrupt);
     let (mut progress, terminal) = (Progress::new(0.0), invocation.terminal());
+    let mut notices = Notices::default();
     let result = diagnose(case, &options, &mut |event| match event {
         // A download cannot be stopped, and goes on where it was cut off.
         JobEvent::InStage { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
+        JobEvent::InStage { event: Event::Notice(notice), .. } => progress.aside(|| notices.show(notice)),
         JobEvent::InStage { diagnosis, task, left, .. } => {
             progress.count_down(&terminal.task(diagnosis, task), left, args.budget);
         }
@@ -88,13 +91,16 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let saved = saver.folder.write("issue.md", issue(&record).as_bytes());
     saver.folder.conclude(&record, invocation).and(saved)?;
     if has_a_symptom {
-        note(&format!("Bug report, to read before you post it: {}", saver.folder.path().join("issue.md").display()));
+        note(&format!(
+            "Bug report, without your images, prompts, replies and paths: {}",
+            saver.folder.path().join("issue.md").display()
+        ));
     }
     saver.take_failure().map_or(Ok(if is_interrupted { Status::Interrupted } else { status }), Err)
 }
 
+/// It is written to be posted, so it keeps only what is known to be safe.
 fn issue(record: &Record) -> String {
-    let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
-    let shown = Redactor::new(home.as_deref(), false).records(std::slice::from_ref(record));
+    let shown = Redactor::new(None, true).records(std::slice::from_ref(record));
     shown.iter().filter_map(|record| render(record, Format::Markdown)).collect()
 }

@@ -41,7 +41,7 @@ pub struct Args {
     /// Where clients connect. A port alone is on loopback
     #[arg(long, value_name = "[HOST:]PORT", default_value = "127.0.0.1:11435", value_parser = address)]
     listen: SocketAddr,
-    /// A shell command that clears a running server. Ollama needs none
+    /// A shell command that clears a running server. Ollama, llama-server and LM Studio need none
     #[arg(long, value_name = "COMMAND", conflicts_with = "command")]
     reset: Option<String>,
     /// Only record failures. Nothing is held back, refused, sent again or reset
@@ -123,7 +123,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     note(&format!("Listening on http://{} for {}. Incidents go to {}.", run.listen, run.url, folder.path().display()));
     if args.reset.is_none() && args.command.is_empty() && !args.observe {
         note(
-            "Unless the server is Ollama, add --reset COMMAND. Without it, a poisoned server gives 503 until you restart it.",
+            "The guard heals Ollama, llama-server, LM Studio and vLLM through their APIs. Any other server, and one that \
+             has crashed, needs --reset COMMAND, or gives 503 until you restart it.",
         );
     }
     if !args.listen.ip().is_loopback() {

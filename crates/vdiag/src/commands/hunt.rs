@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use vdiag_experiment::{Event, JobEvent, RunOptions, Tester, find_trigger, predict_for_server};
+use vdiag_experiment::{JobEvent, RunOptions, Tester, find_trigger, predict_for_server};
 use vdiag_predict::Budget;
 use vdiag_probe::{Interrupt, ServerConfig, Timeouts};
 use vdiag_record::{Reading, Record, Verdict};
@@ -14,10 +14,11 @@ use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
 use crate::invocation::Invocation;
+use crate::notices::Notices;
 use crate::output::{self, note};
 use crate::run_folder::RunFolder;
 
-/// Find a pattern that overflows a model, to share in place of a private image. A server confirms it, and may be left failing
+/// Find a pattern that overflows a model, to share in place of a private image. A server can confirm it
 #[derive(clap::Args)]
 #[command(after_help = format!("Example: vdiag hunt --model mmproj.gguf --url 127.0.0.1:8080\n\n{}", exit::HELP))]
 #[command(mut_group("any_server", with_any_address))]
@@ -58,8 +59,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let session = open_session(&tower)?;
     let interrupt = Interrupt::default();
     let _catch = Catch::new(&interrupt)?;
-    let mut quiet = |_: Event| {};
-    let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt, &mut quiet)).transpose()?;
+    let mut on_event = Notices::among_events();
+    let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt, &mut on_event)).transpose()?;
     let folder = RunFolder::create(args.out.as_deref(), "hunt")?;
 
     let mut options = RunOptions::new(folder.path());

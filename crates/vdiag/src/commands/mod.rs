@@ -17,6 +17,7 @@ pub mod probe;
 mod probe_args;
 pub mod repair;
 pub mod report;
+mod retrace;
 pub mod scan;
 mod server_args;
 pub mod tokens;

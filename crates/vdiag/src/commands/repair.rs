@@ -1,15 +1,16 @@
 //! `vdiag repair`
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use vdiag_checkpoint::Stored;
-use vdiag_predict::{Event, RepairOptions};
+use vdiag_predict::{Event, RepairCheck, RepairOptions, TowerOptions};
 use vdiag_probe::Interrupt;
-use vdiag_record::{Record, RepairMethod};
+use vdiag_record::{Attempt, Cell, Record, Repair, RepairMethod, Traced};
 
 use super::page_args::PageArgs;
+use super::retrace::Retrace;
 use super::tower_args::SessionArgs;
 use super::tower_notes::TowerNotes;
 use crate::exit::{Failure, Status};
@@ -24,7 +25,7 @@ use crate::run_folder::{RunFolder, read_result};
   vdiag repair page.png --model mmproj.gguf -o fixed.gguf
   vdiag repair page.png --model my-fine-tune -o my-fine-tune-f16
   vdiag repair --from reports/20260101-120000-trace -o fixed.gguf\n\n\
-    Exit status: 0 every image is safe now, 1 not all are, 2 bad arguments or input, 125 could not test.")]
+    Exit status: 0 the weights were run and are safe, 1 they are not, 2 bad arguments or input, 125 could not test.")]
 pub struct Args {
     /// The images that must pass [default: the stress set]
     #[arg(value_name = "IMAGE")]
@@ -35,7 +36,7 @@ pub struct Args {
     /// The new GGUF file, or the new folder for any other model
     #[arg(long, short, value_name = "FILE|DIR")]
     output: PathBuf,
-    /// Replace that even if it is not one of this model
+    /// Replace that even if it is not an earlier repair of these weights
     #[arg(long)]
     force: bool,
     /// [default: promote for a GGUF file, rescale for any other model]
@@ -93,36 +94,99 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
     tower.resolution = args.pages.resolution();
 
-    let mut notes = TowerNotes::default();
-    let interrupt = Interrupt::default();
-    let mut running = None;
-    let outcome = vdiag_predict::repair(&tower, &options, &mut |event| {
-        notes.show(&event)?;
-        match event {
-            Event::Ready => {
-                // From here on there may be a large copy to delete.
-                let start = |folder| Ok((folder, Catch::new(&interrupt)?));
-                running = Some(RunFolder::create(args.out.as_deref(), "repair").and_then(start));
-            }
-            Event::Repairing { image, is_new_file } => {
-                note(&format!("Running the {} weights on {image}", if is_new_file { "new" } else { "old" }));
-            }
-            // A download cannot be stopped, and nothing has been copied yet.
-            Event::DownloadingTheRest { .. } if interrupt.is_raised() => exit_now(),
-            _ => {}
-        }
-        let must_stop = interrupt.is_raised() || matches!(running, Some(Err(_)));
-        if must_stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
-    let folder = running.transpose()?.map(|(folder, _)| folder);
-    if outcome.is_err() && interrupt.is_raised() {
-        return Err(Failure::interrupted("nothing was written"));
-    }
-    let mut result = outcome?;
+    let retrace = match &options.from {
+        Some(Record::Matrix(trace)) => Retrace::of(&trace.command),
+        _ => None,
+    };
+    let mut job = Job { tower, out: args.out.as_deref(), interrupt: Interrupt::default(), running: None };
+    let mut result = match retrace {
+        Some(retrace) => job.repair_and_trace(options, &retrace)?,
+        None => job.repair(&options)?,
+    };
     result.origin.command = invocation.command.clone();
+    let status = Status::of(result.has_fault(), !result.clean);
+    job.folder().conclude(&Record::Repair(result), invocation).map(|()| status)
+}
 
-    let is_unjudged = result.after.images.iter().any(|image| image.verdict.is_none());
-    let status = Status::of(!result.beyond_repair.is_empty(), is_unjudged);
-    let folder = folder.expect("a job that ends well has been ready");
-    folder.conclude(&Record::Repair(result), invocation).map(|()| status)
+/// A trace sees nothing after a NaN, so each round may blame another weight.
+const MOST_ROUNDS: usize = 8;
+
+struct Job<'a> {
+    tower: TowerOptions,
+    out: Option<&'a Path>,
+    interrupt: Interrupt,
+    /// Set once the input has been found good.
+    running: Option<(RunFolder, Catch)>,
+}
+
+impl Job<'_> {
+    fn folder(&self) -> &RunFolder {
+        &self.running.as_ref().expect("a repair that ends well has been ready").0
+    }
+
+    fn repair(&mut self, options: &RepairOptions) -> Result<Repair, Failure> {
+        let (mut notes, mut failure) = (TowerNotes::default(), None);
+        let outcome = vdiag_predict::repair(&self.tower, options, &mut |event| {
+            notes.show(&event)?;
+            match event {
+                // From here on there may be a large copy to delete.
+                Event::Ready if self.running.is_none() => {
+                    match RunFolder::create(self.out, "repair")
+                        .and_then(|folder| Ok((folder, Catch::new(&self.interrupt)?)))
+                    {
+                        Ok(running) => self.running = Some(running),
+                        Err(error) => failure = Some(error),
+                    }
+                }
+                Event::Repairing { image, is_new_file } => {
+                    note(&format!("Running the {} weights on {image}", if is_new_file { "new" } else { "old" }));
+                }
+                // A download cannot be stopped, and nothing has been copied yet.
+                Event::DownloadingTheRest { .. } if self.interrupt.is_raised() => exit_now(),
+                _ => {}
+            }
+            let must_stop = self.interrupt.is_raised() || failure.is_some();
+            if must_stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        match (failure, outcome) {
+            (Some(failure), _) => Err(failure),
+            (None, Err(_)) if self.interrupt.is_raised() => Err(Failure::interrupted("nothing was written")),
+            (None, outcome) => Ok(outcome?),
+        }
+    }
+
+    /// Promotes what the server blames until it has no fault. If the server cannot tell, the tower is asked.
+    fn repair_and_trace(&mut self, mut options: RepairOptions, retrace: &Retrace) -> Result<Repair, Failure> {
+        options.check = RepairCheck::TraceAgain;
+        let mut result = self.repair(&options)?;
+        for round in 1.. {
+            let Some(command) = result.trace_again.as_ref().filter(|_| result.before.images.is_empty()) else { break };
+            note("Tracing the server with the new file");
+            let traced = retrace.run(command, &result, self.folder().path(), &self.interrupt);
+            if self.interrupt.is_raised() {
+                return Err(Failure::interrupted("the new file is written, and has not been checked"));
+            }
+            let has_fault = traced.as_ref().is_ok_and(|trace| trace.cells.iter().any(Cell::has_fault));
+            let trace = match traced {
+                Ok(trace) if has_fault || !trace.cells.iter().any(Cell::has_gaps) => trace,
+                unknown => {
+                    let why =
+                        unknown.map_or_else(|failure| failure.message, |_| "not every request was measured".into());
+                    result = self.repair(&RepairOptions { check: RepairCheck::Tower, ..options })?;
+                    result.warnings.push(format!("The server could not be traced with the new file: {why}"));
+                    break;
+                }
+            };
+            let attempts = || trace.cells.iter().flat_map(Cell::attempts);
+            let is_new = |weight: &&str| !options.more_weights.iter().any(|known| known == weight);
+            let blamed = Vec::from_iter(attempts().flat_map(Attempt::blamed_weights).filter(is_new).map(String::from));
+            if blamed.is_empty() || round == MOST_ROUNDS {
+                let patterns = attempts().map(|attempt| attempt.pattern.clone()).collect();
+                return Ok(Repair { clean: !has_fault, traced: Some(Traced { patterns, has_fault }), ..result });
+            }
+            options.more_weights.extend(blamed);
+            result = self.repair(&options)?;
+        }
+        Ok(result)
+    }
 }

@@ -18,6 +18,7 @@ use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
 use crate::invocation::Invocation;
+use crate::notices::Notices;
 use crate::output::note;
 use crate::progress::Progress;
 use crate::run_folder::{RunFolder, read_resumed};
@@ -130,7 +131,9 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         Target::Server(probe) => {
             let run = RunOptions::new(folder.path());
             let _catch = Catch::new(&run.interrupt)?;
-            scan_server(probe, &options, tower.run.margin, &run, &mut notify).map_err(Failure::from)
+            let mut notices = Notices::default();
+            scan_server(probe, &options, tower.run.margin, &run, &mut notify, &mut |notice| notices.show(notice))
+                .map_err(Failure::from)
         }
     };
     drop(progress);
@@ -145,6 +148,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     }
     let is_left_running = result.server.as_ref().is_some_and(|server| server.left_running);
     let status = Status::of(overflows + failed > 0, not_measured > 0 || is_a_mistake || is_left_running);
+    folder.spare_earlier_result()?;
     folder.stream("images.csv", |file| write_csv(&result, &[folder.path().into()], file, &mut |row| row))?;
     folder.conclude(&with_command(result), invocation).map(|()| status)
 }

@@ -44,7 +44,7 @@ pub struct ServerArgs {
     /// The deadline for the server to be ready and its model loaded [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
     startup_timeout: Option<Duration>,
-    /// A shell command that clears the server between two suspects, or after a crash. Ollama needs none
+    /// A shell command that clears the server between two suspects, or after a crash. Ollama, llama-server and LM Studio need none
     #[arg(long, value_name = "COMMAND")]
     reset: Option<String>,
 }

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use vdiag_experiment::{Plan, TraceOptions};
+use vdiag_experiment::{Plan, Probe, TraceOptions};
 use vdiag_tower::Architecture;
 
 use super::cells;
 use super::probe_args::ProbeArgs;
+use super::retrace::Retrace;
 use crate::exit::{self, Failure, Status};
 use crate::invocation::Invocation;
 use crate::output::note;
@@ -41,12 +42,19 @@ pub struct Args {
     shared: ProbeArgs,
 }
 
+impl Args {
+    pub(super) fn probe(&self) -> Probe {
+        let mut options = TraceOptions::default();
+        options.emulate = self.emulate;
+        options.promote = self.promote.iter().map(|name| name.trim().into()).collect();
+        let mut probe = self.shared.probe(&self.images, self.url.as_deref(), &self.command);
+        probe.trace = Some(options);
+        probe
+    }
+}
+
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let mut options = TraceOptions::default();
-    options.emulate = args.emulate;
-    options.promote = args.promote.iter().map(|name| name.trim().into()).collect();
-    let mut probe = args.shared.probe(&args.images, args.url.as_deref(), &args.command);
-    probe.trace = Some(options);
+    let probe = args.probe();
     let plan = Plan::probe(&probe)?;
     if probe.runs_once() {
         note(&format!(
@@ -54,5 +62,6 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             args.command[0]
         ));
     }
+    Retrace::allow(&invocation.command);
     cells::run(&plan, args.shared.out.as_deref(), None, invocation)
 }

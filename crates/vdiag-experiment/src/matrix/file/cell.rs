@@ -196,7 +196,7 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, script: &Scri
             let suspect = inputs.suspect.as_ref().map(|image| &image.sha256);
             json!([check.name, inputs.defaults, inputs.good.sha256, suspect])
         }
-        Script::Command => Value::Null,
+        Script::Command | Script::Repeats(_) => Value::Null,
         Script::Fixed(requests) | Script::AfterReset(requests) => {
             requests.iter().map(|request| json!([request.name, request.unsent().request])).collect()
         }

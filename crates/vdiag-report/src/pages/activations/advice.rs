@@ -33,7 +33,7 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
         advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
     }
     advice.extend(rescaling_step(result).filter(|_| may_repair));
-    if worst == Verdict::Overflows {
+    if result.images.iter().any(|image| image.first_overflow.is_some()) {
         advice.extend(remedies("poisoned", &Situation::default()).iter().map(|remedy| remedy.text.clone()));
     }
     advice

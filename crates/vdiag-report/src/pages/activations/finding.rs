@@ -3,7 +3,7 @@
 use vdiag_record::{Activations, CEILING, Device, Headroom, Image, Number, Overflow, Part, Status, Verdict};
 
 use crate::document::Tone;
-use crate::format::{amount, count, listed, share};
+use crate::format::{amount, count, listed, percent, share};
 use crate::pages::words::{mark, part_name, verdict_name, what_safe_covers};
 
 /// How many GEMMs a sentence names before it only counts them.
@@ -21,9 +21,9 @@ fn of_ceiling(value: Number) -> String {
 }
 
 pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictInWords {
-    let (headline, mut details) = match (image.verdict, &image.first_overflow, image.tightest()) {
+    let (mut headline, mut details) = match (image.verdict, &image.first_overflow, image.tightest()) {
         (Some(_), Some(overflow), _) => overflows(result, image, overflow),
-        (Some(Verdict::Marginal), None, Some(tightest)) => match &image.contained {
+        (Some(Verdict::Marginal | Verdict::Overflows), None, Some(tightest)) => match &image.contained {
             Some(overflow) => contained(result, image, overflow),
             None => marginal(result, image, tightest),
         },
@@ -40,6 +40,14 @@ pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictIn
         }
         _ => ("The tower went non-finite outside its GEMMs, so f16 could not be judged.".into(), lane_fates(image)),
     };
+    let far_off = image.unexplained_error();
+    if let Some(error) = far_off {
+        details.insert(0, headline);
+        headline = format!(
+            "The f16 output is {} from the f32 one, which is too much to rely on. Small values may have underflowed.",
+            percent(error)
+        );
+    }
     if matches!(image.verdict, Some(Verdict::Safe | Verdict::Marginal)) && image.contained.is_none() {
         details.extend(elsewhere(result, image));
     }
@@ -55,7 +63,7 @@ pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictIn
     }));
     let name = verdict_name(image.verdict);
     VerdictInWords {
-        tone: Tone::of_verdict(image.verdict),
+        tone: if far_off.is_some() { Tone::Warning } else { Tone::of_verdict(image.verdict) },
         label: mark(result).map_or(name.into(), |mark| format!("{name} ({mark})")),
         headline,
         details,
@@ -114,8 +122,10 @@ fn overflows(result: &Activations, image: &Image, overflow: &Overflow) -> (Strin
 }
 
 fn contained(result: &Activations, image: &Image, overflow: &Overflow) -> (String, Vec<String>) {
-    let (fate, caution) = if image.clamped {
+    let (fate, caution) = if image.verdict == Some(Verdict::Overflows) {
         ("the engine clamps the result", "The output stays finite, but the clamped values are wrong.")
+    } else if image.clamped {
+        ("the result is clamped", "The output stays finite. It is right only where the model itself clips there.")
     } else {
         ("that does not reach the output", "The same overflow in another patch, or with another sign, might.")
     };

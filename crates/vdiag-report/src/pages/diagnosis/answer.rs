@@ -10,6 +10,7 @@ use crate::format::{count, count_of, listed, listed_briefly, size};
 use crate::pages::activations::verdict_in_words;
 use crate::pages::shared::distinct;
 use crate::pages::trace;
+use crate::redact::WITHHELD;
 
 /// Text of a user or a server must not start a code span.
 fn plain(text: &str) -> String {
@@ -62,6 +63,9 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Finding {
     let (tone, headline) = match &diagnosis.cause {
         Some(cause) => {
             (Tone::Bad, format!("The {}cause is {}{fix}.", if cause.likely { "likely " } else { "" }, name_of(cause)))
+        }
+        None if diagnosis.symptom.is_some() && is_finished && diagnosis.comes_and_goes() => {
+            (Tone::Bad, "Cause not found: the failure comes and goes, and no step shows why.".into())
         }
         None if diagnosis.symptom.is_some() && is_finished => {
             (Tone::Bad, "Cause not found: the server fails, and no step shows why.".into())
@@ -121,7 +125,10 @@ fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
     let mut points = Vec::from_iter(Some(titles(true)).filter(|names| !names.is_empty()).map(|names| {
         (
             "Healthy (observed)".to_owned(),
-            format!("The server passed {names}. vdiag cannot tell whether a reply about your image is right."),
+            format!(
+                "The server passed {names}.{} vdiag cannot tell whether a reply about your image is right.",
+                rate_that_is_left(diagnosis)
+            ),
         )
     }));
     let others = titles(false);
@@ -146,6 +153,19 @@ fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
     points
 }
 
+/// A sentence with a space before it, or nothing.
+fn rate_that_is_left(diagnosis: &Diagnosis) -> String {
+    let repeats @ 1.. = diagnosis.clean_repeats() else { return String::new() };
+    let rate = 1.0 - 0.05_f64.powf(1.0 / repeats as f64);
+    let subject = if diagnosis.suspects.get(1).is_some_and(|second| !second.is_pattern) { "Each" } else { "Your" };
+    format!(
+        " {subject} request was sent {} more and answered well, which leaves a failure rate of up to {:.0}% possible, \
+         at 95% confidence.",
+        count_of(repeats as u64, "time"),
+        100.0 * rate
+    )
+}
+
 fn failure_in_words(step: &Step) -> String {
     let what = match step.outcome {
         Outcome::Crash => "ends in an error",
@@ -156,7 +176,8 @@ fn failure_in_words(step: &Step) -> String {
         outcome if outcome.is_garbage() => "gets a garbled reply",
         _ => "gets a wrong reply",
     };
-    let reason = step.reason.as_deref().map_or(String::new(), |reason| format!(" ({:.200})", plain(reason)));
+    let reason = step.reason.as_deref().filter(|&reason| reason != WITHHELD);
+    let reason = reason.map_or(String::new(), |reason| format!(" ({:.200})", plain(reason)));
     format!("{what}{reason}")
 }
 
@@ -165,6 +186,14 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
     let name = diagnosis.suspect().map_or("The request".into(), |suspect| plain(&suspect.name));
     let first = attempt.steps.iter().find(|step| step.outcome.letter() == 'X');
     let finding = attempt.check.iter().flat_map(|check| &check.findings).find(|finding| finding.fault.is_some());
+    if let Some(step) = diagnosis.late_failure(stage) {
+        let title = stages::title(diagnosis, &stage.task).to_lowercase();
+        return format!("{name} is answered well at first, and in {title} it {}.", failure_in_words(step));
+    } else if attempt.fails_only_untraced() && attempt.first_fault().is_none() {
+        return format!(
+            "{name} is answered well at first, and fails in the untraced run that a trace is compared with."
+        );
+    }
     let Some(step) = first else {
         return format!("The reply to {name} reads well, and a value inside the server is wrong.");
     };
@@ -183,6 +212,13 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
     let subject = match attempt.reading {
         Reading::BrokenFromTheStart if stage.task != Task::Health && diagnosis.stages[0].passes() == Some(true) => {
             "With this prompt and these options, even a good image".into()
+        }
+        _ if matches!(stage.task, Task::Repeat { .. }) && step.is_suspect() => {
+            let passed = attempt.steps.iter().take_while(|step| step.outcome == Outcome::Healthy).count() + 1;
+            format!(
+                "{name} is answered well {}, and then it",
+                if passed == 1 { "once".into() } else { format!("{passed} times") }
+            )
         }
         Reading::BrokenFromTheStart => "Even a good request".into(),
         Reading::FailsAfterwards => format!("{name} is answered well, and the good request after it"),
@@ -241,12 +277,12 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
         "format-fails" => "The same pixels are answered well as a PNG that vdiag saved.".into(),
         "fails-with-several" => "As many good images fail too, and one alone passes.".into(),
         "fails-at-size" => format!(
-            "A good image fails too at {}, and passes at its usual size.",
+            "A good image fails too at {}, and passes at its usual size. Repeating both gives the same.",
             size(suspect.size.unwrap_or_default())
         ),
         "fails-at-length" => {
             format!(
-                "A short prompt is answered well, and {} of filler fail as the request does.",
+                "A short prompt is answered well, and {} of filler fail as the request does. Repeating both gives the same.",
                 count_of(suspect.words as u64, "word")
             )
         }
@@ -308,24 +344,20 @@ fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
 
 /// What to know before trusting the answer, or before using the server again.
 pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
-    let in_flight = if diagnosis.setup.is_started {
-        ""
-    } else {
-        " A request was broken off, so check that the server still works."
-    };
     let ending = match diagnosis.ending {
         Ending::Finished => None,
-        Ending::OutOfTime => Some(format!(
-            "The budget of {} s ran out before the last step. `--budget` gives more.{in_flight}",
-            diagnosis.budget
-        )),
-        _ => Some(format!("The run was stopped before its last step.{in_flight}")),
+        Ending::OutOfTime => {
+            Some(format!("The budget of {} s ran out before the last step. `--budget` gives more.", diagnosis.budget))
+        }
+        _ => Some("The run was stopped before its last step.".into()),
     };
     let server = diagnosis.server().filter(|_| diagnosis.is_left_broken());
     let left = server.map(crate::pages::matrix::words::left_broken);
     // A reply that passes with a warning, such as one that has only thinking, may be the user's whole complaint.
-    let sent =
-        diagnosis.stages.iter().filter(|stage| diagnosis.symptom.is_none() && matches!(stage.task, Task::Send { .. }));
+    let sent = diagnosis
+        .stages
+        .iter()
+        .filter(|stage| diagnosis.symptom.is_none() && matches!(stage.task, Task::Send { .. } | Task::Repeat { .. }));
     let doubts = distinct(sent.flat_map(|stage| &stage.attempt).flat_map(|attempt| attempt.warnings.clone()));
     left.into_iter().chain(ending).chain(diagnosis.warnings.iter().cloned()).chain(doubts).map(Block::notice).collect()
 }

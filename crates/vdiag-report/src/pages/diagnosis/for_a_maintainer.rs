@@ -6,9 +6,10 @@ use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task, Weights};
 use vdiag_record::{Attempt, Processor, Reading, Step};
 
 use crate::document::{Block, Forms};
-use crate::format::{command_line, size};
+use crate::format::{command_line, count_of, size};
 use crate::pages::matrix::attempt;
 use crate::pages::trace::part_of_the_model;
+use crate::redact::WITHHELD;
 
 const LOG_LINES: usize = 15;
 /// In characters. A reply that fails is alike throughout, and a long prompt is in the saved request.
@@ -34,9 +35,10 @@ pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
         let place = if server.tower == Some(Processor::Gpu) { "GPU" } else { "CPU" };
         format!("on the {place} ({})", server.tower_evidence.as_deref().unwrap_or_default())
     });
-    let weights = |Weights { name, quantization, about }: &Weights| {
+    let weights = |Weights { name, quantization, about, sha256 }: &Weights| {
+        let hash = sha256.as_ref().map_or(String::new(), |hash| format!(", SHA-256 {hash}"));
         let about = about.as_ref().map_or(String::new(), |about| format!(" ({about})"));
-        ("Weights", format!("{name}{about}, quantization {}", or_unknown(quantization.as_deref())))
+        ("Weights", format!("{name}{about}, quantization {}{hash}", or_unknown(quantization.as_deref())))
     };
 
     let mut facts = vec![
@@ -93,7 +95,11 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     let dimensions =
         diagnosis.suspect().filter(|_| step.is_suspect() && attempt.check.is_none()).and_then(|suspect| suspect.size);
     facts.extend(dimensions.map(|sides| ("Image size", size(sides))));
-    facts.push(("Outcome", attempt::outcome(attempt, &step)));
+    if let Some(suspect) = diagnosis.suspect().filter(|suspect| !suspect.is_plain && attempt.check.is_none()) {
+        facts.push(("Length of its text", count_of(suspect.words as u64, "word")));
+    }
+    let reason = step.reason.clone().filter(|reason| reason != WITHHELD);
+    facts.push(("Outcome", attempt::outcome(attempt, &Step { reason, ..step.clone() })));
     let mut blocks = vec![Block::Heading("The request that fails".into()), Block::Facts(facts)];
     // A reply that reads well would describe a private image.
     for quote in attempt::quotes(&step).into_iter().filter(|_| failure.is_some()) {

@@ -9,16 +9,20 @@ use crate::pages::matrix::words::reading;
 use crate::pages::shared::table;
 use crate::pages::words::risk_in_words;
 use crate::pages::{activations, hunt, repair, trace};
+use crate::redact::WITHHELD;
 
 pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
     let name = |index: &usize| diagnosis.suspects.get(*index).map_or("the suspect", |suspect| &suspect.name);
     match task {
         Task::Health => "A good request".into(),
         Task::Reset if diagnosis.can_reset_the_server() => "A reset, and a good request".into(),
+        Task::Reset if can_be_overwritten(diagnosis) => "A long text request to clear the cache, and a good one".into(),
         Task::Reset => "A good request again, with no way to reset".into(),
         Task::Send { suspect } => format!("Good, {}, good", name(suspect)),
         Task::LongerReply { suspect } => format!("A longer reply to {}", name(suspect)),
         Task::OwnSampling { .. } => "The same at the server's own temperature".into(),
+        Task::Repeat { suspect } => format!("Repeats of {}, past every cache", name(suspect)),
+        Task::FailingControl { .. } => "The control that failed, once more".into(),
         Task::Again => "The same once more".into(),
         Task::SameControl => "The control that passed, four times more".into(),
         Task::TextAlone => "Text alone".into(),
@@ -35,6 +39,10 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::Hunt => "A search for an image to share".into(),
         _ => "A step of a later release".into(),
     }
+}
+
+fn can_be_overwritten(diagnosis: &Diagnosis) -> bool {
+    diagnosis.server().is_some_and(|server| matches!(server.dialect.as_deref(), Some("llama-server" | "vllm")))
 }
 
 fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
@@ -71,7 +79,10 @@ pub(crate) fn answer(stage: &Stage) -> String {
     }
     let worst = stage.activations.iter().flat_map(|run| &run.images).map(Risk::of).max_by_key(Risk::rank);
     worst.map_or_else(
-        || format!("not done: {}", stage.skipped.as_deref().unwrap_or_default()),
+        || match stage.skipped.as_deref().filter(|&reason| reason != WITHHELD) {
+            Some(reason) => format!("not done: {reason}"),
+            None => "not done".into(),
+        },
         |risk| risk_in_words(&risk),
     )
 }

@@ -8,8 +8,8 @@ use vdiag_record::{Image, Repair, Risk};
 use super::activations::verdict_in_words;
 use super::shared::{risk_cells, table};
 use super::words;
-use crate::document::{Block, Cell, Document, Table};
-use crate::format::command_line;
+use crate::document::{Block, Cell, Document, Table, Tone};
+use crate::format::{command_line, percent};
 
 pub(super) fn page(result: &Repair) -> Document {
     let mut blocks = what_was_done(result);
@@ -45,11 +45,49 @@ pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
     }
 }
 
+/// What running the new weights showed.
+pub(crate) fn outcome(result: &Repair) -> String {
+    let is_judged = result.after.images.iter().all(|image| image.verdict.is_some());
+    match (&result.traced, result.unexplained_error) {
+        (Some(traced), _) if traced.has_fault => {
+            format!("It is not enough: traced again, the server still has a fault ({}).", traced.patterns.join(", "))
+        }
+        (Some(traced), _) => {
+            format!("Traced again with it, the server has no fault ({}).", traced.patterns.join(", "))
+        }
+        (_, Some(error)) => {
+            format!("It is not safe: in f16, the tower's output is {} from the f32 one.", percent(error))
+        }
+        _ if result.clean => "Every image is safe with it.".into(),
+        _ if result.has_fault() || !is_judged => "It is not enough.".into(),
+        _ if result.before.images.is_empty() => "It has not been run yet, so it may still overflow.".into(),
+        _ => "It is not confirmed: vdiag's copy of the tower does not show the overflow that the trace found.".into(),
+    }
+}
+
+fn tone(result: &Repair) -> Tone {
+    match (result.clean, result.has_fault()) {
+        (true, _) => Tone::Good,
+        (false, true) => Tone::Bad,
+        (false, false) => Tone::Warning,
+    }
+}
+
 fn next_steps(result: &Repair) -> Vec<Block> {
-    let check = if result.before.images.is_empty() { "vdiag trace" } else { "vdiag probe" };
+    if result.traced.is_some() && result.clean {
+        return match &result.ollama_create {
+            Some(create) => {
+                vec![Block::Text("Give it to Ollama under a new name:".into()), Block::Code(command_line(create))]
+            }
+            None => vec![Block::Text("Serve it in place of the old weights.".into())],
+        };
+    }
+    let check =
+        if result.before.images.is_empty() || result.trace_again.is_some() { "vdiag trace" } else { "vdiag probe" };
     let text = match (&result.ollama_create, &result.output) {
         (Some(_), _) => format!("Give it to Ollama under a new name, and confirm with {check}:"),
-        (None, Some(_)) if !result.beyond_repair.is_empty() => return Vec::new(),
+        (None, Some(_)) if result.traced.is_some() => "This shows what is left:".into(),
+        (None, Some(_)) if result.has_fault() => return Vec::new(),
         (None, Some(_)) => {
             let end = if result.trace_again.is_some() { ':' } else { '.' };
             format!("Serve it in place of the old weights, and confirm with {check}{end}")

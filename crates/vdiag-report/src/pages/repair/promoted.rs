@@ -2,21 +2,24 @@
 
 use vdiag_record::Repair;
 
-use crate::document::{Block, Tone};
-use crate::format::{count, listed_briefly};
+use super::{outcome, tone};
+use crate::document::Block;
+use crate::format::{count, listed_briefly, percent};
 use crate::pages::activations::{advice, rescaling_step};
 
 pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
     let wrote =
         |file| format!("Wrote {file}, with {} stored as {}.", listed_briefly(&result.promote), result.stored_as);
-    let (tone, headline) = match (&result.output, result.clean) {
-        (Some(file), _) if result.before.images.is_empty() => (Tone::Plain, wrote(file) + " It has not been run yet."),
-        (Some(file), true) => (Tone::Good, wrote(file) + " Every image is safe with it."),
-        (Some(file), false) => (Tone::Bad, wrote(file) + " It is not enough."),
-        (None, true) => (Tone::Good, "Every image is safe already, so no file was written.".into()),
-        (None, false) => (Tone::Bad, "No stored type helps, so no file was written.".into()),
+    let headline = match (&result.output, result.unexplained_error) {
+        (Some(file), _) => format!("{} {}", wrote(file), outcome(result)),
+        (None, _) if result.clean => "Every image is safe already, so no file was written.".into(),
+        (None, Some(error)) if result.beyond_repair.is_empty() => format!(
+            "Nothing overflows, so no file was written. But in f16, the tower's output is {} from the f32 one.",
+            percent(error)
+        ),
+        (None, _) => "No stored type helps, so no file was written.".into(),
     };
-    let mut blocks = vec![Block::finding(tone, headline)];
+    let mut blocks = vec![Block::finding(tone(result), headline)];
     if result.output.is_some() {
         let (added, tensors) = (count(result.bytes_added), listed_briefly(&result.tensors));
         blocks.push(Block::Text(format!("It is {added} bytes larger. Only these tensors changed: {tensors}.")));

@@ -1,14 +1,12 @@
 //! What rescaling did, and why it could do no more.
 
-use vdiag_record::{Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
+use vdiag_record::{Image, Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
 
-use crate::document::{Block, Tone};
+use super::{outcome, tone};
+use crate::document::Block;
 use crate::format::{count_of, listed_briefly, percent};
 use crate::pages::activations::advice;
 use crate::pages::words::part_name;
-
-/// Sound towers in f16 stay well below this.
-const LARGE_ERROR: f32 = 0.05;
 
 /// NaN is not within it.
 fn is_too_different(rescaled: &Rescaled) -> bool {
@@ -26,15 +24,23 @@ pub(super) fn what_was_done(result: &Repair, rescaled: &Rescaled) -> Vec<Block> 
     let lowered = listed_briefly(&Vec::from_iter(rescaled.lowered.iter().map(in_words)));
     let (change, tolerance) = (rescaled.change.unwrap_or_default().0, rescaled.tolerance);
     let headline = match (&result.output, result.clean) {
-        (Some(output), true) => format!("Wrote {output}, with {lowered}. Every image is safe with it."),
-        (Some(output), false) => format!("Wrote {output}, with {lowered}. It is not enough."),
+        (Some(output), _) => format!("Wrote {output}, with {lowered}. {}", outcome(result)),
         (None, true) => "Every image is safe already, so nothing was written.".into(),
         (None, false) if is_too_different(rescaled) => format!(
             "Nothing was written: with {lowered}, the tower's f32 output changes by {change:.1e}, and the tolerance is {tolerance:e}."
         ),
-        (None, false) => "Rescaling does not help, so nothing was written.".into(),
+        (None, false) => match result.unexplained_error.map(percent) {
+            Some(error) if rescaled.lowered.is_empty() => {
+                format!("Nothing was written. In f16, the tower's output is {error} from the f32 one.")
+            }
+            Some(error) => format!(
+                "Nothing was written: with {lowered}, small values underflow in f16, and the tower's output there is \
+                 {error} from the f32 one."
+            ),
+            None => "Rescaling does not help, so nothing was written.".into(),
+        },
     };
-    let mut blocks = vec![Block::finding(if result.clean { Tone::Good } else { Tone::Bad }, headline)];
+    let mut blocks = vec![Block::finding(tone(result), headline)];
     if let Some(note) = &rescaled.note {
         let epsilon = rescaled.epsilon.as_ref().map_or(String::new(), |epsilon| {
             format!(" and {} went from {:e} to {:e}", epsilon.key, epsilon.old, epsilon.new)
@@ -56,14 +62,12 @@ pub(super) fn what_was_done(result: &Repair, rescaled: &Rescaled) -> Vec<Block> 
 
 /// Values that are divided too far lose their digits in f16, which the f32 lane cannot show.
 fn error_in_f16(result: &Repair) -> Option<Block> {
-    let errors = result.after.images.iter().filter_map(|image| image.lanes.get("f16")?.stage("output")?.error);
-    let error = errors.filter(|error| error.0.is_finite()).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let error = result.after.images.iter().filter_map(Image::error_in_f16).max_by(|a, b| a.0.total_cmp(&b.0))?;
     let text = format!("In f16, the new weights give an output that is up to {} from the f32 one.", percent(error));
-    Some(match error.0 > LARGE_ERROR {
-        true => Block::notice(
-            text + " That is a lot: small values may have underflowed. Compare some answers before you rely on it.",
-        ),
-        false => Block::Text(text),
+    Some(if error.0 > Image::LARGE_ERROR {
+        Block::notice(text + " That is too much to rely on.")
+    } else {
+        Block::Text(text)
     })
 }
 

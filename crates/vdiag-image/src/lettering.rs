@@ -1,6 +1,6 @@
 //! Draws the few words that an OCR model is asked to read.
 
-use vdiag_image::RgbImage;
+use image::RgbImage;
 
 /// In the units of [`strokes`].
 const ADVANCE: f32 = 6.0;
@@ -26,7 +26,7 @@ fn strokes(letter: char) -> &'static str {
 }
 
 /// Writes `text` in black, in the middle of the line that lies `down` of the way down the image.
-pub(crate) fn write(image: &mut RgbImage, text: &str, down: f32) {
+pub fn write(image: &mut RgbImage, text: &str, down: f32) {
     let letters: Vec<Vec<[[f32; 2]; 2]>> = text.to_uppercase().chars().map(segments).collect();
     let (width, height) = (image.width() as f32, image.height() as f32);
     let unit = width.min(height) / 70.0;

@@ -1,12 +1,11 @@
-//! Reads a reply in OpenAI's Responses API, which vdiag never asks for itself but the guard relays.
+//! OpenAI's Responses API.
 
 use serde_json::{Value, json};
 
 use crate::ReplyParser;
 
 impl ReplyParser {
-    /// Returns whether `message` is a reply in that API, or an event of one.
-    pub(crate) fn in_the_responses_api(&mut self, message: &Value) -> bool {
+    pub(super) fn in_the_responses_api(&mut self, message: &Value) -> bool {
         match message["type"].as_str().and_then(|kind| kind.strip_prefix("response.")) {
             None if message["object"] == "response" => self.whole_response(message),
             None => return false,
@@ -16,7 +15,6 @@ impl ReplyParser {
             Some("function_call_arguments.delta") => self.piece_of_a_call(&message["delta"]),
             Some(_) => {}
         }
-        self.understood = true;
         true
     }
 
@@ -32,7 +30,6 @@ impl ReplyParser {
         if !response["error"].is_null() {
             self.error(&response["error"]);
         }
-        self.ends_with(&json!(if response["status"] == "incomplete" { "length" } else { "stop" }));
-        self.closed = true;
+        self.close_with(&json!(if response["status"] == "incomplete" { "length" } else { "stop" }));
     }
 }
