@@ -239,10 +239,10 @@ fn a_page_that_would_lack_its_text_is_not_measured() {
 fn the_systems_fonts_draw_what_the_renderers_own_lack() {
     let sandbox = Sandbox::new();
     sandbox.write("composite.pdf", in_a_named_font("UniGB-UCS2-H", "GB1", "Счет фактура", 0));
-    let font = "<< /Type /Font /Subtype /TrueType /BaseFont /ArialMT /Encoding << /Differences [65 /afii10018 /afii10024 /afii10049] >> >>";
+    let font = "<< /Type /Font /Subtype /TrueType /BaseFont /ArialMT /FirstChar 65 /LastChar 67 /Widths [700 900 700] /Encoding << /Differences [65 /afii10018 /afii10024 /afii10049] >> >>";
     sandbox.write(
         "simple.pdf",
         pdf_in(font, &[Page(200, 40, "BT /F 20 Tf 5 10 Td (ABCABC) Tj ET".into())], "null".into()),
     );
-    assert!(ink(&sandbox, "composite.pdf") > 200 && ink(&sandbox, "simple.pdf") > 200);
+    ["composite.pdf", "simple.pdf"].iter().for_each(|file| assert!(ink(&sandbox, file) > 200, "{file}"));
 }

@@ -57,14 +57,14 @@ fn after_the_budget_and_with_a_full_disk() {
         sandbox.run(&format!("diagnose page.png --budget 3 --url {}", server.address)).exits(125);
         assert_is_healed(&sandbox, &server, settings);
 
-        for job in JOBS {
+        // A scan and a diagnosis save before they send, so their disk must fill up midway.
+        for (job, blocks) in JOBS.into_iter().zip([1, 60, 30]) {
             let sandbox = with_pages();
             let server = Scripted::start(&sandbox, settings);
             let line = format!("{job} --url {}", server.address);
-            // A scan saves before it sends, so its disk must fill up midway.
             let folder = vec!["a".repeat(200); 18].join("/");
             (0..12).for_each(|page| sandbox.write(&format!("pages/{folder}/{page}.png"), sandbox.read("page.png")));
-            let limits = format!("trap '' XFSZ; ulimit -f {}", if job.starts_with("scan") { 60 } else { 1 });
+            let limits = format!("trap '' XFSZ; ulimit -f {blocks}");
             Ran::of(&mut sandbox.limited(&limits, &line)).exits(125);
             assert_is_healed(&sandbox, &server, &format!("{job} on {settings}"));
         }

@@ -25,7 +25,7 @@ impl Server {
     }
 
     /// With paths that only its own folder explains.
-    pub fn llama(program: PathBuf, flags: &[&str]) -> Self {
+    fn llama(program: PathBuf, flags: &[&str]) -> Self {
         Self::start(|port| {
             let mut command = Command::new(program);
             command.args([

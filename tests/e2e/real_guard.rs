@@ -5,10 +5,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::real_for_server::Server;
-use crate::support::guarded::{Answer, Guarded, send};
+use crate::real_healing::llama_server;
+use crate::support::guarded::{Answer, Guarded, send, wait_until};
 use crate::support::server::Scripted;
 use crate::support::traced::{assert_has, beside_the_rig, with_ollamas_models};
-use crate::support::{Sandbox, oracle, rig, text};
+use crate::support::{Sandbox, oracle, text};
 
 #[track_caller]
 fn assert_nine_good_replies_and_one_422(sandbox: &Sandbox, guard: Guarded, client: &str) {
@@ -100,19 +101,15 @@ fn slow_a_running_llama_server_is_healed_for_openais_client_too() {
     assert_a_running_llama_server_is_guarded("openai");
 }
 
-fn llama_server(flags: &[&str]) -> Server {
-    Server::llama(rig("llama.cpp/bin/llama-server"), &[&["-fa", "off", "-c", "2048"], flags].concat())
-}
-
 fn assert_a_running_llama_server_is_guarded(client: &str) {
-    let (sandbox, server) = (beside_the_rig(), llama_server(&[]));
+    let (sandbox, server) = (beside_the_rig(), llama_server(""));
     assert_nine_good_replies_and_one_422(&sandbox, Guarded::start(&sandbox, &format!("--url {}", server.url)), client);
 }
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
 fn slow_every_choice_streams_to_its_end() {
-    let (sandbox, server) = (beside_the_rig(), llama_server(&[]));
+    let (sandbox, server) = (beside_the_rig(), llama_server(""));
     let guard = Guarded::start(&sandbox, &format!("--url {}", server.url));
     let sent = oracle("guard_clients.py", &["choices", &guard.address, "any", "Name some colours.", "none"]);
     let sent: Value = serde_json::from_str(&sent).unwrap();
@@ -123,8 +120,9 @@ fn slow_every_choice_streams_to_its_end() {
 #[ignore = "needs matrices/rig/prepare"]
 fn slow_no_route_of_a_poisoned_llama_server_passes_its_garbage_on() {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    let (sandbox, server) = (beside_the_rig(), llama_server(&["--embeddings", "--pooling", "mean", "-np", "1"]));
+    let (sandbox, server) = (beside_the_rig(), llama_server("--embeddings --pooling mean -np 1"));
     let guard = Guarded::start(&sandbox, &format!("--url {}", server.url));
+    wait_until(|| Answer::of(send(&server.url, "/tokenize", "", "{}")).status != 503);
     let url = format!("data:image/png;base64,{}", BASE64_STANDARD.encode(sandbox.read("rig/model/checkerboard.png")));
     let content =
         json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Describe the image."}]);

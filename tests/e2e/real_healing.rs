@@ -28,11 +28,15 @@ fn assert_is_poisoned_and_healed(sandbox: &Sandbox, server: &Server, slots: usiz
     assert!(replies.iter().all(|reply| reply.contains("Paris")), "{job}: {replies:?}");
 }
 
-fn llama_server(flags: &str) -> Server {
-    Server::llama(
-        rig("llama.cpp/bin/llama-server"),
-        &Vec::from_iter(flags.split(' ').chain(["-fa", "off", "-c", "2048"])),
-    )
+/// Without flash attention, it stays poisoned.
+pub fn llama_server(flags: &str) -> Server {
+    Server::start(|port| {
+        let mut command = Command::new(rig("llama.cpp/bin/llama-server"));
+        let line =
+            format!("-m text-f32.gguf --mmproj mmproj-f16.gguf --no-warmup -fa off -c 2048 --port {port} {flags}");
+        command.args(line.split_whitespace()).current_dir(rig("model")).env("MTMD_BACKEND_DEVICE", "BLAS");
+        command
+    })
 }
 
 #[test]
@@ -70,6 +74,7 @@ fn slow_a_router_loads_the_model_again() {
             .current_dir(sandbox.path(""))
             .env("LLAMA_CACHE", sandbox.path("cache"))
             .env("HF_HOME", sandbox.path("hf"));
+        command.env("MTMD_BACKEND_DEVICE", "BLAS");
         command
     });
     assert_is_poisoned_and_healed(&sandbox, &server, 1, "probe trigger.png --served-model planted");

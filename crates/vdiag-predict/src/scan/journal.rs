@@ -18,6 +18,10 @@ pub(super) struct Journal {
     file: File,
 }
 
+fn unsaved(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |reason| Error::Unsaved { path: path.into(), reason }
+}
+
 fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::file(path, error)
 }
@@ -84,7 +88,7 @@ impl Journal {
                 stale.push(place);
             }
         })?;
-        self.tidy(stale, if has_rows { end } else { 0 }).map_err(failed(&self.path))?;
+        self.tidy(stale, if has_rows { end } else { 0 }).map_err(unsaved(&self.path))?;
         if has_rows { Ok(()) } else { self.write(&heading.to_string()) }
     }
 
@@ -99,7 +103,7 @@ impl Journal {
     }
 
     fn write(&mut self, line: &str) -> Result<(), Error> {
-        self.file.write_all(format!("{line}\n").as_bytes()).map_err(failed(&self.path))
+        self.file.write_all(format!("{line}\n").as_bytes()).map_err(unsaved(&self.path))
     }
 
     /// Gives the place of its bytes.
@@ -111,7 +115,7 @@ impl Journal {
 
     /// A kill midway leaves no row, so the image is tried again.
     pub(super) fn replace(&mut self, old: Range<u64>, row: &Scanned) -> Result<Range<u64>, Error> {
-        self.file.stream_position().and_then(|end| self.tidy(vec![old], end)).map_err(failed(&self.path))?;
+        self.file.stream_position().and_then(|end| self.tidy(vec![old], end)).map_err(unsaved(&self.path))?;
         self.add(row)
     }
 }
