@@ -241,6 +241,8 @@ fn garbage_in_a_field_that_was_not_read_stops_with_a_question() {
         ("text", "Read this page.", "modelResponse"),
         ("output", "out/7.md", "markdown"),
         ("response", "", "image_description"),
+        ("answer", "A cat", "system_output"),
+        ("answer", "A cat", "pred_label"),
     ];
     for (read, text, other) in pairs {
         for bad in [BAD, &"G".repeat(40), &"and the jar ".repeat(60)] {
@@ -254,8 +256,16 @@ fn garbage_in_a_field_that_was_not_read_stops_with_a_question() {
             }
         }
     }
-    sandbox.write("log", json!({"answer": "A cat", "run": {"said": [BAD]}}).to_string());
-    sandbox.run("classify log").fails(2, "\"run.said.0\" holds garbage");
+    for (name, value, place) in [
+        ("run", json!({"said": [BAD]}), "run.said.0"),
+        ("chat", json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": BAD}]), "chat.1.content"),
+        ("model_answer", json!(json!({"text": BAD}).to_string()), "model_answer.text"),
+        ("model_answer", json!("0".repeat(200)), "model_answer"),
+        ("model_answer", json!(""), "model_answer"),
+    ] {
+        sandbox.write("log", json!({"answer": "A cat", name: value}).to_string());
+        sandbox.run("classify log").fails(2, &format!("{place:?} holds garbage"));
+    }
 }
 
 #[test]
@@ -266,6 +276,7 @@ fn the_field_is_named_and_what_is_no_prose_beside_it_is_no_garbage() {
         "result": {"text": "A cat"}, "prompt": BAD, "ground_truth": BAD, "digest": "0".repeat(64), "score": "0.000000000000000000000",
         "picture": BASE64_STANDARD.encode(sandbox.read("page.png")), "trace": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
         "pixels": json!(vec![0; 900]).to_string(), "source": "s3://scans-eu/2026/03/IMG_0000000000017_x9Qz.tiff", "note": "-", "extra": "",
+        "rule": "-".repeat(80), "progress": "█".repeat(40), "scores": "0.0 ".repeat(200), "user_message": format!("Why {BAD}"),
     });
     sandbox.write("log", entry.to_string());
     sandbox.run("classify log").exits(0).says("read from the field \"result.text\"");

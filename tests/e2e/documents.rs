@@ -232,6 +232,17 @@ fn a_page_that_would_lack_its_text_is_not_measured() {
     assert!(result["counts"]["safe"] == 3 && result["counts"]["not_measured"] == 1, "{result:#}");
     sandbox.run("activations c/lost.pdf -m qwen").fails(2, "7 of its 7 characters need the font Nobody-Light");
     assert!(ink(&sandbox, "c/western.pdf") > 100);
+
+    // Chinese in GBK under a Western font, and Russian with no widths.
+    for font in [
+        "/#CB#CE#CC#E5 /Encoding /WinAnsiEncoding",
+        "/Helvetica /Encoding << /Differences [183 /afii10018 162 /afii10024] >>",
+    ] {
+        let (font, text) =
+            (format!("<< /Type /Font /Subtype /TrueType /BaseFont {font} >>"), "BT /F 20 Tf <b7a2b7a2> Tj ET");
+        sandbox.write("odd.pdf", pdf_in(&font, &[Page(200, 40, text.into())], "null".into()));
+        sandbox.run("tokens odd.pdf -m qwen").fails(2, "the text of this page cannot be drawn");
+    }
 }
 
 #[test]

@@ -105,3 +105,14 @@ fn an_ollama_that_vdiag_starts_cannot_write_the_users_store() {
         assert!(files.iter().all(|(name, content)| sandbox.read(name) == content.as_bytes()), "{job}");
     }
 }
+
+#[test]
+fn a_reset_command_that_fails_is_named_without_its_password() {
+    let sandbox = with_pages();
+    let server = Scripted::start(&sandbox, "kind=tgi; sticky=true");
+    sandbox.write("reset.sh", "echo \"the password $1 is wrong\"; exit 1");
+    let mut command = sandbox.command(&format!("diagnose page.png -o out --url {}", server.address));
+    let ran = Ran::of(command.args(["--reset", "/bin/sh reset.sh swordfish"])).exits(1);
+    let saved = String::from_utf8(sandbox.read("out/result.json")).unwrap();
+    assert!(saved.contains("the password [hidden] is wrong") && !(saved + &ran.stdout).contains("swordfish"));
+}

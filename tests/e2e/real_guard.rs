@@ -129,7 +129,7 @@ fn slow_no_route_of_a_poisoned_llama_server_passes_its_garbage_on() {
     let trigger = json!({"messages": [{"role": "user", "content": content}], "max_tokens": 4}).to_string();
     for (route, body, garbage) in [
         ("/v1/embeddings", json!({"input": "A cat"}), "null"),
-        ("/completion", json!({"prompt": "The capital of France is", "n_predict": 40, "temperature": 0}), "????"),
+        ("/completion", json!({"prompt": "The capital of France is", "n_predict": 40, "temperature": 0}), "...."),
     ] {
         let ask = |address: &str| Answer::of(send(address, route, "", &body.to_string()));
         // Behind the guard's back.

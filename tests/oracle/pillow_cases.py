@@ -43,7 +43,9 @@ def write_png16(path: Path, samples: np.ndarray, colour_type: int) -> None:
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
 
 
-def write_tiled(path: Path, image: Image.Image, tile: tuple[int, int] | None, planar: bool, **options: Any) -> None:
+def write_tiled(
+    path: Path, image: Image.Image, tile: tuple[int, int] | None, planar: bool, extra: int = 2, **options: Any
+) -> None:
     """Pillow reads tiles and planes but does not write them, so each is packed as a file of its own."""
 
     def packed(part: Image.Image) -> tuple[dict[int, Any], bytes]:
@@ -60,6 +62,7 @@ def write_tiled(path: Path, image: Image.Image, tile: tuple[int, int] | None, pl
     tags = {tag: value for tag, value in packed(image)[0].items() if tag not in (273, 278, 279)}
     tags |= {322: width, 323: height, 324: starts, 325: lengths} if tile else {273: starts, 278: height, 279: lengths}
     tags[284] = 2 if planar else 1
+    tags |= {338: extra} if 338 in tags else {}
     data, entries = b"".join(chunks), b""
     for tag, value in sorted(tags.items()):
         numbers = list(value) if isinstance(value, list | tuple) else [value]
@@ -133,6 +136,8 @@ def write_files(out: Path, rng: np.random.Generator) -> None:
     write_tiled(out / "tiled.tiff", rgb, (16, 16), False, **lzw, tiffinfo={317: 2})
     write_tiled(out / "tiled-planar.tiff", rgb, (32, 16), True)
     write_tiled(out / "tiled-planar-alpha.tiff", rgba, (16, 16), True, **lzw)
+    write_tiled(out / "tiled-padded.tiff", rgba, (16, 16), False, extra=0, **lzw)
+    write_tiled(out / "tiled-premultiplied.tiff", rgba, (16, 16), False, extra=1, **lzw)
     write_tiled(out / "tiled-palette.tiff", palette, (16, 16), False, compression="packbits")
     write_tiled(out / "tiled-fax.tiff", mono, (16, 16), False, compression="group4")
     write_tiled(out / "tiled-grey16.tiff", grey16, (16, 16), False, compression="tiff_adobe_deflate")

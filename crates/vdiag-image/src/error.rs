@@ -21,7 +21,7 @@ pub enum Error {
     Encrypted,
     #[error(
         "the text of this page cannot be drawn: {lost} of its {all} characters need {font}, which the file does not \
-         hold, and no font on this system has them; install one that does, or embed it in the file"
+         hold whole, and no font on this system serves for them; install one that does, or embed it in the file"
     )]
     LacksAFont { font: String, lost: usize, all: usize },
     #[error("too large: {0}")]

@@ -11,6 +11,10 @@ use hayro::hayro_interpret::{
     BlendMode, ClipPath, Context, Device, DrawMode, DrawProps, FontResolverFn, Image, ImageDrawProps, InterpreterCache,
     InterpreterSettings, InterpreterWarning, SoftMask, interpret_page,
 };
+use hayro::hayro_syntax::object::dict::keys::{
+    BASE_FONT, DESCENDANT_FONTS, FONT_DESC, FONT_FILE, FONT_FILE2, FONT_FILE3,
+};
+use hayro::hayro_syntax::object::{Dict, Name};
 use hayro::hayro_syntax::page::Page;
 use hayro::kurbo::{Affine, BezPath, Rect};
 use skrifa::{FontRef, MetadataProvider};
@@ -20,6 +24,8 @@ use crate::Error;
 /// A page has lost its text if so many characters are missing, or one in so many. Less is a bullet or a sign.
 const MANY: usize = 20;
 const ONE_IN: usize = 10;
+/// A font with more empty glyphs in use is damaged.
+const MOST_KINDS_OF_SPACE: usize = 4;
 
 static SYSTEM_FONTS: LazyLock<fontdb::Database> = LazyLock::new(|| {
     let mut fonts = fontdb::Database::new();
@@ -87,6 +93,16 @@ impl Substitute {
     }
 }
 
+/// Those that are not embedded. hayro tells only of composite fonts which one it replaces.
+fn simple_fonts_named_by(page: &Page) -> Vec<String> {
+    let fonts = &page.resources().fonts;
+    let is_embedded = |about: Dict| [FONT_FILE, FONT_FILE2, FONT_FILE3].iter().any(|key| about.contains_key(key));
+    let is_only_named =
+        |font: &Dict| !font.contains_key(DESCENDANT_FONTS) && !font.get::<Dict>(FONT_DESC).is_some_and(is_embedded);
+    let named = fonts.keys().filter_map(|key| fonts.get::<Dict>(key)).filter(is_only_named);
+    named.filter_map(|font| Some(String::from_utf8_lossy(&font.get::<Name>(BASE_FONT)?).into())).collect()
+}
+
 /// The characters of one font on a page.
 #[derive(Default)]
 struct Usage {
@@ -96,16 +112,28 @@ struct Usage {
 }
 
 /// Draws nothing, and counts the characters that would be missing or wrong.
+#[derive(Default)]
 struct Audit {
     substitutes: Arc<Mutex<Substitutes>>,
     /// `None` stands for embedded fonts, and for all whose substitute hayro does not tell.
     usage: HashMap<Option<u64>, Usage>,
+    /// By an embedded font's hash, the codes whose character is not known and whose glyph is empty.
+    empty_codes: HashMap<u128, HashMap<u32, usize>>,
+    /// Whether fonts of the system stand in, for which the file may give no widths.
+    has_system_fonts: bool,
+    simple_fonts: Vec<String>,
     all: usize,
 }
 
 impl Audit {
     fn of<'a>(page: &'a Page<'a>, substitutes: Substitutes) -> Result<Self, Error> {
-        let mut audit = Self { substitutes: Arc::new(Mutex::new(substitutes)), usage: HashMap::new(), all: 0 };
+        let has_system_fonts = !substitutes.is_empty();
+        let mut audit = Self {
+            substitutes: Arc::new(Mutex::new(substitutes)),
+            has_system_fonts,
+            simple_fonts: simple_fonts_named_by(page),
+            ..Self::default()
+        };
         let has_a_broken_font = Arc::new(AtomicBool::new(false));
         let flag = has_a_broken_font.clone();
         let warning_sink = Arc::new(move |warning| {
@@ -135,7 +163,8 @@ impl Audit {
     }
 
     fn lost(&self) -> usize {
-        self.usage.values().map(|usage| usage.lost).sum()
+        let of_damaged_fonts = self.empty_codes.values().filter(|codes| codes.len() > MOST_KINDS_OF_SPACE);
+        self.usage.values().map(|usage| usage.lost).chain(of_damaged_fonts.flat_map(HashMap::values).copied()).sum()
     }
 
     fn has_lost_its_text(&self) -> bool {
@@ -162,9 +191,21 @@ impl Audit {
             // Then hayro draws whatever glyph has the character's number.
             (Some((_, substitute)), Some(character)) => !substitute.has(character) || is_empty(),
             (Some((_, substitute)), None) => !substitute.is_the_same,
-            (None, Some(_)) => is_empty(),
+            (None, Some(character)) => {
+                let is_a_letter = character.is_lowercase() || character.is_uppercase();
+                let is_overprinted =
+                    self.has_system_fonts && is_a_letter && glyph.advance_width().is_none_or(|width| width == 0.0);
+                // Such a font is named in the same national encoding as its text, which hayro reads as Western bytes.
+                let is_misread = !character.is_ascii()
+                    && (0x80..0x100).contains(&glyph.char_code())
+                    && self.simple_fonts.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
+                is_empty() || is_overprinted || is_misread
+            }
             (None, None) => glyph.glyph_id() == GlyphId::NOTDEF && glyph.char_code() > ' '.into() && is_empty(),
         };
+        if let Some(font) = font.as_ref().filter(|_| character.is_none() && !is_lost && is_empty()) {
+            *self.empty_codes.entry(font.cache_key).or_default().entry(glyph.char_code()).or_default() += 1;
+        }
         let usage = self.usage.entry(substitute.map(|(&key, _)| key)).or_default();
         usage.characters.extend(character);
         usage.lost += usize::from(is_lost);
@@ -192,7 +233,7 @@ impl Audit {
 
     fn error(&self) -> Error {
         let worst = self.usage.values().max_by_key(|usage| (usage.lost, &usage.name));
-        let names = BTreeSet::from_iter(self.substitutes().into_values().filter_map(|substitute| substitute.name));
+        let names = BTreeSet::from_iter(self.simple_fonts.iter().map(String::as_str));
         let font = match worst.and_then(|usage| usage.name.clone()) {
             Some(name) => format!("the font {name}"),
             None if names.is_empty() => "a font".into(),

@@ -21,7 +21,8 @@ const FORMS: [&str; 11] = [
     r"<<<\s*VALUE",
     r"\b((?:hf_|sk-|ghp_|github_pat_|glpat-|xox[bp]-|eyJ)[\w.-]{12,})",
 ];
-const NAMES: &str = "(?:api)?key|token|secret|pass|passwd|password|passphrase|pwd|auth|bearer|credentials?|cookie";
+const NAMES: &str = "(?:api|auth|access|hf|private|secret|session|refresh|client)?(?:keys?|token|secrets?)|\
+                     pass|passwd|password|passphrase|pwd|auth|bearer|credentials?|cookie";
 const VALUE: &str = r#"(?:'([^']+)'|"([^"]+?)\\?"|([^\s'"&;|]+))"#;
 /// Settings of a model whose names end as those of secrets do.
 const NO_SECRET: &str = r"(?i)(?:bos|eos|eot|pad|sep|unk|image|stop)[_-]token[\s=]+\S+";
@@ -57,7 +58,7 @@ pub(crate) fn credentials_in(command: &[String]) -> Vec<String> {
     let (forms, no_secret) = &*PATTERNS;
     let quoted = |word: &String| if word.contains(' ') { format!("'{word}'") } else { word.clone() };
     let line = command.iter().map(quoted).collect::<Vec<_>>().join(" ");
-    let mut found = Vec::new();
+    let mut found = whole_words_in(command, no_secret);
     for text in command.iter().chain([&line]) {
         let text = no_secret.replace_all(text, "");
         let matches = forms.iter().flat_map(|form| form.captures_iter(&text));
@@ -72,6 +73,24 @@ pub(crate) fn credentials_in(command: &[String]) -> Vec<String> {
     found
 }
 
+/// Where no shell reads a command, a value is its whole word, whatever is in it.
+fn whole_words_in(command: &[String], no_secret: &Regex) -> Vec<String> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^(?:[\w-]*[_-])?(?:NAME)$"));
+    let mut found = Vec::new();
+    for (index, word) in command.iter().enumerate().filter(|(_, word)| !no_secret.is_match(word)) {
+        match word.split_once('=') {
+            Some((name, value)) if NAME.is_match(name) => found.push(value.to_owned()),
+            None if word.starts_with('-') && NAME.is_match(word) && !no_secret.is_match(&format!("{word} x")) => {
+                // vLLM takes several keys.
+                let most = if word.contains("api") { usize::MAX } else { 1 };
+                found.extend(command[index + 1..].iter().take(most).take_while(|word| !word.starts_with('-')).cloned());
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
 fn looks_random(word: &str) -> bool {
     let kinds = [char::is_ascii_lowercase, char::is_ascii_uppercase, char::is_ascii_digit];
     word.len() >= SHORTEST_RANDOM_WORD
@@ -82,8 +101,10 @@ fn looks_random(word: &str) -> bool {
 /// A script may take a password in any place, so of a line for a shell only what is plainly harmless stays.
 pub(crate) fn with_only_plain_words(line: &str) -> String {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-        let flag = r"-[a-zA-Z]{1,4}|--[a-z-]+|\d{1,5}|[&|;]+|\$\w+";
-        let address = r"(?:https?://[\w.-]+(?::\d+)?|[\w.-]+:\d+)(?:/[a-z_/-]*|/v\d[a-z_/-]*)?";
+        let flag = r"-[a-zA-Z]{1,4}|--[a-z-]+|\d{1,3}|[&|;]+|\$\w+";
+        // The path of a webhook is its password.
+        let path = r"(?:/(?:v\d|api|admin|models?|generate|health|reset|restart|reload|load|unload|flush_cache)?)*";
+        let address = format!(r"(?:https?://[\w.-]+(?::\d+)?|(?:localhost|[\d.]+):\d+){path}");
         regex(&format!(r#"^["']?(?:{flag}|{address})["']?;?$"#))
     });
     let mut before = ";";
@@ -124,6 +145,9 @@ mod tests {
             "docker run -e HF_TOKEN=swordfish image",
             "vllm serve m --hf-token swordfish",
             "llama-server --api-key other,swordfish",
+            "serve --api-keys swordfish",
+            "serve --accessToken swordfish",
+            "env HFTOKEN=swordfish API_KEYS=other serve",
         ] {
             let words: Vec<String> = line
                 .split('\'')
@@ -135,6 +159,18 @@ mod tests {
             for command in [words, ["sh", "-c", line].map(Into::into).into()] {
                 assert!(credentials_in(&command).contains(&"swordfish".into()), "{command:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_whole_word_is_the_value_and_a_key_may_be_one_of_several() {
+        for line in
+            ["env HF_TOKEN=sword&fish serve", "serve --password sword&fish", "vllm serve --api-key one sword&fish -q"]
+        {
+            assert!(
+                credentials_in(&Vec::from_iter(line.split(' ').map(Into::into))).contains(&"sword&fish".into()),
+                "{line}"
+            );
         }
     }
 
@@ -152,6 +188,10 @@ mod tests {
             assert_eq!(with_only_plain_words(plain), plain);
         }
         assert_eq!(with_only_plain_words("./reset.sh admin 'sword fish' -v"), "./reset.sh [hidden] -v");
+        assert_eq!(
+            with_only_plain_words("curl http://localhost/hook/swordfish -u admin:48213"),
+            "curl [hidden] -u [hidden]"
+        );
         assert_eq!(with_only_plain_words("PW=swordfish ./reset.sh"), "[hidden]");
     }
 }

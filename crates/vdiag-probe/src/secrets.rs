@@ -15,6 +15,9 @@ const SHORTEST_GUESS: usize = 12;
 const SHORTEST_KEY: usize = 4;
 const PLACEHOLDER_KEYS: [&str; 4] = ["ollama", "lm-studio", "EMPTY", "none"];
 
+/// Some gateways take a key in the body of a request.
+const KEY_FIELDS: [&str; 4] = ["api_key", "apikey", "access_token", "authorization"];
+
 /// Values that must not be written anywhere.
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -61,6 +64,18 @@ impl Secrets {
         self.values.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
     }
 
+    /// For what a command has printed, which may repeat any of its words.
+    pub(crate) fn hide_in_output(&self, text: &str) -> String {
+        let mut text = self.hide(text);
+        for (line, shown) in &self.lines {
+            let words = line.split(|c: char| c.is_whitespace() || "'\"=;".contains(c));
+            for word in words.filter(|word| word.len() >= SHORTEST_KEY && !shown.contains(word)) {
+                text = text.replace(word, HIDDEN);
+            }
+        }
+        text
+    }
+
     /// For a request that is to be sent again. What lets one fetch its images' URLs is hidden too.
     pub fn hide_in_json(&self, json: &str) -> String {
         static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
@@ -68,7 +83,11 @@ impl Secrets {
             let signature = r#"((?:[?&]|\\u0026)[\w-]*(?:sig|signature|token|key|credential)=)[^&"\\\s]+"#;
             Regex::new(&format!("(?i){user}|{signature}")).expect("it is valid")
         });
-        let hidden = self.values.iter().fold(json.to_owned(), |json, secret| {
+        static IN_A_FIELD: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(&format!(r#"(?i)("(?:{})"\s*:\s*")[^"\\]+""#, KEY_FIELDS.join("|"))).expect("it is valid")
+        });
+        let json = IN_A_FIELD.replace_all(json, "${1}[hidden]\"").into_owned();
+        let hidden = self.values.iter().fold(json, |json, secret| {
             if secret.len() >= SHORTEST_GUESS {
                 json.replace(secret, "[hidden]")
             } else {
@@ -94,7 +113,13 @@ impl Secrets {
 
     pub fn hide_in_request(&self, request: &mut Request) {
         request.prompt = self.hide(&request.prompt);
-        request.options.values_mut().for_each(|value| self.hide_in(value));
+        for (name, value) in &mut request.options {
+            if KEY_FIELDS.contains(&name.to_lowercase().as_str()) {
+                *value = HIDDEN.into()
+            } else {
+                self.hide_in(value)
+            }
+        }
     }
 
     /// A server may echo a key in a reply or an error, and a command may hold one.

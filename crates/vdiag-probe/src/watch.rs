@@ -22,6 +22,8 @@ const LONGEST_PAGE: u64 = 8192;
 const TAIL: usize = 4096;
 /// A token limit may cut a run of glyphs before the classifier would call it one.
 const ODD_STREAK: u64 = 4;
+/// No leader or rule has so many equal pieces. If they follow sound text, the first token shows nothing about them.
+const LONGEST_LEADER: u64 = 128;
 
 /// Whether a reply that is one glyph from its first token on is waited out.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,6 +72,13 @@ fn is_a_glyph(piece: &str) -> bool {
     piece.starts_with(['<', '[']) || piece.chars().all(|glyph| piece.starts_with(glyph))
 }
 
+/// Whether all of a short reply is what NaN decodes to, and no answer to a question begins with.
+fn is_no_answer(text: &str) -> bool {
+    let is_all = |glyph: char| text.starts_with(glyph) && text.chars().all(|other| other == glyph);
+    ['?', '!', '@', '.'].into_iter().any(is_all)
+        || ["<unused", "<pad>", "<unk>"].iter().any(|token| text.starts_with(token))
+}
+
 fn is_one_run(choice: &ReplyParser) -> bool {
     choice.streak.1 + 1 >= choice.pieces
 }
@@ -84,7 +93,9 @@ fn sureness_of_the_text(choice: &ReplyParser) -> Sureness {
         None => choice.finished && examined.judgement.outcome != Outcome::GlyphRun,
     };
     match examined.judgement.outcome {
-        _ if has_ended_by_itself || examined.doubt.is_some() => Sureness::Unsure,
+        _ if has_ended_by_itself => Sureness::Unsure,
+        _ if choice.streak.1 >= LONGEST_LEADER && !is_one_run(choice) => Sureness::Sure,
+        _ if examined.doubt.is_some() => Sureness::Unsure,
         Outcome::GlyphRun if could_be_on_a_page(&reply.text) && could_be_on_a_page(&reply.thinking) => Sureness::Likely,
         // NaN decodes to no text in transformers and vLLM, but so does thinking that the server hides.
         Outcome::Empty => Sureness::Likely,
@@ -257,6 +268,7 @@ impl ReplyWatch {
         };
         let error = reply.error.as_deref().unwrap_or(&parser.leftover);
         let is_torn = self.is_a_stream && !self.has_an_error() && parser.leftover.is_empty();
+        let is_cut_in_a_run = reply.was_cut() && (parser.streak.1 >= ODD_STREAK || is_no_answer(&reply.text));
         match outcome {
             Outcome::Healthy if is_stopped => alarm(Outcome::Loop, Sureness::Sure),
             _ if is_stopped => alarm(outcome, Sureness::Sure),
@@ -273,10 +285,8 @@ impl ReplyWatch {
             }
             Outcome::Crash | Outcome::Hang if self.has_an_error() => alarm(outcome, Sureness::Unsure),
             _ if outcome.is_garbage() => alarm(outcome, sureness_of_the_text(parser)),
-            Outcome::Healthy
-                if parser.nan_logprob == Some(true) || (parser.streak.1 >= ODD_STREAK && reply.was_cut()) =>
-            {
-                alarm(Outcome::GlyphRun, Sureness::Unsure)
+            Outcome::Healthy if parser.nan_logprob == Some(true) || is_cut_in_a_run => {
+                alarm(Outcome::GlyphRun, sureness_of_the_text(parser))
             }
             _ => Ok(outcome),
         }
@@ -349,6 +359,13 @@ mod tests {
         assert_eq!(watched(&labels(1000), Some("stop")).1, Err(Sureness::Unsure));
         assert_eq!(watched(&labels(2000), Some("stop")).1, Err(Sureness::Sure), "no page is so long");
         assert_eq!(watched(&["0"; 600], Some("stop")), (0, Err(Sureness::Unsure)));
+    }
+
+    #[test]
+    fn a_run_that_a_tiny_limit_cuts_is_looked_into_and_a_long_late_one_is_garbage() {
+        assert_eq!(watched(&["?"], Some("length")).1, Err(Sureness::Unsure));
+        assert_eq!([watched(&["G"], Some("length")).1, watched(&["?"], Some("stop")).1], [Ok(Outcome::Healthy); 2]);
+        assert_eq!(watched(&[sentence(), vec!["."; 480]].concat(), Some("length")).1, Err(Sureness::Sure));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The TIFF files that the `image` crate refuses or rounds unlike Pillow: palette, grey with alpha, CMYK, and reversed bits.
+//! The TIFF files that the `image` crate refuses or rounds unlike Pillow: palette, grey with alpha, premultiplied alpha, CMYK, and reversed bits.
 
 use std::io::Cursor;
 use std::ops::Range;
@@ -16,6 +16,7 @@ use crate::{Error, Size};
 
 pub(super) const FORMAT: &str = "TIFF";
 pub(super) const BLACK_IS_ZERO: u8 = 1;
+const PREMULTIPLIED: u16 = 1;
 
 /// `None` for any other kind of TIFF file.
 pub(super) fn decode(bytes: &[u8], handling: Alpha) -> Result<Option<Stored>, Error> {
@@ -68,7 +69,9 @@ pub(super) fn reverse_bits(bytes: &mut [u8], strips: &[Range<usize>]) {
 fn decode_as(bytes: &[u8], has_a_palette: bool, handling: Alpha) -> Result<Option<Stored>, Error> {
     let failed = |error: TiffError| damaged(FORMAT, error);
     let Ok(mut decoder) = Decoder::new(Cursor::new(bytes)) else { return Ok(None) };
+    let is_premultiplied = decoder.get_tag_u16_vec(Tag::ExtraSamples).is_ok_and(|kinds| kinds == [PREMULTIPLIED]);
     let (bits, samples) = match decoder.colortype() {
+        Ok(ColorType::RGBA(8)) if is_premultiplied => (8, 4),
         Ok(ColorType::Gray(bits @ (1 | 2 | 4 | 8))) if has_a_palette => (usize::from(bits), 1),
         Ok(ColorType::Multiband { bit_depth: 8, num_samples: 2 }) => (8, 2),
         Ok(ColorType::CMYK(8)) => (8, 4),
@@ -89,6 +92,10 @@ fn decode_as(bytes: &[u8], has_a_palette: bool, handling: Alpha) -> Result<Optio
     let pixel = |x: u32, y: u32| {
         let bit = x as usize * samples * bits;
         Rgb(match data[y as usize * stride + bit / 8..][..samples] {
+            [red, green, blue, alpha] if is_premultiplied => [red, green, blue].map(|level| {
+                let straight = (u32::from(level) * 255).checked_div(alpha.into()).unwrap_or(0).min(255);
+                handling.flatten(straight as u8, alpha)
+            }),
             [cyan, magenta, yellow, black] => from_inks([cyan, magenta, yellow, black]),
             [grey, alpha] => [handling.flatten(grey, alpha); 3],
             ref packed => {

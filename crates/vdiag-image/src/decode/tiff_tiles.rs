@@ -56,7 +56,11 @@ impl Directory {
 
         let mut entries = bytes_of(self.0.len() as u32, 2);
         for (&tag, values) in &self.0 {
-            let (kind, width) = if values.iter().all(|&value| value <= u16::MAX.into()) { (3, 2) } else { (4, 4) };
+            let (kind, width) = match values.iter().all(|&value| value <= u16::MAX.into()) {
+                _ if tag == Tag::JPEGTables.to_u16() => (7, 1),
+                true => (3, 2),
+                false => (4, 4),
+            };
             let mut field = Vec::from_iter(values.iter().flat_map(|&value| bytes_of(value, width)));
             if field.len() > 4 {
                 let place = bytes_of(file.len() as u32, 4);
@@ -97,21 +101,25 @@ impl Layout {
         let mut directory =
             |tags: &[Tag]| Directory(tags.iter().filter_map(|&tag| Some((tag.to_u16(), list(tag)?))).collect());
         let (meaning, mut packing) =
-            (directory(&MEANING), directory(&[&MEANING[..5], &[Tag::Compression, Tag::Predictor]].concat()));
+            (directory(&MEANING), directory(&[&MEANING[..3], &[Tag::Compression, Tag::Predictor]].concat()));
         let mut number = |tag: Tag| list(tag).map(|list| list[0]);
         let (samples, bits) = (number(Tag::SamplesPerPixel).unwrap_or(1), number(Tag::BitsPerSample).unwrap_or(1));
         let planes = if number(Tag::PlanarConfiguration) == Some(PLANAR) { samples } else { 1 };
         let tile = number(Tag::TileWidth).zip(number(Tag::TileLength));
-        if (tile.is_none() && planes == 1) || number(Tag::Compression) == Some(JPEG) {
+        // A JPEG's colours need its own decoder, which reads such tiles well.
+        if planes == 1 && (tile.is_none() || number(Tag::Compression) == Some(JPEG)) {
             return None;
         }
+        // As grey, no sample is converted or dropped.
+        packing.set(Tag::PhotometricInterpretation, [BLACK_IS_ZERO.into()]);
         if samples == planes {
-            packing.0.retain(|&tag, _| tag != Tag::ExtraSamples.to_u16());
             packing.0.values_mut().for_each(|values| values.truncate(1));
             packing.set(Tag::SamplesPerPixel, [1]);
-            packing.set(Tag::PhotometricInterpretation, [BLACK_IS_ZERO.into()]);
         }
         let (across, down) = tile.unwrap_or((width, number(Tag::RowsPerStrip).unwrap_or(height).min(height)));
+        if let Ok(tables) = decoder.get_tag_u8_vec(Tag::JPEGTables) {
+            packing.set(Tag::JPEGTables, Vec::from_iter(tables.into_iter().map(u32::from)));
+        }
         Some(Self {
             size: Size::new(width, height),
             tile: Size::new(across, down),

@@ -16,8 +16,8 @@ pub fn run_command(command: &[String], launch: &Launch, limit: Duration) -> Resu
         Some(status) => format!("ended with {status}"),
         None => format!("did not end within {limit:?}"),
     };
-    let last_words = lines.back().map_or(String::new(), |line| format!(": {line}"));
-    Err(Error::Command(format!("`{}` {ending}{last_words}", command.join(" "))))
+    let last_words = lines.back().map_or(String::new(), |line| format!(": {}", launch.secrets.hide_in_output(line)));
+    Err(Error::Command(format!("`{}` {ending}{last_words}", launch.secrets.hide_in_words(command).join(" "))))
 }
 
 /// How a command ended, if it did in time, and the last lines that it printed.

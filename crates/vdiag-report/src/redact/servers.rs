@@ -59,7 +59,10 @@ pub(super) fn server(names: &mut Names, old: &Server) -> Server {
         engine: names.optional(&old.engine),
         dialect: names.optional(&old.dialect),
         version: old.version.as_deref().map(|version| version_of(names, version)),
-        model: old.model.as_deref().map(|model| names.typed(model)),
+        // llama-server calls its model by the file's name, which is then no other file.
+        model: old.model.as_ref().map(|model| {
+            names.typed(old.command.iter().find(|word| word.ends_with(&format!("/{model}"))).unwrap_or(model))
+        }),
         tower_evidence: old
             .tower_evidence
             .as_deref()
