@@ -100,7 +100,7 @@ impl<'a> Bench<'a> {
         config.model = config.model.or(script.model().or(self.scripts.model()).map(Into::into));
         if matches!(script, Script::AfterReset(_)) {
             // A server that is down cannot be opened until its command has run.
-            config.before = config.reset.clone();
+            config.before = std::mem::take(&mut config.reset);
         }
         let target = match is_traced {
             true => Target::Traced(config.into(), TraceOptions::default()),

@@ -86,7 +86,9 @@ impl ServerConfig {
         for command in [&commands, &self.before, &self.setup, &self.stop, &self.reset].into_iter().flatten() {
             secrets = secrets.with_those_in(command);
         }
-        self.reset.iter().fold(secrets, |secrets, command| secrets.with_the_line_of(command))
+        // Before a server that is running already, a command can only be there to reset it.
+        let resets = self.reset.iter().chain(self.before.iter().filter(|_| self.program.is_none()));
+        resets.fold(secrets, |secrets, command| secrets.with_the_line_of(command))
     }
 
     pub(crate) fn launch(&self) -> Launch {
