@@ -8,7 +8,7 @@ use vdiag_record::Step;
 
 use crate::classify::{Judgement, repetition};
 use crate::dialect::{ollama_body, with_image_markers};
-use crate::heal::Exposure;
+use crate::exposure::Exposure;
 use crate::http::{Http, Response};
 use crate::judge::{Ending, judge};
 use crate::recognise::{NotReady, recognise};

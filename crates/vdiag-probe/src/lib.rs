@@ -29,6 +29,7 @@ mod credentials;
 mod description;
 mod dialect;
 mod error;
+mod exposure;
 mod heal;
 mod http;
 mod image;

@@ -1,4 +1,4 @@
-//! Recognises a file that [`rewrite`] made, by making it again.
+//! Recognises a file that [`rewrite()`] made, by making it again.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

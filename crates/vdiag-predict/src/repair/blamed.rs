@@ -8,6 +8,7 @@ use vdiag_image::{ImageFile, Resolution};
 use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Role, Scan, Server, Verdict};
 use vdiag_tower::Architecture;
 
+use super::measured::measured;
 use super::options::{Check, RepairOptions};
 use super::output::{Output, publish, temporary_beside};
 use crate::event::tell;
@@ -131,7 +132,7 @@ pub(super) fn promote(
                 tower.device.emulate = tower.device.emulate.or(blame.hardware);
             }
             let images = blame.read_images(tower.resolution);
-            super::measured(model, tower, images, &tensors, options, notify)?
+            measured(model, tower, images, &tensors, options, notify)?
         }
         None => only_widened(&source, tensors, options, notify)?,
     };

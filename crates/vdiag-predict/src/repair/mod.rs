@@ -1,28 +1,25 @@
 //! Writes weights that do not overflow, and what Ollama needs to take them.
 
 mod blamed;
-mod measure;
+mod measured;
 mod methods;
 mod options;
 mod output;
 mod promote;
 mod rescale;
 mod scanned;
+mod trial;
 
 use vdiag_checkpoint::Stored;
-use vdiag_image::ImageFile;
 use vdiag_record::{Origin, Record, Repair, RepairMethod, Scan};
-use vdiag_tower::Model;
 
 use self::blamed::Blame;
-use self::measure::Trial;
+use self::measured::measured;
 use self::methods::check_method;
 pub(crate) use self::methods::methods_for;
 pub use self::options::{Check, RepairOptions};
 use self::output::Output;
-use crate::event::tell;
-use crate::inputs::warn_about;
-use crate::{Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_images};
+use crate::{Error, Notify, TowerOptions, read_images};
 
 /// The record's `command` is left empty.
 pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify) -> Result<Repair, Error> {
@@ -69,31 +66,4 @@ fn on_the_tower(
     let output = Output::check(options, model.checkpoint())?;
     images.extend(read_images(&options.images, tower.resolution)?);
     output.finish(measured(model, tower, images, &[], options, notify)?)
-}
-
-/// Repairs `model` until `images` pass. `blamed` tensors are promoted whether or not they are at risk.
-fn measured(
-    model: Model,
-    mut tower: TowerOptions,
-    mut images: Vec<(String, ImageFile)>,
-    blamed: &[String],
-    options: &RepairOptions,
-    notify: &mut Notify,
-) -> Result<Repair, Error> {
-    let method = options.method_for(model.checkpoint());
-    if images.is_empty() || options.stress {
-        images.extend(PatternSpec::built_in()?);
-    }
-    warn_about(&images, notify)?;
-    tower.assume_any_engine(&model)?;
-    let (engines, _) = tower.engines_for(&model);
-    tower.device = tower.device.for_passes(images.len() * engines.len());
-    let session = TowerSession::open_under(model, &engines, &tower, notify)?;
-    let trial = Trial::new(&session, &images, engines)?;
-    tell(notify, Event::Ready)?;
-
-    match method {
-        RepairMethod::Promote => promote::promote(&trial, blamed, options.stored, &options.output, notify),
-        _ => rescale::rescale(&trial, options, notify),
-    }
 }

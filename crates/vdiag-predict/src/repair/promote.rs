@@ -8,8 +8,8 @@ use vdiag_checkpoint::Stored;
 use vdiag_record::Repair;
 use vdiag_tower::Tower;
 
-use super::measure::{Trial, at_risk, compared};
 use super::output::{publish, temporary_beside};
+use super::trial::{Trial, at_risk, compared};
 use crate::{Error, Notify};
 
 /// `blamed` are tensors that overflowed on a server. `output` appears only once it has been tested, and not at all if

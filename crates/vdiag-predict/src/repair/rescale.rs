@@ -10,9 +10,9 @@ use vdiag_numerics::max_abs;
 use vdiag_record::{Activations, Number, Repair, Rescaled};
 use vdiag_tower::Rescaling;
 
-use super::measure::{Trial, at_risk, compared};
 use super::options::RepairOptions;
 use super::output::folder_of;
+use super::trial::{Trial, at_risk, compared};
 use crate::backend::Outputs;
 use crate::{Error, Event, Notify, TowerSession};
 

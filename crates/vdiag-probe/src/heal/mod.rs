@@ -1,10 +1,8 @@
 //! What a server's own API offers to clear it of NaN, with no restart.
 
-mod exposure;
 mod overwrite;
 mod unload;
 
-pub(crate) use self::exposure::Exposure;
 use crate::{Client, Dialect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

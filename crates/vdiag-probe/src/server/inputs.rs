@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
 use super::mentions::libraries_beside;
+use super::script::script_at;
 use super::{Launch, Program, ServerConfig};
 
 /// A larger file is known by its length and its time, since reading it would take longer than a cell.
@@ -16,7 +17,6 @@ const MOST_HASHED_BYTES: u64 = 64 << 20;
 /// What counts in a folder that a command names.
 const CHECKPOINT_ENDINGS: [&str; 4] = [".gguf", ".safetensors", ".bin", "config.json"];
 const MOST_ENTRIES: usize = 2000;
-const MOST_SCRIPT_BYTES: u64 = 64 << 10;
 
 type Stamp = (u64, Option<SystemTime>);
 
@@ -88,15 +88,6 @@ fn names_in(words: &[String]) -> impl Iterator<Item = &str> {
 fn locate(name: &str, launch: &Launch) -> PathBuf {
     let program = launch.locate(name);
     if program.is_absolute() { program } else { launch.folder.join(name) }
-}
-
-/// The lines of a shell script or a Modelfile.
-pub(super) fn script_at(path: &Path) -> Option<Vec<String>> {
-    path.metadata().ok().filter(|about| about.is_file() && about.len() < MOST_SCRIPT_BYTES)?;
-    let text = fs::read_to_string(path).ok()?;
-    let name = path.file_name()?.to_string_lossy();
-    let is_a_script = name.contains("Modelfile") || name.ends_with(".sh") || text.lines().next()?.ends_with("sh");
-    is_a_script.then(|| text.lines().filter(|line| !line.starts_with('#')).map(Into::into).collect())
 }
 
 /// The weights and configs in a folder, the other parts of a split GGUF file, or the ggml libraries of a program.

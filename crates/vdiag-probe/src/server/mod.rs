@@ -13,6 +13,7 @@ mod ollama_store;
 mod one_shot;
 mod process;
 mod program;
+mod script;
 mod watchdog;
 
 pub use self::command::run_command;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::Launch;
-use super::inputs::script_at;
+use super::script::script_at;
 
 const VARIABLE: &str = "OLLAMA_MODELS";
 const MANIFESTS: [&str; 2] = ["manifests", "manifests-v2"];

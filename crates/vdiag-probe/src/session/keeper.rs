@@ -8,7 +8,7 @@ use vdiag_record::Outcome;
 use super::condition::{Condition, GoodRequest, condition_of};
 use super::lifecycle::{GRACE, run_all};
 use crate::client::WRONG_KEY;
-use crate::heal::Exposure;
+use crate::exposure::Exposure;
 use crate::http::Http;
 use crate::{BaseUrl, ChatRequest, Client, Cure, Error, Interrupt, Launch, Running, ServerConfig, free_port};
 

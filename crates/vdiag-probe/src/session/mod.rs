@@ -5,11 +5,12 @@ mod condition;
 mod keeper;
 mod leaving;
 mod lifecycle;
+mod notice;
 mod pool;
 mod send;
 
 pub use self::condition::{Condition, GoodRequest};
 pub use self::keeper::{Asker, ServerKeeper};
-pub use self::leaving::Notice;
+pub use self::notice::Notice;
 pub use self::pool::{Observation, ServerPool};
 pub use self::send::{ServerSession, SessionEvent};

@@ -24,3 +24,4 @@ pub mod tokens;
 mod tower_args;
 mod tower_notes;
 pub mod trace;
+mod trace_permit;

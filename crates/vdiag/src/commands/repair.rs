@@ -10,9 +10,10 @@ use vdiag_probe::Interrupt;
 use vdiag_record::{Attempt, Cell, Record, Repair, RepairMethod, Traced};
 
 use super::page_args::PageArgs;
-use super::retrace::Retrace;
+use super::retrace::trace_again;
 use super::tower_args::SessionArgs;
 use super::tower_notes::TowerNotes;
+use super::trace_permit::TracePermit;
 use crate::exit::{Failure, Status};
 use crate::interrupt::{Catch, exit_now};
 use crate::invocation::Invocation;
@@ -94,13 +95,13 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
     tower.resolution = args.pages.resolution();
 
-    let retrace = match &options.from {
-        Some(Record::Matrix(trace)) => Retrace::of(&trace.command),
+    let permit = match &options.from {
+        Some(Record::Matrix(trace)) => TracePermit::of(&trace.command),
         _ => None,
     };
     let mut job = Job { tower, out: args.out.as_deref(), interrupt: Interrupt::default(), running: None };
-    let mut result = match retrace {
-        Some(retrace) => job.repair_and_trace(options, &retrace)?,
+    let mut result = match permit {
+        Some(permit) => job.repair_and_trace(options, &permit)?,
         None => job.repair(&options)?,
     };
     result.origin.command = invocation.command.clone();
@@ -156,13 +157,13 @@ impl Job<'_> {
     }
 
     /// Promotes what the server blames until it has no fault. If the server cannot tell, the tower is asked.
-    fn repair_and_trace(&mut self, mut options: RepairOptions, retrace: &Retrace) -> Result<Repair, Failure> {
+    fn repair_and_trace(&mut self, mut options: RepairOptions, permit: &TracePermit) -> Result<Repair, Failure> {
         options.check = RepairCheck::TraceAgain;
         let mut result = self.repair(&options)?;
         for round in 1.. {
             let Some(command) = result.trace_again.as_ref().filter(|_| result.before.images.is_empty()) else { break };
             note("Tracing the server with the new file");
-            let traced = retrace.run(command, &result, self.folder().path(), &self.interrupt);
+            let traced = trace_again(permit, command, &result, self.folder().path(), &self.interrupt);
             if self.interrupt.is_raised() {
                 return Err(Failure::interrupted("the new file is written, and has not been checked"));
             }

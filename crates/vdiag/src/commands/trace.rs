@@ -7,7 +7,7 @@ use vdiag_tower::Architecture;
 
 use super::cells;
 use super::probe_args::ProbeArgs;
-use super::retrace::Retrace;
+use super::trace_permit::TracePermit;
 use crate::exit::{self, Failure, Status};
 use crate::invocation::Invocation;
 use crate::output::note;
@@ -62,6 +62,6 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             args.command[0]
         ));
     }
-    Retrace::allow(&invocation.command);
+    TracePermit::grant(&invocation.command);
     cells::run(&plan, args.shared.out.as_deref(), None, invocation)
 }

@@ -1,15 +1,17 @@
 //! The page of a repair.
 
+mod outcome;
 mod promoted;
 mod rescaled;
 
 use vdiag_record::{Image, Repair, Risk};
 
+pub(crate) use self::outcome::outcome;
 use super::activations::verdict_in_words;
 use super::shared::{risk_cells, table};
 use super::words;
-use crate::document::{Block, Cell, Document, Table, Tone};
-use crate::format::{command_line, percent};
+use crate::document::{Block, Cell, Document, Table};
+use crate::format::command_line;
 
 pub(super) fn page(result: &Repair) -> Document {
     let mut blocks = what_was_done(result);
@@ -42,34 +44,6 @@ pub(super) fn what_was_done(result: &Repair) -> Vec<Block> {
     match &result.rescaled {
         Some(rescaled) => rescaled::what_was_done(result, rescaled),
         None => promoted::what_was_done(result),
-    }
-}
-
-/// What running the new weights showed.
-pub(crate) fn outcome(result: &Repair) -> String {
-    let is_judged = result.after.images.iter().all(|image| image.verdict.is_some());
-    match (&result.traced, result.unexplained_error) {
-        (Some(traced), _) if traced.has_fault => {
-            format!("It is not enough: traced again, the server still has a fault ({}).", traced.patterns.join(", "))
-        }
-        (Some(traced), _) => {
-            format!("Traced again with it, the server has no fault ({}).", traced.patterns.join(", "))
-        }
-        (_, Some(error)) => {
-            format!("It is not safe: in f16, the tower's output is {} from the f32 one.", percent(error))
-        }
-        _ if result.clean => "Every image is safe with it.".into(),
-        _ if result.has_fault() || !is_judged => "It is not enough.".into(),
-        _ if result.before.images.is_empty() => "It has not been run yet, so it may still overflow.".into(),
-        _ => "It is not confirmed: vdiag's copy of the tower does not show the overflow that the trace found.".into(),
-    }
-}
-
-fn tone(result: &Repair) -> Tone {
-    match (result.clean, result.has_fault()) {
-        (true, _) => Tone::Good,
-        (false, true) => Tone::Bad,
-        (false, false) => Tone::Warning,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use vdiag_record::Repair;
 
-use super::{outcome, tone};
+use super::outcome::{outcome, tone};
 use crate::document::Block;
 use crate::format::{count, listed_briefly, percent};
 use crate::pages::activations::{advice, rescaling_step};

@@ -2,7 +2,7 @@
 
 use vdiag_record::{Image, Lowered, Number, Obstacle, Repair, RepairMethod, Rescaled};
 
-use super::{outcome, tone};
+use super::outcome::{outcome, tone};
 use crate::document::Block;
 use crate::format::{count_of, listed_briefly, percent};
 use crate::pages::activations::advice;

@@ -19,14 +19,14 @@ const PIXELS_PER_TOKEN: u64 = 28 * 28;
 pub(crate) struct Exposure(Arc<Mutex<Exposed>>);
 
 #[derive(Clone, Default)]
-pub(super) struct Exposed {
-    pub(super) requests: Vec<ChatRequest>,
+pub(crate) struct Exposed {
+    pub(crate) requests: Vec<ChatRequest>,
     /// The longest prompt and reply together, among those and the suspects.
-    pub(super) most_tokens: u64,
+    pub(crate) most_tokens: u64,
 }
 
 impl Exposure {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Exposed> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Exposed> {
         self.0.lock().expect("nothing panics under this lock")
     }
 
