@@ -223,8 +223,9 @@ fn the_curl_line_of_the_issue_pastes_as_it_is_and_shows_the_failure() {
     let mut command = sandbox.command(&format!("diagnose -o out --url {}", server.address));
     Ran::of(command.arg("my `page`.png")).exits(1);
     let issue = issue(&sandbox);
-    assert!(issue.contains("- Server: ollama, version 1.2") && issue.contains("- Model: eye:latest"), "{issue}");
-    assert!(issue.contains("vdiag diagnose --url 127.0.0.1") && issue.contains("'my `page`.png'"), "{issue}");
+    assert!(issue.contains("- Server: ollama, version 1.2") && issue.contains("- Model: name-1"), "{issue}");
+    assert!(issue.contains("vdiag diagnose --url 127.0.0.1") && !issue.contains("`page`"), "{issue}");
+    sandbox.run("report out --format markdown").says("- Model: eye:latest").says("'my `page`.png'");
     let curl = issue.lines().find(|line| line.starts_with("curl ")).unwrap();
     let mut shell = Command::new("sh");
     shell.args(["-c", curl]).env("no_proxy", "*").current_dir(sandbox.path("out"));

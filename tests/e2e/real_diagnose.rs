@@ -53,7 +53,10 @@ fn the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share() {
     assert_eq!(files_in(&sandbox.path("rig/model")), before);
 
     let issue = issue(&sandbox);
-    for words in ["llama-server, version b", "CPU: ", "quantization F16", "Tensor: mm.model.fc.weight", &server] {
+    assert!(!issue.contains("rig/") && !issue.contains("checkerboard.png"), "{issue}");
+    let command = server.replace("rig/llama.cpp/bin/", "").replace("rig/model/", "");
+    let weights = "(clip, idefics3), quantization F16, SHA-256 ";
+    for words in ["llama-server, version b", "CPU: ", weights, "Tensor: mm.model.fc.weight", &command] {
         assert!(issue.contains(words), "{words:?} is not in:\n{issue}");
     }
     assert_eq!(result["reproduction"]["is_private"], false);

@@ -167,7 +167,7 @@ fn slow_every_family_gives_the_output_of_llama_cpp_1_0() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, lavapipe and Python with gguf"]
-fn vulkan_clamps_the_same_sums_on_lavapipe() {
+fn slow_vulkan_clamps_the_same_sums_on_lavapipe() {
     let sandbox = with_awkward_images();
     // Only the largest outputs of the last GEMM overflow, so the order of the sums hardly matters.
     let plain = sandbox.measure("wide.png -m qwen -e llama.cpp-b9222 --compute f32", 0);

@@ -140,7 +140,10 @@ impl Names {
             match word.as_str() {
                 "--prompt" => word.clone(),
                 _ if is_withheld => WITHHELD.into(),
-                _ => self.typed(word),
+                _ => match word.split_once('=').filter(|(name, value)| value.contains('/') && is_a_setting(name)) {
+                    Some((name, path)) => format!("{name}={}", self.typed(path)),
+                    None => self.typed(word),
+                },
             }
         };
         words.iter().map(shown).collect()
@@ -169,6 +172,11 @@ impl Names {
         self.image_count += 1;
         format!("image-{}", self.image_count)
     }
+}
+
+/// Whether it is a known option or variable, and not the start of a path or a URL.
+fn is_a_setting(name: &str) -> bool {
+    !name.contains(['/', ' ']) && is_known(name)
 }
 
 fn digits(text: &str) -> usize {
