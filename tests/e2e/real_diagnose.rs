@@ -110,8 +110,17 @@ fn a_healthy_llama_server_gets_no_cause() {
 /// At temperature 0 this small model loops in a long reply to the checkerboard.
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn slow_a_healthy_ollama_gets_no_cause_with_an_image_or_without() {
-    for suspect in [TRIGGER, ""] {
-        assert_healthy(&with_ollamas_models(&["healthy"]), suspect, "rig/ollama-0.24.0/bin/ollama serve");
-    }
+fn slow_a_healthy_ollama_gets_no_cause() {
+    assert_healthy(&with_ollamas_models(&["healthy"]), TRIGGER, "rig/ollama-0.24.0/bin/ollama serve");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_check_up_of_ollama_finds_only_its_crash_on_webp() {
+    let sandbox = with_ollamas_models(&["healthy"]);
+    diagnose(&sandbox, "", "rig/ollama-0.24.0/bin/ollama serve").exits(1).says("As WebP the image fails (crash)");
+    let result = result(&sandbox);
+    let has_failed = |stage: &&Value| stage["attempt"]["pattern"].as_str().unwrap().contains('X');
+    let failed = Vec::from_iter(result["stages"].as_array().unwrap().iter().filter(has_failed));
+    assert!(failed.len() == 1 && failed[0]["task"]["name"] == "delivery" && result["cause"]["kind"] == "format-fails");
 }

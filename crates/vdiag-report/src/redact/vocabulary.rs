@@ -38,7 +38,7 @@ const WORDS: [&str; 8] = [
     // Their settings.
     "ggml mmq mmproj ctx ngl np fa ub ubatch batch parallel threads port host jinja warmup offload keep alive kv ctk ctv \
      num predict attention temperature top min repeat penalty presence frequency last think thinking enable disable \
-     reasoning effort dtype float bfloat len prefix caching radix eager enforce visible devices backend context debug \
+     cloud reasoning effort dtype float bfloat len prefix caching radix eager enforce visible devices backend context debug \
      new graphs fusion fit ram auto true false unset default low medium high release version quant main hf \
      mmap mlock numa freq base scaling yarn orig ts sm mg ot override tensor op kvo nkvo kvu cram cb batching swa full slots \
      slot sps similarity reuse shift checkpoints ctxcp idle cmoe ncmoe draft spec md ngld ngram lora scaled repack dio io tb \
