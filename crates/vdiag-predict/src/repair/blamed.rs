@@ -125,7 +125,8 @@ pub(super) fn promote(
     let trace_again = trace_again(command, source.name(), &new_name);
     let is_left_to_the_caller =
         options.check == Check::Caller || (options.check == Check::TraceAgain && trace_again.is_some());
-    let result = match tower_of(&source, &tensors).filter(|_| !is_left_to_the_caller) {
+    let model = if is_left_to_the_caller { None } else { tower_of(&source, &tensors) };
+    let result = match model {
         Some(model) => {
             let mut tower = tower.clone();
             if tower.device.implied_device()? == Device::Auto || tower.device.device == Device::Cpu {
