@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-const SOURCES: [&str; 10] =
-    ["backend", "channel", "emulate", "fault", "ggml", "products", "scan", "scheduler", "tensors", "tracer"];
+const SOURCES: &str = "backend channel cuda_kernels emulate fault ggml hidden_sums products scan scheduler scores tensors \
+                       tracer";
 
 fn main() {
     println!("cargo::rerun-if-changed=library");
@@ -18,7 +18,7 @@ fn main() {
     compiler.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fvisibility=hidden"]);
     // The server may run in a container with an older C library. Linked against none, each symbol takes any version.
     compiler.args(["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-s"]);
-    compiler.args(SOURCES.map(|name| format!("library/{name}.c")));
+    compiler.args(SOURCES.split(' ').map(|name| format!("library/{name}.c")));
     // Backends keep pointers to its functions, so it must never be unloaded.
     compiler.args(["-Wl,-Bsymbolic,-z,nodelete,-z,lazy", "-lgcc", "-o"]).arg(library);
     if target("ENV") == "gnu" {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{BF16, F32, Gguf, Q8_0};
 use crate::support::server::patterns;
-use crate::support::{FAMILIES, Ran, Sandbox, named, number, oracle, root, text};
+use crate::support::{FAMILIES, Ran, Sandbox, fixture, named, number, oracle, recording, root, text};
 
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("stand-ins");
@@ -23,6 +23,12 @@ fn pretending(command: &mut Command, settings: &str, cublas: &[&str]) -> Ran {
     command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).unwrap());
     let variables = settings.split_whitespace().map(|word| word.split_once('=').unwrap());
     Ran::of(command.envs(variables.map(|(name, value)| (format!("STAND_IN_{name}"), value))))
+}
+
+fn gpu_script(name: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
+    command.arg("-B").arg(root().join("tests/gpu").join(name));
+    command
 }
 
 fn on_gpu(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
@@ -58,22 +64,25 @@ fn without_a_gpu_auto_says_why_and_cuda_is_not_tested() {
 #[ignore = "needs g++ and Python"]
 fn slow_every_tower_engine_and_lane_matches_the_cpu() {
     // The first GPU has no bf16 and no pools.
-    for (settings, flags, status) in
-        [("CARDS=7.0 NO_POOLS=1 DRIVER=12000", &["--no-timing"][..], 0), ("CARDS=9.0", &[], 125)]
-    {
-        let mut command = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
-        command.arg(root().join("tests/gpu/run.py")).arg(env!("CARGO_BIN_EXE_vdiag")).args(flags);
-        let sandbox = Sandbox::new();
-        command.arg("--out").arg(sandbox.path("saved"));
-        let ran = pretending(command.env("CUDA_VISIBLE_DEVICES", ""), settings, &["12", "13"]).exits(status);
-        assert_eq!(
-            ran.stdout.lines().filter(|line| line.starts_with("ok ")).count(),
-            FAMILIES.len() + 5,
-            "{}",
-            ran.stdout
-        );
-        assert_eq!(ran.stdout.contains("the timing was not measured"), status == 125);
-        assert!(ran.stdout.ends_with(&std::fs::read_to_string(sandbox.path("saved/log.txt")).unwrap()));
+    for settings in ["CARDS=7.0 NO_POOLS=1 DRIVER=12000", "CARDS=9.0"] {
+        let ran =
+            pretending(gpu_script("towers.py").arg(env!("CARGO_BIN_EXE_vdiag")), settings, &["12", "13"]).exits(0);
+        let passed = ran.stdout.lines().filter(|line| line.starts_with("ok ")).count();
+        assert_eq!(passed, FAMILIES.len() + 5, "{}", ran.stdout);
+    }
+}
+
+/// The mock's recording shows that the file is read rightly. Those in the fixtures are from real GPUs.
+#[test]
+#[ignore = "needs g++ and Python"]
+fn slow_recorded_sums_keep_to_the_bound_and_overflow_where_every_order_must() {
+    let sandbox = Sandbox::new();
+    let mut command = gpu_script("record.py");
+    command.arg(sandbox.path("sums.safetensors")).args(["--patches", "256", "--cublas"]);
+    pretending(command.arg(BUILT.join("13/libcublas.so.13")), "CARDS=9.0", &[]).exits(0);
+    let gpus = fixture("gpu").read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+    for folder in gpus.chain([sandbox.path("")]) {
+        recording::check(&folder.join("sums.safetensors"));
     }
 }
 

@@ -298,8 +298,9 @@ fn trace_events() {
         {"fault": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": "v.blk.0.up", "output_type": "f32",
                    "product_type": "f16", "input": large, "output": infinite, "wide_output": large, "clamped": false,
                    "emulated": false, "source": {"tensor": "cache_k_l0", "origin": "state", "cells": [3, 4]}}},
+        {"read": 4096},
         "end",
-        {"multiply": {"k": 2, "columns": 2, "rows": 1, "input_type": "f16", "promoted": false}},
+        {"multiply": {"k": 2, "columns": 2, "rows": 1, "input_type": "f16", "kernel": "cublas"}},
     ])];
     fuzz(1000, |dice| {
         let events = String::from_utf8_lossy(&dice.mutated_json(&seeds)).into_owned();
@@ -307,7 +308,8 @@ fn trace_events() {
             Ok(events) => events.iter().map(|event| format!("{event}\n")).collect(),
             Err(_) => events + "\n",
         };
-        let tracer = vdiag_trace::Tracer::start(Some(vdiag_numerics::Family::Ampere), &[]).unwrap();
+        let gpu = vdiag_trace::Emulation { family: vdiag_numerics::Family::Ampere, is_before_ampere: false };
+        let tracer = vdiag_trace::Tracer::start(Some(gpu), &[]).unwrap();
         let socket = &tracer.variables(|_| None)["VDIAG_TRACE_SOCKET"];
         let mut library = std::os::unix::net::UnixStream::connect(socket).unwrap();
         let sent = library.write_all(&[lines.as_bytes(), &[0x3C; 12]].concat());

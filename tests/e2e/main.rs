@@ -22,6 +22,8 @@ mod fuzz;
 mod gate;
 mod gguf;
 #[cfg(target_os = "linux")]
+mod gpu_trace;
+#[cfg(target_os = "linux")]
 mod guard;
 #[cfg(target_os = "linux")]
 mod guard_judging;
@@ -56,6 +58,10 @@ mod real_for_server;
 mod real_guard;
 #[cfg(target_os = "linux")]
 mod real_healing;
+#[cfg(target_os = "linux")]
+mod real_kernels;
+#[cfg(unix)]
+mod real_ollama;
 #[cfg(target_os = "linux")]
 mod real_requests;
 mod real_servers;

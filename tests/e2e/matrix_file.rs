@@ -8,7 +8,7 @@ fn the_shipped_gpu_matrices_give_the_commands_they_should() {
         Ran::of(Sandbox::new().command("matrix --dry-run").arg(root().join("matrices").join(name))).exits(0)
     };
     let knobs = dry_run("gpu-knobs.toml")
-        .says("row = control unset GGML_CUDA_FORCE_MMQ")
+        .says("row = control unset OLLAMA_FLASH_ATTENTION")
         .says(r#"{"num_ctx":8192,"num_gpu":36}"#);
     knobs.says(
         "'127.0.0.1:{port}:11434' -e OLLAMA_MODELS=/models --gpus all -v models:/models:ro ollama/ollama:0.32.15",

@@ -1,5 +1,7 @@
 //! What Ollama 0.30 and later, vLLM and SGLang do on the wire. These are mocks, written from their sources.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use crate::support::Sandbox;
@@ -75,4 +77,31 @@ fn vllm_gets_a_new_cache_salt_with_each_request() {
     let salts: std::collections::BTreeSet<_> =
         server.requests().iter().filter_map(|(_, body)| body["cache_salt"].as_str().map(String::from)).collect();
     assert!(salts.len() >= 5 && result["cells"][0]["server"]["engine"] == "vllm-0.35", "{salts:?}");
+}
+
+#[test]
+fn an_error_that_ollama_drops_is_taken_from_its_log() {
+    let sandbox = with_suspect();
+    let log = sandbox.path("ollama.log");
+    std::fs::write(&log, "srv    send_error: task id = 1, error: an earlier one\n").unwrap();
+    let server = ollama("0.33.0", move |_, is_suspect| {
+        if !is_suspect {
+            return json!({});
+        }
+        let mut log = std::fs::File::options().append(true).open(&log).unwrap();
+        writeln!(log, "srv    send_error: task id = 7, error: failed to process image").unwrap();
+        json!({"message": {"content": "A grey"}, "done": false, "done_reason": null})
+    });
+    let line = format!("probe noise.png --url {} --json", server.url);
+    let cell = sandbox.run(&line).exits(1).json()["cells"][0].take();
+    assert!(cell["steps"][1]["reason"].as_str().unwrap().contains("only its log has the cause"), "{cell:#}");
+    let cell = sandbox.run(&format!("{line} --log ollama.log")).exits(1).json()["cells"][0].take();
+    assert!(cell["warnings"][0].as_str().unwrap().ends_with("gives as: failed to process image"), "{cell:#}");
+}
+
+#[test]
+fn a_read_only_store_without_the_newer_folder_is_explained() {
+    let error = "mkdir /models/manifests-v2: read-only file system: ensure path elements are traversable";
+    let server = ollama("0.40.1", move |_, _| json!({"error": error, "message": null, "done": null}));
+    with_suspect().run(&format!("probe noise.png --url {}", server.url)).says("Make an empty one");
 }

@@ -46,7 +46,7 @@ fn language_model(stored: u32) -> Gguf {
 }
 
 /// Saves a trace that blames `weight` as the run `trace`.
-fn save_trace(sandbox: &Sandbox, weight: &str, server: &str) -> Value {
+pub fn save_trace(sandbox: &Sandbox, weight: &str, server: &str) -> Value {
     let mut run: Value =
         serde_json::from_str(&clamped_run(sandbox, "X").to_string().replace("v.blk.1.X", weight)).unwrap();
     let words = |line: String| json!(line.split(' ').collect::<Vec<_>>());

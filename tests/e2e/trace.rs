@@ -103,7 +103,7 @@ fn a_container_gets_the_library_read_only() {
                 trace = { emulate = 'Turing', promote = ['a.b', 'c'] }";
     sandbox.write("m.toml", file);
     sandbox.run("matrix m.toml --dry-run").exits(0).says("emulating turing, promoting a.b, promoting c");
-    sandbox.run("matrix m.toml").exits(125).says("was not loaded");
+    sandbox.run("matrix m.toml").exits(125).says("was not loaded").says("SELinux").says("Docker Desktop");
 
     let log = String::from_utf8(sandbox.read("engine.log")).unwrap();
     let run = log.lines().find(|line| line.starts_with("run ")).expect("the engine itself is not traced");
@@ -188,4 +188,27 @@ fn a_clamp_is_a_fault_in_every_form_of_the_report() {
     sandbox.run("report run run --format markdown").exits(0).says("## Cause ### Inside the server");
     sandbox.run("report run").exits(0);
     assert!(String::from_utf8(sandbox.read("run/report.html")).unwrap().contains("f16 ceiling, 65,504"));
+}
+
+#[test]
+fn each_way_of_starting_that_cannot_be_traced_has_its_own_reason() {
+    let sandbox = Sandbox::new();
+    let script = format!("#!/bin/sh\nfor last; do :; done\nexec /usr/bin/env -i '{}' port=$last", program().display());
+    for (name, arguments, words) in [
+        ("llama", "serve -m a.gguf", "from a release archive"),
+        ("docker", "run eye {port}", "`container` and `trace = true`"),
+        ("sudo", "llama-server", "run vdiag itself as that user"),
+    ] {
+        sandbox.write(name, &script);
+        std::fs::set_permissions(sandbox.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
+        let result = sandbox.run(&format!("trace a.png --json -- ./{name} {arguments}")).exits(125).json();
+        assert!(reason(&result).contains(words) && !reason(&result).contains("vLLM"), "{}", reason(&result));
+    }
+    sandbox.run("trace a.png -- ./sudo ollama serve").fails(2, "run vdiag itself as that user");
+}
+
+#[test]
+fn cuda_graphs_are_off_while_tracing() {
+    let sandbox = Sandbox::new();
+    assert_eq!(in_a_shell(&mut sandbox.command("trace"), "echo Off: $GGML_CUDA_DISABLE_GRAPHS"), "Off: 1");
 }

@@ -48,6 +48,9 @@ def main() -> None:
     if args.gain:
         make_runnable(config, tensors, args.gain)
     text = config["text_config"]
+    if config["model_type"] == "qwen3_5":
+        # The converter wants both kinds of layer. This text model is never run.
+        text |= {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
     if config["model_type"] == "qwen2_5_vl":
         config["vision_config"]["in_chans"] = 3
         config = text | config

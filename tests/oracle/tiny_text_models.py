@@ -1,10 +1,10 @@
-"""Write two tiny language models with random weights as GGUF. Their tokens are bytes.
+"""Write three tiny language models with random weights as GGUF. Their tokens are bytes.
 
 Usage: tiny_text_models.py FOLDER
 
 mamba.gguf has a recurrent state and no KV cache, and the embedding of `#` is NaN. experts.gguf is a mixture in which
 the second block's `ffn_up_exps` has outputs past 65,504, and the first block's attention values for `#` are far below
--65,504.
+-65,504. softmax.gguf scales its attention's scores past the range of f32.
 """
 
 import sys
@@ -107,5 +107,17 @@ def write_experts(path: Path) -> None:
     save(writer, embedding, blocks)
 
 
+def write_softmax(path: Path) -> None:
+    writer = gguf.GGUFWriter(path, "granite")
+    writer.add_feed_forward_length(WIDTH)
+    writer.add_head_count(1)
+    writer.add_logit_scale(1)
+    writer.add_attention_scale(3e38)
+    matrices = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    block = {f"{name}.weight": noise(WIDTH, WIDTH) for name in matrices}
+    save(writer, noise(len(TOKENS), WIDTH), [block | {"attn_norm.weight": ONES, "ffn_norm.weight": ONES}] * BLOCKS)
+
+
 write_mamba(Path(sys.argv[1], "mamba.gguf"))
 write_experts(Path(sys.argv[1], "experts.gguf"))
+write_softmax(Path(sys.argv[1], "softmax.gguf"))

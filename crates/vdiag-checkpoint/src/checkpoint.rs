@@ -32,6 +32,17 @@ impl Checkpoint {
         Ok(source::holding(name, tensors, hub)?.map(Self))
     }
 
+    /// For each of the weights that a server has `loaded` from the model `name`, the tensors in its file. Ollama renames
+    /// and joins some. A name that no file has stays as it is.
+    pub fn stored_names(name: &str, loaded: &[String]) -> Result<Vec<Vec<String>>, Error> {
+        source::stored_names(name, loaded)
+    }
+
+    /// Whether its language model is in a GGUF file without the tower.
+    pub fn has_a_text_only_blob(&self) -> bool {
+        source::has_a_text_only_blob(self.name())
+    }
+
     /// The name that it was found by, with the file that was chosen among GGUF files.
     pub fn name(&self) -> &str {
         &self.0.name

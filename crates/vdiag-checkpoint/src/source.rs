@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::folder::{CONFIG, INDEX, Settings, WEIGHTS, file_names, read_json};
-use crate::gguf::{Choice, Gguf, choose_projector, header_on_disk, is_gguf};
+use crate::gguf::{Choice, Gguf, choose_projector, contents, header_on_disk, is_gguf};
 use crate::hub::{Files, Repository, Snapshot};
 use crate::lora::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, LoraConfig};
 use crate::{Error, Hub, HubError, expand_home, ollama};
@@ -101,21 +101,40 @@ pub(crate) fn find(name: &str, hub: &Hub) -> Result<Found, Error> {
     Ok(Found { adapter: Some(Adapter { config, place, base: found.name }), name: name.into(), ..found })
 }
 
+/// The GGUF files of a model in Ollama's store, or the one file that `name` is. `None` for any other name.
+fn gguf_files(name: &str) -> Result<Option<Vec<PathBuf>>, Error> {
+    let path = expand_home(name);
+    match in_ollama(name) {
+        Some(model) => ollama::Manifest::find(model)?.gguf_blobs().map(Some),
+        None => Ok((path.is_file() && is_gguf(&path)).then(|| vec![path])),
+    }
+}
+
 /// Among the GGUF files that `name` stands for, the one that holds the first of `tensors`.
 pub(crate) fn holding(name: &str, tensors: &[String], hub: &Hub) -> Result<Option<Found>, Error> {
-    let path = expand_home(name);
-    let files = match in_ollama(name) {
-        Some(model) => ollama::Manifest::find(model)?.gguf_blobs()?,
-        None if path.is_file() && is_gguf(&path) => vec![path],
-        None => {
-            return find(name, hub).map(|found| {
-                let holds_it = |gguf: &Gguf| tensors.first().is_some_and(|tensor| gguf.entries.contains_key(tensor));
-                matches!(&found.source, Source::Gguf(gguf, _) if holds_it(gguf)).then_some(found)
-            });
-        }
+    let Some(files) = gguf_files(name)? else {
+        let found = find(name, hub)?;
+        let holds_it = |gguf: &Gguf| tensors.first().is_some_and(|tensor| gguf.entries.contains_key(tensor));
+        return Ok(matches!(&found.source, Source::Gguf(gguf, _) if holds_it(gguf)).then_some(found));
     };
     let gguf = files.iter().find_map(|file| Gguf::holding(file, tensors).transpose()).transpose()?;
     Ok(gguf.map(|gguf| Found::gguf(name.into(), gguf, None, false)))
+}
+
+pub(crate) fn stored_names(name: &str, loaded: &[String]) -> Result<Vec<Vec<String>>, Error> {
+    let files = gguf_files(name)?.unwrap_or_default();
+    let files = files.iter().map(|file| contents(file)).collect::<Result<Vec<_>, _>>()?;
+    let stored = |weight: &String| {
+        let mut in_each = files.iter().map(|(metadata, held)| ollama::names_in_the_file(weight, metadata, held));
+        in_each.find(|names| !names.is_empty()).unwrap_or(vec![weight.clone()])
+    };
+    Ok(loaded.iter().map(stored).collect())
+}
+
+pub(crate) fn has_a_text_only_blob(name: &str) -> bool {
+    let is_text_only =
+        |file: &PathBuf| contents(file).is_ok_and(|(_, held)| !held.iter().any(|name| name.starts_with("v.")));
+    gguf_files(name).is_ok_and(|files| files.iter().flatten().any(is_text_only))
 }
 
 fn base_in(adapter_config: &Value) -> Option<String> {

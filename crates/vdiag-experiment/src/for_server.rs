@@ -6,9 +6,13 @@ use std::path::Path;
 use vdiag_checkpoint::{Checkpoint, Hub};
 use vdiag_predict::{Device, TowerOptions};
 use vdiag_probe::{ServerConfig, ServerDescription};
+use vdiag_record::build_number;
 use vdiag_tower::{Architecture, Engine, Model};
 
 use crate::Error;
+
+/// The last build of llama.cpp that is known to read neither of CUDA's two variables.
+const LAST_WITHOUT_A_VARIABLE: u64 = 8224;
 
 /// Fills in what `options` leave open. Returns what was taken from the server, and what was not, in sentences.
 pub fn predict_for_server(server: &ServerConfig, options: &mut TowerOptions) -> Result<Vec<String>, Error> {
@@ -88,7 +92,11 @@ fn with_settings(version: &str, profile: &str, settings: &BTreeMap<String, Strin
         format!("hardware = {hardware}\n{}", keys.map(|key| format!("arithmetic.{key} = {arithmetic:?}")).join("\n"))
     };
     // Each of CUDA's two variables is read by only some builds.
+    let build = version.strip_prefix("llama.cpp-").and_then(build_number);
     let is_old = profile == "llama.cpp-b9222";
+    let reads_neither = build.is_some_and(|build| build <= LAST_WITHOUT_A_VARIABLE);
+    let has_no_coopmat =
+        ["GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"].iter().all(|name| settings.contains_key(*name));
     let tokens_in = |name: &str| settings.get(name)?.parse::<u32>().ok().filter(|&tokens| tokens > 0);
     // From 1.0, Gemma 4's larger models take no more tokens than one batch holds.
     let capped = tokens_in("--image-max-tokens").unwrap_or(1120).min(tokens_in("--ubatch-size").unwrap_or(512));
@@ -106,10 +114,12 @@ fn with_settings(version: &str, profile: &str, settings: &BTreeMap<String, Strin
             ("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "f32" | "fp32") if !is_old => Some(all_weights(CUDA, "f32")),
             ("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "bf16") if !is_old => Some(all_weights(CUDA, "bf16")),
             ("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "f16" | "fp16") if !is_old => Some(all_weights(CUDA, "f16")),
-            ("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", _) if is_old => {
+            ("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", _) if is_old && !reads_neither => {
                 Some(format!("hardware = {CUDA}\narithmetic.f16_weights = \"f16-acc32\""))
             }
-            ("GGML_VK_DISABLE_F16", _) => Some(all_weights("\"vulkan\"", "f32")),
+            ("GGML_VK_DISABLE_F16", _) if has_no_coopmat => Some(all_weights("\"vulkan\"", "f32")),
+            // The cooperative-matrix shaders stay on, and their operands are f16.
+            ("GGML_VK_DISABLE_F16", _) => Some("hardware = \"vulkan\"\narithmetic.f16_weights = \"f16-acc32\"".into()),
             _ => None,
         }
     };
@@ -155,5 +165,33 @@ fn weights(server: &ServerDescription) -> Result<String, Error> {
             server.model,
             server.weights.first().map_or(String::new(), |file| format!(" (the server has them in {file})")),
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profile(version: &str, variables: &[&str]) -> String {
+        let settings = variables.iter().map(|&name| (name.to_owned(), "f32".to_owned())).collect();
+        with_settings(version, Engine::find(version).unwrap().name(), &settings)
+            .map(|(text, _)| text)
+            .unwrap_or_default()
+    }
+
+    #[test]
+    fn a_variable_counts_only_in_the_builds_that_read_it() {
+        let counts = |name: &str| {
+            ["b8224", "b9889", "b9890"].map(|build| !profile(&format!("llama.cpp-{build}"), &[name]).is_empty())
+        };
+        assert_eq!(counts("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F"), [false, true, false]);
+        assert_eq!(counts("GGML_CUDA_CUBLAS_COMPUTE_TYPE"), [false, false, true]);
+    }
+
+    #[test]
+    fn vulkan_leaves_f16_only_without_cooperative_matrices() {
+        let all = ["GGML_VK_DISABLE_F16", "GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"];
+        assert!(profile("llama.cpp-b9222", &all).contains(r#"f16_weights = "f32""#));
+        assert!(profile("llama.cpp-b9222", &all[..2]).contains(r#"f16_weights = "f16-acc32""#));
     }
 }

@@ -28,6 +28,7 @@ mod job;
 mod matrix;
 mod names;
 mod ocr;
+mod ollama_trial;
 mod probe;
 mod repeats;
 mod script;
@@ -37,6 +38,7 @@ mod suspect;
 mod target;
 mod tester;
 mod tracing;
+mod untraceable;
 mod warnings;
 
 pub use bisect::{BisectSubject, Effort, Follow, Reduction, SearchRange, Span, bisect};

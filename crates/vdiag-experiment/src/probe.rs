@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use vdiag_image::Resolution;
-use vdiag_probe::{ChatImage, Dialect, HostAddress, ServerConfig, Timeouts};
+use vdiag_probe::{ChatImage, Dialect, HostAddress, ServerConfig, Timeouts, Wrapper};
 use vdiag_tower::Options;
 
 use crate::checks::Weights;
@@ -31,6 +31,8 @@ pub struct Probe {
     pub command: Vec<String>,
     /// Variables for the `command`, besides vdiag's own.
     pub env: BTreeMap<String, String>,
+    /// Commands to run once that server is ready.
+    pub setup: Vec<Vec<String>>,
     /// It needs a `command`, which then may also be a program that is no server.
     pub trace: Option<TraceOptions>,
     pub good: Option<PathBuf>,
@@ -63,6 +65,7 @@ impl Probe {
         config.key_variable = self.key_variable.clone();
         config.log = self.log.clone();
         config.reset = self.reset.clone();
+        config.setup = self.setup.clone();
         config.timeouts = self.timeouts;
         config.request_options = self.options.iter().map(|(name, value)| format!("{name}={value}")).collect();
         if !self.command.is_empty() {
@@ -82,6 +85,18 @@ impl Probe {
         }
         if !self.command.is_empty() && (self.log.is_some() || !self.reset.is_empty()) {
             return Err(Error::Invalid("--log and --reset are for a running server, and vdiag starts this one".into()));
+        }
+        let keeps_the_environment = self.command.iter().any(|word| word == "-E" || word.starts_with("--preserve-env"));
+        if config.ollama_program().is_some()
+            && config.wrapper() == Some(Wrapper::Sudo)
+            && self.url.is_empty()
+            && !keeps_the_environment
+        {
+            return Err(Error::Invalid(
+                "sudo drops the variables that give Ollama its port, spare its store and load the trace library. Leave \
+                 sudo out of the server's command, and run vdiag itself as that user"
+                    .into(),
+            ));
         }
         if !self.runs_once() {
             config.check().map_err(|error| Error::Invalid(error.to_string()))?;

@@ -121,19 +121,20 @@ impl Runner {
         };
         let traced = tracing::with_the_library(config, &tracer);
         let (mut observation, findings) = self.observe(&traced, script, name, Some(&tracer), notify)?;
-        tracing::review(&mut observation, &tracer, options);
-        let mut attempt = conclude(observation, script, findings);
-        if tracer.has_emulated() {
-            attempt.evidence = Some(Evidence::Emulated);
-        }
+        tracing::review(&mut observation, config, &tracer, options);
 
         let mut untraced = None;
         if tracer.check().is_ok() {
             // Without a trace, perhaps nothing shows where the tower runs.
             let mut plain = config.clone();
             plain.require = None;
-            untraced =
-                Some(self.attempt(&Target::Server(plain.into()), script, &format!("{name}-untraced"), notify)?);
+            let attempt = self.attempt(&Target::Server(plain.into()), script, &format!("{name}-untraced"), notify)?;
+            tracing::excuse_slow_steps(&mut observation.steps, &attempt);
+            untraced = Some(attempt);
+        }
+        let mut attempt = conclude(observation, script, findings);
+        if tracer.has_emulated() {
+            attempt.evidence = Some(Evidence::Emulated);
         }
         tracing::compare(&mut attempt, options, untraced.as_ref());
         Ok(attempt)
@@ -187,6 +188,7 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
     }
     server.engine = server.engine.and_then(|version| Some(Engine::find(&version).ok()?.name().into()));
     warnings.extend(warnings::about_the_server(&server, &steps, &log));
+    warnings.extend(warnings::about_ollama(&server, &steps, &log));
     warnings.extend(warnings::about_the_thinking(&steps));
     if script.check_name().is_none() {
         warnings.extend(warnings::about_the_steps(&steps, context_length, &log));

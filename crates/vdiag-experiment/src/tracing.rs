@@ -3,9 +3,10 @@
 use vdiag_probe::{Observation, Program, ServerConfig};
 use vdiag_record::{Attempt, ModelPart, Outcome, Processor, Product, Server, Step, Tracing, Untraced};
 use vdiag_tower::Architecture;
-use vdiag_trace::Tracer;
+use vdiag_trace::{Emulation, Tracer};
 
 use crate::config::did_you_mean;
+use crate::untraceable;
 
 /// How a server that vdiag starts is traced.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +42,11 @@ impl TraceOptions {
     }
 
     pub(crate) fn start(&self) -> Result<Tracer, vdiag_trace::Error> {
-        Tracer::start(self.emulate.map(Architecture::family), &self.promote)
+        let emulation = |gpu: Architecture| Emulation {
+            family: gpu.family(),
+            is_before_ampere: matches!(gpu, Architecture::Volta | Architecture::Turing),
+        };
+        Tracer::start(self.emulate.map(emulation), &self.promote)
     }
 
     pub(crate) fn record(&self) -> Tracing {
@@ -64,9 +69,10 @@ pub(crate) fn with_the_library(config: &ServerConfig, tracer: &Tracer) -> Server
 }
 
 /// Takes away the letters of requests that were not traced, and warns of settings that had no effect.
-pub(crate) fn review(observation: &mut Observation, tracer: &Tracer, options: &TraceOptions) {
+pub(crate) fn review(observation: &mut Observation, config: &ServerConfig, tracer: &Tracer, options: &TraceOptions) {
     let Observation { steps, server, warnings, .. } = observation;
     if let Err(error) = tracer.check() {
+        let error = untraceable::reason(&error, config);
         let letters: String = steps.iter().map(|step| step.outcome.letter()).collect();
         if letters.contains(['H', 'X']) {
             warnings.push(format!("Nothing inside the program was measured. Its replies alone were {letters}."));
@@ -76,7 +82,7 @@ pub(crate) fn review(observation: &mut Observation, tracer: &Tracer, options: &T
                 // What kept the request from being answered also kept it from being traced.
                 Some(_) if step.outcome == Outcome::NotMeasured && !step.excused => continue,
                 Some(reason) if step.outcome == Outcome::Crash => format!("{reason}; {error}"),
-                _ => error.to_string(),
+                _ => error.clone(),
             };
             leave_open(step, reason);
         }
@@ -99,11 +105,27 @@ pub(crate) fn review(observation: &mut Observation, tracer: &Tracer, options: &T
     if let Some(gap) = tracer.gap_in_the_emulation() {
         warnings.push(format!("The emulation is incomplete: {gap}."));
     } else if options.emulate.is_some() && !products(steps).any(|product| product.emulated) {
-        let warning = "No product with a weight was emulated. The GPU sums in f16 only with F16 weights and more than \
-                       16 tokens at a time, so a longer prompt may differ.";
+        let warning = "No product with a weight was emulated, since none has F16 weights. The f16 sums inside a GPU's \
+                       kernels for quantized weights are not emulated.";
         warnings.push(warning.into());
     }
     warnings.extend(options.promote.iter().filter_map(|name| why_promoting_is_useless(name, steps, options)));
+}
+
+/// A request that misses its deadline only under the tracer has not hung. Some GPUs hand their memory over very slowly.
+pub(crate) fn excuse_slow_steps(steps: &mut [Step], untraced: &Attempt) {
+    let answered = |name: &str| {
+        let mut same = untraced.steps.iter().filter(|step| step.name == name).peekable();
+        same.peek().is_some() && same.all(|step| ![Outcome::Hang, Outcome::NotMeasured].contains(&step.outcome))
+    };
+    for step in steps.iter_mut().filter(|step| step.outcome == Outcome::Hang && answered(&step.name)) {
+        let gigabytes = step.trace.as_ref().and_then(|trace| trace.bytes_read).unwrap_or(0) as f64 / 1e9;
+        let reason = format!(
+            "it was answered untraced, and ran out of time under the tracer, which had read {gigabytes:.1} GB by then. \
+             Raise --timeout, or trace a smaller image"
+        );
+        leave_open(step, reason);
+    }
 }
 
 fn leave_open(step: &mut Step, reason: String) {
@@ -153,11 +175,13 @@ fn why_promoting_is_useless(name: &str, steps: &[Step], options: &TraceOptions) 
         let hint = did_you_mean(&whole_name, known.into_iter().take(1));
         return Some(format!("Promoting {name} did nothing, since no product with that weight ran; {hint}"));
     };
-    let mut faults = steps.iter().filter_map(Step::fault);
+    let fault = steps.iter().filter_map(Step::fault).find(|fault| fault.weight.as_ref() == Some(&product.weight));
     let why = if product.ran_on_the_cpu() && options.emulate.is_none() {
         "ggml's CPU code ignores the flag. Store that weight as F32 instead"
-    } else if faults.any(|fault| fault.weight.as_ref() == Some(&product.weight)) {
-        "that product fails with an f32 accumulator too"
+    } else if fault.is_some_and(|fault| fault.forced_to_f16) {
+        "GGML_CUDA_CUBLAS_COMPUTE_TYPE beats the flag. Unset that variable"
+    } else if fault.is_some() {
+        "that product fails with the flag for f32 too"
     } else if product.stored != "f16" && options.emulate.is_some() {
         "it is not stored as F16, so the emulated GPU would not sum it in f16"
     } else {
@@ -175,8 +199,8 @@ pub(crate) fn compare(attempt: &mut Attempt, options: &TraceOptions, untraced: O
         let has_other_letters = letters.any(|(traced, other)| traced != other && traced != '-');
         if !tracing.changes_the_server() && has_other_letters {
             attempt.warnings.push(format!(
-                "Untraced, the server gave {} and not {}. Tracing prevents fused kernels, so the trace may not show \
-                 what the server usually does.",
+                "Untraced, the server gave {} and not {}. Tracing turns off fused kernels and CUDA graphs, so the \
+                 trace may not show what the server usually does.",
                 untraced.pattern, attempt.pattern
             ));
         } else if !tracing.changes_the_server() && !same_replies {

@@ -35,6 +35,26 @@ pub(crate) fn about_the_server(server: &Server, steps: &[Step], log: &LogFacts) 
     warnings
 }
 
+/// What Ollama 0.30 and later leave a client to guess.
+pub(crate) fn about_ollama(server: &Server, steps: &[Step], log: &LogFacts) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if server.dialect.as_deref() != Some("ollama") {
+        return warnings;
+    }
+    let has_no_error = |step: &Step| step.reply.as_ref().is_some_and(|reply| reply.error.is_none());
+    let has_just_ended = steps.iter().any(|step| step.outcome == Outcome::Crash && has_no_error(step));
+    if let Some(error) = log.request_errors.first().filter(|_| has_just_ended) {
+        warnings.push(format!("Ollama did not pass on its runner's error, which its log gives as: {error}"));
+    }
+    let mut messages = log.tail.iter().chain(steps.iter().flat_map(|step| &step.reason));
+    if messages.any(|text| text.contains("manifests-v2") && text.contains("read-only")) {
+        let warning = "This Ollama needs a folder named manifests-v2 in its store, and cannot make it since the store is \
+                       read-only. Make an empty one beside the folder named manifests, and run this again.";
+        warnings.push(warning.into());
+    }
+    warnings
+}
+
 /// Such a reply is healthy text, and yet a client that reads the content gets nothing.
 pub(crate) fn about_the_thinking(steps: &[Step]) -> Option<String> {
     let is_stuck =

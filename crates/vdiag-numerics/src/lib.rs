@@ -33,6 +33,7 @@ mod overflow;
 mod peaks;
 mod simd;
 mod tensor_core;
+mod vector_kernel;
 
 pub use attention::attention;
 pub use bound::{Bound, may_reach};
@@ -45,6 +46,7 @@ pub use matmul::{WideWeights, matmul};
 pub use overflow::{Cause, Order, Overflow, Site};
 pub use peaks::{Peaks, peaks, relative_error};
 pub use tensor_core::{Family, Mode, TensorCore};
+pub use vector_kernel::vector_kernel;
 
 #[cfg(test)]
 mod testing;

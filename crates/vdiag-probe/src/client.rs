@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vdiag_record::Step;
+use vdiag_record::{Outcome, Step};
 
 use crate::classify::{Judgement, repetition};
 use crate::dialect::{ollama_body, with_image_markers};
@@ -18,6 +18,7 @@ use crate::{BaseUrl, Caches, ChatRequest, Dialect, Error, Interrupt, ReplyParser
 /// For requests that run no model.
 pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(10);
 pub(crate) const WRONG_KEY: &str = "the server wants another API key; set VDIAG_API_KEY";
+const DROPPED_ERROR: &str = "this Ollama drops its runner's errors in mid-reply, so only its log has the cause";
 
 /// What Ollama says of a loaded model.
 #[derive(Default)]
@@ -27,11 +28,25 @@ pub struct Residency {
     pub context_length: Option<u64>,
 }
 
+/// Whether Ollama has the model in memory.
+#[derive(PartialEq)]
+pub(crate) enum ModelState {
+    /// With its entry in `/api/ps`.
+    Loaded(Value),
+    Unloaded,
+    Unknown,
+}
+
 /// Those of a reply's own tokens.
 pub(crate) struct Logprobs {
     pub(crate) has_nan: bool,
     pub(crate) mean: f64,
     pub(crate) tokens: u32,
+}
+
+/// Whether that version of Ollama hands its requests to a llama-server, as they do from 0.30.
+pub fn wraps_llama_server(version: &str) -> bool {
+    version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([0, 30])
 }
 
 pub struct Client {
@@ -199,14 +214,8 @@ impl Client {
         request
     }
 
-    /// Whether it is Ollama 0.30 or later, which hands its requests to a llama-server.
     pub(crate) fn wraps_llama_server(&self) -> bool {
-        let numbers = self
-            .version
-            .iter()
-            .flat_map(|version| version.split(['.', '-']))
-            .map_while(|number| number.parse::<u32>().ok());
-        self.dialect == Dialect::Ollama && numbers.ge([0, 30])
+        self.dialect == Dialect::Ollama && self.version().is_some_and(wraps_llama_server)
     }
 
     /// What this server needs beyond its API to treat `request` as it is meant.
@@ -236,7 +245,11 @@ impl Client {
 
     fn stream(&self, request: &ChatRequest) -> (ReplyParser, Judgement) {
         let (parser, ending) = self.transfer(request);
-        let judgement = judge(&parser, &ending, request.most_tokens());
+        let mut judgement = judge(&parser, &ending, request.most_tokens());
+        let has_just_ended = ending == Ending::Clean && !parser.finished && parser.reply.error.is_none();
+        if self.wraps_llama_server() && has_just_ended && judgement.outcome == Outcome::Crash {
+            judgement.reason = judgement.reason.map(|reason| format!("{reason}; {DROPPED_ERROR}"));
+        }
         self.exposure.note(request, &parser, &ending, judgement.outcome);
         (parser, judgement)
     }
@@ -254,7 +267,7 @@ impl Client {
     }
 
     pub fn residency(&self) -> Residency {
-        let Some(Some(entry)) = self.loaded_entry() else { return Residency::default() };
+        let ModelState::Loaded(entry) = self.model_state() else { return Residency::default() };
         let sizes = entry["size_vram"].as_f64().zip(entry["size"].as_f64().filter(|&size| size > 0.0));
         Residency {
             gpu_share: sizes.map(|(on_gpu, all)| (on_gpu / all) as f32),
@@ -264,18 +277,42 @@ impl Client {
 
     /// Ollama's hash of the model's files.
     pub(crate) fn model_digest(&self) -> Option<String> {
-        Some(self.entry_in("/api/tags")??["digest"].as_str()?.into())
+        let entry = self.ollama_list("/api/tags")?.into_iter().find(|entry| self.has_our_name(entry))?;
+        Some(entry["digest"].as_str()?.into())
     }
 
-    pub(crate) fn loaded_entry(&self) -> Option<Option<Value>> {
-        self.entry_in("/api/ps")
+    pub(crate) fn model_state(&self) -> ModelState {
+        let Some(loaded) = self.ollama_list("/api/ps") else { return ModelState::Unknown };
+        // Models with the same weights share a runner, which keeps the name that it was first loaded by.
+        let with_our_weights = || {
+            let ours = self.model_blob(&self.model)?;
+            loaded
+                .iter()
+                .find(|entry| entry["name"].as_str().and_then(|name| self.model_blob(name)).as_ref() == Some(&ours))
+        };
+        match loaded.iter().find(|entry| self.has_our_name(entry)) {
+            None if loaded.is_empty() => ModelState::Unloaded,
+            named => named.or_else(with_our_weights).cloned().map_or(ModelState::Unloaded, ModelState::Loaded),
+        }
     }
 
-    /// The model's entry in one of Ollama's lists. The outer `None` means that nobody knows.
-    fn entry_in(&self, path: &str) -> Option<Option<Value>> {
-        let listing = (self.dialect == Dialect::Ollama).then(|| self.http.fetch(path, None, SHORT_WAIT).ok())??;
+    /// The path of the language model's file, which is the first in its Modelfile.
+    fn model_blob(&self, model: &str) -> Option<String> {
+        let shown = self.http.fetch("/api/show", Some(&json!({"model": model})), SHORT_WAIT).ok()?;
+        shown.body["modelfile"].as_str()?.lines().find_map(|line| line.strip_prefix("FROM ")).map(Into::into)
+    }
+
+    /// `None` if the server is not Ollama, or does not answer.
+    fn ollama_list(&self, path: &str) -> Option<Vec<Value>> {
+        if self.dialect != Dialect::Ollama {
+            return None;
+        }
+        let listing = self.http.fetch(path, None, SHORT_WAIT).ok()?;
+        Some(listing.body["models"].as_array().cloned().unwrap_or_default())
+    }
+
+    fn has_our_name(&self, entry: &Value) -> bool {
         let plain = |name: &str| name.trim_end_matches(":latest").to_lowercase();
-        let is_ours = |entry: &&Value| entry["name"].as_str().is_some_and(|name| plain(name) == plain(&self.model));
-        Some(listing.body["models"].as_array().and_then(|all| all.iter().find(is_ours)).cloned())
+        entry["name"].as_str().is_some_and(|name| plain(name) == plain(&self.model))
     }
 }

@@ -56,7 +56,7 @@ mod watch;
 pub use address::BaseUrl;
 pub use captured::RequestError;
 pub use classify::{Judgement, classify, classify_with_thinking};
-pub use client::{Client, Residency};
+pub use client::{Client, Residency, wraps_llama_server};
 pub use description::{ServerDescription, ThisMachine};
 pub use dialect::Dialect;
 pub use error::Error;
@@ -69,7 +69,10 @@ pub use parser::ReplyParser;
 pub use reply_log::{LogError, LogOptions, classify_log};
 pub use request::{Caches, ChatRequest, SendOptions, filler};
 pub use secrets::Secrets;
-pub use server::{Container, Launch, LogFacts, Mentions, Program, Running, ServerConfig, free_port, run_command};
+pub use server::{
+    Container, Launch, LogFacts, Mentions, Program, Running, ServerConfig, Wrapper, free_port, run_command,
+    set_in_command,
+};
 pub use session::{
     Asker, Condition, GoodRequest, Notice, Observation, ServerKeeper, ServerPool, ServerSession, SessionEvent,
 };

@@ -50,7 +50,7 @@ pub use schema::SCHEMA;
 use schema::Versioned;
 pub use search::*;
 pub use step::{Outcome, Refusal, Reply, Request, Role, Step};
-pub use trace::{Fault, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
+pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, Evidence, Fault, Outcome, Part, Step, Tracing};
+use crate::{Check, Evidence, Fault, FaultCause, Outcome, Step, Tracing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -88,6 +88,13 @@ pub enum Reading {
     BrokenFromTheStart,
     #[default]
     NotMeasured,
+}
+
+/// The number in a version of llama-server such as `b9222-3c585b3`, if it is a real one.
+pub fn build_number(version: &str) -> Option<u64> {
+    // A build from a source archive or a shallow clone counts only the commits that it has.
+    const FIRST_REAL_BUILD: u64 = 1000;
+    version.strip_prefix('b')?.split('-').next()?.parse().ok().filter(|&number| number >= FIRST_REAL_BUILD)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -189,8 +196,10 @@ impl Attempt {
 
     /// The weights whose products overflowed or were clamped, and that a wider stored type would take off f16.
     pub fn blamed_weights(&self) -> Vec<&str> {
-        let is_in_a_product =
-            |fault: &&Fault| matches!(fault.cause, Some(Part::Input | Part::PartialSum | Part::Output));
+        let is_in_a_product = |fault: &&Fault| {
+            use FaultCause::{BlockSum, Input, Output, PartialSum};
+            matches!(fault.cause, Some(Input | PartialSum | Output | BlockSum)) && !fault.forced_to_f16
+        };
         let of_faults = self
             .steps
             .iter()

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CEILING, Evidence, Number, Part, Risk, Verdict};
+use crate::{CEILING, Evidence, Number, Risk, Verdict};
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Trace {
     pub graphs: u64,
     /// Set if a graph did not come to its end, so that a fault may have been missed.
     pub cut_off: bool,
+    /// How much of the server's tensors was read. On a GPU, all of that was copied.
+    pub bytes_read: Option<u64>,
     pub first_fault: Option<Fault>,
     /// One for each weight, in the order of their first use.
     pub products: Vec<Product>,
@@ -48,20 +50,39 @@ pub struct Fault {
     /// The last weight that the graph had used, which places a node that has none.
     pub nearest_weight: Option<String>,
     /// `None` where the operands fit and the node is not to blame.
-    pub cause: Option<Part>,
+    pub cause: Option<FaultCause>,
     pub backend: String,
     pub input_max: Option<Number>,
     pub output_max: Number,
     /// The absolute value that the product has in f32.
     pub true_result: Option<Number>,
-    /// The partial sum that overflowed, which only an emulation can see.
+    /// The sum that overflowed. That of a product with float weights is known only from an emulation.
     pub partial_sum: Option<Number>,
     /// Whether the product is sound with the flag for f32.
     pub promotion_helps: Option<bool>,
+    /// Whether `GGML_CUDA_CUBLAS_COMPUTE_TYPE` held the product in f16, whatever its flag and its weight's type.
+    #[serde(default)]
+    pub forced_to_f16: bool,
     /// The cache, weight or input that was non-finite before the node ran.
     pub tensor: Option<String>,
     /// The first and the last non-finite cell of that cache.
     pub cells: Option<[u64; 2]>,
+}
+
+/// The value that did not fit in f16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultCause {
+    Input,
+    Weight,
+    PartialSum,
+    Output,
+    /// One that is converted to f16, as for the KV cache.
+    Stored,
+    /// The sum of one block of a quantized product's input.
+    BlockSum,
+    /// Flash attention's weighted sum of values, before it is normalised.
+    AttentionSum,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +124,11 @@ pub struct Product {
     pub emulated: bool,
 }
 
+impl Fault {
+    /// ggml's name of that op.
+    pub const FLASH_ATTENTION: &str = "FLASH_ATTN_EXT";
+}
+
 impl Tracing {
     /// Whether the server was meant to compute something else than it does untraced.
     pub fn changes_the_server(&self) -> bool {
@@ -142,7 +168,8 @@ impl Product {
 
     /// Whether none of its values must fit in f16. Vulkan and Metal round to f16 whatever the stored type.
     fn is_wide(&self) -> bool {
-        let follows_the_type = self.ran_on_the_cpu() || self.backends.iter().all(|backend| backend.starts_with("CUDA"));
+        let is_on_cublas = |backend: &String| backend.starts_with("CUDA") || backend.starts_with("ROCm");
+        let follows_the_type = self.ran_on_the_cpu() || self.backends.iter().all(is_on_cublas);
         follows_the_type && ["f32", "bf16"].contains(&self.stored.to_lowercase().as_str())
     }
 

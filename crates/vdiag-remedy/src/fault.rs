@@ -1,15 +1,20 @@
 //! Names what an attempt shows, as the table of remedies does.
 
-use vdiag_record::{Attempt, Fault, FaultKind, Outcome, Part, Reading, Refusal, Step};
+use vdiag_record::{Attempt, Fault, FaultCause, FaultKind, Outcome, Reading, Refusal, Step};
 
 /// The name of a fault that a trace found.
 pub fn fault_in(fault: &Fault) -> &'static str {
+    let is_in_flash_attention = fault.op == Fault::FLASH_ATTENTION;
     match (fault.kind, fault.cause) {
         (FaultKind::StaleCache, _) => "poisoned",
-        (_, Some(Part::Input)) => "f16-input",
-        (_, Some(Part::Output | Part::PartialSum)) | (FaultKind::Clamped, None) => "f16-sums",
-        (_, Some(Part::Stored)) => "f16-stored",
-        (_, Some(Part::Weight)) => "bad-weight",
+        (_, Some(FaultCause::AttentionSum)) => "f16-attention",
+        (_, Some(FaultCause::Input)) if is_in_flash_attention => "f16-attention",
+        (_, None) if is_in_flash_attention && fault.tensor.is_none() => "non-finite-attention",
+        (_, Some(FaultCause::BlockSum)) => "f16-block-sums",
+        (_, Some(FaultCause::Input)) => "f16-input",
+        (_, Some(FaultCause::Output | FaultCause::PartialSum)) | (FaultKind::Clamped, None) => "f16-sums",
+        (_, Some(FaultCause::Stored)) => "f16-stored",
+        (_, Some(FaultCause::Weight)) => "bad-weight",
         (_, None) => "non-finite",
     }
 }
@@ -17,7 +22,9 @@ pub fn fault_in(fault: &Fault) -> &'static str {
 /// The likeliest cause first. It is empty for an attempt that shows nothing wrong.
 pub fn faults_of(attempt: &Attempt) -> Vec<&str> {
     let mut faults: Vec<&str> = attempt.steps.iter().filter_map(Step::fault).map(fault_in).collect();
-    if faults.is_empty() {
+    if faults.is_empty() && attempt.fails_only_untraced() {
+        faults.push("fails-only-untraced");
+    } else if faults.is_empty() {
         match &attempt.check {
             Some(check) => faults.extend(check.findings.iter().filter_map(|finding| finding.cause_or_fault())),
             None => faults.extend(by_the_replies(attempt)),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use vdiag_record::diagnosis::{Diagnosis, Task};
-use vdiag_record::{Attempt, Evidence, ModelPart, Processor, Server, Step};
+use vdiag_record::{Attempt, Evidence, ModelPart, Processor, Server, Step, build_number};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -11,6 +11,10 @@ pub struct Situation {
     pub server: Option<String>,
     /// The profile of its version.
     pub engine: Option<String>,
+    /// The number of a build of llama-server.
+    pub build: Option<u64>,
+    /// Empty unless vdiag started the server.
+    pub command: Vec<String>,
     pub hardware: Hardware,
     /// Whether the fault is known to lie outside the vision encoder.
     pub is_in_the_language_model: bool,
@@ -61,7 +65,14 @@ impl Situation {
             None if server.gpu_share > Some(0.0) => Hardware::Gpu,
             None => Hardware::Unknown,
         };
-        Self { server: server.dialect.clone(), engine: server.engine.clone(), hardware, ..Self::default() }
+        Self {
+            server: server.dialect.clone(),
+            engine: server.engine.clone(),
+            build: server.version.as_deref().and_then(build_number),
+            command: server.command.clone(),
+            hardware,
+            ..Self::default()
+        }
     }
 
     pub fn of_diagnosis(diagnosis: &Diagnosis) -> Self {
@@ -118,6 +129,10 @@ impl Situation {
                 Evidence::Emulated => Hardware::Cuda,
                 _ => Hardware::named_in(&fault.backend).unwrap_or(Hardware::Gpu),
             };
+        } else if attempt.fails_only_untraced() {
+            let backends = attempt.steps.iter().flat_map(Step::products).flat_map(|product| &product.backends);
+            let mut used = backends.map(|backend| Hardware::named_in(backend).unwrap_or(Hardware::Gpu));
+            situation.hardware = used.find(|&hardware| hardware != Hardware::Cpu).unwrap_or(Hardware::Cpu);
         }
         situation
     }

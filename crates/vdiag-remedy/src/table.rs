@@ -31,6 +31,10 @@ pub struct Remedy {
     engines: Vec<String>,
     except_engines: Vec<String>,
     hardware: Vec<Hardware>,
+    /// The first build of llama-server that may have it.
+    from_build: u64,
+    /// A flag that the server's command must have.
+    needs_argument: Option<String>,
     /// It changes only the vision encoder.
     needs_an_image: bool,
 }
@@ -51,11 +55,14 @@ impl Remedy {
 
     fn fits(&self, fault: &str, situation: &Situation) -> bool {
         let lists = |names: &[String], name: &Option<String>| name.as_ref().is_some_and(|name| names.contains(name));
+        let has_argument = |flag: &String| situation.command.iter().any(|word| word.split('=').next() == Some(flag));
         self.faults.iter().any(|own| own == fault)
             && (self.servers.is_empty() || lists(&self.servers, &situation.server))
             && (self.engines.is_empty() || lists(&self.engines, &situation.engine))
             && !lists(&self.except_engines, &situation.engine)
             && (self.hardware.is_empty() || self.hardware.contains(&situation.hardware))
+            && situation.build.is_none_or(|build| build >= self.from_build)
+            && self.needs_argument.as_ref().is_none_or(has_argument)
             && !(self.needs_an_image && situation.is_in_the_language_model)
     }
 }
@@ -120,12 +127,55 @@ mod tests {
         }
     }
 
+    fn variables(fault: &str, situation: &Situation) -> Vec<&'static str> {
+        remedies(fault, situation).into_iter().flat_map(|remedy| remedy.env.keys()).map(String::as_str).collect()
+    }
+
     #[test]
-    fn the_variable_is_the_one_that_the_version_reads() {
+    fn a_build_is_given_the_variable_that_it_reads() {
+        const NEW: &str = "GGML_CUDA_CUBLAS_COMPUTE_TYPE";
+        const OLD: &str = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F";
+        let of_build = |fault: &str, build: u64| {
+            let profile = if build < 9890 { "llama.cpp-b9222" } else { "llama.cpp-b9890" };
+            variables(fault, &Situation { build: Some(build), ..Situation::of_engine(profile, "cuda") })
+        };
+        for build in [8606, 9889, 9890, 10_090] {
+            assert_eq!(of_build("f16-sums", build), [NEW, OLD]);
+        }
+        assert!(of_build("f16-sums", 8224).is_empty() && of_build("f16-input", 9889).is_empty());
+        assert_eq!(of_build("f16-input", 9890), [NEW]);
+
         let for_ollama = |fault: &str, engine: &str| texts(fault, "ollama", Some(engine), Hardware::Cuda);
-        assert!(for_ollama("f16-sums", "ollama-0.33").contains("COMPUTE_TYPE=f32"));
-        assert!(for_ollama("f16-sums", "ollama-0.30").contains("COMPUTE_32F=1"));
-        assert!(!for_ollama("f16-input", "ollama-0.30").contains("CUDA"), "that variable leaves the input in f16");
+        for engine in ["ollama-0.30", "ollama-0.33", "ollama-0.40"] {
+            assert!([NEW, OLD].iter().all(|name| for_ollama("f16-sums", engine).contains(name)), "{engine}");
+        }
+        assert!(!for_ollama("f16-input", "ollama-0.30").contains("CUDA"), "its variable leaves the input in f16");
         assert!(!for_ollama("f16-sums", "ollama-0.24").contains("CUDA"));
+    }
+
+    #[test]
+    fn ollama_moves_the_encoder_alone_where_it_can() {
+        let moves = |engine: &str| {
+            let text = texts("crash", "ollama", Some(engine), Hardware::Cuda);
+            ["LLAMA_ARG_MMPROJ_OFFLOAD=0", "num_gpu=0"].map(|setting| text.contains(setting))
+        };
+        assert_eq!([moves("ollama-0.30"), moves("ollama-0.24")], [[true, false], [false, true]]);
+    }
+
+    #[test]
+    fn each_backend_has_its_own_switches_for_a_failure_that_tracing_hides() {
+        let on = |hardware: &str| variables("fails-only-untraced", &Situation::of_engine("llama.cpp", hardware));
+        assert_eq!(on("cuda"), ["GGML_CUDA_DISABLE_FUSION", "GGML_CUDA_DISABLE_GRAPHS"]);
+        assert_eq!(on("vulkan"), ["GGML_VK_DISABLE_FUSION", "GGML_VK_DISABLE_GRAPH_OPTIMIZE"]);
+    }
+
+    #[test]
+    fn a_quantized_tgi_is_not_started_with_another_dtype() {
+        let is_tried = |command: &[&str]| {
+            let command = command.iter().map(|&word| word.into()).collect();
+            remedies("garbage", &Situation { server: Some("tgi".into()), command, ..Situation::default() })[0]
+                .can_be_tried()
+        };
+        assert!(is_tried(&["launcher"]) && !is_tried(&["launcher", "--quantize=awq"]));
     }
 }

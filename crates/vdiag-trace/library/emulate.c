@@ -1,13 +1,13 @@
 #include "emulate.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "channel.h"
+#include "cuda_kernels.h"
 #include "scan.h"
-#include "tensors.h"
 
-// Up to so many rows of f32 inputs, CUDA has kernels of ggml's own.
-enum { MOST_ROWS_WITHOUT_CUBLAS = 16 };
+enum { REMEMBERED_NORMS = 1 << 13 };
 
 // One matrix of the weights, and the rows that it is multiplied with.
 typedef struct {
@@ -17,13 +17,30 @@ typedef struct {
     int64_t matrix;
 } part;
 
-static bool goes_to_cublas_in_f16(const tensor *product) {
-    if (product->op_params[0] == PRECISION_F32 || product->op_params[0] == PRECISION_BF16) return false;
-    if (kind_of(product) == OP_EXPERT_PRODUCT) {
-        // ggml's own kernel for experts takes so many tokens. Past that, each expert is a product of its own.
-        return product->ne[2] > (product->ne[0] > 1024 ? 128 : 512);
+static struct {
+    const void *weights;
+    float squared;
+} norms[REMEMBERED_NORMS];
+
+void forget_norms(void) {
+    memset(norms, 0, sizeof norms);
+}
+
+static float remembered_squared_norm(const tensor *operand) {
+    if (origin_of(operand) != WEIGHT || operand->view_src) return largest_squared_norm(operand);
+    size_t place = ((uintptr_t)operand * 0x9E3779B97F4A7C15 >> 32) % REMEMBERED_NORMS;
+    if (norms[place].weights != operand) {
+        norms[place].weights = operand;
+        norms[place].squared = largest_squared_norm(operand);
     }
-    return product->ne[1] > MOST_ROWS_WITHOUT_CUBLAS || product->src[1]->type != TYPE_F32;
+    return norms[place].squared;
+}
+
+// No value exceeds its row's norm, and no partial sum the product of two norms.
+static bool may_overflow(const tensor *product) {
+    const float limit = value_of(BITS_F16_MAX) / 2;
+    float input = largest_squared_norm(product->src[1]);
+    return !(input < limit * limit && input * remembered_squared_norm(product->src[0]) < limit * limit);
 }
 
 static bool is_plain_matrix(const tensor *values) {
@@ -69,17 +86,17 @@ static char *row_of(const tensor *values, const part *of, int64_t candidate) {
     return expert == of->matrix ? row_at(values, choice % values->ne[1], token, 0) : NULL;
 }
 
-static bool replace(const part *of, bool is_promoted) {
+static void replace(const part *of, cuda_kernel kernel) {
     const tensor *weights = of->product->src[0];
     const tensor *input = of->product->src[1];
     int64_t rows = 0;
     for (int64_t row = 0; row < candidate_rows(of); row++) rows += row_of(input, of, row) != NULL;
-    if (rows <= (of->is_of_experts && !is_promoted ? MOST_ROWS_WITHOUT_CUBLAS : 0)) return false;
+    if (rows == 0) return;
 
     put("{\"multiply\":{\"k\":%lld,\"columns\":%lld,\"rows\":%lld,", (long long)weights->ne[0],
         (long long)weights->ne[1], (long long)rows);
     put_name("input_type", ggml.type_name(input->type));
-    put("\"promoted\":%s}}\n", is_promoted ? "true" : "false");
+    put("\"kernel\":\"%s\"}}\n", kernel_name(kernel));
     for (int64_t row = 0; row < weights->ne[1]; row++) {
         put_bytes(row_of_the_weights(of, row), (size_t)weights->ne[0] * weights->nb[0]);
     }
@@ -91,24 +108,30 @@ static bool replace(const part *of, bool is_promoted) {
         char *result = row_of(of->product, of, row);
         if (result) receive(result, (size_t)of->product->ne[0] * sizeof(float));
     }
-    return true;
 }
 
-bool emulate(tensor *product, const char *backend, bool is_promoted) {
-    static int is_asked_for = -1;
-    if (is_asked_for < 0) is_asked_for = getenv("VDIAG_TRACE_EMULATE") != NULL;
-    // A promoted product is replaced too, since an x86 CPU may round its input to f16 where the GPU would not.
-    if (!is_asked_for || product->src[0]->type != TYPE_F16 || !(is_promoted || goes_to_cublas_in_f16(product))) {
-        return false;
+void emulate(position at, const char *backend, measured_node *measured) {
+    static int most_vector_rows = -1;
+    if (most_vector_rows < 0) {
+        const char *value = getenv("VDIAG_TRACE_EMULATE");
+        most_vector_rows = value ? atoi(value) : 0;
     }
+    tensor *product = node_after(at, 0);
+    if (most_vector_rows <= 0 || product->src[0]->type != TYPE_F16) return;
+    cuda_kernel kernel = kernel_for(at, most_vector_rows);
+    // Attention's scores, which the server itself flags, are not worth sending.
+    if (kernel == KERNEL_F32 && !measured->weight[0]) return;
     const char *why_not = obstacle(product, backend);
     if (why_not) {
         put("{\"not-emulated\":\"%s\"}\n", why_not);
-        return false;
+        return;
     }
+    measured->is_emulated = true;
+    measured->ignores_the_flag = kernel == KERNEL_SMALL_BATCH;
+    // Sending all the weights for every token would be slow, and far below the ceiling only the rounding differs.
+    // Nearer to it even the f32 kernel is replaced, since an x86 CPU may round the input to f16.
+    if (kernel != KERNEL_CUBLAS && !may_overflow(product)) return;
     part each = {.product = product, .is_of_experts = kind_of(product) == OP_EXPERT_PRODUCT};
     int64_t matrices = each.is_of_experts ? product->src[0]->ne[2] : product->ne[2] * product->ne[3];
-    bool is_replaced = false;
-    for (; each.matrix < matrices; each.matrix++) is_replaced |= replace(&each, is_promoted);
-    return is_replaced;
+    for (; each.matrix < matrices; each.matrix++) replace(&each, kernel);
 }

@@ -1,7 +1,10 @@
-// Has vdiag's tensor-core kernels make the products that ggml's CUDA backend would give to cuBLAS in f16.
+// Has vdiag's kernels make the products with F16 weights as ggml's CUDA backend would.
 #pragma once
 
-#include "ggml.h"
+#include "fault.h"
 
-// Replaces the result of a product that has just run, if that is asked for and it is such a product.
-bool emulate(tensor *product, const char *backend, bool is_promoted);
+// Gives the product at `at`, which has just run, the GPU's result, if that is asked for. `measured` is told so.
+void emulate(position at, const char *backend, measured_node *measured);
+
+// The weights may have been loaded anew.
+void forget_norms(void);

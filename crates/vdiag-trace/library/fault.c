@@ -1,7 +1,14 @@
 #include "fault.h"
 
+#include <string.h>
+
 #include "channel.h"
+#include "hidden_sums.h"
 #include "tensors.h"
+
+static void put_bits(const char *key, int32_t bits) {
+    if (bits >= 0) put("\"%s\":%d,", key, bits);
+}
 
 // The last weight up to the node, or else the first after it. Its name tells which part of the model this is.
 static bool find_nearest_weight(void *graph, const tensor *node, char name[NAME_BYTES]) {
@@ -37,11 +44,12 @@ static bool is_partial_copy(const tensor *node, const tensor *operand) {
 }
 
 // All earlier nodes were finite, so only what comes from outside the graph can have brought a non-finite value in.
-static bool put_non_finite_source(const tensor *node) {
+static bool put_non_finite_source(const tensor *node, bool is_late) {
     for (int index = 0; index < operand_count(node); index++) {
         const tensor *operand = node->src[index];
         origin from = operand ? origin_of(operand) : COMPUTED;
-        if (from == COMPUTED || !can_read(operand) || is_partial_copy(node, operand)) continue;
+        if (from == COMPUTED || (is_late && from != WEIGHT)) continue;
+        if (!can_read(operand) || is_partial_copy(node, operand)) continue;
         int64_t cells[2];
         // Without flash attention, the values' cache has its cells along the rows.
         bool is_transposed = is_product(node) && operand->nb[2] > operand->nb[1];
@@ -76,16 +84,34 @@ static void put_input_peak(const tensor *node) {
         int32_t bits = may_be_a_mask ? found.positive : found.all;
         if (bits > largest) largest = bits;
     }
-    if (largest >= 0) put("\"input\":%d,", largest);
+    put_bits("input", largest);
 }
 
-int32_t peak_with_an_f32_accumulator(void *backend, tensor *product) {
+// `variable` is set to f32 meanwhile, unless it is NULL. It is changed in place, since setenv is not safe in threads.
+static int32_t peak_in_f32(void *backend, tensor *product, char *variable) {
+    char *bits_in_its_name = variable ? variable + strlen(variable) - 2 : NULL;
     int32_t precision = product->op_params[0];
     product->op_params[0] = PRECISION_F32;
+    if (variable) memcpy(bits_in_its_name, "32", 2);
     int32_t bits = ggml.backend_graph_compute(backend, graph_of(product)) == 0 ? peak_of(product).all : -1;
+    if (variable) memcpy(bits_in_its_name, "16", 2);
     product->op_params[0] = precision;
     ggml.backend_graph_compute(backend, graph_of(product));
     return bits;
+}
+
+int32_t peak_with_an_f32_accumulator(void *backend, tensor *product) {
+    return peak_in_f32(backend, product, NULL);
+}
+
+static void put_wide_output(void *backend, tensor *product) {
+    int32_t wide = peak_with_an_f32_accumulator(backend, product);
+    char *variable = variable_that_forces_f16();
+    if (wide >= BITS_INFINITY && variable) {
+        wide = peak_in_f32(backend, product, variable);
+        if (wide >= 0 && wide < BITS_INFINITY) put("\"forced_to_f16\":true,");
+    }
+    put_bits("wide_output", wide);
 }
 
 void report_fault(const measured_node *measured) {
@@ -98,13 +124,15 @@ void report_fault(const measured_node *measured) {
     put_name("weight", measured->weight[0] ? measured->weight : NULL);
     put_name("nearest_weight", find_nearest_weight(measured->graph, node, nearest_weight) ? nearest_weight : NULL);
     put_name("output_type", ggml.type_name(node->type));
-    put_input_peak(node);
-    bool is_inherited = put_non_finite_source(node);
+    if (!measured->is_late) put_input_peak(node);
+    bool is_inherited = put_non_finite_source(node, measured->is_late);
     if (is_product(node)) put_name("product_type", ggml.type_name(node->src[0]->type));
     if (is_product(node) && !is_inherited && !measured->is_emulated) {
-        int32_t wide = peak_with_an_f32_accumulator(measured->backend, node);
-        if (wide >= 0) put("\"wide_output\":%d,", wide);
+        put_wide_output(measured->backend, node);
+        put_bits("hidden_sum", largest_block_sum(node));
     }
+    if (kind_of(node) == OP_FLASH_ATTENTION && !is_inherited) put_bits("hidden_sum", largest_attention_sum(node));
+    if (measured->ignores_the_flag) put("\"ignores_the_flag\":true,");
     put("\"output\":%d,\"clamped\":%s,\"emulated\":%s}}\n", measured->output.all,
         measured->is_clamped ? "true" : "false", measured->is_emulated ? "true" : "false");
     // A later node may abort the server on this very value.

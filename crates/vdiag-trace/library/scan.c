@@ -1,6 +1,7 @@
 #include "scan.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tensors.h"
@@ -103,6 +104,14 @@ static void take_in(findings *found, const tensor *values, size_t offset, const 
     }
 }
 
+static uint64_t bytes_read;
+
+uint64_t take_bytes_read(uint64_t least) {
+    uint64_t taken = bytes_read >= least ? bytes_read : 0;
+    bytes_read -= taken;
+    return taken;
+}
+
 // The bytes of the tensor at work that were last fetched from a GPU.
 static struct {
     size_t start, end;
@@ -111,10 +120,15 @@ static struct {
 
 // Each fetch waits for the GPU, and a view may have thousands of short runs. So the runs that follow come along.
 static const char *fetch(const tensor *values, size_t start, size_t size) {
+    if (is_on_the_host(values)) {
+        bytes_read += size;
+        return (const char *)values->data + start;
+    }
     if (start < window.start || start + size > window.end) {
         window.start = start;
         window.end = start + (size_t)at_most((int64_t)(ggml.nbytes(values) - start), sizeof window.bytes);
         ggml.backend_tensor_get(values, window.bytes, start, window.end - start);
+        bytes_read += window.end - start;
     }
     return (const char *)window.bytes + (start - window.start);
 }
@@ -122,12 +136,10 @@ static const char *fetch(const tensor *values, size_t start, size_t size) {
 // So many values that lie side by side from `offset` on.
 static void scan_run(findings *found, const tensor *values, size_t offset, int64_t count) {
     static int32_t decoded[DECODED_AT_ONCE];
-    bool is_direct = is_on_the_host(values);
     for (int64_t done = 0; done < count; done += FETCHED_AT_ONCE) {
         int64_t part = at_most(count - done, FETCHED_AT_ONCE);
         size_t start = offset + bytes_of(values, done);
-        const char *stored =
-            is_direct ? (const char *)values->data + start : fetch(values, start, bytes_of(values, part));
+        const char *stored = fetch(values, start, bytes_of(values, part));
         if (values->type == TYPE_F32) {
             take_in(found, values, start, (const int32_t *)stored, part);
             continue;
@@ -216,4 +228,76 @@ bool find_non_finite_cells(const tensor *view, bool is_transposed, int64_t cells
         if (last > cells[1]) cells[1] = last;
     }
     return cells[1] >= 0;
+}
+
+// Room for one decoded row, or NULL if the rows cannot be read. The caller frees it.
+static float *begin_rows(const tensor *values) {
+    window.end = 0;
+    bool has_rows = values->nb[0] == ggml.type_size(values->type) && values->ne[0] > 1;
+    bool is_readable = has_rows && values->ne[0] <= FETCHED_AT_ONCE && can_read(values);
+    return is_readable ? malloc((size_t)values->ne[0] * sizeof(float)) : NULL;
+}
+
+static const float *row_at(const tensor *values, size_t offset, float *room) {
+    const char *stored = fetch(values, offset, bytes_of(values, values->ne[0]));
+    if (values->type == TYPE_F32) return (const float *)stored;
+    decoder_of(values->type)(stored, room, values->ne[0]);
+    return room;
+}
+
+bool for_each_row(const tensor *values, row_visitor *visit, void *data) {
+    float *room = begin_rows(values);
+    if (!room) return false;
+    runs all = runs_of(values);
+    for (int64_t run = 0; run < all.count; run++) visit(data, row_at(values, offset_of(&all, run), room));
+    free(room);
+    return true;
+}
+
+bool for_rows_from(const tensor *values, const int64_t first[3], int64_t count, row_visitor *visit, void *data) {
+    float *room = begin_rows(values);
+    if (!room) return false;
+    size_t matrix = (size_t)first[1] * values->nb[2] + (size_t)first[2] * values->nb[3];
+    for (int64_t row = first[0]; row < first[0] + count; row++) {
+        visit(data, row_at(values, matrix + (size_t)row * values->nb[1], room));
+    }
+    free(room);
+    return true;
+}
+
+typedef struct {
+    int64_t length;
+    int32_t largest;
+} squared_norms;
+
+static void take_in_norm(void *data, const float *row) {
+    enum { LANES = 8 };
+    squared_norms *norms = data;
+    // Separate sums let the compiler use vectors.
+    float lanes[LANES] = {0};
+    float sum = 0;
+    int64_t at = 0;
+    for (; at + LANES <= norms->length; at += LANES) {
+        for (int lane = 0; lane < LANES; lane++) lanes[lane] += row[at + lane] * row[at + lane];
+    }
+    for (; at < norms->length; at++) sum += row[at] * row[at];
+    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    if (bits_of(sum) > norms->largest) norms->largest = bits_of(sum);
+}
+
+float largest_squared_norm(const tensor *values) {
+    squared_norms norms = {.length = values->ne[0]};
+    return value_of(for_each_row(values, take_in_norm, &norms) ? norms.largest : BITS_INFINITY);
+}
+
+float value_of(int32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+int32_t bits_of(float value) {
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & INT32_MAX;
 }

@@ -28,3 +28,22 @@ peak peak_of_the_first(const tensor *values, int64_t count);
 
 // The first and the last cell in which `view` of a cache or state is non-finite. False if there is none.
 bool find_non_finite_cells(const tensor *view, bool is_transposed, int64_t cells[2]);
+
+// How many bytes of tensors have been read and not yet taken. 0 while they are fewer than `least`.
+uint64_t take_bytes_read(uint64_t least);
+
+typedef void row_visitor(void *data, const float *row);
+
+// Visits the rows in the order in which they lie in memory. False if they cannot be read.
+bool for_each_row(const tensor *values, row_visitor *visit, void *data);
+
+// The same for `count` rows of one matrix. `first` has the first row's indexes in the three outer dimensions.
+bool for_rows_from(const tensor *values, const int64_t first[3], int64_t count, row_visitor *visit, void *data);
+
+// The largest sum of squares of any row. It is not finite if a value is not, or if the rows cannot be read.
+float largest_squared_norm(const tensor *values);
+
+float value_of(int32_t bits);
+
+// Those of the absolute value.
+int32_t bits_of(float value);

@@ -1,6 +1,8 @@
 #include "tensors.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static op_kind kind_by_name(const char *name) {
     static const struct {
@@ -20,11 +22,19 @@ static op_kind kind_by_name(const char *name) {
         {"CONT", OP_CONTIGUOUS},
         {"SSM_SCAN", OP_SSM_SCAN},
         {"GATED_DELTA_NET", OP_DELTA_NET},
+        {"FLASH_ATTN_EXT", OP_FLASH_ATTENTION},
+        {"SOFT_MAX", OP_SOFTMAX},
+        {"ADD", OP_ADD},
+        {"GLU", OP_GLU},
     };
     for (size_t index = 0; index < sizeof known / sizeof *known; index++) {
         if (strcmp(name, known[index].name) == 0) return known[index].kind;
     }
     return OP_OTHER;
+}
+
+tensor *node_after(position at, int steps) {
+    return at.index + steps < ggml.graph_n_nodes(at.graph) ? ggml.graph_node(at.graph, at.index + steps) : NULL;
 }
 
 op_kind kind_of(const tensor *node) {
@@ -55,8 +65,11 @@ static bool is_copy(const tensor *root) {
 }
 
 void name_of(const tensor *operand, char name[NAME_BYTES]) {
+    static const char CACHED[] = "moe_cache.";
     const tensor *root = root_of(operand);
     const char *start = is_copy(root) ? strchr(root->name, '#') + 1 : root->name;
+    // Many layers share the root of --moe-cache-mib's weights, so only the view names the right one.
+    if (strncmp(operand->name, CACHED, strlen(CACHED)) == 0) start = operand->name + strlen(CACHED);
     size_t length = is_copy(root) ? strcspn(start, "# ") : strnlen(start, NAME_BYTES - 1);
     memcpy(name, start, length);
     name[length] = 0;
@@ -94,4 +107,13 @@ bool is_from_weight(const tensor *operand, char name[NAME_BYTES]) {
 
 bool is_cpu(const char *backend) {
     return strcmp(backend, "CPU") == 0 || strcmp(backend, "BLAS") == 0;
+}
+
+bool is_vulkan(const char *backend) {
+    return strncmp(backend, "Vulkan", 6) == 0;
+}
+
+char *variable_that_forces_f16(void) {
+    char *value = getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
+    return value && (strcasecmp(value, "f16") == 0 || strcasecmp(value, "fp16") == 0) ? value : NULL;
 }

@@ -11,7 +11,11 @@ typedef enum {
     OP_STORE,
     OP_CONTIGUOUS,
     OP_SSM_SCAN,
-    OP_DELTA_NET
+    OP_DELTA_NET,
+    OP_FLASH_ATTENTION,
+    OP_SOFTMAX,
+    OP_ADD,
+    OP_GLU,
 } op_kind;
 
 typedef enum {
@@ -23,6 +27,15 @@ typedef enum {
     // The server put it there, as it does pixels, embeddings and masks.
     INPUT,
 } origin;
+
+// A node's place in its graph.
+typedef struct {
+    void *graph;
+    int index;
+} position;
+
+// The node that comes `steps` later in the graph, or NULL.
+tensor *node_after(position at, int steps);
 
 op_kind kind_of(const tensor *node);
 
@@ -36,10 +49,15 @@ const tensor *root_of(const tensor *operand);
 
 origin origin_of(const tensor *operand);
 
-// The root's name, without what the scheduler adds to a copy on another backend.
+// The root's name, without what the scheduler adds to a copy on another backend, or the experts' cache to a weight.
 void name_of(const tensor *operand, char name[NAME_BYTES]);
 
 // Whether `operand` is a weight, or a rearranged copy of one. If so, `name` gets its name.
 bool is_from_weight(const tensor *operand, char name[NAME_BYTES]);
 
 bool is_cpu(const char *backend);
+
+bool is_vulkan(const char *backend);
+
+// The value of GGML_CUDA_CUBLAS_COMPUTE_TYPE if it asks for f16, which beats a product's flag for f32. Otherwise NULL.
+char *variable_that_forces_f16(void);

@@ -9,19 +9,26 @@
 #include "fault.h"
 #include "products.h"
 #include "scan.h"
+#include "scores.h"
 #include "tensors.h"
 
 // 1e9. Negative values from there on mean "masked", and are meant to become -inf in f16.
 enum { BITS_MASKED = 0x4E6E6B28 };
 enum { REMEMBERED_PEAKS = 32 };
+// vdiag hears of every so many bytes, so that it knows how far a graph came.
+enum { BYTES_TOLD_AT_ONCE = 1 << 28 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool is_inside;
 
 static struct {
-    void *graph;
+    // Of the node that was measured last.
+    position at;
     bool has_non_finite;
     bool has_clamp;
+    // The steps of the last attention that are left unread, and the backend that ran them.
+    score_path unread;
+    void *unread_backend;
     // A product's input has usually just been measured as another node's output.
     struct {
         const tensor *node;
@@ -45,15 +52,26 @@ void leave(void) {
 bool begin_graph(void *graph, bool is_whole) {
     if (!channel_is_open() || !ggml_is_as_expected()) return false;
     memset(&current, 0, sizeof current);
-    current.graph = graph;
+    current.at.graph = graph;
     put("{\"begin\":{\"whole\":%s}}\n", is_whole ? "true" : "false");
     char is_a_new_request;
     if (!receive(&is_a_new_request, 1)) return false;
-    if (is_a_new_request) forget_products();
+    if (is_a_new_request) {
+        forget_products();
+        forget_norms();
+    }
     return true;
 }
 
+static void tell_bytes_read(uint64_t least) {
+    uint64_t bytes = take_bytes_read(least);
+    if (bytes == 0) return;
+    put("{\"read\":%llu}\n", (unsigned long long)bytes);
+    if (least > 0) flush();
+}
+
 void end_graph(void) {
+    tell_bytes_read(0);
     put("\"end\"\n");
     flush();
 }
@@ -115,19 +133,13 @@ static peak output_peak_of(const tensor *node) {
     }
 }
 
-static float value_of(int32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 static bool is_clamped(tensor *product, void *backend, peak output) {
     const char *name = ggml.backend_name(backend);
     if (is_cpu(name) || output.all >= BITS_INFINITY) return false;
     if (output.all == BITS_F16_MAX) return true;
     // Vulkan may split a long sum, clamp each piece and add those up. Only the true result shows that.
-    bool is_suspect = strncmp(name, "Vulkan", 6) == 0 && product->op_params[0] != PRECISION_F32 &&
-                      value_of(output.all) >= value_of(BITS_F16_MAX) / 2;
+    bool is_suspect =
+        is_vulkan(name) && product->op_params[0] != PRECISION_F32 && value_of(output.all) >= value_of(BITS_F16_MAX) / 2;
     int32_t wide = is_suspect ? peak_with_an_f32_accumulator(backend, product) : -1;
     return wide > BITS_F16_MAX && value_of(wide) > 1.05f * value_of(output.all);
 }
@@ -145,6 +157,72 @@ static bool is_non_finite(const tensor *node, peak output) {
     return has_nan || (is_product(node) ? output.all : output.positive) >= BITS_INFINITY;
 }
 
+// The slow and obvious way, which the quick one is tested against.
+static bool reads_every_node(void) {
+    static int is_asked_for = -1;
+    if (is_asked_for < 0) is_asked_for = getenv("VDIAG_TRACE_EVERY_NODE") != NULL;
+    return is_asked_for;
+}
+
+// Nodes run in the graph's order, so the search is short. False for a node that the graph does not list.
+static bool move_to(const tensor *node) {
+    int count = ggml.graph_n_nodes(current.at.graph);
+    for (int tried = 0; tried < count; tried++) {
+        if (node_after(current.at, 0) == node) return true;
+        current.at.index = (current.at.index + 1) % count;
+    }
+    return false;
+}
+
+// The fault may have begun in a softmax that was left unread.
+static void report_first_fault(const measured_node *measured) {
+    if (measured->node == current.unread.mix) {
+        tensor *softmax = current.unread.steps[current.unread.count - 1];
+        measured_node earlier = {.graph = measured->graph, .backend = current.unread_backend, .node = softmax};
+        earlier.output = peak_of(softmax);
+        earlier.is_late = true;
+        report_fault(is_non_finite(softmax, earlier.output) ? &earlier : measured);
+    } else {
+        report_fault(measured);
+    }
+}
+
+static void measure(measured_node *measured, int weight_index) {
+    tensor *node = measured->node;
+    measured->output = output_peak_of(node);
+    measured->is_clamped = is_product(node) && is_clamped(node, measured->backend, measured->output);
+    // An input that cannot be read is another weight, so the product is the same for every request.
+    if (weight_index >= 0 && can_read(node->src[1 - weight_index])) {
+        report_product(measured, node->src[weight_index], remembered_peak_of(node->src[1 - weight_index]));
+    }
+    if (kind_of(node) != OP_STORE) {
+        size_t place = current.measured++ % REMEMBERED_PEAKS;
+        current.recent[place].node = node;
+        current.recent[place].peak = measured->output;
+    }
+
+    bool has_failed = is_non_finite(node, measured->output) || overflows_as_it_is_stored(node, measured->output);
+    bool is_first = !current.has_non_finite && (has_failed || (measured->is_clamped && !current.has_clamp));
+    if (is_first) report_first_fault(measured);
+    current.has_non_finite |= has_failed;
+    current.has_clamp |= measured->is_clamped;
+}
+
+// For a node that is no product with a weight, so that only its being the first fault matters.
+static void measure_if_needed(measured_node *measured) {
+    tensor *node = measured->node;
+    if (current.has_non_finite) return;
+    if (is_on_the_path(&current.unread, node)) {
+        current.unread_backend = measured->backend;
+        return;
+    }
+    score_path path;
+    bool makes_scores = kind_of(node) == OP_PRODUCT && find_score_path(current.at, &path);
+    if (!makes_scores || !scores_must_fit(node, ggml.backend_name(measured->backend))) measure(measured, -1);
+    // Scaling or masking scores of an ordinary size cannot overflow.
+    if (makes_scores && measured->output.all < BITS_MASKED) current.unread = path;
+}
+
 void after_node(tensor *node, void *backend) {
     if (!channel_is_open()) return;
     const char *backend_name = backend ? ggml.backend_name(backend) : "an unknown backend";
@@ -154,26 +232,15 @@ void after_node(tensor *node, void *backend) {
         return;
     }
 
-    measured_node measured = {.graph = current.graph, .backend = backend, .node = node};
-    int weight_index = is_product(node) ? find_weight(node, measured.weight) : -1;
-    if (is_product(node)) {
-        measured.is_emulated = emulate(node, backend_name, weight_index >= 0 && is_promoted(measured.weight));
-    }
-    measured.output = output_peak_of(node);
-    measured.is_clamped = is_product(node) && is_clamped(node, backend, measured.output);
-    // An input that cannot be read is another weight, so the product is the same for every request.
-    if (weight_index >= 0 && can_read(node->src[1 - weight_index])) {
-        report_product(&measured, node->src[weight_index], remembered_peak_of(node->src[1 - weight_index]));
-    }
-    if (kind_of(node) != OP_STORE) {
-        size_t place = current.measured++ % REMEMBERED_PEAKS;
-        current.recent[place].node = node;
-        current.recent[place].peak = measured.output;
+    if (!move_to(node)) {
+        refuse("it ran a node, %s, that its graph does not list", node->name);
+        return;
     }
 
-    bool has_failed = is_non_finite(node, measured.output) || overflows_as_it_is_stored(node, measured.output);
-    bool is_first = !current.has_non_finite && (has_failed || (measured.is_clamped && !current.has_clamp));
-    if (is_first) report_fault(&measured);
-    current.has_non_finite |= has_failed;
-    current.has_clamp |= measured.is_clamped;
+    measured_node measured = {.graph = current.at.graph, .backend = backend, .node = node};
+    int weight_index = is_product(node) ? find_weight(node, measured.weight) : -1;
+    if (is_product(node)) emulate(current.at, backend_name, &measured);
+    if (weight_index >= 0 || reads_every_node()) measure(&measured, weight_index);
+    else measure_if_needed(&measured);
+    tell_bytes_read(BYTES_TOLD_AT_ONCE);
 }

@@ -69,7 +69,10 @@ impl<S: Read + Write> Connection<'_, S> {
                 let is_a_new_request = self.request.replace(state.requests_taken) != Some(state.requests_taken);
                 return Ok(vec![is_a_new_request.into()]);
             }
-            Event::Product(product) => state.request.add_product(product),
+            Event::Product(product) => {
+                state.has_emulated |= product.emulated;
+                state.request.add_product(product);
+            }
             Event::Fault(fault) => {
                 // Whatever follows a replaced product is not what this server would have computed.
                 let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
@@ -81,6 +84,10 @@ impl<S: Read + Write> Connection<'_, S> {
                 return self.emulate(&operands);
             }
             Event::NotEmulated(obstacle) => state.obstacle = Some(obstacle),
+            Event::Read(bytes) => {
+                let total = state.request.trace.bytes_read.get_or_insert(0);
+                *total = total.saturating_add(bytes);
+            }
             Event::End if self.is_in_a_graph => {
                 self.is_in_a_graph = false;
                 state.running_graphs -= 1;
@@ -180,7 +187,7 @@ mod tests {
 
     #[test]
     fn nonsense_is_a_refusal() {
-        let multiply = r#"{"multiply": {"k": 1, "columns": 1, "rows": 1, "input_type": "f32", "promoted": false}}"#;
+        let multiply = r#"{"multiply": {"k": 1, "columns": 1, "rows": 1, "input_type": "f32", "kernel": "cublas"}}"#;
         for line in ["\"end\"", "{", "{\"other\": 1}", multiply, &"x".repeat(70_000)] {
             assert!(heard(&[], &format!("{line}\n")).lock().refusal.is_some(), "{line:.40}");
         }

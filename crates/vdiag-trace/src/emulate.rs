@@ -1,13 +1,21 @@
-//! Makes a server's product as a GPU would, on the tensor-core kernels. The operands are dropped at once.
+//! Makes a server's product as a GPU would. The operands are dropped at once.
 
 use std::io::{self, Read};
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use ndarray::Array2;
-use vdiag_numerics::{F16_OVERFLOW, Family, HalfWeights, Narrow, Overflow, WideWeights};
+use vdiag_numerics::{F16_OVERFLOW, Family, HalfWeights, Narrow, Overflow, WideWeights, vector_kernel};
 
-use crate::event::{FloatType, Operands};
+use crate::event::{FloatType, Kernel, Operands};
+
+/// The GPU that is emulated.
+#[derive(Clone, Copy, Debug)]
+pub struct Emulation {
+    pub family: Family,
+    /// Volta and Turing give ggml's vector kernel up to three tokens, and later GPUs one.
+    pub is_before_ampere: bool,
+}
 
 /// No real operand or result is this large.
 const MOST_VALUES: u64 = 1 << 32;
@@ -18,7 +26,7 @@ pub(crate) fn multiply(
     sent: &Operands,
     from: &mut impl Read,
 ) -> io::Result<(Vec<u8>, Option<Overflow>)> {
-    let Operands { k, columns, rows, input_type, promoted } = *sent;
+    let Operands { k, columns, rows, input_type, kernel } = *sent;
     let sizes = [(columns, k), (rows, k), (rows, columns)].map(|(a, b)| u64::from(a) * u64::from(b));
     if sizes.iter().any(|size| !(1..=MOST_VALUES).contains(size)) {
         return Err(io::Error::other(format!("a product of {rows} x {k} x {columns} cannot be emulated")));
@@ -26,14 +34,17 @@ pub(crate) fn multiply(
     let weights = read_matrix(from, columns, k, FloatType::F16)?.into_shared();
     let input = read_matrix(from, rows, k, input_type)?;
 
-    let (output, overflow) = if promoted {
-        (WideWeights::new(weights).multiply(input.view(), None), None)
-    } else if family == Family::Volta {
+    let with_f32_sums = |weights, operands| (WideWeights::new(weights).multiply(input.view(), operands), None);
+    let (output, overflow) = match kernel {
+        Kernel::F32 => with_f32_sums(weights, None),
+        Kernel::SmallBatch => with_f32_sums(weights, Some(Narrow::F16)),
+        Kernel::Vector => vector_kernel(input.view(), weights.view()),
         // ggml asks cuBLAS for an f32 accumulator on Volta. The operands are f16 all the same.
-        (WideWeights::new(weights).multiply(input.view(), Some(Narrow::F16)), None)
-    } else {
-        let (output, meter) = HalfWeights::new(weights, family).multiply(input.view(), F16_OVERFLOW, false);
-        (output, meter.overflow)
+        Kernel::Cublas if family == Family::Volta => with_f32_sums(weights, Some(Narrow::F16)),
+        Kernel::Cublas => {
+            let (output, meter) = HalfWeights::new(weights, family).multiply(input.view(), F16_OVERFLOW, false);
+            (output, meter.overflow)
+        }
     };
     let bytes: Vec<[u8; 4]> = output.iter().map(|value| value.to_ne_bytes()).collect();
     Ok((bytes.into_flattened(), overflow))
@@ -62,30 +73,33 @@ mod tests {
     use super::*;
 
     /// One row against 32 weights of 200.
-    fn product(family: Family, promoted: bool, terms: &[(usize, f32)]) -> (f32, Option<Cause>) {
+    fn product(family: Family, kernel: Kernel, terms: &[(usize, f32)]) -> (f32, Option<Cause>) {
         let mut input = [0f32; 32];
         terms.iter().for_each(|&(at, value)| input[at] = value);
         let bytes = [f16::from_f32(200.0).to_ne_bytes().repeat(32), input.map(f32::to_ne_bytes).concat()].concat();
-        let operands = Operands { k: 32, columns: 1, rows: 1, input_type: FloatType::F32, promoted };
+        let operands = Operands { k: 32, columns: 1, rows: 1, input_type: FloatType::F32, kernel };
         let (output, overflow) = multiply(family, &operands, &mut &bytes[..]).unwrap();
         (f32::from_ne_bytes(output.try_into().unwrap()), overflow.map(|overflow| overflow.cause))
     }
 
     #[test]
-    fn the_gpu_and_the_flag_decide_what_overflows() {
+    fn the_gpu_and_its_kernel_decide_what_overflows() {
         let cancelling = [(0, 400.0), (31, -400.0)];
-        assert_eq!(product(Family::Ampere, false, &cancelling), (f32::INFINITY, Some(Cause::PartialSum)));
-        assert_eq!(product(Family::Hopper, false, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
-        assert_eq!(product(Family::Ampere, true, &cancelling), (0.0, None));
-        assert_eq!(product(Family::Volta, false, &[(0, 400.0)]), (80_000.0, None));
-        assert_eq!(product(Family::Volta, false, &[(0, 70_000.0)]).0, f32::INFINITY);
-        assert_eq!(product(Family::Volta, true, &[(0, 70_000.0)]).0, 14e6);
+        assert_eq!(product(Family::Ampere, Kernel::Cublas, &cancelling), (f32::INFINITY, Some(Cause::PartialSum)));
+        assert_eq!(product(Family::Hopper, Kernel::Cublas, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
+        assert_eq!(product(Family::Ampere, Kernel::F32, &cancelling), (0.0, None));
+        assert_eq!(product(Family::Volta, Kernel::Cublas, &[(0, 400.0)]), (80_000.0, None));
+        assert_eq!(product(Family::Volta, Kernel::Cublas, &[(0, 70_000.0)]).0, f32::INFINITY);
+        assert_eq!(product(Family::Volta, Kernel::F32, &[(0, 70_000.0)]).0, 14e6);
+        assert_eq!(product(Family::Hopper, Kernel::SmallBatch, &[(0, 400.0)]), (80_000.0, None));
+        assert_eq!(product(Family::Hopper, Kernel::SmallBatch, &[(0, 70_000.0)]).0, f32::INFINITY);
+        assert_eq!(product(Family::Volta, Kernel::Vector, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
     }
 
     #[test]
     fn an_absurd_shape_is_refused_before_anything_is_read() {
         for (k, columns) in [(0, 1), (u32::MAX, u32::MAX)] {
-            let operands = Operands { k, columns, rows: 1, input_type: FloatType::F16, promoted: false };
+            let operands = Operands { k, columns, rows: 1, input_type: FloatType::F16, kernel: Kernel::Cublas };
             assert!(multiply(Family::Ampere, &operands, &mut io::repeat(0)).is_err());
         }
     }

@@ -9,8 +9,8 @@ pub enum Error {
     #[error("vdiag refused to trace the program, since {0}")]
     Refused(String),
     #[error(
-        "no graph was seen, since the trace library was not loaded. The program is a static build, or a wrapper such \
-         as sudo or docker dropped LD_PRELOAD, or the temporary folder is mounted noexec, or another user runs it"
+        "no graph was seen, since the trace library was not loaded. The program is a static build, or a script dropped \
+         LD_PRELOAD or runs it as another user, or the temporary folder is mounted noexec or, as for a snap, not shared"
     )]
     NotLoaded,
     #[error("no graph was seen, since the program's ggml is a static build; one with libggml-base.so can be traced")]

@@ -19,6 +19,8 @@ pub(crate) enum Event {
     Fault(Box<FaultEvent>),
     Multiply(Operands),
     NotEmulated(Obstacle),
+    /// So many more bytes of tensors have been read.
+    Read(u64),
     End,
 }
 
@@ -63,6 +65,14 @@ pub(crate) struct FaultEvent {
     pub(crate) output: Bits,
     /// A product's peak when it was run again with the f32 precision flag.
     pub(crate) wide_output: Option<Bits>,
+    /// Whether that run was finite only once CUDA's variable, which beats the flag, no longer asked for f16.
+    #[serde(default)]
+    pub(crate) forced_to_f16: bool,
+    /// Whether the emulated kernel rounds the input to f16 even with the flag.
+    #[serde(default)]
+    pub(crate) ignores_the_flag: bool,
+    /// The largest sum of a block of a quantized product's input, or of flash attention's weighted values.
+    pub(crate) hidden_sum: Option<Bits>,
     pub(crate) source: Option<Source>,
     pub(crate) clamped: bool,
     pub(crate) emulated: bool,
@@ -92,7 +102,17 @@ pub(crate) struct Operands {
     pub(crate) columns: u32,
     pub(crate) rows: u32,
     pub(crate) input_type: FloatType,
-    pub(crate) promoted: bool,
+    pub(crate) kernel: Kernel,
+}
+
+/// What ggml's CUDA backend would run. library/cuda_kernels.h describes each.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Kernel {
+    Cublas,
+    Vector,
+    SmallBatch,
+    F32,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -22,5 +22,6 @@ mod part;
 mod state;
 mod tracer;
 
+pub use emulate::Emulation;
 pub use error::Error;
 pub use tracer::Tracer;

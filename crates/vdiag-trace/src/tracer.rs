@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use vdiag_numerics::Family;
 use vdiag_record::Trace;
 
-use crate::Error;
 use crate::event::Obstacle;
 use crate::listener::Listener;
 use crate::state::Shared;
+use crate::{Emulation, Error};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libvdiag-trace.so"));
 const LIBRARY_NAME: &str = "libvdiag-trace.so";
@@ -27,14 +26,14 @@ pub struct Tracer {
     listener: Listener,
     folder: TempDir,
     shared: Arc<Shared>,
-    is_emulating: bool,
+    emulated: Option<Emulation>,
     promoted: Vec<String>,
 }
 
 impl Tracer {
-    /// Products that a GPU would sum in f16 are replaced by those of the `emulated` tensor cores. Those with the
+    /// Products that a GPU would sum in f16 are replaced by those of the `emulated` one. Those with the
     /// `promoted` weights get ggml's flag for f32; a name may leave out `.weight`.
-    pub fn start(emulated: Option<Family>, promoted: &[String]) -> Result<Self, Error> {
+    pub fn start(emulated: Option<Emulation>, promoted: &[String]) -> Result<Self, Error> {
         if LIBRARY.is_empty() {
             return Err(Error::OtherSystem);
         }
@@ -45,10 +44,10 @@ impl Tracer {
         std::fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
         let shared = Arc::<Shared>::default();
         Ok(Self {
-            listener: Listener::start(&folder.path().join("events"), shared.clone(), emulated)?,
+            listener: Listener::start(&folder.path().join("events"), shared.clone(), emulated.map(|gpu| gpu.family))?,
             folder,
             shared,
-            is_emulating: emulated.is_some(),
+            emulated,
             promoted: promoted.iter().flat_map(|name| [name.clone(), format!("{name}.weight")]).collect(),
         })
     }
@@ -69,8 +68,13 @@ impl Tracer {
             ("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)),
             ("VDIAG_TRACE_SOCKET", self.listener.path.display().to_string()),
             ("VDIAG_TRACE_PROMOTE", self.promoted.join(",")),
+            // CUDA would capture a graph for each node, and keep them all in the GPU's memory.
+            ("GGML_CUDA_DISABLE_GRAPHS", "1".into()),
         ];
-        variables.extend(self.is_emulating.then(|| ("VDIAG_TRACE_EMULATE", "1".into())));
+        if let Some(gpu) = self.emulated {
+            let most_vector_rows = if gpu.is_before_ampere { "3" } else { "1" };
+            variables.push(("VDIAG_TRACE_EMULATE", most_vector_rows.into()));
+        }
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 
@@ -102,7 +106,7 @@ impl Tracer {
         }
     }
 
-    /// Whether any product has been replaced.
+    /// Whether any product has been emulated.
     pub fn has_emulated(&self) -> bool {
         self.shared.lock().has_emulated
     }

@@ -6,6 +6,8 @@ pub mod gguf;
 pub mod guarded;
 pub mod hub;
 pub mod pdf;
+#[cfg(target_os = "linux")]
+pub mod recording;
 pub mod routes;
 pub mod server;
 #[cfg(target_os = "linux")]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Ran, Sandbox, number, rig};
+use super::{Ran, Sandbox, number, rig, root};
 
 pub const SERVER: &str = "rig/llama.cpp/bin/llama-server -c 1024 -np 1 --no-warmup --cache-ram 0";
 /// With the chat template it has over 16 tokens, so a GPU would give its products to cuBLAS.
@@ -39,6 +39,43 @@ pub fn with_ollamas_models(names: &[&str]) -> Sandbox {
     sandbox.write("create.toml", matrix);
     assert!(sandbox.run("matrix create.toml").status <= Some(1));
     sandbox
+}
+
+/// Runs Python in the sandbox with `planted` of tests/gpu, after writing the small models of its server_bench.py.
+pub fn plant(sandbox: &Sandbox, more: &str) {
+    let script = format!(
+        "import argparse, pathlib, planted, server_bench
+vdiag = pathlib.Path({:?})
+server_bench.Bench(argparse.Namespace(vdiag=vdiag, server=vdiag, out=None, small=True, size='336x336'), pathlib.Path.cwd())
+{more}",
+        env!("CARGO_BIN_EXE_vdiag")
+    );
+    let mut python = Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap());
+    python.args(["-B", "-c", &script]).env("PYTHONPATH", root().join("tests/gpu"));
+    Ran::of(python.current_dir(sandbox.path(""))).exits(0);
+}
+
+/// For `plant`. It writes a tower whose second block has queries and keys of about `size`.
+pub fn with_large_scores(name: &str, size: f32) -> String {
+    format!(
+        "tensors = planted.random_tower(planted.SMALL)
+for part in 'qk': tensors[f'v.blk.1.attn_{{part}}.bias'] += {size:e}
+planted.save_tower({name:?}, tensors, planted.SMALL)
+"
+    )
+}
+
+/// Traces as usual and again reading every node, and requires the same findings. Gives the cell, and its share of the bytes.
+pub fn with_and_without_shortcuts(command: &mut Command) -> (Value, f64) {
+    let usual = Ran::of(command).json()["cells"][0].take();
+    let every = Ran::of(command.env("VDIAG_TRACE_EVERY_NODE", "1")).json()["cells"][0].take();
+    for field in ["kind", "op", "node", "weight", "cause", "tensor", "cells", "output_max"] {
+        assert_eq!(fault(&usual, 0)[field], fault(&every, 0)[field], "{field}");
+    }
+    let [own, all] = [&usual, &every].map(|cell| &cell["steps"][0]["trace"]);
+    assert_eq!(own["products"], all["products"]);
+    let share = number(&own["bytes_read"]) / number(&all["bytes_read"]);
+    (usual, share)
 }
 
 pub fn trace(sandbox: &Sandbox, options: &str, command: &str) -> Command {

@@ -5,7 +5,7 @@ mod projector;
 mod rewrite;
 mod widened;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -55,6 +55,17 @@ pub(crate) fn is_gguf(path: &Path) -> bool {
 pub(crate) fn header_on_disk(path: &Path) -> Result<(Header, u64), Error> {
     let (file, length) = Shard::file(path)?;
     Ok((Header::parse(&file, length).map_err(|reason| Error::damaged(path.display(), reason))?, length))
+}
+
+/// The metadata of a model that may be split, and the names of all its tensors.
+pub(crate) fn contents(path: &Path) -> Result<(Value, BTreeSet<String>), Error> {
+    let (mut metadata, mut names) = (None, BTreeSet::new());
+    for file in parts(path, &header_on_disk(path)?.0)? {
+        let (header, _) = header_on_disk(&file)?;
+        names.extend(header.tensors.into_iter().map(|info| info.name));
+        metadata.get_or_insert(header.metadata);
+    }
+    Ok((metadata.into(), names))
 }
 
 /// Gemma 4 keeps its audio projector in the same file, under `mm.a`.

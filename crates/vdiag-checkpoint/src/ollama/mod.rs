@@ -1,6 +1,7 @@
 //! Finds a model's vision weights in Ollama's store.
 
 mod modelfile;
+mod renamed;
 mod trial_store;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 pub use self::modelfile::Modelfile;
 pub(crate) use self::modelfile::modelfile;
+pub(crate) use self::renamed::names_in_the_file;
 pub(crate) use self::trial_store::write as write_trial_store;
 use crate::Error;
 use crate::folder::parse_json;

@@ -1,7 +1,7 @@
 //! What the stages so far say about the cause. A stronger kind of evidence overrules a weaker one.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Task};
-use vdiag_record::{Evidence, Finding, ModelPart, Outcome, Part, Step, Verdict};
+use vdiag_record::{Evidence, FaultCause, Finding, ModelPart, Outcome, Part, Step, Verdict};
 use vdiag_remedy::{fault_in, faults_of};
 
 use super::symptom::{check_of, has_worked};
@@ -24,6 +24,9 @@ pub(super) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
         return of_a_check(diagnosis, &symptom.task).or_else(|| of_a_check(diagnosis, &check("prompt-length")));
     }
     let failure = symptom.failure()?;
+    if let Some(cause) = hidden_by_tracing(diagnosis) {
+        return Some(cause);
+    }
     if !has_worked(diagnosis) && !failure.loops_after_a_good_start() {
         return predicted(diagnosis).or_else(|| where_nothing_works(diagnosis, failure));
     } else if diagnosis.comes_and_goes() {
@@ -77,14 +80,28 @@ fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
     let found = trace.attempt.as_ref()?.first_fault()?;
     let fault = fault_in(found);
     Some(Cause {
-        kind: if fault.starts_with("f16-") { OVERFLOW } else { fault }.into(),
+        kind: match fault {
+            "non-finite-attention" => "non-finite",
+            _ if fault.starts_with("f16-") => OVERFLOW,
+            _ => fault,
+        }
+        .into(),
         fault: fault.into(),
         evidence: found.evidence,
         likely: false,
         part: Some(found.part),
-        weight: found.weight.clone().or(found.tensor.clone().filter(|_| found.cause == Some(Part::Weight))),
+        weight: found.weight.clone().or(found.tensor.clone().filter(|_| found.cause == Some(FaultCause::Weight))),
         stage,
     })
+}
+
+/// It is only likely until one of the settings that tracing changes has healed the server by itself.
+fn hidden_by_tracing(diagnosis: &Diagnosis) -> Option<Cause> {
+    let (stage, trace) = numbered(diagnosis, &Task::Trace)?;
+    let is_hidden = trace.passes() == Some(true) && trace.attempt.as_ref()?.fails_only_untraced();
+    let is_healed = diagnosis.stages.iter().flat_map(|stage| &stage.fix).any(|fix| fix.confirmed);
+    (is_hidden && !diagnosis.comes_and_goes())
+        .then(|| Cause { likely: !is_healed, ..observed("fails-only-untraced", stage) })
 }
 
 /// A copy of the server is never exact, so an image that is only marginal there counts too.

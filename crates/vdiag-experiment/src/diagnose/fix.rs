@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use vdiag_checkpoint::{Checkpoint, Draft, Hub, Stored};
+use vdiag_checkpoint::{Draft, Stored};
 use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
-use vdiag_probe::Interrupt;
+use vdiag_probe::{Interrupt, set_in_command};
 use vdiag_record::diagnosis::{Diagnosis, Fix, Stage, Task};
 use vdiag_record::{Attempt, Cell, Matrix, Record, Repair, RepairMethod};
 use vdiag_remedy::{Remedy, Situation};
@@ -19,9 +19,10 @@ use crate::{Error, Probe};
 /// The server as a remedy changes it.
 pub(super) struct Trial {
     pub(super) probe: Probe,
-    pub(super) env: Vec<(String, String)>,
     pub(super) fix: Fix,
     pub(super) repair: Option<Repair>,
+    /// Why the remedy may not have reached the server.
+    doubt: Option<String>,
     /// A store for Ollama that has the repaired model alone.
     _store: Option<TempDir>,
 }
@@ -34,54 +35,53 @@ pub(super) enum Source<'a> {
 }
 
 impl Trial {
-    pub(super) fn of_a_setting(probe: &Probe, remedy: &Remedy) -> Result<Self, Error> {
-        let arguments = &remedy.arguments[..];
-        let has_the_arguments =
-            arguments.is_empty() || probe.command.windows(arguments.len()).any(|words| words == arguments);
-        let has_the_variables =
-            remedy.env.iter().all(|(name, value)| std::env::var(name).is_ok_and(|set| set == *value));
-        if has_the_arguments
-            && has_the_variables
-            && remedy.options.iter().all(|(name, value)| probe.options.get(name) == Some(value))
+    pub(super) fn of_a_setting(original: &Probe, remedy: &Remedy) -> Result<Self, Error> {
+        let mut probe = original.clone();
+        let mut variables = remedy.env.clone();
+        variables.retain(|name, value| !set_in_command(&mut probe.command, name, value));
+        add_arguments(&mut probe.command, &remedy.arguments);
+        probe.options.extend(remedy.options.clone());
+        let is_inherited = |(name, value): (&String, &String)| std::env::var(name).is_ok_and(|set| set == *value);
+        if probe.command == original.command && probe.options == original.options && variables.iter().all(is_inherited)
         {
             return Err(Error::Invalid("the server has this setting already".into()));
         }
-        let mut probe = probe.clone();
-        probe.command.extend_from_slice(arguments);
-        probe.options.extend(remedy.options.clone());
-        let variables = remedy.env.iter().map(|(name, value)| format!("{name}={value}"));
-        let command = remedy.options.is_empty().then(|| variables.chain(probe.command.clone()).collect());
-        let fix = Fix { remedy: remedy.id.clone(), commands: Vec::from_iter(command), ..Fix::default() };
-        Ok(Self { probe, env: remedy.env.clone().into_iter().collect(), fix, repair: None, _store: None })
+
+        let may_be_dropped = original.server()?.wrapper().is_some();
+        let doubt = variables.keys().next().filter(|_| may_be_dropped).map(|name| {
+            format!("the command uses sudo or a container in a way that vdiag cannot pass {name} through; set it there")
+        });
+        let mut fix = Fix { remedy: remedy.id.clone(), ..Fix::default() };
+        if remedy.options.is_empty() {
+            let assignments = variables.iter().map(|(name, value)| format!("{name}={value}"));
+            fix.commands.push(assignments.chain(probe.command.clone()).collect());
+        }
+        probe.env.extend(variables);
+        Ok(Self { probe, fix, repair: None, doubt, _store: None })
     }
 
-    /// The new weights go into `out`.
-    pub(super) fn of_new_weights(probe: &Probe, remedy: &Remedy, repair: Repair, out: &Path) -> Result<Self, Error> {
+    /// The new weights go into `out`. `version` is the server's.
+    pub(super) fn of_new_weights(
+        probe: &Probe,
+        remedy: &Remedy,
+        repair: Repair,
+        version: Option<&str>,
+        out: &Path,
+    ) -> Result<Self, Error> {
         let output = PathBuf::from(repair.output.as_ref().expect("only a repair that wrote something gets here"));
-        let file = output.file_name().map(|name| name.to_string_lossy().into_owned());
-        let fix = Fix { remedy: remedy.id.clone(), file, ..Fix::default() };
-        let mut trial = Self { probe: probe.clone(), env: Vec::new(), fix, repair: None, _store: None };
-        let served = match &repair.ollama_create {
-            Some(create) => trial.serve_from_a_new_store(&repair, &output, out).map(|()| create.clone()),
-            None => with_file(&probe.command, &repair.before.model.name, &output)
-                .inspect(|words| trial.probe.command = words.clone()),
+        let mut probe = probe.clone();
+        let store = probe.serve_in_ollama(&repair, version, out).inspect_err(|_| remove(&output))?;
+        if store.is_none() {
+            probe.command =
+                with_file(&probe.command, &repair.before.model.name, &output).inspect_err(|_| remove(&output))?;
+        }
+        let fix = Fix {
+            remedy: remedy.id.clone(),
+            file: output.file_name().map(|name| name.to_string_lossy().into_owned()),
+            commands: vec![repair.ollama_create.clone().unwrap_or(probe.command.clone())],
+            ..Fix::default()
         };
-        trial.fix.commands.push(served.inspect_err(|_| remove(&output))?);
-        Ok(Self { repair: Some(repair), ..trial })
-    }
-
-    fn serve_from_a_new_store(&mut self, repair: &Repair, output: &Path, out: &Path) -> Result<(), Error> {
-        let store = std::path::absolute(out).and_then(tempfile::tempdir_in);
-        let store = store.map_err(|error| Error::Unsaved(format!("cannot write to {}: {error}", out.display())))?;
-        let (name, hub) = (&repair.before.model.name, Hub::from_env());
-        let source = Checkpoint::holding(name, &repair.tensors, &hub)
-            .transpose()
-            .unwrap_or_else(|| Checkpoint::find(name, &hub));
-        let model = source.and_then(|source| source.write_ollama_store(output, store.path()));
-        self.probe.model = Some(model.map_err(vdiag_tower::Error::from)?);
-        self.env.push(("OLLAMA_MODELS".into(), store.path().display().to_string()));
-        self._store = Some(store);
-        Ok(())
+        Ok(Self { probe, fix, repair: Some(repair), doubt: None, _store: store })
     }
 
     /// Weights that did not help are deleted, since they are large and look like a fix.
@@ -98,8 +98,30 @@ impl Trial {
             self.repair.iter().flat_map(|repair| &repair.output).for_each(|output| remove(output.as_ref()));
             self.fix = Fix { remedy: self.fix.remedy, ..Fix::default() };
         }
-        Ok(Stage { attempt: Some(attempt?), fix: Some(self.fix), repair: self.repair, ..Stage::default() })
+        let attempt = attempt?;
+        if let Some(doubt) = self.doubt.filter(|_| !self.fix.confirmed) {
+            return Err(Error::Untestable(doubt));
+        }
+        Ok(Stage { attempt: Some(attempt), fix: Some(self.fix), repair: self.repair, ..Stage::default() })
     }
+}
+
+/// A long flag that `command` has already gets the new value, since some servers refuse to be given one twice.
+fn add_arguments(command: &mut Vec<String>, arguments: &[String]) {
+    if arguments.is_empty() || command.windows(arguments.len()).any(|words| words == arguments) {
+        return;
+    }
+    if let [flag, value] = arguments
+        && flag.starts_with("--")
+        && let Some(at) = command.iter().rposition(|word| word.split('=').next() == Some(flag))
+    {
+        match command.get(at + 1) {
+            Some(_) if command[at] == *flag => command[at + 1] = value.clone(),
+            _ => command[at] = format!("{flag}={value}"),
+        }
+        return;
+    }
+    command.extend_from_slice(arguments);
 }
 
 /// With what a repair writes beside it.
@@ -170,4 +192,24 @@ pub(super) fn repair(
 /// The trace whose blame a promotion can follow.
 pub(super) fn blaming_trace(diagnosis: &Diagnosis) -> Option<&Attempt> {
     diagnosis.stage(&Task::Trace)?.attempt.as_ref().filter(|attempt| !attempt.blamed_weights().is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_flag_is_never_given_twice() {
+        let words = |line: &str| line.split(' ').map(String::from).collect::<Vec<_>>();
+        for (typed, added, expected) in [
+            ("tgi --dtype float16 --port 1", "--dtype bfloat16", "tgi --dtype bfloat16 --port 1"),
+            ("tgi --dtype=float16", "--dtype bfloat16", "tgi --dtype=bfloat16"),
+            ("tgi --kv-cache-dtype fp8", "--dtype bfloat16", "tgi --kv-cache-dtype fp8 --dtype bfloat16"),
+            ("taskset -c 1 llama-server", "-c 16384", "taskset -c 1 llama-server -c 16384"),
+        ] {
+            let mut command = words(typed);
+            add_arguments(&mut command, &words(added));
+            assert_eq!(command, words(expected));
+        }
+    }
 }

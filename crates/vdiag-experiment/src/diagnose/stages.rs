@@ -178,17 +178,18 @@ impl<'a> Bench<'a> {
                     None => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
                 };
                 let repair = fix::repair(diagnosis, method, source, self.out, &self.deadline.interrupt)?;
-                Trial::of_new_weights(&self.probe, remedy, repair, self.out)?
+                let version = diagnosis.server().and_then(|server| server.version.as_deref());
+                Trial::of_new_weights(&self.probe, remedy, repair, version, self.out)?
             }
         };
 
         let mut config = trial.probe.server()?;
-        config.env.extend(trial.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
         if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Hang) {
             config.timeouts = self.patience(&Task::Again, diagnosis);
         }
         // A reply can read well over a clamp, and the next product to overflow must be named.
-        let is_traced = diagnosis.cause.as_ref().is_some_and(|cause| diagnosis.stages[cause.stage].task == Task::Trace);
+        let evidence = diagnosis.cause.as_ref().and_then(|cause| diagnosis.stages[cause.stage].attempt.as_ref());
+        let is_traced = evidence.is_some_and(|attempt| attempt.first_fault().is_some());
         let script = if is_traced { Scripts::failing_script } else { Scripts::insistent_script };
         let script = script(&self.scripts, diagnosis)?.with_options(&remedy.options);
         let secrets = config.secrets();

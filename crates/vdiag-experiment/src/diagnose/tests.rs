@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use vdiag_record::diagnosis::{Diagnosis, Ending, Fix, Setup, Stage, Suspect, Task};
 use vdiag_record::{
-    Attempt, Candidate, Check, Evidence, Fault, Finding, Hunt, ModelPart, Outcome, Part, Processor, Product,
+    Attempt, Candidate, Check, Evidence, Fault, FaultCause, Finding, Hunt, ModelPart, Outcome, Processor, Product,
     Repetition, Reply, Role, Server, Step, Trace,
 };
 
@@ -51,7 +51,7 @@ fn left_broken(letters: &str) -> Stage {
 
 /// With a fault in the input of `weight`, unless that is empty.
 fn traced(letters: &str, part: ModelPart, weight: &str) -> Stage {
-    let (cause, evidence) = (Some(Part::Input), Evidence::Measured);
+    let (cause, evidence) = (Some(FaultCause::Input), Evidence::Measured);
     let fault = Fault { part, cause, backend: "CPU".into(), evidence, weight: Some(weight.into()), ..Fault::default() };
     let first_fault = Some(fault).filter(|_| !weight.is_empty());
     let mut stage = answered(letters);

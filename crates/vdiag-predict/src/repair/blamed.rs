@@ -98,13 +98,16 @@ pub(super) fn promote(
     }
     let names =
         tower.model.clone().map(|name| vec![name]).or_else(|| Some(models_of(server?, command))).unwrap_or_default();
-    let found = names.iter().find_map(|name| Checkpoint::holding(name, &blamed, &Hub::from_env()).transpose());
-    let source = found.transpose()?.ok_or_else(|| Error::NotHeld { tensor: blamed[0].clone(), files: names })?;
+    let (source, stored) = file_that_holds(&blamed, names)?;
     let output = Output::check(options, &source)?;
 
     let held = source.tensors(&[], &mut |_, _| {})?;
     let (mut tensors, mut warnings) = (Vec::new(), Vec::new());
-    for name in blamed {
+    for (loaded, stored) in blamed.iter().zip(&stored).filter(|(loaded, stored)| stored[..] != [loaded.as_str()]) {
+        warnings.push(format!("What the server calls {loaded} is {} in the file.", stored.join(" and ")));
+    }
+    let mut seen = HashSet::new();
+    for name in stored.into_iter().flatten().filter(|name| seen.insert(name.clone())) {
         match held.shape(&name).map(|shape| held.get(&name, shape)).transpose()?.map(|tensor| tensor.stored()) {
             Some(Stored::F32 | Stored::Bf16) => warnings.push(format!("{name} is in a wide type already.")),
             Some(_) => tensors.push(name),
@@ -139,6 +142,17 @@ pub(super) fn promote(
     };
     let trace_again = trace_again.filter(|_| result.output.is_some());
     output.finish(Repair { warnings, trace_again, ..result })
+}
+
+/// The first of `models` that has the first of the `blamed` weights, and what it calls each of them.
+fn file_that_holds(blamed: &[String], models: Vec<String>) -> Result<(Checkpoint, Vec<Vec<String>>), Error> {
+    for model in &models {
+        let stored = Checkpoint::stored_names(model, blamed)?;
+        if let Some(source) = Checkpoint::holding(model, &stored.concat(), &Hub::from_env())? {
+            return Ok((source, stored));
+        }
+    }
+    Err(Error::NotHeld { tensor: blamed[0].clone(), files: models })
 }
 
 /// `None` unless vdiag can run the file, and all of `tensors` are in its tower.

@@ -15,7 +15,7 @@ const REPOSITORY: &[&str] = &["--hf-repo", "-hf", "-hfr", "LLAMA_ARG_HF_REPO"];
 const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
 const PROJECTOR: &[&str] = &["--mmproj", "-mm", "LLAMA_ARG_MMPROJ"];
 const PROJECTOR_DEVICE: &[&str] = &["--mmproj-device", "-mmdev", "MTMD_BACKEND_DEVICE"];
-const SETTINGS: [&[&str]; 7] = [
+const SETTINGS: [&[&str]; 9] = [
     &["--ubatch-size", "-ub", "LLAMA_ARG_UBATCH"],
     &["--image-min-tokens", "LLAMA_ARG_IMAGE_MIN_TOKENS"],
     &["--image-max-tokens", "LLAMA_ARG_IMAGE_MAX_TOKENS"],
@@ -23,6 +23,8 @@ const SETTINGS: [&[&str]; 7] = [
     &["GGML_CUDA_CUBLAS_COMPUTE_TYPE"],
     &["GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F"],
     &["GGML_VK_DISABLE_F16"],
+    &["GGML_VK_DISABLE_COOPMAT"],
+    &["GGML_VK_DISABLE_COOPMAT2"],
 ];
 
 pub(super) struct LlamaProcess {

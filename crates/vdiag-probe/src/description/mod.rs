@@ -14,9 +14,6 @@ pub use self::machine::ThisMachine;
 use crate::client::{SHORT_WAIT, WRONG_KEY};
 use crate::{BaseUrl, ChatRequest, Client, Dialect, Error, Interrupt, ServerConfig};
 
-/// A build from a source archive or a shallow clone counts only the commits that it has.
-const FIRST_REAL_BUILD: u64 = 1000;
-
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct ServerDescription {
@@ -126,7 +123,11 @@ impl ServerDescription {
         let process = url.is_local().then(|| LlamaProcess::find(url.port(), model_path)).flatten();
         let mut folder = Path::new(model_path).parent().map(Path::to_path_buf).filter(|folder| folder.is_absolute());
         if let Some(process) = &process {
-            self.engine = process.version().map(|version| format!("llama.cpp-{version}")).or(self.engine.take());
+            // Releases 0.1 to 0.3 span a change of the resize filters, which only the build number places.
+            let is_early = |version: &String| ["0.1.", "0.2.", "0.3."].iter().any(|start| version.starts_with(start));
+            if let Some(version) = process.version().filter(|own| !is_early(own) || client.build_number().is_none()) {
+                self.engine = Some(format!("llama.cpp-{version}"));
+            }
             self.weights.extend(process.projector());
             self.hardware = process.hardware();
             self.settings = process.settings();
@@ -171,16 +172,18 @@ fn entry<'a>(listing: &'a Value, model: &str) -> &'a Value {
 }
 
 impl Client {
+    fn build_number(&self) -> Option<u64> {
+        vdiag_record::build_number(self.version()?)
+    }
+
     /// The server's program and version as `--engine` takes them. `None` if either is unknown.
     pub(crate) fn engine(&self) -> Option<String> {
         let version = self.version().filter(|version| !version.starts_with("0.0.0"));
         match self.dialect() {
             Dialect::LlamaServer => {
-                let number =
-                    version.and_then(|version| version.strip_prefix('b')?.split('-').next()?.parse::<u64>().ok());
                 // Builds from June 2026 on list video among their modalities.
                 let modalities = &self.self_description["modalities"];
-                match number.filter(|&number| number >= FIRST_REAL_BUILD) {
+                match self.build_number() {
                     Some(number) => Some(format!("llama.cpp-b{number}")),
                     None => (modalities.is_object() && modalities["video"].is_null()).then(|| "llama.cpp-b9222".into()),
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::client::SHORT_WAIT;
+use crate::client::{ModelState, SHORT_WAIT};
 use crate::{Client, Dialect};
 
 /// What LM Studio both reports of a loaded model and takes for loading one.
@@ -39,7 +39,7 @@ impl Client {
     fn unload_from_ollama(&self) -> bool {
         // Ollama answers at once, while the poisoned runner still lives.
         self.accepts("/api/generate", json!({"model": self.model, "keep_alive": 0}))
-            && self.comes_true(self.timeouts.startup.min(3 * SHORT_WAIT), || self.loaded_entry() == Some(None))
+            && self.comes_true(self.timeouts.startup.min(3 * SHORT_WAIT), || self.model_state() == ModelState::Unloaded)
     }
 
     /// Whether it is a llama-server that starts another for each model.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Program, ServerConfig};
+use super::{Program, ServerConfig, Wrapper};
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -34,16 +34,40 @@ impl ServerConfig {
         }
         self.program = Some(Program::Command(words));
     }
+
+    fn own_command(&self) -> &[String] {
+        if let Some(Program::Command(words)) = &self.program { words } else { &[] }
+    }
+
+    /// What keeps the environment from the server, if its program is a command.
+    pub fn wrapper(&self) -> Option<Wrapper> {
+        Wrapper::of(self.own_command(), &self.folder)
+    }
+
+    /// Whether the command is `llama serve`, which is what llama.cpp's installer gives.
+    pub fn runs_llama_serve(&self) -> bool {
+        runs(self.own_command(), "llama", Some("serve"))
+    }
+
+    /// The words before `serve`, if the command is `ollama serve`.
+    pub fn ollama_program(&self) -> Option<&[String]> {
+        place_of(self.own_command(), "ollama", Some("serve")).map(|at| &self.own_command()[..=at])
+    }
+}
+
+pub(super) fn is_program(word: &str, program: &str) -> bool {
+    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".exe") == program && !word.contains('=')
 }
 
 /// The program may come after a wrapper such as `env` or `taskset`.
-fn runs(words: &[String], program: &str, subcommand: Option<&str>) -> bool {
-    let is_program = |word: &str| {
-        let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
-        name.trim_end_matches(".exe") == program && !word.contains('=')
-    };
+fn place_of(words: &[String], program: &str, subcommand: Option<&str>) -> Option<usize> {
     let is_followed = |at: usize| subcommand.is_none_or(|name| words.get(at + 1).is_some_and(|word| word == name));
-    (0..words.len()).any(|at| is_program(&words[at]) && is_followed(at))
+    (0..words.len()).find(|&at| is_program(&words[at], program) && is_followed(at))
+}
+
+fn runs(words: &[String], program: &str, subcommand: Option<&str>) -> bool {
+    place_of(words, program, subcommand).is_some()
 }
 
 /// The last one counts.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::command::output_of;
+use super::mentions::must_end_a_string;
 use super::{Launch, run_command};
 use crate::{Error, Interrupt};
 
@@ -100,7 +101,9 @@ impl Container {
             "find", "/", "-xdev", "-type", "f", "(", "-perm", "-100", "-o", "-name", "*.so*", "-o", "-name", "*.py",
             ")",
         ];
-        let search = ["-exec", "grep", "-lsF", "-e", word, "{}", "+"];
+        // With -z, a line ends where a C string does.
+        let pattern = if must_end_a_string(word) { format!("{word}$") } else { word.into() };
+        let search = ["-exec", "grep", "-lsz", "-e", &pattern, "{}", "+"];
         let command = self.engine_command(launch, &[&["exec", &self.name()][..], &files, &search].concat());
         let (status, lines) = output_of(&command, &outside(launch), ENGINE_LIMIT).ok()?;
         status.map(|_| lines.iter().any(|line| line.starts_with('/')))

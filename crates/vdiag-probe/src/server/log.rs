@@ -44,6 +44,8 @@ pub struct LogFacts {
     /// Request options that the server accepted and ignored.
     pub unknown_options: BTreeSet<String>,
     pub cut_a_prompt: bool,
+    /// The errors with which llama-server ended requests, in order.
+    pub request_errors: Vec<String>,
     /// Whether the start that `tower` and `gpu_share` come from has ended.
     is_settled: bool,
     /// Ollama says so just before it starts the runner that this is about.
@@ -87,6 +89,7 @@ impl LogFacts {
         });
         facts.unknown_options.clear();
         facts.cut_a_prompt = false;
+        facts.request_errors.clear();
         for_each_line(file.take(length - since), secrets, |line| facts.take_in(line));
         Ok(facts)
     }
@@ -133,6 +136,9 @@ impl LogFacts {
         }
         if line.contains("invalid option provided") && self.unknown_options.len() < TAIL_LINES {
             self.unknown_options.extend(word_after(" option=").map(excerpt));
+        }
+        if line.contains("task id = ") && self.request_errors.len() < TAIL_LINES {
+            self.request_errors.extend(line.split_once(", error: ").map(|(_, error)| excerpt(error)));
         }
         self.cut_a_prompt |= line.contains("truncating input prompt");
         if !line.trim().is_empty() {

@@ -13,6 +13,8 @@ use super::{Program, Running};
 const CONTROL: &str = "PATH";
 /// Larger files among a command's arguments are models, not scripts.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+/// Compiled code has a zero byte among so many of its first, and a script has none.
+const HEADER_BYTES: u64 = 64;
 
 /// Searches, and remembers the answers: a matrix asks the same question of the same files in every cell.
 #[derive(Default)]
@@ -96,14 +98,42 @@ fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> + u
     backends.filter_map(|entry| entry.path().canonicalize().ok())
 }
 
+/// ggml's libraries also name build options and old variables in their messages. What they look up is a whole C string.
+pub(super) fn must_end_a_string(word: &str) -> bool {
+    word.starts_with("GGML_")
+}
+
 fn holds(path: &Path, word: &str) -> Option<bool> {
     let mut file = File::open(path).ok()?;
     let mut window = Vec::new();
-    while file.by_ref().take(1 << 20).read_to_end(&mut window).ok()? > 0 {
-        if memchr::memmem::find(&window, word.as_bytes()).is_some() {
-            return Some(true);
-        }
-        window.drain(..window.len().saturating_sub(word.len()));
+    let mut sought = word.as_bytes().to_vec();
+    file.by_ref().take(HEADER_BYTES).read_to_end(&mut window).ok()?;
+    if window.contains(&0) && must_end_a_string(word) {
+        sought.push(0);
     }
-    Some(false)
+    while memchr::memmem::find(&window, &sought).is_none() {
+        window.drain(..window.len().saturating_sub(sought.len()));
+        if file.by_ref().take(1 << 20).read_to_end(&mut window).ok()? == 0 {
+            return Some(false);
+        }
+    }
+    Some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_in_a_librarys_message_is_not_read() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let is_read = |content: &str, word: &str| {
+            fs::write(&file, content).unwrap();
+            holds(file.path(), word).unwrap()
+        };
+        let library = "ELF\0with -DGGML_A to force\0%s: GGML_A:    no\n\0GGML_B_TOO\0GGML_C\0OLLAMA_AOLLAMA_B";
+        let names = ["GGML_A", "GGML_B", "GGML_C", "OLLAMA_A"];
+        assert_eq!(names.map(|name| is_read(library, name)), [false, false, true, true]);
+        assert!(is_read("#!/bin/sh\necho $GGML_A\n", "GGML_A"));
+    }
 }

@@ -15,6 +15,7 @@ mod process;
 mod program;
 mod script;
 mod watchdog;
+mod wrapper;
 
 pub use self::command::run_command;
 pub use self::config::ServerConfig;
@@ -25,3 +26,4 @@ pub use self::log::LogFacts;
 pub use self::mentions::Mentions;
 pub(crate) use self::one_shot::run_once;
 pub use self::program::{Program, Running, free_port};
+pub use self::wrapper::{Wrapper, set_in_command};

@@ -85,7 +85,7 @@ const PHRASES: [&str; 74] = [
 ];
 
 /// A part of each of vdiag's warnings, and what it says without its names and figures.
-const WARNINGS: [(&str, &str); 22] = [
+const WARNINGS: [(&str, &str); 24] = [
     ("turn this server's caches off", "The server's caches could not be turned off, so repeats may be fewer trials."),
     ("encoder ran on the CPU", "The vision encoder ran on the CPU, so this says nothing about f16 on a GPU."),
     ("never mention", "The server never mentions a variable that was set, so setting it probably changed nothing."),
@@ -110,6 +110,8 @@ const WARNINGS: [(&str, &str); 22] = [
     ("broken before the first", "The server was broken before the first request."),
     ("captured for Ollama's API", "The request was captured for Ollama's API, and was put into OpenAI's."),
     ("thinking field", "An answer never left the thinking field."),
+    ("did not pass on its runner's", "Ollama did not pass on its runner's error, which is in its log."),
+    ("folder named manifests-v2", "Ollama needs a folder named manifests-v2 in its store, which is read-only."),
     ("still listens at", "A server that vdiag started could not be stopped."),
 ];
 

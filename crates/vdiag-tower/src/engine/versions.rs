@@ -18,14 +18,15 @@ pub(super) const BUILT_IN: &[BuiltIn] = profiles![
     "reference": [],
     "strict-f16": [],
     "llama.cpp-b9222": [["b9222", "b9409"]],
-    "llama.cpp-b10488": [["b10091", "b10488"]],
+    "llama.cpp-b9890": [["b9890", "b9890"]],
+    "llama.cpp-b10488": [["b10091", "b10488"], ["0.1.0", "0.1.0"]],
     "llama.cpp-0.6": [["b10630", "b11063"], ["0.4", "0.6"]],
     "llama.cpp-1.0": [["1.0", "1.0"]],
     "ollama-0.7": [["0.7", "0.12.6"]],
     "ollama-0.12": [["0.12.7", "0.13.3"]],
     "ollama-0.24": [["0.13.4", "0.24"]],
-    "ollama-0.30": [["0.30", "0.31"]],
-    "ollama-0.33": [["0.32", "0.33.0"]],
+    "ollama-0.30": [["0.30", "0.32.1"]],
+    "ollama-0.33": [["0.32.2", "0.33.0"]],
     "ollama-0.34": [["0.34", "0.34"]],
     "ollama-0.40": [["0.40", "0.40"]],
     "transformers-5.8": [["5.0", "5.8"]],
@@ -88,6 +89,8 @@ impl BuiltIn {
 pub(super) fn find(name: &str) -> Option<(&'static BuiltIn, Option<String>)> {
     let name =
         OTHER_SPELLINGS.iter().fold(name.trim().to_lowercase(), |name, (other, usual)| name.replace(other, usual));
+    // Without a patch number it is far likelier to be one of the later ones.
+    let name = if name == "ollama-0.32" { "ollama-0.33".into() } else { name };
     if let Some(found) = BUILT_IN.iter().rfind(|profile| profile.name == name || profile.program() == name) {
         return Some((found, None));
     }
@@ -138,6 +141,12 @@ mod tests {
             ("llama.cpp-10864", "llama.cpp-0.6", ""),
             ("llama.cpp-1.0.0", "llama.cpp-1.0", ""),
             ("transformers-5.5.0", "transformers-5.8", ""),
+            ("ollama-0.32.1", "ollama-0.30", ""),
+            ("ollama-0.32", "ollama-0.33", ""),
+            ("llama.cpp-b9889", "llama.cpp-b9222", "between"),
+            ("llama.cpp-b10090", "llama.cpp-b9890", "between"),
+            ("llama.cpp-0.1.2", "llama.cpp-b10488", "between"),
+            ("llama.cpp-b10524", "llama.cpp-b10488", "between"),
             ("llama.cpp-b7167", "llama.cpp-b9222", "older"),
             ("ollama-0.3", "ollama-0.7", "older"),
             ("ollama-0.36.1", "ollama-0.34", "between"),

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use vdiag_checkpoint::Stored;
 use vdiag_predict::{Event, RepairCheck, RepairOptions, TowerOptions};
 use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Cell, Record, Repair, RepairMethod, Traced};
+use vdiag_record::{Attempt, Cell, Matrix, Outcome, Record, Repair, RepairMethod, Traced};
 
 use super::page_args::PageArgs;
 use super::retrace::trace_again;
@@ -112,6 +112,12 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
 /// A trace sees nothing after a NaN, so each round may blame another weight.
 const MOST_ROUNDS: usize = 8;
 
+fn first_gap(trace: &Matrix) -> &str {
+    let steps = trace.cells.iter().flat_map(Cell::attempts).flat_map(|attempt| &attempt.steps);
+    let mut gaps = steps.filter(|step| step.outcome == Outcome::NotMeasured);
+    gaps.find_map(|step| step.reason.as_deref()).unwrap_or("not every request was measured")
+}
+
 struct Job<'a> {
     tower: TowerOptions,
     out: Option<&'a Path>,
@@ -159,11 +165,18 @@ impl Job<'_> {
     /// Promotes what the server blames until it has no fault. If the server cannot tell, the tower is asked.
     fn repair_and_trace(&mut self, mut options: RepairOptions, permit: &TracePermit) -> Result<Repair, Failure> {
         options.check = RepairCheck::TraceAgain;
+        let version = match &options.from {
+            Some(Record::Matrix(trace)) => {
+                trace.cells.iter().find_map(|cell| cell.shown.server.as_ref()?.version.clone())
+            }
+            _ => None,
+        };
         let mut result = self.repair(&options)?;
         for round in 1.. {
             let Some(command) = result.trace_again.as_ref().filter(|_| result.before.images.is_empty()) else { break };
             note("Tracing the server with the new file");
-            let traced = trace_again(permit, command, &result, self.folder().path(), &self.interrupt);
+            let traced =
+                trace_again(permit, command, &result, version.as_deref(), self.folder().path(), &self.interrupt);
             if self.interrupt.is_raised() {
                 return Err(Failure::interrupted("the new file is written, and has not been checked"));
             }
@@ -171,8 +184,7 @@ impl Job<'_> {
             let trace = match traced {
                 Ok(trace) if has_fault || !trace.cells.iter().any(Cell::has_gaps) => trace,
                 unknown => {
-                    let why =
-                        unknown.map_or_else(|failure| failure.message, |_| "not every request was measured".into());
+                    let why = unknown.map_or_else(|failure| failure.message, |trace| first_gap(&trace).into());
                     result = self.repair(&RepairOptions { check: RepairCheck::Tower, ..options })?;
                     result.warnings.push(format!("The server could not be traced with the new file: {why}"));
                     break;

@@ -120,7 +120,7 @@ fn setting(engine: Option<&Engine>, hardware: &str, only_sums: bool) -> Option<S
     };
     let Some(engine) = engine.filter(|_| !is_reference(engine)) else {
         let setting = if hardware == "vulkan" {
-            "`GGML_VK_DISABLE_F16=1`"
+            "`GGML_VK_DISABLE_F16=1 GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1`"
         } else {
             "`GGML_CUDA_CUBLAS_COMPUTE_TYPE=bf16` (or `f32`)"
         };

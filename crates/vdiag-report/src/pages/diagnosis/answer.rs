@@ -47,6 +47,7 @@ pub(super) fn name_of(cause: &Cause) -> String {
         "stale-image" => "a stale cache",
         "ignored-image" | "dropped-image" => "an image that does not reach the model",
         "blind" => "a vision encoder that gives the model nothing useful",
+        "fails-only-untraced" => "a fused kernel or another optimisation that tracing turns off",
         "cut-prompt" => "a prompt that the server cuts",
         other => return format!("the fault {other}"),
     }
@@ -272,6 +273,9 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
             "A reset healed it. What vdiag sent afterwards did not break it again, so the trigger is another request."
                 .into()
         }
+        "fails-only-untraced" => "The failure disappears when the server runs one operation at a time, as it does under \
+                                  the tracer, and comes back without that."
+            .into(),
         "schema" => "Without its schema the same request is answered well.".into(),
         "request-text" => "With a short prompt and no options, the request is answered well.".into(),
         "format-fails" => "The same pixels are answered well as a PNG that vdiag saved.".into(),

@@ -50,7 +50,11 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
             Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
         }
         (Some(fix), _) if fix.confirmed => {
-            let with_its_variables = |words: &Vec<String>| [&diagnosis.setup.variables[..], words].concat();
+            let with_its_variables = |words: &Vec<String>| {
+                let name_in = |word: &String| word.split_once('=').map(|(name, _)| name.to_owned());
+                let is_kept = |variable: &&String| words.iter().all(|word| name_in(word) != name_in(variable));
+                diagnosis.setup.variables.iter().filter(is_kept).chain(words).cloned().collect()
+            };
             Some(("To use the fix, start the server with:", fix.commands.iter().map(with_its_variables).collect()))
         }
         _ if diagnosis.ending != Ending::Finished => {

@@ -1,6 +1,6 @@
 //! What to do about a trace's findings. Settings stand between backticks.
 
-use vdiag_record::{Attempt, Fault, Part, Product, RepairMethod, Step};
+use vdiag_record::{Attempt, Fault, FaultCause, Product, RepairMethod, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::finding::is_wholly_traced;
@@ -35,7 +35,7 @@ fn plain(name: &str) -> String {
 
 /// `None` if `repair --from` would refuse the run.
 fn repair_step(attempt: &Attempt, fault: &Fault, weight: &str) -> Option<String> {
-    let needs_bf16 = Situation::of(attempt).rounds_f32_weights(fault.cause == Some(Part::Input));
+    let needs_bf16 = Situation::of(attempt).rounds_f32_weights(fault.cause == Some(FaultCause::Input));
     let (types, flag) = if needs_bf16 { ("BF16", " --type bf16") } else { ("F32 or BF16", "") };
     let names_its_file = attempt
         .server

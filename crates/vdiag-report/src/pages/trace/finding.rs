@@ -1,6 +1,6 @@
 //! A trace's verdict in plain words.
 
-use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultKind, ModelPart, Number, Outcome, Part, Step};
+use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultCause, FaultKind, ModelPart, Number, Outcome, Step};
 
 use super::peaks::{highest_peak, part_of_the_model};
 use crate::document::{Block, Finding, Tone};
@@ -54,7 +54,7 @@ fn label_of(fault: &Fault) -> &'static str {
     match (fault.kind, fault.cause) {
         (FaultKind::StaleCache, _) => "stale cache",
         (FaultKind::Clamped, _) => "clamped",
-        (_, None | Some(Part::Weight)) => "non-finite",
+        (_, None | Some(FaultCause::Weight)) => "non-finite",
         _ => "overflow",
     }
 }
@@ -70,8 +70,8 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     }
 
     if attempt.fails_only_untraced() {
-        let text = "The server fails untraced and not traced, so this trace rules nothing out. Tracing prevents fused \
-                    kernels, which makes one of those the first suspect.";
+        let text = "The failure disappears when tracing is on, so this trace rules nothing out. Tracing turns off fused \
+                    kernels and CUDA graphs, which makes those the first suspects.";
         return (Tone::Bad, "fails only untraced", vec![text.into()]);
     }
 
@@ -182,18 +182,27 @@ fn why(fault: &Fault) -> String {
     let or_unknown = |value: Option<Number>| value.map_or("an unknown value".into(), of_the_maximum);
     let input = or_unknown(fault.input_max);
     let result = or_unknown(fault.true_result);
-    match (fault.cause, &fault.tensor) {
-        (Some(Part::Input), _) => format!("Its input reaches {input}, and f16 holds at most 65,504."),
-        (Some(Part::Stored), _) => format!("It stores a value of {input} as f16, which holds at most 65,504."),
-        (Some(Part::Output), _) => {
+    let sum = or_unknown(fault.partial_sum);
+    let reason = match (fault.cause, &fault.tensor) {
+        (Some(FaultCause::BlockSum), _) => format!(
+            "Its weights are quantized, and their kernel stores the sum of each block of the input in f16. One such sum \
+             reaches {sum}."
+        ),
+        (Some(FaultCause::AttentionSum), _) => format!(
+            "Flash attention keeps its weighted sum of values in f16, and before it is normalised that sum reaches \
+             {sum}. Its inputs fit."
+        ),
+        (Some(FaultCause::Input), _) => format!("Its input reaches {input}, and f16 holds at most 65,504."),
+        (Some(FaultCause::Stored), _) => format!("It stores a value of {input} as f16, which holds at most 65,504."),
+        (Some(FaultCause::Output), _) => {
             format!("Its output reaches {result} in f32, and f16 holds at most 65,504. Its input fits.")
         }
-        (Some(Part::PartialSum), _) => match fault.partial_sum {
-            Some(sum) => format!("A partial sum reaches {}, although the result, {result}, fits.", of_the_maximum(sum)),
+        (Some(FaultCause::PartialSum), _) => match fault.partial_sum {
+            Some(_) => format!("A partial sum reaches {sum}, although the result, {result}, fits."),
             None => format!("A partial sum passes 65,504: its input fits, and so does its output in f32, at {result}."),
         },
-        (Some(Part::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
-        (Some(Part::Weight), None) => "A weight does not fit in f16.".into(),
+        (Some(FaultCause::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
+        (Some(FaultCause::Weight), None) => "A weight does not fit in f16.".into(),
         (None, Some(tensor)) if fault.part == ModelPart::Language => {
             format!("Its input {tensor:?} was non-finite when the server handed it in, as a cached image can be.")
         }
@@ -202,5 +211,9 @@ fn why(fault: &Fault) -> String {
             format!("Its input reaches {input}, and nothing shows that f16 is to blame.")
         }
         (None, None) => "It has overwritten its input, so nothing shows whether f16 is to blame.".into(),
+    };
+    match fault.forced_to_f16 {
+        true => format!("{reason} The server's GGML_CUDA_CUBLAS_COMPUTE_TYPE holds this product in f16."),
+        false => reason,
     }
 }

@@ -5,14 +5,13 @@ mod finding;
 mod peaks;
 
 use serde_json::json;
-use vdiag_record::{Attempt, FaultKind, Step, label};
+use vdiag_record::{Attempt, FaultCause, FaultKind, Step, label};
 
 pub(super) use self::advice::{advice, next_command};
 pub(super) use self::finding::{in_brief, verdict};
 pub(super) use self::peaks::{part_of_the_model, peaks_most_at_risk};
 use crate::document::{Block, Cell, Forms, Tone};
 use crate::format::count_of;
-use crate::pages::words::part_name;
 
 pub(super) const CSV_COLUMNS: [&str; 8] = ["graphs", "fault", "evidence", "part", "op", "weight", "cause", "backend"];
 
@@ -39,7 +38,14 @@ pub(super) fn first_fault_in_brief(attempt: &Attempt) -> Cell {
     let what = match (fault.kind, fault.cause) {
         (FaultKind::StaleCache, _) => "stale",
         (FaultKind::Clamped, _) => "clamped",
-        (_, cause) => cause.map_or("non-finite", part_name),
+        (_, None) => "non-finite",
+        (_, Some(FaultCause::Input)) => "input",
+        (_, Some(FaultCause::Weight)) => "weight",
+        (_, Some(FaultCause::PartialSum)) => "partial sum",
+        (_, Some(FaultCause::Output)) => "output",
+        (_, Some(FaultCause::Stored)) => "value",
+        (_, Some(FaultCause::BlockSum)) => "block sum",
+        (_, Some(FaultCause::AttentionSum)) => "sum of values",
     };
     Cell::text(format!("{place} ({what})")).toned(Tone::Bad)
 }

@@ -1,6 +1,6 @@
 //! The peaks of a request's products, block by block.
 
-use vdiag_record::{Attempt, ModelPart, Number, Part, Product, Step, Trace};
+use vdiag_record::{Attempt, FaultCause, ModelPart, Number, Part, Product, Step, Trace};
 
 use crate::document::{Block, Cell, Chart, Forms, Quantity, Series, Table, Tone};
 use crate::pages::shared::table;
@@ -54,7 +54,8 @@ fn block_of(weight: &str) -> Option<(&str, usize)> {
 fn products_of(trace: &Trace) -> impl Iterator<Item = Product> {
     trace.products.iter().map(|product| {
         let fault = trace.first_fault.iter().find(|fault| fault.weight.as_ref() == Some(&product.weight));
-        let true_result = fault.filter(|fault| fault.cause == Some(Part::Output)).and_then(|fault| fault.true_result);
+        let true_result =
+            fault.filter(|fault| fault.cause == Some(FaultCause::Output)).and_then(|fault| fault.true_result);
         Product { finite_output_max: true_result.unwrap_or(product.finite_output_max), ..product.clone() }
     })
 }
