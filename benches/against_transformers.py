@@ -34,13 +34,15 @@ class Ran:
     gigabytes: float
 
 
-def run(command: list[str], variables: dict[str, str] | None = None, errors: int = subprocess.DEVNULL) -> Ran:
+def run(command: list[str], variables: dict[str, str] | None = None, errors: int | None = None) -> Ran:
     start, env = time.perf_counter(), os.environ | (variables or {})
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=env)
-    printed = process.stdout.read() if process.stdout else ""
-    _, _, usage = os.wait4(process.pid, 0)
-    if not printed:
-        sys.exit(f"this failed: {shlex.join(command)}")
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors or log, text=True, env=env)
+        printed = process.stdout.read() if process.stdout else ""
+        _, _, usage = os.wait4(process.pid, 0)
+        if not printed:
+            log.seek(0)
+            sys.exit(f"this failed: {shlex.join(command)}\n{log.read()[-4000:]}")
     return Ran(printed, time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
@@ -89,6 +91,7 @@ def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict
     in_lanes = sum(lane["seconds"] for result in results for lane in result["lanes"].values())
     found = {"transformers f32, s": baseline}
     found |= {f"{name} lane / transformers": seconds / baseline for name, seconds in lanes.items()}
+    found["three lanes, s"] = sum(lanes.values())
     found["three lanes / transformers"] = sum(lanes.values()) / baseline
     if args.all_types:
         all_types = baseline + by_hand(args, shared, "bfloat16") + by_hand(args, shared, "float16")
@@ -145,6 +148,7 @@ def main() -> None:
     parser.add_argument("--vdiag", default=str(ROOT / "target/release/vdiag"))
     parser.add_argument("--device", default="cpu", help="for both: cpu or cuda[:N]")
     parser.add_argument("--cublas", help="for vdiag")
+    parser.add_argument("--json", action="store_true", help="print the medians as one object")
     args, shared = parser.parse_known_args()
 
     figures: dict[str, list[float]] = defaultdict(list)
@@ -152,6 +156,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, value in one_round(args, [*shared, "--device", args.device], Path(folder)).items():
                 figures[name].append(value)
+    if args.json:
+        print(json.dumps({name: median(values) for name, values in figures.items()}))
+        return
     for name, values in figures.items():
         print(f"{name:<36}{median(values):8.2f}  ({min(values):.2f} to {max(values):.2f})")
 

@@ -1,20 +1,20 @@
 #!/usr/bin/env python3
 """Record what cuBLAS gives under CUBLAS_COMPUTE_16F near and past the f16 ceiling, at Qwen2.5-VL-3B's shapes.
 
-It calls cuBLAS as ggml does and uses nothing of vdiag, so what it saves can test vdiag's emulator. It needs torch for
-CUDA, safetensors and numpy.
+It calls cuBLAS as ggml does and uses nothing of vdiag, so what it saves can test vdiag's emulator. It needs numpy and
+safetensors.
 
 The file has `out.TOKENSxKxOUTPUTS`, the first rows and columns of each result, and `means.K` and `spreads.K`, from
-which `input_rows` makes the inputs again. Its metadata names the GPU, the version of cuBLAS and the kernels that ran.
+which `input_rows` makes the inputs again. Its metadata names the GPU and the version of cuBLAS. With
+CUBLASLT_LOG_LEVEL=2, cuBLAS logs the algorithms that it chose.
 """
 
 import argparse
 import ctypes
-import json
 from pathlib import Path
 
+import findings
 import numpy as np
-import torch
 from safetensors.numpy import save_file
 
 CEILING = 65_504
@@ -70,59 +70,87 @@ def designed_rows(k: int) -> tuple[np.ndarray, np.ndarray]:
     return means * gains, spreads * gains
 
 
-class Cublas:
-    """The library that torch has loaded."""
+def call(library: ctypes.CDLL, function: str, *args: object) -> None:
+    if status := getattr(library, function)(*args):
+        raise RuntimeError(f"{function} failed with status {status}")
 
-    def __init__(self) -> None:
-        torch.zeros(1, device="cuda")
-        self.library = ctypes.CDLL(f"libcublas.so.{str(torch.version.cuda).split('.')[0]}")
-        self.handle, parts = ctypes.c_void_p(), [ctypes.c_int() for _ in range(3)]
-        self.call("cublasCreate_v2", ctypes.byref(self.handle))
-        self.call("cublasSetMathMode", self.handle, 3)  # CUBLAS_TF32_TENSOR_OP_MATH
-        for index, part in enumerate(parts):
-            self.call("cublasGetProperty", index, ctypes.byref(part))
-        self.version = ".".join(str(part.value) for part in parts)
 
-    def call(self, function: str, *args: object) -> None:
-        if status := getattr(self.library, function)(*args):
-            raise RuntimeError(f"{function} failed with status {status}")
+def number(library: ctypes.CDLL, function: str, *args: object) -> int:
+    """What `function` writes to its first argument."""
+    value = ctypes.c_int()
+    call(library, function, ctypes.byref(value), *args)
+    return value.value
 
-    def multiply(self, x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """x times the transposed weights, and the kernels that cuBLAS chose."""
+
+class Gpu:
+    def __init__(self, index: int, cublas: Path) -> None:
+        self.driver = ctypes.CDLL("libcuda.so.1")
+        call(self.driver, "cuInit", 0)
+        self.device, context = number(self.driver, "cuDeviceGet", index), ctypes.c_void_p()
+        call(self.driver, "cuDevicePrimaryCtxRetain", ctypes.byref(context), self.device)
+        call(self.driver, "cuCtxSetCurrent", context)
+        # The loader may not look in cuBLAS's own folder for the cuBLASLt that it needs.
+        for helper in cublas.parent.glob(cublas.name.replace("cublas", "cublasLt")):
+            ctypes.CDLL(str(helper))
+        self.cublas, self.handle = ctypes.CDLL(str(cublas)), ctypes.c_void_p()
+        call(self.cublas, "cublasCreate_v2", ctypes.byref(self.handle))
+        call(self.cublas, "cublasSetMathMode", self.handle, 3)  # CUBLAS_TF32_TENSOR_OP_MATH
+
+    def description(self) -> dict[str, str]:
+        name, version = ctypes.create_string_buffer(256), [ctypes.c_int() for _ in range(3)]
+        call(self.driver, "cuDeviceGetName", name, len(name), self.device)
+        for index, part in enumerate(version):
+            call(self.cublas, "cublasGetProperty", index, ctypes.byref(part))
+        major, minor = (number(self.driver, "cuDeviceGetAttribute", attribute, self.device) for attribute in (75, 76))
+        cublas = ".".join(str(part.value) for part in version)
+        return {"gpu": name.value.decode(), "compute_capability": f"{major}.{minor}", "cublas": cublas}
+
+    def upload(self, values: np.ndarray) -> ctypes.c_void_p:
+        address, size = ctypes.c_void_p(), ctypes.c_size_t(values.nbytes)
+        call(self.driver, "cuMemAlloc_v2", ctypes.byref(address), size)
+        call(self.driver, "cuMemcpyHtoDAsync_v2", address, ctypes.c_void_p(values.ctypes.data), size, None)
+        call(self.driver, "cuStreamSynchronize", None)
+        return address
+
+    def multiply(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """x times the transposed weights."""
         (n, k), m = x.shape, len(weights)
-        tensors = [torch.from_numpy(values).cuda() for values in (weights, x, np.zeros((n, m), np.float16))]
-        a, b, c = (ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors)
+        out = np.zeros((n, m), np.float16)
+        a, b, c = (self.upload(values) for values in (weights, x, out))
         one, zero = (ctypes.byref(ctypes.c_uint16(bits)) for bits in (0x3C00, 0))
         transposed, as_is, f16, compute_16f, tensor_op = 1, 0, 2, 64, 99
         operands = (one, a, f16, k, b, f16, k, zero, c, f16, m)
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
-            self.call("cublasGemmEx", self.handle, transposed, as_is, m, n, k, *operands, compute_16f, tensor_op)
-            torch.cuda.synchronize()
-        kernels = [event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-        return tensors[2].cpu().numpy(), kernels
+        call(self.cublas, "cublasGemmEx", self.handle, transposed, as_is, m, n, k, *operands, compute_16f, tensor_op)
+        to, size = ctypes.c_void_p(out.ctypes.data), ctypes.c_size_t(out.nbytes)
+        call(self.driver, "cuMemcpyDtoHAsync_v2", to, c, size, None)
+        call(self.driver, "cuStreamSynchronize", None)
+        for address in (a, b, c):
+            call(self.driver, "cuMemFree_v2", address)
+        return out
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the safetensors file to write")
-    parser.add_argument("--device", default="cuda", help="cuda[:N]")
+    parser.add_argument("--cublas", type=Path, required=True, help="the library, as `vdiag doctor` names it")
+    parser.add_argument("--index", type=int, default=0, help="of the GPU")
+    parser.add_argument("--patches", type=int, nargs="+", default=PATCHES)
     args = parser.parse_args()
-    torch.cuda.set_device(torch.device(args.device).index or 0)
 
-    cublas, tensors, kernels = Cublas(), {}, {}
+    gpu, tensors, shares_alike = Gpu(args.index, args.cublas), {}, []
     for k, outputs, merged in PRODUCTS.values():
         means, spreads = tensors[f"means.{k}"], tensors[f"spreads.{k}"] = designed_rows(k)
         rows, weights = input_rows(means, spreads, k), weight_rows(outputs, k)
-        for tokens in (patches // merged for patches in PATCHES):
+        for tokens in (patches // merged for patches in args.patches):
             shape = f"{tokens}x{k}x{outputs}"
-            out, kernels[shape] = cublas.multiply(np.resize(rows, (tokens, k)), weights)
-            tensors[f"out.{shape}"] = out[: len(rows), :COLUMNS].copy()
+            out = gpu.multiply(np.resize(rows, (tokens, k)), weights)
+            kept = tensors[f"out.{shape}"] = out[: len(rows), :COLUMNS].copy()
             # The rows repeat, so this shows whether every tile of the product sums in one order.
-            alike = out.view(np.uint16) == np.resize(out[: len(rows)], out.shape).view(np.uint16)
-            print(f"{shape:<18}{alike.mean():7.1%} of repeated rows alike   {', '.join(kernels[shape])[:110]}")
-    gpu = torch.cuda.get_device_properties()
-    about = {"gpu": gpu.name, "compute_capability": f"{gpu.major}.{gpu.minor}", "cublas": cublas.version}
-    save_file(tensors, args.out, about | {"kernels": json.dumps(kernels)})
+            alike = (out.view(np.uint16) == np.resize(out[: len(rows)], out.shape).view(np.uint16)).mean()
+            shares_alike.append(alike)
+            print(f"{shape:<18}{1 - np.isfinite(kept).mean():7.1%} overflow, {alike:7.1%} of repeated rows alike")
+    save_file(tensors, args.out, gpu.description())
+    findings.figure("Shapes recorded", f"{len(shares_alike)}, with at least {min(shares_alike):.1%} of repeats alike")
 
 
 if __name__ == "__main__":

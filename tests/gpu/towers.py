@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Test a vdiag binary on this machine's GPU, record cuBLAS near the f16 ceiling, and time vdiag against transformers.
+"""Compare every tower, lane and kind of engine on this machine's GPU with the CPU.
 
-It needs no network and no Rust. The tests need only Python; the rest needs torch for CUDA, transformers and Pillow.
-The exit status is 0 if all passed, 1 if a test failed, and 125 if something could not be run.
+It needs only Python. The exit status is 0 if all match, 1 if one does not, and 125 if there is no GPU to use.
 """
 
 import argparse
@@ -11,10 +10,11 @@ import math
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import findings
 
 Json = dict[str, Any]
 
@@ -73,14 +73,8 @@ def differences(ours: Json, cpu: Json, has_fault: bool) -> Iterator[str]:
 
 class Bench:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self.program, self.folder, self.saved = str(args.vdiag.resolve()), folder, args.out
-        self.device = ["--device", args.device]
-        self.on_card = [*self.device, *(["--cublas", str(args.cublas.resolve())] if args.cublas else [])]
-
-    def tell(self, text: str) -> None:
-        print(text, flush=True)
-        with (self.saved / "log.txt").open("a") as log:
-            print(text, file=log)
+        self.program, self.folder = str(args.vdiag.resolve()), folder
+        self.on_card = ["--device", args.device, *(["--cublas", str(args.cublas.resolve())] if args.cublas else [])]
 
     def vdiag(self, *args: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([self.program, *args], cwd=self.folder, capture_output=True, text=True, check=False)
@@ -88,8 +82,22 @@ class Bench:
     def images(self, *args: str) -> list[Json]:
         ran = self.vdiag("activations", "image.png", "--json", "--out", "out", "--engine", ENGINES, *args)
         if ran.returncode not in (0, 1):
-            sys.exit(f"vdiag activations {' '.join(args)} ended with {ran.returncode}:\n{ran.stderr}")
+            raise RuntimeError(f"vdiag activations {' '.join(args)} ended with {ran.returncode}:\n{ran.stderr}")
         return json.loads(ran.stdout)["images"]
+
+    def problems(self, title: str, args: list[str], architecture: str) -> Iterator[str]:
+        has_fault = "--scale" in args
+        try:
+            on_the_gpu, on_the_cpu = self.images(*args, *self.on_card), self.images(*args, "--emulate", architecture)
+        except RuntimeError as error:
+            yield str(error)
+            return
+        for ours, cpu in zip(on_the_gpu, on_the_cpu, strict=True):
+            yield from (f"{ours['engine']}: {difference}" for difference in differences(ours, cpu, has_fault))
+            # On Volta llama.cpp sums in f32, so a large output fits.
+            is_spared = architecture == "volta" and "output" in title and ours["engine"].startswith("llama.cpp")
+            if (has_fault and not is_spared) == (ours["verdict"] == "safe"):
+                yield f"{ours['engine']}: the verdict is {ours['verdict']}"
 
     def towers_match(self, architecture: str) -> bool:
         self.vdiag("pattern", "noise", "--cell", "4", "--size", "150x130", "-o", "image.png")
@@ -97,35 +105,9 @@ class Bench:
         cases += [(f"an overflow of {name}", TINY / "qwen2_5_vl", flags) for name, flags in FAULTS.items()]
         all_match = True
         for title, model, flags in cases:
-            args, has_fault = ["--model", str(model), *flags.split()], "--scale" in flags
-            pairs = zip(self.images(*args, *self.on_card), self.images(*args, "--emulate", architecture), strict=True)
-            found = []
-            for ours, cpu in pairs:
-                found += [f"{ours['engine']}: {difference}" for difference in differences(ours, cpu, has_fault)]
-                # On Volta llama.cpp sums in f32, so a large output fits.
-                is_spared = architecture == "volta" and "output" in title and ours["engine"].startswith("llama.cpp")
-                if (has_fault and not is_spared) == (ours["verdict"] == "safe"):
-                    found.append(f"{ours['engine']}: the verdict is {ours['verdict']}")
-            self.tell("\n    ".join([f"{'FAILED' if found else 'ok':<8}{title}", *found[:5]]))
-            all_match &= not found
+            problems = self.problems(title, ["--model", str(model), *flags.split()], architecture)
+            all_match &= findings.check(title, list(problems))
         return all_match
-
-    def python_runs(self, *args: str) -> bool:
-        ran = subprocess.run([sys.executable, *args], capture_output=True, text=True, check=False)
-        self.tell(ran.stdout + (ran.stderr if ran.returncode else ""))
-        return ran.returncode == 0
-
-    def is_recorded_and_timed(self) -> bool:
-        """Both have Qwen2.5-VL-3B's shapes. The timing has random weights and the image of the original report."""
-        model, image = str(self.folder / "3b"), str(ROOT / "probes/images/checks.png")
-        timing = [str(ROOT / "benches/against_transformers.py"), model, image, "--warm", "--vdiag", self.program]
-        steps = [
-            ["-c", "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'this torch has no CUDA')"],
-            [str(ROOT / "tests/gpu/record.py"), str(self.saved / "cublas.safetensors"), *self.device],
-            [str(ROOT / "tests/oracle/qwen_3b.py"), model],
-            timing + self.on_card,
-        ]
-        return all(self.python_runs(*step) for step in steps)
 
 
 def main() -> int:
@@ -133,29 +115,15 @@ def main() -> int:
     parser.add_argument("vdiag", type=Path, help="the binary")
     parser.add_argument("--device", default="cuda", help="cuda[:N]")
     parser.add_argument("--cublas", type=Path)
-    parser.add_argument("--no-timing", action="store_true", help="leave out what needs torch: recording and timing")
-    default = ROOT / "reports" / time.strftime("%Y%m%d-%H%M%S-gpu")
-    parser.add_argument("--out", type=Path, default=default, help="a folder for the log and the recording")
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    print(f"Saving to {args.out}")
 
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, Path(folder))
-        doctor = bench.vdiag("doctor", *bench.on_card)
-        bench.tell(doctor.stdout + doctor.stderr)
-        if doctor.returncode:
-            return NOT_TESTED if doctor.returncode == NOT_TESTED else FAILED
-        card = json.loads(bench.vdiag("doctor", "--json", *bench.on_card).stdout)["cards"][0]["gpu"]
-        passed = bench.towers_match(card["architecture"])
-        # What cuBLAS does is worth most where a test has failed.
-        is_complete = args.no_timing or bench.is_recorded_and_timed()
-        if not passed:
-            return FAILED
-        if not is_complete:
-            bench.tell("The tests passed, but the timing was not measured.")
+        card = json.loads(bench.vdiag("doctor", "--json", *bench.on_card).stdout)["cards"][0]
+        if not card["gpu"]:
+            print(f"There is no GPU to use: {card['error']}")
             return NOT_TESTED
-    return 0
+        return 0 if bench.towers_match(card["gpu"]["architecture"]) else FAILED
 
 
 if __name__ == "__main__":
