@@ -122,3 +122,17 @@ fn slow_cached_experts_keep_the_names_and_peaks_of_their_weights() {
         assert!((number(&own["output_max"]) / number(&other["output_max"]) - 1.0).abs() < 0.02, "{own} {other}");
     }
 }
+
+#[test]
+#[ignore = "needs matrices/rig/build-llama.cpp, and the gguf package in VDIAG_TEST_PYTHON"]
+fn slow_flash_attentions_sum_is_of_its_own_cells_in_a_shared_cache() {
+    let sandbox = with_the_mock("");
+    // The first request leaves its cells in another slot.
+    let step = |prompt: &str, slot: u32| format!("{{ prompt = '{prompt}', options = {{ id_slot = {slot} }} }}");
+    sandbox.write("steps.toml", format!("steps = [{}, {}]", step(&"y".repeat(600), 0), step("Hi", 1)));
+    let server = format!("{SERVER} -m text-attention-sum.gguf -fa on -c 2048 -np 2 --kv-unified");
+    let cell = cell_of(&mut on_the_gpu(trace(&sandbox, "--sequence steps.toml --max-tokens 1", &server), &[]), 1);
+    assert_has(fault(&cell, 1), json!({"op": "FLASH_ATTN_EXT", "cause": "attention-sum"}));
+    let most = number(&cell["steps"][1]["reply"]["prompt_tokens"]) * 40_100.0;
+    assert!(number(&fault(&cell, 1)["partial_sum"]) < most, "only its own cells count: {:#}", fault(&cell, 1));
+}

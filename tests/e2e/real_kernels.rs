@@ -62,6 +62,8 @@ fn slow_the_vector_kernel_overflows_on_one_token_even_on_volta() {
         assert_near(&fault(&cell, 0)["partial_sum"], 32.0 * number(&fault(&cell, 0)["input_max"]));
         assert!(cell["pattern"] == "X" && cell["tracing"]["untraced"]["pattern"] == "H");
     }
+    let advice = sandbox.run("report out --format markdown").says("vdiag repair --from").stdout;
+    assert!(!advice.contains("CUBLAS"), "this kernel reads no variable: {advice}");
     run("text-partial-sum", &format!("--emulate hopper --promote {WEIGHT}"), 0);
     let healthy = run("text", "--emulate hopper", 0);
     assert!(product(&healthy, 0, WEIGHT)["emulated"] == true && healthy["warnings"] == json!([]), "{healthy:#}");
@@ -91,4 +93,17 @@ fn slow_unread_scores_hide_no_fault() {
     let (cell, _) = run(&format!("--prompt {} --max-tokens 2", "x".repeat(400)), "softmax.gguf --chat-template chatml");
     // A fault that is found late has no operands left to read.
     assert_has(fault(&cell, 0), json!({"op": "SOFT_MAX", "input_max": null}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/build-llama.cpp, and the gguf package in VDIAG_TEST_PYTHON"]
+fn slow_a_quantized_cache_has_block_sums_too() {
+    let sandbox = beside_the_rig();
+    plant(&sandbox, "planted.write_text('queries.gguf', 'cache-sum')");
+    let server = "rig/llama.cpp-1.0/bin/llama-server -c 2048 --no-warmup --cache-ram 0";
+    let options = format!("--prompt {} --max-tokens 2", "x".repeat(1100));
+    let mut command = trace(&sandbox, &options, &format!("{server} -np 1 -m queries.gguf -fa off -ctk q4_1"));
+    let (cell, _) = with_and_without_shortcuts(command.env_remove("MTMD_BACKEND_DEVICE"));
+    assert_has(fault(&cell, 0), json!({"node": "kq-0", "cause": "block-sum", "weight": null}));
+    sandbox.run("report out --format markdown").says("The KV cache is quantized").says("-ctk f16");
 }

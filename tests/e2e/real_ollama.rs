@@ -42,7 +42,7 @@ fn slow_a_weight_that_ollama_renames_is_repaired_under_its_name_in_the_file() {
         ("qwen3_5", "v.blk.1.attn_qkv", "v.blk.1.attn_k v.blk.1.attn_q v.blk.1.attn_v"),
         ("gemma3", "v.blk.1.ffn_down", "v.blk.1.mlp.fc1"),
         ("gemma3", "v.blk.1.ffn_up", "v.blk.1.mlp.fc2"),
-        ("gemma3", "blk.0.ffn_down", "blk.0.ffn_down"),
+        ("qwen3_5", "blk.0.ffn_down", "blk.0.ffn_down"),
     ] {
         let mut run = save_trace(&sandbox, &format!("{loaded}.weight"), "ollama serve");
         run["cells"][0]["server"]["dialect"] = json!("ollama");

@@ -23,9 +23,17 @@ FOR_CUDA = """
 """.split()
 # Only the kernels need to be optimised.
 OPTIMISED = "add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-O2>)\n"
+# ggml includes this header, which a toolkit may lack. It looks the functions up at run time.
+NVML = """enum nvmlReturn_t : int { NVML_SUCCESS = 0 };
+enum nvmlBrandType_t : int { NVML_BRAND_UNKNOWN, NVML_BRAND_QUADRO, NVML_BRAND_QUADRO_RTX = 12, NVML_BRAND_NVIDIA_RTX };
+typedef struct nvmlDevice_st *nvmlDevice_t;
+nvmlReturn_t nvmlInit_v2(), nvmlShutdown();
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *, nvmlDevice_t *);
+nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t, nvmlBrandType_t *);
+"""
 
 
-def cublas_of_a_wheel(build: Path) -> list[str]:
+def cublas_of_a_wheel(links: Path) -> list[str]:
     """A machine with PyTorch may have cuBLAS only in a wheel, which lacks the names that a linker looks for."""
     package = importlib.util.find_spec("nvidia")
     roots = [Path(folder) for folder in (package and package.submodule_search_locations) or []]
@@ -33,21 +41,30 @@ def cublas_of_a_wheel(build: Path) -> list[str]:
     if not wheel:
         sys.exit("cuBLAS's header is neither beside nvcc nor in a wheel")
     # The wheel has other headers too, which must not hide the toolkit's.
-    links = build / "cublas"
-    shutil.rmtree(links, ignore_errors=True)
-    links.mkdir(parents=True)
     for file in [*wheel.glob("include/cublas*.h"), *wheel.glob("lib/libcublas*.so.*")]:
         (links / file.name).symlink_to(file)
-    libraries = [f"CUDA_{name}_LIBRARY={min(links.glob(f'lib{name}.so.*'))}" for name in ("cublas", "cublasLt")]
-    return [*libraries, f"CMAKE_CUDA_FLAGS=-I{links}"]
+    return [f"CUDA_{name}_LIBRARY={min(links.glob(f'lib{name}.so.*'))}" for name in ("cublas", "cublasLt")]
 
 
 def cuda_settings(capability: str, build: Path) -> list[str]:
     nvcc = shutil.which("nvcc", path=f"{os.environ['PATH']}:/usr/local/cuda/bin") or sys.exit("there is no nvcc")
     toolkit = Path(nvcc).resolve().parents[1]
-    has_cublas = any([*toolkit.glob("include/cublas_v2.h"), *toolkit.glob("targets/*/include/cublas_v2.h")])
+    missing = build / "missing-from-the-toolkit"
+    shutil.rmtree(missing, ignore_errors=True)
+    missing.mkdir()
+
+    def has(header: str) -> bool:
+        return any([*toolkit.glob(f"include/{header}"), *toolkit.glob(f"targets/*/include/{header}")])
+
+    if not has("nvml.h"):
+        (missing / "nvml.h").write_text(NVML)
     own = [f"CMAKE_CUDA_COMPILER={nvcc}", f"CMAKE_CUDA_ARCHITECTURES={capability.replace('.', '')}-real"]
-    return [*FOR_CUDA, *own, *([] if has_cublas else cublas_of_a_wheel(build))]
+    return [
+        *FOR_CUDA,
+        *own,
+        f"CMAKE_CUDA_FLAGS=-I{missing}",
+        *([] if has("cublas_v2.h") else cublas_of_a_wheel(missing)),
+    ]
 
 
 def main() -> int:

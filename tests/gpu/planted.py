@@ -120,6 +120,10 @@ def plant_in_the_text(tensors: Tensors, cause: str, channels: int) -> None:
         tensors["blk.0.attn_v.bias"][-1] = 40_000
         tensors["blk.0.attn_output.weight"][:, -1] = 0
         return
+    if cause == "cache-sum":
+        # The Hadamard rotation of a quantized cache spreads this over blocks of one sign, whose sums pass the ceiling.
+        tensors["blk.0.attn_q.bias"][32] = 28_000
+        return
     # Every hidden unit is then about 4,000.
     for part in ("gate", "up"):
         tensors[TEXT_WEIGHT.replace("down", part)][:] = (np.arange(width) < channels) * (4000 / width) ** 0.5
@@ -129,7 +133,7 @@ def plant_in_the_text(tensors: Tensors, cause: str, channels: int) -> None:
 
 
 def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL) -> None:
-    """`cause` is a `block-sum` of a quantized product, an `attention-sum`, or a `partial-sum` of the vector kernel."""
+    """`cause` is a `block-sum`, a `cache-sum` for a Q4_1 cache, an `attention-sum` or a vector's `partial-sum`."""
     words = [f"▁{word}" for word in SENTENCE.split()]
     markers = ["<|im_end|>", "<|im_start|>", "<|vision_start|>", "<|vision_end|>", "<unk>"]
     # With NaN for logits a server picks token 0, which is "!" in Qwen's vocabulary too.

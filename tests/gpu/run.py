@@ -2,7 +2,7 @@
 """Test vdiag on this machine's GPU. It runs from the archive that tests/gpu/pack makes, and needs no network.
 
 With no stage named, it runs those that are not done yet. After each it writes vdiag-gpu-results.tar.xz anew.
-The exit status is 0 if all stages have passed, 1 if one has failed, and 125 if some are left to run.
+The exit status is 125 while stages are left to run, and then 0 if all have passed and 1 if not.
 """
 
 import argparse
@@ -133,11 +133,13 @@ def run_stages(stages: list[Stage], summary: Json, end: float, out: Path) -> Non
             if stage.needs_the_server and summary["stages"].get("build", {}).get("state") != "passed":
                 print(f"It is left for later, since {SERVER.name} is not built.")
                 continue
+            waited = 0.0
             if stage.name == "build" and early:
                 # Stopping it would lose the files that are being compiled, some of which take minutes.
-                seconds -= wait_for_the_build(early, seconds - 10)
+                waited = wait_for_the_build(early, seconds - 10)
                 in_the_background.close()
-            result = summary["stages"][stage.name] = run_stage(stage, machine, seconds)
+            result = summary["stages"][stage.name] = run_stage(stage, machine, seconds - waited)
+            result["seconds"] += round(waited)
             print(f"== {stage.name}: {result['state']} after {result['seconds']} s", flush=True)
             save(summary, out)
 
@@ -176,16 +178,18 @@ def main() -> int:
     save(summary, args.out)
 
     def left() -> list[str]:
-        return [name for name in names if not summary["stages"].get(name, {}).get("done")]
+        ended = {name: stage["state"] for name, stage in summary["stages"].items() if stage["done"]}
+        possible = [stage for stage in STAGES if not (stage.needs_the_server and ended.get("build") == "failed")]
+        return [stage.name for stage in possible if stage.name not in ended]
 
     run_stages([stage for stage in STAGES if stage.name in (args.stages or left())], summary, end, args.out)
     print()
     for name in names:
         print(f"{name:<12}{summary['stages'].get(name, {}).get('state', 'not run')}")
     print(f"The results are in {args.out / ARCHIVE}.{' Run this again for the rest.' if left() else ''}")
-    if any(stage["done"] and stage["state"] != "passed" for stage in summary["stages"].values()):
-        return FAILED
-    return UNFINISHED if left() else 0
+    if left():
+        return UNFINISHED
+    return 0 if all(stage["state"] == "passed" for stage in summary["stages"].values()) else FAILED
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ class Bench:
         self.program, self.server, self.folder = args.vdiag.resolve(), args.server.resolve(), folder
         self.runs = args.out.resolve() if args.out else folder
         self.shape = planted.SMALL if args.small else planted.USUAL
+        self.threads = max(1, len(os.sched_getaffinity(0)) // args.jobs)
         self.is_ollama = self.server.name == "ollama"
         self.env = os.environ | {"OLLAMA_MODELS": str(folder / "store")}
         self.env.pop(VARIABLE, None)
@@ -118,7 +119,16 @@ class Bench:
         if self.is_ollama:
             return [str(self.server), "serve"]
         projector = ["--mmproj", f"{case.tower}.gguf"] if case.tower else []
-        settings = ["-np", "1", "--cache-ram", "0", "-fa", "on" if case.flash_attention else "off"]
+        settings = [
+            "-np",
+            "1",
+            "-t",
+            str(self.threads),
+            "--cache-ram",
+            "0",
+            "-fa",
+            "on" if case.flash_attention else "off",
+        ]
         return [str(self.server), "-m", f"{text_name(case.text)}.gguf", *projector, *settings]
 
     def trace(self, case: Case) -> Json:

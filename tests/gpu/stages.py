@@ -54,7 +54,9 @@ def build_server(machine: Machine) -> Command:
 
 def build(machine: Machine, _: Path) -> list[Command]:
     mock: Command = [ROOT / "tests/gpu/stand_ins/build-backend", SOURCE, SERVER.parent, SERVER.parent]
-    return [build_server(machine), *([mock] if machine.is_rehearsal else []), [SERVER, "--list-devices"]]
+    # A backend that does not load is dropped in silence, and the later stages would run on the CPU.
+    listing = '"$0" --list-devices | grep CUDA0 || { ldd -r "${0%/*}/libggml-cuda.so"; echo it finds no GPU; false; }'
+    return [build_server(machine), *([mock] if machine.is_rehearsal else []), ["sh", "-c", listing, SERVER]]
 
 
 def on_the_server(name: str, machine: Machine, out: Path, *more: object) -> list[Command]:

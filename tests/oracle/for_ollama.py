@@ -51,6 +51,8 @@ def main() -> None:
     if config["model_type"] == "qwen3_5":
         # The converter wants both kinds of layer. This text model is never run.
         text |= {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+        # It would keep bfloat16, which needs no repair.
+        tensors = {name: tensor.half() for name, tensor in tensors.items()}
     if config["model_type"] == "qwen2_5_vl":
         config["vision_config"]["in_chans"] = 3
         config = text | config

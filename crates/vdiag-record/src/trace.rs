@@ -63,6 +63,9 @@ pub struct Fault {
     /// Whether `GGML_CUDA_CUBLAS_COMPUTE_TYPE` held the product in f16, whatever its flag and its weight's type.
     #[serde(default)]
     pub forced_to_f16: bool,
+    /// Whether it ran in one of ggml's CUDA kernels for a few tokens, which the variables for cuBLAS do not change.
+    #[serde(default)]
+    pub avoids_cublas: bool,
     /// The cache, weight or input that was non-finite before the node ran.
     pub tensor: Option<String>,
     /// The first and the last non-finite cell of that cache.

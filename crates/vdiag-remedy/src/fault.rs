@@ -10,6 +10,7 @@ pub fn fault_in(fault: &Fault) -> &'static str {
         (_, Some(FaultCause::AttentionSum)) => "f16-attention",
         (_, Some(FaultCause::Input)) if is_in_flash_attention => "f16-attention",
         (_, None) if is_in_flash_attention && fault.tensor.is_none() => "non-finite-attention",
+        (_, Some(FaultCause::BlockSum)) if fault.weight.is_none() => "f16-cache-sums",
         (_, Some(FaultCause::BlockSum)) => "f16-block-sums",
         (_, Some(FaultCause::Input)) => "f16-input",
         (_, Some(FaultCause::Output | FaultCause::PartialSum)) | (FaultKind::Clamped, None) => "f16-sums",

@@ -18,6 +18,8 @@ pub struct Situation {
     pub hardware: Hardware,
     /// Whether the fault is known to lie outside the vision encoder.
     pub is_in_the_language_model: bool,
+    /// Whether the fault is known to lie in another kernel than cuBLAS.
+    pub is_outside_cublas: bool,
 }
 
 /// What the failing part of the model runs on.
@@ -125,6 +127,7 @@ impl Situation {
         }
         if let Some(fault) = attempt.steps.iter().find_map(Step::fault) {
             situation.is_in_the_language_model = fault.part == ModelPart::Language;
+            situation.is_outside_cublas = fault.avoids_cublas;
             situation.hardware = match fault.evidence {
                 Evidence::Emulated => Hardware::Cuda,
                 _ => Hardware::named_in(&fault.backend).unwrap_or(Hardware::Gpu),

@@ -37,6 +37,8 @@ pub struct Remedy {
     needs_argument: Option<String>,
     /// It changes only the vision encoder.
     needs_an_image: bool,
+    /// It changes only the products that go to cuBLAS.
+    needs_cublas: bool,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +65,7 @@ impl Remedy {
             && (self.hardware.is_empty() || self.hardware.contains(&situation.hardware))
             && situation.build.is_none_or(|build| build >= self.from_build)
             && self.needs_argument.as_ref().is_none_or(has_argument)
+            && !(self.needs_cublas && situation.is_outside_cublas)
             && !(self.needs_an_image && situation.is_in_the_language_model)
     }
 }

@@ -29,12 +29,27 @@ static bool is_fused_with_a_gate(position at) {
     return false;
 }
 
-cuda_kernel kernel_for(position at, int most_vector_rows) {
+// For one token, a product and the addition after it are one kernel too. That takes its flag from the addition.
+static bool is_fused_with_an_addition(position at) {
+    const tensor *product = node_after(at, 0);
+    const tensor *next = node_after(at, 1);
+    return product->ne[1] == 1 && next && kind_of(next) == OP_ADD &&
+           (next->src[0] == product || next->src[1] == product);
+}
+
+bool avoids_cublas(const tensor *product) {
+    bool has_their_types = product->src[0]->type == TYPE_F16 && product->src[1]->type == TYPE_F32;
+    return has_their_types && (takes_the_vector_kernel(product, 1) || small_batch_kernel_fits(product));
+}
+
+cuda_kernel kernel_for(position at, int most_vector_rows, bool is_promoted) {
     const tensor *product = node_after(at, 0);
     bool is_flagged = product->op_params[0] == PRECISION_F32 || product->op_params[0] == PRECISION_BF16;
     if (product->src[1]->type == TYPE_F32) {
         if (takes_the_vector_kernel(product, most_vector_rows)) {
-            return is_flagged || is_fused_with_a_gate(at) ? KERNEL_F32 : KERNEL_VECTOR;
+            // A promotion stands for a weight that is stored as F32, which no fusion undoes.
+            bool keeps_its_flag = is_flagged && (is_promoted || !is_fused_with_an_addition(at));
+            return keeps_its_flag || is_fused_with_a_gate(at) ? KERNEL_F32 : KERNEL_VECTOR;
         }
         if (small_batch_kernel_fits(product)) return KERNEL_SMALL_BATCH;
     }

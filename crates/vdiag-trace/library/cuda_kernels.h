@@ -15,7 +15,10 @@ typedef enum {
 } cuda_kernel;
 
 // For the product at `at`. Where both could run, the vector kernel takes up to `most_vector_rows` tokens.
-cuda_kernel kernel_for(position at, int most_vector_rows);
+cuda_kernel kernel_for(position at, int most_vector_rows, bool is_promoted);
+
+// Whether it has one of ggml's own two kernels, which read none of the variables for cuBLAS.
+bool avoids_cublas(const tensor *product);
 
 // As src/event.rs has it.
 const char *kernel_name(cuda_kernel kernel);

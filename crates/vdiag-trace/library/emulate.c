@@ -118,7 +118,7 @@ void emulate(position at, const char *backend, measured_node *measured) {
     }
     tensor *product = node_after(at, 0);
     if (most_vector_rows <= 0 || product->src[0]->type != TYPE_F16) return;
-    cuda_kernel kernel = kernel_for(at, most_vector_rows);
+    cuda_kernel kernel = kernel_for(at, most_vector_rows, measured->is_promoted);
     // Attention's scores, which the server itself flags, are not worth sending.
     if (kernel == KERNEL_F32 && !measured->weight[0]) return;
     const char *why_not = obstacle(product, backend);

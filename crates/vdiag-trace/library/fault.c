@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "channel.h"
+#include "cuda_kernels.h"
 #include "hidden_sums.h"
 #include "tensors.h"
 
@@ -132,6 +133,7 @@ void report_fault(const measured_node *measured) {
         put_bits("hidden_sum", largest_block_sum(node));
     }
     if (kind_of(node) == OP_FLASH_ATTENTION && !is_inherited) put_bits("hidden_sum", largest_attention_sum(node));
+    if (is_product(node) && avoids_cublas(node)) put("\"avoids_cublas\":true,");
     if (measured->ignores_the_flag) put("\"ignores_the_flag\":true,");
     put("\"output\":%d,\"clamped\":%s,\"emulated\":%s}}\n", measured->output.all,
         measured->is_clamped ? "true" : "false", measured->is_emulated ? "true" : "false");

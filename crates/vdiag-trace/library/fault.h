@@ -11,6 +11,7 @@ typedef struct {
     tensor *node;
     // Empty unless it is a product with a weight.
     char weight[NAME_BYTES];
+    bool is_promoted;
     peak output;
     bool is_clamped;
     bool is_emulated;

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 enum { MAX_SOURCES = 10, NAME_BYTES = 64 };
-enum { TYPE_F32 = 0, TYPE_F16 = 1, TYPE_BF16 = 30 };
+enum { TYPE_F32 = 0, TYPE_F16 = 1, TYPE_I32 = 26, TYPE_BF16 = 30 };
 enum { FLAG_INPUT = 1, FLAG_COMPUTE = 16 };
 enum { PRECISION_F32 = 10, PRECISION_BF16 = 15 };
 enum { USAGE_ANY = 0, USAGE_WEIGHTS = 1 };

@@ -59,7 +59,10 @@ typedef struct {
     int64_t key_length, value_length, key_count;
     float scale, cap;
     float *query, *scores, *sums;
-    int64_t next_key, next_value;
+    // The cell of the cache that each key is in, with -1 for padding. NULL if they are the first cells, in order.
+    int32_t *cells;
+    // The key or value that is visited next.
+    int64_t next;
     float highest_score;
     int32_t largest;
 } one_query;
@@ -79,12 +82,12 @@ static void add_score(void *data, const float *key) {
     float score = 0;
     for (int64_t at = 0; at < own->key_length; at++) score += own->query[at] * key[at];
     score *= own->scale;
-    own->scores[own->next_key++] += own->cap > 0 ? capped(score, own->cap) : score;
+    own->scores[own->next++] += own->cap > 0 ? capped(score, own->cap) : score;
 }
 
 static void add_value(void *data, const float *value) {
     one_query *own = data;
-    float score = own->scores[own->next_value++];
+    float score = own->scores[own->next++];
     if (score == -value_of(BITS_INFINITY)) return;
     // The highest score so far has the weight 1, so a new one scales the sums down.
     float highest = score > own->highest_score ? score : own->highest_score;
@@ -101,7 +104,15 @@ static void add_value(void *data, const float *value) {
 static bool for_rows_of_head(const tensor *cached, const tensor *queries, int64_t head, int64_t sequence,
                              row_visitor *visit, one_query *own) {
     int64_t first[3] = {0, head * cached->ne[2] / queries->ne[2], sequence * cached->ne[3] / queries->ne[3]};
-    return for_rows_from(cached, first, own->key_count, visit, own);
+    for (own->next = 0; own->next < own->key_count;) {
+        // Neighbouring cells are read together.
+        int64_t count = own->cells ? 1 : own->key_count;
+        first[0] = own->cells ? own->cells[own->next] : 0;
+        while (own->next + count < own->key_count && own->cells[own->next + count] == first[0] + count) count++;
+        if (first[0] < 0) own->next++;
+        else if (first[0] + count > cached->ne[1] || !for_rows_from(cached, first, count, visit, own)) return false;
+    }
+    return true;
 }
 
 int32_t largest_attention_sum(const tensor *attention) {
@@ -109,25 +120,33 @@ int32_t largest_attention_sum(const tensor *attention) {
     const tensor *keys = attention->src[1];
     const tensor *values = attention->src[2];
     const tensor *mask = attention->src[3];
+    // From llama.cpp 1.0, sequences that share a cache each have a list of their cells.
+    const tensor *cells = attention->src[5];
+    int64_t key_count = cells ? cells->ne[0] : keys->ne[1];
     struct {
         float scale, alibi_bias, cap;
     } parameters;
     memcpy(&parameters, attention->op_params, sizeof parameters);
     row_search search = {.length = attention->ne[0], .first_failed = -1};
     for_each_row(attention, note_if_non_finite, &search);
-    if (search.first_failed < 0 || parameters.alibi_bias != 0 || (mask && mask->ne[0] < keys->ne[1])) return -1;
+    if (search.first_failed < 0 || parameters.alibi_bias != 0 || (mask && mask->ne[0] < key_count)) return -1;
+    if (cells && (cells->type != TYPE_I32 || cells->ne[1] != attention->ne[3])) return -1;
     int64_t head = search.first_failed % attention->ne[1];
     int64_t token = search.first_failed / attention->ne[1] % attention->ne[2];
     int64_t sequence = search.first_failed / attention->ne[1] / attention->ne[2];
 
-    one_query own = {.key_length = keys->ne[0], .value_length = values->ne[0], .key_count = keys->ne[1]};
+    one_query own = {.key_length = keys->ne[0], .value_length = values->ne[0], .key_count = key_count};
     own.scale = parameters.scale;
     own.cap = parameters.cap;
     own.highest_score = -value_of(BITS_INFINITY);
-    own.query = calloc((size_t)(own.key_length + own.value_length + own.key_count), sizeof(float));
+    own.query = calloc((size_t)(own.key_length + own.value_length + 2 * key_count), sizeof(float));
     if (!own.query) return -1;
     own.sums = own.query + own.key_length;
     own.scores = own.sums + own.value_length;
+    if (cells) {
+        own.cells = (int32_t *)(own.scores + key_count);
+        ggml.backend_tensor_get(cells, own.cells, (size_t)sequence * cells->nb[1], (size_t)key_count * sizeof(int32_t));
+    }
 
     bool is_known = for_rows_from(queries, (int64_t[]){token, head, sequence}, 1, keep_query, &own);
     if (mask) {

@@ -58,5 +58,7 @@ bool scores_must_fit(const tensor *scores, const char *backend) {
     float queries = largest_squared_norm(scores->src[1]);
     // No value exceeds its row's norm, and by Cauchy-Schwarz no partial sum exceeds the product of two norms.
     bool operands_fit = keys < limit * limit && queries < limit * limit;
+    // Kernels for a quantized cache keep the sum of each 32 queries in f16, which is at most root 32 times their norm.
+    if (!holds_floats(scores->src[0]) && !(32 * queries < limit * limit)) return false;
     return operands_fit && (keys * queries < limit * limit || sums_in_f32(scores, backend));
 }

@@ -239,6 +239,7 @@ void after_node(tensor *node, void *backend) {
 
     measured_node measured = {.graph = current.at.graph, .backend = backend, .node = node};
     int weight_index = is_product(node) ? find_weight(node, measured.weight) : -1;
+    measured.is_promoted = weight_index >= 0 && is_promoted(measured.weight);
     if (is_product(node)) emulate(current.at, backend_name, &measured);
     if (weight_index >= 0 || reads_every_node()) measure(&measured, weight_index);
     else measure_if_needed(&measured);

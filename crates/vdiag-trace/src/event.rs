@@ -68,6 +68,9 @@ pub(crate) struct FaultEvent {
     /// Whether that run was finite only once CUDA's variable, which beats the flag, no longer asked for f16.
     #[serde(default)]
     pub(crate) forced_to_f16: bool,
+    /// Whether CUDA would give a product of this shape to one of ggml's own kernels.
+    #[serde(default)]
+    pub(crate) avoids_cublas: bool,
     /// Whether the emulated kernel rounds the input to f16 even with the flag.
     #[serde(default)]
     pub(crate) ignores_the_flag: bool,

@@ -43,6 +43,7 @@ pub(crate) fn judge(event: FaultEvent, overflow: Option<&Overflow>, part: ModelP
         partial_sum: partial_sum.map(Number),
         promotion_helps,
         forced_to_f16: event.forced_to_f16,
+        avoids_cublas: event.avoids_cublas && (event.emulated || event.backend.starts_with("CUDA")),
         cells: event.source.as_ref().and_then(|source| source.cells),
         tensor: event.source.map(|source| source.tensor),
         op: event.op,

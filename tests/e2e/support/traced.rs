@@ -46,7 +46,7 @@ pub fn plant(sandbox: &Sandbox, more: &str) {
     let script = format!(
         "import argparse, pathlib, planted, server_bench
 vdiag = pathlib.Path({:?})
-server_bench.Bench(argparse.Namespace(vdiag=vdiag, server=vdiag, out=None, small=True, size='336x336'), pathlib.Path.cwd())
+server_bench.Bench(argparse.Namespace(vdiag=vdiag, server=vdiag, out=None, small=True, jobs=1, size='336x336'), pathlib.Path.cwd())
 {more}",
         env!("CARGO_BIN_EXE_vdiag")
     );

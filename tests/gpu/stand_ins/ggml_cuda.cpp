@@ -1,11 +1,13 @@
 // A mock of ggml's CUDA backend for llama.cpp 1.0. To a server it is the GPU "CUDA0", whose memory must be copied to
-// be read. It makes the products that CUDA sums in f16 itself, and hands every other node to the CPU.
+// be read. It does the products and the flash attention that CUDA sums in f16, and hands every other node to the CPU.
 //
 // STAND_IN_FAULT=fusion sums in f16 only in graphs of many nodes, and slow-reads takes a second for each MB.
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <string>
 #include <vector>
@@ -18,12 +20,16 @@ std::string variable(const char* name) { return getenv(name) ? getenv(name) : ""
 
 float in_f16(float value) { return _Float16(value); }
 
+char* row_of(const ggml_tensor* values, int64_t second, int64_t third, int64_t fourth) {
+    return (char*)values->data + second * values->nb[1] + third * values->nb[2] + fourth * values->nb[3];
+}
+
 // One matrix of an operand in f16, with its rows as columns if `transposed`.
 std::vector<float> matrix_of(const ggml_tensor* values, int64_t third, int64_t fourth, bool transposed) {
     const int64_t k = values->ne[0], rows = values->ne[1];
     std::vector<float> dense(k * rows);
     for (int64_t row = 0; row < rows; row++) {
-        const char* start = (const char*)values->data + row * values->nb[1] + third * values->nb[2] + fourth * values->nb[3];
+        const char* start = row_of(values, row, third, fourth);
         for (int64_t at = 0; at < k; at++) {
             const char* stored = start + at * values->nb[0];
             const float value = values->type == GGML_TYPE_F16 ? float(*(const _Float16*)stored) : *(const float*)stored;
@@ -59,8 +65,36 @@ void multiply_in_f16(ggml_tensor* product, int64_t lanes, int64_t block) {
     }
 }
 
-// Whether it has made the product.
+// One head and one token. As on NVIDIA's tensor cores, the weighted values are summed in f16 with 8 times the room.
+void attend_in_f16(ggml_tensor* node, int64_t head, int64_t token, int64_t sequence) {
+    const ggml_tensor *q = node->src[0], *k = node->src[1], *v = node->src[2], *mask = node->src[3], *cells = node->src[5];
+    const float* query = (const float*)row_of(q, token, head, sequence);
+    float* sums = (float*)row_of(node, head, token, sequence);
+    std::fill(sums, sums + node->ne[0], 0.0f);
+    float highest = -INFINITY, total = 0;
+    for (int64_t at = 0; at < (cells ? cells->ne[0] : k->ne[1]); at++) {
+        float score = mask ? float(((_Float16*)row_of(mask, token, head % mask->ne[2], sequence % mask->ne[3]))[at]) : 0;
+        if (score == -INFINITY) continue;
+        const int64_t cell = cells ? ((int32_t*)row_of(cells, sequence, 0, 0))[at] : at;
+        const auto *key = (_Float16*)row_of(k, cell, head * k->ne[2] / q->ne[2], sequence * k->ne[3] / q->ne[3]),
+                   *value = (_Float16*)row_of(v, cell, head * v->ne[2] / q->ne[2], sequence * v->ne[3] / q->ne[3]);
+        for (int64_t i = 0; i < k->ne[0]; i++) score += std::bit_cast<float>(node->op_params[0]) * query[i] * float(key[i]);
+        const float raised = std::max(highest, score), kept = std::exp(highest - raised), weight = std::exp(score - raised) / 8;
+        for (int64_t i = 0; i < node->ne[0]; i++) sums[i] = in_f16(kept * sums[i] + weight * float(value[i]));
+        total = kept * total + weight;
+        highest = raised;
+    }
+    for (int64_t i = 0; i < node->ne[0]; i++) sums[i] /= total;
+}
+
+// Whether it has made the node's result.
 bool sums_in_f16(ggml_tensor* node) {
+    if (node->op == GGML_OP_FLASH_ATTN_EXT && node->src[1]->type == GGML_TYPE_F16 && node->src[2]->type == GGML_TYPE_F16) {
+        for (int64_t row = 0; row < ggml_nrows(node); row++) {
+            attend_in_f16(node, row % node->ne[1], row / node->ne[1] % node->ne[2], row / node->ne[1] / node->ne[2]);
+        }
+        return true;
+    }
     if (node->op != GGML_OP_MUL_MAT || (node->src[0]->type != GGML_TYPE_F16 && node->src[0]->type != GGML_TYPE_F32)) return false;
     const bool asks_for_f16 = node->src[0]->type == GGML_TYPE_F16 && node->op_params[0] == 0;
     if (node->ne[1] <= 16 && node->src[1]->type == GGML_TYPE_F32) {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use regex::{Captures, Regex};
+
 use super::command_line::is_program;
 use super::script::script_at;
 
@@ -40,13 +42,13 @@ impl Wrapper {
 /// Puts a variable into `command` where it would otherwise be dropped or overridden. Returns whether it did.
 pub fn set_in_command(command: &mut Vec<String>, name: &str, value: &str) -> bool {
     let assignment = format!("{name}={value}");
+    // It may be a word of its own, an engine's option, or part of a shell's script.
+    let assigned = format!(r#"(^|\s|^--env=|^-e){}=("[^"]*"|'[^']*'|[\w.-]*)"#, regex::escape(name));
+    let assigned = Regex::new(&assigned).expect("the name is escaped");
     let mut is_set = false;
-    for word in command.iter_mut() {
-        let option = ["", "--env=", "-e"].into_iter().find(|option| word.starts_with(&format!("{option}{name}=")));
-        if let Some(option) = option {
-            *word = format!("{option}{assignment}");
-            is_set = true;
-        }
+    for word in command.iter_mut().filter(|word| assigned.is_match(word)) {
+        *word = assigned.replace_all(word, |found: &Captures| format!("{}{assignment}", &found[1])).into_owned();
+        is_set = true;
     }
     match Wrapper::among(command) {
         _ if is_set => {}
@@ -79,6 +81,8 @@ mod tests {
             ("docker run --env=A=0 eye", Some("docker run --env=A=1 eye")),
             ("sudo -u eye llama-server", Some("sudo A=1 -u eye llama-server")),
             ("env A=0 AB=0 llama-server", Some("env A=1 AB=0 llama-server")),
+            ("sh -c A=0_llama-server", Some("sh -c A=1 llama-server")),
+            ("sh -c export_A='0';_llama-server", Some("sh -c export A=1; llama-server")),
             ("docker compose up", None),
             ("llama-server --alias sudo -m docker", None),
         ] {

@@ -185,8 +185,8 @@ fn why(fault: &Fault) -> String {
     let sum = or_unknown(fault.partial_sum);
     let reason = match (fault.cause, &fault.tensor) {
         (Some(FaultCause::BlockSum), _) => format!(
-            "Its weights are quantized, and their kernel stores the sum of each block of the input in f16. One such sum \
-             reaches {sum}."
+            "{} quantized, so its kernel stores the sum of each block of the input in f16. One such sum reaches {sum}.",
+            if fault.weight.is_some() { "Its weights are" } else { "The KV cache is" }
         ),
         (Some(FaultCause::AttentionSum), _) => format!(
             "Flash attention keeps its weighted sum of values in f16, and before it is normalised that sum reaches \
