@@ -2,6 +2,7 @@
 // be read. It does the products and the flash attention that CUDA sums in f16, and hands every other node to the CPU.
 //
 // STAND_IN_FAULT=fusion sums in f16 only in graphs of many nodes, and slow-reads takes a second for each MB.
+// With STAND_IN_SKIP_WORK, a node of over 256 kB is not computed, so that a trace's bytes can be counted at full size.
 
 #include <unistd.h>
 
@@ -116,7 +117,13 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph* graph) {
     ggml_status status = GGML_STATUS_SUCCESS;
     for (int index = 0; index < count && status == GGML_STATUS_SUCCESS; index++) {
         ggml_tensor* node = ggml_graph_node(graph, index);
-        if (!(node->flags & GGML_TENSOR_FLAG_COMPUTE) || ggml_is_empty(node) || (may_use_f16 && sums_in_f16(node))) continue;
+        if (!(node->flags & GGML_TENSOR_FLAG_COMPUTE) || ggml_is_empty(node)) continue;
+        if (getenv("STAND_IN_SKIP_WORK") && ggml_nbytes(node) > 1 << 18) {
+            // A tracer must not find what the memory held before.
+            if (getenv("VDIAG_TRACE_SOCKET") && !node->view_src) std::fill_n((char*)node->data, ggml_nbytes(node), 0);
+            continue;
+        }
+        if (may_use_f16 && sums_in_f16(node)) continue;
         ggml_graph_clear(slice);
         ggml_graph_add_node(slice, node);
         status = ggml_backend_graph_compute(ggml_backend_t(backend->context), slice);

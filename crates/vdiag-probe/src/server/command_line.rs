@@ -31,6 +31,9 @@ impl ServerConfig {
             self.env.insert("OLLAMA_HOST".into(), Some(format!("{LOOPBACK}:{}", Self::PORT)));
         } else if has_placeholder {
             self.url = format!("http://{LOOPBACK}:{}", Self::PORT);
+        } else if runs(&words, "llama-completion", None) && !words.iter().any(|word| word.ends_with("-warmup")) {
+            // Its whole run is one trace, and an overflow on the warm-up's made-up tokens would take the blame.
+            words.push("--no-warmup".into());
         }
         self.program = Some(Program::Command(words));
     }
@@ -107,7 +110,8 @@ mod tests {
             ("llama-server --host ::1 --port=9", "", "http://[::1]:9"),
             ("/usr/bin/ollama serve", "", "http://127.0.0.1:{port}"),
             ("./start.sh --listen=:{port}", "", "http://127.0.0.1:{port}"),
-            ("llama-completion -m llama-server.gguf", "", ""),
+            ("llama-completion -m llama-server.gguf", " --no-warmup", ""),
+            ("llama-completion --warmup", "", ""),
             ("ollama list", "", ""),
         ] {
             let mut config = ServerConfig::default();
