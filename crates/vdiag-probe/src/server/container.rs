@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::command::output_of;
-use super::mentions::must_end_a_string;
+use super::variable_name::must_end_a_string;
 use super::{Launch, run_command};
 use crate::{Error, Interrupt};
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::variable_name::must_end_a_string;
 use super::{Program, Running};
 
 /// Every program that can start another holds this name, so not finding it means that the search is broken.
@@ -96,11 +97,6 @@ fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> + u
     let entries = WalkDir::new(folder).min_depth(1).max_depth(depth).into_iter().flatten();
     let backends = entries.filter(move |entry| is_backend(&entry.file_name().to_string_lossy()));
     backends.filter_map(|entry| entry.path().canonicalize().ok())
-}
-
-/// ggml's libraries also name build options and old variables in their messages. What they look up is a whole C string.
-pub(super) fn must_end_a_string(word: &str) -> bool {
-    word.starts_with("GGML_")
 }
 
 fn holds(path: &Path, word: &str) -> Option<bool> {

@@ -14,6 +14,7 @@ mod one_shot;
 mod process;
 mod program;
 mod script;
+mod variable_name;
 mod watchdog;
 mod wrapper;
 
