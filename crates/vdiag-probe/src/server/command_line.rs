@@ -1,7 +1,6 @@
 //! A server from the command that a user typed after `--`.
 
-use std::path::Path;
-
+use super::wrapper::is_program;
 use super::{Program, ServerConfig, Wrapper};
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -56,11 +55,6 @@ impl ServerConfig {
     pub fn ollama_program(&self) -> Option<&[String]> {
         place_of(self.own_command(), "ollama", Some("serve")).map(|at| &self.own_command()[..=at])
     }
-}
-
-pub(super) fn is_program(word: &str, program: &str) -> bool {
-    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".exe") == program && !word.contains('=')
 }
 
 /// The program may come after a wrapper such as `env` or `taskset`.

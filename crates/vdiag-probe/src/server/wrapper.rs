@@ -4,7 +4,6 @@ use std::path::Path;
 
 use regex::{Captures, Regex};
 
-use super::command_line::is_program;
 use super::script::script_at;
 
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
@@ -37,6 +36,11 @@ impl Wrapper {
         let at = words.iter().position(|word| !is_program(word, "env") && word != "exec" && !word.contains('='))?;
         (is_program(&words[at], "sudo") && at + 1 < words.len()).then_some((Self::Sudo, at))
     }
+}
+
+pub(super) fn is_program(word: &str, program: &str) -> bool {
+    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".exe") == program && !word.contains('=')
 }
 
 /// Puts a variable into `command` where it would otherwise be dropped or overridden. Returns whether it did.
