@@ -18,7 +18,9 @@ const MARKERS: [&str; 4] = ["Quillfeather", "/mnt/c/Users/Quillfeather/a.gguf", 
 const USERS_TABLES: [&str; 9] = ["skipped", "obstacles", "axes", "env", "options", "files", "rates", "lanes", "stored"];
 
 fn every_kind_of_result() -> Vec<Value> {
-    let files = ["released/results", "schema-1"].into_iter().flat_map(|folder| fixture(folder).read_dir().unwrap());
+    let files = ["released/a7304db", "released/70c6063", "schema-1"]
+        .into_iter()
+        .flat_map(|folder| fixture(folder).read_dir().unwrap());
     let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|own| own == "json"));
     let mut results: Vec<Value> = paths.map(read_json).filter(|result| result.get("started").is_some()).collect();
     results.push(clamped_run(&Sandbox::new(), "ffn_down"));
@@ -159,7 +161,7 @@ fn what_a_maintainer_needs_stays() {
 #[test]
 fn errors_and_logs_are_reduced_to_known_phrases_and_settings_need_a_known_name() {
     let sandbox = Sandbox::new();
-    let mut result = read_json(fixture("released/results/probe.json"));
+    let mut result = read_json(fixture("released/70c6063/probe.json"));
     let cell = &mut result["cells"][0];
     cell["steps"][1]["reply"]["error"] = json!("CUDA error: out of memory for data:image/png;base64,iVBORw0KGgo");
     cell["steps"][1]["reply"]["text"] = json!("李李李李李李李李李李");
@@ -188,7 +190,7 @@ fn errors_and_logs_are_reduced_to_known_phrases_and_settings_need_a_known_name()
 #[test]
 fn markdown_hides_a_home_folder_under_an_axis_of_any_name() {
     let sandbox = Sandbox::new();
-    let mut result = read_json(fixture("released/results/probe.json"));
+    let mut result = read_json(fixture("released/70c6063/probe.json"));
     result["axes"] = json!(["tower"]);
     result["cells"][0]["axes"] = json!({"tower": "/home/quill/a.gguf"});
     result["cells"][0]["server"]["env"] = json!({"preview": "on"});

@@ -63,10 +63,11 @@ fn a_newer_schema_is_refused_and_left_as_it_is() {
 }
 
 fn keys(value: &Value, found: &mut BTreeSet<String>) {
-    const NAMED_BY_THE_RUN: [&str; 7] = ["files", "lanes", "stored", "axes", "rates", "options", "env"];
+    const NAMED_BY_THE_RUN: [&str; 6] = ["files", "lanes", "stored", "axes", "rates", "env"];
     for (key, field) in value.as_object().into_iter().flatten() {
         found.insert(key.clone());
         match field {
+            _ if key == "options" => {}
             Value::Object(named) if NAMED_BY_THE_RUN.contains(&key.as_str()) => {
                 named.values().for_each(|one| keys(one, found))
             }

@@ -1,20 +1,25 @@
 //! Holds file keys, JSON fields and saved runs to what the release took and gave. See tests/fixtures/released.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
 use serde_json::Value;
 
+use crate::schema::assert_kept;
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::Gguf;
+use crate::support::guarded::{Guarded, ROUTES};
 use crate::support::server::{self, Scripted};
-use crate::support::{Ran, Sandbox, fixture, read_json, text};
+use crate::support::{Ran, Sandbox, fixture, pdf, read_json, text};
 
 const TOWER: &str = "-m hot.gguf --engine llama.cpp-b9222 --emulate ampere";
 const ENGINES: &str = "reference,llama.cpp-b9222,llama.cpp-b10488,llama.cpp-0.6,ollama-0.7,ollama-0.24,ollama-0.30,\
                        ollama-0.33,ollama-0.34,transformers-5.27,vllm-0.35";
 const LANES: &str = "f16,bf16,f32,f16-forced,f16-acc32,tf32";
 
-/// A name, the arguments, and the exit status. `URL` is a scripted server that sees images, and `FAULTY` one that
-/// garbles page.png.
-const CASES: [(&str, &str, i32); 23] = [
+/// A name, the arguments, and the exit status. `URL` is a scripted server that sees images, `FAULTY` one that
+/// garbles page.png, and `MARKED` one that garbles the word "boom".
+const CASES: [(&str, &str, i32); 34] = [
     ("activations", "activations a.png TOWER --compute LANES", 1),
     ("tokens", "tokens page.png -m qwen --engine ENGINES", 0),
     ("pattern", "pattern rings --size 56 -o rings.png", 0),
@@ -38,11 +43,30 @@ const CASES: [(&str, &str, i32); 23] = [
     ("hunt", "hunt TOWER --tries 1 --url URL", 1),
     ("scan", "scan pages TOWER", 1),
     ("repair", "repair a.png TOWER -o fixed.gguf", 0),
+    ("gate", "activations a.png TOWER,cpu --baseline qwen", 1),
+    ("rescale", "repair a.png TOWER --method rescale -o rescaled.gguf", 0),
+    ("probe-request", "probe marked.json --url MARKED", 1),
+    ("probe-check-up", "probe --url URL", 0),
+    ("trace-of-no-ggml", "trace page.png -- ./scripted_server port={port} suspect=page.png fault=glyphs", 125),
+    ("bisect-request", "bisect request marked.json --url MARKED", 1),
+    (
+        "bisect-size-steps",
+        "bisect size a.png --from 30 --to 31 --url FAULTY --sequence steps-3.toml --option top_k=3",
+        0,
+    ),
+    ("scan-dpi", "scan documents TOWER --dpi 40.5", 1),
+    ("scan-side", "scan documents TOWER --longest-side 60", 1),
+    ("scan-server", "scan suspects --url FAULTY", 1),
+    ("diagnose", "diagnose page.png --url FAULTY", 1),
 ];
+
+/// The folders of the fixtures, each named for its release. Today's results are held to the last.
+pub const RELEASES: [&str; 2] = ["a7304db", "70c6063"];
 
 /// These depend on the machine or the moment, or are sentences for people. Only their presence is held.
 const MAY_DIFFER: &str = "started version platform kernels threads features preview url title log_tail key exact_rows at \
-                          hottest reason error warnings text next about checked unmodelled why_not_a_card";
+                          hottest reason error warnings text next about checked unmodelled why_not_a_card \
+                          time cpu gpu curl listen skipped";
 
 pub fn with_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -54,11 +78,23 @@ pub fn with_inputs() -> Sandbox {
     sandbox.write("hot.gguf", Gguf::mmproj(&hot).bytes());
     sandbox.write("pages/a.png", sandbox.read("a.png"));
     sandbox.write("pages/torn.png", "no image");
+    sandbox.write("documents/two.pdf", pdf::in_colours(&["1 0 0", "0 0 1"]));
+    for name in ["a.png", "page.png"] {
+        sandbox.write(&format!("suspects/{name}"), sandbox.read(name));
+    }
     sandbox
 }
 
-fn released(name: &str) -> Value {
-    read_json(fixture(&format!("released/results/{name}.json")))
+fn latest(file: &str) -> PathBuf {
+    fixture(&format!("released/{}/{file}", RELEASES[RELEASES.len() - 1]))
+}
+
+/// The results of `release` that were saved as runs, by name.
+pub fn saved_runs(release: &str) -> BTreeMap<String, Value> {
+    let files = fixture(&format!("released/{release}")).read_dir().unwrap().map(|file| file.unwrap().path());
+    let results = files.filter(|file| file.extension().is_some_and(|ending| ending == "json"));
+    let named = results.map(|file| (file.file_stem().unwrap().to_str().unwrap().to_owned(), read_json(file)));
+    named.filter(|(_, result)| result.get("started").is_some()).collect()
 }
 
 fn no_digits(text: &str) -> String {
@@ -98,76 +134,129 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
 pub fn fresh_results(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
     let server = Scripted::start(sandbox, "eyes=true");
     let faulty = Scripted::start(sandbox, "");
+    let marked = Scripted::start(sandbox, "marks=boom");
     let folder = sandbox.path("").canonicalize().unwrap();
-    let run = |(name, line, status): (&'static str, &str, i32)| {
+    let mut results = Vec::new();
+    for (name, line, status) in CASES {
         let line = line.replace("TOWER", TOWER).replace("ENGINES", ENGINES).replace("LANES", LANES);
         let line = line.replace("URL", &server.address).replace("FAULTY", &faulty.address);
-        let out = if name == "scan" { "--out scanned" } else { "" };
-        let ran = sandbox.run(&format!("{line} {out} --json")).exits(status);
-        (name, serde_json::from_str(&ran.stdout.replace(text(&folder), "FOLDER")).unwrap())
-    };
-    CASES.map(run).into()
+        let line = line.replace("MARKED", &marked.address);
+        let out = if name.starts_with("scan") { format!("--out {name}-run") } else { String::new() };
+        let ran = sandbox.run(&format!("--json {line} {out}")).exits(status);
+        results.push((name, serde_json::from_str(&ran.stdout.replace(text(&folder), "FOLDER")).unwrap()));
+    }
+    let guard = Guarded::start(sandbox, &format!("--url {}", marked.address));
+    for prompt in ["Hello.", "boom", "boom"] {
+        guard.ask(ROUTES[1], prompt, false);
+    }
+    results.push(("guard", guard.stop()));
+    results
 }
 
 #[test]
 fn released_commands_and_files_give_the_released_fields() {
-    let sandbox = with_inputs();
-    let results = fresh_results(&sandbox);
-    if std::env::var_os("VDIAG_RECORD_RELEASE").is_some() {
-        for (name, result) in results {
-            std::fs::write(fixture(&format!("released/results/{name}.json")), result.to_string() + "\n").unwrap();
+    let mut sandbox = with_inputs();
+    if let Some(released_program) = std::env::var_os("VDIAG_RECORD_RELEASE") {
+        sandbox.program = released_program.into();
+        for (name, result) in fresh_results(&sandbox) {
+            std::fs::write(latest(&format!("{name}.json")), result.to_string() + "\n").unwrap();
+            if name.starts_with("scan") {
+                let journal = sandbox.read(&format!("{name}-run/images.jsonl"));
+                std::fs::write(latest(&format!("{name}.jsonl")), journal).unwrap();
+            }
         }
-        std::fs::write(fixture("released/results/scan.jsonl"), sandbox.read("scanned/images.jsonl")).unwrap();
         panic!("recorded; run this again without VDIAG_RECORD_RELEASE");
     }
     let mut lost = Vec::new();
-    for (name, result) in results {
-        compare(&released(name), &result, true, name, &mut lost);
+    for (name, result) in fresh_results(&sandbox) {
+        compare(&read_json(latest(&format!("{name}.json"))), &result, true, name, &mut lost);
     }
     assert!(lost.is_empty(), "{lost:#?}");
 }
 
-/// The released results that were saved, each in a folder of its name.
-fn with_saved_runs() -> (Sandbox, Vec<&'static str>) {
+/// The saved runs of `release`, each in a folder of its name.
+fn with_saved_runs(release: &str) -> (Sandbox, BTreeMap<String, Value>) {
     let sandbox = with_inputs();
-    let names: Vec<&str> =
-        CASES.iter().map(|case| case.0).filter(|name| released(name).get("started").is_some()).collect();
-    for name in &names {
-        sandbox.write(&format!("{name}/result.json"), released(name).to_string());
+    let runs = saved_runs(release);
+    for (name, result) in &runs {
+        sandbox.write(&format!("{name}/result.json"), result.to_string());
+        if result["kind"] == "scan" {
+            let journal = std::fs::read(fixture(&format!("released/{release}/{name}.jsonl"))).unwrap();
+            sandbox.write(&format!("{name}/images.jsonl"), journal);
+        }
     }
-    sandbox.write("scan/images.jsonl", std::fs::read(fixture("released/results/scan.jsonl")).unwrap());
-    (sandbox, names)
+    (sandbox, runs)
 }
 
 #[test]
 fn released_results_open_whole() {
-    let (sandbox, names) = with_saved_runs();
-    assert_eq!(names.len(), 15);
-    for name in names {
-        let opened = sandbox.run(&format!("report {name} --json")).exits(0).json();
-        crate::schema::assert_kept(&released(name), &opened, name);
-        for format in ["html", "markdown", "csv"] {
-            sandbox.run(&format!("report {name} --format {format}")).exits(0);
+    let mut kinds = BTreeSet::new();
+    for release in RELEASES {
+        let (sandbox, runs) = with_saved_runs(release);
+        for (name, saved) in runs {
+            let opened = sandbox.run(&format!("report {name} --json")).exits(0).json();
+            assert_kept(&saved, &opened, &name);
+            for format in ["html", "markdown", "csv", "junit"] {
+                sandbox.run(&format!("report {name} --format {format}")).exits(0);
+            }
+            kinds.insert(saved["kind"].as_str().unwrap().to_owned());
+        }
+    }
+    assert_eq!(kinds.len(), 8, "{kinds:?}");
+}
+
+/// With the command that the result has saved. A scan starts with a good image, so it gets a live `server`.
+fn resume(sandbox: &Sandbox, name: &str, saved: &Value, server: &Scripted) -> Value {
+    let mut command: Vec<String> = serde_json::from_value(saved["command"].clone()).unwrap();
+    if saved["kind"] == "scan"
+        && let Some(at) = command.iter().position(|word| word == "--url")
+    {
+        command[at + 1] = server.address.clone();
+    }
+    let ran = Ran::of(sandbox.command("--json").args(&command[1..]).args(["--resume", name]));
+    assert!(matches!(ran.status, Some(0 | 1)), "{name}: {}", ran.stderr);
+    ran.json()
+}
+
+#[test]
+fn released_runs_resume_with_all_their_work() {
+    for (release, count) in RELEASES.into_iter().zip([9, 14]) {
+        let (sandbox, mut runs) = with_saved_runs(release);
+        let server = Scripted::start(&sandbox, "");
+        runs.retain(|name, _| ["matrix", "bisect", "scan"].iter().any(|command| name.starts_with(command)));
+        assert_eq!(runs.len(), count);
+        for (name, saved) in runs {
+            let journal = || std::fs::read_to_string(sandbox.path(&format!("{name}/images.jsonl"))).unwrap_or_default();
+            let measured = |journal: String| {
+                journal.lines().filter(|row| !row.contains("torn")).map(str::trim).collect::<String>()
+            };
+            let rows_before = measured(journal());
+            let resumed = resume(&sandbox, &name, &saved, &server);
+            for work in ["cells", "trials", "counts"] {
+                assert_kept(&saved[work], &resumed[work], &name);
+            }
+            assert_eq!(measured(journal()), rows_before, "{name}: an image was measured again");
+            // What today's vdiag has saved over it resumes too.
+            assert_kept(&resumed["trials"], &resume(&sandbox, &name, &saved, &server)["trials"], &name);
         }
     }
 }
 
 #[test]
-fn released_runs_resume_with_all_their_work() {
-    let (sandbox, mut names) = with_saved_runs();
-    names.retain(|name| ["matrix", "bisect", "scan"].iter().any(|command| name.starts_with(command)));
-    assert_eq!(names.len(), 9);
-    for name in names {
-        let saved = released(name);
-        let command: Vec<String> = serde_json::from_value(saved["command"].clone()).unwrap();
-        let ran = Ran::of(sandbox.command("--json").args(&command[1..]).args(["--resume", name]));
-        assert!(matches!(ran.status, Some(0 | 1)), "{name}: {}", ran.stderr);
-        for work in ["cells", "trials", "counts", "key"] {
-            crate::schema::assert_kept(&saved[work], &ran.json()[work], name);
-        }
-    }
-    let journal = String::from_utf8(sandbox.read("scan/images.jsonl")).unwrap();
-    let saved = std::fs::read_to_string(fixture("released/results/scan.jsonl")).unwrap();
-    let place = |journal: &str| journal.find("\"a.png\"").unwrap();
-    assert_eq!(place(&journal), place(&saved), "the image was measured again");
+fn a_released_search_goes_on_where_it_stopped_unless_its_input_has_changed() {
+    let (sandbox, runs) = with_saved_runs("70c6063");
+    let server = Scripted::start(&sandbox, "");
+    let mut stopped = runs["bisect-size"].clone();
+    stopped["trials"].as_array_mut().unwrap().pop();
+    stopped["trials"][0]["attempt"]["steps"][0]["name"] = "from the release".into();
+    sandbox.write("stopped/result.json", stopped.to_string());
+    let resumed = resume(&sandbox, "stopped", &stopped, &server);
+    assert_eq!(resumed["trials"][0]["attempt"]["steps"][0]["name"], "from the release");
+    assert_kept(&runs["bisect-size"]["boundaries"], &resumed["boundaries"], "boundaries");
+    assert_eq!(resumed["trials"].as_array().map(Vec::len), runs["bisect-size"]["trials"].as_array().map(Vec::len));
+
+    let steps = String::from_utf8(sandbox.read("steps-3.toml")).unwrap();
+    sandbox.write("steps-3.toml", steps.replace("Seen.", "Not seen."));
+    let command: Vec<String> = serde_json::from_value(runs["bisect-size-steps"]["command"].clone()).unwrap();
+    Ran::of(sandbox.command("").args(&command[1..]).args(["--resume", "bisect-size-steps"])).fails(2, "had another");
 }

@@ -69,12 +69,15 @@ pub fn text(path: &Path) -> &str {
 pub struct Sandbox {
     folder: TempDir,
     online: bool,
+    /// The vdiag that it runs.
+    pub program: PathBuf,
 }
 
 impl Sandbox {
     /// vdiag sees an empty cache, no network and none of the user's settings.
     pub fn new() -> Self {
-        let sandbox = Self { folder: tempfile::tempdir().unwrap(), online: false };
+        let program = env!("CARGO_BIN_EXE_vdiag").into();
+        let sandbox = Self { folder: tempfile::tempdir().unwrap(), online: false, program };
         std::fs::copy(fixture("pillow/rgb.png"), sandbox.path("a.png")).unwrap();
         let folders = [
             (fixture("tiny/qwen2_5_vl"), "qwen"),
@@ -109,7 +112,7 @@ impl Sandbox {
 
     /// vdiag with the words of `line` as its arguments.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_vdiag"));
+        let mut command = Command::new(&self.program);
         command.current_dir(self.folder.path()).args(line.split_whitespace());
         if !self.online {
             command.env_clear().env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
