@@ -52,9 +52,19 @@ fn logs_as_people_have_them() {
         sandbox.write("bad.jsonl", content);
         sandbox.run("classify bad.jsonl").fails(2, words);
     }
-    // The first release took this without its byte order mark too.
+
     sandbox.write("wide.jsonl", &sandbox.read("wide.jsonl")[2..]);
-    sandbox.run("classify wide.jsonl").exits(0).says("0 of 2");
+    sandbox.run("classify wide.jsonl").fails(2, "UTF-16 with a byte order mark; save it as UTF-8");
+}
+
+#[test]
+fn garbage_in_either_of_two_columns_of_one_name_is_seen() {
+    let sandbox = Sandbox::new();
+    let garbage = "?".repeat(40);
+    sandbox.write("first.csv", format!("response,response\n{garbage},A red circle.\n"));
+    sandbox.run("classify first.csv").exits(1);
+    sandbox.write("second.csv", format!("response,response\nA red circle.,{garbage}\n"));
+    sandbox.run("classify second.csv").fails(2, "response (2)");
 }
 
 /// The letter and the id of each reply in `log`.

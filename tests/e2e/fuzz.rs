@@ -308,7 +308,7 @@ fn trace_events() {
             Ok(events) => events.iter().map(|event| format!("{event}\n")).collect(),
             Err(_) => events + "\n",
         };
-        let gpu = vdiag_trace::Emulation { family: vdiag_numerics::Family::Ampere, is_before_ampere: false };
+        let gpu = vdiag_trace::Emulation { family: vdiag_numerics::CoreGeneration::Ampere, is_before_ampere: false };
         let tracer = vdiag_trace::Tracer::start(Some(gpu), &[]).unwrap();
         let socket = &tracer.variables(|_| None)["VDIAG_TRACE_SOCKET"];
         let mut library = std::os::unix::net::UnixStream::connect(socket).unwrap();

@@ -192,6 +192,16 @@ fn an_unknown_family_or_a_bad_image_costs_no_download() {
 }
 
 #[test]
+fn a_download_that_is_no_text_is_an_error_and_is_not_cached() {
+    let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[(ID, &Tiny::qwen())]));
+    let serve = |config: Vec<u8>| hub.state().models.get_mut(ID).unwrap().insert("config.json".into(), config).unwrap();
+    let config = serve(vec![b'{', 0xFF, b'}']);
+    Ran::of(&mut fetch(&sandbox, &hub)).fails(125, "config.json is not text");
+    serve(config);
+    assert_got_the_tower(&sandbox, Ran::of(&mut fetch(&sandbox, &hub)));
+}
+
+#[test]
 fn a_named_model_is_never_replaced() {
     let (sandbox, hub) = (Sandbox::new(), TestHub::new(&[(SMOLVLM, &Tiny::of("idefics3"))]));
     Ran::of(&mut command(&sandbox, &hub, &format!("--model {DEFAULT}"))).fails(2, "no such model");

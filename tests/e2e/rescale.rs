@@ -5,9 +5,10 @@ use std::path::Path;
 
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
+use vdiag_record::F16Value;
 use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
-use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Part, Status};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Status};
 use vdiag_tower::{Architecture, Backend, Compute, Cpu, Model, Options, Rescaling, Run, Tower};
 
 use crate::support::checkpoint::Tiny;
@@ -39,7 +40,7 @@ fn lower_each_side(sandbox: &Sandbox, model: &Path) -> Vec<String> {
     let (tower, mut fixed) = (load(model), Vec::new());
     let old = in_f32(&tower);
     let gemms = tower.gemms().map(|(gemm, _)| gemm).filter(|gemm| !gemm.starts_with("blocks.1."));
-    for (gemm, part) in gemms.flat_map(|gemm| [(gemm, Part::Input), (gemm, Part::Output)]) {
+    for (gemm, part) in gemms.flat_map(|gemm| [(gemm, F16Value::Input), (gemm, F16Value::Output)]) {
         let size = Number(2.0 * CEILING);
         let place = Headroom { gemm: gemm.into(), status: Status::Overflows, part, max_abs: size, bound: size };
         let mut rescaling = Rescaling::new(&tower);
@@ -60,7 +61,7 @@ fn lower_each_side(sandbox: &Sandbox, model: &Path) -> Vec<String> {
 
         let [before, after] = [&old, &new].map(|run| run.image.lanes["f32"].gemm(gemm).unwrap());
         let [before, after] =
-            [before, after].map(|one| if part == Part::Input { one.input_max.0 } else { one.output_max.0 });
+            [before, after].map(|one| if part == F16Value::Input { one.input_max.0 } else { one.output_max.0 });
         assert!((before / after - 4.0).abs() < 0.01, "{model:?} {gemm} {part:?}: {before} became {after}");
         // Only an epsilon that cannot follow, or an f16 weight that becomes subnormal, may show.
         let is_exact = rescaling.record().epsilon.is_some() && model.is_dir();

@@ -115,10 +115,24 @@ fn no_command_minds_a_closed_pipe() {
 }
 
 /// `text` as other editors and shells save it.
-fn as_people_have_it(text: &str) -> [Vec<u8>; 4] {
+fn as_people_have_it(text: &str) -> [Vec<u8>; 3] {
     let windows = format!("\u{FEFF}\r\n{}\r\n\r\n", text.replace('\n', "\r\n"));
     let wide = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-    [wide(&windows, u16::to_le_bytes), wide(&windows, u16::to_be_bytes), wide(text, u16::to_le_bytes), windows.into()]
+    [wide(&windows, u16::to_le_bytes), wide(&windows, u16::to_be_bytes), windows.into()]
+}
+
+#[test]
+fn utf_16_without_a_byte_order_mark_is_refused() {
+    let sandbox = Sandbox::new();
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let wide = |text: &str| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+        sandbox.write("m.toml", wide("tower.model = 'qwen'"));
+        sandbox.write("r.json", wide(r#"{"prompt": "Hello."}"#));
+        sandbox.write("r.csv", wide("id,text\n1,Hello.\n"));
+        for line in ["matrix m.toml", "probe r.json --url 127.0.0.1:1", "classify r.json", "classify r.csv"] {
+            sandbox.run(line).fails(2, "byte order mark; save it as UTF-8");
+        }
+    }
 }
 
 #[test]

@@ -2,7 +2,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(
         "{name} {reason}; a model is a checkpoint folder, a GGUF file, ollama:NAME, or a hub id like \
@@ -67,7 +66,6 @@ impl Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum HubError {
     #[error("there is no such folder, and the hub has no such model or revision (if it is private, set HF_TOKEN)")]
     NoSuchModel,

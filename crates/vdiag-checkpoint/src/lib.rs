@@ -2,19 +2,8 @@
 //! vision tensors.
 //!
 //! The settings come first, so that the caller can choose tensors before any are downloaded.
-//!
-//! ```no_run
-//! use vdiag_checkpoint::{Checkpoint, Hub};
-//!
-//! let checkpoint = Checkpoint::find("HuggingFaceTB/SmolVLM-256M-Instruct", &Hub::from_env())?;
-//! assert_eq!(checkpoint.config()["model_type"], "idefics3");
-//! let tensors = checkpoint.tensors(&["vision_model."], &mut |_fetched, _total| {})?;
-//! let weight = tensors.get("vision_model.post_layernorm.weight", &[768])?.read()?;
-//! # Ok::<(), vdiag_checkpoint::Error>(())
-//! ```
 
 mod checkpoint;
-mod compat;
 mod draft;
 mod error;
 mod file_hash;

@@ -1,5 +1,4 @@
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("no NVIDIA driver was found ({0})")]
     NoDriver(String),

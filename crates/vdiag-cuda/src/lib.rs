@@ -2,14 +2,6 @@
 //! kernels for the rest.
 //!
 //! Nothing of CUDA is needed to build or to start. The driver and cuBLAS are loaded when a GPU is opened.
-//!
-//! ```no_run
-//! use vdiag_tower::Backend;
-//!
-//! let gpu = vdiag_cuda::Cuda::open_tested(0, None)?;
-//! println!("{:?}", gpu.device().gpu);
-//! # Ok::<(), vdiag_cuda::Error>(())
-//! ```
 
 mod attention;
 mod backend;

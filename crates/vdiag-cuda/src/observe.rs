@@ -16,7 +16,6 @@ const EMULATED_TOKENS: usize = 32;
 const BLOCKS: [usize; 5] = [1, 2, 4, 8, 16];
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Observations {
     /// Whether a sum that rises to four times the ceiling and returns to zero comes out non-finite.
     pub partial_sum_overflows: bool,

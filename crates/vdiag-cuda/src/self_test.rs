@@ -14,7 +14,6 @@ const SPANS: [Range<usize>; 4] = [0..1, 1..17, 17..33, 33..70];
 
 /// One comparison with the CPU backend.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Trial {
     pub name: String,
     /// How the results differ, if they do.

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use vdiag_record::Record;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("{path}: {reason}")]
     File { path: PathBuf, reason: String },

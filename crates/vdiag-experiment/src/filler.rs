@@ -1,6 +1,6 @@
 //! Words that only make a prompt longer.
 
-use vdiag_probe::{ChatRequest, Part, filler};
+use vdiag_probe::{ChatRequest, MessagePart, filler};
 
 /// What a saved prompt has in their place.
 fn placeholder(count: usize) -> String {
@@ -21,6 +21,6 @@ pub(crate) fn before_the_prompt(mut request: ChatRequest, count: usize, gap: &st
 
 pub(crate) fn before_the_image(mut request: ChatRequest, count: usize) -> ChatRequest {
     request.summary = Some(format!("{} [image] {}", placeholder(count), request.unsent().request.prompt));
-    request.messages[0].parts.insert(0, Part::Text(filler(count)));
+    request.messages[0].parts.insert(0, MessagePart::Text(filler(count)));
     request
 }

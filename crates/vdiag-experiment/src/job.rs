@@ -10,7 +10,6 @@ use vdiag_record::diagnosis::{Diagnosis, Task};
 use vdiag_record::{Bisect, Candidate, Cell, Matrix, Step};
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct RunOptions {
     /// The logs of servers that vdiag starts are written under it.
     pub out: PathBuf,
@@ -27,7 +26,6 @@ impl RunOptions {
 }
 
 /// What is going on inside a cell.
-#[non_exhaustive]
 pub enum Event<'a> {
     /// A server is being started, reset or waited for.
     Starting,
@@ -40,7 +38,6 @@ pub enum Event<'a> {
     Notice(Notice),
 }
 
-#[non_exhaustive]
 pub enum JobEvent<'a> {
     /// `done` of the `pending` cells of a matrix are finished. A search along an axis has one at a time.
     InCell { event: Event<'a>, done: usize, pending: usize },

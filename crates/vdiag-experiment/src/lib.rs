@@ -1,16 +1,6 @@
 //! Experiments on servers and towers: matrices of settings, checks, searches, hunts and diagnoses.
 //!
 //! Each job is a function from options to a record.
-//!
-//! ```no_run
-//! use vdiag_experiment::{Plan, RunOptions, run_matrix};
-//!
-//! let plan = Plan::read("matrix.toml".as_ref())?;
-//! for cell in run_matrix(&plan, None, &RunOptions::new("out"), &mut |_| {})?.cells {
-//!     println!("{}", cell.shown.pattern);
-//! }
-//! # Ok::<(), vdiag_experiment::Error>(())
-//! ```
 
 mod bisect;
 mod checks;

@@ -19,7 +19,6 @@ use crate::{Error, TraceOptions};
 ///
 /// With no suspect and no sequence it is a check-up, or if it is traced, the prompt alone.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct Probe {
     /// Images, documents, folders and captured requests.
     pub suspects: Vec<PathBuf>,

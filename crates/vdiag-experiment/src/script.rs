@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use vdiag_probe::{ChatImage, ChatRequest, HostAddress, Message, Part, Speaker};
+use vdiag_probe::{ChatImage, ChatRequest, HostAddress, Message, MessagePart, Speaker};
 use vdiag_record::{Request, Role};
 
 use crate::checks::{Check, CheckInputs, Weights};
@@ -152,7 +152,8 @@ impl ScriptBuilder {
             |names: &[String]| names.iter().map(|name| self.image(name, step, suspect)).collect::<Result<Vec<_>, _>>();
         let Some(shape) = step.captured.as_ref().or(under_test.filter(|_| step.is_plain())) else {
             let message = |speaker: Speaker, names: &[String], text: Option<&String>| {
-                let parts = images(names)?.into_iter().map(Part::Image).chain(text.cloned().map(Part::Text));
+                let parts =
+                    images(names)?.into_iter().map(MessagePart::Image).chain(text.cloned().map(MessagePart::Text));
                 Ok(Message::new(speaker, parts.collect()))
             };
             let history =

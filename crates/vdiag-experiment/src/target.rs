@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use vdiag_predict::TowerSession;
 use vdiag_probe::{ChatRequest, Interrupt, Observation, ServerConfig, ServerPool, SessionEvent};
-use vdiag_record::{Attempt, Check, Evidence, Finding, Outcome, Server, Step};
+use vdiag_record::{Attempt, CheckResult, Evidence, Finding, Outcome, Server, Step};
 use vdiag_remedy::{Situation, remedies};
 use vdiag_tower::{Engine, Options};
 use vdiag_trace::Tracer;
@@ -203,7 +203,7 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
         let texts = Vec::from_iter(fitting.into_iter().flatten().map(|remedy| remedy.text.as_str()));
         finding.next = finding.next.take().or((!texts.is_empty()).then(|| texts.join(" ")));
     }
-    let check = script.check_name().map(|name| Check { name: name.into(), findings });
+    let check = script.check_name().map(|name| CheckResult { name: name.into(), findings });
     let mut attempt = Attempt { server: Some(server), warnings, ..Attempt::observed(steps, check) };
     secrets.hide_in_attempt(&mut attempt);
     attempt

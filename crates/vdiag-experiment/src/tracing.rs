@@ -10,7 +10,6 @@ use crate::untraceable;
 
 /// How a server that vdiag starts is traced.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct TraceOptions {
     /// The GPU whose arithmetic replaces the f16 products of a server on the CPU.
     pub emulate: Option<Architecture>,

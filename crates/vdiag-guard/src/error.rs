@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 /// Why a guard did not start. Nothing ends one that runs.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("the guard speaks plain HTTP to its server, so run it on the server's side of TLS")]
     Tls,

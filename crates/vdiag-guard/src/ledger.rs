@@ -16,7 +16,6 @@ use crate::traffic::Load;
 /// A client names the model and the route, and a server gives the reason.
 const LONGEST_TEXT: usize = 400;
 
-#[non_exhaustive]
 pub enum Notice {
     Incident(Incident),
     Warning(String),

@@ -2,14 +2,6 @@
 //!
 //! `listen` takes connections, `route` sorts their requests, `exchange` relays one reply, and `triage` decides what
 //! follows a failure.
-//!
-//! ```no_run
-//! let mut options = vdiag_guard::GuardOptions::new("out".as_ref());
-//! options.server.url = "127.0.0.1:11434".into();
-//! let guard = vdiag_guard::Guard::start(&options, &Default::default())?;
-//! println!("{}", guard.record().listen);
-//! # Ok::<(), vdiag_guard::Error>(())
-//! ```
 
 mod api;
 mod caller;

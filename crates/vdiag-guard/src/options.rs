@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use vdiag_probe::{ChatImage, ServerConfig};
 
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct GuardOptions {
     /// Its `timeouts.reply` is the longest that the server may be silent.
     pub server: ServerConfig,

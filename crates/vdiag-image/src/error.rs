@@ -3,7 +3,6 @@ use crate::size::{MAX_PIXELS, Size};
 
 /// What can be wrong with an image or a preprocessor's settings. The caller names the file.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("no such file")]
     Missing,

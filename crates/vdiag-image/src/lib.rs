@@ -1,15 +1,4 @@
 //! Pixels for vdiag: decoding, the preprocessing of each model family and engine, and test patterns.
-//!
-//! ```
-//! use vdiag_image::{Pattern, Preprocessor, Size};
-//!
-//! let size: Size = "1350x1800".parse()?;
-//! let image = Pattern::Checker { cell: 56, offset: (0, 0) }.draw(size)?;
-//! let qwen = Preprocessor::qwen(&serde_json::json!({"max_pixels": 12845056}), 28)?;
-//! let tiles = qwen.plan(size)?.cut(&image);
-//! assert_eq!(tiles[0].dimensions(), (1344, 1792));
-//! # Ok::<(), vdiag_image::Error>(())
-//! ```
 
 mod decode;
 mod document;

@@ -6,7 +6,6 @@ use crate::{Error, Size};
 
 /// `cell` is the side of one check, stripe, ring or grain in pixels. `offset` slides a pattern left and up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Pattern {
     /// Black at the top left corner.
     Checker {

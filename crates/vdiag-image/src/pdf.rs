@@ -32,7 +32,6 @@ const MOST_DEFLATIONS: usize = 8;
 
 /// How large the pages of a PDF are rendered.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Resolution {
     Dpi(f32),
     /// In pixels.

@@ -37,7 +37,6 @@ pub(crate) enum Sizing {
 /// How a picture fills a frame of another shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Fit {
     Stretch,
     /// It keeps its shape, in the centre.
@@ -47,7 +46,6 @@ pub enum Fit {
 /// Changes to a model's own preprocessing. docs/engines.md describes each. Those with no meaning for it do nothing.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Changes {
     pub alpha: Option<Alpha>,
     pub exif: Option<bool>,

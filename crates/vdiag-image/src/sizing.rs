@@ -7,7 +7,6 @@ use crate::{Error, Size};
 /// Whose rules choose the sizes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Rounding {
     /// In f64, with ties to even. One side may be at most 200 times the other.
     #[default]

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use ndarray::{ArcArray2, Array2};
-use vdiag_numerics::{F16_MAX, Family, HalfWeights, Narrow, attention, kernel_name, matmul, rounded};
+use vdiag_numerics::{CoreGeneration, F16_MAX, HalfWeights, Narrow, attention, kernel_name, matmul, rounded};
 
 const ROWS: usize = 2048;
 const K: usize = 1280;
@@ -41,7 +41,7 @@ fn main() {
         ("f32, the gemm crate".into(), product, Box::new(move || by_the_gemm_crate(x, w, black_box(&mut out)))),
         ("f32".into(), product, Box::new(|| drop(black_box(matmul(x.view(), w.view()))))),
     ];
-    for family in [Family::Volta, Family::Ampere, Family::Hopper] {
+    for family in [CoreGeneration::Volta, CoreGeneration::Ampere, CoreGeneration::Hopper] {
         for (name, exact) in [("block-rounded", false), ("exact", true)] {
             let work = move || drop(black_box(HalfWeights::new(w.clone(), family).multiply(x.view(), F16_MAX, exact)));
             kernels.push((format!("f16 {name}, {family:?}"), product, Box::new(work)));

@@ -1,7 +1,7 @@
 //! What an f16-accumulated sum can reach, whatever its order. docs/arithmetic.md has the argument.
 
 use crate::format::{F16_OVERFLOW, max_abs};
-use crate::tensor_core::{Family, TensorCore};
+use crate::tensor_core::{CoreGeneration, TensorCore};
 
 /// A library may cut k into this many parts. Each adds a part-filled block and a merge.
 const MAX_SPLITS: usize = 32;
@@ -21,7 +21,7 @@ pub struct Bound {
 }
 
 impl Bound {
-    pub fn new(family: Family, k: usize) -> Self {
+    pub fn new(family: CoreGeneration, k: usize) -> Self {
         let core = TensorCore::half(family);
         let roundings = (k.div_ceil(core.block) + 2 * MAX_SPLITS) as f64;
         let allowance = 1.0 + (k as f64 * f64::from(f32::EPSILON)).max(1e-3);

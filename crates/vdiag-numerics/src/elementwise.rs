@@ -8,7 +8,6 @@ use crate::isa::vectorised;
 use crate::simd::sum_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Activation {
     /// The exact form, with erf.
     Gelu,

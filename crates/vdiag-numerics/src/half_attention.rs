@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::elementwise::{exp, for_each_row, zeros};
 use crate::format::max_abs;
 use crate::peaks::peaks;
-use crate::{Family, HalfMeter, HalfWeights, Overflow};
+use crate::{CoreGeneration, HalfMeter, HalfWeights, Overflow};
 
 /// Keeps the scores linear in the rows.
 const QUERY_TILE: usize = 256;
@@ -44,7 +44,7 @@ pub fn attention_in_f16(
     qkv: [ArrayView2<f32>; 3],
     heads: usize,
     spans: &[Range<usize>],
-    emulation: (Family, f32, bool),
+    emulation: (CoreGeneration, f32, bool),
 ) -> (Array2<f32>, [ProductMeter; 2]) {
     let scale = ((qkv[0].ncols() / heads) as f32).sqrt().recip();
     scaled_attention_in_f16(qkv, (heads, scale), spans, emulation)
@@ -55,7 +55,7 @@ pub fn scaled_attention_in_f16(
     [q, k, v]: [ArrayView2<f32>; 3],
     (heads, scale): (usize, f32),
     spans: &[Range<usize>],
-    (family, watch, all_exact): (Family, f32, bool),
+    (family, watch, all_exact): (CoreGeneration, f32, bool),
 ) -> (Array2<f32>, [ProductMeter; 2]) {
     let head_size = q.ncols() / heads;
     let packed = |x: ArrayView2<f32>| x.as_standard_layout().into_owned();
@@ -105,7 +105,7 @@ mod tests {
     const SPANS: [Range<usize>; 2] = [0..40, 40..340];
 
     fn in_f16(qkv: &[Array2<f32>; 3]) -> (Array2<f32>, [ProductMeter; 2]) {
-        attention_in_f16(qkv.each_ref().map(|x| x.view()), 2, &SPANS, (Family::Ampere, 49e3, true))
+        attention_in_f16(qkv.each_ref().map(|x| x.view()), 2, &SPANS, (CoreGeneration::Ampere, 49e3, true))
     }
 
     #[test]

@@ -6,7 +6,7 @@ use crate::format::Format;
 
 /// Architectures whose tensor cores round alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
+pub enum CoreGeneration {
     Volta,
     /// Turing, Ampere and Ada.
     Ampere,
@@ -51,23 +51,23 @@ pub struct TensorCore {
 
 impl TensorCore {
     /// `None` where the family lacks the mode: Volta has neither bf16 nor tf32.
-    pub fn new(family: Family, mode: Mode) -> Option<Self> {
+    pub fn new(family: CoreGeneration, mode: Mode) -> Option<Self> {
         let half = Self::half(family);
         let wide = Self { mode, floor: half.floor - 112, ..half };
         match (family, mode) {
             (_, Mode::F16ToF16) => Some(half),
-            (Family::Volta, Mode::Bf16ToF32 | Mode::Tf32ToF32) => None,
+            (CoreGeneration::Volta, Mode::Bf16ToF32 | Mode::Tf32ToF32) => None,
             (_, Mode::F16ToF32 | Mode::Bf16ToF32) => Some(wide),
             (_, Mode::Tf32ToF32) => Some(Self { block: half.block / 2, ..wide }),
         }
     }
 
     /// The mode with an f16 accumulator, which every family has.
-    pub(crate) fn half(family: Family) -> Self {
+    pub(crate) fn half(family: CoreGeneration) -> Self {
         let (block, kept_bits, floor) = match family {
-            Family::Volta => (4, 23, -19),
-            Family::Ampere => (8, 24, -20),
-            Family::Hopper => (16, 25, -21),
+            CoreGeneration::Volta => (4, 23, -19),
+            CoreGeneration::Ampere => (8, 24, -20),
+            CoreGeneration::Hopper => (16, 25, -21),
         };
         Self { mode: Mode::F16ToF16, block, kept_bits, floor }
     }
@@ -239,11 +239,11 @@ mod tests {
 
     #[test]
     fn an_f32_accumulator_truncates_and_tf32_drops_13_bits() {
-        let bf16 = TensorCore::new(Family::Hopper, Mode::Bf16ToF32).unwrap();
+        let bf16 = TensorCore::new(CoreGeneration::Hopper, Mode::Bf16ToF32).unwrap();
         let three_quarters_of_an_ulp = (1.5 * 2f32.powi(-24)).to_bits() >> 16;
         assert_eq!(bf16.dot(&[three_quarters_of_an_ulp], &[0x3F80], 1f32.to_bits()), 1f32.to_bits());
-        let tf32 = TensorCore::new(Family::Ampere, Mode::Tf32ToF32).unwrap();
+        let tf32 = TensorCore::new(CoreGeneration::Ampere, Mode::Tf32ToF32).unwrap();
         assert_eq!(tf32.dot(&[0x3F80_3FFF], &[1f32.to_bits()], 0), 0x3F80_2000);
-        assert!(TensorCore::new(Family::Volta, Mode::Bf16ToF32).is_none());
+        assert!(TensorCore::new(CoreGeneration::Volta, Mode::Bf16ToF32).is_none());
     }
 }

@@ -3,9 +3,9 @@
 use ndarray::Array2;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::Family;
+use crate::CoreGeneration;
 
-pub const FAMILIES: [Family; 3] = [Family::Volta, Family::Ampere, Family::Hopper];
+pub const FAMILIES: [CoreGeneration; 3] = [CoreGeneration::Volta, CoreGeneration::Ampere, CoreGeneration::Hopper];
 
 /// Equal bits, or both NaN.
 pub fn same_bits(a: f32, b: f32) -> bool {

@@ -8,7 +8,6 @@ use vdiag_tower::Architecture;
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Device {
     /// The first GPU that passes its self-test, or else the CPU.
     #[default]
@@ -19,7 +18,6 @@ pub enum Device {
 
 /// Options of the CPU or of a GPU imply that device.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct DeviceOptions {
     pub device: Device,
     /// The hardware that the CPU emulates. Without one, Ampere.

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use vdiag_record::Record;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A file that the user named cannot be used.
     #[error("{path}: {reason}")]

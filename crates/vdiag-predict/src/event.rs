@@ -13,7 +13,6 @@ pub type Notify<'a> = dyn FnMut(Event) -> ControlFlow<()> + 'a;
 /// Gets each amount of a tower's work as it is done. With `Break`, the tower stops.
 pub type Progress<'a> = dyn FnMut(f64) -> ControlFlow<()> + 'a;
 
-#[non_exhaustive]
 pub enum Event<'a> {
     Warning(&'a str),
     /// What a prediction is for, and which of that nobody asked for. It comes before any download or work.

@@ -13,7 +13,6 @@ const LISTED: usize = 20;
 
 /// A hunt ends at the first of these. The pattern at work is finished, and one is always tried.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Budget {
     pub time: Duration,
     pub tries: Option<usize>,

@@ -1,16 +1,6 @@
 //! Runs a vision tower to predict what a server would do. It knows nothing of servers.
 //!
 //! Each job is a function from options to a record. A [`TowerSession`] can serve one job after another.
-//!
-//! ```no_run
-//! use std::ops::ControlFlow;
-//!
-//! let mut options = vdiag_predict::TowerOptions::default();
-//! options.model = Some("HuggingFaceTB/SmolVLM-256M-Instruct".into());
-//! let result = vdiag_predict::activations(&["page.png".into()], &options, &mut |_| ControlFlow::Continue(()))?;
-//! println!("{:?}", result.images[0].verdict);
-//! # Ok::<(), vdiag_predict::Error>(())
-//! ```
 
 mod activations;
 mod assumptions;
@@ -44,7 +34,7 @@ pub use inputs::{find_engine, preview, read_image, read_images};
 pub use options::TowerOptions;
 pub use patterns::PatternSpec;
 pub use prediction::predicted_step;
-pub use repair::{Check as RepairCheck, RepairOptions, repair};
+pub use repair::{RepairCheck, RepairOptions, repair};
 pub use scan::{Examiner, ScanOptions, Scanner, Shard, has_pictures, ranked_rows, scan};
 pub use session::TowerSession;
 pub use tokens::tokens;

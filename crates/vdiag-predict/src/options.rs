@@ -10,7 +10,6 @@ use crate::event::tell;
 use crate::{AnyBackend, DeviceOptions, Error, Event, Notify};
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct TowerOptions {
     /// As [`Model::find`] takes it. Without one, [`DEFAULT_MODEL`].
     pub model: Option<String>,

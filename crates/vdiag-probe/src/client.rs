@@ -22,7 +22,6 @@ const DROPPED_ERROR: &str = "this Ollama drops its runner's errors in mid-reply,
 
 /// What Ollama says of a loaded model.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Residency {
     pub gpu_share: Option<f32>,
     pub context_length: Option<u64>,

@@ -6,10 +6,9 @@ use std::str::FromStr;
 use serde_json::{Map, Value, json};
 
 use crate::captured::{Captured, LIMITS, OLLAMA_TOP_LEVEL};
-use crate::{Caches, ChatRequest, Message, Part};
+use crate::{Caches, ChatRequest, Message, MessagePart};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Dialect {
     /// Ollama's native API. All the others speak OpenAI's chat API.
     Ollama,
@@ -177,9 +176,9 @@ fn unique_name() -> String {
 }
 
 fn openai_message(message: &Message) -> Value {
-    let part = |part: &Part| match part {
-        Part::Text(text) => json!({"type": "text", "text": text}),
-        Part::Image(image) => json!({"type": "image_url", "image_url": {"url": image.as_url()}}),
+    let part = |part: &MessagePart| match part {
+        MessagePart::Text(text) => json!({"type": "text", "text": text}),
+        MessagePart::Image(image) => json!({"type": "image_url", "image_url": {"url": image.as_url()}}),
     };
     json!({"role": message.speaker.role(), "content": message.parts.iter().map(part).collect::<Value>()})
 }
@@ -189,24 +188,24 @@ fn openai_message(message: &Message) -> Value {
 /// A model's own template, which Ollama uses from 0.30, may refuse two messages of one role in a row. It gets the text
 /// first and the images after it. Under Ollama's templates each image takes the place of its marker.
 pub(crate) fn with_image_markers(message: &mut Message) {
-    if message.parts.iter().rev().skip(1).all(|part| matches!(part, Part::Image(_))) {
+    if message.parts.iter().rev().skip(1).all(|part| matches!(part, MessagePart::Image(_))) {
         return;
     }
-    let words = message.parts.iter().map(|part| if let Part::Text(text) = part { text } else { "[img]" });
+    let words = message.parts.iter().map(|part| if let MessagePart::Text(text) = part { text } else { "[img]" });
     let text = words.collect::<Vec<_>>().join("\n");
-    message.parts.retain(|part| matches!(part, Part::Image(_)));
-    message.parts.push(Part::Text(text));
+    message.parts.retain(|part| matches!(part, MessagePart::Image(_)));
+    message.parts.push(MessagePart::Text(text));
 }
 
 /// Ollama's templates put a message's images before its text, so to keep the parts in order each text ends a message.
 fn ollama_messages(message: &Message) -> impl Iterator<Item = Value> {
-    message.parts.split_inclusive(|part| matches!(part, Part::Text(_))).map(|parts| {
+    message.parts.split_inclusive(|part| matches!(part, MessagePart::Text(_))).map(|parts| {
         let mut sent = json!({"role": message.speaker.role(), "content": ""});
         let mut images = Vec::new();
         for part in parts {
             match part {
-                Part::Text(text) => sent["content"] = json!(text),
-                Part::Image(image) => images.push(image.base64()),
+                MessagePart::Text(text) => sent["content"] = json!(text),
+                MessagePart::Image(image) => images.push(image.base64()),
             }
         }
         if !images.is_empty() {
@@ -250,11 +249,14 @@ mod tests {
         let inline = ChatImage::drawn("a dot", &RgbImage::new(1, 1)).unwrap();
         let linked = ChatImage { url: Some("http://127.0.0.1/dot.png".into()), ..inline.clone() };
         let base64 = inline.base64();
-        let text = |text: &str| Part::Text(text.into());
+        let text = |text: &str| MessagePart::Text(text.into());
         let mut request = ChatRequest::new("chat", None, "", 5);
         request.messages = vec![
             Message::new(Speaker::System, vec![text("Be brief.")]),
-            Message::new(Speaker::User, vec![text("Look:"), Part::Image(inline), Part::Image(linked), text("Equal?")]),
+            Message::new(
+                Speaker::User,
+                vec![text("Look:"), MessagePart::Image(inline), MessagePart::Image(linked), text("Equal?")],
+            ),
             Message::new(Speaker::Assistant, vec![text("Yes.")]),
         ];
 

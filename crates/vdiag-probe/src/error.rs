@@ -1,6 +1,5 @@
 /// Why a server could not be tested. None of these says anything about an image.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("{0}")]
     Address(String),

@@ -75,7 +75,6 @@ impl HostAddress {
 
 /// The kinds of URL that an image is given by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Route {
     Plain,
     Redirect,

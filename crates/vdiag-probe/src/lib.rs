@@ -1,25 +1,6 @@
 //! Talks to vision-language servers: starts and stops them, streams their replies, and judges those.
 //!
 //! Every request is a [`ChatRequest`], and goes through [`ServerSession::send`].
-//!
-//! ```no_run
-//! use vdiag_probe::{ChatImage, ChatRequest, ServerConfig, ServerPool};
-//!
-//! let mut config = ServerConfig::default();
-//! config.url = "127.0.0.1:8080".into();
-//! let request = ChatRequest::new("good", Some(ChatImage::red_circle()?), "Describe the image.", 40);
-//! let mut servers = ServerPool::new("out".as_ref(), &Default::default());
-//! let observation = servers.with_session(&config, "first", &mut |_| {}, |session| session.send(&request).map(drop));
-//! println!("{:?}", observation.steps);
-//! # Ok::<(), vdiag_probe::Error>(())
-//! ```
-//!
-//! ```
-//! use vdiag_record::Outcome;
-//!
-//! assert_eq!(vdiag_probe::classify("A red circle.", Some("stop")).outcome, Outcome::Healthy);
-//! assert_eq!(vdiag_probe::classify(&"?".repeat(31), None).outcome, Outcome::GlyphRun);
-//! ```
 
 mod address;
 mod captured;
@@ -64,7 +45,7 @@ pub use heal::Cure;
 pub use image::ChatImage;
 pub use image_host::{HostAddress, ImageHost, Route};
 pub use interrupt::Interrupt;
-pub use message::{Message, Part, Speaker};
+pub use message::{Message, MessagePart, Speaker};
 pub use parser::ReplyParser;
 pub use reply_log::{LogError, LogOptions, classify_log};
 pub use request::{Caches, ChatRequest, SendOptions, filler};

@@ -3,15 +3,13 @@
 use crate::ChatImage;
 
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Message {
     pub speaker: Speaker,
-    pub parts: Vec<Part>,
+    pub parts: Vec<MessagePart>,
 }
 
 /// What the APIs call a message's role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Speaker {
     System,
     User,
@@ -19,14 +17,13 @@ pub enum Speaker {
 }
 
 #[derive(Clone)]
-#[non_exhaustive]
-pub enum Part {
+pub enum MessagePart {
     Text(String),
     Image(ChatImage),
 }
 
 impl Message {
-    pub fn new(speaker: Speaker, parts: Vec<Part>) -> Self {
+    pub fn new(speaker: Speaker, parts: Vec<MessagePart>) -> Self {
         Self { speaker, parts }
     }
 }

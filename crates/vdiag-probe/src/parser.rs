@@ -15,20 +15,6 @@ pub(crate) const FILTERED: &str = "content_filter";
 const MOST_CHOICES: u64 = 128;
 
 /// What has been read of one reply. It does no I/O, so a proxy can feed it the bytes that it passes on.
-///
-/// ```
-/// use vdiag_record::Outcome;
-///
-/// let mut parser = vdiag_probe::ReplyParser::new(200);
-/// parser.feed(br#"data: {"choices": [{"delta": {"content": "A red "}}]}"#);
-/// parser.feed(b"\n\ndata: {\"choices\": [{\"delta\": {\"cont");
-/// assert_eq!((parser.reply().text.as_str(), parser.is_finished()), ("A red ", false));
-///
-/// parser.feed(br#"ent": "circle."}, "finish_reason": "stop"}]}"#);
-/// parser.finish();
-/// assert_eq!(parser.reply().text, "A red circle.");
-/// assert_eq!(parser.judgement().outcome, Outcome::Healthy);
-/// ```
 #[derive(Debug, Default, PartialEq)]
 pub struct ReplyParser {
     pub(crate) reply: Reply,

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use vdiag_record::{Request, Role, Step};
 
 use crate::captured::{Captured, LIMITS, RequestError};
-use crate::{ChatImage, Message, Part, Speaker};
+use crate::{ChatImage, Message, MessagePart, Speaker};
 
 /// The options that hold a reply to a schema or a grammar.
 const CONSTRAINTS: [&str; 12] = [
@@ -28,7 +28,6 @@ const CONSTRAINTS: [&str; 12] = [
 const OF_THE_RUNNER: [&str; 7] = ["num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "low_vram"];
 
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct ChatRequest {
     /// What results call it.
     pub name: String,
@@ -46,7 +45,6 @@ pub struct ChatRequest {
 
 /// Unusual ways to send a request.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct SendOptions {
     pub caches: Caches,
     /// Hangs up after this many pieces of the reply.
@@ -78,7 +76,7 @@ pub fn filler(words: usize) -> String {
 impl ChatRequest {
     /// One message of the user: `image`, and then `prompt`. Its role is that of a control.
     pub fn new(name: impl Into<String>, image: Option<ChatImage>, prompt: &str, max_tokens: u32) -> Self {
-        let parts = image.map(Part::Image).into_iter().chain([Part::Text(prompt.into())]).collect();
+        let parts = image.map(MessagePart::Image).into_iter().chain([MessagePart::Text(prompt.into())]).collect();
         Self {
             name: name.into(),
             role: Role::Control,
@@ -172,28 +170,28 @@ impl ChatRequest {
     /// The last text, which is what the model is asked.
     pub fn prompt_mut(&mut self) -> Option<&mut String> {
         let parts = self.messages.iter_mut().flat_map(|message| &mut message.parts);
-        parts.filter_map(|part| if let Part::Text(text) = part { Some(text) } else { None }).next_back()
+        parts.filter_map(|part| if let MessagePart::Text(text) = part { Some(text) } else { None }).next_back()
     }
 
     pub fn is_suspect(&self) -> bool {
         self.role == Role::Suspect
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &MessagePart> {
         self.messages.iter().flat_map(|message| &message.parts)
     }
 
     pub fn images(&self) -> impl Iterator<Item = &ChatImage> {
-        self.parts().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+        self.parts().filter_map(|part| if let MessagePart::Image(image) = part { Some(image) } else { None })
     }
 
     pub fn images_mut(&mut self) -> impl Iterator<Item = &mut ChatImage> {
         let parts = self.messages.iter_mut().flat_map(|message| &mut message.parts);
-        parts.filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+        parts.filter_map(|part| if let MessagePart::Image(image) = part { Some(image) } else { None })
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.parts().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+        self.parts().filter_map(|part| if let MessagePart::Text(text) = part { Some(text.as_str()) } else { None })
     }
 
     /// The same request with another token limit, which no option overrules.
@@ -214,7 +212,7 @@ impl ChatRequest {
         let mut request = self.clone();
         request.captured.iter_mut().for_each(|captured| captured.drop_images(self.parts()));
         for message in &mut request.messages {
-            message.parts.retain(|part| matches!(part, Part::Text(_)));
+            message.parts.retain(|part| matches!(part, MessagePart::Text(_)));
         }
         request
     }
@@ -237,9 +235,9 @@ impl ChatRequest {
     }
 
     fn sha256(&self) -> String {
-        let part = |part: &Part| match part {
-            Part::Text(text) => json!(text),
-            Part::Image(image) => json!({"image": image.sha256}),
+        let part = |part: &MessagePart| match part {
+            MessagePart::Text(text) => json!(text),
+            MessagePart::Image(image) => json!({"image": image.sha256}),
         };
         let message =
             |message: &Message| json!([message.speaker.role(), message.parts.iter().map(part).collect::<Value>()]);

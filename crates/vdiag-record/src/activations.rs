@@ -161,7 +161,7 @@ pub enum Verdict {
 /// One of the values that must fit in f16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Part {
+pub enum F16Value {
     Input,
     Weight,
     PartialSum,
@@ -175,7 +175,7 @@ pub enum Part {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overflow {
     pub gemm: String,
-    pub cause: Part,
+    pub cause: F16Value,
     /// The size of the value that did not fit, computed in wide arithmetic.
     pub size: Number,
     /// The size of that output's true result, where the cause is a sum.
@@ -203,7 +203,7 @@ pub struct Headroom {
     pub gemm: String,
     pub status: Status,
     /// Which value comes closest to the ceiling.
-    pub part: Part,
+    pub part: F16Value,
     pub max_abs: Number,
     /// No partial sum exceeds this in any summation order.
     pub bound: Number,
@@ -234,7 +234,7 @@ pub struct Hottest {
     /// The lane that the figures come from.
     pub lane: String,
     /// Whether `patches` ranks the GEMM's input or its output.
-    pub part: Part,
+    pub part: F16Value,
     pub patches: Vec<HotPatch>,
     pub median_patch: Number,
     pub input: Outliers,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Check {
+pub struct CheckResult {
     pub name: String,
     pub findings: Vec<Finding>,
 }
@@ -43,7 +43,7 @@ impl Finding {
     }
 }
 
-impl Check {
+impl CheckResult {
     pub fn faults(&self) -> impl Iterator<Item = &str> {
         self.findings.iter().filter_map(|finding| finding.fault.as_deref())
     }

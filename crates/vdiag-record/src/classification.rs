@@ -17,7 +17,6 @@ pub struct Classified {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Classification {
     /// The first few fields that replies were read from. An API's own replies add none.
     pub fields: Vec<String>,
@@ -33,7 +32,6 @@ pub struct Classification {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct FailureRun {
     /// The id of the reply that failed first.
     pub first: Value,

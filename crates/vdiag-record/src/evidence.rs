@@ -3,7 +3,6 @@ use serde::{Deserialize, Serialize};
 /// Where a figure or a verdict comes from, the strongest kind first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Evidence {
     /// A server's replies.
     #[default]
@@ -19,7 +18,6 @@ pub enum Evidence {
 /// Where an engine profile's arithmetic is known from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Basis {
     /// It was compared with a running build.
     Run,

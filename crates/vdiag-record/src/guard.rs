@@ -25,7 +25,6 @@ pub struct GuardRun {
 /// What became of a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Handling {
     Healthy,
     /// It was passed on, and is an error of the server's or no reply that vdiag can read.

@@ -1,14 +1,4 @@
 //! The results that vdiag saves, as plain types. docs/results.md describes each field.
-//!
-//! Later releases add fields, so build these structs with `..Default::default()`.
-//!
-//! ```
-//! use vdiag_record::{Activations, Record};
-//!
-//! let record = Record::Activations(Activations::default());
-//! assert_eq!(Record::from_json(&record.to_json())?, record);
-//! # Ok::<(), vdiag_record::ReadError>(())
-//! ```
 
 mod activations;
 mod check;
@@ -35,7 +25,7 @@ mod trace;
 use serde::{Deserialize, Serialize};
 
 pub use activations::*;
-pub use check::{Check, Finding, Repetition};
+pub use check::{CheckResult, Finding, Repetition};
 pub use evidence::{Basis, Evidence};
 pub use gate::{Baseline, Gate, Shift};
 pub use matrix::*;
@@ -55,7 +45,6 @@ pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-#[non_exhaustive]
 #[allow(clippy::large_enum_variant, reason = "a run has one record")]
 pub enum Record {
     Activations(Activations),
@@ -69,7 +58,6 @@ pub enum Record {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReadError {
     #[error("this result has schema {0}, and this vdiag reads schema {SCHEMA}: upgrade vdiag")]
     Newer(u32),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, Evidence, Fault, FaultCause, Outcome, Step, Tracing};
+use crate::{CheckResult, Evidence, Fault, FaultCause, Outcome, Step, Tracing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -63,7 +63,7 @@ pub struct Attempt {
     pub warnings: Vec<String>,
     /// The check that chose the steps, if they were no fixed sequence.
     #[serde(default)]
-    pub check: Option<Check>,
+    pub check: Option<CheckResult>,
     /// `None` in results of the first release. [`Attempt::evidence`] works it out for those.
     #[serde(default)]
     pub evidence: Option<Evidence>,

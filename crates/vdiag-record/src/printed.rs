@@ -11,7 +11,6 @@ use crate::{Gpu, Request, Tracing};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Printed {
     Tokens(Tokens),
     Doctor(Doctor),

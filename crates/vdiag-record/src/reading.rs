@@ -1,10 +1,10 @@
 //! What a sequence's letters mean.
 
-use crate::{Attempt, Check, Evidence, Outcome, PredictingTower, Reading, Step};
+use crate::{Attempt, CheckResult, Evidence, Outcome, PredictingTower, Reading, Step};
 
 impl Attempt {
     /// The replies of a server to a fixed sequence, or to the requests that `check` chose.
-    pub fn observed(steps: Vec<Step>, check: Option<Check>) -> Self {
+    pub fn observed(steps: Vec<Step>, check: Option<CheckResult>) -> Self {
         let mut attempt = Self { check, evidence: Some(Evidence::Observed), ..Self::of(steps) };
         if attempt.check.is_some() {
             attempt.reading = reading_of_a_check(&attempt);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activations, Number, Origin, Part};
+use crate::{Activations, F16Value, Number, Origin};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
@@ -82,7 +82,7 @@ pub struct Rescaled {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lowered {
     pub gemm: String,
-    pub part: Part,
+    pub part: F16Value,
     /// Whether the whole residual stream went with it.
     pub is_the_stream: bool,
     pub divisor: f32,
@@ -106,7 +106,6 @@ pub struct ScaledEpsilon {
 /// Why a value cannot be made smaller without changing the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Obstacle {
     /// It is the input or the result of an activation function.
     Activation,

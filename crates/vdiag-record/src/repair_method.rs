@@ -3,7 +3,6 @@ use serde::{Deserialize, Serialize};
 /// A way to repair a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum RepairMethod {
     /// Store weights in a wider type.
     Promote,

@@ -56,7 +56,6 @@ pub struct Step {
 /// Why a request is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Role {
     /// It is expected to pass, so it shows whether the server works.
     Control,
@@ -67,7 +66,6 @@ pub enum Role {
 /// What kind of error a server gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Refusal {
     /// The request does not fit the context. `tokens` is the server's count of the prompt.
     TooLong {

@@ -90,7 +90,6 @@ pub enum FaultCause {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum FaultKind {
     #[default]
     NonFinite,
@@ -102,7 +101,6 @@ pub enum FaultKind {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum ModelPart {
     Vision,
     Audio,

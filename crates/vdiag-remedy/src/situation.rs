@@ -5,7 +5,6 @@ use vdiag_record::diagnosis::{Diagnosis, Task};
 use vdiag_record::{Attempt, Evidence, ModelPart, Processor, Server, Step, build_number};
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Situation {
     /// Its API, as `--api` names it. An unknown one gets only the remedies for any server.
     pub server: Option<String>,
@@ -25,7 +24,6 @@ pub struct Situation {
 /// What the failing part of the model runs on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Hardware {
     Cpu,
     Cuda,

@@ -11,7 +11,6 @@ use crate::{Hardware, Situation};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Remedy {
     pub id: String,
     /// One or two sentences, with settings and commands between backticks.

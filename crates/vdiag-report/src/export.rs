@@ -13,7 +13,6 @@ use crate::pages;
 const MARKDOWN_ROWS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     Html,
     Markdown,

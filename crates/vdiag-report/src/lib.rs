@@ -2,14 +2,6 @@
 //!
 //! Each result becomes one document, a list of blocks, which every form draws. Every string of a result is treated as
 //! text from a stranger.
-//!
-//! ```
-//! use vdiag_record::{Activations, Record};
-//! use vdiag_report::{Format, render};
-//!
-//! let page = render(&Record::Activations(Activations::default()), Format::Html);
-//! assert!(page.is_some_and(|page| page.starts_with("<!doctype html>")));
-//! ```
 
 mod document;
 mod export;

@@ -1,7 +1,7 @@
 //! What one lane found at one place where the engine holds values in f16: a GEMM, or a rounding between GEMMs.
 
 use vdiag_numerics::{Cause, F16_OVERFLOW, HalfMeter, max_abs};
-use vdiag_record::{InF16, Number, Overflow, Part, Place};
+use vdiag_record::{F16Value, InF16, Number, Overflow, Place};
 
 use crate::Error;
 
@@ -20,10 +20,10 @@ pub(crate) enum Limit {
 }
 
 #[derive(Clone)]
-pub(crate) struct Check {
+pub(crate) struct RangeCheck {
     pub(crate) name: String,
     /// Which value overflows, or else comes closest.
-    pub(crate) part: Part,
+    pub(crate) part: F16Value,
     pub(crate) peak: f32,
     /// `None` if nothing here is held in f16.
     pub(crate) in_f16: Option<InF16>,
@@ -33,20 +33,20 @@ pub(crate) struct Check {
     pub(crate) is_open: bool,
 }
 
-impl Check {
-    fn new(name: String, part: Part, peak: f32, in_f16: Option<InF16>) -> Self {
+impl RangeCheck {
+    fn new(name: String, part: F16Value, peak: f32, in_f16: Option<InF16>) -> Self {
         Self { name, part, peak, in_f16, limit: None, is_open: false }
     }
 
     /// A GEMM in a wider type.
     pub(crate) fn wide(name: String, [input, output]: [f32; 2]) -> Self {
-        Self::new(name, if input > output { Part::Input } else { Part::Output }, max_abs(input, output), None)
+        Self::new(name, if input > output { F16Value::Input } else { F16Value::Output }, max_abs(input, output), None)
     }
 
     /// A GEMM on quantized weights.
     pub(crate) fn quantized(name: String, [input, output]: [f32; 2]) -> Self {
         match input.is_finite() && QUANTIZED_BLOCK * input >= F16_OVERFLOW {
-            true => Self { is_open: true, ..Self::new(name, Part::Input, input, None) },
+            true => Self { is_open: true, ..Self::new(name, F16Value::Input, input, None) },
             false => Self::wide(name, [input, output]),
         }
     }
@@ -62,10 +62,10 @@ impl Check {
         let overflow = meter.overflow.map(|overflow| Overflow {
             gemm: name.clone(),
             cause: match overflow.cause {
-                Cause::Input => Part::Input,
-                Cause::Weight => Part::Weight,
-                Cause::PartialSum => Part::PartialSum,
-                Cause::Output => Part::Output,
+                Cause::Input => F16Value::Input,
+                Cause::Weight => F16Value::Weight,
+                Cause::PartialSum => F16Value::PartialSum,
+                Cause::Output => F16Value::Output,
             },
             size: Number(overflow.size),
             result: overflow.result.map(Number),
@@ -76,9 +76,9 @@ impl Check {
         let sums = max_abs(output, meter.partial_max.unwrap_or_default());
         let (part, peak) = match &overflow {
             Some(overflow) => (overflow.cause, overflow.size.0),
-            None if !input.is_finite() || input > sums => (Part::Input, input),
-            None if sums > output * CLEARLY_ABOVE => (Part::PartialSum, sums),
-            None => (Part::Output, sums),
+            None if !input.is_finite() || input > sums => (F16Value::Input, input),
+            None if sums > output * CLEARLY_ABOVE => (F16Value::PartialSum, sums),
+            None => (F16Value::Output, sums),
         };
         let (partial_max, bound) = (meter.partial_max.map(Number), Number(meter.bound));
         Self::new(
@@ -92,7 +92,7 @@ impl Check {
     /// Values that are only converted to f16. If they overflow, `spoilt` counts the values that this makes non-finite.
     pub(crate) fn of_value(
         name: String,
-        part: Part,
+        part: F16Value,
         peak: f32,
         at: Place,
         spoilt: impl FnOnce() -> Result<u64, Error>,

@@ -7,7 +7,6 @@ use serde::Deserialize;
 
 /// A lane: one whole run of the tower under one compute type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Compute {
     /// What the engine does by default with half-precision weights.
     F16,

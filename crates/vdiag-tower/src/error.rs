@@ -1,7 +1,6 @@
 use vdiag_image::Size;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Checkpoint(#[from] vdiag_checkpoint::Error),

@@ -4,12 +4,11 @@ use std::str::FromStr;
 
 use regex::Regex;
 use serde::Deserialize;
-use vdiag_numerics::Family;
+use vdiag_numerics::CoreGeneration;
 
 /// A generation of NVIDIA GPUs under CUDA, or another of ggml's backends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Architecture {
     Volta,
     Turing,
@@ -88,11 +87,11 @@ impl Architecture {
     }
 
     /// Its kind of tensor core. Other hardware that sums in f16 borrows Ampere's, and x86 is refused such sums.
-    pub fn family(self) -> Family {
+    pub fn family(self) -> CoreGeneration {
         match self {
-            Self::Volta => Family::Volta,
-            Self::Hopper | Self::Blackwell => Family::Hopper,
-            _ => Family::Ampere,
+            Self::Volta => CoreGeneration::Volta,
+            Self::Hopper | Self::Blackwell => CoreGeneration::Hopper,
+            _ => CoreGeneration::Ampere,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where in the image, and in which channels, one GEMM's large values lie.
 
-use vdiag_record::{Channel, Headroom, Hottest, Number, Outliers, Part};
+use vdiag_record::{Channel, F16Value, Headroom, Hottest, Number, Outliers};
 
 use crate::lane::Meters;
 use crate::layout::Layout;
@@ -10,8 +10,11 @@ const CHANNELS: usize = 8;
 
 pub(crate) fn hottest(gemm: &Headroom, meters: &Meters, layout: &Layout) -> Option<Hottest> {
     let detail = meters.details.get(&gemm.gemm)?;
-    let (part, peaks) =
-        if gemm.part == Part::Input { (Part::Input, &detail.input) } else { (Part::Output, &detail.output) };
+    let (part, peaks) = if gemm.part == F16Value::Input {
+        (F16Value::Input, &detail.input)
+    } else {
+        (F16Value::Output, &detail.output)
+    };
     let rows = ranked(&peaks.by_row);
     Some(Hottest {
         gemm: gemm.gemm.clone(),

@@ -1,15 +1,4 @@
 //! Vision towers, each written once against a [`Backend`], metered and run under several compute types.
-//!
-//! ```no_run
-//! use vdiag_checkpoint::Hub;
-//! use vdiag_tower::{Architecture, Cpu, Model, Options};
-//!
-//! let image = vdiag_image::ImageFile::read("page.png".as_ref())?.decode()?;
-//! let tower = Model::find("HuggingFaceTB/SmolVLM-256M-Instruct", &Hub::from_env())?.load(&mut |_, _| {})?;
-//! let run = tower.run(&Cpu::new(Architecture::Ampere, false), &image, &Options::default(), &mut |_| {})?;
-//! println!("{:?}", run.image.verdict);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 
 mod activation_cache;
 mod backend;

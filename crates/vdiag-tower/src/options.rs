@@ -7,7 +7,6 @@ use crate::{Compute, Engine};
 
 /// How to run a tower.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// One lane runs for each of these types.
     pub lanes: Vec<Compute>,

@@ -9,7 +9,7 @@ use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
 
 use crate::activation_cache::StageInput;
-use crate::check::Check;
+use crate::check::RangeCheck;
 use crate::hottest::hottest;
 use crate::lane::{Lane, Meters, Shared, Step};
 use crate::layout::Rows;
@@ -17,7 +17,6 @@ use crate::verdict::judge;
 use crate::{ActivationCache, Backend, Compute, Error, Options, Tower, WeightCache};
 
 /// What a tower made of one image.
-#[non_exhaustive]
 pub struct Run<B: Backend> {
     /// Complete but for the file's `path` and `sha256`.
     pub image: record::Image,
@@ -260,5 +259,5 @@ impl Tower {
 }
 
 fn overflows(meters: &[Meters]) -> usize {
-    meters.iter().flat_map(|lane| &lane.checks).filter_map(Check::overflow).count()
+    meters.iter().flat_map(|lane| &lane.checks).filter_map(RangeCheck::overflow).count()
 }

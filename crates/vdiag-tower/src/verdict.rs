@@ -3,7 +3,7 @@
 use vdiag_record::{Headroom, Image, Number, Status, Verdict};
 
 use crate::Compute;
-use crate::check::{Check, Limit};
+use crate::check::{Limit, RangeCheck};
 use crate::lane::Meters;
 
 /// Fills in the verdict and what it rests on. Values from `watched_level` up are marginal.
@@ -13,7 +13,7 @@ pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compu
     let lane = |compute: Compute| meters.iter().find(|meters| meters.compute == compute);
     let witnesses: Vec<&Meters> = deciding.into_iter().chain([Compute::F32]).filter_map(lane).collect();
     let Some(&decider) = witnesses.first() else { return };
-    let of_place = |check: &Check| {
+    let of_place = |check: &RangeCheck| {
         let same = witnesses.iter().filter_map(|lane| lane.checks.iter().find(|other| other.name == check.name));
         headroom(&check.name, same, watched_level)
     };
@@ -22,12 +22,12 @@ pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compu
 
     let overflows = || decider.checks.iter().filter(|check| check.overflow().is_some());
     let is_spoilt = deciding.is_none() || decider.record.non_finite_outputs() > 0;
-    let reaches_the_output = |check: &&Check| is_spoilt && check.limit.is_none();
-    image.first_overflow = overflows().find(reaches_the_output).and_then(Check::overflow).cloned();
+    let reaches_the_output = |check: &&RangeCheck| is_spoilt && check.limit.is_none();
+    image.first_overflow = overflows().find(reaches_the_output).and_then(RangeCheck::overflow).cloned();
     let has_clamped = deciding.is_none() || decider.has_clamped;
     let left_wrong = overflows().find(|check| has_clamped && check.limit == Some(Limit::Clamp));
     let contained = left_wrong.or(overflows().next()).filter(|_| image.first_overflow.is_none());
-    image.contained = contained.and_then(Check::overflow).cloned();
+    image.contained = contained.and_then(RangeCheck::overflow).cloned();
     image.clamped = image.contained.is_some() && has_clamped;
 
     let statuses = || image.headroom.iter().map(|headroom| headroom.status);
@@ -46,8 +46,8 @@ pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compu
 }
 
 /// One place's headroom, from each lane that brought it finite values.
-fn headroom<'a>(name: &str, checks: impl Iterator<Item = &'a Check>, watched_level: f32) -> Headroom {
-    let Some(check) = checks.filter(|check| check.is_evidence()).cloned().reduce(Check::then) else {
+fn headroom<'a>(name: &str, checks: impl Iterator<Item = &'a RangeCheck>, watched_level: f32) -> Headroom {
+    let Some(check) = checks.filter(|check| check.is_evidence()).cloned().reduce(RangeCheck::then) else {
         return Headroom {
             gemm: name.into(),
             max_abs: Number(f32::NAN),
@@ -70,11 +70,11 @@ fn headroom<'a>(name: &str, checks: impl Iterator<Item = &'a Check>, watched_lev
 #[cfg(test)]
 mod tests {
     use vdiag_numerics::{Cause, HalfMeter, Overflow};
-    use vdiag_record::{Part, Place, Stage};
+    use vdiag_record::{F16Value, Place, Stage};
 
     use super::*;
 
-    fn gemm(input: f32, output: f32, partial: f32, bound: f32) -> Check {
+    fn gemm(input: f32, output: f32, partial: f32, bound: f32) -> RangeCheck {
         let overflow = (input.is_finite() && !partial.is_finite()).then_some(Overflow {
             cause: Cause::Output,
             outputs: 1,
@@ -85,16 +85,16 @@ mod tests {
             every_order: true,
         });
         let meter = HalfMeter { bound, partial_max: Some(partial), exact_rows: 0, overflow };
-        Check::of_product(String::new(), [input, output], meter, |_| Place::default())
+        RangeCheck::of_product(String::new(), [input, output], meter, |_| Place::default())
     }
 
     /// Each lane has its GEMMs, and a count of the non-finite values in its output.
-    fn judged(lanes: Vec<(Compute, Vec<Check>, u64)>) -> Image {
+    fn judged(lanes: Vec<(Compute, Vec<RangeCheck>, u64)>) -> Image {
         let deciding = lanes.iter().map(|lane| lane.0).find(|lane| lane.is_f16());
         let meters = lanes.into_iter().map(|(compute, checks, non_finite)| {
             let mut meters = Meters::new(compute);
             meters.checks =
-                checks.into_iter().zip(0..).map(|(check, n)| Check { name: format!("{n}"), ..check }).collect();
+                checks.into_iter().zip(0..).map(|(check, n)| RangeCheck { name: format!("{n}"), ..check }).collect();
             meters.record.stages.push(Stage { name: "output".into(), non_finite, ..Stage::default() });
             meters
         });
@@ -106,12 +106,12 @@ mod tests {
     #[test]
     fn each_value_that_must_fit_can_make_an_image_marginal() {
         for (gemm, status, part, verdict) in [
-            (gemm(10.0, 49e3, 49e3, 65e3), Status::Fits, Part::Output, Verdict::Safe),
-            (gemm(50e3, 10.0, 10.0, 20.0), Status::NearCeiling, Part::Input, Verdict::Marginal),
-            (gemm(10.0, 50e3, 50.1e3, 60e3), Status::NearCeiling, Part::Output, Verdict::Marginal),
-            (gemm(10.0, 10e3, 50e3, 60e3), Status::NearCeiling, Part::PartialSum, Verdict::Marginal),
-            (gemm(10.0, 10e3, 10e3, 66e3), Status::DependsOnOrder, Part::Output, Verdict::Marginal),
-            (Check::wide(String::new(), [1e6, 2e6]), Status::Wide, Part::Output, Verdict::Safe),
+            (gemm(10.0, 49e3, 49e3, 65e3), Status::Fits, F16Value::Output, Verdict::Safe),
+            (gemm(50e3, 10.0, 10.0, 20.0), Status::NearCeiling, F16Value::Input, Verdict::Marginal),
+            (gemm(10.0, 50e3, 50.1e3, 60e3), Status::NearCeiling, F16Value::Output, Verdict::Marginal),
+            (gemm(10.0, 10e3, 50e3, 60e3), Status::NearCeiling, F16Value::PartialSum, Verdict::Marginal),
+            (gemm(10.0, 10e3, 10e3, 66e3), Status::DependsOnOrder, F16Value::Output, Verdict::Marginal),
+            (RangeCheck::wide(String::new(), [1e6, 2e6]), Status::Wide, F16Value::Output, Verdict::Safe),
         ] {
             let image = judged(vec![(Compute::F16, vec![gemm], 0)]);
             assert_eq!(
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn a_clamp_leaves_an_overflow_one_unless_the_model_itself_cuts_there() {
         for (limit, verdict) in [(Limit::Clamp, Verdict::Overflows), (Limit::Clip, Verdict::Marginal)] {
-            let check = Check { limit: Some(limit), ..gemm(10.0, 70e3, f32::INFINITY, 80e3) };
+            let check = RangeCheck { limit: Some(limit), ..gemm(10.0, 70e3, f32::INFINITY, 80e3) };
             let image = judged(vec![(Compute::F32, vec![check], 0)]);
             assert_eq!((image.verdict, image.clamped, image.first_overflow), (Some(verdict), true, None));
         }
@@ -159,7 +159,10 @@ mod tests {
     fn what_was_not_measured_is_not_safe() {
         assert_eq!(judged(vec![(Compute::Bf16, vec![], 0)]).verdict, None);
         assert_eq!(judged(vec![(Compute::F16, vec![gemm(f32::NAN, f32::NAN, f32::NAN, f32::NAN)], 0)]).verdict, None);
-        assert_eq!(judged(vec![(Compute::F16, vec![Check::wide(String::new(), [1.0, f32::NAN])], 0)]).verdict, None);
+        assert_eq!(
+            judged(vec![(Compute::F16, vec![RangeCheck::wide(String::new(), [1.0, f32::NAN])], 0)]).verdict,
+            None
+        );
         assert_eq!(judged(vec![(Compute::F16, vec![gemm(1.0, 1.0, 1.0, 2.0)], 1)]).verdict, None);
     }
 }

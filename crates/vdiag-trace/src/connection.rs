@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::time::Instant;
 
-use vdiag_numerics::{Family, Overflow};
+use vdiag_numerics::{CoreGeneration, Overflow};
 use vdiag_record::Evidence;
 
 use crate::emulate::multiply;
-use crate::event::{Event, Operands};
+use crate::event::{Operands, TraceEvent};
 use crate::state::Shared;
 
 const MAX_EVENT_BYTES: u64 = 1 << 16;
@@ -15,7 +15,7 @@ const MAX_EVENT_BYTES: u64 = 1 << 16;
 struct Connection<'a, S> {
     stream: BufReader<S>,
     shared: &'a Shared,
-    emulated: Option<Family>,
+    emulated: Option<CoreGeneration>,
     is_in_a_graph: bool,
     /// The number of the request that its last graph belonged to.
     request: Option<u64>,
@@ -24,7 +24,7 @@ struct Connection<'a, S> {
 }
 
 /// Returns when the process ends.
-pub(crate) fn follow(stream: impl Read + Write, shared: &Shared, emulated: Option<Family>) {
+pub(crate) fn follow(stream: impl Read + Write, shared: &Shared, emulated: Option<CoreGeneration>) {
     let stream = BufReader::with_capacity(1 << 16, stream);
     let mut connection = Connection { stream, shared, emulated, is_in_a_graph: false, request: None, overflow: None };
     let has_died = |error: &io::Error| {
@@ -50,17 +50,17 @@ impl<S: Read + Write> Connection<'_, S> {
     }
 
     /// Gives the bytes that the process waits for, if any.
-    fn take_in(&mut self, event: Event) -> io::Result<Vec<u8>> {
+    fn take_in(&mut self, event: TraceEvent) -> io::Result<Vec<u8>> {
         let mut state = self.shared.lock();
         state.is_loaded = true;
         match event {
-            Event::Loaded => {}
-            Event::NoSharedGgml => state.has_static_ggml = true,
-            Event::Refused(reason) => {
+            TraceEvent::Loaded => {}
+            TraceEvent::NoSharedGgml => state.has_static_ggml = true,
+            TraceEvent::Refused(reason) => {
                 state.refusal.get_or_insert(reason);
                 return Ok(vec![0]);
             }
-            Event::Begin { whole } if !self.is_in_a_graph => {
+            TraceEvent::Begin { whole } if !self.is_in_a_graph => {
                 self.is_in_a_graph = true;
                 self.overflow = None;
                 state.running_graphs += 1;
@@ -69,31 +69,31 @@ impl<S: Read + Write> Connection<'_, S> {
                 let is_a_new_request = self.request.replace(state.requests_taken) != Some(state.requests_taken);
                 return Ok(vec![is_a_new_request.into()]);
             }
-            Event::Product(product) => {
+            TraceEvent::Product(product) => {
                 state.has_emulated |= product.emulated;
                 state.request.add_product(product);
             }
-            Event::Fault(fault) => {
+            TraceEvent::Fault(fault) => {
                 // Whatever follows a replaced product is not what this server would have computed.
                 let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
                 state.request.add_fault(*fault, self.overflow.as_ref(), evidence);
             }
-            Event::Multiply(operands) => {
+            TraceEvent::Multiply(operands) => {
                 state.has_emulated = true;
                 drop(state);
                 return self.emulate(&operands);
             }
-            Event::NotEmulated(obstacle) => state.obstacle = Some(obstacle),
-            Event::Read(bytes) => {
+            TraceEvent::NotEmulated(obstacle) => state.obstacle = Some(obstacle),
+            TraceEvent::Read(bytes) => {
                 let total = state.request.trace.bytes_read.get_or_insert(0);
                 *total = total.saturating_add(bytes);
             }
-            Event::End if self.is_in_a_graph => {
+            TraceEvent::End if self.is_in_a_graph => {
                 self.is_in_a_graph = false;
                 state.running_graphs -= 1;
                 state.last_graph_ended = Some(Instant::now());
             }
-            Event::Begin { .. } | Event::End => return Err(io::Error::other("two graphs overlap")),
+            TraceEvent::Begin { .. } | TraceEvent::End => return Err(io::Error::other("two graphs overlap")),
         }
         Ok(Vec::new())
     }

@@ -5,14 +5,14 @@ use std::io::{self, Read};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use ndarray::Array2;
-use vdiag_numerics::{F16_OVERFLOW, Family, HalfWeights, Narrow, Overflow, WideWeights, vector_kernel};
+use vdiag_numerics::{CoreGeneration, F16_OVERFLOW, HalfWeights, Narrow, Overflow, WideWeights, vector_kernel};
 
 use crate::event::{FloatType, Kernel, Operands};
 
 /// The GPU that is emulated.
 #[derive(Clone, Copy, Debug)]
 pub struct Emulation {
-    pub family: Family,
+    pub family: CoreGeneration,
     /// Volta and Turing give ggml's vector kernel up to three tokens, and later GPUs one.
     pub is_before_ampere: bool,
 }
@@ -22,7 +22,7 @@ const MOST_VALUES: u64 = 1 << 32;
 
 /// Reads the operands, and gives the result's bytes with the overflow that it had.
 pub(crate) fn multiply(
-    family: Family,
+    family: CoreGeneration,
     sent: &Operands,
     from: &mut impl Read,
 ) -> io::Result<(Vec<u8>, Option<Overflow>)> {
@@ -40,7 +40,7 @@ pub(crate) fn multiply(
         Kernel::SmallBatch => with_f32_sums(weights, Some(Narrow::F16)),
         Kernel::Vector => vector_kernel(input.view(), weights.view()),
         // ggml asks cuBLAS for an f32 accumulator on Volta. The operands are f16 all the same.
-        Kernel::Cublas if family == Family::Volta => with_f32_sums(weights, Some(Narrow::F16)),
+        Kernel::Cublas if family == CoreGeneration::Volta => with_f32_sums(weights, Some(Narrow::F16)),
         Kernel::Cublas => {
             let (output, meter) = HalfWeights::new(weights, family).multiply(input.view(), F16_OVERFLOW, false);
             (output, meter.overflow)
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     /// One row against 32 weights of 200.
-    fn product(family: Family, kernel: Kernel, terms: &[(usize, f32)]) -> (f32, Option<Cause>) {
+    fn product(family: CoreGeneration, kernel: Kernel, terms: &[(usize, f32)]) -> (f32, Option<Cause>) {
         let mut input = [0f32; 32];
         terms.iter().for_each(|&(at, value)| input[at] = value);
         let bytes = [f16::from_f32(200.0).to_ne_bytes().repeat(32), input.map(f32::to_ne_bytes).concat()].concat();
@@ -85,22 +85,28 @@ mod tests {
     #[test]
     fn the_gpu_and_its_kernel_decide_what_overflows() {
         let cancelling = [(0, 400.0), (31, -400.0)];
-        assert_eq!(product(Family::Ampere, Kernel::Cublas, &cancelling), (f32::INFINITY, Some(Cause::PartialSum)));
-        assert_eq!(product(Family::Hopper, Kernel::Cublas, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
-        assert_eq!(product(Family::Ampere, Kernel::F32, &cancelling), (0.0, None));
-        assert_eq!(product(Family::Volta, Kernel::Cublas, &[(0, 400.0)]), (80_000.0, None));
-        assert_eq!(product(Family::Volta, Kernel::Cublas, &[(0, 70_000.0)]).0, f32::INFINITY);
-        assert_eq!(product(Family::Volta, Kernel::F32, &[(0, 70_000.0)]).0, 14e6);
-        assert_eq!(product(Family::Hopper, Kernel::SmallBatch, &[(0, 400.0)]), (80_000.0, None));
-        assert_eq!(product(Family::Hopper, Kernel::SmallBatch, &[(0, 70_000.0)]).0, f32::INFINITY);
-        assert_eq!(product(Family::Volta, Kernel::Vector, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
+        assert_eq!(
+            product(CoreGeneration::Ampere, Kernel::Cublas, &cancelling),
+            (f32::INFINITY, Some(Cause::PartialSum))
+        );
+        assert_eq!(
+            product(CoreGeneration::Hopper, Kernel::Cublas, &[(0, 400.0)]),
+            (f32::INFINITY, Some(Cause::Output))
+        );
+        assert_eq!(product(CoreGeneration::Ampere, Kernel::F32, &cancelling), (0.0, None));
+        assert_eq!(product(CoreGeneration::Volta, Kernel::Cublas, &[(0, 400.0)]), (80_000.0, None));
+        assert_eq!(product(CoreGeneration::Volta, Kernel::Cublas, &[(0, 70_000.0)]).0, f32::INFINITY);
+        assert_eq!(product(CoreGeneration::Volta, Kernel::F32, &[(0, 70_000.0)]).0, 14e6);
+        assert_eq!(product(CoreGeneration::Hopper, Kernel::SmallBatch, &[(0, 400.0)]), (80_000.0, None));
+        assert_eq!(product(CoreGeneration::Hopper, Kernel::SmallBatch, &[(0, 70_000.0)]).0, f32::INFINITY);
+        assert_eq!(product(CoreGeneration::Volta, Kernel::Vector, &[(0, 400.0)]), (f32::INFINITY, Some(Cause::Output)));
     }
 
     #[test]
     fn an_absurd_shape_is_refused_before_anything_is_read() {
         for (k, columns) in [(0, 1), (u32::MAX, u32::MAX)] {
             let operands = Operands { k, columns, rows: 1, input_type: FloatType::F16, kernel: Kernel::Cublas };
-            assert!(multiply(Family::Ampere, &operands, &mut io::repeat(0)).is_err());
+            assert!(multiply(CoreGeneration::Ampere, &operands, &mut io::repeat(0)).is_err());
         }
     }
 }

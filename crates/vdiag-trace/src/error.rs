@@ -1,6 +1,5 @@
 /// Why a program was not traced.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("tracing needs 64-bit Linux, and this is {}", std::env::consts::OS)]
     OtherSystem,

@@ -5,7 +5,7 @@ use vdiag_record::Number;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Event {
+pub(crate) enum TraceEvent {
     /// Some process has loaded the library.
     Loaded,
     /// A ggml has loaded it as a backend, and is itself no shared library.

@@ -2,14 +2,6 @@
 //!
 //! A small C library, in `library/`, is loaded into the program. It stops after each node of a graph and sends that
 //! node's peaks to a [`Tracer`], which works out what went wrong first.
-//!
-//! ```no_run
-//! let tracer = vdiag_trace::Tracer::start(None, &[])?;
-//! let variables = tracer.variables(|name| std::env::var(name).ok());
-//! std::process::Command::new("llama-completion").args(["-m", "model.gguf", "-p", "Hello"]).envs(variables).status()?;
-//! println!("{:?}", tracer.take(&|| false).first_fault);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 
 mod collector;
 mod connection;

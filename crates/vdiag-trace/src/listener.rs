@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use vdiag_numerics::Family;
+use vdiag_numerics::CoreGeneration;
 
 use crate::state::Shared;
 
@@ -17,7 +17,7 @@ pub(crate) struct Listener {
 
 impl Listener {
     #[cfg(unix)]
-    pub(crate) fn start(path: &Path, shared: Arc<Shared>, emulated: Option<Family>) -> io::Result<Self> {
+    pub(crate) fn start(path: &Path, shared: Arc<Shared>, emulated: Option<CoreGeneration>) -> io::Result<Self> {
         let socket = std::os::unix::net::UnixListener::bind(path)?;
         let listener = Self { path: path.into(), is_dropped: Arc::default() };
         let is_dropped = listener.is_dropped.clone();
@@ -38,7 +38,7 @@ impl Listener {
     }
 
     #[cfg(not(unix))]
-    pub(crate) fn start(_path: &Path, _shared: Arc<Shared>, _emulated: Option<Family>) -> io::Result<Self> {
+    pub(crate) fn start(_path: &Path, _shared: Arc<Shared>, _emulated: Option<CoreGeneration>) -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }

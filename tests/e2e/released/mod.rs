@@ -123,6 +123,8 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
         // This file is packed as tightly as the deflate library can, so its bytes are that library's.
         (Value::String(_), Value::String(_)) if place == "probe-token-count.cells[0].steps[0].request.image_sha256" => {
         }
+        // The guard of 70c6063 did not ask for log-probabilities after this failure.
+        (Value::Null, Value::Bool(true)) if place.starts_with("guard") && place.ends_with(".nan_confirmed") => {}
         // Commands hold ports and process ids.
         (Value::String(old), Value::String(new)) if place.contains(".command") && no_digits(old) == no_digits(new) => {}
         _ if old == new => {}

@@ -1,11 +1,12 @@
 //! Holds vdiag's arithmetic to what tests/gpu/record.py saved of cuBLAS.
 
+use vdiag_numerics::CoreGeneration;
 use std::path::Path;
 
 use half::f16;
 use ndarray::Array2;
 use safetensors::SafeTensors;
-use vdiag_numerics::{Bound, F16_OVERFLOW, Family, HalfWeights, Order, Site, may_reach};
+use vdiag_numerics::{Bound, F16_OVERFLOW, HalfWeights, Order, Site, may_reach};
 
 const SEGMENTS: usize = 64;
 const WEIGHT_SEED: usize = 1 << 20;
@@ -25,9 +26,9 @@ pub fn check(path: &Path) {
     let bytes = std::fs::read(path).unwrap();
     let about = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
     let family = match about["compute_capability"].parse::<f32>().unwrap() {
-        ..7.5 => Family::Volta,
-        7.5..9.0 => Family::Ampere,
-        _ => Family::Hopper,
+        ..7.5 => CoreGeneration::Volta,
+        7.5..9.0 => CoreGeneration::Ampere,
+        _ => CoreGeneration::Hopper,
     };
     let file = SafeTensors::deserialize(&bytes).unwrap();
     let floats = |name: String| -> Vec<f32> {

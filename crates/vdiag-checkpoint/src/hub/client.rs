@@ -101,7 +101,8 @@ impl Client {
             let Some(answer) = self.send(Method::GET, url.clone(), None)? else { return Ok(None) };
             let mut bytes = Vec::new();
             answer.response.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(broken_off)?;
-            Ok(Some(decode(&bytes).unwrap_or_default().into_bytes()))
+            let text = decode(&bytes).map_err(|_| HubError::Nonsense(format!("{} is not text", url.path())))?;
+            Ok(Some(text.into_bytes()))
         })
     }
 

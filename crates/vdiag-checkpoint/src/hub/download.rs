@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::client::Client;
-use super::part::Part;
+use super::part::PartialDownload;
 use super::{HubError, Repository};
 use crate::Error;
 use crate::folder::{INDEX, WEIGHTS, parse_json, shards_despite_index, shards_in_index};
@@ -55,7 +55,7 @@ impl Download {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<(), HubError> {
         let total: u64 = self.pieces.iter().map(|(_, run)| run.end - run.start).sum();
-        let (mut file, mut done) = Part::open(part, &self.header, total).map_err(HubError::cache(part))?;
+        let (mut file, mut done) = PartialDownload::open(part, &self.header, total).map_err(HubError::cache(part))?;
         progress(done, total);
         let mut skip = done;
         for (shard, run) in &self.pieces {

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use super::client::Client;
 use super::listing::Listing;
-use super::part::Part;
+use super::part::PartialDownload;
 use super::{Hub, HubError, Repository, is_plain, lock};
 use crate::gguf::{Header, header_on_disk};
 use crate::{Error, write_whole};
@@ -125,7 +125,7 @@ impl Files {
         }
         // The tag is in the name, so that a part of other weights is never resumed.
         let path = folder.join(format!("{}.part", hex::encode(Sha256::digest(format!("{name} {tag}")))));
-        let (mut part, mut done) = Part::open(&path, &[], length).map_err(HubError::cache(&path))?;
+        let (mut part, mut done) = PartialDownload::open(&path, &[], length).map_err(HubError::cache(&path))?;
         progress(done, length);
         client.stream(name, done..length, &mut |bytes| {
             part.append(bytes).map_err(HubError::cache(&path))?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-pub(super) struct Part {
+pub(super) struct PartialDownload {
     path: PathBuf,
     file: File,
     /// The length and the hash of what has arrived.
@@ -15,7 +15,7 @@ pub(super) struct Part {
     hash: Sha256,
 }
 
-impl Part {
+impl PartialDownload {
     /// Opens it at its end, with how many of the `total` bytes after `header` it holds.
     ///
     /// A part of another download, or one that no longer matches its note, starts again.

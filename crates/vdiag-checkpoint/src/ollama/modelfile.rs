@@ -9,7 +9,6 @@ use super::Manifest;
 use crate::Error;
 use crate::folder::parse_json;
 
-#[non_exhaustive]
 pub struct Modelfile {
     pub text: String,
     /// The model's name, without its host, namespace or tag.

@@ -12,7 +12,6 @@ macro_rules! stored_types {
     ($($(#[$doc:meta])* $variant:ident $name:literal $widen:path,)*) => {
         /// How a tensor is stored. The names are those of GGUF and safetensors.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
         pub enum Stored {
             $($(#[$doc])* $variant,)*
         }

@@ -6,7 +6,6 @@ use std::str::FromStr;
 use vdiag_record::{Answer, Attempt, Bisect, Outcome, Reading, Subject, Trial};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Follow {
     Outcome(Outcome),
     /// A server that still fails after the suspect.

@@ -27,7 +27,6 @@ use crate::{Error, Event, Experiment, JobEvent, Plan, RunOptions, Tester};
 const REDUCED: &str = "reduced.png";
 
 /// What a search varies. Each image comes with its name.
-#[non_exhaustive]
 pub enum BisectSubject<'a> {
     /// The values of `axis` in the file's order. `fixed` gives other axes one value each.
     Axis { plan: &'a Plan, axis: &'a str, fixed: &'a [(String, String)] },
@@ -44,7 +43,6 @@ pub enum BisectSubject<'a> {
 }
 
 /// What a search leaves for its caller to save, under the name that the record gives it.
-#[non_exhaustive]
 pub enum Reduction {
     Image(RgbImage),
     /// A request's body.

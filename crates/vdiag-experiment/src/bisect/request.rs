@@ -1,7 +1,7 @@
 //! Takes messages, options, images, parts of the schema and words out of a captured request, while it still fails.
 
 use serde_json::{Value, json};
-use vdiag_probe::{ChatRequest, Part};
+use vdiag_probe::{ChatRequest, MessagePart};
 use vdiag_record::{Answer, Outcome, ReducedRequest, RequestSize, Subject, Trial};
 
 use super::search::Searcher;
@@ -115,8 +115,8 @@ impl Reducer<'_, '_, '_> {
         subset::minimise(words.len(), 1, CHUNKS_OF_A_TEXT, |kept| {
             let mut smaller = base.clone();
             let parts = smaller.messages.iter_mut().flat_map(|message| &mut message.parts);
-            if let Some(part) = parts.filter(|part| matches!(part, Part::Text(_))).nth(text) {
-                *part = Part::Text(kept.iter().map(|&word| words[word]).collect());
+            if let Some(part) = parts.filter(|part| matches!(part, MessagePart::Text(_))).nth(text) {
+                *part = MessagePart::Text(kept.iter().map(|&word| words[word]).collect());
             }
             self.fails(&format!("{} of {} words in text {}", kept.len(), words.len(), text + 1), smaller)
         })

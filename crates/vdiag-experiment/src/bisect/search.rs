@@ -10,7 +10,6 @@ use crate::job::key_of;
 
 /// How hard to look.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Effort {
     /// Without one, the failure at the failing end.
     pub follow: Option<Follow>,

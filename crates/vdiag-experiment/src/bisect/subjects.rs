@@ -15,7 +15,6 @@ const SWEPT: u32 = 64;
 
 /// A [`Span`] as users give it.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct SearchRange {
     pub from: u32,
     /// Without one, the subject's usual end.

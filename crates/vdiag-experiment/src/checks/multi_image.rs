@@ -3,7 +3,7 @@
 //! A weak model mixes up the images that it gets, so a wrong colour alone is no fault. A count that lacks an image is one.
 
 use vdiag_image::Size;
-use vdiag_probe::{Caches, ChatImage, ChatRequest, Error, Message, Part, Speaker};
+use vdiag_probe::{Caches, ChatImage, ChatRequest, Error, Message, MessagePart, Speaker};
 use vdiag_record::{Outcome, Role};
 
 use super::context::CheckContext;
@@ -67,7 +67,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     for turn in 2..=singles.len() {
         let all: Vec<&Single> = singles[..turn].iter().collect();
         request.name = format!("turn-{turn}");
-        request.messages.push(Message::new(Speaker::Assistant, vec![Part::Text(EARLIER_ANSWER.into())]));
+        request.messages.push(Message::new(Speaker::Assistant, vec![MessagePart::Text(EARLIER_ANSWER.into())]));
         request.messages.push(asking(&all[turn - 1..], marks::PROMPT)?);
         let chat =
             Several { request: request.clone(), all, asked: 1, how: format!("a new image on turn {turn} of a chat") };
@@ -80,8 +80,8 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
 }
 
 fn asking(singles: &[&Single], prompt: &str) -> Result<Message, Error> {
-    let images = singles.iter().map(|single| single.image.fresh_copy(u64::MAX).map(Part::Image));
-    Ok(Message::new(Speaker::User, images.chain([Ok(Part::Text(prompt.into()))]).collect::<Result<_, _>>()?))
+    let images = singles.iter().map(|single| single.image.fresh_copy(u64::MAX).map(MessagePart::Image));
+    Ok(Message::new(Speaker::User, images.chain([Ok(MessagePart::Text(prompt.into()))]).collect::<Result<_, _>>()?))
 }
 
 /// Returns whether every image is counted. Where that is known to be `usual`, a right answer does not excuse a low count.

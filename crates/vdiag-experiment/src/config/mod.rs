@@ -14,7 +14,7 @@ const MAX_TOML_BYTES: u64 = 16 << 20;
 /// For results and logs of replies.
 const MAX_DATA_BYTES: u64 = 1 << 30;
 
-/// A text file in UTF-8 or UTF-16, with or without a byte order mark.
+/// A saved result.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     read_at_most(path, MAX_DATA_BYTES)
 }

@@ -1,7 +1,7 @@
 //! What the stages so far say about the cause. A stronger kind of evidence overrules a weaker one.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Task};
-use vdiag_record::{Evidence, FaultCause, Finding, ModelPart, Outcome, Part, Step, Verdict};
+use vdiag_record::{Evidence, F16Value, FaultCause, Finding, ModelPart, Outcome, Step, Verdict};
 use vdiag_remedy::{fault_in, faults_of};
 
 use super::symptom::{check_of, has_worked};
@@ -111,10 +111,10 @@ fn predicted(diagnosis: &Diagnosis) -> Option<Cause> {
     let image =
         run.images.iter().max_by_key(|image| image.verdict).filter(|image| image.verdict > Some(Verdict::Safe))?;
     let fault = match image.tightest()?.part {
-        Part::Input => "f16-input",
-        Part::PartialSum | Part::Output => "f16-sums",
-        Part::Stored => "f16-stored",
-        Part::Weight => "bad-weight",
+        F16Value::Input => "f16-input",
+        F16Value::PartialSum | F16Value::Output => "f16-sums",
+        F16Value::Stored => "f16-stored",
+        F16Value::Weight => "bad-weight",
     };
     Some(Cause {
         kind: OVERFLOW.into(),

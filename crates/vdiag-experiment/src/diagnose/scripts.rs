@@ -3,7 +3,7 @@
 use serde_json::Value;
 use vdiag_image::{Filter, resize};
 use vdiag_predict::PatternSpec;
-use vdiag_probe::{ChatImage, ChatRequest, Message, Part, Speaker};
+use vdiag_probe::{ChatImage, ChatRequest, Message, MessagePart, Speaker};
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
 
 use super::cause::{failing_control, passing_control};
@@ -229,7 +229,7 @@ impl Scripts {
             }
             _ => {
                 let prompt = if failing.images().next().is_some() { USUAL_PROMPT } else { TEXT_PROMPT };
-                let parts = failing.images().cloned().map(Part::Image).chain([Part::Text(prompt.into())]);
+                let parts = failing.images().cloned().map(MessagePart::Image).chain([MessagePart::Text(prompt.into())]);
                 request = request.plain_control(None, prompt);
                 request.messages = vec![Message::new(Speaker::User, parts.collect())];
                 if *task == Task::Filler {

@@ -1,7 +1,7 @@
 //! Which of the failures so far is the one to explain.
 
 use vdiag_record::diagnosis::{Diagnosis, Stage, Symptom, Task};
-use vdiag_record::{Attempt, Check, Finding, Outcome};
+use vdiag_record::{Attempt, CheckResult, Finding, Outcome};
 
 /// A check sends requests of its own, so only these of its faults say anything about a suspect that passes.
 const ABOUT_THE_SUSPECT: [&str; 9] = [
@@ -28,7 +28,7 @@ pub(super) fn has_worked(diagnosis: &Diagnosis) -> bool {
         .any(|stage| matches!(stage.task, Task::Health | Task::Reset) && stage.passes() == Some(true))
 }
 
-pub(super) fn check_of(stage: &Stage) -> Option<&Check> {
+pub(super) fn check_of(stage: &Stage) -> Option<&CheckResult> {
     stage.attempt.as_ref()?.check.as_ref()
 }
 

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use vdiag_record::diagnosis::{Diagnosis, Ending, Fix, Setup, Stage, Suspect, Task};
 use vdiag_record::{
-    Attempt, Candidate, Check, Evidence, Fault, FaultCause, Finding, Hunt, ModelPart, Outcome, Processor, Product,
-    Repetition, Reply, Role, Server, Step, Trace,
+    Attempt, Candidate, CheckResult, Evidence, Fault, FaultCause, Finding, Hunt, ModelPart, Outcome, Processor,
+    Product, Repetition, Reply, Role, Server, Step, Trace,
 };
 
 use super::conclusion::conclude;
@@ -65,7 +65,7 @@ fn traced(letters: &str, part: ModelPart, weight: &str) -> Stage {
 fn found(letters: &str, fault: &str) -> Stage {
     let mut stage = answered(letters);
     let findings = vec![Finding { fault: Some(fault.into()), ..Finding::default() }];
-    stage.attempt.as_mut().unwrap().check = Some(Check { findings, ..Check::default() });
+    stage.attempt.as_mut().unwrap().check = Some(CheckResult { findings, ..CheckResult::default() });
     stage
 }
 

@@ -43,7 +43,6 @@ pub struct ImageFile {
 /// What becomes of transparency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Alpha {
     OverWhite,
     OverBlack,

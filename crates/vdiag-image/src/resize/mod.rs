@@ -12,7 +12,6 @@ use crate::Size;
 /// Pillow's filters, in the order of its numbers for them, and then those of other programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Filter {
     Nearest,
     Lanczos,

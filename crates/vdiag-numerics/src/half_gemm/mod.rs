@@ -21,7 +21,7 @@ use crate::elementwise::zeros;
 use crate::format::{F16_OVERFLOW, max_abs};
 use crate::isa::Isa;
 use crate::overflow::Overflow;
-use crate::tensor_core::{Family, TensorCore};
+use crate::tensor_core::{CoreGeneration, TensorCore};
 
 /// A weight matrix, ready for products that round both operands and every partial sum to f16.
 pub struct HalfWeights {
@@ -58,7 +58,7 @@ impl HalfMeter {
 
 impl HalfWeights {
     /// `values` is `[columns, k]`, row-major.
-    pub fn new(values: ArcArray2<f32>, family: Family) -> Self {
+    pub fn new(values: ArcArray2<f32>, family: CoreGeneration) -> Self {
         let core = TensorCore::half(family);
         let norm = screen::norms(values.view()).into_iter().fold(0.0, max_abs);
         Self {
@@ -122,7 +122,7 @@ impl HalfWeights {
 }
 
 /// [`TensorCore::dot`] for f16 bits and an f16 accumulator, computed by this CPU's fast exact kernel.
-pub fn fast_dot(family: Family, a: &[u32], b: &[u32], c: u32) -> u32 {
+pub fn fast_dot(family: CoreGeneration, a: &[u32], b: &[u32], c: u32) -> u32 {
     let row = |bits: &[u32]| Array2::from_shape_fn((1, bits.len()), |(_, k)| f16::from_bits(bits[k] as u16).to_f32());
     let mut out = row(&[c]);
     HalfWeights::new(row(b).into(), family).accumulate(row(a).view(), |_| Rounding::Exact, out[[0, 0]], out.view_mut());

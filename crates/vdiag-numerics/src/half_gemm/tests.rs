@@ -18,7 +18,7 @@ fn value(bits: u32) -> f32 {
 }
 
 /// One chain on the scalar reference: its result and its largest partial sum.
-fn chain(family: Family, terms: &[(f32, f32)]) -> (f32, f32) {
+fn chain(family: CoreGeneration, terms: &[(f32, f32)]) -> (f32, f32) {
     let core = TensorCore::half(family);
     let (mut sum, mut peak) = (0, 0.0);
     for block in terms.chunks(core.block) {
@@ -33,7 +33,7 @@ fn terms(x: &Array2<f32>, w: &Array2<f32>, (row, column): (usize, usize)) -> Vec
     x.row(row).iter().copied().zip(w.row(column).iter().copied()).collect()
 }
 
-fn on_each_isa(w: &Array2<f32>, family: Family) -> impl Iterator<Item = HalfWeights> {
+fn on_each_isa(w: &Array2<f32>, family: CoreGeneration) -> impl Iterator<Item = HalfWeights> {
     Isa::available().map(move |isa| HalfWeights { isa, ..HalfWeights::new(w.to_shared(), family) })
 }
 
@@ -149,7 +149,8 @@ fn the_bound_covers_roundings_that_all_go_up() {
     let mut x = Array2::zeros((1, 8 * 1025));
     x.iter_mut().step_by(8).for_each(|x| *x = 16.5);
     x[[0, 0]] = 32_768.0;
-    let (out, meter) = HalfWeights::new(ArcArray2::ones(x.dim()), Family::Ampere).multiply(x.view(), WATCH, false);
+    let (out, meter) =
+        HalfWeights::new(ArcArray2::ones(x.dim()), CoreGeneration::Ampere).multiply(x.view(), WATCH, false);
     assert!(x.sum() < 50_000.0 && meter.may_overflow());
     assert_eq!((out[[0, 0]], meter.overflow.unwrap().cause), (f32::INFINITY, Cause::PartialSum));
 }
@@ -192,7 +193,7 @@ fn overflows_are_explained() {
         let mut x = Array2::zeros((3, 16));
         (x[[2, 1]], x[[2, 9]]) = (first, second);
         let w = array![[0.0], [weight]].broadcast((2, 16)).unwrap().as_standard_layout().to_shared();
-        let overflow = HalfWeights::new(w, Family::Ampere).judge(x.view(), WATCH).overflow?;
+        let overflow = HalfWeights::new(w, CoreGeneration::Ampere).judge(x.view(), WATCH).overflow?;
         Some((overflow.cause, overflow.row, overflow.channel, overflow.size, overflow.every_order))
     };
     assert_eq!(explain(300.0, 300.0, 100.0), None);
@@ -209,12 +210,14 @@ fn many_tasks_give_the_same_bits_on_any_number_of_threads() {
     let (mut x, w) = (noise(203, 300, 1), noise(70, 300, 2));
     x.slice_mut(ndarray::s![..;3, ..]).mapv_inplace(|x| x * 5000.0);
     let run = |threads| {
-        with_threads(threads, || HalfWeights::new(w.to_shared(), Family::Ampere).multiply(x.view(), WATCH, false))
+        with_threads(threads, || {
+            HalfWeights::new(w.to_shared(), CoreGeneration::Ampere).multiply(x.view(), WATCH, false)
+        })
     };
     let (out, meter) = run(1);
     assert_eq!(meter.exact_rows, 68);
     for (row, column) in ndarray::indices(out.dim()).into_iter().filter(|at| at.0 % 3 == 0) {
-        assert!(same_bits(out[[row, column]], chain(Family::Ampere, &terms(&x, &w, (row, column))).0));
+        assert!(same_bits(out[[row, column]], chain(CoreGeneration::Ampere, &terms(&x, &w, (row, column))).0));
     }
     assert!([5, 64].into_iter().all(|threads| run(threads) == (out.clone(), meter.clone())));
 }

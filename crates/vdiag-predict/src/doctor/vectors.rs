@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use safetensors::{Dtype, SafeTensors};
-use vdiag_numerics::{Family, Format, Mode, TensorCore, fast_dot};
+use vdiag_numerics::{CoreGeneration, Format, Mode, TensorCore, fast_dot};
 use vdiag_record::printed::{VectorFile, VectorReplay};
 
 use crate::Error;
@@ -36,9 +36,9 @@ fn replay_file(path: &Path) -> Result<VectorFile, String> {
         value.map(String::as_str).ok_or(format!("not a file of vectors: its metadata has no {key}"))
     };
     let family = match label("family")? {
-        "volta" => Family::Volta,
-        "ampere" => Family::Ampere,
-        "hopper" => Family::Hopper,
+        "volta" => CoreGeneration::Volta,
+        "ampere" => CoreGeneration::Ampere,
+        "hopper" => CoreGeneration::Hopper,
         other => return Err(format!("there is no model of the family {other}")),
     };
     let mode = match (label("input")?, label("accumulate")?) {

@@ -19,7 +19,6 @@ use crate::tokens::measurable_sizes;
 use crate::{DeviceOptions, Error, Event, Notify, PatternSpec, TowerOptions, TowerSession, read_images, repair};
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct GateOptions {
     /// Whether the built-in stress set runs after the images.
     pub stress: bool,

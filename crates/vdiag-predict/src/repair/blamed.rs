@@ -9,7 +9,7 @@ use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Role, Scan,
 use vdiag_tower::Architecture;
 
 use super::measured::measured;
-use super::options::{Check, RepairOptions};
+use super::options::{RepairCheck, RepairOptions};
 use super::output::{Output, publish, temporary_beside};
 use crate::event::tell;
 use crate::walk::folder_of;
@@ -127,7 +127,7 @@ pub(super) fn promote(
     let new_name = output.name_in_ollama().unwrap_or(options.output.display().to_string());
     let trace_again = trace_again(command, source.name(), &new_name);
     let is_left_to_the_caller =
-        options.check == Check::Caller || (options.check == Check::TraceAgain && trace_again.is_some());
+        options.check == RepairCheck::Caller || (options.check == RepairCheck::TraceAgain && trace_again.is_some());
     let model = if is_left_to_the_caller { None } else { tower_of(&source, &tensors) };
     let result = match model {
         Some(model) => {

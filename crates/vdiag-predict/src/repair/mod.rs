@@ -17,7 +17,7 @@ use self::blamed::Blame;
 use self::measured::measured;
 use self::methods::check_method;
 pub(crate) use self::methods::methods_for;
-pub use self::options::{Check, RepairOptions};
+pub use self::options::{RepairCheck, RepairOptions};
 use self::output::Output;
 use crate::{Error, Notify, TowerOptions, read_images};
 

@@ -23,12 +23,12 @@ pub struct RepairOptions {
     pub from: Option<Record>,
     /// Tensors to promote besides those that a trace blames.
     pub more_weights: Vec<String>,
-    pub check: Check,
+    pub check: RepairCheck,
 }
 
 /// Who runs a file that was repaired from a trace.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Check {
+pub enum RepairCheck {
     /// vdiag's own tower, if it knows the model and the blamed weights are in it.
     Tower,
     /// The caller, if the result has a `trace_again`, and else the tower.
@@ -49,7 +49,7 @@ impl RepairOptions {
             tolerance: 1e-3,
             from: None,
             more_weights: Vec::new(),
-            check: Check::Tower,
+            check: RepairCheck::Tower,
         }
     }
 

@@ -7,7 +7,6 @@ use vdiag_image::Resolution;
 use super::shard::Shard;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ScanOptions {
     pub folder: PathBuf,
     /// The folder that holds the journal.

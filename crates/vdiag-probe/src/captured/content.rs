@@ -8,7 +8,7 @@ use serde_json::Value;
 use vdiag_image::ImageFile;
 
 use super::error::RequestError;
-use crate::{ChatImage, Message, Part, Speaker};
+use crate::{ChatImage, Message, MessagePart, Speaker};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
@@ -66,10 +66,10 @@ pub(super) fn take_out(
                 continue;
             };
             parts.push(match place {
-                Place::Text(_) => Part::Text(text),
+                Place::Text(_) => MessagePart::Text(text),
                 Place::Image(_) => {
                     images += 1;
-                    Part::Image(
+                    MessagePart::Image(
                         known.get(&text).map_or_else(|| read_image(&text, name, images), |&image| Ok(image.clone()))?,
                     )
                 }

@@ -1,6 +1,5 @@
 /// What can be wrong with a captured request. The caller names the file.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RequestError {
     #[error("this is not JSON: {0}")]
     NotJson(#[from] serde_json::Error),

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 pub use self::error::RequestError;
-use crate::{ChatImage, Message, Part};
+use crate::{ChatImage, Message, MessagePart};
 
 /// The options by which servers take a token limit.
 pub(crate) const LIMITS: [&str; 4] = ["num_predict", "n_predict", "max_tokens", "max_completion_tokens"];
@@ -98,19 +98,19 @@ impl Captured {
     }
 
     /// The frame with `parts` in their places.
-    pub(crate) fn filled<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> Value {
+    pub(crate) fn filled<'a>(&self, parts: impl Iterator<Item = &'a MessagePart>) -> Value {
         let mut body = self.frame.clone();
         for (place, part) in self.places.iter().zip(parts) {
             *body.pointer_mut(place).expect("the places are those of the frame") = match part {
-                Part::Text(text) => text.as_str().into(),
-                Part::Image(image) => spelling(self.api, image).into(),
+                MessagePart::Text(text) => text.as_str().into(),
+                MessagePart::Image(image) => spelling(self.api, image).into(),
             };
         }
         body
     }
 
     /// `parts` are those that it has now.
-    pub(crate) fn drop_images<'a>(&mut self, parts: impl Iterator<Item = &'a Part>) {
+    pub(crate) fn drop_images<'a>(&mut self, parts: impl Iterator<Item = &'a MessagePart>) {
         self.frame = self.filled(parts);
         content::drop_images(&mut self.frame);
         self.read_messages("", &[]).expect("only an image can be refused");

@@ -2,7 +2,7 @@
 
 use vdiag_record::Outcome;
 
-use super::shared::{End, Finding, is_structured, quoted};
+use super::shared::{End, Garbage, is_structured, quoted};
 
 const LONGEST_PERIOD: usize = 300;
 /// So many last characters are searched.
@@ -18,7 +18,7 @@ struct Counter {
     parts: usize,
 }
 
-pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Finding> {
+pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Garbage> {
     let mut skeleton = skeleton(&chars[chars.len().saturating_sub(WINDOW)..]);
     // The limit may have cut the last number, and a closing line may follow the last item.
     skeleton.truncate(skeleton.iter().rposition(|(_, counter)| counter.is_some())?);
@@ -39,7 +39,7 @@ pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Finding> {
             () => end.pick(40, 101),
         };
         (counted >= least)
-            .then(|| Finding::doubtful(Outcome::Loop, format!("{} repeats {counted} times, counting", quoted(&unit))))
+            .then(|| Garbage::doubtful(Outcome::Loop, format!("{} repeats {counted} times, counting", quoted(&unit))))
     })
 }
 

@@ -2,7 +2,6 @@ use vdiag_record::Outcome;
 
 /// An outcome, and the reason for any but a healthy one.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Judgement {
     pub outcome: Outcome,
     pub reason: Option<String>,

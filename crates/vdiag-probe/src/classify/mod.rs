@@ -18,7 +18,7 @@ pub(crate) use self::cycle::repetition;
 pub use self::judgement::Judgement;
 use self::novelty::Pieces;
 use self::repeats::Repeats;
-use self::shared::{Certainty, End, Finding};
+use self::shared::{Certainty, End, Garbage};
 
 /// Only this many last characters are searched. It is more than a reply from a server may have.
 const WINDOW: usize = 1 << 19;
@@ -136,7 +136,7 @@ fn examine(text: &str, end: End) -> Examined {
     Examined { judgement: Judgement::HEALTHY, doubt: odd_language.or(may_be_a_loop.then_some(Doubt::Repeats)) }
 }
 
-fn found(Finding { judgement, certainty }: Finding, end: End) -> Examined {
+fn found(Garbage { judgement, certainty }: Garbage, end: End) -> Examined {
     Examined { judgement, doubt: (certainty == Certainty::Doubtful && end == End::Cut).then_some(Doubt::Repeats) }
 }
 
@@ -145,13 +145,13 @@ fn is_blank(text: &str) -> bool {
         .all(|c| c.is_whitespace() || c.is_control() || matches!(c, '\u{200B}'..='\u{200F}' | '\u{2060}' | '\u{FEFF}'))
 }
 
-fn replacement_characters(chars: &[char]) -> Option<Finding> {
+fn replacement_characters(chars: &[char]) -> Option<Garbage> {
     let visible: Vec<char> = chars.iter().copied().filter(|c| !c.is_whitespace()).collect();
     let count = |chars: &[char]| chars.iter().filter(|&&c| c == char::REPLACEMENT_CHARACTER).count();
     let (all, at_the_end) = (count(&visible), count(&visible[visible.len().saturating_sub(40)..]));
     let many = all == visible.len() || (all >= 5 && 5 * all >= visible.len()) || at_the_end >= 12;
     many.then(|| {
-        Finding::sure(Outcome::Gibberish, format!("{all} replacement characters, from bytes that are not text"))
+        Garbage::sure(Outcome::Gibberish, format!("{all} replacement characters, from bytes that are not text"))
     })
 }
 

@@ -3,7 +3,7 @@
 use vdiag_record::Outcome;
 
 use super::features::mix;
-use super::shared::{End, Finding, is_dense, is_filler};
+use super::shared::{End, Garbage, is_dense, is_filler};
 
 /// A stretch of this many pieces that adds next to nothing is garbage wherever it stands.
 const LONG_STRETCH: usize = 256;
@@ -103,7 +103,7 @@ impl<'a> Pieces<'a> {
     }
 
     /// A long stretch with next to nothing new, which no later text can make up for.
-    pub(super) fn hopeless(&self) -> Option<Finding> {
+    pub(super) fn hopeless(&self) -> Option<Garbage> {
         // The last piece may still grow.
         let settled = &self.pieces[..self.pieces.len().saturating_sub(1)];
         settled.windows(LONG_STRETCH).step_by(LONG_STRETCH / 2).find_map(|stretch| {
@@ -115,7 +115,7 @@ impl<'a> Pieces<'a> {
     }
 
     /// Whether the reply ends with too little that is new. `leniency` above 1 finds those that come close.
-    pub(super) fn stuck_at_the_end(&self, end: End, leniency: f64) -> Option<Finding> {
+    pub(super) fn stuck_at_the_end(&self, end: End, leniency: f64) -> Option<Garbage> {
         let last = |count: usize| self.pieces.get(self.pieces.len().checked_sub(count)?..);
         let has_at_most =
             |stretch: &[Piece], run: usize, most: usize| different(stretch, run) as f64 <= most as f64 * leniency;
@@ -140,7 +140,7 @@ impl<'a> Pieces<'a> {
     }
 
     /// A loop whose words are spelt anew in each round has new pieces, and still few new runs of letters.
-    fn respelt(&self, end: End, leniency: f64) -> Option<Finding> {
+    fn respelt(&self, end: End, leniency: f64) -> Option<Garbage> {
         let (length, most) = (end.pick(150, 400), end.pick(56.0, 100.0) * leniency);
         let start = self.text.len().checked_sub(length)?;
         let (tail, stretch) =
@@ -160,7 +160,7 @@ impl<'a> Pieces<'a> {
         };
         let is_stuck = (has_few_runs || has_few_letters()) && (stretch.is_empty() || self.form(stretch) == Form::Free);
         is_stuck.then(|| {
-            Finding::doubtful(Outcome::Loop, "the same words come round and round, spelt a little differently")
+            Garbage::doubtful(Outcome::Loop, "the same words come round and round, spelt a little differently")
         })
     }
 }
@@ -177,14 +177,14 @@ fn is_a_list_of_records(stretch: &[Piece]) -> bool {
         && 2 * different(&masked, 3) <= stretch.len()
 }
 
-fn few_pieces(stretch: &[Piece], different: usize) -> Finding {
+fn few_pieces(stretch: &[Piece], different: usize) -> Garbage {
     let reason = format!(
         "{} words and signs in a row add nothing new: they are the same {different} again and again",
         stretch.len()
     );
     // In a loop the pieces keep their order.
     let goes_round = 3 * self::different(stretch, 3) <= stretch.len();
-    Finding::doubtful(if goes_round { Outcome::Loop } else { Outcome::Gibberish }, reason)
+    Garbage::doubtful(if goes_round { Outcome::Loop } else { Outcome::Gibberish }, reason)
 }
 
 /// How many different runs of `run` pieces there are.

@@ -3,7 +3,7 @@
 use vdiag_record::Outcome;
 
 use super::runs::{Run, SHORTEST_RUN, runs};
-use super::shared::{End, Finding, is_dense, is_filler, is_structured, quoted};
+use super::shared::{End, Garbage, is_dense, is_filler, is_structured, quoted};
 
 /// A run this close to the end still ends the reply: a full stop or a bracket may follow it.
 const SLACK: usize = 2;
@@ -43,22 +43,22 @@ impl<'a> Repeats<'a> {
         run.repeats() >= least_repeats && length() >= least_length
     }
 
-    fn finding(&self, run: &Run) -> Finding {
+    fn finding(&self, run: &Run) -> Garbage {
         // The run may begin inside a word.
         let skip = self.unit(run).iter().position(|c| c.is_whitespace()).unwrap_or(0);
         let unit = &self.text[run.start + skip..][..run.period];
         let reason = format!("{} repeats {} times", quoted(unit), run.len() / run.period);
         match unit_of(unit) {
-            Unit::Phrase => Finding::sure(Outcome::Loop, reason),
-            Unit::Row => Finding::doubtful(Outcome::Loop, reason),
-            Unit::Token => Finding::sure(Outcome::GlyphRun, reason),
-            _ if visible(&self.text[..run.start], 1) == 0 => Finding::sure(Outcome::GlyphRun, reason),
-            _ => Finding::doubtful(Outcome::GlyphRun, reason),
+            Unit::Phrase => Garbage::sure(Outcome::Loop, reason),
+            Unit::Row => Garbage::doubtful(Outcome::Loop, reason),
+            Unit::Token => Garbage::sure(Outcome::GlyphRun, reason),
+            _ if visible(&self.text[..run.start], 1) == 0 => Garbage::sure(Outcome::GlyphRun, reason),
+            _ => Garbage::doubtful(Outcome::GlyphRun, reason),
         }
     }
 
     /// A run that no sound text has anywhere. It has long rules and rows of zeros, but no long runs of words.
-    pub(super) fn hopeless(&self) -> Option<Finding> {
+    pub(super) fn hopeless(&self) -> Option<Garbage> {
         let is_hopeless = |run: &&Run| {
             let reaches = |repeats, length| self.reaches(run, repeats, length);
             let has_letters = self.unit(run).iter().any(|c| c.is_alphabetic());
@@ -75,14 +75,14 @@ impl<'a> Repeats<'a> {
         self.runs.iter().filter(|run| run.repeats() >= 4.0).find(is_hopeless).map(|run| self.finding(run).hopeless())
     }
 
-    pub(super) fn stuck(&self, end: End) -> Option<Finding> {
+    pub(super) fn stuck(&self, end: End) -> Option<Garbage> {
         let text = self.text;
         // A low token limit leaves room for only a few glyphs. So few digits may be a number.
         if end == End::Cut
             && (4..SHORTEST_RUN).contains(&text.len())
             && text.iter().all(|&c| c == text[0] && !c.is_ascii_digit())
         {
-            return Some(Finding::sure(
+            return Some(Garbage::sure(
                 Outcome::GlyphRun,
                 format!("{} repeats {} times", quoted(&text[..1]), text.len()),
             ));

@@ -5,7 +5,7 @@ use vdiag_record::Outcome;
 use super::Judgement;
 
 /// Garbage that a rule has found.
-pub(super) struct Finding {
+pub(super) struct Garbage {
     pub(super) judgement: Judgement,
     pub(super) certainty: Certainty,
 }
@@ -19,7 +19,7 @@ pub(super) enum Certainty {
     Hopeless,
 }
 
-impl Finding {
+impl Garbage {
     pub(super) fn sure(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self { judgement: Judgement::new(outcome, reason), certainty: Certainty::Sure }
     }

@@ -2,7 +2,7 @@
 
 use vdiag_record::Outcome;
 
-use super::shared::Finding;
+use super::shared::Garbage;
 
 /// The bare names of control tokens. Grounding tokens such as `<|box_start|>` are judged by density alone.
 const NAMES: [&str; 18] = [
@@ -28,7 +28,7 @@ const NAMES: [&str; 18] = [
 const NAME_PARTS: [&str; 7] = ["_of_", "token", "reserved", "placeholder", "0x", "im_", "dummy"];
 const LONGEST: usize = 48;
 
-pub(super) fn spam(text: &str) -> Option<Finding> {
+pub(super) fn spam(text: &str) -> Option<Garbage> {
     let (mut streak, mut longest, mut all) = (0, 0, Vec::new());
     let (mut at, mut last_end) = (0, 0);
     while let Some(start) = text[at..].find(['<', '[']).map(|offset| at + offset) {
@@ -53,7 +53,7 @@ pub(super) fn spam(text: &str) -> Option<Finding> {
         return None;
     }
     let outcome = if all.iter().all(|token| *token == all[0]) { Outcome::GlyphRun } else { Outcome::Gibberish };
-    Some(Finding::sure(outcome, format!("{} control tokens, such as {}", all.len(), all[all.len() - 1])))
+    Some(Garbage::sure(outcome, format!("{} control tokens, such as {}", all.len(), all[all.len() - 1])))
 }
 
 /// The control token that `text` starts with.

@@ -2,7 +2,7 @@
 
 use vdiag_record::Outcome;
 
-use super::shared::{End, Finding};
+use super::shared::{End, Garbage};
 
 const ENDS_A_TURN: [&str; 13] = [
     "<|endoftext|>",
@@ -23,7 +23,7 @@ const STARTS_A_TURN: [&str; 6] =
     ["<|im_start|>", "<|start_header_id|>", "<start_of_turn>", "<|start|>", "<|system|>", "<s>"];
 const ROLES: [&str; 4] = ["assistant", "model", "system", "user"];
 
-pub(super) fn misfit(text: &str, end: End) -> Option<Finding> {
+pub(super) fn misfit(text: &str, end: End) -> Option<Garbage> {
     let in_markers = || text.contains('<').then(|| past_an_end_marker(text).or_else(|| scrap(text))).flatten();
     undecoded(text)
         .or_else(|| unjoined(text))
@@ -33,7 +33,7 @@ pub(super) fn misfit(text: &str, end: End) -> Option<Finding> {
 }
 
 /// Byte-level BPE writes a space as Ġ and a new line as Ċ, and SentencePiece a space as ▁.
-fn undecoded(text: &str) -> Option<Finding> {
+fn undecoded(text: &str) -> Option<Garbage> {
     if text.is_ascii() {
         return None;
     }
@@ -46,12 +46,12 @@ fn undecoded(text: &str) -> Option<Finding> {
         .filter(|word| word.starts_with(['Ġ', '▁']) && word.chars().nth(1).is_some_and(char::is_alphabetic))
         .count();
     ((marks >= 2 || marked_words >= 6) && marks + marked_words > text.matches(' ').count() / 2).then(|| {
-        Finding::sure(Outcome::Gibberish, "its tokens were not decoded, and show marks such as Ġ or ▁ for spaces")
+        Garbage::sure(Outcome::Gibberish, "its tokens were not decoded, and show marks such as Ġ or ▁ for spaces")
     })
 }
 
 /// Parts of words with spaces between them. WordPiece marks them with ##, and no Indic word begins with a vowel sign.
-fn unjoined(text: &str) -> Option<Finding> {
+fn unjoined(text: &str) -> Option<Garbage> {
     let is_a_sign =
         |c: char| (0x900..0xD80).contains(&u32::from(c)) && matches!(u32::from(c) & 0x7F, 1..=3 | 0x3C | 0x3E..=0x4D);
     let is_a_part = |word: &&str| {
@@ -60,10 +60,10 @@ fn unjoined(text: &str) -> Option<Finding> {
     };
     let parts = text.split(' ').filter(is_a_part).count();
     (parts >= 6 && 5 * parts >= text.split_whitespace().count())
-        .then(|| Finding::sure(Outcome::Gibberish, format!("{parts} of its tokens were not joined into words")))
+        .then(|| Garbage::sure(Outcome::Gibberish, format!("{parts} of its tokens were not joined into words")))
 }
 
-fn past_an_end_marker(text: &str) -> Option<Finding> {
+fn past_an_end_marker(text: &str) -> Option<Garbage> {
     // A text about templates has a space or a quote before a marker.
     let is_used = |&(at, _): &(usize, &str)| !text[..at].ends_with([' ', '`', '"', '\'', '“', '(', '「', '*']);
     let (at, marker) = ENDS_A_TURN.iter().filter_map(|marker| text.match_indices(marker).find(is_used)).min()?;
@@ -73,27 +73,27 @@ fn past_an_end_marker(text: &str) -> Option<Finding> {
         || STARTS_A_TURN.iter().any(|start| before.contains(start) && !(text.starts_with(start) && marker != "</s>"))
         || after.starts_with("<|start|>");
     (!is_a_transcript && letters_outside_markers(after) >= 8)
-        .then(|| Finding::sure(Outcome::Gibberish, format!("it runs on past the end marker {marker}")))
+        .then(|| Garbage::sure(Outcome::Gibberish, format!("it runs on past the end marker {marker}")))
 }
 
 /// It opens a turn of its own, and has no role or no text in it.
-fn scrap(text: &str) -> Option<Finding> {
+fn scrap(text: &str) -> Option<Garbage> {
     let marker = STARTS_A_TURN[..3].iter().find(|marker| text.trim_start().starts_with(*marker))?;
     let turn = text.trim_start().trim_start_matches(marker);
     let answer = ROLES.iter().find_map(|role| turn.strip_prefix(role));
     let is_a_scrap = answer.map_or(letters_outside_markers(turn) < 40, |answer| letters_outside_markers(answer) == 0);
-    is_a_scrap.then(|| Finding::sure(Outcome::Gibberish, format!("it is a scrap of a chat template, from {marker} on")))
+    is_a_scrap.then(|| Garbage::sure(Outcome::Gibberish, format!("it is a scrap of a chat template, from {marker} on")))
 }
 
 /// This is what is left of empty turns where the server drops the markers.
-fn bare_roles(text: &str) -> Option<Finding> {
+fn bare_roles(text: &str) -> Option<Garbage> {
     let turns = text
         .split_whitespace()
         .rev()
         .take_while(|word| *word == "<image>" || ROLES.contains(&word.trim_end_matches(':').to_lowercase().as_str()))
         .count();
     (turns >= 6)
-        .then(|| Finding::sure(Outcome::Gibberish, format!("it ends in {turns} empty turns of a chat template")))
+        .then(|| Garbage::sure(Outcome::Gibberish, format!("it ends in {turns} empty turns of a chat template")))
 }
 
 fn letters_outside_markers(text: &str) -> usize {
@@ -102,9 +102,9 @@ fn letters_outside_markers(text: &str) -> usize {
 }
 
 /// A model whose end token the server misses closes its last block again and again.
-fn endless_fences(text: &str, end: End) -> Option<Finding> {
+fn endless_fences(text: &str, end: End) -> Option<Garbage> {
     let fences =
         text.lines().rev().filter(|line| !line.trim().is_empty()).take_while(|line| line.trim() == "```").count();
     (fences >= end.pick(4, 8))
-        .then(|| Finding::sure(Outcome::Loop, format!("it ends in {fences} code fences that close nothing")))
+        .then(|| Garbage::sure(Outcome::Loop, format!("it ends in {fences} code fences that close nothing")))
 }

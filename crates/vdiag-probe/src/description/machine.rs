@@ -6,7 +6,6 @@ use super::gpus;
 
 /// The hardware here, as a bug report names it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct ThisMachine {
     pub platform: String,
     pub cpu: Option<String>,

@@ -15,7 +15,6 @@ use crate::client::{SHORT_WAIT, WRONG_KEY};
 use crate::{BaseUrl, ChatRequest, Client, Dialect, Error, Interrupt, ServerConfig};
 
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct ServerDescription {
     /// Its kind and the version that it claims, for people.
     pub title: String,

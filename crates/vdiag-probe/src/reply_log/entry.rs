@@ -21,4 +21,4 @@ pub(super) fn unreadable(error: impl std::fmt::Display) -> String {
     format!("the log cannot be read from here on ({error})")
 }
 
-pub(super) const NOT_TEXT: &str = "it is not text in UTF-8 or UTF-16; save it as UTF-8";
+pub(super) const NOT_TEXT: &str = "it is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8";

@@ -132,7 +132,12 @@ impl<R: BufRead> JsonEntries<R> {
         let text = std::str::from_utf8(&self.bytes).map_err(|error| error.error_len().map_or(TORN, |_| NOT_TEXT))?;
         // Joined files have a byte order mark in the middle, and a saved stream has the name of its events.
         let text = text.trim_start_matches('\u{FEFF}').trim_start_matches("data:").trim();
-        python_json::parse(text).map_err(|error| if error.is_eof() { TORN } else { "it is not JSON" }.into())
+        match python_json::parse(text) {
+            Ok(entry) => Ok(entry),
+            Err(_) if text.contains('\0') => Err(NOT_TEXT.into()),
+            Err(error) if error.is_eof() => Err(TORN.into()),
+            Err(_) => Err("it is not JSON".into()),
+        }
     }
 }
 

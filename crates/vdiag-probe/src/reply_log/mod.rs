@@ -23,7 +23,6 @@ use self::replies::Replies;
 const MOST_HELD: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LogError {
     #[error("cannot be read: {0}")]
     Unreadable(#[from] io::Error),

@@ -15,7 +15,6 @@ use crate::refusal::{ServerError, excerpt};
 
 /// Where the entries of a log have their reply and their id. Each is a field's name, or a JSON pointer.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct LogOptions {
     pub text_field: Option<String>,
     pub id_field: Option<String>,

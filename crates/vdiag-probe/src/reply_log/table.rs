@@ -1,5 +1,6 @@
 //! Cuts a CSV file into entries, each an object with the names of the columns.
 
+use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
@@ -48,8 +49,7 @@ fn filled_cells(line: &[u8], delimiter: u8) -> Vec<String> {
 pub(super) fn entries(source: impl BufRead, delimiter: u8) -> impl Iterator<Item = Entry> {
     let source = ClosedRows::new(source, delimiter);
     let mut reader = ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(source);
-    let names = reader.byte_headers().into_iter().flatten();
-    let names: Vec<String> = names.map(|name| String::from_utf8_lossy(name).trim().into()).collect();
+    let names = distinct_names(reader.byte_headers().into_iter().flatten());
     // As a spreadsheet counts its rows, of which the header is the first.
     let rows = (2..).map_while(move |number| {
         let mut row = ByteRecord::new();
@@ -62,6 +62,18 @@ pub(super) fn entries(source: impl BufRead, delimiter: u8) -> impl Iterator<Item
         Some(content.map(|content| Entry { number, content }))
     });
     rows.flatten()
+}
+
+/// The second column named `text` becomes `text (2)`, so that it cannot hide the first.
+fn distinct_names<'a>(header: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+    let mut counts = HashMap::<String, usize>::new();
+    let distinct = |cell: &[u8]| {
+        let name = String::from_utf8_lossy(cell).trim().to_owned();
+        let count = counts.entry(name.clone()).or_default();
+        *count += 1;
+        if *count == 1 { name } else { format!("{name} ({count})") }
+    };
+    header.map(distinct).collect()
 }
 
 fn object(names: &[String], row: &ByteRecord) -> Result<Value, String> {

@@ -11,7 +11,6 @@ use crate::{BaseUrl, Dialect, Error, Secrets, Timeouts};
 
 /// Each command is a program and its arguments.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct ServerConfig {
     pub url: String,
     /// Without one, the server is someone else's, and already runs.

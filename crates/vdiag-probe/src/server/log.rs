@@ -34,7 +34,6 @@ const NAMES_THE_BACKEND: [&str; 2] = ["CLIP using ", "mtmd_backends: using "];
 const GPU_BACKENDS: [&str; 9] = ["CUDA", "ROCm", "HIP", "Vulkan", "Metal", "MTL", "SYCL", "MUSA", "OpenCL"];
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct LogFacts {
     pub tail: VecDeque<String>,
     /// Where the vision encoder was last put, and the words that say so.

@@ -4,7 +4,7 @@ mod command;
 mod command_line;
 mod config;
 mod container;
-mod family;
+mod descendants;
 mod inputs;
 mod launch;
 mod log;

@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use super::Launch;
-use super::family::Family;
+use super::descendants::Descendants;
 use super::log::{Capture, LogFacts};
 use super::watchdog::Watchdog;
 use crate::{Error, Interrupt, Secrets};
@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// All its processes are ended when it is dropped.
 pub(super) struct Group {
     child: Child,
-    family: RefCell<Family>,
+    descendants: RefCell<Descendants>,
     output: Output,
     stopped: Option<LogFacts>,
     watchdog: Option<Watchdog>,
@@ -55,7 +55,7 @@ impl Group {
             };
             Ok(([stdout, writer.into()], Output::Piped(capture)))
         })?;
-        group.family.get_mut().output = pipe;
+        group.descendants.get_mut().output = pipe;
         Ok(group)
     }
 
@@ -83,21 +83,21 @@ impl Group {
         }
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let family = Family::new(clean_up.is_empty());
-        command.envs(family.mark.iter().map(|mark| (mark, "1")));
-        let watchdog = Watchdog::start(family.mark.as_deref(), clean_up, &launch.folder);
+        let descendants = Descendants::new(clean_up.is_empty());
+        command.envs(descendants.mark.iter().map(|mark| (mark, "1")));
+        let watchdog = Watchdog::start(descendants.mark.as_deref(), clean_up, &launch.folder);
         let start = || {
             watchdog.iter().try_for_each(|watchdog| watchdog.watch(&mut command))?;
             let ([stdout, stderr], output) = open()?;
             Ok((command.stdout(stdout).stderr(stderr).spawn()?, output))
         };
         let (child, output) = start().map_err(|reason| Error::Spawn { program: program.clone(), reason })?;
-        Ok(Self { watchdog, child, family: family.into(), output, stopped: None })
+        Ok(Self { watchdog, child, descendants: descendants.into(), output, stopped: None })
     }
 
     /// The ids of its living processes, wherever they have gone. Only Linux can tell.
     pub(super) fn members(&self) -> Vec<u32> {
-        self.family.borrow_mut().members(self.child.id())
+        self.descendants.borrow_mut().members(self.child.id())
     }
 
     /// How the first process ended, if it has.

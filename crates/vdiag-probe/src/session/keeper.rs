@@ -14,7 +14,6 @@ use crate::{BaseUrl, ChatRequest, Client, Cure, Error, Interrupt, Launch, Runnin
 
 /// Whose request it is. Without a key of their own, the config's is used.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct Asker {
     pub model: Option<String>,
     /// The headers that hold their credentials, by name.

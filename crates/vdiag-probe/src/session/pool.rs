@@ -31,7 +31,6 @@ struct External {
 
 /// What one session found. Its `secrets` are hidden only in the log so far.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Observation {
     pub server: Server,
     pub steps: Vec<Step>,

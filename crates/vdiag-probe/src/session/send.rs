@@ -11,7 +11,6 @@ const GOOD_PROMPT: &str = "Name a colour.";
 const GOOD_REPLY_TOKENS: u32 = 16;
 
 /// What a session is waiting for.
-#[non_exhaustive]
 pub enum SessionEvent<'a> {
     /// The server is being started, reset or waited for.
     Starting,

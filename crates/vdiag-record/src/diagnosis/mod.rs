@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
 use crate::{
-    Activations, Attempt, Check, Evidence, Finding, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Request, Server,
-    Step,
+    Activations, Attempt, CheckResult, Evidence, Finding, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Request,
+    Server, Step,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,7 +68,6 @@ pub struct Fix {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Ending {
     /// It is still running, or was killed.
     #[default]
@@ -113,7 +112,6 @@ pub struct Stage {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Task {
     /// A good image alone.
     #[default]
@@ -252,7 +250,7 @@ impl Diagnosis {
             Task::Again | Task::FailingControl { .. } => stage.passes() == Some(true),
             Task::SameControl | Task::Repeat { .. } => stage.passes() == Some(false),
             _ => {
-                let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(Check::faults);
+                let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(CheckResult::faults);
                 let is_the_same =
                     |step: &Step| self.passed_request().is_some_and(|own| own.prompt == step.request.prompt);
                 faults.any(|fault| fault == Finding::COMES_AND_GOES)

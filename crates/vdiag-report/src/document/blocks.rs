@@ -27,7 +27,7 @@ pub(crate) enum Block {
         mark: String,
         note: String,
     },
-    Finding(Finding),
+    Conclusion(Conclusion),
     /// What a reader must know before trusting the rest, with or without a title.
     Notice(Option<&'static str>, String),
     Text(String),
@@ -74,7 +74,7 @@ pub(crate) enum Block {
 
 /// What to take away.
 #[derive(Default)]
-pub(crate) struct Finding {
+pub(crate) struct Conclusion {
     pub(crate) tone: Tone,
     /// A verdict in a word or two.
     pub(crate) label: Option<String>,
@@ -109,7 +109,7 @@ impl Document {
 
 impl Block {
     pub(crate) fn finding(tone: Tone, headline: String) -> Self {
-        Self::Finding(Finding { tone, headline, ..Finding::default() })
+        Self::Conclusion(Conclusion { tone, headline, ..Conclusion::default() })
     }
 
     pub(crate) fn notice(text: impl Into<String>) -> Self {

@@ -1,7 +1,7 @@
 //! Markdown in which no text of a result can become markup, a link or a mention.
 
 use super::blocks::{code_spans, command_spans};
-use super::{Block, Cell, Document, Finding, Table, plots};
+use super::{Block, Cell, Conclusion, Document, Table, plots};
 use crate::format::{printable, printable_lines};
 
 impl Document {
@@ -19,10 +19,10 @@ fn block(block: &Block) -> String {
         Block::Heading(text) => format!("\n## {}\n", inline(text)),
         Block::Subheading(text) => format!("\n### {}\n", inline(text)),
         Block::Section { title, note, .. } => format!("\n## {}\n\n{}\n", inline(title), inline(note)),
-        Block::Finding(Finding { label: Some(label), headline, body, .. }) => {
+        Block::Conclusion(Conclusion { label: Some(label), headline, body, .. }) => {
             format!("\n**{}.** {}\n{}", inline(label), inline(headline), blocks(body))
         }
-        Block::Finding(Finding { headline, body, .. }) => {
+        Block::Conclusion(Conclusion { headline, body, .. }) => {
             format!("\n**{}**\n{}", inline(headline.trim()), blocks(body))
         }
         Block::Notice(Some(title), text) => format!("\n**{title}.** {}\n", sentence(text)),

@@ -9,7 +9,7 @@ mod plots;
 mod table;
 mod terminal;
 
-pub(crate) use self::blocks::{Block, Document, Finding, Forms};
+pub(crate) use self::blocks::{Block, Conclusion, Document, Forms};
 pub(crate) use self::chart::{Chart, Quantity, Series};
 pub(crate) use self::plots::{Bar, HeatMap, HotBox, Stop};
 pub(crate) use self::table::{Cell, Table, Tone};

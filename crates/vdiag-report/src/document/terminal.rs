@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use textwrap::{WordSeparator, WordSplitter};
 
 use super::folding::shown_rows;
-use super::{Block, Cell, Document, Finding, Table, Tone, plots};
+use super::{Block, Cell, Conclusion, Document, Table, Tone, plots};
 use crate::format::{count_of, printable, printable_lines};
 
 /// Longer lines of prose are hard to read.
@@ -50,7 +50,7 @@ impl Terminal {
             Block::Section { title, note, .. } => {
                 format!("\n{}", self.prose(&format!("{}  {}", self.bold(title), printable(note)), ""))
             }
-            Block::Finding(finding) => self.finding(finding),
+            Block::Conclusion(finding) => self.finding(finding),
             Block::Notice(Some(title), text) => self.labelled(title, Tone::Warning, text),
             Block::Notice(None, text) => format!("\n{}", prose(&format!("NOTE: {text}"))),
             Block::Text(text) => format!("\n{}", prose(text)),
@@ -86,7 +86,7 @@ impl Terminal {
         }
     }
 
-    fn finding(&self, finding: &Finding) -> String {
+    fn finding(&self, finding: &Conclusion) -> String {
         let mut text = match &finding.label {
             Some(label) => format!("\n{}", self.labelled(label, finding.tone, &finding.headline)),
             None => {

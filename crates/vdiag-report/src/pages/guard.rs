@@ -4,7 +4,7 @@ use vdiag_record::guard::{GuardRun, Handling, Incident};
 
 use super::next_command::not_an_option;
 use super::shared::table;
-use crate::document::{Bar, Block, Cell, Document, Finding, Forms, Table, Tone};
+use crate::document::{Bar, Block, Cell, Conclusion, Document, Forms, Table, Tone};
 use crate::format::{command_line, count, count_of};
 
 const PERIODS: u64 = 12;
@@ -48,7 +48,7 @@ pub(crate) fn in_words(incident: &Incident) -> String {
     sentences.join(" ")
 }
 
-pub(crate) fn headline(run: &GuardRun) -> Finding {
+pub(crate) fn headline(run: &GuardRun) -> Conclusion {
     let all = run.counts.values().copied().fold(0, u64::saturating_add);
     let (of_all, victims) = (count_of(all, "request"), run.count(Handling::SentAgain));
     let (tone, headline) = match (run.failed(), run.count(Handling::Healthy)) {
@@ -63,7 +63,7 @@ pub(crate) fn headline(run: &GuardRun) -> Finding {
     let healing =
         format!("The guard made {}, and sent {} again.", count_of(run.resets, "reset"), count_of(victims, "victim"));
     let body = Vec::from_iter((run.resets > 0 || victims > 0).then_some(Block::Text(healing)));
-    Finding { tone, headline, body, ..Finding::default() }
+    Conclusion { tone, headline, body, ..Conclusion::default() }
 }
 
 fn next_command(run: &GuardRun) -> Vec<Block> {
@@ -118,7 +118,7 @@ pub(crate) fn incidents(run: &GuardRun, rows: usize) -> Table {
 pub(super) fn page(run: &GuardRun, rows: usize) -> Document {
     let bar =
         |(&handling, &count): (&Handling, &u64)| Bar { label: name(handling).0.into(), count, tone: name(handling).1 };
-    let mut blocks = vec![Block::Finding(headline(run))];
+    let mut blocks = vec![Block::Conclusion(headline(run))];
     blocks.extend(next_command(run));
     if !run.counts.is_empty() {
         blocks.extend([

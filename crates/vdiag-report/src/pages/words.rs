@@ -1,6 +1,6 @@
 //! What was run, in plain words: names, notices and sizes.
 
-use vdiag_record::{Activations, Basis, Device, Engine, Image, Part, Risk, Status, Verdict};
+use vdiag_record::{Activations, Basis, Device, Engine, F16Value, Image, Risk, Status, Verdict};
 
 use crate::format::{count, printable, size};
 
@@ -21,13 +21,13 @@ pub(crate) fn risk_in_words(risk: &Risk) -> String {
     }
 }
 
-pub(crate) fn part_name(part: Part) -> &'static str {
+pub(crate) fn part_name(part: F16Value) -> &'static str {
     match part {
-        Part::Input => "input",
-        Part::Weight => "weight",
-        Part::PartialSum => "partial sum",
-        Part::Output => "output",
-        Part::Stored => "value",
+        F16Value::Input => "input",
+        F16Value::Weight => "weight",
+        F16Value::PartialSum => "partial sum",
+        F16Value::Output => "output",
+        F16Value::Stored => "value",
     }
 }
 

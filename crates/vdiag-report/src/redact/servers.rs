@@ -1,7 +1,7 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
 use vdiag_record::{
-    Attempt, Check, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing, Untraced,
+    Attempt, CheckResult, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing, Untraced,
 };
 
 use super::facts::{self, WITHHELD};
@@ -40,14 +40,14 @@ pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
 }
 
 /// Notes are left out, since nothing of them would be left.
-fn check(names: &mut Names, old: &Check) -> Check {
+fn check(names: &mut Names, old: &CheckResult) -> CheckResult {
     let finding = |old: &Finding| {
         let fault = old.fault.as_deref()?;
         let text = facts::meaning_of(fault).unwrap_or("A request failed.").into();
         let next = Some("docs/checks.md describes this fault, and the report says what to try.".into());
         Some(Finding { fault: Some(names.name(fault)), cause: names.optional(&old.cause), text, next, ..*old })
     };
-    Check { findings: old.findings.iter().filter_map(finding).collect(), name: names.name(&old.name) }
+    CheckResult { findings: old.findings.iter().filter_map(finding).collect(), name: names.name(&old.name) }
 }
 
 pub(super) fn server(names: &mut Names, old: &Server) -> Server {

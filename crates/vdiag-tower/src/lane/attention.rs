@@ -1,10 +1,10 @@
 //! A lane's attention.
 
 use vdiag_numerics::{Cause, Narrow, max_abs};
-use vdiag_record::{Gemm, Number, Part};
+use vdiag_record::{F16Value, Gemm, Number};
 
 use super::{Lane, Shared};
-use crate::check::Check;
+use crate::check::RangeCheck;
 use crate::layout::{Layout, Reach, Rows};
 use crate::{Arithmetic, Backend, Compute, Error};
 
@@ -45,8 +45,8 @@ impl<B: Backend> Lane<'_, '_, B> {
         let Shared { backend, maths, layout, width, .. } = *self.shared;
         let held = self.judged_as().map_or([None; 3], |lane| maths.attention_inputs(lane));
         let in_f16 = qkv.iter().zip(held).filter(|(_, format)| *format == Some(Narrow::F16));
-        let checks = in_f16.map(|(x, _)| self.check(self.within_step("attn.inputs"), Part::Stored, x));
-        let check = checks.collect::<Result<Vec<_>, _>>()?.into_iter().reduce(Check::then);
+        let checks = in_f16.map(|(x, _)| self.check(self.within_step("attn.inputs"), F16Value::Stored, x));
+        let check = checks.collect::<Result<Vec<_>, _>>()?.into_iter().reduce(RangeCheck::then);
         self.meters.checks.extend(check);
 
         let compute = self.meters.compute;
@@ -87,7 +87,7 @@ impl<B: Backend> Lane<'_, '_, B> {
                 .filter(|at| at.cause == Cause::Weight)
                 .for_each(|at| at.cause = Cause::Input);
             let (name, place) = (self.within_step(name), |at| layout.place(Rows::Patches, at));
-            let check = Check::of_product(name.clone(), [input_max, meter.output_max], meter.half, place);
+            let check = RangeCheck::of_product(name.clone(), [input_max, meter.output_max], meter.half, place);
             self.meters.record.gemms.push(Gemm {
                 name,
                 compute: Arithmetic::F16.name().into(),

@@ -3,11 +3,11 @@
 use std::collections::btree_map::Entry;
 
 use vdiag_numerics::{F16_OVERFLOW, Narrow, peaks};
-use vdiag_record::{CEILING, Gemm, Number, Part, Place, Scale};
+use vdiag_record::{CEILING, F16Value, Gemm, Number, Place, Scale};
 
 use super::state::GemmDetail;
 use super::{Lane, Shared};
-use crate::check::{Check, Limit};
+use crate::check::{Limit, RangeCheck};
 use crate::layers::Linear;
 use crate::weight_cache::PreparedWeights;
 use crate::{Arithmetic, Backend, Error};
@@ -37,40 +37,45 @@ impl<B: Backend> Lane<'_, '_, B> {
         let (input_max, output_max) = (detail.input.max_abs(), detail.output.max_abs());
 
         let (name, place) = (|| layer.name.clone(), |at| layout.place(rows, at));
-        let mut check = match judged_as.map(arithmetic_in) {
-            Some(Arithmetic::F16) => {
-                let meter = meter.map_or_else(|| backend.judge_in_f16(x, &prepared.weights, watch), Ok)?;
-                Some(Check::of_product(name(), [input_max, output_max], meter, place))
-            }
-            Some(Arithmetic::F16Acc32) => {
-                let non_finite_rows = detail.input.by_row.iter().filter(|&&peak| peak >= F16_OVERFLOW).count();
-                let non_finite = || Ok((non_finite_rows * layer.outputs) as u64);
-                let input = Check::of_value(name(), Part::Input, input_max, place(detail.input.at), non_finite)?;
-                let at = Place { channel: prepared.channel, ..place((0, 0)) };
-                let weights =
-                    Check::of_value(name(), Part::Weight, prepared.peak, at, || Ok(layout.count(rows) as u64))?;
-                // Weights are the same for every image, so they count only if they overflow.
-                Some(if weights.overflow().is_some() { input.then(weights) } else { input })
-            }
-            Some(_) if layer.stored().is_quantized() && !is_widened => {
-                Some(Check::quantized(name(), [input_max, output_max]))
-            }
-            Some(_) => Some(Check::wide(name(), [input_max, output_max])),
-            None => None,
-        };
+        let mut check =
+            match judged_as.map(arithmetic_in) {
+                Some(Arithmetic::F16) => {
+                    let meter = meter.map_or_else(|| backend.judge_in_f16(x, &prepared.weights, watch), Ok)?;
+                    Some(RangeCheck::of_product(name(), [input_max, output_max], meter, place))
+                }
+                Some(Arithmetic::F16Acc32) => {
+                    let non_finite_rows = detail.input.by_row.iter().filter(|&&peak| peak >= F16_OVERFLOW).count();
+                    let non_finite = || Ok((non_finite_rows * layer.outputs) as u64);
+                    let input =
+                        RangeCheck::of_value(name(), F16Value::Input, input_max, place(detail.input.at), non_finite)?;
+                    let at = Place { channel: prepared.channel, ..place((0, 0)) };
+                    let weights = RangeCheck::of_value(name(), F16Value::Weight, prepared.peak, at, || {
+                        Ok(layout.count(rows) as u64)
+                    })?;
+                    // Weights are the same for every image, so they count only if they overflow.
+                    Some(if weights.overflow().is_some() { input.then(weights) } else { input })
+                }
+                Some(_) if layer.stored().is_quantized() && !is_widened => {
+                    Some(RangeCheck::quantized(name(), [input_max, output_max]))
+                }
+                Some(_) => Some(RangeCheck::wide(name(), [input_max, output_max])),
+                None => None,
+            };
 
         let saturates_in = |lane| maths.saturates() && arithmetic_in(lane) == Arithmetic::F16;
         let product = if saturates_in(compute) { backend.clamp(product, CEILING)? } else { product };
         let output = self.add_bias(product, layer.bias.as_ref())?;
         if judged_as.and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {
-            let kept = self.check(name(), Part::Output, &output)?;
+            let kept = self.check(name(), F16Value::Output, &output)?;
             check = check.map(|check| check.then(kept));
         }
         // A limit mends an infinite sum, but not the NaN that an infinite operand leads to.
         let is_clipped = layer.clip.is_some_and(|clip| clip.output.iter().all(|limit| limit.abs() <= CEILING));
         let is_limited = is_clipped || judged_as.is_some_and(saturates_in);
-        if let Some(check) = check.as_mut().filter(|check| matches!(check.part, Part::Output | Part::PartialSum)) {
-            let is_as_in_f32 = is_clipped && check.part == Part::Output;
+        if let Some(check) =
+            check.as_mut().filter(|check| matches!(check.part, F16Value::Output | F16Value::PartialSum))
+        {
+            let is_as_in_f32 = is_clipped && check.part == F16Value::Output;
             check.limit = is_limited.then_some(if is_as_in_f32 { Limit::Clip } else { Limit::Clamp });
             self.meters.has_clamped |= is_limited && check.overflow().is_some();
         }

@@ -9,12 +9,12 @@ use std::collections::hash_map::Entry;
 use ndarray::Array2;
 use vdiag_checkpoint::Tensor;
 use vdiag_numerics::{Activation, Narrow};
-use vdiag_record::{Number, Part, Stage};
+use vdiag_record::{F16Value, Number, Stage};
 
 pub(crate) use self::attention::{Heads, attention_work};
 pub(crate) use self::gemm::gemm_work;
 pub(crate) use self::state::{Meters, Shared, Step};
-use crate::check::{Check, Limit};
+use crate::check::{Limit, RangeCheck};
 use crate::layers::{Norm, read_matrix};
 use crate::layout::Rows;
 use crate::positions::Positions;
@@ -165,7 +165,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         let Shared { backend, maths, .. } = *self.shared;
         let Some(limit) = self.judged_as().and_then(|lane| maths.clamp(lane)) else { return Ok(x) };
         // The clamp mends an infinity in what is added last, but not the NaN that anything earlier turns into.
-        let last = [("mlp.down", Part::Output), ("mlp.residual", Part::Stored)];
+        let last = [("mlp.down", F16Value::Output), ("mlp.residual", F16Value::Stored)];
         let last = last.map(|(name, part)| (self.within_step(name), part));
         for check in &mut self.meters.checks {
             if last.contains(&(check.name.clone(), check.part)) {
@@ -216,11 +216,11 @@ impl<B: Backend> Lane<'_, '_, B> {
     }
 
     /// Whether `x` would fit in f16.
-    fn check(&self, name: String, part: Part, x: &B::Tensor) -> Result<Check, Error> {
+    fn check(&self, name: String, part: F16Value, x: &B::Tensor) -> Result<RangeCheck, Error> {
         let backend = self.shared.backend;
         let peaks = backend.peaks(x)?;
         let at = self.shared.layout.place(self.meters.rows, peaks.at);
-        Check::of_value(name, part, peaks.max_abs(), at, || {
+        RangeCheck::of_value(name, part, peaks.max_abs(), at, || {
             Ok(backend.peaks(&backend.round(x, Narrow::F16)?)?.non_finite)
         })
     }
@@ -239,7 +239,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         format: impl Fn(Compute) -> Option<Narrow>,
     ) -> Result<B::Tensor, Error> {
         if self.judged_as().and_then(&format) == Some(Narrow::F16) {
-            let check = self.check(name, Part::Stored, &x)?;
+            let check = self.check(name, F16Value::Stored, &x)?;
             self.meters.checks.push(check);
         }
         self.rounded(x, format(self.meters.compute))

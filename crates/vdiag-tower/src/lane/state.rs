@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use vdiag_numerics::Peaks;
 use vdiag_record as record;
 
-use crate::check::Check;
+use crate::check::RangeCheck;
 use crate::engine::Maths;
 use crate::layout::{Layout, Rows};
 use crate::weight_cache::PreparedWeights;
@@ -48,7 +48,7 @@ pub(crate) struct Meters {
     pub(crate) compute: Compute,
     pub(crate) record: record::Lane,
     /// In the order that they were made.
-    pub(crate) checks: Vec<Check>,
+    pub(crate) checks: Vec<RangeCheck>,
     /// By the name of the GEMM.
     pub(crate) details: HashMap<String, GemmDetail>,
     pub(crate) has_clamped: bool,

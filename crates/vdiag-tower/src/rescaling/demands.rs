@@ -1,7 +1,7 @@
 //! From what a run found at risk to the values that must shrink, and by how much.
 
 use vdiag_numerics::max_abs;
-use vdiag_record::{Activations, CEILING, Headroom, Image, Obstacle, Part, Status};
+use vdiag_record::{Activations, CEILING, F16Value, Headroom, Image, Obstacle, Status};
 
 use crate::check::QUANTIZED_BLOCK;
 use crate::wiring::{AT_AN_ACTIVATION, Level, Wiring};
@@ -13,7 +13,7 @@ const ROOM: f32 = 0.9;
 pub(super) struct Demand {
     /// The GEMM, the norm or the other place that the value belongs to.
     pub(super) name: String,
-    pub(super) part: Part,
+    pub(super) part: F16Value,
     pub(super) level: Level,
     /// How many times too large it is.
     pub(super) excess: f32,
@@ -31,14 +31,14 @@ impl Wired<'_> {
         let (part, excess) = worst_side(place, watched);
         if let Some(attention) = place.gemm.strip_suffix(".inputs") {
             let (name, level) = self.largest_input(image, attention, place.max_abs.0)?;
-            return Ok(vec![Demand { name, part: Part::Output, level, excess }]);
+            return Ok(vec![Demand { name, part: F16Value::Output, level, excess }]);
         }
         // Only the inputs of activations have a check and no wiring.
         let [input, output] = self.wiring.places.get(&place.gemm).copied().unwrap_or([AT_AN_ACTIVATION; 2]);
         let demand = |(part, excess)| Demand {
             name: place.gemm.clone(),
             part,
-            level: if part == Part::Input { input } else { output },
+            level: if part == F16Value::Input { input } else { output },
             excess,
         };
 
@@ -47,8 +47,8 @@ impl Wired<'_> {
         let output_is_in_f16 = gemms().any(|gemm| gemm.compute == Arithmetic::F16.name())
             || run.engine_of(image).is_some_and(|engine| engine.narrow_stream);
         let other_side = match image.lanes.get(Compute::F32.name()).and_then(|lane| lane.gemm(&place.gemm)) {
-            Some(gemm) if part != Part::Input => Some((Part::Input, gemm.input_max.0)),
-            Some(gemm) if output_is_in_f16 => Some((Part::Output, gemm.output_max.0)),
+            Some(gemm) if part != F16Value::Input => Some((F16Value::Input, gemm.input_max.0)),
+            Some(gemm) if output_is_in_f16 => Some((F16Value::Output, gemm.output_max.0)),
             _ => None,
         };
         let other_side =
@@ -79,15 +79,15 @@ impl Wired<'_> {
 }
 
 /// The side of a place that its headroom is about, and how many times too large that is.
-fn worst_side(place: &Headroom, watched: f32) -> (Part, f32) {
+fn worst_side(place: &Headroom, watched: f32) -> (F16Value, f32) {
     // An infinity in the f16 lane hides the bound until the next run.
     let bound = if place.bound.0.is_finite() { place.bound.0 } else { place.max_abs.0 };
     let [peak, bound] = [place.max_abs.0 / (ROOM * watched), bound / (ROOM * CEILING)];
     match place.part {
-        _ if place.status == Status::NotModelled => (Part::Input, bound * QUANTIZED_BLOCK),
-        Part::Input if peak > 1.0 => (Part::Input, peak),
-        Part::Input => (Part::PartialSum, bound),
-        Part::Weight => (Part::Weight, peak),
+        _ if place.status == Status::NotModelled => (F16Value::Input, bound * QUANTIZED_BLOCK),
+        F16Value::Input if peak > 1.0 => (F16Value::Input, peak),
+        F16Value::Input => (F16Value::PartialSum, bound),
+        F16Value::Weight => (F16Value::Weight, peak),
         part => (part, max_abs(peak, bound)),
     }
 }

@@ -5,7 +5,7 @@ mod demands;
 use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_checkpoint::{Draft, Tensor};
-use vdiag_record::{Activations, Lowered, Obstacle, Part, Rescaled, ScaledEpsilon, ScaledTensor, Status};
+use vdiag_record::{Activations, F16Value, Lowered, Obstacle, Rescaled, ScaledEpsilon, ScaledTensor, Status};
 
 use self::demands::{Demand, Wired};
 use crate::metadata::Metadata;
@@ -28,7 +28,7 @@ struct Chosen {
     exponent: i32,
     /// The value that called for it.
     place: String,
-    part: Part,
+    part: F16Value,
 }
 
 impl<'a> Rescaling<'a> {

@@ -1,6 +1,6 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
-use vdiag_record::{Activations, Engine, Headroom, Image, Part, RepairMethod, Status, Verdict};
+use vdiag_record::{Activations, Engine, F16Value, Headroom, Image, RepairMethod, Status, Verdict};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::pages::shared::distinct;
@@ -52,17 +52,18 @@ fn is_reference(engine: Option<&Engine>) -> bool {
 
 fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<String> {
     let at_risk = || images.iter().flat_map(|image| &image.headroom).filter(|place| place.status > Status::Fits);
-    let gemms: Vec<&Headroom> = at_risk().filter(|place| place.part != Part::Stored).collect();
+    let gemms: Vec<&Headroom> = at_risk().filter(|place| place.part != F16Value::Stored).collect();
     // A GEMM's large output is at risk again wherever it is next rounded.
     let is_at = |endings: &[&str]| {
-        at_risk().any(|place| place.part != Part::Input && endings.iter().any(|ending| place.gemm.ends_with(ending)))
+        at_risk()
+            .any(|place| place.part != F16Value::Input && endings.iter().any(|ending| place.gemm.ends_with(ending)))
     };
     let has_quick_gelu = matches!(result.model.family.as_str(), "qwen2_vl" | "llava");
     let in_gelu = is_at(&[".activation"]) || (has_quick_gelu && is_at(&["mlp.up"]));
     let hardware = result.device.emulates.as_deref().unwrap_or_default();
     let on_gpu = hardware != "x86";
     // With f32 sums, the operands are still f16.
-    let only_sums = gemms.iter().all(|gemm| matches!(gemm.part, Part::PartialSum | Part::Output));
+    let only_sums = gemms.iter().all(|gemm| matches!(gemm.part, F16Value::PartialSum | F16Value::Output));
 
     let mut advice: Vec<String> = Vec::new();
     if on_gpu && !gemms.is_empty() {

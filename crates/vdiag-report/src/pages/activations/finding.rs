@@ -1,6 +1,6 @@
 //! The verdict in plain words: what overflows, and why.
 
-use vdiag_record::{Activations, CEILING, Device, Headroom, Image, Number, Overflow, Part, Status, Verdict};
+use vdiag_record::{Activations, CEILING, Device, F16Value, Headroom, Image, Number, Overflow, Status, Verdict};
 
 use crate::document::Tone;
 use crate::format::{amount, count, listed, percent, share};
@@ -108,8 +108,8 @@ fn overflows(result: &Activations, image: &Image, overflow: &Overflow) -> (Strin
         lane => format!("{lane} first goes non-finite in {gemm}."),
     };
     let spread = match (outputs, cause) {
-        (1, Part::Stored) => "One value there is".into(),
-        (_, Part::Stored) => format!("{} values there are", count(*outputs)),
+        (1, F16Value::Stored) => "One value there is".into(),
+        (_, F16Value::Stored) => format!("{} values there are", count(*outputs)),
         (1, _) => "One output of this GEMM is".into(),
         _ => format!("{} outputs of this GEMM are", count(*outputs)),
     };
@@ -140,10 +140,10 @@ fn contained(result: &Activations, image: &Image, overflow: &Overflow) -> (Strin
 fn fits_in_the_f32_lane(image: &Image, overflow: &Overflow) -> Option<Number> {
     let lane = image.lanes.get("f32").filter(|_| judged_in(image) != "f32")?;
     let peak = match overflow.cause {
-        Part::Input => lane.gemm(&overflow.gemm)?.input_max,
-        Part::Output => lane.gemm(&overflow.gemm)?.output_max,
-        Part::Stored => lane.stage(&overflow.gemm)?.max_abs,
-        Part::Weight | Part::PartialSum => return None,
+        F16Value::Input => lane.gemm(&overflow.gemm)?.input_max,
+        F16Value::Output => lane.gemm(&overflow.gemm)?.output_max,
+        F16Value::Stored => lane.stage(&overflow.gemm)?.max_abs,
+        F16Value::Weight | F16Value::PartialSum => return None,
     };
     (peak.0 <= CEILING).then_some(peak)
 }
@@ -153,11 +153,13 @@ fn cause_of(device: &Device, image: &Image, overflow: &Overflow) -> String {
     let size = of_ceiling(*size);
     let place = format!("channel {}, in the patch at x={}, y={}", at.channel, at.x, at.y);
     let why = match cause {
-        Part::Input => format!("Its input reaches {size} at {place}, and becomes infinite as it is converted to f16."),
-        Part::Weight => format!("A weight of channel {} is {size}, and becomes infinite in f16.", at.channel),
-        Part::Output => format!("Its output reaches {size} at {place}."),
-        Part::Stored => format!("A value reaches {size} at {place}, and this engine keeps it in f16."),
-        Part::PartialSum if device.gpu.is_some() => {
+        F16Value::Input => {
+            format!("Its input reaches {size} at {place}, and becomes infinite as it is converted to f16.")
+        }
+        F16Value::Weight => format!("A weight of channel {} is {size}, and becomes infinite in f16.", at.channel),
+        F16Value::Output => format!("Its output reaches {size} at {place}."),
+        F16Value::Stored => format!("A value reaches {size} at {place}, and this engine keeps it in f16."),
+        F16Value::PartialSum if device.gpu.is_some() => {
             let result = result.map_or("which is smaller".into(), amount);
             let meter = image.lanes.get(judged_in(image)).and_then(|lane| lane.gemm(&overflow.gemm)?.in_f16.as_ref());
             let bound = meter.map(|meter| format!(" No order takes it past {}.", of_ceiling(meter.bound)));
@@ -167,10 +169,10 @@ fn cause_of(device: &Device, image: &Image, overflow: &Overflow) -> String {
                 bound.unwrap_or_default()
             );
         }
-        Part::PartialSum if overflow.size.0 <= CEILING => {
+        F16Value::PartialSum if overflow.size.0 <= CEILING => {
             format!("A sum reaches {size} at {place}, and the roundings on the way carry it over.")
         }
-        Part::PartialSum => format!(
+        F16Value::PartialSum => format!(
             "A partial sum reaches {size} at {place}, although the result, {}, would fit. Hooks on a module's \
              output cannot see this.",
             result.map_or("which is smaller".into(), amount)
@@ -186,7 +188,7 @@ fn cause_of(device: &Device, image: &Image, overflow: &Overflow) -> String {
     }
     let order = match (every_order, cause) {
         (true, _) => "No summation order avoids it.",
-        (false, Part::PartialSum) => {
+        (false, F16Value::PartialSum) => {
             "It depends on the summation order: this is one chain in rising k, and cuBLAS may differ."
         }
         (false, _) => {

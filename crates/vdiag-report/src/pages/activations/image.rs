@@ -1,6 +1,6 @@
 //! The charts and the long tables of one image.
 
-use vdiag_record::{Activations, Headroom, Hottest, Image, Lane, Part, Stage, Status};
+use vdiag_record::{Activations, F16Value, Headroom, Hottest, Image, Lane, Stage, Status};
 
 use super::tables;
 use crate::document::{Block, Chart, HeatMap, HotBox, Quantity, Series};
@@ -72,7 +72,7 @@ fn hot_spots(image: &Image, hottest: &Hottest, margin: f32) -> Vec<Block> {
         caption += " The ring marks the overflow.";
     }
     let mut blocks = vec![Block::Subheading("Hottest patches".into()), Block::Caption(caption)];
-    if image.tightest().is_some_and(|gemm| gemm.part == Part::PartialSum || gemm.status == Status::DependsOnOrder) {
+    if image.tightest().is_some_and(|gemm| gemm.part == F16Value::PartialSum || gemm.status == Status::DependsOnOrder) {
         blocks.push(Block::notice("The risk here lies in partial sums, which these boxes and channels need not show."));
     }
     let patches = Block::Table(tables::hot_patches(hottest, margin, NUMBERED_PATCHES));

@@ -14,7 +14,7 @@ pub(crate) use self::csv::csv_rows;
 pub(crate) use self::finding::verdict_in_words;
 use super::shared::{how_to_repeat, risk_cells, table};
 use super::words;
-use crate::document::{Block, Cell, Chart, Document, Finding, Forms, Quantity, Series};
+use crate::document::{Block, Cell, Chart, Conclusion, Document, Forms, Quantity, Series};
 
 /// With more images than this, the top of a page has only their headlines.
 const EXPLAINED_AT_THE_TOP: usize = 3;
@@ -55,7 +55,7 @@ pub(crate) fn section(result: &Activations, image: &Image, number: usize) -> Vec
     let caption = "The largest absolute value of each block's output in each lane, then of the largest value in it that must fit in f16, \
                    each with its fraction of the f16 ceiling (65,504).";
     let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
-    let verdict = || Block::Finding(verdict(result, image));
+    let verdict = || Block::Conclusion(verdict(result, image));
     in_html.extend(image::charts_and_tables(result, image));
     vec![
         Block::Section { number, title: result.title(image), mark: mark(result), note: words::shape(image) },
@@ -79,7 +79,7 @@ pub(super) fn brief(result: &Activations) -> Document {
         let mut finding = verdict(result, worst);
         finding.headline =
             format!("{} ({}): {}", result.title(worst), finding.label.take().unwrap_or_default(), finding.headline);
-        blocks.push(Block::Finding(finding));
+        blocks.push(Block::Conclusion(finding));
         blocks.extend(worst.preview.clone().map(|jpeg| Block::Pictures(vec![(worst.path.clone(), jpeg)])));
     }
     blocks.extend(notices(result));
@@ -111,10 +111,10 @@ fn mark(result: &Activations) -> String {
     words::mark(result).map_or(String::new(), |mark| format!(" ({mark})"))
 }
 
-fn verdict(result: &Activations, image: &Image) -> Finding {
+fn verdict(result: &Activations, image: &Image) -> Conclusion {
     let words = verdict_in_words(result, image);
     let body = words.details.into_iter().map(Block::Text).collect();
-    Finding { tone: words.tone, label: Some(words.label), section: None, headline: words.headline, body }
+    Conclusion { tone: words.tone, label: Some(words.label), section: None, headline: words.headline, body }
 }
 
 fn in_short(result: &Activations, image: &Image) -> Block {
@@ -123,11 +123,11 @@ fn in_short(result: &Activations, image: &Image) -> Block {
 }
 
 fn linked_verdict(result: &Activations, image: &Image, number: usize) -> Block {
-    let mut finding = Finding { section: Some((number, result.title(image))), ..verdict(result, image) };
+    let mut finding = Conclusion { section: Some((number, result.title(image))), ..verdict(result, image) };
     if result.images.len() > EXPLAINED_AT_THE_TOP {
         finding.body.clear();
     }
-    Block::Finding(finding)
+    Block::Conclusion(finding)
 }
 
 fn verdicts_by_engine(result: &Activations) -> Vec<Block> {

@@ -5,7 +5,7 @@ use vdiag_record::{Evidence, ModelPart, Outcome, Reading, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::stages::{self, ruled_out};
-use crate::document::{Block, Finding, Tone};
+use crate::document::{Block, Conclusion, Tone};
 use crate::format::{count, count_of, listed, listed_briefly, size};
 use crate::pages::activations::verdict_in_words;
 use crate::pages::shared::distinct;
@@ -54,7 +54,7 @@ pub(super) fn name_of(cause: &Cause) -> String {
     .into()
 }
 
-pub(crate) fn headline(diagnosis: &Diagnosis) -> Finding {
+pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
     let fix = match &diagnosis.fix {
         Some(fix) if fix.confirmed => ", and the fix is confirmed",
         Some(_) => ", and the fix is not confirmed",
@@ -80,7 +80,7 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Finding {
         }
         None => (Tone::Warning, "The server could not be tested.".into()),
     };
-    Finding { tone, headline, ..Finding::default() }
+    Conclusion { tone, headline, ..Conclusion::default() }
 }
 
 /// Each with how sure it is.

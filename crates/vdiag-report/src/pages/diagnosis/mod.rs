@@ -10,14 +10,14 @@ use vdiag_record::diagnosis::{Diagnosis, Task};
 pub(crate) use self::answer::headline;
 use super::shared::distinct;
 use super::{activations, trace};
-use crate::document::{Block, Document, Finding, Forms};
+use crate::document::{Block, Conclusion, Document, Forms};
 
 const LEGEND: &str = "Each letter is one request: H healthy, X failed, - not measured.";
 
 pub(super) fn page(diagnosis: &Diagnosis) -> Document {
     let with_its_points = || {
         let body = vec![Block::Points(answer::points(diagnosis))];
-        Block::Finding(Finding { body, ..headline(diagnosis) })
+        Block::Conclusion(Conclusion { body, ..headline(diagnosis) })
     };
     let opening = [
         vec![with_its_points()],
@@ -47,7 +47,7 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
 
     let mut blocks = vec![
         Block::Only(Forms::FILES, opening.into_iter().flatten().collect()),
-        Block::Only(Forms::TERMINAL, vec![Block::Finding(headline(diagnosis))]),
+        Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(diagnosis))]),
         Block::Only(Forms::MARKDOWN, [server(), failure(), reproduction()].into_iter().flatten().collect()),
         Block::Only(Forms::HTML, chart(diagnosis)),
         Block::Only(Forms::FILES, vec![Block::Heading("The steps".into())]),
@@ -65,7 +65,7 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
 pub(super) fn brief(diagnosis: &Diagnosis) -> Document {
     let body = vec![Block::Points(answer::points(diagnosis))];
     let mut blocks =
-        vec![Block::Finding(Finding { body, ..headline(diagnosis) }), Block::Table(stages::grid(diagnosis))];
+        vec![Block::Conclusion(Conclusion { body, ..headline(diagnosis) }), Block::Table(stages::grid(diagnosis))];
     blocks.extend(answer::notices(diagnosis));
     Document::new(title(diagnosis), blocks)
 }

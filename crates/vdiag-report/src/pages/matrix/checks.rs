@@ -1,9 +1,9 @@
 //! What checks found, in words. Nothing here is escaped yet.
 
-use vdiag_record::{Attempt, Check, Finding, Reading};
+use vdiag_record::{Attempt, CheckResult, Finding, Reading};
 
 /// A check's verdict, in a few words.
-pub(super) fn verdict(attempt: &Attempt, check: &Check) -> String {
+pub(super) fn verdict(attempt: &Attempt, check: &CheckResult) -> String {
     let mut faults: Vec<_> = check.faults().collect();
     faults.sort_unstable();
     faults.dedup();

@@ -14,7 +14,7 @@ pub(crate) use self::csv::csv_rows;
 use self::grid::grid;
 use super::shared::with_origin;
 use super::trace;
-use crate::document::{Block, Document, Finding, Forms, Tone};
+use crate::document::{Block, Conclusion, Document, Forms, Tone};
 use crate::format::count_of;
 
 /// A bug report has room for the replies of so many cells.
@@ -30,7 +30,7 @@ pub(crate) fn page(matrix: &Matrix) -> Document {
             words::sections(matrix).into_iter().filter(|(heading, _)| URGENT.contains(heading) == are_urgent);
         Vec::from_iter(sections.flat_map(|(heading, lines)| [Block::Subheading(heading.into()), Block::List(lines)]))
     };
-    let mut answer = vec![Block::Finding(Finding { body: sections(true), ..headline(matrix) })];
+    let mut answer = vec![Block::Conclusion(Conclusion { body: sections(true), ..headline(matrix) })];
     let mut other_verdicts = traced_verdicts(matrix);
     answer.extend(other_verdicts.drain(..other_verdicts.len().min(1)));
     answer.extend([advice::what_to_do(matrix), advice::next_command(matrix)].into_iter().flatten());
@@ -39,13 +39,13 @@ pub(crate) fn page(matrix: &Matrix) -> Document {
         why_a_server_never_answered(matrix),
         traced_verdicts(matrix),
         advice::what_to_do(matrix),
-        vec![Block::Finding(headline(matrix))],
+        vec![Block::Conclusion(headline(matrix))],
         advice::next_command(matrix),
     ];
 
     let blocks = vec![
         Block::Only(Forms::FILES, answer),
-        Block::Only(Forms::TERMINAL, vec![Block::Finding(headline(matrix))]),
+        Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(matrix))]),
         Block::Only(Forms::FILES, vec![Block::Heading("The requests".into())]),
         Block::LetterGrid(grid(matrix), matrix.cells.iter().map(attempt::all_of).collect()),
         Block::Caption(format!("{} {}", words::legend(matrix), words::counts(matrix))),
@@ -76,7 +76,7 @@ fn its_file(matrix: &Matrix) -> Vec<Block> {
 /// The run as one part of a joined page: its grid, and its first failure.
 pub(super) fn brief(matrix: &Matrix) -> Document {
     let mut blocks = vec![
-        Block::Finding(headline(matrix)),
+        Block::Conclusion(headline(matrix)),
         Block::Table(grid(matrix)),
         Block::Text(format!("{} {}", words::legend(matrix), words::counts(matrix))),
     ];
@@ -100,7 +100,7 @@ pub(super) fn brief(matrix: &Matrix) -> Document {
     Document::new(&matrix.title, blocks)
 }
 
-fn headline(matrix: &Matrix) -> Finding {
+fn headline(matrix: &Matrix) -> Conclusion {
     let tone = if matrix.cells.iter().any(Cell::has_fault) {
         Tone::Bad
     } else if matrix.cells.len() < matrix.planned || matrix.cells.iter().any(Cell::has_gaps) {
@@ -108,7 +108,7 @@ fn headline(matrix: &Matrix) -> Finding {
     } else {
         Tone::Good
     };
-    Finding { tone, headline: headline::headline(matrix), ..Finding::default() }
+    Conclusion { tone, headline: headline::headline(matrix), ..Conclusion::default() }
 }
 
 fn peaks_of_the_only_trace(matrix: &Matrix) -> Vec<Block> {
@@ -128,7 +128,7 @@ fn traced_verdicts(matrix: &Matrix) -> Vec<Block> {
         if matrix.cells.len() > 1 {
             verdict.headline = format!("With {}: {}", words::cell_name(matrix, cell), verdict.headline);
         }
-        Block::Finding(verdict)
+        Block::Conclusion(verdict)
     };
     cells.into_iter().take(DETAILED_CELLS).map(verdict).collect()
 }

@@ -3,7 +3,7 @@
 use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultCause, FaultKind, ModelPart, Number, Outcome, Step};
 
 use super::peaks::{highest_peak, part_of_the_model};
-use crate::document::{Block, Finding, Tone};
+use crate::document::{Block, Conclusion, Tone};
 use crate::format::{amount, count_of, share};
 use crate::pages::words::part_name;
 
@@ -20,7 +20,7 @@ pub(super) fn is_wholly_traced(attempt: &Attempt) -> bool {
     traces().any(|trace| trace.graphs > 0) && !traces().any(|trace| trace.cut_off) && !attempt.has_gaps()
 }
 
-pub(crate) fn verdict(attempt: &Attempt) -> Finding {
+pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
     let has_a_fault = |(step, _): &(&Step, usize)| step.fault().is_some();
     let explained = |(step, number): (&Step, usize)| {
         let subject =
@@ -41,7 +41,7 @@ pub(crate) fn verdict(attempt: &Attempt) -> Finding {
     sentences.extend(against_the_untraced(attempt));
     let evidence = if attempt.evidence() == Evidence::Emulated { "emulated" } else { "measured" };
     let is_traced = attempt.steps.iter().flat_map(|step| &step.trace).any(|trace| trace.graphs > 0);
-    Finding {
+    Conclusion {
         tone,
         label: Some(if is_traced { format!("{label} ({evidence})") } else { label.into() }),
         section: None,

@@ -1,6 +1,6 @@
 //! The peaks of a request's products, block by block.
 
-use vdiag_record::{Attempt, FaultCause, ModelPart, Number, Part, Product, Step, Trace};
+use vdiag_record::{Attempt, F16Value, FaultCause, ModelPart, Number, Product, Step, Trace};
 
 use crate::document::{Block, Cell, Chart, Forms, Quantity, Series, Table, Tone};
 use crate::pages::shared::table;
@@ -20,12 +20,12 @@ pub(crate) fn part_of_the_model(part: ModelPart) -> &'static str {
 }
 
 /// The larger of a product's finite peaks.
-fn peak_of(product: &Product) -> (Part, Number) {
+fn peak_of(product: &Product) -> (F16Value, Number) {
     let Product { finite_input_max: input, finite_output_max: output, .. } = *product;
-    if input.0 > output.0 { (Part::Input, input) } else { (Part::Output, output) }
+    if input.0 > output.0 { (F16Value::Input, input) } else { (F16Value::Output, output) }
 }
 
-pub(super) fn highest_peak<'a>(products: impl Iterator<Item = &'a Product>) -> Option<(&'a Product, Part, Number)> {
+pub(super) fn highest_peak<'a>(products: impl Iterator<Item = &'a Product>) -> Option<(&'a Product, F16Value, Number)> {
     let peaks = products.map(|product| (product, peak_of(product).0, peak_of(product).1));
     peaks.max_by(|a, b| a.2.0.total_cmp(&b.2.0))
 }

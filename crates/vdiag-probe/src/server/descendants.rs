@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 /// The processes of one command.
-pub(super) struct Family {
+pub(super) struct Descendants {
     /// A variable that only they inherit. `None` for a container engine, whose helpers other containers share.
     pub(super) mark: Option<String>,
     /// What `/proc` calls the pipe of their log, which one that has cleared its variables may still write to.
@@ -22,7 +22,7 @@ struct Process {
     started: u64,
 }
 
-impl Family {
+impl Descendants {
     pub(super) fn new(is_marked: bool) -> Self {
         let mark = is_marked.then(|| format!("VDIAG_STARTED_{:016X}", RandomState::new().hash_one(std::process::id())));
         Self { mark, output: None, seen: BTreeSet::new() }
