@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 
 use serde_json::{Value, json};
 use vdiag_image::{ImageFile, Pattern, RgbImage, Size, encode};
-use vdiag_tower::{Architecture, Compute, Cpu, Model, Options, WeightCache};
+use vdiag_record::Architecture;
+use vdiag_tower::{Compute, Cpu, Model, Options, WeightCache};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::server::{Scripted, chats, started_by_vdiag};

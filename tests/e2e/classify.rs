@@ -34,7 +34,7 @@ fn the_labelled_replies() {
 #[test]
 fn a_loop_that_breaks_off_is_still_a_loop() {
     let text = format!("A hall with a door, and{} end. That is all.", " the".repeat(40));
-    assert_eq!(vdiag_probe::classify(&text, Some("stop")).reason.unwrap(), "\"the\" repeats 40 times");
+    assert_eq!(vdiag_reply::classify(&text, Some("stop")).reason.unwrap().to_string(), "\"the\" repeats 40 times");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn letters(log: impl AsRef<[u8]>, options: &str) -> String {
     let replies = sandbox.run(&format!("classify log --json {options}")).json()["replies"].take();
     let letter = |reply: &Value| {
         let outcome: vdiag_record::Outcome = serde_json::from_value(reply["outcome"].clone()).unwrap();
-        format!("{}{}", outcome.letter(), vdiag_record::label(&reply["id"]))
+        format!("{}{}", outcome.grade().letter(), vdiag_record::label(&reply["id"]))
     };
     replies.as_array().unwrap().iter().map(letter).collect::<Vec<_>>().join(" ")
 }

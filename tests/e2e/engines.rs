@@ -9,8 +9,7 @@ use crate::support::server::patterns;
 use crate::support::{Sandbox, fixture, text};
 
 fn decoded(file: &str, engine: &str) -> RgbImage {
-    let mut options = Options::default();
-    options.engine = Some(Engine::find(engine).unwrap());
+    let options = Options { engine: Some(Engine::find(engine).unwrap()), ..Options::default() };
     let model = Model::find(text(&fixture("tiny/qwen2_5_vl")), &Hub::from_env()).unwrap();
     model.decode(&ImageFile::read(&fixture("pillow").join(file)).unwrap(), &options).unwrap()
 }

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use vdiag_checkpoint::Hub;
 use vdiag_experiment::Plan;
 use vdiag_image::{Document, ImageFile, Resolution, Size};
-use vdiag_probe::{ChatRequest, Dialect, Interrupt, LogOptions, ServerConfig, ServerPool, classify_log};
+use vdiag_probe::{ChatRequest, ServerConfig, ServerPool};
 use vdiag_record::{Outcome, Record};
+use vdiag_reply::{LogOptions, classify_log};
 use vdiag_report::{Format, Redactor, join, render};
 use vdiag_tower::{Engine, Model, Options};
 
@@ -140,9 +141,11 @@ fn streams_of_replies() {
     let body = |raw: Vec<u8>| raw[raw.windows(4).position(|gap| gap == b"\r\n\r\n").unwrap() + 4..].to_vec();
     let seeds = Vec::from_iter(files_in("tests/fixtures/wire", ".http").into_iter().map(body));
     let (listener, (bodies, next)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel::<Vec<u8>>());
-    let mut config = ServerConfig::default();
-    config.url = listener.local_addr().unwrap().to_string();
-    config.dialect = Some(Dialect::OpenAi);
+    let config = ServerConfig {
+        url: listener.local_addr().unwrap().to_string(),
+        kind: Some(vdiag_record::ServerKind::Openai),
+        ..ServerConfig::default()
+    };
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map(Result::unwrap) {
             let _ = stream.read(&mut [0; 4096]);
@@ -151,14 +154,14 @@ fn streams_of_replies() {
         }
     });
     let request = ChatRequest::new("text", None, "", 1);
-    let observation =
-        ServerPool::new("".as_ref(), &Interrupt::default()).with_session(&config, "", &mut |_| {}, |session| {
-            fuzz(1500, |dice| {
-                bodies.send(dice.mutated(&seeds, usize::MAX)).unwrap();
-                session.send(&request).unwrap().outcome == Outcome::Healthy
-            });
-            Ok(())
-        });
+    let mut servers = ServerPool::default();
+    let notify = &mut |_: vdiag_probe::SessionEvent| {};
+    let mut session = servers.open(&config, None, "", notify).ok().unwrap();
+    fuzz(1500, |dice| {
+        bodies.send(dice.mutated(&seeds, usize::MAX)).unwrap();
+        session.send(&request).unwrap().outcome == Outcome::Healthy
+    });
+    let observation = session.close(Ok(()));
     assert!(observation.steps.len() >= 1500, "{:?}", observation.stopped_by);
 }
 
@@ -184,8 +187,10 @@ fn profiles() {
         Model::find(text(&fixture("tiny/qwen2_5_vl")), &Hub::from_env()).unwrap(),
     );
     fuzz(2000, |dice| {
-        let mut options = Options::default();
-        options.engine = Engine::parse("own", &String::from_utf8_lossy(&dice.mutated(&seeds, usize::MAX))).ok();
+        let options = Options {
+            engine: Engine::parse("own", &String::from_utf8_lossy(&dice.mutated(&seeds, usize::MAX))).ok(),
+            ..Options::default()
+        };
         options.engine.is_some() && model.sizes(Size::new(60, 40), &options).is_ok()
     });
 }

@@ -289,7 +289,7 @@ fn a_server_of_its_own_is_started_again_and_sigterm_lets_a_reply_end() {
 fn bad_arguments_and_a_request_past_the_limit_are_refused() {
     let sandbox = Sandbox::new();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (busy, free) = (taken.local_addr().unwrap(), vdiag_probe::free_port().unwrap());
+    let (busy, free) = (taken.local_addr().unwrap(), vdiag_process::free_port().unwrap());
     for (arguments, status, words) in [
         (format!("--url 127.0.0.1:{free} --listen {busy}"), 2, "cannot listen on"),
         (format!("--url localhost:{free} --listen {free}"), 2, "would forward to itself"),

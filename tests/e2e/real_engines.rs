@@ -7,7 +7,8 @@ use ndarray::{ArrayView2, Axis};
 use serde_json::{Value, json};
 use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
-use vdiag_tower::{Architecture, Backend, Compute, Cpu, Engine, Model, Options};
+use vdiag_record::Architecture;
+use vdiag_tower::{Backend, Compute, Cpu, Engine, Model, Options};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::server::patterns;

@@ -15,7 +15,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(command: impl FnOnce(u16) -> Command) -> Self {
-        let port = vdiag_probe::free_port().unwrap();
+        let port = vdiag_process::free_port().unwrap();
         let child = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let server = Self { url: format!("127.0.0.1:{port}"), child };
         let url: vdiag_probe::BaseUrl = server.url.parse().unwrap();

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use vdiag_probe::{Launch, Program, Running};
+use vdiag_process::{Launch, Program, Running};
 
 use crate::server_scan::rows;
 use crate::support::{Ran, Sandbox, number, read_json, rig, text};
@@ -29,14 +29,15 @@ fn on_llama_server(sandbox: &Sandbox, line: &str) -> Ran {
 /// A running Ollama with the model `planted`, and its address.
 fn ollama(sandbox: &Sandbox, release: &str) -> (Running, String) {
     let program = text(&rig(&format!("ollama-{release}/bin/ollama"))).to_owned();
-    let address = format!("127.0.0.1:{}", vdiag_probe::free_port().unwrap());
+    let address = format!("127.0.0.1:{}", vdiag_process::free_port().unwrap());
     let variables =
         [("OLLAMA_HOST", &*address), ("OLLAMA_MODELS", text(&rig("ollama-store"))), ("OLLAMA_NO_CLOUD", "1")]
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let env = variables.clone().map(|(name, value)| (name, Some(value))).into();
     let launch = Launch { folder: sandbox.path(""), env, ..Launch::default() };
-    let running =
-        Program::Command(vec![program.clone(), "serve".into()]).start(&launch, &sandbox.path("ollama.log")).unwrap();
+    let running = Program::Command(vec![program.clone(), "serve".into()])
+        .start(&launch, &[].into(), &sandbox.path("ollama.log"), |_| Vec::new())
+        .unwrap();
     while std::net::TcpStream::connect(&address).is_err() {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }

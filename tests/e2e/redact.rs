@@ -15,14 +15,15 @@ use crate::trace::clamped_run;
 
 /// A surname as a word, as a path, inside a tensor's name, and in another script.
 const MARKERS: [&str; 4] = ["Quillfeather", "/mnt/c/Users/Quillfeather/a.gguf", "blocks.1.Quillfeather", "欧阳"];
-const USERS_TABLES: [&str; 9] = ["skipped", "obstacles", "axes", "env", "options", "files", "rates", "lanes", "stored"];
+const USERS_TABLES: [&str; 8] = ["skipped", "obstacles", "axes", "env", "options", "files", "lanes", "stored"];
 
 fn every_kind_of_result() -> Vec<Value> {
-    let files = ["released/a7304db", "released/70c6063", "schema-1"]
-        .into_iter()
-        .flat_map(|folder| fixture(folder).read_dir().unwrap());
+    let files = ["released/70c6063", "schema-1"].into_iter().flat_map(|folder| fixture(folder).read_dir().unwrap());
     let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|own| own == "json"));
     let mut results: Vec<Value> = paths.map(read_json).filter(|result| result.get("started").is_some()).collect();
+    // Only today's have the details of their reasons and warnings.
+    let fresh = crate::released::FRESH_RESULTS.iter().map(|(_, result)| result.clone());
+    results.extend(fresh.filter(|result| result.get("started").is_some() && result.to_string().contains("_detail")));
     results.push(clamped_run(&Sandbox::new(), "ffn_down"));
     let mut on_a_gpu = read_json(fixture("schema-1/activations.json"));
     on_a_gpu["device"]["gpu"] = json!(Gpu { rounded_only: vec![String::new()], ..Gpu::default() });
@@ -49,7 +50,7 @@ fn every_kind_of_result() -> Vec<Value> {
     let task = json!({"kind": "fix", "remedy": "", "weights": [""]});
     let stages = diagnosis["stages"].as_array_mut().unwrap();
     stages.push(json!({"task": task, "seconds": 1, "left_broken": false, "fix": fix, "repair": rescaled}));
-    stages.push(json!({"task": {"kind": "check", "name": ""}, "seconds": 1, "left_broken": false}));
+    stages.push(json!({"task": {"kind": "check", "name": "sizes"}, "seconds": 1, "left_broken": false}));
     diagnosis["fix"] = fix;
     diagnosis["warnings"] = json!([""]);
     diagnosis["reproduction"]["trigger"] = json!(["", [""]]);
@@ -86,6 +87,8 @@ fn places(value: &Value, pointer: String, field: String, found: &mut Vec<(String
 fn free_text(result: &Value) -> Vec<String> {
     let mut all = Vec::new();
     places(result, String::new(), String::new(), &mut all);
+    // A detail of an unknown kind is dropped, and with it the text that is planted in its fields.
+    all.retain(|(pointer, _)| !pointer.ends_with("/kind"));
     let mut takes_text = HashMap::new();
     all.retain(|(pointer, field)| {
         *takes_text.entry(field.clone()).or_insert_with(|| {
@@ -185,6 +188,19 @@ fn errors_and_logs_are_reduced_to_known_phrases_and_settings_need_a_known_name()
     for private in ["\"12345", "4111 ", "10.2.3.4", "Ada"] {
         assert!(!cell.to_string().contains(private), "{private}");
     }
+}
+
+#[test]
+fn reasons_and_warnings_keep_their_sentences_and_lose_their_quotations() {
+    let sandbox = Sandbox::new();
+    let matrix = crate::support::server::started_by_vdiag("sticky=true") + "env.QUILLFEATHER = '1'";
+    sandbox.write("m.toml", matrix);
+    sandbox.run("matrix m.toml -o run").exits(1).says("never mention QUILLFEATHER");
+    let redacted = sandbox.run("report run --redact --json").exits(0).json();
+    let cell = &redacted["cells"][0];
+    assert!(cell["steps"][1]["reason"].as_str().unwrap().starts_with("[withheld] repeats "), "{cell}");
+    assert!(cell["warnings"][0].as_str().unwrap().contains("never mention [withheld], so setting it"), "{cell}");
+    assert!(!redacted.to_string().contains("QUILL"));
 }
 
 #[test]

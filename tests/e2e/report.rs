@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use vdiag_record::Record;
+use vdiag_record::{Architecture, Record};
 use vdiag_report::{Format, render};
 
 use crate::support::{Ran, Sandbox, named, number};
@@ -141,7 +141,7 @@ fn a_closed_pipe_loses_no_result() {
 
 #[test]
 fn the_work_reported_adds_up_to_the_work_announced() {
-    use vdiag_tower::{Architecture, Cpu, Model, Options};
+    use vdiag_tower::{Cpu, Model, Options};
     for family in ["tiny/qwen2_5_vl", "tiny/idefics3"].map(crate::support::fixture) {
         let model = Model::find(family.to_str().unwrap(), &vdiag_checkpoint::Hub::from_env()).unwrap();
         let (tower, cpu) = (model.load(&mut |_, _| {}).unwrap(), Cpu::new(Architecture::Ampere, false));

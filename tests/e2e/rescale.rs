@@ -5,11 +5,10 @@ use std::path::Path;
 
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
-use vdiag_record::F16Value;
 use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
-use vdiag_record::{Activations, CEILING, Headroom, Image, Number, Status};
-use vdiag_tower::{Architecture, Backend, Compute, Cpu, Model, Options, Rescaling, Run, Tower};
+use vdiag_record::{Activations, Architecture, CEILING, F16Value, Headroom, Image, Number, Status};
+use vdiag_tower::{Backend, Compute, Cpu, Model, Options, Rescaling, Run, Tower};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{Gguf, Q8_0};
@@ -23,8 +22,7 @@ fn load(path: &Path) -> Tower {
 }
 
 fn in_f32(tower: &Tower) -> Run<Cpu> {
-    let mut options = Options::default();
-    options.lanes = vec![Compute::F32];
+    let options = Options { lanes: vec![Compute::F32], ..Options::default() };
     let image = ImageFile::read(&fixture("pillow/rgb.png")).unwrap().decode().unwrap();
     tower.run(&Cpu::new(Architecture::Ampere, false), &image, &options, &mut |_| {}).unwrap()
 }

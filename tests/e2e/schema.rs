@@ -67,7 +67,7 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
     for (key, field) in value.as_object().into_iter().flatten() {
         found.insert(key.clone());
         match field {
-            _ if key == "options" => {}
+            _ if key == "options" || key.ends_with("_detail") => {}
             Value::Object(named) if NAMED_BY_THE_RUN.contains(&key.as_str()) => {
                 named.values().for_each(|one| keys(one, found))
             }
@@ -85,10 +85,10 @@ fn the_manual_names_every_field() {
         ScaledTensor, Scanned, Shift, Step,
     };
 
-    use crate::released::{fresh_results, with_inputs};
+    use crate::released::FRESH_RESULTS;
     let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
     let mut found = BTreeSet::new();
-    for (_, result) in fresh_results(&with_inputs()) {
+    for (_, result) in FRESH_RESULTS.clone() {
         keys(&result, &mut found);
     }
     // What only a GPU, a loop, the hub, the vectors or a traced server would fill in.
@@ -119,7 +119,7 @@ fn the_manual_names_every_field() {
         Scanned {
             page: Some(1),
             outcome: Some(Outcome::Loop),
-            reason: Some(String::new()),
+            reason: Some(vdiag_record::Reason::NoText.into()),
             poisons: Some(true),
             ..Scanned::default()
         },
@@ -136,6 +136,7 @@ fn the_manual_names_every_field() {
     keys(&json!([Diagnosis::default(), Stage::default(), Suspect::default(), Weights::default(), parts]), &mut found);
     keys(&json!([GuardRun::default(), Incident::default()]), &mut found);
     assert!(found.len() > 150, "{}", found.len());
+    found.extend(["unhealed_detail".into(), "why_not_a_card_detail".into()]);
     found.retain(|key| !manual.contains(&format!("`{key}`")));
     assert_eq!(found, BTreeSet::new());
 }

@@ -4,15 +4,14 @@ use std::ops::ControlFlow;
 
 use vdiag_image::ImageFile;
 use vdiag_predict::{Device, Error, Event, TowerOptions, TowerSession};
-use vdiag_record::{Image, Record};
-use vdiag_tower::{Architecture, Cpu, Options, WeightCache};
+use vdiag_record::{Architecture, Image, Record};
+use vdiag_tower::{Cpu, Options, WeightCache};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::{Sandbox, root, text};
 
 fn options(sandbox: &Sandbox, model: &str, weight_cache: u64) -> TowerOptions {
-    let mut options = TowerOptions::default();
-    options.model = Some(text(&sandbox.path(model)).into());
+    let mut options = TowerOptions { model: Some(text(&sandbox.path(model)).into()), ..TowerOptions::default() };
     options.device.device = Device::Cpu;
     options.device.weight_cache = Some(weight_cache);
     options
@@ -35,10 +34,9 @@ fn run(session: &TowerSession, sandbox: &Sandbox, image: &str, options: &Options
 #[test]
 fn kept_weights_change_no_figure_and_stay_within_their_budget() {
     let sandbox = Sandbox::new();
-    let mut scaled = Options::default();
-    scaled.scales = vec!["blocks.1.mlp.down=3e4".parse().unwrap()];
-    let mut exotic = Options::default();
-    exotic.lanes = ["tf32", "f16-acc32"].map(|lane| lane.parse().unwrap()).into();
+    let scaled = Options { scales: vec!["blocks.1.mlp.down=3e4".parse().unwrap()], ..Options::default() };
+    let exotic =
+        Options { lanes: ["tf32", "f16-acc32"].map(|lane| lane.parse().unwrap()).into(), ..Options::default() };
     let runs = [
         ("a.png", &Options::default()),
         ("a.png", &scaled),
@@ -66,8 +64,7 @@ fn kept_weights_change_no_figure_and_stay_within_their_budget() {
 fn running_the_f32_lane_first_changes_no_figure() {
     let sandbox = Sandbox::new();
     let pixels = ImageFile::read(&sandbox.path("a.png")).unwrap().decode().unwrap();
-    let mut scaled = Options::default();
-    scaled.scales = vec!["blocks.0.mlp.down=1e5".parse().unwrap()];
+    let scaled = Options { scales: vec!["blocks.0.mlp.down=1e5".parse().unwrap()], ..Options::default() };
     let cpu = Cpu::new(Architecture::Ampere, false);
     for model in root().join("tests/fixtures/tiny").read_dir().unwrap() {
         let model = model.unwrap().path();

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 use vdiag_checkpoint::Hub;
 use vdiag_image::ImageFile;
-use vdiag_tower::{Architecture, Backend, Compute, Cpu, Model, Options};
+use vdiag_record::Architecture;
+use vdiag_tower::{Backend, Compute, Cpu, Model, Options};
 
 use crate::support::{
     FAMILIES, Ran, SMOLVLM, Sandbox, assert_cases_match, assert_peaks_match, fixture, named, number, oracle, read_json,

@@ -1,8 +1,7 @@
 //! Files that appear whole or not at all.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use tempfile::NamedTempFile;
 

@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use ndarray::Array2;
 use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, Peaks, ProductMeter};
-use vdiag_record::{Device, Gpu};
-use vdiag_tower::{Architecture, Arithmetic, Backend};
+use vdiag_record::{Architecture, Device, Gpu};
+use vdiag_tower::{Arithmetic, Backend};
 
+use crate::Cuda;
 use crate::attention::{SCORES_AT_ONCE, usual_scale};
 use crate::gemm::Weights;
 use crate::kernels::{Binary, Matrix, Unary};
-use crate::{Cuda, Error};
 
 type Ran<T> = Result<T, vdiag_tower::Error>;
 
@@ -107,7 +107,6 @@ impl Backend for Cuda {
             Activation::GeluTanh => Unary::GeluTanh,
             Activation::QuickGelu => Unary::QuickGelu,
             Activation::Silu => Unary::Silu,
-            other => return Err(Error::NoKernel(format!("{other:?}")).into()),
         };
         Ok(self.gpu.unary(&x, operation, 0.0)?)
     }

@@ -23,8 +23,6 @@ pub enum Error {
     Cublas { call: &'static str, status: i32 },
     #[error("the GPU failed its self-test, so its results cannot be trusted ({0}); `vdiag doctor` has the details")]
     SelfTest(String),
-    #[error("the GPU has no kernel for {0}")]
-    NoKernel(String),
 }
 
 impl Error {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use vdiag_tower::Architecture;
+use vdiag_record::Architecture;
 
 use crate::Error;
 use crate::cublas::Cublas;

@@ -1,7 +1,7 @@
 //! Meters a product with an f16 accumulator. cuBLAS shows no partial sums, so they are only bounded.
 
 use vdiag_numerics::{Bound, Cause, F16_OVERFLOW, HalfMeter, Order, Overflow, Site, max_abs, may_reach};
-use vdiag_tower::Arithmetic;
+use vdiag_tower::{Arithmetic, core_generation};
 
 use crate::gemm::Weights;
 use crate::kernels::{Binary, Matrix, Packing};
@@ -31,7 +31,7 @@ impl Cuda {
     }
 
     fn bound(&self, x: &Matrix) -> Bound {
-        Bound::new(self.architecture.family(), x.columns)
+        Bound::new(core_generation(self.architecture), x.columns)
     }
 
     /// By norms, and by the sums themselves for rows where those reach `watch`.

@@ -3,13 +3,19 @@
 use vdiag_image::RgbImage;
 use vdiag_predict::{Budget, PatternSpec, TowerSession, preview};
 use vdiag_probe::ChatImage;
-use vdiag_record::{Hunt, Reading, Verdict};
+use vdiag_record::{Candidate, Hunt, Reading, Verdict};
 
 use crate::job::unless_raised;
-use crate::{Error, JobEvent, RunOptions, Tester};
+use crate::{Activity, Error, RunOptions, Tester};
 
 /// So many of the best are sent to a server at most.
 const SENT: usize = 3;
+
+pub enum HuntEvent<'a> {
+    /// A pattern that the tower has tried.
+    Candidate(&'a Candidate),
+    Activity(Activity<'a>),
+}
 
 /// Gives the best pattern's pixels too, for the caller to save as the record's `file`.
 ///
@@ -19,11 +25,11 @@ pub fn find_trigger(
     budget: Budget,
     server: Option<&mut Tester>,
     options: &RunOptions,
-    notify: &mut dyn FnMut(JobEvent),
+    notify: &mut dyn FnMut(HuntEvent),
 ) -> Result<(Hunt, RgbImage), Error> {
     let (mut result, patterns) = vdiag_predict::hunt(session, budget, &mut |event| {
         if let vdiag_predict::Event::Candidate(candidate) = event {
-            notify(JobEvent::Candidate(candidate));
+            notify(HuntEvent::Candidate(candidate));
         }
         unless_raised(&options.interrupt)
     })?;
@@ -32,7 +38,7 @@ pub fn find_trigger(
         result.origin.command = server.secrets.hide_in_words(&options.command);
         server.write_logs_under(&options.out);
         if !options.interrupt.is_raised() {
-            confirm(&mut result, &patterns, server)?;
+            confirm(&mut result, &patterns, server, &mut |activity| notify(HuntEvent::Activity(activity)))?;
         }
     }
 
@@ -45,9 +51,14 @@ pub fn find_trigger(
     Ok((result, pixels))
 }
 
-fn confirm(result: &mut Hunt, patterns: &[PatternSpec], server: &mut Tester) -> Result<(), Error> {
+fn confirm(
+    result: &mut Hunt,
+    patterns: &[PatternSpec],
+    server: &mut Tester,
+    notify: &mut dyn FnMut(Activity),
+) -> Result<(), Error> {
     for (index, (pattern, candidate)) in patterns.iter().zip(&mut result.candidates).enumerate().take(SENT) {
-        let observed = server.test(ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?, 0)?;
+        let observed = server.test(ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?, 0, notify)?;
         let can_take_another = matches!(observed.reading, Reading::Healthy | Reading::Recovers);
         candidate.observed = Some(observed);
         result.left_broken = server.left_broken();

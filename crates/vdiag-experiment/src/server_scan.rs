@@ -1,22 +1,20 @@
 //! Sends every image below a folder to a server, and blames none for what an earlier one left behind.
 
-use std::ops::ControlFlow;
-
 use serde_json::json;
 use vdiag_image::ImageFile;
-use vdiag_predict::{Examiner, Notify, ScanOptions};
-use vdiag_probe::{ChatImage, ChatRequest, Notice, Secrets, ServerPool, ServerSession, SessionEvent};
-use vdiag_record::{FaultKind, Outcome, Request, Role, Scan, Scanned, Step};
+use vdiag_predict::{Examiner, Notify, ScanOptions, why_unreadable};
+use vdiag_probe::{ChatImage, ChatRequest, Observation, ServerPool, ServerSession, SessionEvent};
+use vdiag_process::Secrets;
+use vdiag_record::{FaultKind, Outcome, Reason, Request, Role, Scan, Scanned, Step, Warning, Worded};
 use vdiag_trace::Tracer;
 
-use crate::controls::{self, ready_to_send, send_aside};
 use crate::job::key_of;
-use crate::names::{GOOD, SUSPECT};
+use crate::requests::names::{GOOD, SUSPECT};
+use crate::runner::has_run_an_encoder;
 use crate::script::SHORT_REPLY;
-use crate::{Error, Probe, RunOptions, ocr, tracing, warnings};
-
-const STAYS_BROKEN: &str =
-    "it was not sent, since the server stays broken; restart it and resume, or give a --reset command";
+use crate::sending::controls::{self, ready_to_send, send_aside};
+use crate::sending::{ocr, warnings};
+use crate::{Error, Probe, RunOptions, TraceOptions, unless_raised};
 
 /// The probe's own suspects and sequence are not used. If it is traced, a peak from `margin` of the f16 maximum on is marginal.
 pub fn scan_server(
@@ -25,91 +23,71 @@ pub fn scan_server(
     margin: f32,
     options: &RunOptions,
     notify: &mut Notify,
-    tell: &mut dyn FnMut(Notice),
+    tell: &mut dyn FnMut(SessionEvent),
 ) -> Result<Scan, Error> {
-    let mut config = probe.server()?;
-    let mut reader = probe.reader();
-    let builder = probe.script_builder(&mut reader)?;
+    let config = probe.config()?;
+    let (builder, mut reader) = probe.requests.read()?;
     let secrets = config.secrets();
     let mut servers = ServerPool::new(&options.out, &options.interrupt);
     let files = servers.files_of(&config);
-    let tracer = probe
-        .trace
-        .as_ref()
-        .map(|trace| trace.start())
-        .transpose()
-        .map_err(|error| Error::Untestable(error.to_string()))?;
-    if let Some(tracer) = &tracer {
-        config = tracing::with_the_library(&config, tracer);
+    let tracer = probe.trace.as_ref().map(TraceOptions::start).transpose();
+    let tracer = tracer.map_err(|error| Error::Untestable(error.to_string()))?;
+    let untestable = |observation: Observation| match observation.stopped_by {
+        Some(error) if !options.interrupt.is_raised() => Error::Untestable(secrets.hide(&error.to_string())),
+        _ => Error::Interrupted,
+    };
+
+    let mut session = servers.open(&config, tracer.as_ref(), "scan", tell).map_err(|unopened| untestable(*unopened))?;
+    let mut server = session.server().clone();
+    let tracing = probe.trace.as_ref().map(TraceOptions::record);
+    let good = builder.images[GOOD].clone();
+    // The address is left out, since each shard may have a server of its own.
+    let model = server.model.as_deref().map(|name| name.trim_end_matches(":latest"));
+    let key = json!([server.kind, server.version, model, builder.defaults, good.sha256, tracing, margin]);
+    secrets.hide_in_server(&mut server);
+    let mut examiner = ServerExaminer {
+        settings: key_of(&json!([probe.command, files, session.model_digest()]).to_string()),
+        session: &mut session,
+        secrets: &secrets,
+        defaults: &builder.defaults,
+        good,
+        margin,
+        blank: Scan { key: key_of(&key.to_string()), server: Some(server), tracing, ..Scan::default() },
+        unchecked: None,
+        is_halted: false,
+    };
+    if let Err(error) = examiner.start() {
+        return Err(untestable(session.close(Err(error))));
     }
-
-    let take_trace = || tracer.as_ref().map(|tracer| tracer.take(&|| options.interrupt.is_raised()));
-    let mut on_event = |event: SessionEvent| match event {
-        // Loading the model belongs to no page.
-        SessionEvent::Sending(_) => drop(take_trace()),
-        SessionEvent::Answered(step) => step.trace = take_trace(),
-        SessionEvent::Notice(notice) => tell(notice),
-        _ => {}
-    };
-    let mut outcome = None;
-    let observation = servers.with_session(&config, "scan", &mut on_event, |session| {
-        let mut server = session.server().clone();
-        let tracing = probe.trace.as_ref().map(|trace| trace.record());
-        let good = builder.images[GOOD].clone();
-        // The address is left out, since each shard may have a server of its own.
-        let model = server.model.as_deref().map(|name| name.trim_end_matches(":latest"));
-        let key = json!([server.dialect, server.version, model, builder.defaults, good.sha256, tracing, margin]);
-        let settings = key_of(&json!([probe.command, files, session.model_digest()]).to_string());
-        secrets.hide_in_server(&mut server);
-        let blank = Scan { key: key_of(&key.to_string()), server: Some(server), tracing, ..Scan::default() };
-        let mut examiner = ServerExaminer {
-            session,
-            secrets: &secrets,
-            defaults: &builder.defaults,
-            good,
-            margin,
-            blank,
-            settings,
-            unchecked: None,
-            is_halted: false,
-        };
-        examiner.start()?;
-        let scanned = outcome.insert(vdiag_predict::scan(examiner, scan, &mut |event| {
-            notify(event)?;
-            if options.interrupt.is_raised() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        }));
-        // No good image has followed the last page of a scan that is cut short, as by a full disk.
-        if scanned.is_ok() { Ok(()) } else { Err(vdiag_probe::Error::Interrupted) }
+    let scanned = vdiag_predict::scan(examiner, scan, &mut |event| {
+        notify(event)?;
+        unless_raised(&options.interrupt)
     });
-    let Some(outcome) = outcome else {
-        let reason = observation.stopped_by.map(|error| secrets.hide(&error.to_string())).unwrap_or_default();
-        return Err(if options.interrupt.is_raised() { Error::Interrupted } else { Error::Untestable(reason) });
-    };
-
-    let mut result = outcome?;
+    // No good image has followed the last page of a scan that is cut short, as by a full disk.
+    let observation = session.close(if scanned.is_ok() { Ok(()) } else { Err(vdiag_probe::Error::Interrupted) });
+    let mut result = scanned?;
     let mut server = observation.server;
-    result.warnings =
+    let mut warnings =
         [reader.take_warnings(), observation.warnings, warnings::about_the_server(&server, &[], &observation.log)]
             .concat();
-    result.warnings.extend(tracer.iter().filter_map(what_the_trace_lacks));
-    result.warnings = secrets.hide_in_words(&result.warnings);
+    warnings.extend(tracer.as_ref().and_then(what_the_trace_lacks));
+    result.warnings = warnings.into_iter().map(Worded::from).collect();
+    secrets.hide_in_warnings(&mut result.warnings);
     result.left_broken = servers.left_broken();
     result.left_broken.iter_mut().chain([&mut server]).for_each(|server| secrets.hide_in_server(server));
     result.server = Some(server);
     Ok(result)
 }
 
-fn what_the_trace_lacks(tracer: &Tracer) -> Option<String> {
+fn what_the_trace_lacks(tracer: &Tracer) -> Option<Warning> {
     match tracer.check() {
-        Err(error) => Some(format!(
-            "Nothing inside the program was measured for some or all pages, which then have no peak: {error}."
-        )),
-        Ok(()) => tracer.gap_in_the_emulation().map(|gap| format!("The emulation is incomplete: {gap}.")),
+        Err(error) => Some(Warning::PagesNotTraced { error: error.to_string() }),
+        Ok(()) => tracer.gap_in_the_emulation().map(|gap| Warning::EmulationIncomplete { gap }),
     }
 }
 
-struct ServerExaminer<'a, 'session, 'pool> {
-    session: &'a mut ServerSession<'session, 'pool>,
+struct ServerExaminer<'a, 'session> {
+    session: &'a mut ServerSession<'session>,
     secrets: &'a Secrets,
     defaults: &'a Request,
     good: ChatImage,
@@ -123,7 +101,7 @@ struct ServerExaminer<'a, 'session, 'pool> {
 
 type Sent<T> = Result<T, vdiag_probe::Error>;
 
-impl ServerExaminer<'_, '_, '_> {
+impl ServerExaminer<'_, '_> {
     fn request(&self, role: Role, image: ChatImage) -> ChatRequest {
         let Request { prompt, max_tokens, options, .. } = self.defaults;
         let (name, limit) =
@@ -153,12 +131,8 @@ impl ServerExaminer<'_, '_, '_> {
         let step = self.send_good(None)?;
         if ocr::found_no_text(&control, &step) && ocr::reads_text(self.session, &control)? {
             self.good = ChatImage::line_of_text()?;
-        } else if step.outcome != Outcome::Healthy && !(step.outcome.letter() == 'X' && self.heal()?) {
-            let reason = step.reason.unwrap_or_default();
-            return Err(vdiag_probe::Error::NotReady(format!(
-                "even a good image gets no healthy reply, so nothing was sent: {reason}. Restart the server, and \
-                 give --reset COMMAND so that vdiag can do that after a bad page"
-            )));
+        } else if step.outcome != Outcome::Healthy && !(step.outcome.is_failure() && self.heal()?) {
+            return Err(vdiag_probe::Error::NotReady(Reason::GoodImageFails { reason: step.why().into() }));
         }
         Ok(())
     }
@@ -197,7 +171,7 @@ impl ServerExaminer<'_, '_, '_> {
             Err(error) => {
                 return Ok(Scanned {
                     sha256: Some(image.sha256()),
-                    error: Some(error.to_string()),
+                    error: Some(why_unreadable(&error)),
                     ..Scanned::default()
                 });
             }
@@ -217,7 +191,7 @@ impl ServerExaminer<'_, '_, '_> {
         step = self.send_page(&page)?;
         poisons = self.is_poisoned_after(&page)?;
         if !has_failed(&step) && poisons != Some(true) {
-            step.reason = Some("it failed at first, on a server that something else had broken".into());
+            step.reason = Some(Reason::BrokenByAnother.into());
             if let Some((earlier, row)) = earlier.zip(previous).filter(|_| !self.is_halted) {
                 self.check_again(&earlier, row)?;
             }
@@ -230,8 +204,7 @@ impl ServerExaminer<'_, '_, '_> {
         let has_stopped = step.reply.as_ref().is_some_and(|reply| !reply.was_cut());
         if step.outcome == Outcome::Empty && has_stopped && page.images().all(is_blank) {
             self.session.mark_as_working();
-            step.outcome = Outcome::Healthy;
-            step.reason = Some("the page is blank, and so is the reply".into());
+            step.overrule(Outcome::Healthy, Reason::BlankPage);
         }
         Ok(step)
     }
@@ -239,12 +212,10 @@ impl ServerExaminer<'_, '_, '_> {
     fn row(&self, page: &ChatRequest, step: Step, poisons: Option<bool>) -> Scanned {
         let image = page.images().next().expect("a page is an image");
         let is_measured = step.outcome != Outcome::NotMeasured;
-        let reason = step.reason.as_deref().map(|reason| self.secrets.hide(reason));
+        let reason = self.secrets.hide_in_reason(&step.reason);
         // The peaks of the language model alone say nothing about the page.
-        let trace = step
-            .trace
-            .as_ref()
-            .filter(|_| is_measured && (tracing::has_run_an_encoder(&step) || step.fault().is_some()));
+        let trace =
+            step.trace.as_ref().filter(|_| is_measured && (has_run_an_encoder(&step) || step.fault().is_some()));
         Scanned {
             sha256: is_measured.then(|| image.sha256.clone()),
             size: Some([image.size.width, image.size.height]),
@@ -260,7 +231,7 @@ impl ServerExaminer<'_, '_, '_> {
 
 /// A reply may read well although it was computed from what an earlier request left behind.
 fn has_failed(step: &Step) -> bool {
-    step.outcome.letter() == 'X' || step.fault().is_some_and(|fault| fault.kind == FaultKind::StaleCache)
+    step.outcome.is_failure() || step.fault().is_some_and(|fault| fault.kind == FaultKind::StaleCache)
 }
 
 fn is_blank(image: &ChatImage) -> bool {
@@ -273,7 +244,7 @@ fn stopped(_: vdiag_probe::Error) -> vdiag_predict::Error {
     vdiag_tower::Error::Stopped.into()
 }
 
-impl Examiner for ServerExaminer<'_, '_, '_> {
+impl Examiner for ServerExaminer<'_, '_> {
     fn blank_result(&self) -> Scan {
         self.blank.clone()
     }
@@ -287,8 +258,11 @@ impl Examiner for ServerExaminer<'_, '_, '_> {
     }
 
     fn halted(&self) -> Option<Scanned> {
-        let row =
-            || Scanned { outcome: Some(Outcome::NotMeasured), error: Some(STAYS_BROKEN.into()), ..Scanned::default() };
+        let row = || Scanned {
+            outcome: Some(Outcome::NotMeasured),
+            error: Some(Reason::StaysBroken.into()),
+            ..Scanned::default()
+        };
         self.is_halted.then(row)
     }
 

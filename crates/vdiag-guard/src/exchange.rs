@@ -5,9 +5,9 @@ use std::sync::Once;
 use http_body_util::BodyExt;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
 use tokio::time::Instant;
-use vdiag_probe::{Alarm, Flow, Patience, ReplyWatch};
-use vdiag_record::Outcome;
 use vdiag_record::guard::Handling;
+use vdiag_record::{Outcome, Reason, Warning};
+use vdiag_reply::{Alarm, Flow, Patience, ReplyWatch};
 
 use crate::caller::{AnyBody, Caller, whole};
 use crate::chat::Chat;
@@ -78,7 +78,7 @@ pub(crate) async fn exchange(
     Ok(if outcome == Outcome::Healthy { Handling::Healthy } else { Handling::NotJudged })
 }
 
-fn crash(why: String) -> Alarm {
+fn crash(why: Reason) -> Alarm {
     Alarm::sure(Outcome::Crash, why)
 }
 
@@ -101,9 +101,8 @@ impl Relay<'_> {
             }
         } else {
             static ONCE: Once = Once::new();
-            let warning = "The server compresses its replies in a way that the guard has not asked for and cannot \
-                           read, so they are passed on without being judged.";
-            ONCE.call_once(|| self.proxy.ledger.tell(Notice::Warning(warning.into())));
+
+            ONCE.call_once(|| self.proxy.ledger.tell(Notice::Warning(Warning::UnreadableCompression)));
         }
         let passes_keep_alives = has_events && head.status.is_success();
         self.caller.hold_head(head);
@@ -124,12 +123,12 @@ impl Relay<'_> {
                 self.caller.pass_all();
             }
             let Some(frame) = self.unless_silent(body.frame()).await? else { return Ok(()) };
-            let frame = frame.map_err(|error| crash(format!("the connection broke ({})", in_words(&error))))?;
+            let frame = frame.map_err(|error| crash(Reason::ConnectionBroke.quoting(in_words(&error))))?;
             let bytes = unpacker.unpack(frame.into_data().unwrap_or_default());
-            let bytes = bytes.map_err(|error| crash(format!("the reply cannot be unpacked ({error})")))?;
+            let bytes = bytes.map_err(|error| crash(Reason::NotUnpacked.quoting(error.to_string())))?;
             length += bytes.len();
             if length > limits::BODY_BYTES {
-                return Err(Alarm::sure(Outcome::Loop, format!("the reply is over {} MiB", limits::BODY_BYTES >> 20)));
+                return Err(Alarm::sure(Outcome::Loop, Reason::ReplyTooLarge { mebibytes: limits::BODY_BYTES >> 20 }));
             }
             if !is_between_lines || !is_a_keep_alive(&bytes) {
                 self.last_heard = Instant::now();
@@ -170,7 +169,7 @@ impl Relay<'_> {
             return Ok(work.await);
         }
         let limit = self.proxy.longest_silence;
-        let silent = |_| Alarm::sure(Outcome::Hang, format!("the server was silent for {limit:?}"));
+        let silent = |_| Alarm::sure(Outcome::Hang, Reason::ServerSilent { limit });
         tokio::time::timeout_at(self.last_heard + limit, work).await.map_err(silent)
     }
 }

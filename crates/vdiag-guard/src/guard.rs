@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
-use vdiag_probe::{ChatImage, Interrupt, ServerKeeper};
+use vdiag_probe::{ChatImage, ServerKeeper};
+use vdiag_process::Interrupt;
 use vdiag_record::Origin;
 use vdiag_record::guard::GuardRun;
 

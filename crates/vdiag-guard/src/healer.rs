@@ -1,13 +1,14 @@
 //! Finds out whether the server works, and resets it if it does not.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use vdiag_probe::{Asker, ChatImage, Condition, ServerKeeper};
-use vdiag_record::Outcome;
+use vdiag_record::{Outcome, Reason, Warning};
 
 use crate::GuardOptions;
 use crate::api::Task;
@@ -50,7 +51,7 @@ struct State {
 
 #[derive(Clone)]
 struct Unhealed {
-    why: String,
+    why: Reason,
     looked_at: Instant,
     next_reset: Instant,
     back_off: Duration,
@@ -60,7 +61,7 @@ pub(crate) enum Standing {
     Trusted,
     /// It could not be healed, and is due for another look.
     Doubted,
-    Down(String),
+    Down(Reason),
 }
 
 pub(crate) struct Healed {
@@ -169,7 +170,7 @@ impl Healer {
         has_garbled: bool,
         traffic: &Traffic,
         ledger: &Ledger,
-    ) -> Result<Healed, String> {
+    ) -> Result<Healed, Reason> {
         if let Standing::Down(why) = self.standing(chat) {
             return Err(why);
         }
@@ -195,9 +196,7 @@ impl Healer {
             condition = self.reset(chat, &condition, traffic, ledger).await;
         } else if condition == Condition::Silent || (has_garbled && condition != Condition::Works) {
             if condition == Condition::Unknown {
-                let warning =
-                    "The server refuses the guard's good request, so the guard cannot tell whether it is poisoned.";
-                ledger.tell(Notice::Warning(warning.into()));
+                ledger.tell(Notice::Warning(Warning::GoodRequestRefused));
             }
             condition = self.reset(chat, &condition, traffic, ledger).await;
             was_broken = condition == Condition::Works;
@@ -217,9 +216,7 @@ impl Healer {
     }
 
     fn take_as_silent(&self, model: Model, ledger: &Ledger) {
-        let warning = "The model says nothing to the guard's good requests, and no reset has changed that, so its empty \
-                       replies are passed on. If it should have answered, restart the server and the guard.";
-        ledger.tell(Notice::Warning(warning.into()));
+        ledger.tell(Notice::Warning(Warning::SilentModel));
         let silent = &mut self.state().silent;
         if silent.len() >= MOST_MODELS {
             silent.clear();
@@ -227,7 +224,7 @@ impl Healer {
         silent.insert(model);
     }
 
-    fn give_up(&self, model: Model, unhealed: Unhealed) -> String {
+    fn give_up(&self, model: Model, unhealed: Unhealed) -> Reason {
         let (mut state, why) = (self.state(), unhealed.why.clone());
         if state.unhealed.len() >= MOST_MODELS {
             state.unhealed.clear();
@@ -264,16 +261,19 @@ impl Healer {
             Ok(was_possible) => was_possible || is_overwritten,
             Err(error) => {
                 self.state().resets.push_back(Instant::now());
-                return Condition::Broken(Outcome::Crash, error.to_string());
+                return Condition::Broken(Outcome::Crash, error.reason());
             }
         };
         if was_possible {
             self.count_a_reset(ledger);
         }
-        let since = if was_possible { "even after a reset" } else { "and the guard has no --reset command" };
+
         match self.condition(chat).await {
+            Condition::Broken(outcome, why) if was_possible => {
+                Condition::Broken(outcome, Reason::FailsAfterAReset { reason: why.into() })
+            }
             Condition::Broken(outcome, why) => {
-                Condition::Broken(outcome, format!("a good request fails ({why}), {since}"))
+                Condition::Broken(outcome, Reason::FailsWithNoReset { reason: why.into() })
             }
             other => other,
         }

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use jiff::Timestamp;
-use vdiag_probe::Secrets;
+use vdiag_process::Secrets;
 use vdiag_record::guard::{GuardRun, Handling, Incident};
+use vdiag_record::{VariantArray, Warning};
 
 use crate::chat::Chat;
 use crate::evidence::Evidence;
@@ -18,7 +19,7 @@ const LONGEST_TEXT: usize = 400;
 
 pub enum Notice {
     Incident(Incident),
-    Warning(String),
+    Warning(Warning),
 }
 
 pub(crate) struct Ledger {
@@ -67,7 +68,9 @@ impl Ledger {
         incident.time = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         incident.seconds = self.started.elapsed().as_secs_f64();
         (incident.route, incident.model) = (short(chat.head.uri.path()), chat.model().map(short));
-        (incident.reason, incident.unhealed) = (short(&incident.reason), incident.unhealed.as_deref().map(short));
+        for reason in incident.reason.iter_mut().chain(&mut incident.unhealed) {
+            *reason = reason.map_texts(short);
+        }
         let is_saved =
             !matches!(incident.handling, Handling::SentAgain | Handling::KnownTrigger | Handling::FalseAlarm);
         let body = is_saved.then(|| {
@@ -89,7 +92,7 @@ impl Ledger {
         }
         self.tell(Notice::Incident(incident.clone()));
         if let Err(error) = kept {
-            self.tell(Notice::Warning(format!("Incident {} was not saved whole: {error}.", incident.number)));
+            self.tell(Notice::Warning(Warning::IncidentNotSaved { number: incident.number, error: error.to_string() }));
         }
         incident
     }
@@ -102,8 +105,9 @@ impl Ledger {
             _ = writeln!(text, "# HELP vdiag_guard_{name} {help}\n# TYPE vdiag_guard_{name} {kind}");
             values.iter().for_each(|(labels, value)| _ = writeln!(text, "vdiag_guard_{name}{labels} {value}"));
         };
-        let requests = Handling::ALL.map(|one| (format!("{{handling={}}}", serde_json::json!(one)), run.count(one)));
-        metric("requests_total", "Chat requests, by what became of them.", requests.into());
+        let requests =
+            Handling::VARIANTS.iter().map(|&one| (format!("{{handling={}}}", serde_json::json!(one)), run.count(one)));
+        metric("requests_total", "Chat requests, by what became of them.", requests.collect());
         for (name, help, value) in [
             ("resets_total", "Resets of the server.", run.resets),
             ("requests_in_flight", "Requests at the server.", (load.in_flight + load.passing) as u64),

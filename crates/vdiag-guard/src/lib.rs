@@ -21,7 +21,7 @@ mod proxy;
 mod route;
 mod silence;
 mod traffic;
-mod translation;
+
 mod triage;
 mod triggers;
 mod upstream;

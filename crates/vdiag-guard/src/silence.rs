@@ -1,6 +1,7 @@
 //! Adds up how long clients have waited in vain since the server last sent anyone a part of a reply.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// In milliseconds.

@@ -7,9 +7,10 @@
 use std::sync::Arc;
 
 use hyper::StatusCode;
-use vdiag_probe::{Condition, Patience, Sureness};
-use vdiag_record::Outcome;
+use vdiag_probe::Condition;
 use vdiag_record::guard::{Handling, Incident};
+use vdiag_record::{Outcome, Reason, Worded};
+use vdiag_reply::{Patience, Sureness};
 
 use crate::api::Problem;
 use crate::caller::Caller;
@@ -60,7 +61,7 @@ impl Visit<'_> {
                 self.note(&failure);
                 self.record(Handling::Observed).await;
                 if !failure.is_whole {
-                    self.caller.break_off(&failure.alarm.reason);
+                    self.caller.break_off(&failure.alarm.reason.to_string());
                 }
             }
         }
@@ -163,8 +164,8 @@ impl Visit<'_> {
             return self.proxy.ledger.count(Handling::Cancelled);
         }
         self.incident.outcome = Outcome::Hang;
-        self.incident.reason = "clients gave up on a silent server, and a good request failed too".into();
-        self.incident.unhealed = healed.err();
+        self.incident.reason = Some(Reason::ClientsGaveUp.into());
+        self.incident.unhealed = healed.err().map(Worded::from);
         self.record(Handling::Cancelled).await;
     }
 
@@ -211,12 +212,12 @@ impl Visit<'_> {
         let poisons = after.as_ref().map_or(true, |after| after.was_broken);
         self.incident.is_trigger = before.is_verified;
         self.incident.poisons = before.is_verified.then_some(poisons);
-        self.incident.unhealed = after.err();
+        self.incident.unhealed = after.err().map(Worded::from);
         self.refuse(&second).await;
     }
 
     /// For a server that has just been healed. It is left so.
-    async fn image_poisons_alone(&mut self) -> Result<bool, String> {
+    async fn image_poisons_alone(&mut self) -> Result<bool, Reason> {
         if !self.proxy.healer.image_garbles_alone(self.chat).await {
             return Ok(false);
         }
@@ -229,11 +230,12 @@ impl Visit<'_> {
     }
 
     fn note(&mut self, failure: &Failure) {
-        (self.incident.outcome, self.incident.reason) = (failure.alarm.outcome, failure.alarm.reason.clone());
+        self.incident.outcome = failure.alarm.outcome;
+        self.incident.reason = Some(failure.alarm.reason.clone().into());
         self.has_garbled = failure.alarm.outcome.is_garbage() && failure.alarm.sureness != Sureness::Unsure;
     }
 
-    async fn heal(&mut self) -> Result<Healed, String> {
+    async fn heal(&mut self) -> Result<Healed, Reason> {
         let Proxy { healer, traffic, ledger, .. } = self.proxy;
         let resets = ledger.resets();
         let has_garbled = std::mem::take(&mut self.has_garbled);
@@ -285,7 +287,8 @@ impl Visit<'_> {
         let has_a_part = self.caller.has_a_part();
         let incident = self.record(if has_a_part { Handling::CutShort } else { Handling::Refused }).await;
         // Looks may be a false alarm, a hang only a slow machine, and memory may be freed.
-        let has_crashed = incident.outcome == Outcome::Crash && !incident.reason.to_lowercase().contains("memory");
+        let lacked_memory = incident.reason.as_ref().is_some_and(|reason| reason.meaning().quotes("memory"));
+        let has_crashed = incident.outcome == Outcome::Crash && !lacked_memory;
         let is_steady = has_crashed || incident.poisons == Some(true) || incident.nan_confirmed == Some(true);
         if self.is_the_image {
             self.proxy.triggers.add_image(self.chat, &incident);
@@ -306,8 +309,8 @@ impl Visit<'_> {
     }
 
     /// Without a clean server nothing can be told apart, so only a request that was there alone is refused for good.
-    async fn give_up(mut self, failure: &Failure, why: String, was_alone: bool) {
-        self.incident.unhealed = Some(why.clone());
+    async fn give_up(mut self, failure: &Failure, why: Reason, was_alone: bool) {
+        self.incident.unhealed = Some(why.clone().into());
         if self.caller.has_a_part() || (was_alone && failure.alarm.outcome.is_garbage()) {
             return self.refuse(failure).await;
         }
@@ -316,7 +319,7 @@ impl Visit<'_> {
     }
 }
 
-fn unhealed(why: &str) -> Problem {
+fn unhealed(why: &Reason) -> Problem {
     Problem::unavailable(format!("the server is broken and could not be healed: {why}"))
 }
 
@@ -326,6 +329,7 @@ fn refusal(incident: &Incident, lead: &str) -> Problem {
         Outcome::Crash => (StatusCode::UNPROCESSABLE_ENTITY, "server_crashed", "the server failed on this request"),
         _ => (StatusCode::UNPROCESSABLE_ENTITY, "garbled_reply", "the reply to this request was garbage"),
     };
-    let Incident { number, reason, .. } = incident;
+    let number = incident.number;
+    let reason = incident.reason.as_deref().unwrap_or_default();
     Problem::new(status, code, format!("{lead}{what} ({reason}). That is incident {number}."))
 }

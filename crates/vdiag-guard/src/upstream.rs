@@ -12,6 +12,7 @@ use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use vdiag_probe::BaseUrl;
+use vdiag_record::Reason;
 
 use crate::Error;
 use crate::api::{Api, Problem};
@@ -78,10 +79,10 @@ impl Upstream {
     }
 
     /// Each request has a connection of its own, so that dropping the response cancels it, and no restart is hidden.
-    pub(crate) async fn send(&self, mut head: Parts, body: AnyBody) -> Result<Response<AnyBody>, String> {
+    pub(crate) async fn send(&self, mut head: Parts, body: AnyBody) -> Result<Response<AnyBody>, Reason> {
         // Whatever host the request line names, only its path counts.
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        head.uri = format!("{}{path}", self.prefix).parse().map_err(|_| "the path cannot be forwarded")?;
+        head.uri = format!("{}{path}", self.prefix).parse().map_err(|_| Reason::PathNotForwarded)?;
         head.version = Version::HTTP_11;
         drop_hop_by_hop(&mut head.headers);
         // A local Ollama checks the client's Host against DNS rebinding, and a remote server may route by its own.
@@ -92,9 +93,9 @@ impl Upstream {
         let host = host_name(&head.headers).filter(|_| self.is_local);
 
         let stream =
-            TcpStream::connect(&self.address).await.map_err(|error| format!("the server is down ({error})"))?;
+            TcpStream::connect(&self.address).await.map_err(|error| Reason::ServerDown.quoting(error.to_string()))?;
         _ = stream.set_nodelay(true);
-        let broke = |error: hyper::Error| format!("the connection broke ({})", in_words(&error));
+        let broke = |error: hyper::Error| Reason::ConnectionBroke.quoting(in_words(&error));
         let mut builder = hyper::client::conn::http1::Builder::new();
         let (mut sender, connection) =
             builder.preserve_header_case(true).handshake(TokioIo::new(stream)).await.map_err(broke)?;

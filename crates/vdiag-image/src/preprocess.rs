@@ -48,7 +48,7 @@ pub enum Fit {
 #[serde(deny_unknown_fields)]
 pub struct Changes {
     pub alpha: Option<Alpha>,
-    pub exif: Option<bool>,
+    pub(crate) exif: Option<bool>,
     pub rounding: Option<Rounding>,
     pub min_pixels: Option<NonZeroU64>,
     pub max_pixels: Option<NonZeroU64>,
@@ -60,8 +60,8 @@ pub struct Changes {
     pub fit: Option<Fit>,
     pub bars: Option<[u8; 3]>,
     pub split: Option<bool>,
-    pub overview_filter: Option<Filter>,
-    pub overview_fit: Option<Fit>,
+    pub(crate) overview_filter: Option<Filter>,
+    pub(crate) overview_fit: Option<Fit>,
 }
 
 impl Preprocessor {

@@ -47,7 +47,8 @@ macro_rules! enabled {
         )
     };
 }
-pub(crate) use {enabled, with_simd};
+pub(crate) use enabled;
+pub(crate) use with_simd;
 
 impl Isa {
     /// Those that this CPU has, the fastest first.

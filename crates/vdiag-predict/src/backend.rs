@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use vdiag_cuda::Cuda;
 use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
-use vdiag_tower::{ActivationCache, Architecture, Backend, Compute, Cpu, Options, Preview, Run, Tower, WeightCache};
+use vdiag_record::{Architecture, Reason, Worded};
+use vdiag_tower::{ActivationCache, Backend, Compute, Cpu, Options, Preview, Run, Tower, WeightCache};
 
 use crate::{Device, DeviceOptions, Error, Progress, memory};
 
@@ -90,8 +91,14 @@ impl AnyBackend {
     }
 
     /// Why `auto` took the CPU.
-    pub fn why_not_a_gpu(&self) -> Option<&vdiag_cuda::Error> {
-        self.why_not_a_gpu.as_ref()
+    pub fn why_not_a_gpu(&self) -> Option<Worded<Reason>> {
+        let error = self.why_not_a_gpu.as_ref()?;
+        let meaning = match error {
+            vdiag_cuda::Error::NoDriver(_) => Reason::NoNvidiaDriver,
+            vdiag_cuda::Error::OutOfMemory => Reason::OutOfMemory,
+            _ => error.to_string().into(),
+        };
+        Some(Worded::with_text(meaning, error))
     }
 
     pub fn device(&self) -> record::Device {

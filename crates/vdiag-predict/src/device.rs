@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use vdiag_tower::Architecture;
+use vdiag_record::Architecture;
 
 use crate::Error;
 

@@ -20,7 +20,7 @@ pub enum Event<'a> {
     /// `why_not_a_gpu` is set if `auto` took the CPU.
     DeviceOpened {
         device: &'a Device,
-        why_not_a_gpu: Option<&'a vdiag_cuda::Error>,
+        why_not_a_gpu: Option<&'a str>,
     },
     /// The amounts are in bytes.
     Downloading {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use vdiag_image::{Document, ImageFile, Resolution, RgbImage};
+use vdiag_record::Warning;
 use vdiag_tower::Engine;
 
 use crate::event::tell;
@@ -37,16 +38,24 @@ pub fn read_images(paths: &[PathBuf], resolution: Resolution) -> Result<Vec<(Str
     Ok(images.all)
 }
 
-/// For a job that takes one image. Of several pages it gives the first. The last item is a warning.
-pub fn read_image(path: &Path, resolution: Resolution) -> Result<(String, ImageFile, Option<String>), Error> {
+/// For a job that takes one image. Of several pages it gives the first.
+pub fn read_image(path: &Path, resolution: Resolution) -> Result<(String, ImageFile, Vec<Warning>), Error> {
     let (file, mut document, page) = open(path)?;
     let (name, image) = read_page(file, &mut document, page.unwrap_or(1), resolution)?;
-    let left_out = (page.is_none() && document.pages() > 1).then(|| {
-        let file = file.display();
-        format!("{file} has {} pages, and only the first is tested. Name another as in {file}#2.", document.pages())
-    });
-    let warning = left_out.into_iter().chain(image.warning(&name)).reduce(|one, other| format!("{one} {other}"));
-    Ok((name, image, warning))
+    let mut warnings = Vec::new();
+    if page.is_none() && document.pages() > 1 {
+        warnings.push(Warning::FirstPageOnly { file: file.display().to_string(), pages: document.pages() });
+    }
+    warnings.extend(warning_about(&name, &image));
+    Ok((name, image, warnings))
+}
+
+/// If what is decoded may not be all that a user's pipeline makes of the file.
+pub fn warning_about(name: &str, image: &ImageFile) -> Option<Warning> {
+    if image.dpi().is_some() {
+        return Some(Warning::RenderedPdf);
+    }
+    image.is_an_animation().then(|| Warning::Animation { file: name.into() })
 }
 
 /// The file of `path`, and the page that it names. A file whose own name ends in `#3` keeps it.
@@ -130,7 +139,8 @@ impl Images {
 
 /// Each warning about `images` once.
 pub(crate) fn warn_about(images: &[(String, ImageFile)], notify: &mut Notify) -> Result<(), Error> {
-    let warnings: BTreeSet<String> = images.iter().filter_map(|(name, file)| file.warning(name)).collect();
+    let warnings: BTreeSet<String> =
+        images.iter().filter_map(|(name, file)| Some(warning_about(name, file)?.to_string())).collect();
     warnings.iter().try_for_each(|warning| tell(notify, Event::Warning(warning)))
 }
 

@@ -73,13 +73,13 @@ pub(crate) fn refusal(model: &Model, options: &Options) -> Option<(String, Strin
 
 pub(crate) fn open_device(options: &DeviceOptions, notify: &mut Notify) -> Result<AnyBackend, Error> {
     let backend = AnyBackend::open(options)?;
-    tell(notify, Event::DeviceOpened { device: &backend.device(), why_not_a_gpu: backend.why_not_a_gpu() })?;
+    tell(notify, Event::DeviceOpened { device: &backend.device(), why_not_a_gpu: backend.why_not_a_gpu().as_deref() })?;
     Ok(backend)
 }
 
 /// Warns of options that mean nothing to `model`.
 pub(crate) fn warn_of_unused(model: &Model, options: &Options, notify: &mut Notify) -> Result<(), Error> {
-    model.warnings(options).iter().try_for_each(|warning| tell(notify, Event::Warning(warning)))
+    model.warnings(options).iter().try_for_each(|warning| tell(notify, Event::Warning(&warning.to_string())))
 }
 
 /// Gets the weights of `model`, which may mean a download.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use vdiag_image::{ImageFile, RgbImage, Size};
-use vdiag_record::{Activations, CEILING, Headroom, Image, Outcome, Overflow, PredictingTower, Step, Verdict};
+use vdiag_record::{Activations, CEILING, Headroom, Image, Overflow, PredictingTower, Step, Verdict};
 use vdiag_tower::{Compute, Model, Options, Tower};
 
 use crate::assumptions::announce;
@@ -160,7 +160,7 @@ impl TowerSession {
         let step = match self.run(&self.tower.model().decode(file, options)?, options, progress) {
             Ok(image) => predicted_step(&image, options),
             Err(vdiag_tower::Error::Stopped) => return Err(Error::STOPPED),
-            Err(error) => Step { outcome: Outcome::NotMeasured, reason: Some(error.to_string()), ..Step::default() },
+            Err(error) => Step::skipped("", error.to_string().into()),
         };
         self.predictions.borrow_mut().insert(key, step.clone());
         Ok(step)
@@ -192,7 +192,7 @@ impl TowerSession {
             engine: Some(self.tower.model().engine(options, Some(self.backend.architecture()))),
             model: self.tower.identity().clone(),
             device: self.backend.device(),
-            why_not_a_card: self.backend.why_not_a_gpu().map(ToString::to_string),
+            why_not_a_card: self.backend.why_not_a_gpu(),
             compute: options.lanes.iter().map(ToString::to_string).collect(),
             scales: options.scales.clone(),
         }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use vdiag_image::Document;
+use vdiag_record::{Reason, Worded};
 use walkdir::WalkDir;
 
 /// A file with such a name is meant to be an image, so it is listed if it is none.
@@ -43,14 +44,14 @@ fn name_below(root: &Path, path: &Path) -> String {
 }
 
 /// `None` for a file that holds no picture. The error says why one that may is not read.
-pub(crate) fn read_picture(root: &Path, path: &Path) -> Result<Option<Document>, String> {
+pub(crate) fn read_picture(root: &Path, path: &Path) -> Result<Option<Document>, Worded<Reason>> {
     match path.metadata() {
         Ok(kind) if kind.is_dir() && !path.canonicalize().is_ok_and(|target| target.starts_with(root)) => {
-            return Err("this is a link to a folder elsewhere, which is not followed; scan that too".into());
+            return Err(Reason::LinkToAFolder.into());
         }
         // Opening a pipe would wait for ever.
         Ok(kind) if !kind.is_file() => return Ok(None),
-        Err(error) if path.is_symlink() => return Err(format!("this is a link that leads nowhere ({error})")),
+        Err(error) if path.is_symlink() => return Err(Reason::BrokenLink.quoting(error.to_string()).into()),
         _ => {}
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -60,6 +61,19 @@ pub(crate) fn read_picture(root: &Path, path: &Path) -> Result<Option<Document>,
     match Document::read(path) {
         Ok(file) => Ok(Some(file)),
         Err(error @ vdiag_image::Error::NotAnImage(_)) if !is_named_so && !error.is_an_unread_picture() => Ok(None),
-        Err(error) => Err(error.to_string()),
+        Err(error) => Err(why_unreadable(&error)),
     }
+}
+
+/// The error's own message, with what can be said of it in public.
+pub fn why_unreadable(error: &vdiag_image::Error) -> Worded<Reason> {
+    use vdiag_image::Error::{Damaged, Encrypted, NotAnImage, OverALimit, TooLarge};
+    let meaning = match error {
+        NotAnImage(_) => Reason::NotAnImage,
+        Damaged { .. } => Reason::DamagedFile,
+        Encrypted => Reason::NeedsAPassword,
+        TooLarge(_) | OverALimit(_) => Reason::TooLarge,
+        _ => error.to_string().into(),
+    };
+    Worded::with_text(meaning, error)
 }

@@ -25,10 +25,10 @@ impl FromStr for BaseUrl {
             ["/v1", "/api/chat", "/api/generate", "/api"].iter().find_map(|path| api.strip_suffix(path)).unwrap_or(api);
         match Url::parse(base) {
             Ok(url) if !url.username().is_empty() || url.password().is_some() || url.query().is_some() => {
-                Err(Error::Address("the URL may hold no password or query; a key goes in VDIAG_API_KEY".into()))
+                Err(Error::invalid("the URL may hold no password or query; a key goes in VDIAG_API_KEY"))
             }
             Ok(url) if ["http", "https"].contains(&url.scheme()) && url.has_host() => Ok(Self(url)),
-            _ => Err(Error::Address("not a URL like http://127.0.0.1:11434".into())),
+            _ => Err(Error::invalid("not a URL like http://127.0.0.1:11434")),
         }
     }
 }

@@ -3,10 +3,12 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use vdiag_record::Outcome;
+use vdiag_reply::{ReplyParser, TransferEnd};
 
-use crate::judge::Ending;
-use crate::{ChatRequest, ReplyParser};
+use crate::ChatRequest;
 
+/// Attention sees the KV cache in steps of so many cells.
+pub(crate) const CACHE_STEP: u64 = 256;
 /// Each costs a request when the server is healed.
 const MOST_REQUESTS: usize = 16;
 /// A shorter reply could be the start of a run of glyphs.
@@ -19,7 +21,7 @@ const PIXELS_PER_TOKEN: u64 = 28 * 28;
 pub(crate) struct Exposure(Arc<Mutex<Exposed>>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Exposed {
+pub struct Exposed {
     pub(crate) requests: Vec<ChatRequest>,
     /// The longest prompt and reply together, among those and the suspects.
     pub(crate) most_tokens: u64,
@@ -39,11 +41,11 @@ impl Exposure {
     }
 
     /// Takes every exchange with the server.
-    pub(crate) fn note(&self, request: &ChatRequest, parser: &ReplyParser, ending: &Ending, outcome: Outcome) {
+    pub(crate) fn note(&self, request: &ChatRequest, parser: &ReplyParser, ending: &TransferEnd, outcome: Outcome) {
         let has_ended_by_itself = parser.finished && !parser.reply.was_cut();
         let looks_like_nan =
             outcome.is_garbage() && outcome != Outcome::Loop && !has_ended_by_itself && request.max_tokens > 1;
-        let is_unseen_suspect = *ending == Ending::Interrupted && request.is_suspect();
+        let is_unseen_suspect = *ending == TransferEnd::Interrupted && request.is_suspect();
         let is_sound = outcome == Outcome::Healthy && (has_ended_by_itself || parser.pieces >= FEWEST_SOUND_PIECES);
         let may_be_a_victim = !is_sound && !self.is_empty();
 

@@ -7,15 +7,16 @@ use reqwest::RequestBuilder;
 use reqwest::redirect::Policy;
 use serde_json::Value;
 use tokio::runtime::Runtime;
+use vdiag_process::{Interrupt, Secrets};
+use vdiag_reply::{MAX_TEXT_BYTES, ReplyParser, TransferEnd};
 
-use crate::judge::Ending;
 use crate::runtime::runtime;
-use crate::{BaseUrl, Error, Interrupt, ReplyParser, Secrets, Timeouts};
+use crate::{BaseUrl, Error, Timeouts};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
-pub(crate) const MAX_TEXT_BYTES: usize = 256 << 10;
 const INTERRUPT_CHECK: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub(crate) struct Http {
     runtime: &'static Runtime,
     client: reqwest::Client,
@@ -27,7 +28,7 @@ pub(crate) struct Http {
 }
 
 /// The whole response to a request that runs no model.
-pub(crate) struct Response {
+pub struct Response {
     pub(crate) status: u16,
     pub(crate) server: String,
     /// Null unless the body is JSON.
@@ -35,7 +36,12 @@ pub(crate) struct Response {
 }
 
 impl Http {
-    pub(crate) fn new(base: BaseUrl, key: Option<String>, interrupt: Interrupt) -> Result<Self, Error> {
+    pub(crate) fn new(
+        base: BaseUrl,
+        key: Option<String>,
+        headers: &[(String, String)],
+        interrupt: Interrupt,
+    ) -> Result<Self, Error> {
         // No redirects, which could take the key elsewhere; no idle connections, which could hide a restart.
         let mut builder = reqwest::Client::builder().redirect(Policy::none()).pool_max_idle_per_host(0);
         if base.is_local() {
@@ -45,12 +51,8 @@ impl Http {
             // Reading the system's certificates takes longer than the rest of a request.
             builder = builder.tls_certs_only([]);
         }
-        let client = builder.build().map_err(|error| Error::Address(cause(error)))?;
-        Ok(Self { runtime: runtime()?, client, base, key, headers: Vec::new(), interrupt })
-    }
-
-    pub(crate) fn with_headers(self, headers: &[(String, String)]) -> Self {
-        Self { headers: headers.into(), ..self }
+        let client = builder.build().map_err(|error| Error::invalid(cause(error)))?;
+        Ok(Self { runtime: runtime()?, client, base, key, headers: headers.into(), interrupt })
     }
 
     fn request(&self, path: &str, body: Option<String>) -> RequestBuilder {
@@ -61,12 +63,15 @@ impl Http {
         };
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let is_replaced = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        self.key.iter().filter(|_| !is_replaced).fold(request, RequestBuilder::bearer_auth)
+        match &self.key {
+            Some(key) if !is_replaced => request.bearer_auth(key),
+            _ => request,
+        }
     }
 
     /// GET, or POST if there is a body.
-    pub(crate) fn fetch(&self, path: &str, body: Option<&Value>, limit: Duration) -> Result<Response, Ending> {
-        let deadline = (Instant::now() + limit, Ending::TooSlow(limit));
+    pub(crate) fn fetch(&self, path: &str, body: Option<&Value>, limit: Duration) -> Result<Response, TransferEnd> {
+        let deadline = (Instant::now() + limit, TransferEnd::TooSlow(limit));
         self.runtime.block_on(async {
             let mut response = self.before(&deadline, self.request(path, body.map(Value::to_string)).send()).await?;
             let server =
@@ -92,7 +97,7 @@ impl Http {
         body: String,
         timeouts: Timeouts,
         enough: Option<u64>,
-    ) -> (ReplyParser, Ending) {
+    ) -> (ReplyParser, TransferEnd) {
         let request = self.request(path, Some(body));
         let started = Instant::now();
         let mut parser = ReplyParser::default();
@@ -104,7 +109,7 @@ impl Http {
             *text = secrets.hide(text);
         }
         parser.reply.seconds = started.elapsed().as_secs_f64();
-        (parser, ending.err().unwrap_or(Ending::Clean))
+        (parser, ending.err().unwrap_or(TransferEnd::Clean))
     }
 
     async fn read_reply(
@@ -114,10 +119,10 @@ impl Http {
         started: Instant,
         timeouts: Timeouts,
         enough: Option<u64>,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), TransferEnd> {
         let first_token = timeouts.first_token.min(timeouts.reply);
-        let for_first_token = (started + first_token, Ending::NoFirstToken(first_token));
-        let for_reply = (started + timeouts.reply, Ending::TooSlow(timeouts.reply));
+        let for_first_token = (started + first_token, TransferEnd::NoFirstToken(first_token));
+        let for_reply = (started + timeouts.reply, TransferEnd::TooSlow(timeouts.reply));
         let mut response = self.before(&for_first_token, request.send()).await?;
         *parser = ReplyParser::new(response.status().as_u16());
         let mut received = 0;
@@ -131,14 +136,14 @@ impl Http {
                     parser.reply.first_token_seconds.get_or_insert(started.elapsed().as_secs_f64());
                 }
                 if received > MAX_BODY_BYTES || parser.text_bytes() > MAX_TEXT_BYTES {
-                    return Err(Ending::Endless);
+                    return Err(TransferEnd::Endless);
                 }
                 if parser.is_running_away() {
-                    return Err(Ending::RanAway);
+                    return Err(TransferEnd::RanAway);
                 }
             }
-            if !parser.is_finished() && enough.is_some_and(|enough| parser.pieces >= enough) {
-                return Err(Ending::HungUp);
+            if !parser.finished && enough.is_some_and(|enough| parser.pieces >= enough) {
+                return Err(TransferEnd::HungUp);
             }
         }
         Ok(())
@@ -146,20 +151,35 @@ impl Http {
 
     async fn before<T>(
         &self,
-        deadline: &(Instant, Ending),
+        deadline: &(Instant, TransferEnd),
         work: impl Future<Output = reqwest::Result<T>>,
-    ) -> Result<T, Ending> {
+    ) -> Result<T, TransferEnd> {
         let mut work = std::pin::pin!(work);
         while !self.interrupt.is_raised() {
             let left = deadline.0.checked_duration_since(Instant::now()).ok_or_else(|| deadline.1.clone())?;
             if let Ok(result) = tokio::time::timeout(left.min(INTERRUPT_CHECK), &mut work).await {
                 let unanswered = |error: &reqwest::Error| error.is_connect() || error.is_builder();
                 return result.map_err(|error| {
-                    if unanswered(&error) { Ending::Unreachable(cause(error)) } else { Ending::Broken(cause(error)) }
+                    if unanswered(&error) {
+                        TransferEnd::Unreachable(cause(error))
+                    } else {
+                        TransferEnd::Broken(cause(error))
+                    }
                 });
             }
         }
-        Err(Ending::Interrupted)
+        Err(TransferEnd::Interrupted)
+    }
+}
+
+impl Response {
+    /// For the answer to `/api/version`, a route that llama-server only mimics.
+    pub(crate) fn claimed_version(&self) -> Option<String> {
+        if self.server == "llama.cpp" { None } else { self.body["version"].as_str().map(Into::into) }
+    }
+
+    pub(crate) fn wants_a_key(&self) -> bool {
+        matches!(self.status, 401 | 403)
     }
 }
 

@@ -45,9 +45,7 @@ impl HostAddress {
     pub fn parse(listen: Option<&str>, name: Option<&str>) -> Result<Self, Error> {
         let parsed = |text: &str| text.parse().or_else(|_| text.parse().map(|ip: IpAddr| SocketAddr::new(ip, 0)));
         let listen = listen.map_or(Ok(Self::default().listen), |text| parsed(text.trim())).map_err(|_| {
-            Error::Address(
-                "images are served on an IP address of this machine, as in 172.17.0.1 or 0.0.0.0:8099".into(),
-            )
+            Error::invalid("images are served on an IP address of this machine, as in 172.17.0.1 or 0.0.0.0:8099")
         })?;
         let is_host = |name: &str| {
             name.strip_prefix('[')
@@ -57,9 +55,9 @@ impl HostAddress {
         };
         match name.map(str::trim) {
             Some(name) if !is_host(name) => {
-                Err(Error::Address("images are served as a bare host name or address, without scheme or port".into()))
+                Err(Error::invalid("images are served as a bare host name or address, without scheme or port"))
             }
-            None if listen.ip().is_unspecified() => Err(Error::Address(format!(
+            None if listen.ip().is_unspecified() => Err(Error::invalid(format!(
                 "{} cannot stand in a URL; give this machine's name too (--serve-as, or serve_as in [server])",
                 listen.ip()
             ))),
@@ -100,7 +98,7 @@ struct Site {
 
 impl ImageHost {
     pub fn start(address: &HostAddress, image: Vec<u8>) -> Result<Self, Error> {
-        let failed = |error: std::io::Error| Error::Address(format!("cannot serve on {}: {error}", address.listen));
+        let failed = |error: std::io::Error| Error::invalid(format!("cannot serve on {}: {error}", address.listen));
         let runtime = runtime()?;
         let listener = std::net::TcpListener::bind(address.listen).map_err(failed)?;
         listener.set_nonblocking(true).map_err(failed)?;

@@ -1,6 +1,7 @@
 //! One chat request, in no server's dialect yet.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -71,6 +72,11 @@ pub fn filler(words: usize) -> String {
     const SENTENCE: &str =
         "the old map on the wall shows a long road that runs from the sea to a small town in the north";
     SENTENCE.split(' ').cycle().take(words).collect::<Vec<_>>().join(" ")
+}
+
+/// It begins as no other prompt does, so that no cache holds it.
+pub(crate) fn unique_prompt(words: u64) -> String {
+    format!("{} {}", RandomState::new().hash_one(words), filler(words as usize))
 }
 
 impl ChatRequest {

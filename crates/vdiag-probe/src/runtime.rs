@@ -12,5 +12,5 @@ static RUNTIME: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("vdiag-http").enable_all().build());
 
 pub(crate) fn runtime() -> Result<&'static Runtime, Error> {
-    RUNTIME.as_ref().map_err(|error| Error::Address(format!("no connection can be made ({error})")))
+    RUNTIME.as_ref().map_err(|error| Error::invalid(format!("no connection can be made ({error})")))
 }

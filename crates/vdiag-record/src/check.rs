@@ -1,23 +1,64 @@
 //! What a check concludes. A check is a built-in probe that chooses its requests by the replies that it gets.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
+
+use crate::FaultId;
+
+/// The first six are quick, and go from the most harmless to the likeliest to crash a server.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum CheckId {
+    #[default]
+    SeesImage,
+    TokenCount,
+    Isolation,
+    Delivery,
+    Sizes,
+    MultiImage,
+    PromptLength,
+    ReplyLoop,
+}
+
+impl CheckId {
+    pub const QUICK: &[Self] = Self::VARIANTS.split_at(6).0;
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CheckResult {
-    pub name: String,
+    pub name: CheckId,
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// The fault's fixed name, such as `stale-image`. `None` for what is only worth knowing.
-    pub fault: Option<String>,
+    /// `None` for what is only worth knowing.
+    pub fault: Option<FaultId>,
     pub text: String,
     /// What to try.
     pub next: Option<String>,
     /// The name under which its remedies are listed, where that is narrower than `fault`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
+    pub cause: Option<FaultId>,
     /// Set for a failure at some length or size that could not be repeated, and so may have another cause.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub seen_once: bool,
@@ -35,16 +76,17 @@ pub struct Repetition {
 }
 
 impl Finding {
-    /// The fault of a request that has both passed and failed.
-    pub const COMES_AND_GOES: &str = "comes-and-goes";
+    pub fn of_fault(fault: FaultId, text: impl Into<String>) -> Self {
+        Self { fault: Some(fault), text: text.into(), ..Self::default() }
+    }
 
-    pub fn cause_or_fault(&self) -> Option<&str> {
-        self.cause.as_deref().or(self.fault.as_deref())
+    pub fn cause_or_fault(&self) -> Option<FaultId> {
+        self.cause.or(self.fault)
     }
 }
 
 impl CheckResult {
-    pub fn faults(&self) -> impl Iterator<Item = &str> {
-        self.findings.iter().filter_map(|finding| finding.fault.as_deref())
+    pub fn faults(&self) -> impl Iterator<Item = FaultId> {
+        self.findings.iter().filter_map(|finding| finding.fault)
     }
 }

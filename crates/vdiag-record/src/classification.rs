@@ -56,7 +56,7 @@ impl Classification {
         let is_empty = reply.outcome == Outcome::Empty;
         // Garbage after a blank page is a trigger of its own.
         let follows_blanks =
-            reply.outcome.letter() == 'X' && !is_empty && self.last_run.as_ref().is_some_and(|run| run.is_empty);
+            reply.outcome.is_failure() && !is_empty && self.last_run.as_ref().is_some_and(|run| run.is_empty);
         if reply.outcome == Outcome::Healthy || follows_blanks {
             let ended = self.last_run.take();
             self.runs.extend(ended.filter(|run| run.victims > 0 && self.runs.len() < Self::MOST_RUNS));

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
-use crate::{Origin, Outcome};
+use crate::{Origin, Outcome, Reason, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GuardRun {
@@ -23,7 +24,7 @@ pub struct GuardRun {
 }
 
 /// What became of a request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 pub enum Handling {
     Healthy,
@@ -57,7 +58,8 @@ pub struct Incident {
     pub route: String,
     pub model: Option<String>,
     pub outcome: Outcome,
-    pub reason: String,
+    #[serde(flatten, with = "crate::worded::reason")]
+    pub reason: Option<Worded<Reason>>,
     pub nan_confirmed: Option<bool>,
     /// Whether it failed again, alone on a server that had just answered a good request.
     pub is_trigger: bool,
@@ -65,16 +67,10 @@ pub struct Incident {
     pub poisons: Option<bool>,
     pub resets: u64,
     /// Why the server could not be healed.
-    pub unhealed: Option<String>,
+    #[serde(flatten, with = "crate::worded::unhealed")]
+    pub unhealed: Option<Worded<Reason>>,
     /// The saved request, relative to the run's folder.
     pub file: Option<String>,
-}
-
-impl Handling {
-    pub const ALL: [Self; 10] = {
-        use Handling::*;
-        [Healthy, NotJudged, Cancelled, FalseAlarm, SentAgain, Refused, KnownTrigger, CutShort, Unavailable, Observed]
-    };
 }
 
 impl GuardRun {

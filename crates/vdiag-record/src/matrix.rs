@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CheckResult, Evidence, Fault, FaultCause, Outcome, Step, Tracing};
+use crate::{
+    CheckResult, Evidence, Fault, FaultCause, Grade, Grades, Outcome, Reason, Server, Step, Tracing, Warning, Worded,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
@@ -23,7 +25,8 @@ pub struct Matrix {
     pub cells: Vec<Cell>,
     pub effects: Vec<Effect>,
     /// Doubts that come from comparing cells.
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
     /// The text of its file, without the servers' keys.
@@ -42,8 +45,8 @@ pub struct Cell {
     pub shown: Attempt,
     pub other_repeats: Vec<Attempt>,
     /// How often each pattern occurred.
-    pub rates: BTreeMap<String, usize>,
-    pub expect: Option<String>,
+    pub rates: BTreeMap<Grades, usize>,
+    pub expect: Option<Grades>,
     /// What the tower predicts, where a server was run as well.
     pub prediction: Option<Attempt>,
 }
@@ -51,8 +54,8 @@ pub struct Cell {
 /// One pass through a sequence.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// A letter for each step: `H`, `X` or `-`.
-    pub pattern: String,
+    /// One for each step.
+    pub pattern: Grades,
     pub reading: Reading,
     pub steps: Vec<Step>,
     /// The server that was observed.
@@ -60,7 +63,8 @@ pub struct Attempt {
     /// The tower that the letters are predicted from.
     pub tower: Option<PredictingTower>,
     /// Reasons to doubt the letters.
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
     /// The check that chose the steps, if they were no fixed sequence.
     #[serde(default)]
     pub check: Option<CheckResult>,
@@ -90,54 +94,6 @@ pub enum Reading {
     NotMeasured,
 }
 
-/// The number in a version of llama-server such as `b9222-3c585b3`, if it is a real one.
-pub fn build_number(version: &str) -> Option<u64> {
-    // A build from a source archive or a shallow clone counts only the commits that it has.
-    const FIRST_REAL_BUILD: u64 = 1000;
-    version.strip_prefix('b')?.split('-').next()?.parse().ok().filter(|&number| number >= FIRST_REAL_BUILD)
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Server {
-    pub url: String,
-    /// What started it. Empty if vdiag did not.
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub dialect: Option<String>,
-    pub version: Option<String>,
-    /// The engine profile that predicts for this version, if its version is known and one does.
-    #[serde(default)]
-    pub engine: Option<String>,
-    pub model: Option<String>,
-    /// The share of the model that is on a GPU, from 0 to 1.
-    pub gpu_share: Option<f32>,
-    /// Where the vision encoder ran.
-    pub tower: Option<Processor>,
-    /// Where it had to run.
-    pub required_tower: Option<Processor>,
-    /// What shows where it ran.
-    pub tower_evidence: Option<String>,
-    /// Variables of `env` that the server's program and libraries never mention.
-    pub unread_env: Vec<String>,
-    /// Fingerprints of its program and of the files that it was given, by which a resumed run notices a change.
-    #[serde(default)]
-    pub files: BTreeMap<String, String>,
-    /// Whether something still listened at its address after vdiag had stopped all that it started.
-    #[serde(default)]
-    pub left_running: bool,
-    pub startup_seconds: Option<f64>,
-    pub log_tail: Vec<String>,
-    /// The whole log, relative to the result's folder.
-    pub log_file: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Processor {
-    Cpu,
-    Gpu,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PredictingTower {
     pub model: crate::Model,
@@ -145,8 +101,8 @@ pub struct PredictingTower {
     pub engine: Option<crate::Engine>,
     pub device: crate::Device,
     /// Why `auto` took the CPU.
-    #[serde(default)]
-    pub why_not_a_card: Option<String>,
+    #[serde(flatten, with = "crate::worded::why_not_a_card")]
+    pub why_not_a_card: Option<Worded<Reason>>,
     pub compute: Vec<String>,
     pub scales: Vec<crate::Scale>,
 }
@@ -217,32 +173,25 @@ impl Attempt {
     pub fn fails_only_untraced(&self) -> bool {
         let tracing = self.tracing.as_ref().filter(|tracing| !tracing.changes_the_server());
         let untraced = tracing.and_then(|tracing| tracing.untraced.as_ref());
-        !self.pattern.contains('X') && untraced.is_some_and(|untraced| untraced.pattern.contains('X'))
+        !self.pattern.any_failed() && untraced.is_some_and(|untraced| untraced.pattern.any_failed())
     }
 
     pub fn has_gaps(&self) -> bool {
-        self.pattern.matches('-').count() > self.steps.iter().filter(|step| step.excused).count()
+        self.pattern.count(Grade::NotMeasured) > self.steps.iter().filter(|step| step.excused).count()
     }
 
-    /// The letters that an expectation is about. A check sends as many requests as it needs, so it has one in all.
-    pub fn letters(&self) -> &str {
+    /// The grades that an expectation is about. A check sends as many requests as it needs, so it has one in all.
+    pub fn grades(&self) -> &[Grade] {
         match self.check {
             None => &self.pattern,
-            Some(_) if self.pattern.contains('X') => "X",
-            Some(_) if self.has_gaps() => "-",
-            Some(_) => "H",
+            Some(_) if self.pattern.any_failed() => &[Grade::Failed],
+            Some(_) if self.has_gaps() => &[Grade::NotMeasured],
+            Some(_) => &[Grade::Passed],
         }
     }
-}
 
-impl Server {
-    /// The GGUF files that its command and its variables name, as they are written there.
-    pub fn gguf_files(&self) -> impl Iterator<Item = &str> {
-        let values = self
-            .command
-            .iter()
-            .map(|word| word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |(_, value)| value));
-        values.chain(self.env.values().map(String::as_str)).filter(|value| value.to_lowercase().ends_with(".gguf"))
+    pub fn first_failure(&self) -> Option<&Step> {
+        self.steps.iter().find(|step| step.outcome.is_failure())
     }
 }
 
@@ -258,16 +207,19 @@ impl Cell {
         std::iter::once(&self.shown).chain(&self.other_repeats)
     }
 
-    /// Whether a measured letter is not the expected one. Without an expectation, that is any X, or a traced fault.
+    /// Whether a measured grade is not the expected one. Without an expectation, that is any failure or traced fault.
     pub fn has_fault(&self) -> bool {
-        let has_a_fault_beyond_its_letters =
-            |attempt: &Attempt| attempt.first_fault().is_some() || attempt.fails_only_untraced();
-        if self.expect.is_none() && self.attempts().any(has_a_fault_beyond_its_letters) {
+        let has_a_fault_inside = |attempt: &Attempt| attempt.first_fault().is_some() || attempt.fails_only_untraced();
+        if self.expect.is_none() && self.attempts().any(has_a_fault_inside) {
             return true;
         }
         self.attempts().any(|attempt| {
-            let expected = self.expect.as_deref().unwrap_or_default().chars().chain(std::iter::repeat('H'));
-            attempt.letters().chars().zip(expected).any(|(letter, expected)| letter != '-' && letter != expected)
+            let expected = self.expect.as_deref().unwrap_or_default().iter().chain(std::iter::repeat(&Grade::Passed));
+            attempt
+                .grades()
+                .iter()
+                .zip(expected)
+                .any(|(grade, expected)| *grade != Grade::NotMeasured && grade != expected)
         })
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 pub use crate::classification::{Classification, Classified, FailureRun};
 use crate::schema::{SCHEMA, Versioned};
-use crate::{Gpu, Request, Tracing};
+use crate::{CheckId, Gpu, Request, Tracing};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -131,7 +131,7 @@ pub struct PlannedCell {
     pub tower: Option<String>,
     pub requests: Vec<Request>,
     /// The check that would choose the requests.
-    pub check: Option<&'static str>,
+    pub check: Option<CheckId>,
     pub tracing: Option<Tracing>,
 }
 

@@ -1,6 +1,6 @@
-//! What a sequence's letters mean.
+//! What a sequence's outcomes mean together.
 
-use crate::{Attempt, CheckResult, Evidence, Outcome, PredictingTower, Reading, Step};
+use crate::{Attempt, CheckResult, Evidence, Grade, Outcome, PredictingTower, Reading, Step};
 
 impl Attempt {
     /// The replies of a server to a fixed sequence, or to the requests that `check` chose.
@@ -23,7 +23,7 @@ impl Attempt {
     }
 
     fn of(steps: Vec<Step>) -> Self {
-        let pattern = steps.iter().map(|step| step.outcome.letter()).collect();
+        let pattern = steps.iter().map(|step| step.outcome.grade()).collect();
         Self { pattern, reading: Reading::of(&steps), steps, ..Self::default() }
     }
 }
@@ -32,28 +32,31 @@ impl Attempt {
 fn reading_of_a_check(attempt: &Attempt) -> Reading {
     let is_silent =
         |step: &Step| matches!(step.outcome, Outcome::WrongImage | Outcome::Miscounted | Outcome::Truncated);
-    match attempt.letters() {
-        "X" if attempt.reading == Reading::BrokenFromTheStart && !attempt.steps.iter().any(is_silent) => {
+    match Grade::of_all(attempt.grades()) {
+        Grade::Failed if attempt.reading == Reading::BrokenFromTheStart && !attempt.steps.iter().any(is_silent) => {
             Reading::BrokenFromTheStart
         }
-        "X" => Reading::Fails,
-        "H" => Reading::Healthy,
-        _ => Reading::NotMeasured,
+        Grade::Failed => Reading::Fails,
+        Grade::Passed => Reading::Healthy,
+        Grade::NotMeasured => Reading::NotMeasured,
     }
 }
 
 impl Reading {
     pub fn of(steps: &[Step]) -> Self {
-        let letter = |step: &Step| step.outcome.letter();
-        let Some(first_failure) = steps.iter().position(|step| letter(step) == 'X') else {
-            return if steps.iter().all(|step| letter(step) == 'H') { Self::Healthy } else { Self::NotMeasured };
+        let Some(first_failure) = steps.iter().position(|step| step.outcome.is_failure()) else {
+            return if steps.iter().all(|step| step.outcome == Outcome::Healthy) {
+                Self::Healthy
+            } else {
+                Self::NotMeasured
+            };
         };
         let (before, after) = steps.split_at(first_failure);
         if !after[0].is_suspect() {
             return if before.iter().any(Step::is_suspect) { Self::FailsAfterwards } else { Self::BrokenFromTheStart };
         }
-        match after.iter().filter(|step| !step.is_suspect()).map(letter).rfind(|&letter| letter != '-') {
-            Some('H') => Self::Recovers,
+        match after.iter().rfind(|step| !step.is_suspect() && step.outcome != Outcome::NotMeasured) {
+            Some(last) if last.outcome == Outcome::Healthy => Self::Recovers,
             Some(_) => Self::StaysPoisoned,
             None => Self::Fails,
         }

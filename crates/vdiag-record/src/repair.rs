@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activations, F16Value, Number, Origin};
+use crate::{Activations, F16Value, Grades, Number, Origin, Warning, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
@@ -32,7 +32,8 @@ pub struct Repair {
     pub after: Activations,
     /// The command that gives Ollama the new file.
     pub ollama_create: Option<Vec<String>>,
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
     /// Set if the method was to rescale.
     #[serde(default)]
     pub rescaled: Option<Rescaled>,
@@ -48,7 +49,7 @@ pub struct Repair {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traced {
     /// The letters of each suspect's requests.
-    pub patterns: Vec<String>,
+    pub patterns: Vec<Grades>,
     pub has_fault: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Origin, Outcome, PredictingTower, Risk, Server, Tracing, Verdict};
+use crate::{Origin, Outcome, PredictingTower, Reason, Risk, Server, Tracing, Verdict, Warning, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scan {
@@ -34,8 +34,8 @@ pub struct Scan {
     /// Servers that vdiag did not start, and that were still failing when it left them.
     #[serde(default)]
     pub left_broken: Vec<Server>,
-    #[serde(default)]
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +67,8 @@ pub struct Scanned {
     #[serde(flatten)]
     pub risk: Risk,
     /// Why it has no verdict.
-    pub error: Option<String>,
+    #[serde(flatten, with = "crate::worded::error")]
+    pub error: Option<Worded<Reason>>,
     /// A small JPEG, in base64.
     pub preview: Option<String>,
     /// Its number in a file with pages. Then `path` ends in it, and `sha256` is that of the whole file.
@@ -80,8 +81,8 @@ pub struct Scanned {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
     /// Why it got that outcome.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
+    #[serde(flatten, with = "crate::worded::reason", skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Worded<Reason>>,
     /// Whether a good image failed after it. `None` if none was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub poisons: Option<bool>,
@@ -101,7 +102,7 @@ impl Counts {
 impl Scanned {
     /// Whether a server failed on it, or after it.
     pub fn has_failed(&self) -> bool {
-        self.outcome.is_some_and(|outcome| outcome.letter() == 'X') || self.poisons == Some(true)
+        self.outcome.is_some_and(|outcome| outcome.is_failure()) || self.poisons == Some(true)
     }
 
     /// Greater is worse.
@@ -182,8 +183,8 @@ impl Scan {
         self.counts.rendered += other.counts.rendered;
         self.left_broken.extend(other.left_broken);
         self.warnings.extend(other.warnings);
-        self.warnings.sort_unstable();
-        self.warnings.dedup();
+        self.warnings.sort_by_key(Worded::to_string);
+        self.warnings.dedup_by_key(|warning| warning.to_string());
         self.histogram.iter_mut().zip(other.histogram).for_each(|(own, others)| *own += others);
         other.worst.into_iter().chain(other.unreadable).for_each(|image| self.list(image));
         Ok(())

@@ -1,6 +1,7 @@
 //! The results of `bisect` and `hunt`.
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::{Attempt, Origin, Outcome, Reading, Risk, Server};
 
@@ -33,7 +34,7 @@ pub struct Bisect {
     pub reduced: Option<Reduced>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
-    /// Set in a search for a small request. Its `subject` is `region`, since that enum cannot grow.
+    /// Set in a search for a small request. Its `subject` is `region`.
     #[serde(default)]
     pub request: Option<ReducedRequest>,
 }
@@ -71,8 +72,9 @@ pub enum Subject {
     Layers,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Answer {
     Good,
     Bad,
@@ -149,6 +151,14 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// What follows `vdiag pattern` in its command, without the output file.
+    pub fn pattern_arguments(&self) -> String {
+        match &self.command[..] {
+            [_vdiag, _pattern, arguments @ .., _output_flag, _file] => arguments.join(" "),
+            _ => String::new(),
+        }
+    }
+
     /// Whether a server answered garbage for it. A refusal or a hang is no sign of an overflow.
     pub fn is_confirmed(&self) -> bool {
         let mut suspects = self
@@ -157,15 +167,5 @@ impl Candidate {
             .filter(|attempt| attempt.reading != Reading::BrokenFromTheStart)
             .flat_map(|attempt| &attempt.steps);
         suspects.any(|step| step.is_suspect() && step.outcome.is_garbage())
-    }
-}
-
-impl Answer {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Good => "good",
-            Self::Bad => "bad",
-            Self::Untestable => "untestable",
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Fault, Product, Repetition, Trace, Verdict};
+use crate::{Fault, Outcome, Product, Reason, Repetition, Trace, Verdict, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -16,7 +16,8 @@ pub struct Step {
     pub role: Option<Role>,
     pub outcome: Outcome,
     /// Why it failed, or was not measured.
-    pub reason: Option<String>,
+    #[serde(flatten, with = "crate::worded::reason")]
+    pub reason: Option<Worded<Reason>>,
     /// Whether a request for log-probabilities showed NaN. `None` if none was made or answered.
     pub nan_confirmed: Option<bool>,
     /// The tower's verdict, in a prediction.
@@ -78,24 +79,6 @@ pub enum Refusal {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Healthy,
-    GlyphRun,
-    Loop,
-    Gibberish,
-    Empty,
-    Crash,
-    Hang,
-    Rejected,
-    WrongImage,
-    Miscounted,
-    Truncated,
-    #[default]
-    NotMeasured,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// The image's file, or the pattern that draws it.
@@ -142,7 +125,7 @@ pub struct Reply {
 
 impl Reply {
     /// Whether it has text or calls a tool. Some servers leave the thinking in the text, between its tags.
-    pub fn has_an_answer(&self) -> bool {
+    pub(crate) fn has_an_answer(&self) -> bool {
         !self.answer().is_empty() || !self.tool_calls.is_empty()
     }
 
@@ -162,48 +145,37 @@ impl Reply {
         !self.has_an_answer() && (!self.thinking.trim().is_empty() || self.reasoning_tokens > Some(0) || in_the_text)
     }
 
+    /// Whether the server says that most of the prompt came from its cache.
+    pub fn was_mostly_cached(&self) -> bool {
+        self.cached_tokens.zip(self.prompt_tokens).is_some_and(|(cached, all)| 2 * cached > all)
+    }
+
     /// Whether the token limit ended it.
     pub fn was_cut(&self) -> bool {
         matches!(self.finish_reason.as_deref(), Some("length" | "max_tokens"))
     }
 }
 
-impl Outcome {
-    pub fn letter(self) -> char {
-        match self {
-            Self::Healthy => 'H',
-            Self::NotMeasured => '-',
-            _ => 'X',
-        }
-    }
-
-    /// Whether the model's own output was at fault, as it is after an overflow. A refusal or a hang is not that.
-    pub fn is_garbage(self) -> bool {
-        matches!(self, Self::GlyphRun | Self::Loop | Self::Gibberish | Self::Empty)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Healthy => "healthy",
-            Self::GlyphRun => "glyph-run",
-            Self::Loop => "loop",
-            Self::Gibberish => "gibberish",
-            Self::Empty => "empty",
-            Self::Crash => "crash",
-            Self::Hang => "hang",
-            Self::Rejected => "rejected",
-            Self::WrongImage => "wrong-image",
-            Self::Miscounted => "miscounted",
-            Self::Truncated => "truncated",
-            Self::NotMeasured => "not-measured",
-        }
-    }
-}
-
 impl Step {
     /// It stands for requests that were never made.
-    pub fn skipped(name: &str, reason: &str) -> Self {
+    pub fn skipped(name: &str, reason: Reason) -> Self {
         Self { name: name.into(), reason: Some(reason.into()), ..Self::default() }
+    }
+
+    /// Gives it another outcome than its reply alone earned.
+    pub fn overrule(&mut self, outcome: Outcome, reason: Reason) {
+        self.outcome = outcome;
+        self.reason = Some(reason.into());
+    }
+
+    /// Marks it as not measured.
+    pub fn leave_open(&mut self, reason: Reason) {
+        self.overrule(Outcome::NotMeasured, reason);
+    }
+
+    /// Its reason, to build another on.
+    pub fn why(&self) -> Reason {
+        self.reason.as_ref().map_or_else(Reason::default, Worded::meaning)
     }
 
     /// The first that its trace found.

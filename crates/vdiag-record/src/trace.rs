@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CEILING, Evidence, Number, Risk, Verdict};
+use crate::{CEILING, Evidence, F16Value, Grades, Hardware, Number, Risk, Verdict};
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Tracing {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Untraced {
-    pub pattern: String,
+    pub pattern: Grades,
     /// Whether each suspect got the same text as with tracing. A good image is never the same twice.
     pub same_replies: bool,
     /// The time of all replies together.
@@ -125,6 +125,18 @@ pub struct Product {
     pub emulated: bool,
 }
 
+impl From<F16Value> for FaultCause {
+    fn from(value: F16Value) -> Self {
+        match value {
+            F16Value::Input => Self::Input,
+            F16Value::Weight => Self::Weight,
+            F16Value::PartialSum => Self::PartialSum,
+            F16Value::Output => Self::Output,
+            F16Value::Stored => Self::Stored,
+        }
+    }
+}
+
 impl Fault {
     /// ggml's name of that op.
     pub const FLASH_ATTENTION: &str = "FLASH_ATTN_EXT";
@@ -164,12 +176,12 @@ impl Trace {
 impl Product {
     /// Whether all of it ran on ggml's CPU code or on BLAS.
     pub fn ran_on_the_cpu(&self) -> bool {
-        self.backends.iter().all(|backend| backend == "CPU" || backend == "BLAS")
+        self.backends.iter().all(|backend| Hardware::of_backend(backend) == Hardware::Cpu)
     }
 
     /// Whether none of its values must fit in f16. Vulkan and Metal round to f16 whatever the stored type.
     fn is_wide(&self) -> bool {
-        let is_on_cublas = |backend: &String| backend.starts_with("CUDA") || backend.starts_with("ROCm");
+        let is_on_cublas = |backend: &String| matches!(Hardware::of_backend(backend), Hardware::Cuda | Hardware::Rocm);
         let follows_the_type = self.ran_on_the_cpu() || self.backends.iter().all(is_on_cublas);
         follows_the_type && ["f32", "bf16"].contains(&self.stored.to_lowercase().as_str())
     }

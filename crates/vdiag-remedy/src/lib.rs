@@ -4,6 +4,6 @@ mod fault;
 mod situation;
 mod table;
 
-pub use fault::{fault_in, faults_of};
-pub use situation::{Hardware, Situation};
+pub use fault::faults_of;
+pub use situation::Situation;
 pub use table::{Remedy, remedies};

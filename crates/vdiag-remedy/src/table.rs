@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
-use vdiag_record::RepairMethod;
+use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind};
 
-use crate::{Hardware, Situation};
+use crate::Situation;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,9 +24,9 @@ pub struct Remedy {
     /// How the weights are written anew.
     pub repair: Option<RepairMethod>,
 
-    faults: Vec<String>,
+    faults: Vec<FaultId>,
     /// An empty list here, and in the next three, rules nothing out.
-    servers: Vec<String>,
+    servers: Vec<ServerKind>,
     engines: Vec<String>,
     except_engines: Vec<String>,
     hardware: Vec<Hardware>,
@@ -54,11 +54,11 @@ impl Remedy {
         !self.arguments.is_empty() || !self.env.is_empty() || !self.options.is_empty() || self.repair.is_some()
     }
 
-    fn fits(&self, fault: &str, situation: &Situation) -> bool {
+    fn fits(&self, fault: FaultId, situation: &Situation) -> bool {
         let lists = |names: &[String], name: &Option<String>| name.as_ref().is_some_and(|name| names.contains(name));
         let has_argument = |flag: &String| situation.command.iter().any(|word| word.split('=').next() == Some(flag));
-        self.faults.iter().any(|own| own == fault)
-            && (self.servers.is_empty() || lists(&self.servers, &situation.server))
+        self.faults.contains(&fault)
+            && (self.servers.is_empty() || situation.server.is_some_and(|kind| self.servers.contains(&kind)))
             && (self.engines.is_empty() || lists(&self.engines, &situation.engine))
             && !lists(&self.except_engines, &situation.engine)
             && (self.hardware.is_empty() || self.hardware.contains(&situation.hardware))
@@ -70,25 +70,50 @@ impl Remedy {
 }
 
 /// In the order in which to try them.
-pub fn remedies(fault: &str, situation: &Situation) -> Vec<&'static Remedy> {
+pub fn remedies(fault: FaultId, situation: &Situation) -> Vec<&'static Remedy> {
     let mut seen = HashSet::new();
     TABLE.remedy.iter().filter(|remedy| remedy.fits(fault, situation) && seen.insert(&remedy.id)).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use vdiag_record::VariantArray;
+
     use super::*;
 
-    const SERVERS: [&str; 7] = ["ollama", "llama-server", "vllm", "sglang", "lm-studio", "tgi", "openai"];
-
-    fn texts(fault: &str, server: &str, engine: Option<&str>, hardware: Hardware) -> String {
+    fn texts(fault: FaultId, server: ServerKind, engine: Option<&str>, hardware: Hardware) -> String {
         let situation =
-            Situation { server: Some(server.into()), engine: engine.map(Into::into), hardware, ..Situation::default() };
+            Situation { server: Some(server), engine: engine.map(Into::into), hardware, ..Situation::default() };
         remedies(fault, &situation).iter().map(|remedy| remedy.text.as_str()).collect::<Vec<_>>().join(" ")
     }
 
-    fn faults() -> impl Iterator<Item = &'static String> {
-        TABLE.remedy.iter().flat_map(|remedy| &remedy.faults)
+    fn each_fault_on_each_server() -> impl Iterator<Item = (FaultId, ServerKind)> {
+        FaultId::VARIANTS.iter().flat_map(|&fault| ServerKind::VARIANTS.iter().map(move |&server| (fault, server)))
+    }
+
+    #[test]
+    fn every_fault_has_a_remedy_or_is_known_to_have_none() {
+        use FaultId::*;
+        // These are a broader name for others, an outcome that nothing explains, or a fault whose cause is not known.
+        let without = [
+            F16Overflow,
+            FiniteGarbage,
+            ComesAndGoes,
+            Empty,
+            Gibberish,
+            GlyphRun,
+            Loop,
+            Miscounted,
+            Truncated,
+            WrongImage,
+        ];
+        for fault in FaultId::VARIANTS {
+            assert_ne!(
+                TABLE.remedy.iter().any(|remedy| remedy.faults.contains(fault)),
+                without.contains(fault),
+                "{fault}"
+            );
+        }
     }
 
     #[test]
@@ -100,19 +125,18 @@ mod tests {
                 assert!(remedy.text.contains(&setting), "{remedy:?}");
             }
             assert!(remedy.text.ends_with('.') && remedy.text.matches('`').count() % 2 == 0, "{remedy:?}");
-            assert!(remedy.servers.iter().all(|server| SERVERS.contains(&server.as_str())), "{remedy:?}");
         }
     }
 
     #[test]
     fn no_server_is_given_the_settings_of_another() {
         let own = [
-            ("ollama", ["OLLAMA_", "num_ctx"]),
-            ("llama-server", ["--no-mmproj", "-ub"]),
-            ("vllm", ["--max-model-len", "--no-enable"]),
-            ("sglang", ["radix", "--max-running"]),
+            (ServerKind::Ollama, ["OLLAMA_", "num_ctx"]),
+            (ServerKind::LlamaServer, ["--no-mmproj", "-ub"]),
+            (ServerKind::Vllm, ["--max-model-len", "--no-enable"]),
+            (ServerKind::Sglang, ["radix", "--max-running"]),
         ];
-        for (fault, server) in faults().flat_map(|fault| SERVERS.map(|server| (fault, server))) {
+        for (fault, server) in each_fault_on_each_server() {
             let text = texts(fault, server, None, Hardware::Cuda);
             for (_, words) in own.iter().filter(|(other, _)| *other != server) {
                 assert!(!words.iter().any(|word| text.contains(word)), "{server}: {text}");
@@ -122,14 +146,14 @@ mod tests {
 
     #[test]
     fn only_a_server_that_is_known_to_be_on_a_gpu_is_given_cudas_variables() {
-        for (fault, server) in faults().flat_map(|fault| SERVERS.map(|server| (fault, server))) {
+        for (fault, server) in each_fault_on_each_server() {
             for hardware in [Hardware::Cpu, Hardware::Unknown, Hardware::Vulkan, Hardware::Metal] {
                 assert!(!texts(fault, server, None, hardware).contains("CUDA"), "{fault} on {server}");
             }
         }
     }
 
-    fn variables(fault: &str, situation: &Situation) -> Vec<&'static str> {
+    fn variables(fault: FaultId, situation: &Situation) -> Vec<&'static str> {
         remedies(fault, situation).into_iter().flat_map(|remedy| remedy.env.keys()).map(String::as_str).collect()
     }
 
@@ -137,28 +161,28 @@ mod tests {
     fn a_build_is_given_the_variable_that_it_reads() {
         const NEW: &str = "GGML_CUDA_CUBLAS_COMPUTE_TYPE";
         const OLD: &str = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F";
-        let of_build = |fault: &str, build: u64| {
+        let of_build = |fault: FaultId, build: u64| {
             let profile = if build < 9890 { "llama.cpp-b9222" } else { "llama.cpp-b9890" };
             variables(fault, &Situation { build: Some(build), ..Situation::of_engine(profile, "cuda") })
         };
         for build in [8606, 9889, 9890, 10_090] {
-            assert_eq!(of_build("f16-sums", build), [NEW, OLD]);
+            assert_eq!(of_build(FaultId::F16Sums, build), [NEW, OLD]);
         }
-        assert!(of_build("f16-sums", 8224).is_empty() && of_build("f16-input", 9889).is_empty());
-        assert_eq!(of_build("f16-input", 9890), [NEW]);
+        assert!(of_build(FaultId::F16Sums, 8224).is_empty() && of_build(FaultId::F16Input, 9889).is_empty());
+        assert_eq!(of_build(FaultId::F16Input, 9890), [NEW]);
 
-        let for_ollama = |fault: &str, engine: &str| texts(fault, "ollama", Some(engine), Hardware::Cuda);
+        let for_ollama = |fault: FaultId, engine: &str| texts(fault, ServerKind::Ollama, Some(engine), Hardware::Cuda);
         for engine in ["ollama-0.30", "ollama-0.33", "ollama-0.40"] {
-            assert!([NEW, OLD].iter().all(|name| for_ollama("f16-sums", engine).contains(name)), "{engine}");
+            assert!([NEW, OLD].iter().all(|name| for_ollama(FaultId::F16Sums, engine).contains(name)), "{engine}");
         }
-        assert!(!for_ollama("f16-input", "ollama-0.30").contains("CUDA"), "its variable leaves the input in f16");
-        assert!(!for_ollama("f16-sums", "ollama-0.24").contains("CUDA"));
+        assert!(!for_ollama(FaultId::F16Input, "ollama-0.30").contains("CUDA"), "its variable leaves the input in f16");
+        assert!(!for_ollama(FaultId::F16Sums, "ollama-0.24").contains("CUDA"));
     }
 
     #[test]
     fn ollama_moves_the_encoder_alone_where_it_can() {
         let moves = |engine: &str| {
-            let text = texts("crash", "ollama", Some(engine), Hardware::Cuda);
+            let text = texts(FaultId::Crash, ServerKind::Ollama, Some(engine), Hardware::Cuda);
             ["LLAMA_ARG_MMPROJ_OFFLOAD=0", "num_gpu=0"].map(|setting| text.contains(setting))
         };
         assert_eq!([moves("ollama-0.30"), moves("ollama-0.24")], [[true, false], [false, true]]);
@@ -166,7 +190,7 @@ mod tests {
 
     #[test]
     fn each_backend_has_its_own_switches_for_a_failure_that_tracing_hides() {
-        let on = |hardware: &str| variables("fails-only-untraced", &Situation::of_engine("llama.cpp", hardware));
+        let on = |hardware: &str| variables(FaultId::FailsOnlyUntraced, &Situation::of_engine("llama.cpp", hardware));
         assert_eq!(on("cuda"), ["GGML_CUDA_DISABLE_FUSION", "GGML_CUDA_DISABLE_GRAPHS"]);
         assert_eq!(on("vulkan"), ["GGML_VK_DISABLE_FUSION", "GGML_VK_DISABLE_GRAPH_OPTIMIZE"]);
     }
@@ -175,7 +199,7 @@ mod tests {
     fn a_quantized_tgi_is_not_started_with_another_dtype() {
         let is_tried = |command: &[&str]| {
             let command = command.iter().map(|&word| word.into()).collect();
-            remedies("garbage", &Situation { server: Some("tgi".into()), command, ..Situation::default() })[0]
+            remedies(FaultId::Garbage, &Situation { server: Some(ServerKind::Tgi), command, ..Situation::default() })[0]
                 .can_be_tried()
         };
         assert!(is_tried(&["launcher"]) && !is_tried(&["launcher", "--quantize=awq"]));

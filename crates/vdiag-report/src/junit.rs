@@ -72,7 +72,6 @@ pub(crate) fn junit(records: &[Record]) -> String {
             Record::Bisect(run) => (format!("Search along {}", run.along), of_bisect(run)),
             Record::Diagnosis(run) => ("Diagnosis".into(), of_diagnosis(run)),
             Record::Guard(run) => (format!("Guard of {}", run.url), of_guard(run)),
-            _ => Default::default(),
         };
         if cases.is_empty() {
             cases.push(Case::not_measured("vdiag", "the run"));
@@ -131,7 +130,7 @@ fn of_matrix(run: &Matrix) -> Vec<Case> {
 /// A scan lists only its worst images, so one more case stands for them all.
 fn of_scan(run: &Scan) -> Vec<Case> {
     let row = |row: &Scanned| match row.error.as_ref().or(row.reason.as_ref().filter(|_| row.has_failed())) {
-        Some(reason) => Case::new(&run.folder, &row.path, [row.has_failed(), true], reason.clone()),
+        Some(reason) => Case::new(&run.folder, &row.path, [row.has_failed(), true], reason.into()),
         None if row.has_failed() => {
             Case::new(&run.folder, &row.path, [true, false], "the server failed on or after it".into())
         }
@@ -169,7 +168,7 @@ fn of_hunt(run: &Hunt) -> Vec<Case> {
 fn of_bisect(run: &Bisect) -> Vec<Case> {
     let trials = run.trials.iter().map(|trial| {
         let findings = [Answer::Bad, Answer::Untestable].map(|answer| trial.answer == answer);
-        Case::new(&run.along, &trial.label, findings, trial.answer.name().into())
+        Case::new(&run.along, &trial.label, findings, trial.answer.to_string())
     });
     trials.chain((!run.complete).then(|| Case::not_measured(&run.along, "the rest of the search"))).collect()
 }

@@ -5,6 +5,7 @@
 
 mod document;
 mod export;
+mod faults;
 mod format;
 mod junit;
 mod pages;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use ndarray::Array2;
 use vdiag_numerics::{Activation, HalfMeter, Narrow, NormKind, Peaks, ProductMeter};
-use vdiag_record::Device;
+use vdiag_record::{Architecture, Device};
 
-use crate::{Architecture, Arithmetic, Error};
+use crate::{Arithmetic, Error};
 
 /// Operations on matrices that live on a device. A run reads only meters back.
 ///

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
+use vdiag_numerics::CoreGeneration;
+use vdiag_record::Architecture;
 
 /// A lane: one whole run of the tower under one compute type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,5 +80,14 @@ impl Arithmetic {
             Self::Tf32 => "tf32",
             Self::F32 => "f32",
         }
+    }
+}
+
+/// Its kind of tensor core. Other hardware that sums in f16 borrows Ampere's, and x86 is refused such sums.
+pub fn core_generation(architecture: Architecture) -> CoreGeneration {
+    match architecture {
+        Architecture::Volta => CoreGeneration::Volta,
+        Architecture::Hopper | Architecture::Blackwell => CoreGeneration::Hopper,
+        _ => CoreGeneration::Ampere,
     }
 }

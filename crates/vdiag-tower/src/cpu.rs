@@ -8,9 +8,9 @@ use ndarray::{ArcArray2, Array2, Axis};
 use vdiag_numerics::{
     self as numerics, Activation, HalfMeter, HalfWeights, Narrow, NormKind, Peaks, ProductMeter, WideWeights,
 };
-use vdiag_record::Device;
+use vdiag_record::{Architecture, Device};
 
-use crate::{Architecture, Arithmetic, Backend, Error};
+use crate::{Arithmetic, Backend, Error, core_generation};
 
 /// Runs on all threads of rayon's pool.
 pub struct Cpu {
@@ -32,7 +32,7 @@ impl Cpu {
     }
 
     fn in_f16<'a>(&self, weights: &'a CpuWeights) -> &'a HalfWeights {
-        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), self.emulates.family()))
+        weights.f16.get_or_init(|| HalfWeights::new(weights.values.clone(), core_generation(self.emulates)))
     }
 }
 
@@ -162,7 +162,7 @@ impl Backend for Cpu {
             qkv.map(|x| x.view()),
             heads,
             spans,
-            (self.emulates.family(), watch, self.exact),
+            (core_generation(self.emulates), watch, self.exact),
         );
         Ok((out.into(), meters))
     }
@@ -174,7 +174,7 @@ impl Backend for Cpu {
         spans: &[Range<usize>],
         watch: f32,
     ) -> Result<(Tensor, [ProductMeter; 2]), Error> {
-        let emulation = (self.emulates.family(), watch, self.exact);
+        let emulation = (core_generation(self.emulates), watch, self.exact);
         let (out, meters) = numerics::scaled_attention_in_f16(qkv.map(|x| x.view()), (heads, 1.0), spans, emulation);
         Ok((out.into(), meters))
     }

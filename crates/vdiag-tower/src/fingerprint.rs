@@ -2,8 +2,9 @@
 
 use sha2::{Digest, Sha256};
 use vdiag_image::{RgbImage, Size};
+use vdiag_record::Architecture;
 
-use crate::{Architecture, Arithmetic, Compute, Error, Options, Tower};
+use crate::{Arithmetic, Compute, Error, Options, Tower, core_generation};
 
 impl Tower {
     /// A hash for each kind of `hardware`. Two runs with the same one differ in nothing but their engine's name, if
@@ -26,7 +27,7 @@ impl Tower {
             let arithmetic = Vec::from_iter(self.gemms.iter().map(|gemm| maths.arithmetic(Compute::F16, gemm)));
             let sums_in_f16 = arithmetic.contains(&Arithmetic::F16) || options.lanes.contains(&Compute::F16Forced);
             let between_gemms = maths.between_gemms(self.model.family.name == "gemma4");
-            let text = format!("{arithmetic:?} {:?} {between_gemms}", sums_in_f16.then(|| hardware.family()));
+            let text = format!("{arithmetic:?} {:?} {between_gemms}", sums_in_f16.then(|| core_generation(hardware)));
             of_pixels.clone().chain_update(text).finalize().into()
         };
         Ok(hardware.iter().map(on).collect())

@@ -3,12 +3,13 @@
 use vdiag_checkpoint::{Checkpoint, Hub};
 use vdiag_image::{Changes, ImageFile, Preprocessor, RgbImage, Size};
 use vdiag_record as record;
+use vdiag_record::{Architecture, Warning};
 
 use crate::engine::{Facts, File, Setup};
 use crate::families::{Design, Family};
 use crate::layout::Layout;
 use crate::metadata::Metadata;
-use crate::{Architecture, Engine, Error, Options};
+use crate::{Engine, Error, Options};
 
 /// The model to use where none is named.
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen2.5-VL-3B-Instruct";
@@ -91,23 +92,19 @@ impl Model {
         self.set_up(options, hardware).record
     }
 
-    /// A sentence for each of `options` that means nothing to this model, and for a file that was one of several.
-    pub fn warnings(&self, options: &Options) -> Vec<String> {
-        let (has_limits, has_tiles) = (self.preprocessor.has_pixel_limits(), self.preprocessor.has_tiles());
+    /// One for each of `options` that means nothing to this model, and for a file that was one of several.
+    pub fn warnings(&self, options: &Options) -> Vec<Warning> {
+        let has_limits = self.preprocessor.has_pixel_limits();
+        let has_tiles = self.preprocessor.has_tiles();
         let mut warnings = Vec::new();
         if self.checkpoint.is_assumed() {
-            warnings.push(format!(
-                "there are several projector files, and {} was taken; --model names another",
-                self.checkpoint.name()
-            ));
+            warnings.push(Warning::ProjectorAssumed { file: self.checkpoint.name().into() });
         }
         if options.max_pixels.is_some() && !has_limits {
-            let instead = if has_tiles { "cuts tiles; --no-split makes it one tile" } else { "takes one fixed size" };
-            warnings.push(format!("--max-pixels does nothing for a model that {instead}"));
+            warnings.push(if has_tiles { Warning::MaxPixelsWithTiles } else { Warning::MaxPixelsWithFixedSize });
         }
         if options.single_tile && !has_tiles {
-            let instead = if has_limits { "; --max-pixels shrinks its images" } else { "" };
-            warnings.push(format!("--no-split does nothing for a model that cuts no tiles{instead}"));
+            warnings.push(if has_limits { Warning::NoSplitWithPixelLimits } else { Warning::NoSplitWithFixedSize });
         }
         warnings
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use vdiag_image::Size;
 use vdiag_record as record;
+use vdiag_record::Architecture;
 
 use crate::engine::Setup;
 use crate::families::Weights;
@@ -11,7 +12,7 @@ use crate::lane::{attention_work, gemm_work};
 use crate::layers::Linear;
 use crate::layout::{Reach, Rows};
 use crate::loader::Loader;
-use crate::{Architecture, Arithmetic, Backend, Compute, Error, Model, Options, names};
+use crate::{Arithmetic, Backend, Compute, Error, Model, Options, names};
 
 /// A model with its weights checked and at hand.
 pub struct Tower {

@@ -51,7 +51,7 @@ impl Level {
         match self {
             Self::Free(number) => Self::Inverse(number),
             Self::Inverse(number) => Self::Free(number),
-            fixed => fixed,
+            fixed @ Self::Fixed(_) => fixed,
         }
     }
 }

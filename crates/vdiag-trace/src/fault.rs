@@ -1,7 +1,7 @@
 //! From the facts about a node to what is to blame. It is a pure function.
 
 use vdiag_numerics::{Cause, F16_MAX, F16_OVERFLOW, Overflow};
-use vdiag_record::{Evidence, Fault, FaultCause, FaultKind, ModelPart, Number};
+use vdiag_record::{Evidence, Fault, FaultCause, FaultKind, Hardware, ModelPart, Number};
 
 use crate::event::{Bits, FaultEvent, Origin};
 
@@ -43,7 +43,8 @@ pub(crate) fn judge(event: FaultEvent, overflow: Option<&Overflow>, part: ModelP
         partial_sum: partial_sum.map(Number),
         promotion_helps,
         forced_to_f16: event.forced_to_f16,
-        avoids_cublas: event.avoids_cublas && (event.emulated || event.backend.starts_with("CUDA")),
+        avoids_cublas: event.avoids_cublas
+            && (event.emulated || Hardware::of_backend(&event.backend) == Hardware::Cuda),
         cells: event.source.as_ref().and_then(|source| source.cells),
         tensor: event.source.map(|source| source.tensor),
         op: event.op,
@@ -80,7 +81,7 @@ fn cause_of(event: &FaultEvent, overflow: Option<&Overflow>, wide_output: Option
 }
 
 fn keeps_block_sums(event: &FaultEvent) -> bool {
-    let is_on_the_cpu = ["CPU", "BLAS"].contains(&event.backend.as_str());
+    let is_on_the_cpu = Hardware::of_backend(&event.backend) == Hardware::Cpu;
     let types: &[&str] = if is_on_the_cpu { &KEEP_SUMS_ON_THE_CPU } else { &KEEP_SUMS_ON_A_GPU };
     event.product_type.as_deref().is_some_and(|stored| types.contains(&stored))
 }

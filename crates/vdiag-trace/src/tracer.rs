@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use vdiag_record::Trace;
+use vdiag_record::{Reason, Trace};
 
 use crate::event::Obstacle;
 use crate::listener::Listener;
@@ -112,10 +112,10 @@ impl Tracer {
     }
 
     /// Why a product that the GPU would sum in f16 was left as the server made it.
-    pub fn gap_in_the_emulation(&self) -> Option<&'static str> {
+    pub fn gap_in_the_emulation(&self) -> Option<Reason> {
         self.shared.lock().obstacle.map(|obstacle| match obstacle {
-            Obstacle::NotOnTheCpu => "products that ran on a GPU were not emulated; run the server on the CPU alone",
-            Obstacle::Repacked => "products with repacked weights were not emulated; start llama.cpp with --no-repack",
+            Obstacle::NotOnTheCpu => Reason::GpuNotEmulated,
+            Obstacle::Repacked => Reason::RepackedNotEmulated,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use vdiag_probe::Interrupt;
+use vdiag_process::Interrupt;
 
 use crate::exit::{Failure, Status};
 

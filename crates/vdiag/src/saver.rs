@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use vdiag_probe::Interrupt;
+use vdiag_process::Interrupt;
 use vdiag_record::Record;
 
 use crate::exit::Failure;

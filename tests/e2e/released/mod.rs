@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
@@ -68,7 +69,7 @@ const MAY_DIFFER: &str = "started version platform kernels threads features prev
                           hottest reason error warnings text next about checked unmodelled why_not_a_card \
                           time cpu gpu curl listen skipped";
 
-pub fn with_inputs() -> Sandbox {
+fn with_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     for file in fixture("released/inputs").read_dir().unwrap().map(Result::unwrap) {
         sandbox.write(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap());
@@ -125,6 +126,8 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
         }
         // The guard of 70c6063 did not ask for log-probabilities after this failure.
         (Value::Null, Value::Bool(true)) if place.starts_with("guard") && place.ends_with(".nan_confirmed") => {}
+        // The scripted server is built anew.
+        (Value::String(_), Value::String(_)) if place.ends_with(".files../scripted_server") => {}
         // Commands hold ports and process ids.
         (Value::String(old), Value::String(new)) if place.contains(".command") && no_digits(old) == no_digits(new) => {}
         _ if old == new => {}
@@ -132,8 +135,10 @@ fn compare(old: &Value, new: &Value, values: bool, place: &str, lost: &mut Vec<S
     }
 }
 
-/// Runs every case, and gives each one's name and result.
-pub fn fresh_results(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
+/// Each case's name and today's result. Several tests read them, so they are made once.
+pub static FRESH_RESULTS: LazyLock<Vec<(&str, Value)>> = LazyLock::new(|| results_in(&with_inputs()));
+
+fn results_in(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
     let server = Scripted::start(sandbox, "eyes=true");
     let faulty = Scripted::start(sandbox, "");
     let marked = Scripted::start(sandbox, "marks=boom");
@@ -157,10 +162,10 @@ pub fn fresh_results(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
 
 #[test]
 fn released_commands_and_files_give_the_released_fields() {
-    let mut sandbox = with_inputs();
     if let Some(released_program) = std::env::var_os("VDIAG_RECORD_RELEASE") {
+        let mut sandbox = with_inputs();
         sandbox.program = released_program.into();
-        for (name, result) in fresh_results(&sandbox) {
+        for (name, result) in results_in(&sandbox) {
             std::fs::write(latest(&format!("{name}.json")), result.to_string() + "\n").unwrap();
             if name.starts_with("scan") {
                 let journal = sandbox.read(&format!("{name}-run/images.jsonl"));
@@ -170,8 +175,8 @@ fn released_commands_and_files_give_the_released_fields() {
         panic!("recorded; run this again without VDIAG_RECORD_RELEASE");
     }
     let mut lost = Vec::new();
-    for (name, result) in fresh_results(&sandbox) {
-        compare(&read_json(latest(&format!("{name}.json"))), &result, true, name, &mut lost);
+    for (name, result) in &*FRESH_RESULTS {
+        compare(&read_json(latest(&format!("{name}.json"))), result, true, name, &mut lost);
     }
     assert!(lost.is_empty(), "{lost:#?}");
 }
@@ -179,8 +184,14 @@ fn released_commands_and_files_give_the_released_fields() {
 /// The saved runs of `release`, each in a folder of its name.
 fn with_saved_runs(release: &str) -> (Sandbox, BTreeMap<String, Value>) {
     let sandbox = with_inputs();
-    let runs = saved_runs(release);
-    for (name, result) in &runs {
+    let mut runs = saved_runs(release);
+    for (name, result) in &mut runs {
+        // The scripted server is built anew, and a matrix whose program has changed does not resume.
+        for attempt in ["/cells/0", "/cells/0/other_repeats/0"] {
+            if let Some(Value::Object(files)) = result.pointer_mut(&format!("{attempt}/server/files")) {
+                files.remove("./scripted_server");
+            }
+        }
         sandbox.write(&format!("{name}/result.json"), result.to_string());
         if result["kind"] == "scan" {
             let journal = std::fs::read(fixture(&format!("released/{release}/{name}.jsonl"))).unwrap();

@@ -1,12 +1,11 @@
 //! Holds vdiag's arithmetic to what tests/gpu/record.py saved of cuBLAS.
 
-use vdiag_numerics::CoreGeneration;
 use std::path::Path;
 
 use half::f16;
 use ndarray::Array2;
 use safetensors::SafeTensors;
-use vdiag_numerics::{Bound, F16_OVERFLOW, HalfWeights, Order, Site, may_reach};
+use vdiag_numerics::{Bound, CoreGeneration, F16_OVERFLOW, HalfWeights, Order, Site, may_reach};
 
 const SEGMENTS: usize = 64;
 const WEIGHT_SEED: usize = 1 << 20;

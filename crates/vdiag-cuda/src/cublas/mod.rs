@@ -169,7 +169,8 @@ impl Cublas {
         [x, weights]: [&Buffer<In>; 2],
         out: &Buffer<Out>,
     ) -> Result<(), Error> {
-        use {ComputeType as C, DataType as D};
+        use ComputeType as C;
+        use DataType as D;
         let (input, output, compute) = match arithmetic {
             Arithmetic::F16 => (D::CUDA_R_16F, D::CUDA_R_16F, C::CUBLAS_COMPUTE_16F),
             Arithmetic::F16Acc32 => (D::CUDA_R_16F, D::CUDA_R_32F, C::CUBLAS_COMPUTE_32F),

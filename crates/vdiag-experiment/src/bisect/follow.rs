@@ -18,7 +18,7 @@ pub(super) fn outcome_of(attempt: &Attempt) -> Outcome {
     match attempt.reading {
         Reading::Healthy => Outcome::Healthy,
         Reading::BrokenFromTheStart | Reading::NotMeasured => Outcome::NotMeasured,
-        _ => attempt.steps.iter().map(|step| step.outcome).find(|outcome| outcome.letter() == 'X').unwrap_or_default(),
+        _ => attempt.first_failure().map(|step| step.outcome).unwrap_or_default(),
     }
 }
 
@@ -26,7 +26,7 @@ impl Follow {
     /// The failure at the far end, or else the first that was seen. Where both ends of an axis fail and only one
     /// recovers, that is the difference to follow.
     pub(super) fn usual(result: &Bisect) -> Option<Self> {
-        let failing = || result.trials.iter().filter(|trial| trial.outcome.letter() == 'X');
+        let failing = || result.trials.iter().filter(|trial| trial.outcome.is_failure());
         let at = |point: usize| failing().find(|trial| trial.point == Some(point));
         let (near, far) = (at(0), at(result.points.saturating_sub(1)));
         let sticks = [near, far].map(|end| end.map(|trial| Self::Sticky.answer(trial)));
@@ -64,7 +64,7 @@ impl FromStr for Follow {
             "any" => Ok(Self::AnyFailure),
             name => serde_json::from_value(name.into())
                 .ok()
-                .filter(|outcome: &Outcome| outcome.letter() == 'X')
+                .filter(|outcome: &Outcome| outcome.is_failure())
                 .map(Self::Outcome)
                 .ok_or(
                     "it must be sticky, any, glyph-run, loop, gibberish, empty, crash, hang, rejected, wrong-image, miscounted or truncated",

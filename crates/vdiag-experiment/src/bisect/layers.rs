@@ -5,25 +5,22 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use vdiag_image::ImageFile;
 use vdiag_predict::{TowerSession, predicted_step};
-use vdiag_probe::Interrupt;
 use vdiag_record::{Answer, Attempt, Outcome, Request, Role, Step, Subject, Trial};
 use vdiag_tower::Compute;
 
+use super::key::Identity;
 use super::search::Searcher;
 use crate::Error;
 use crate::job::unless_raised;
-use crate::names::SUSPECT;
+use crate::requests::names::SUSPECT;
 
 impl Searcher<'_> {
     /// Without any one GEMM of the result's `promote`, one of `images` overflows.
-    pub(crate) fn layers(
-        &mut self,
-        session: &TowerSession,
-        images: &[(String, ImageFile)],
-        interrupt: &Interrupt,
-    ) -> Result<(), Error> {
+    pub(super) fn layers(&mut self, session: &TowerSession, images: &[(String, ImageFile)]) -> Result<(), Error> {
         let hashes: Vec<String> = images.iter().map(|(_, file)| file.sha256()).collect();
-        self.begin(Subject::Layers, "in f32", 0, json!([session.key(), hashes]))?;
+        let inputs = vec![json!(session.key()), json!(hashes)];
+        self.begin(Identity { subject: Subject::Layers, tester: None, inputs, span: None }, "in f32", 0)?;
+        let interrupt = &self.options.interrupt;
         let all: Vec<String> = session.tower().gemms().map(|(name, _)| name.to_owned()).collect();
         let in_order =
             |set: &BTreeSet<String>| all.iter().filter(|name| set.contains(*name)).cloned().collect::<Vec<_>>();

@@ -2,26 +2,27 @@
 
 mod body;
 mod follow;
+mod key;
 mod layers;
 mod line;
 mod region;
 mod request;
 mod search;
+mod span;
 mod subjects;
 mod subset;
 
-use std::cell::RefCell;
-
 use vdiag_image::{ImageFile, RgbImage};
 use vdiag_predict::TowerSession;
-use vdiag_probe::Secrets;
+use vdiag_process::Secrets;
 use vdiag_record::{Bisect, Origin, Record};
 
 pub use self::follow::Follow;
-pub use self::search::Effort;
-pub(crate) use self::search::Searcher;
-pub use self::subjects::{SearchRange, Span};
-use crate::{Error, Event, Experiment, JobEvent, Plan, RunOptions, Tester};
+use self::search::Searcher;
+pub use self::search::{Effort, SearchEvent};
+pub use self::subjects::SearchRange;
+use crate::matrix::Experiment;
+use crate::{Error, Plan, RunOptions, Tester};
 
 /// What the record calls the image that a search for a region leaves.
 const REDUCED: &str = "reduced.png";
@@ -55,7 +56,7 @@ pub fn bisect(
     effort: Effort,
     saved: Option<Bisect>,
     options: &RunOptions,
-    notify: &mut dyn FnMut(JobEvent),
+    notify: &mut dyn FnMut(SearchEvent),
 ) -> Result<(Bisect, Option<Reduction>), Error> {
     let mut earlier = saved.unwrap_or_else(|| Bisect { origin: Origin::now(Vec::new()), ..Bisect::default() });
     // The key has the hash of the weights, and not that of the model's settings.
@@ -67,22 +68,13 @@ pub fn bisect(
     }
     earlier.origin.command = subject.secrets().hide_in_words(&options.command);
     earlier.images = subject.images().iter().map(|(name, _)| name.clone()).collect();
-    // Both a trial and the work inside one are told to the caller.
-    let notify = RefCell::new(notify);
-    let mut has_new_trials = false;
-    let mut on_trial = |result: &Bisect| {
-        has_new_trials = true;
-        notify.borrow_mut()(JobEvent::Trial(result));
-        if options.interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(()) }
-    };
-    let mut search = Searcher::new(earlier, effort, &mut on_trial);
-    let mut in_cell = |event: Event| notify.borrow_mut()(JobEvent::InCell { event, done: 0, pending: 1 });
-    match subject.search(&mut search, effort, options, &mut in_cell) {
-        Ok(reduced) => Ok((search.finish(), reduced)),
-        Err(error) => {
-            let partial = Record::Bisect(search.result);
-            Err(if has_new_trials { error.with_partial(partial) } else { error })
-        }
+    earlier.complete = false;
+
+    let mut search = Searcher { result: earlier, is_cut_short: false, has_new_trials: false, effort, options, notify };
+    match subject.search(&mut search) {
+        Ok(reduced) => Ok((Bisect { complete: !search.is_cut_short, ..search.result }, reduced)),
+        Err(error) if search.has_new_trials => Err(error.with_partial(Record::Bisect(search.result))),
+        Err(error) => Err(error),
     }
 }
 
@@ -118,13 +110,8 @@ impl BisectSubject<'_> {
         }
     }
 
-    fn search(
-        mut self,
-        search: &mut Searcher,
-        effort: Effort,
-        options: &RunOptions,
-        in_cell: &mut dyn FnMut(Event),
-    ) -> Result<Option<Reduction>, Error> {
+    fn search(mut self, search: &mut Searcher) -> Result<Option<Reduction>, Error> {
+        let Searcher { effort, options, .. } = *search;
         if let Self::Size { tester, .. }
         | Self::Prompt { tester, .. }
         | Self::Region { tester, .. }
@@ -134,7 +121,7 @@ impl BisectSubject<'_> {
         }
         match self {
             Self::Axis { plan, axis, fixed } => {
-                search.axis(&mut Experiment::new(plan, &options.out, &options.interrupt), axis, fixed, in_cell)?;
+                search.axis(&mut Experiment::new(plan, &options.out, &options.interrupt), axis, fixed)?;
             }
             Self::Size { mut tester, image: (_, file), sides } => {
                 let (width, height) = file.decode()?.dimensions();
@@ -148,7 +135,7 @@ impl BisectSubject<'_> {
                 return Ok(search.region(&mut tester, &file, REDUCED)?.map(Reduction::Image));
             }
             Self::Request { mut tester } => return Ok(search.request(&mut tester)?.map(Reduction::Request)),
-            Self::Layers { session, images } => search.layers(session, &images, &options.interrupt)?,
+            Self::Layers { session, images } => search.layers(session, &images)?,
         }
         Ok(None)
     }

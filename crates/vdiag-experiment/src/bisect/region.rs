@@ -6,6 +6,7 @@ use vdiag_predict::preview;
 use vdiag_probe::ChatImage;
 use vdiag_record::{Answer, Reduced, Subject};
 
+use super::key::Identity;
 use super::line::{Known, Line};
 use super::search::Searcher;
 use crate::{Error, Tester};
@@ -61,7 +62,7 @@ fn background(image: &RgbImage) -> [u8; 3] {
 
 impl Searcher<'_> {
     /// Gives the reduced image too, if the whole one fails. The result names it as `file`.
-    pub(crate) fn region(
+    pub(super) fn region(
         &mut self,
         tester: &mut Tester,
         image: &ImageFile,
@@ -70,7 +71,8 @@ impl Searcher<'_> {
         let pixels = image.decode()?;
         let blank = background(&pixels);
         let repeats = self.repeats(tester.can_be_flaky());
-        self.begin(Subject::Region, "kept", 0, json!([tester.identity, image.sha256()]))?;
+        let inputs = vec![json!(image.sha256())];
+        self.begin(Identity { subject: Subject::Region, tester: Some(tester), inputs, span: None }, "kept", 0)?;
         // The `nth` answer for this part, from an earlier trial if there is one.
         let mut answer_for = |search: &mut Self, kept: &Kept, nth: usize| {
             let label = kept.label();
@@ -78,8 +80,8 @@ impl Searcher<'_> {
             let index = match earlier {
                 Some(index) => index,
                 None => {
-                    let attempt = tester.test(ChatImage::drawn(&label, &kept.draw(&pixels, blank))?, 0)?;
-                    search.result.left_broken = tester.left_broken();
+                    let attempt = search.test(tester, ChatImage::drawn(&label, &kept.draw(&pixels, blank))?, 0)?;
+
                     search.add(label, None, attempt, None)?
                 }
             };

@@ -1,13 +1,16 @@
 //! Takes messages, options, images, parts of the schema and words out of a captured request, while it still fails.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use vdiag_probe::{ChatRequest, MessagePart};
 use vdiag_record::{Answer, Outcome, ReducedRequest, RequestSize, Subject, Trial};
 
-use super::search::Searcher;
+use super::key::Identity;
+use super::search::{SearchEvent, Searcher};
 use super::{body, subset};
-use crate::suspect::Suspect;
-use crate::{Error, Tester, controls, curl};
+use crate::requests::curl;
+use crate::requests::suspect::Suspect;
+use crate::sending::controls;
+use crate::{Error, Tester};
 
 /// What the record calls the request that is left.
 const FILE: &str = "request.json";
@@ -35,7 +38,11 @@ impl Searcher<'_> {
                 "this search needs a server and a captured request; for an image there is `bisect region`".into(),
             )
         })?;
-        self.begin(Subject::Region, "request", 0, json!([tester.identity]))?;
+        self.begin(
+            Identity { subject: Subject::Region, tester: Some(tester), inputs: Vec::new(), span: None },
+            "request",
+            0,
+        )?;
         self.result.images = vec![whole.name.clone()];
         let before = size_of(&whole, tester);
         self.result.request = Some(ReducedRequest { after: before.clone(), before, ..ReducedRequest::default() });
@@ -154,7 +161,8 @@ impl Reducer<'_, '_, '_> {
     }
 
     fn send(&mut self, label: &str, requests: Vec<ChatRequest>) -> Result<Trial, Error> {
-        let attempt = self.tester.send(requests)?;
+        let attempt =
+            self.tester.send(requests, &mut |activity| (self.search.notify)(SearchEvent::Activity(activity)))?;
         let has_started =
             attempt.steps.first().is_some_and(|step| step.is_suspect() || step.outcome == Outcome::Healthy);
         self.search.result.left_broken = self.tester.left_broken();

@@ -1,12 +1,12 @@
 //! The trials of one search, and what they add up to.
 
-use serde_json::Value;
-use vdiag_record::{Answer, Attempt, Bisect, Boundary, Outcome, Server, Subject, Trial, Verdict};
+use vdiag_probe::ChatImage;
+use vdiag_record::{Answer, Attempt, Bisect, Boundary, Outcome, Subject, Trial, Verdict};
 
 use super::follow::{self, Follow};
+use super::key::Identity;
 use super::line::{Known, Line};
-use crate::Error;
-use crate::job::key_of;
+use crate::{Activity, Error, RunOptions, Tester};
 
 /// How hard to look.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,41 +19,41 @@ pub struct Effort {
     pub repeats: usize,
 }
 
+pub enum SearchEvent<'a> {
+    Activity(Activity<'a>),
+    /// The result after each new trial.
+    Trial(&'a Bisect),
+}
+
 /// One search, which may go on from a saved one.
-pub(crate) struct Searcher<'a> {
+pub(super) struct Searcher<'a> {
     pub(super) result: Bisect,
     /// Set if it can make no more trials, and is not at its end.
     pub(super) is_cut_short: bool,
-    effort: Effort,
-    on_trial: &'a mut dyn FnMut(&Bisect) -> Result<(), Error>,
+    pub(super) has_new_trials: bool,
+    pub(super) effort: Effort,
+    pub(super) options: &'a RunOptions,
+    pub(super) notify: &'a mut dyn FnMut(SearchEvent),
 }
 
-impl<'a> Searcher<'a> {
-    /// `earlier` is a saved result, or a blank one. `on_trial` gets the result after each new trial.
-    pub(crate) fn new(
-        earlier: Bisect,
-        effort: Effort,
-        on_trial: &'a mut dyn FnMut(&Bisect) -> Result<(), Error>,
-    ) -> Self {
-        Self { result: Bisect { complete: false, ..earlier }, is_cut_short: false, effort, on_trial }
-    }
-
-    /// `identity` is all that a saved trial depends on.
-    pub(super) fn begin(&mut self, subject: Subject, along: &str, points: usize, identity: Value) -> Result<(), Error> {
-        let key = key_of(&format!("{subject:?} {identity}"));
+impl Searcher<'_> {
+    pub(super) fn begin(&mut self, identity: Identity, along: &str, points: usize) -> Result<(), Error> {
+        let key = identity.key()?;
         let result = &mut self.result;
         result.trials.retain(|trial| trial.outcome != Outcome::NotMeasured);
-        if result.key != key && !result.trials.is_empty() {
+        if result.trials.is_empty() {
+            result.key = key;
+        } else if result.key != key && result.key != identity.key_of_70c6063() {
             return Err(Error::Invalid("the saved search had another image, target or range".into()));
         }
-        result.subject = subject;
+        result.subject = identity.subject;
         result.along = along.into();
         result.points = points;
-        result.key = key;
         self.conclude();
         Ok(())
     }
 
+    /// Returns the new trial's index.
     pub(super) fn add(
         &mut self,
         label: String,
@@ -63,8 +63,17 @@ impl<'a> Searcher<'a> {
     ) -> Result<usize, Error> {
         let outcome = follow::outcome_of(&attempt);
         self.result.trials.push(Trial { label, point, outcome, attempt, culprit, ..Trial::default() });
+        self.has_new_trials = true;
         self.conclude();
-        (self.on_trial)(&self.result).map(|()| self.result.trials.len() - 1)
+        (self.notify)(SearchEvent::Trial(&self.result));
+        if self.options.interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(self.result.trials.len() - 1) }
+    }
+
+    /// So many `words` of filler go before the prompt.
+    pub(super) fn test(&mut self, tester: &mut Tester, image: ChatImage, words: usize) -> Result<Attempt, Error> {
+        let attempt = tester.test(image, words, &mut |activity| (self.notify)(SearchEvent::Activity(activity)))?;
+        self.result.left_broken = tester.left_broken();
+        Ok(attempt)
     }
 
     /// The places in `trials` of those with this label.
@@ -102,7 +111,7 @@ impl<'a> Searcher<'a> {
         let failing = result
             .trials
             .iter()
-            .filter(|trial| trial.outcome.letter() == 'X' || is_marginal(trial))
+            .filter(|trial| trial.outcome.is_failure() || is_marginal(trial))
             .filter_map(|trial| trial.point);
         let first_failing = failing.min().unwrap_or(usize::MAX);
         let is_safe = |&(point, answer): &(usize, Answer)| answer == Answer::Good && point < first_failing;
@@ -115,31 +124,15 @@ impl<'a> Searcher<'a> {
         if can_be_flaky { self.effort.repeats } else { 1 }
     }
 
-    /// Searches the result's own line. `test` gives a point's label too, and the servers that it left failing.
+    /// The point to try on the result's own line. `None` once the search is over.
     ///
     /// The point `suspected` is tried whatever the others show.
-    pub(super) fn along_line(
-        &mut self,
-        can_be_flaky: bool,
-        suspected: Option<usize>,
-        mut test: impl FnMut(usize) -> Result<(String, Attempt, Vec<Server>), Error>,
-    ) -> Result<(), Error> {
+    pub(super) fn next_point(&self, can_be_flaky: bool, suspected: Option<usize>) -> Option<usize> {
         let line =
             Line { points: self.result.points, samples: self.effort.samples, repeats: self.repeats(can_be_flaky) };
-        let next = |known: Known| {
-            // The ends come first, since the failure at the far one is the one to follow.
-            let has_ends = known.has_tried(0) && known.has_tried(line.points - 1);
-            suspected.filter(|&point| has_ends && !known.has_tried(point)).or_else(|| line.next(&known))
-        };
-        while let Some(point) = next(self.known()) {
-            let (label, attempt, left_broken) = test(point)?;
-            self.result.left_broken = left_broken;
-            self.add(label, Some(point), attempt, None)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn finish(self) -> Bisect {
-        Bisect { complete: !self.is_cut_short, ..self.result }
+        let known = self.known();
+        // The ends come first, since the failure at the far one is the one to follow.
+        let has_ends = known.has_tried(0) && known.has_tried(line.points - 1);
+        suspected.filter(|&point| has_ends && !known.has_tried(point)).or_else(|| line.next(&known))
     }
 }

@@ -5,15 +5,17 @@ use vdiag_image::{Filter, ImageFile, Size, resize};
 use vdiag_probe::ChatImage;
 use vdiag_record::{Subject, label};
 
-use super::search::{Effort, Searcher};
+use super::key::Identity;
+use super::search::{Effort, SearchEvent, Searcher};
+use super::span::Span;
 use crate::config::did_you_mean;
-use crate::matrix::CellPlan;
-use crate::{Error, Event, Experiment, Tester};
+use crate::matrix::{CellPlan, Experiment};
+use crate::{Error, Tester};
 
 /// A sweep without a step has about this many points.
 const SWEPT: u32 = 64;
 
-/// A [`Span`] as users give it.
+/// A range as users give it.
 #[derive(Clone, Copy, Debug)]
 pub struct SearchRange {
     pub from: u32,
@@ -26,10 +28,6 @@ pub struct SearchRange {
 impl SearchRange {
     pub const USUAL_MOST_WORDS: u32 = 2048;
 
-    pub fn new(from: u32, to: Option<u32>, step: Option<u32>) -> Self {
-        Self { from, to, step }
-    }
-
     pub(super) fn span(self, usual_end: u32, effort: Effort) -> Result<Span, Error> {
         let to = self.to.unwrap_or(usual_end);
         let usual_step = if effort.samples == usize::MAX { to.saturating_sub(self.from).div_ceil(SWEPT) } else { 1 };
@@ -37,44 +35,13 @@ impl SearchRange {
     }
 }
 
-/// Whole numbers from `from` to `to`, both included. Its `Debug` form is in the keys of saved searches.
-#[derive(Clone, Copy, Debug)]
-pub struct Span {
-    from: u32,
-    to: u32,
-    step: u32,
-}
-
-impl Span {
-    pub fn new(from: u32, to: u32, step: u32) -> Result<Self, Error> {
-        if from >= to || step == 0 {
-            return Err(Error::Invalid(format!("there is nothing to search from {from} to {to}; see --from and --to")));
-        }
-        Ok(Self { from, to, step })
-    }
-
-    fn points(self) -> usize {
-        (self.to - self.from).div_ceil(self.step) as usize + 1
-    }
-
-    /// The first point that is no less than `value`, if that lies in the span.
-    fn first_from(self, value: u32) -> Option<usize> {
-        (self.from..=self.to).contains(&value).then(|| (value - self.from).div_ceil(self.step) as usize)
-    }
-
-    fn at(self, point: usize) -> u32 {
-        self.from.saturating_add(self.step.saturating_mul(point as u32)).min(self.to)
-    }
-}
-
 impl Searcher<'_> {
     /// The values of `axis` in the file's order. `fixed` gives other axes one value each.
-    pub(crate) fn axis(
+    pub(super) fn axis(
         &mut self,
         experiment: &mut Experiment,
         axis: &str,
         fixed: &[(String, String)],
-        notify: &mut dyn FnMut(Event),
     ) -> Result<(), Error> {
         let plan = experiment.plan();
         let value = |cell: &CellPlan, axis: &str| cell.shown_axes().get(axis).map(label);
@@ -99,21 +66,26 @@ impl Searcher<'_> {
         if cells.len() < 2 {
             return Err(Error::Invalid(format!("a search needs two values of {axis}, and {} are left", cells.len())));
         }
-        self.begin(Subject::Axis, axis, cells.len(), cells.iter().map(|(.., cell)| cell.key.as_str()).collect())?;
+        let inputs = cells.iter().map(|(.., cell)| json!(cell.key)).collect();
+        self.begin(Identity { subject: Subject::Axis, tester: None, inputs, span: None }, axis, cells.len())?;
         for trial in &self.result.trials {
             if let Some((index, ..)) = trial.point.and_then(|point| cells.get(point)) {
                 experiment.refuse_if_stale(*index, &trial.attempt)?;
             }
         }
         let can_be_flaky = cells.iter().any(|(.., cell)| cell.server.is_some());
-        self.along_line(can_be_flaky, None, |point| {
+        while let Some(point) = self.next_point(can_be_flaky, None) {
             let (index, label, _) = &cells[point];
-            Ok((label.clone(), experiment.run(*index, notify)?.shown.clone(), experiment.left_broken()))
-        })
+            let attempt =
+                experiment.run(*index, &mut |activity| (self.notify)(SearchEvent::Activity(activity)))?.shown.clone();
+            self.result.left_broken = experiment.left_broken();
+            self.add(label.clone(), Some(point), attempt, None)?;
+        }
+        Ok(())
     }
 
     /// `sides` are those of the longer side. The shape stays.
-    pub(crate) fn size(&mut self, tester: &mut Tester, image: &ImageFile, sides: Span) -> Result<(), Error> {
+    pub(super) fn size(&mut self, tester: &mut Tester, image: &ImageFile, sides: Span) -> Result<(), Error> {
         let pixels = image.decode()?;
         let own_side = pixels.width().max(pixels.height());
         let size = |side: u32| Size::of(&pixels).map(|own| (own * f64::from(side) / f64::from(own_side)).round());
@@ -133,25 +105,38 @@ impl Searcher<'_> {
                 self.result.trials.iter_mut().flat_map(|trial| &mut trial.point).filter(|point| **point >= added);
             later.for_each(|point| *point += 1);
         }
-        let identity = json!([tester.identity, image.sha256(), format!("{sides:?}")]);
-        self.begin(Subject::Size, "size", sides.points() + usize::from(added.is_some()), identity)?;
+        let identity = Identity {
+            subject: Subject::Size,
+            tester: Some(tester),
+            inputs: vec![json!(image.sha256())],
+            span: Some(sides),
+        };
+        self.begin(identity, "size", sides.points() + usize::from(added.is_some()))?;
         self.result.step = Some(sides.step);
-        self.along_line(tester.can_be_flaky(), own_point, |point| {
+        while let Some(point) = self.next_point(tester.can_be_flaky(), own_point) {
             let size = size(side(point));
             let resized = ChatImage::drawn(&format!("the image at {size}"), &resize(&pixels, size, Filter::Bicubic))?;
-            Ok((size.to_string(), tester.test(resized, 0)?, tester.left_broken()))
-        })
+            let attempt = self.test(tester, resized, 0)?;
+            self.add(size.to_string(), Some(point), attempt, None)?;
+        }
+        Ok(())
     }
 
     /// `words` of filler go before the prompt. Without an image, a red circle is sent.
-    pub(crate) fn prompt(&mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<(), Error> {
-        let identity = json!([tester.identity, image.map(ImageFile::sha256), format!("{words:?}")]);
-        self.begin(Subject::Prompt, "filler", words.points(), identity)?;
+    pub(super) fn prompt(&mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<(), Error> {
+        let inputs = vec![json!(image.map(ImageFile::sha256))];
+        self.begin(
+            Identity { subject: Subject::Prompt, tester: Some(tester), inputs, span: Some(words) },
+            "filler",
+            words.points(),
+        )?;
         self.result.step = Some(words.step);
         let image = image.map_or_else(ChatImage::red_circle, |file| ChatImage::new("the image", file))?;
-        self.along_line(tester.can_be_flaky(), None, |point| {
+        while let Some(point) = self.next_point(tester.can_be_flaky(), None) {
             let count = words.at(point) as usize;
-            Ok((format!("{count} words"), tester.test(image.clone(), count)?, tester.left_broken()))
-        })
+            let attempt = self.test(tester, image.clone(), count)?;
+            self.add(format!("{count} words"), Some(point), attempt, None)?;
+        }
+        Ok(())
     }
 }

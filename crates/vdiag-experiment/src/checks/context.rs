@@ -3,14 +3,15 @@
 use serde_json::Value;
 use vdiag_image::Size;
 use vdiag_probe::{ChatImage, ChatRequest, Error, HostAddress, ServerSession};
-use vdiag_record::{Finding, Outcome, Request, Role, Step};
+use vdiag_record::{FaultId, Finding, Outcome, Reason, Request, Role, Step};
 
 use super::known_model::Weights;
 use super::marks::{self, Mark};
 use super::sent_step::SentStep;
-use crate::names::{GOOD, TEXT};
-use crate::warnings::PLACEHOLDER_TOKENS;
-use crate::{filler, ocr};
+use crate::requests::filler;
+use crate::requests::names::{GOOD, TEXT};
+use crate::sending::ocr;
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 /// Enough to tell garbage from text, and too little for a weak model to start looping.
 const SHORT_REPLY: u32 = 16;
@@ -18,7 +19,7 @@ const SHORT_REPLY: u32 = 16;
 const SMALLEST_BATCH: u64 = 512;
 
 /// What the user gives a check.
-pub(crate) struct CheckInputs {
+pub struct CheckInputs {
     /// The prompt, the limit of a long reply, and the options.
     pub(crate) defaults: Request,
     pub(crate) good: ChatImage,
@@ -36,14 +37,14 @@ pub(super) struct Adaptation {
     pub(super) only_reads: bool,
 }
 
-pub(super) struct CheckContext<'a, 'session, 'pool> {
+pub(super) struct CheckContext<'a, 'session> {
     pub(super) inputs: &'a CheckInputs,
-    pub(super) session: &'a mut ServerSession<'session, 'pool>,
+    pub(super) session: &'a mut ServerSession<'session>,
     pub(super) findings: &'a mut Vec<Finding>,
     pub(super) adaptation: Adaptation,
 }
 
-impl CheckContext<'_, '_, '_> {
+impl CheckContext<'_, '_> {
     /// A request for a short reply, with the user's options.
     pub(super) fn request(&self, role: Role, name: &str, image: Option<&ChatImage>, prompt: &str) -> ChatRequest {
         let mut request = ChatRequest::new(name, image.cloned(), prompt, SHORT_REPLY);
@@ -78,10 +79,10 @@ impl CheckContext<'_, '_, '_> {
     pub(super) fn send(&mut self, request: &ChatRequest) -> Result<SentStep, Error> {
         let index = self.session.steps().len();
         let mut step = self.session.send(request)?;
-        let starts_again = || Err(Error::NotReady("the check starts again".into()));
+        let starts_again = || Err(Error::NotReady(Reason::CheckRestarts));
         let is_cut_in_thought = step.reply.as_ref().is_some_and(|reply| reply.has_only_thinking() && reply.was_cut());
         if is_cut_in_thought && !step.outcome.is_garbage() && !request.send.may_ask_again {
-            let option = self.session.dialect().option_against_thinking();
+            let option = self.session.adapter().option_against_thinking();
             if let Some(option) = option.filter(|(name, _)| !request.options.contains_key(*name)) {
                 self.adaptation.no_thinking = Some(option);
                 return starts_again();
@@ -129,7 +130,7 @@ impl CheckContext<'_, '_, '_> {
     }
 
     /// Adds a step that could not be sent.
-    pub(super) fn skip(&mut self, name: &str, reason: &str) {
+    pub(super) fn skip(&mut self, name: &str, reason: Reason) {
         self.session.steps_mut().push(Step::skipped(name, reason));
     }
 
@@ -150,19 +151,16 @@ impl CheckContext<'_, '_, '_> {
     pub(super) fn is_counted(&mut self, sent: &SentStep, text: Option<u64>) -> bool {
         let tokens = self.image_tokens(sent, text);
         if let Some(tokens @ ..=PLACEHOLDER_TOKENS) = tokens {
-            self.leave_open(
-                sent,
-                format!("the image adds {tokens} tokens, so it is dropped or not counted; sees-image tells which"),
-            );
+            self.leave_open(sent, Reason::DroppedOrUncounted { tokens });
         }
         tokens > Some(PLACEHOLDER_TOKENS)
     }
 
     /// Records the fault of a server that counts other images, and answers about this one without it.
     pub(super) fn dropped(&mut self, sent: &SentStep, image: &str) {
-        self.overrule(sent, Outcome::WrongImage, "the image is missing from the prompt's count");
+        self.overrule(sent, Outcome::WrongImage, Reason::ImageNotCounted);
         let text = format!("The server drops {image}, and answers all the same.");
-        self.fault("dropped-image", text);
+        self.fault(FaultId::DroppedImage, text);
     }
 
     /// Whether the server still works after an error that may be its last word. If not, that step was a crash.
@@ -176,13 +174,13 @@ impl CheckContext<'_, '_, '_> {
     /// Ends the check unless `sent`, an ordinary request, was answered well.
     pub(super) fn require_health(&mut self, sent: &SentStep) -> Result<(), Error> {
         let step = self.step(sent);
-        let reason = step.reason.clone().unwrap_or_default();
+        let reason = step.why().into();
         match step.outcome {
             Outcome::Healthy => return Ok(()),
-            Outcome::Rejected => self.leave_open(sent, format!("even for an ordinary request, {reason}")),
+            Outcome::Rejected => self.leave_open(sent, Reason::ForAnOrdinaryRequest { reason }),
             _ => {}
         }
-        Err(Error::NotReady("an ordinary request failed, so the rest was not sent".into()))
+        Err(Error::NotReady(Reason::OrdinaryRequestFailed))
     }
 
     pub(super) fn send_good(&mut self) -> Result<SentStep, Error> {
@@ -198,7 +196,7 @@ impl CheckContext<'_, '_, '_> {
         self.session.reset()?;
         self.load()?;
         if !self.send_good()?.is_healthy() {
-            return Err(Error::NotReady("the server did not recover, so the rest was not sent".into()));
+            return Err(Error::NotReady(Reason::NoRecovery));
         }
         Ok(())
     }
@@ -218,65 +216,67 @@ impl CheckContext<'_, '_, '_> {
     }
 
     /// Gives a step another outcome than its reply alone earned.
-    pub(super) fn overrule(&mut self, sent: &SentStep, outcome: Outcome, reason: impl Into<String>) {
-        let step = self.step(sent);
-        (step.outcome, step.reason) = (outcome, Some(reason.into()));
+    pub(super) fn overrule(&mut self, sent: &SentStep, outcome: Outcome, reason: Reason) {
+        self.step(sent).overrule(outcome, reason);
     }
 
-    pub(super) fn leave_open(&mut self, sent: &SentStep, reason: impl Into<String>) {
+    pub(super) fn leave_open(&mut self, sent: &SentStep, reason: Reason) {
         self.overrule(sent, Outcome::NotMeasured, reason);
     }
 
     /// Nothing was measured, and nothing is missing.
-    pub(super) fn excuse(&mut self, sent: &SentStep, reason: impl Into<String>) {
+    pub(super) fn excuse(&mut self, sent: &SentStep, reason: Reason) {
         self.leave_open(sent, reason);
         self.step(sent).excused = true;
     }
 
     /// What to try is filled in from the table of remedies, once all is known of the server.
-    pub(super) fn fault(&mut self, fault: &str, text: impl Into<String>) {
-        self.findings.push(Finding { fault: Some(fault.into()), text: text.into(), ..Finding::default() });
+    pub(super) fn fault(&mut self, fault: FaultId, text: impl Into<String>) {
+        self.findings.push(Finding::of_fault(fault, text));
     }
 
     /// For a fault whose remedies are listed under a narrower name.
-    pub(super) fn fault_with_cause(&mut self, fault: &str, cause: &str, text: impl Into<String>) {
-        let (fault, cause) = (Some(fault.into()), Some(cause.into()));
-        self.findings.push(Finding { fault, cause, text: text.into(), ..Finding::default() });
+    pub(super) fn fault_with_cause(&mut self, fault: FaultId, cause: FaultId, text: impl Into<String>) {
+        self.findings.push(Finding { cause: Some(cause), ..Finding::of_fault(fault, text) });
     }
 
     pub(super) fn note(&mut self, text: impl Into<String>, next: Option<&str>) {
-        self.findings.push(Finding { text: text.into(), next: next.map(Into::into), ..Finding::default() });
+        let note = Finding { text: text.into(), next: next.map(Into::into), ..Finding::default() };
+        if !self.findings.contains(&note) {
+            self.findings.push(note);
+        }
     }
 
     /// For what is no fault, and would go away with a larger context.
     pub(super) fn note_the_context(&mut self, text: impl Into<String>) {
-        self.findings.push(Finding { text: text.into(), cause: Some("too-long".into()), ..Finding::default() });
+        self.findings.push(Finding { text: text.into(), cause: Some(FaultId::TooLong), ..Finding::default() });
     }
 
     /// Names a failure that the check was not looking for.
     pub(super) fn explain_other_failures(&mut self) {
         let is_explained = self.findings.iter().any(|finding| finding.fault.is_some());
         let steps = self.session.steps();
-        let failure = steps.iter().position(|step| step.outcome.letter() == 'X');
-        let Some(index) = failure.filter(|_| !is_explained) else { return };
-        let (Step { name, outcome, .. }, earlier) = (&steps[index], &steps[..index]);
+        let failure =
+            steps.iter().enumerate().find_map(|(index, step)| Some((index, FaultId::of_outcome(step.outcome)?)));
+        let Some((index, fault)) = failure.filter(|_| !is_explained) else { return };
+        let Step { name, outcome, .. } = &steps[index];
         let mut text = format!("Request {} ({name}) failed ({}).", index + 1, outcome.name());
         let tokens = |step: &Step| step.reply.as_ref()?.prompt_tokens;
-        let lengths = tokens(&steps[index]).zip(earlier.iter().filter_map(tokens).max());
+        let lengths = tokens(&steps[index]).zip(steps[..index].iter().filter_map(tokens).max());
         let cause = match (outcome, lengths) {
-            _ if steps[index].loops_after_a_good_start() => "reply-loop",
-            _ if index == 0 => "broken",
-            (Outcome::Crash | Outcome::Rejected | Outcome::Hang, _) => outcome.name(),
+            _ if steps[index].loops_after_a_good_start() => FaultId::ReplyLoop,
+            _ if index == 0 => FaultId::Broken,
+            (Outcome::Crash | Outcome::Rejected | Outcome::Hang, _) => fault,
             (_, Some((own, others)))
                 if own > others.max(SMALLEST_BATCH) && steps[index].nan_confirmed != Some(true) =>
             {
                 text += &format!(
                     " Its prompt has {own} tokens, and none that passed had over {others}, so the prompt's length may be the cause."
                 );
-                "fails-at-length"
+                FaultId::FailsAtLength
             }
-            _ => "garbage",
+            _ => FaultId::Garbage,
         };
-        self.fault_with_cause(outcome.name(), cause, text);
+        self.fault_with_cause(fault, cause, text);
     }
 }

@@ -2,12 +2,12 @@
 
 use vdiag_image::Size;
 use vdiag_probe::ChatRequest;
-use vdiag_record::{Image, Outcome};
+use vdiag_record::{FaultId, Image, Outcome, Reason};
 
 use super::context::CheckContext;
 use super::known_model::{KnownModel, fits};
 use super::sent_step::SentStep;
-use crate::names::SUSPECT;
+use crate::requests::names::SUSPECT;
 
 /// An image that was sent, and what it cost.
 pub(super) struct Costed {
@@ -31,7 +31,7 @@ pub(super) fn against_the_model(check: &mut CheckContext, known: &KnownModel, co
     let measured: Vec<_> = costs.iter().map(|one| (one.size, one.tokens)).collect();
     let predicted = match known.predict(&measured) {
         Ok(predicted) => predicted,
-        Err(error) => return check.skip("prediction", &error.to_string()),
+        Err(error) => return check.skip("prediction", error.to_string().into()),
     };
     let pairs: Vec<_> = costs.iter().zip(&predicted).collect();
     for (one, image) in &pairs {
@@ -53,12 +53,12 @@ pub(super) fn against_the_model(check: &mut CheckContext, known: &KnownModel, co
         );
     }
     for (one, image) in &misfits {
-        check.overrule(&one.sent, Outcome::Miscounted, format!("{} tokens were predicted", image.tokens));
+        check.overrule(&one.sent, Outcome::Miscounted, Reason::OtherCountPredicted { tokens: image.tokens });
     }
     if one.tokens < image.tokens as u64 {
-        check.fault("shrunk-image", format!("{found}: it shrinks images, and does not say so."))
+        check.fault(FaultId::ShrunkImage, format!("{found}: it shrinks images, and does not say so."))
     } else {
-        check.fault("overcounted-image", format!("{found}."))
+        check.fault(FaultId::OvercountedImage, format!("{found}."))
     }
 }
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use vdiag_image::{ImageFile, RgbImage, encode};
 use vdiag_probe::{ChatImage, Error, ImageHost, Route};
-use vdiag_record::{Outcome, Refusal, Role};
+use vdiag_record::{FaultId, Outcome, Reason, Refusal, Role};
 
 use super::context::CheckContext;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use super::sent_step::SentStep;
-use crate::names::GOOD;
-use crate::warnings::PLACEHOLDER_TOKENS;
+use crate::requests::names::GOOD;
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 /// Blue, so that a decoder that swaps the channels shows.
 const MARK: Mark = MARKS[1];
@@ -35,13 +35,13 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.require_health(&inline)?;
     let text_tokens = check.text_tokens(marks::PROMPT, 0);
     if marks::misses_the_image(inline.text()) {
-        check.leave_open(&inline, "even inline, the model says that it has no image; run sees-image");
+        check.leave_open(&inline, Reason::SaysNoImageInline);
         return Ok(());
     }
     let is_counted = check.image_tokens(&inline, text_tokens) > Some(PLACEHOLDER_TOKENS);
     let is_named = inputs.suspect.is_none() && MARK.is_named_in(inline.text());
     if !is_counted && !is_named {
-        check.leave_open(&inline, "neither the answer nor the count shows that the image arrived; run sees-image");
+        check.leave_open(&inline, Reason::NoSignOfTheImage.and(Reason::RunSeesImage));
     }
     let baseline = Baseline { image, text_tokens, is_counted, is_named };
 
@@ -63,13 +63,13 @@ fn as_format(check: &mut CheckContext, baseline: &Baseline, pixels: &RgbImage, f
     let sent = check.send(&check.question(Role::Suspect, &name, Some(&image)))?;
     // PNG and JPEG are what every client sends, so a server may decline only their size.
     if sent.is_an_error() && (format == "WebP" || sent.reply().status == Some(413)) && check.outlives(&sent)? {
-        check.excuse(&sent, format!("the server declines this {format} file"));
+        check.excuse(&sent, Reason::Declines { what: format!("this {format} file") });
         check.note(format!("The server declines the image as {format}, and says so."), None);
-    } else if sent.outcome().letter() == 'X' {
-        check.fault("format-fails", format!("As {format} the image fails ({}).", sent.outcome().name()));
+    } else if sent.outcome().is_failure() {
+        check.fault(FaultId::FormatFails, format!("As {format} the image fails ({}).", sent.outcome().name()));
     } else if was_lost(check, baseline, &sent, false) {
         check.fault(
-            "format-fails",
+            FaultId::FormatFails,
             format!("As {format} the model gets another image or none, and answers all the same."),
         );
     }
@@ -85,13 +85,11 @@ fn was_lost(check: &mut CheckContext, baseline: &Baseline, sent: &SentStep, was_
     let names_it = baseline.is_named && MARK.is_named_in(sent.text());
     let names_another = !marks::colours(sent.text()).is_empty() && !marks::colours(sent.text()).contains(&MARK.colour);
     let reason = match cost {
-        Some(..=PLACEHOLDER_TOKENS) => "the image is missing from the prompt's count",
-        _ if baseline.is_named && names_another => "it names another colour than it did for the PNG",
-        _ if baseline.is_named && !names_it && marks::misses_the_image(sent.text()) => {
-            "the model says that it has no image"
-        }
+        Some(..=PLACEHOLDER_TOKENS) => Reason::ImageNotCounted,
+        _ if baseline.is_named && names_another => Reason::OtherColourThanPng,
+        _ if baseline.is_named && !names_it && marks::misses_the_image(sent.text()) => Reason::SaysNoImage,
         None if !names_it && !was_fetched => {
-            check.leave_open(sent, "neither the answer nor the count shows that the image arrived");
+            check.leave_open(sent, Reason::NoSignOfTheImage);
             return false;
         }
         _ => return false,
@@ -101,20 +99,20 @@ fn was_lost(check: &mut CheckContext, baseline: &Baseline, sent: &SentStep, was_
 }
 
 fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
-    if !check.session.dialect().may_take_urls() {
+    if !check.session.adapter().may_take_urls() {
         check.note("Ollama's own API takes no URLs, so only the formats were tried.", None);
         return Ok(());
     }
     check.recover()?;
     // A server on another machine would knock at its own loopback.
     if check.inputs.image_host.is_loopback() && !check.session.is_local() {
-        check.skip("url", "the server is on another machine; give --serve-on an address of this one that it can reach");
+        check.skip("url", Reason::CannotReachUrls);
         return Ok(());
     }
     let host = match ImageHost::start(&check.inputs.image_host, baseline.image.bytes().into()) {
         Ok(host) => host,
         Err(error) => {
-            check.skip("url", &error.to_string());
+            check.skip("url", error.reason());
             return Ok(());
         }
     };
@@ -128,7 +126,7 @@ fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
         let sent = check.send(&check.question(Role::Suspect, name, Some(&linked)))?;
         check.step(&sent).fetched = Some(host.was_fetched(route));
         if sent.is_an_error() && !check.outlives(&sent)? {
-            check.fault("url-fails", format!("The server goes down on the request named {name}."));
+            check.fault(FaultId::UrlFails, format!("The server goes down on the request named {name}."));
             continue;
         } else if route == Route::Plain && !host.was_asked(route) && sent.is_an_error() {
             takes_no_urls(check, &sent);
@@ -144,10 +142,10 @@ fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
 
 fn takes_no_urls(check: &mut CheckContext, sent: &SentStep) {
     if sent.step.refusal == Some(Refusal::Unsupported) {
-        check.excuse(sent, "the server takes no URLs");
+        check.excuse(sent, Reason::TakesNoUrls);
         check.note("The server takes no URLs, and says so.", None);
     } else {
-        check.leave_open(sent, "the server refused the URL without asking for it");
+        check.leave_open(sent, Reason::UrlNotAskedFor);
         check.note(
             "The server takes no URLs, or cannot reach this one. Neither is a fault.",
             Some("If it runs in a container, give --serve-on an address that it can reach."),
@@ -162,34 +160,35 @@ fn judge_present(check: &mut CheckContext, baseline: &Baseline, sent: &SentStep,
         _ => "a plain URL",
     };
     if sent.is_healthy() && !was_fetched {
-        check.overrule(sent, Outcome::WrongImage, "the image was never fetched");
+        check.overrule(sent, Outcome::WrongImage, Reason::NeverFetched);
         if marks::misses_the_image(sent.text()) {
-            check.fault("url-ignored", format!("The server accepts {way}, and passes the model no image."))
+            check.fault(FaultId::UrlIgnored, format!("The server accepts {way}, and passes the model no image."))
         } else {
             check.fault(
-                "invented-image",
+                FaultId::InventedImage,
                 format!("Given {way}, the model described an image that the server never fetched."),
             )
         }
     } else if was_lost(check, baseline, sent, true) {
-        check.fault("url-ignored", format!("The server fetches {way}, but the model gets another image or none."));
-    } else if sent.is_an_error() || sent.outcome().letter() == 'X' {
+        check
+            .fault(FaultId::UrlIgnored, format!("The server fetches {way}, but the model gets another image or none."));
+    } else if sent.is_an_error() || sent.outcome().is_failure() {
         if sent.is_an_error() {
-            check.overrule(sent, Outcome::Rejected, format!("the server fails on {way}"));
+            check.overrule(sent, Outcome::Rejected, Reason::FailsOnUrl { way: way.into() });
         }
         let fetch = if was_fetched { "although it fetched the image" } else { "and never fetched the image" };
-        check.fault("url-fails", format!("The server fails on {way}, {fetch}."));
+        check.fault(FaultId::UrlFails, format!("The server fails on {way}, {fetch}."));
     }
 }
 
 fn judge_missing(check: &mut CheckContext, sent: &SentStep) {
     if sent.is_an_error() {
-        check.overrule(sent, Outcome::Healthy, "the server gives an error, as it should");
+        check.overrule(sent, Outcome::Healthy, Reason::RightError);
     } else if sent.is_healthy() && marks::misses_the_image(sent.text()) {
-        check.overrule(sent, Outcome::Healthy, "the model says that it has no image");
+        check.overrule(sent, Outcome::Healthy, Reason::SaysNoImage);
         check.note("For a URL that gives 404 the server sends no error. This model noticed; another may not.", None);
     } else if sent.is_healthy() {
-        check.overrule(sent, Outcome::WrongImage, "there is no image at that URL");
-        check.fault("invented-image", "Given a URL that gives 404, the model described an image.");
+        check.overrule(sent, Outcome::WrongImage, Reason::NoImageAtUrl);
+        check.fault(FaultId::InventedImage, "Given a URL that gives 404, the model described an image.");
     }
 }

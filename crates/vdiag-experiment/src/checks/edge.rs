@@ -1,7 +1,7 @@
 //! A failure at some length or size may be one that comes and goes, so both sides of the edge are sent again.
 
 use vdiag_probe::{ChatRequest, Error};
-use vdiag_record::{Finding, Outcome};
+use vdiag_record::{FaultId, Finding, Outcome};
 
 use super::context::CheckContext;
 
@@ -14,7 +14,7 @@ enum Edge {
     NotRepeated,
 }
 
-impl CheckContext<'_, '_, '_> {
+impl CheckContext<'_, '_> {
     /// Records `finding`, which blames what `failing` has and `passing` lacks, as far as repeating both bears that out.
     pub(super) fn blame_the_edge(
         &mut self,
@@ -38,7 +38,7 @@ impl CheckContext<'_, '_, '_> {
                      gave other results, so neither its length nor its size is to blame.",
                     failing.name, passing.name
                 );
-                finding = Finding { fault: Some(Finding::COMES_AND_GOES.into()), text, ..Finding::default() };
+                finding = Finding::of_fault(FaultId::ComesAndGoes, text);
             }
             Ok(Edge::NotRepeated) | Err(_) => {
                 finding.text += " That was seen once and could not be repeated, so it may have another cause.";

@@ -1,7 +1,7 @@
 //! `isolation`: does one request get another's image, when they run side by side and some are broken off?
 
 use vdiag_probe::{Caches, ChatImage, ChatRequest, Error};
-use vdiag_record::{Outcome, Role};
+use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
@@ -21,16 +21,16 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         check.require_health(&sent)?;
         if mark.is_named_in(sent.text()) { known.push((mark, image)) } else { misread.push(sent) }
     }
-    let reason = "even alone, the answer does not name this colour";
+
     if known.len() < 3 {
-        misread.iter().for_each(|sent| check.leave_open(sent, reason));
+        misread.iter().for_each(|sent| check.leave_open(sent, Reason::WrongColourAlone));
         check.note(
             "The model does not name the marks even one at a time, so no leak could be seen.",
             Some("Run sees-image."),
         );
         return Ok(());
     }
-    misread.iter().for_each(|sent| check.excuse(sent, reason));
+    misread.iter().for_each(|sent| check.excuse(sent, Reason::WrongColourAlone));
 
     let mut leaks = 0;
     for round in 0..ROUNDS {
@@ -58,7 +58,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         if leaks > 0 {
             let when = if round == 0 { "with no request broken off" } else { "once a request had been broken off" };
             check.fault(
-                "leaked-image",
+                FaultId::LeakedImage,
                 format!(
                     "{leaks} of {} answers named another request's image, {when}. Alone, each was right.",
                     answers.len()
@@ -70,12 +70,11 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             .any(|(sent, _)| marks::misses_the_image(sent.text()) && marks::colours(sent.text()).is_empty())
         {
             let text = "Side by side, the model says that it has no image. Alone, each was right.";
-            check.fault_with_cause("dropped-image", "dropped-under-load", text);
+            check.fault_with_cause(FaultId::DroppedImage, FaultId::DroppedUnderLoad, text);
             break;
-        } else if let Some((sent, _)) = answers.iter().find(|(sent, _)| sent.outcome().letter() == 'X') {
-            let outcome = sent.outcome().name();
+        } else if let Some(outcome) = answers.iter().find_map(|(sent, _)| FaultId::of_outcome(sent.outcome())) {
             let text = format!("Requests that run at the same time fail ({outcome}). Alone, each was answered.");
-            check.fault_with_cause(outcome, "fails-under-load", text);
+            check.fault_with_cause(outcome, FaultId::FailsUnderLoad, text);
             break;
         } else if check.session.is_broken() {
             break;
@@ -111,16 +110,16 @@ fn judge(
     let named = marks::colours(sent.text());
     let foreign = known.iter().map(|one| one.0.colour).find(|colour| *colour != own.colour && named.contains(colour));
     match foreign {
-        _ if sent.outcome().letter() == 'X' || sent.step.refusal.is_some() => {}
+        _ if sent.outcome().is_failure() || sent.step.refusal.is_some() => {}
         Some(colour) => {
-            check.overrule(sent, Outcome::WrongImage, format!("it names {colour}, the mark of another request"));
+            check.overrule(sent, Outcome::WrongImage, Reason::OtherRequestsColour { colour: colour.into() });
             return true;
         }
         None if named.is_empty() && marks::misses_the_image(sent.text()) => {
-            check.overrule(sent, Outcome::WrongImage, "the model says that it has no image")
+            check.overrule(sent, Outcome::WrongImage, Reason::SaysNoImage)
         }
         None if was_broken_off && sent.outcome() == Outcome::NotMeasured => check.step(sent).excused = true,
-        None if named.is_empty() && !was_broken_off => check.leave_open(sent, "the answer names no colour"),
+        None if named.is_empty() && !was_broken_off => check.leave_open(sent, Reason::NoColour),
         None => {}
     }
     false

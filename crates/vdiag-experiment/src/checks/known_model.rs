@@ -4,15 +4,15 @@ use std::path::Path;
 
 use vdiag_checkpoint::Hub;
 use vdiag_image::Size;
-use vdiag_probe::Dialect;
-use vdiag_record::Image;
+use vdiag_probe::Adapter;
+use vdiag_record::{Image, ServerKind};
 use vdiag_tower::{Engine, Model, Options};
 
 /// The served model's files, and how the server feeds it, as far as the user has said.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Weights {
-    pub(crate) model: Option<String>,
-    pub(crate) options: Options,
+pub struct Weights {
+    pub model: Option<String>,
+    pub options: Options,
 }
 
 pub(super) struct KnownModel {
@@ -25,40 +25,35 @@ pub(super) struct KnownModel {
 
 impl Weights {
     /// The model that the user named, if any.
-    pub(crate) fn named(&self) -> Result<Option<Model>, vdiag_tower::Error> {
+    pub fn named(&self) -> Result<Option<Model>, vdiag_tower::Error> {
         self.model.as_ref().map(|name| Model::find(name, &Hub::from_env())).transpose()
     }
 
     /// A served name is looked for on this machine only: it may be private, so no hub is asked.
     pub(super) fn find(
         &self,
-        dialect: Dialect,
+        server: &dyn Adapter,
         served: &str,
         is_local: bool,
     ) -> Result<Option<KnownModel>, vdiag_tower::Error> {
         let on_disk = Path::new(served).exists().then(|| served.to_owned());
-        let in_store = (dialect == Dialect::Ollama && is_local).then(|| format!("ollama:{served}"));
+        let in_store = if is_local { server.name_in_store(served) } else { None };
         let is_a_guess = self.model.is_none() && on_disk.is_none();
         let found = self.named()?.or_else(|| Model::find(&on_disk.or(in_store)?, &Hub::from_env()).ok());
-        Ok(found.map(|model| KnownModel { model, engines: self.engines(dialect), is_a_guess }))
+        Ok(found.map(|model| KnownModel { model, engines: self.engines(server.kind()), is_a_guess }))
     }
 
     /// A server's version does not always name a profile, so each of its kind is a candidate.
-    fn engines(&self, dialect: Dialect) -> Vec<Options> {
-        let kind = match dialect {
-            _ if self.options.engine.is_some() => return vec![self.options.clone()],
-            Dialect::Ollama => "ollama",
-            Dialect::LlamaServer | Dialect::LmStudio => "llama.cpp",
-            Dialect::Vllm => "vllm",
-            Dialect::Sglang => "sglang",
-            _ => return vec![self.options.clone()],
+    fn engines(&self, server: ServerKind) -> Vec<Options> {
+        let (None, Some(program)) = (&self.options.engine, server.facts().engine) else {
+            return vec![self.options.clone()];
         };
         let with = |name: &str| {
             let mut options = self.options.clone();
             options.engine = Engine::find(name).ok();
             options
         };
-        let mut engines = Vec::from_iter(Engine::names().filter(|name| name.starts_with(kind)).map(with));
+        let mut engines = Vec::from_iter(Engine::names().filter(|name| name.starts_with(program)).map(with));
         engines.reverse();
         engines
     }

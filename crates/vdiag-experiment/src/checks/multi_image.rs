@@ -4,12 +4,12 @@
 
 use vdiag_image::Size;
 use vdiag_probe::{Caches, ChatImage, ChatRequest, Error, Message, MessagePart, Speaker};
-use vdiag_record::{Outcome, Role};
+use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
-use crate::names::TEXT;
-use crate::warnings::PLACEHOLDER_TOKENS;
+use crate::requests::names::TEXT;
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 const OTHER_SIZE: Size = Size { width: 504, height: 336 };
 const ABOUT_BOTH: &str = "Name the color and the shape in each of the two images.";
@@ -92,10 +92,10 @@ fn send_and_judge(
 ) -> Result<bool, Error> {
     let sent = check.send(request)?;
     if sent.was_declined() || sent.was_too_long() {
-        check.excuse(&sent, format!("the server declines {how}, and says so"));
-    } else if sent.outcome().letter() == 'X' {
+        check.excuse(&sent, Reason::Declines { what: format!("{how}, and says so") });
+    } else if sent.outcome().is_failure() {
         let text = format!("Each image passes alone, and the request fails ({}) with {how}.", sent.outcome().name());
-        fault(check, "fails-with-several", text);
+        fault(check, FaultId::FailsWithSeveral, text);
     }
     if !sent.is_healthy() {
         return Ok(false);
@@ -107,18 +107,17 @@ fn send_and_judge(
     let cost = check.image_tokens(&sent, check.session.prompt_tokens(&request.without_images()));
     let counted = cost.zip(all.iter().map(|single| single.cost).collect::<Option<Vec<u64>>>());
     let too_few = counted.as_ref().filter(|(cost, costs)| lacks_an_image(*cost, costs));
-    let too_few = too_few
-        .map(|(cost, costs)| format!("the images cost {cost} tokens, and {} one by one", costs.iter().sum::<u64>()));
+    let too_few = too_few.map(|(cost, costs)| Reason::CheaperTogether { together: *cost, apart: costs.iter().sum() });
     match &too_few {
         Some(too_few) if usual || !is_right => {
-            check.overrule(&sent, Outcome::Miscounted, too_few);
-            fault(check, "merged-images", format!("With {how} {too_few}, so the server drops or merges one."));
+            check.overrule(&sent, Outcome::Miscounted, too_few.clone());
+            fault(check, FaultId::MergedImages, format!("With {how} {too_few}, so the server drops or merges one."));
         }
         _ if !is_right && marks::misses_the_image(sent.text()) && new.iter().all(|single| single.is_named) => {
-            check.overrule(&sent, Outcome::WrongImage, "the model says that it has no image");
+            check.overrule(&sent, Outcome::WrongImage, Reason::SaysNoImage);
             fault(
                 check,
-                "lost-image",
+                FaultId::LostImage,
                 format!("The model names each image alone, and says that it has none with {how}."),
             );
         }
@@ -129,19 +128,17 @@ fn send_and_judge(
             None,
         ),
         None if is_right => {}
-        None if counted.is_none() => {
-            check.leave_open(&sent, "the server does not count images, and the model does not name their colours")
-        }
-        None if check.findings.iter().any(|finding| finding.text == WEAK) => {}
+        None if counted.is_none() => check.leave_open(&sent, Reason::NoCountsNoColours),
+
         None => check.note(WEAK, Some("Try a larger model on this server.")),
     }
     Ok(counted.is_some() && too_few.is_none())
 }
 
 /// Each fault is told once, by the first request that shows it.
-fn fault(check: &mut CheckContext, name: &str, text: String) {
-    if check.findings.iter().all(|finding| finding.fault.as_deref() != Some(name)) {
-        check.fault(name, text);
+fn fault(check: &mut CheckContext, fault: FaultId, text: String) {
+    if check.findings.iter().all(|finding| finding.fault != Some(fault)) {
+        check.fault(fault, text);
     }
 }
 

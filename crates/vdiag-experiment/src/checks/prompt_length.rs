@@ -2,12 +2,12 @@
 
 use vdiag_image::Size;
 use vdiag_probe::{ChatImage, Error};
-use vdiag_record::{Finding, Outcome};
+use vdiag_record::{FaultId, Finding, Outcome, Reason};
 
 use super::context::CheckContext;
 use super::marks::MARKS;
 use super::sent_step::SentStep;
-use crate::filler;
+use crate::requests::filler;
 
 const BATCHES: [u64; 6] = [512, 1024, 2048, 4096, 8192, 16384];
 /// So many of the edges past the bare request are tried.
@@ -27,7 +27,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let [text, some, more] = [0, 22, 110].map(|words| check.text_tokens(&inputs.defaults.prompt, words));
     let is_counted = check.is_counted(&first, text);
     let Some((base, scale)) = first.tokens().zip(Scale::of(text, some, more)) else {
-        check.skip("edges", "without token counts, lengths are guessed from words, and a cut prompt cannot be seen");
+        check.skip("edges", Reason::LengthsGuessed);
         return walk(check, image, 0, false, Scale { per_word: 1.0, joint: 0.0 });
     };
     walk(check, image, base, is_counted, scale)
@@ -60,7 +60,7 @@ fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool
     let mut passing = check.suspect("short", image);
     let mut edges = BATCHES.into_iter().filter(|&edge| edge > base + 4).take(EDGES).peekable();
     if edges.peek().is_none() {
-        check.skip("longer", "the image alone passes every usual batch");
+        check.skip("longer", Reason::ImageFillsTheBatch);
     }
     for edge in edges {
         let ending_at = |aim: u64| {
@@ -81,7 +81,7 @@ fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool
             }
             let sent = check.send(&request)?;
             if sent.was_too_long() {
-                check.excuse(&sent, "it does not fit the context, and the server says so");
+                check.excuse(&sent, Reason::SaysTooLong);
                 return end_of_context(check, longest > base, longest);
             } else if ends_here(check, &sent, (base > 0).then_some(aim)) {
                 return Ok(());
@@ -91,7 +91,7 @@ fn walk(check: &mut CheckContext, image: &ChatImage, base: u64, is_counted: bool
                     sent.outcome().name(),
                     request.name
                 );
-                let finding = Finding { fault: Some("fails-at-length".into()), text, ..Finding::default() };
+                let finding = Finding::of_fault(FaultId::FailsAtLength, text);
                 return check.blame_the_edge(&passing, &request, finding);
             }
             passing = request;
@@ -107,24 +107,24 @@ fn end_of_context(check: &mut CheckContext, has_tried_an_edge: bool, longest: u6
     if has_tried_an_edge {
         check.note(format!("Prompts of up to {longest} tokens were answered. The next edge is past the context."), None)
     } else {
-        check.skip("longer", "the context ends before the first edge of a batch; raise it")
+        check.skip("longer", Reason::ContextTooSmall)
     }
     Ok(())
 }
 
 /// Whether the prompt was cut, or refused for what may be the server's limit.
 fn ends_here(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>) -> bool {
-    let reason = sent.step.reason.as_deref().unwrap_or_default();
-    let is_about_batches = ["batch", "image"].iter().any(|word| reason.to_lowercase().contains(word));
+    let reason = sent.step.why();
+    let is_about_batches = ["batch", "image"].iter().any(|word| reason.quotes(word));
     match (sent.outcome(), sent.tokens().zip(aim)) {
         (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
-            check.overrule(sent, Outcome::Truncated, format!("about {aim} tokens were sent, and {tokens} counted"));
+            check.overrule(sent, Outcome::Truncated, Reason::PromptCut { sent: aim, counted: tokens });
             let text = format!("The server cuts a prompt of about {aim} tokens to {tokens}, and does not say so.");
-            check.fault("cut-prompt", text);
+            check.fault(FaultId::CutPrompt, text);
         }
         (Outcome::NotMeasured, _) => {}
         (Outcome::Rejected, _) if !is_about_batches => {
-            check.leave_open(sent, format!("{reason}, which may be its limit"))
+            check.leave_open(sent, Reason::MayBeItsLimit { reason: reason.into() })
         }
         _ => return false,
     }

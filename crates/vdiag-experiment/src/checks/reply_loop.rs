@@ -1,7 +1,7 @@
 //! `reply-loop`: one long reply, and where it starts to go round.
 
 use vdiag_probe::Error;
-use vdiag_record::{Outcome, Repetition};
+use vdiag_record::{FaultId, Outcome, Reason, Repetition};
 
 use super::context::CheckContext;
 
@@ -25,7 +25,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         && was_cut
         && sent.step.repetition.is_some_and(|found| found.period >= PASSAGE && found.times >= 3)
     {
-        check.overrule(&sent, Outcome::Loop, "a passage repeats up to the token limit");
+        check.overrule(&sent, Outcome::Loop, Reason::PassageRepeats);
         check.step(&sent).repetition = sent.step.repetition;
     }
     let step = check.step(&sent).clone();
@@ -34,7 +34,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let began_well = step.repetition.is_some_and(|repetition| repetition.start > 0);
     if step.outcome == Outcome::Loop || began_well {
         check.fault(
-            "reply-loop",
+            FaultId::ReplyLoop,
             step.repetition.map_or(
                 "The reply goes round, but not in exactly the same words, so it has no period.".into(),
                 described,

@@ -2,16 +2,13 @@
 
 use vdiag_image::Size;
 use vdiag_probe::{Caches, Error};
-use vdiag_record::{Outcome, Role};
+use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use super::sent_step::SentStep;
-use crate::names::TEXT;
-use crate::warnings::PLACEHOLDER_TOKENS;
-
-pub(crate) const IGNORED: &str = "ignored-image";
-pub(crate) const BLIND: &str = "blind";
+use crate::requests::names::TEXT;
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 /// Each mark comes twice, after two different ones.
 const ORDER: [usize; 8] = [0, 1, 2, 3, 1, 0, 3, 2];
@@ -31,7 +28,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     check.load_even_if_text_only()?;
     let control = check.send(&check.question(Role::Control, TEXT, None))?;
     if control.outcome() == Outcome::Empty || control.was_declined() {
-        check.excuse(&control, "the model gives no answer without an image");
+        check.excuse(&control, Reason::NeedsAnImage);
     } else {
         check.require_health(&control)?;
     }
@@ -89,8 +86,7 @@ fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Resul
         for step in
             check.session.steps_mut().iter_mut().filter(|step| step.is_suspect() && step.outcome == Outcome::Healthy)
         {
-            step.outcome = Outcome::NotMeasured;
-            step.reason = Some("the check could not be finished".into());
+            step.leave_open(Reason::CheckUnfinished);
         }
         return Err(error);
     }
@@ -106,14 +102,14 @@ fn lags(check: &mut CheckContext, shown: &[Shown]) -> bool {
         return false;
     }
     for pair in &wrong {
-        let reason = format!("it names {}, the colour of the image before", pair[0].mark.colour);
+        let reason = Reason::EarlierColour { colour: pair[0].mark.colour.into() };
         check.overrule(&pair[1].sent, Outcome::WrongImage, reason);
     }
     if !shown[0].is_right() {
-        check.overrule(&shown[0].sent, Outcome::WrongImage, "it does not name this image's colour");
+        check.overrule(&shown[0].sent, Outcome::WrongImage, Reason::WrongColour);
     }
     let text = format!("{} of {} answers were about the image before, so a cache is stale.", wrong.len(), shown.len());
-    check.fault("stale-image", text);
+    check.fault(FaultId::StaleImage, text);
     true
 }
 
@@ -125,7 +121,7 @@ fn sees_with_new_words(check: &mut CheckContext, constant: &str) -> Result<bool,
     for (mark, (opening, side)) in others.zip(wordings) {
         let one = show(check, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT))?;
         if !one.is_right() {
-            check.excuse(&one.sent, "a new prompt and size did not bring the right answer either");
+            check.excuse(&one.sent, Reason::NewWordsDoNotHelp);
             break;
         }
         right += 1;
@@ -135,17 +131,17 @@ fn sees_with_new_words(check: &mut CheckContext, constant: &str) -> Result<bool,
 
 fn stuck(check: &mut CheckContext, shown: &[Shown]) {
     for one in shown.iter().filter(|one| !one.is_right()) {
-        check.overrule(&one.sent, Outcome::WrongImage, "it repeats an earlier answer");
+        check.overrule(&one.sent, Outcome::WrongImage, Reason::EarlierAnswer);
     }
     let text =
         "The model can name an image, yet images of one size with one prompt all got one answer, so a cache is stale.";
-    check.fault("stale-image", text);
+    check.fault(FaultId::StaleImage, text);
 }
 
 fn ignored(check: &mut CheckContext, shown: &[Shown], evidence: &str) {
-    shown.iter().for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, "the image did not reach the model"));
+    shown.iter().for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, Reason::ImageNotSeen));
     check.fault(
-        IGNORED,
+        FaultId::IgnoredImage,
         format!("{evidence}, and the answers do not follow the images: the server takes them and ignores them."),
     );
 }
@@ -166,9 +162,9 @@ fn is_too_weak(check: &mut CheckContext) -> Result<bool, Error> {
         let read = check.send(&check.question(Role::Control, "in-writing", Some(&mark.draw(USUAL_SIZE, true)?)))?;
         if mark.is_named_in(read.text()) {
             check.adaptation.only_reads = true;
-            return Err(Error::NotReady("the check starts again".into()));
+            return Err(Error::NotReady(Reason::CheckRestarts));
         }
-        check.excuse(&read, "the model does not read the colour's name either");
+        check.excuse(&read, Reason::DoesNotRead);
     }
     let told =
         format!("Here is a description: \"a {} {} on white\". Name the color and the shape.", mark.colour, mark.shape);
@@ -178,16 +174,14 @@ fn is_too_weak(check: &mut CheckContext) -> Result<bool, Error> {
     // A model that asks for the image has understood the question.
     let understands = mark.is_named_in(sent.text()) || marks::misses_the_image(sent.text());
     if !understands {
-        check.excuse(&sent, "even told the colour in words, the model does not name it");
+        check.excuse(&sent, Reason::DoesNotUnderstand);
     }
     Ok(!understands)
 }
 
 fn blind(check: &mut CheckContext, shown: &[Shown], cost: u64) {
-    shown
-        .iter()
-        .for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, "it names neither the colour nor the shape"));
-    check.fault(BLIND,
+    shown.iter().for_each(|one| check.overrule(&one.sent, Outcome::WrongImage, Reason::NoColourOrShape));
+    check.fault(FaultId::Blind,
         format!(
             "An image adds {cost} tokens to the prompt, yet the model named 0 of {} colours, and no control shows that it is \
              too weak. It is blind: what the vision encoder gives it is wrong.",
@@ -199,7 +193,7 @@ fn blind(check: &mut CheckContext, shown: &[Shown], cost: u64) {
 fn too_weak(check: &mut CheckContext, shown: &[Shown], right: usize, is_constant: bool) {
     let is_guessing = 4 * right < 3 * shown.len();
     for one in shown.iter().filter(|one| is_guessing || !one.is_right()) {
-        check.leave_open(&one.sent, "the model cannot be relied on to name this colour");
+        check.leave_open(&one.sent, Reason::UnreliableColour);
     }
     let or_else = if is_constant {
         " Every image got the same answer, so a cache may also be stuck on an older one; restart the server."

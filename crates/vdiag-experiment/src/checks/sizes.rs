@@ -2,12 +2,12 @@
 
 use vdiag_image::{Filter, Size, resize};
 use vdiag_probe::{ChatImage, Error};
-use vdiag_record::{Finding, Outcome, Role};
+use vdiag_record::{FaultId, Finding, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::marks::MARKS;
-use crate::names::GOOD;
-use crate::warnings::PLACEHOLDER_TOKENS;
+use crate::requests::names::GOOD;
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 /// From the likeliest to work to the likeliest to crash. No patch size divides the first.
 const SIZES: [(&str, u32, u32); 6] =
@@ -37,22 +37,22 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         if check.image_tokens(&sent, text).is_some_and(|tokens| tokens < least) && is_counted && sent.is_healthy() {
             check.dropped(&sent, &format!("an image of {size}"));
         } else if sent.was_too_long() {
-            check.excuse(&sent, "it does not fit the context, and the server says so");
+            check.excuse(&sent, Reason::SaysTooLong);
             check.note(
                 format!("An image of {size} does not fit the context."),
                 Some("Raise the context to test that size."),
             );
         } else if sent.was_declined() && name != "odd" {
-            check.excuse(&sent, "the server declines this size");
+            check.excuse(&sent, Reason::Declines { what: "this size".into() });
             check.note(format!("The server declines an image of {size}, and says so."), None);
-        } else if sent.outcome().letter() == 'X' {
+        } else if sent.outcome().is_failure() {
             let text = format!("An image of {size} fails ({}).", sent.outcome().name());
             let cause = match (name, sent.outcome()) {
-                ("large", Outcome::Hang) => Some("hang".into()),
-                ("large", _) => Some("fails-when-large".into()),
+                ("large", Outcome::Hang) => Some(FaultId::Hang),
+                ("large", _) => Some(FaultId::FailsWhenLarge),
                 _ => None,
             };
-            let finding = Finding { fault: Some("fails-at-size".into()), cause, text, ..Finding::default() };
+            let finding = Finding { cause, ..Finding::of_fault(FaultId::FailsAtSize, text) };
             check.blame_the_edge(&passing, &request, finding)?;
         } else if sent.is_healthy() && name == "odd" {
             // It has the same content as the others, and the good image has not.

@@ -2,15 +2,14 @@
 
 use vdiag_image::{ImageFile, Size, small_and_large_png};
 use vdiag_probe::{ChatImage, ChatRequest, Error};
-use vdiag_record::{Outcome, Role};
+use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::costs::{Costed, against_the_model, by_area_alone};
 use super::marks::{self, MARKS, Mark, USUAL_SIZE};
-use super::sees_image::IGNORED;
-use crate::filler;
-use crate::names::{GOOD, SUSPECT};
-use crate::warnings::PLACEHOLDER_TOKENS;
+use crate::requests::filler;
+use crate::requests::names::{GOOD, SUSPECT};
+use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
 const MARK: Mark = MARKS[0];
 const LARGER_SIDES: [u32; 2] = [896, 1344];
@@ -22,8 +21,8 @@ const PADDING: usize = 40_000;
 
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let inputs = check.inputs;
-    let known = inputs.weights.find(check.session.dialect(), check.session.model(), check.session.is_local());
-    let known = known.map_err(|error| Error::Model(error.to_string()))?;
+    let known = inputs.weights.find(check.session.adapter(), check.session.model(), check.session.is_local());
+    let known = known.map_err(|error| Error::invalid(error.to_string()))?;
     check.load_even_if_text_only()?;
 
     let as_image = |bytes| {
@@ -60,7 +59,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
         for one in costs.extract_if(.., |one| {
             one.sent.is_healthy() && one.sent.tokens().is_some_and(|all| all.abs_diff(limit) <= SLACK)
         }) {
-            check.overrule(&one.sent, Outcome::Truncated, "its count is the one that prompts are cut to");
+            check.overrule(&one.sent, Outcome::Truncated, Reason::AtTheCut);
         }
     }
     let listed = costs.iter().map(|one| format!("{} for {}", one.tokens, one.name())).collect::<Vec<_>>().join(", ");
@@ -84,12 +83,14 @@ fn cost(check: &mut CheckContext, request: ChatRequest) -> Result<Option<Costed>
     let is_optional = is_optional(&request);
     match check.image_tokens(&sent, text) {
         Some(tokens) => return Ok(Some(Costed { request, sent, size, tokens })),
-        None if sent.is_healthy() => check.leave_open(&sent, "the server gives no token counts"),
+        None if sent.is_healthy() => check.leave_open(&sent, Reason::NoCounts),
         None if sent.was_too_long() => {
             check.step(&sent).excused = is_optional;
             check.note_the_context(format!("An image of {size} does not fit the context. The server says so."));
         }
-        None if is_optional && sent.was_declined() => check.excuse(&sent, "the server declines an image this large"),
+        None if is_optional && sent.was_declined() => {
+            check.excuse(&sent, Reason::Declines { what: "an image this large".into() })
+        }
         None => {}
     }
     Ok(None)
@@ -110,14 +111,14 @@ fn first_cost(check: &mut CheckContext, small: &ChatImage) -> Result<Option<Cost
     if first.tokens > PLACEHOLDER_TOKENS {
         return Ok(Some(first));
     } else if check.session.is_text_only() {
-        check.overrule(&first.sent, Outcome::WrongImage, "the image did not reach the model");
+        check.overrule(&first.sent, Outcome::WrongImage, Reason::ImageNotSeen);
         let text = format!(
             "An image adds {} tokens, and Ollama says that the model has no vision, yet it answers.",
             first.tokens
         );
-        check.fault(IGNORED, text);
+        check.fault(FaultId::IgnoredImage, text);
     } else {
-        check.leave_open(&first.sent, format!("the image adds {} tokens", first.tokens));
+        check.leave_open(&first.sent, Reason::FewImageTokens { tokens: first.tokens });
         check.note(
             "The server drops images, or leaves them out of its count.",
             Some("Run sees-image, which tells which."),
@@ -145,19 +146,15 @@ fn follows_bytes(
             Some(tokens) if tokens > small.tokens + SLACK => tokens.to_string(),
             None if sent.was_too_long() && small.sent.is_healthy() => "more than the context holds".into(),
             None if sent.was_declined() => {
-                check.leave_open(&sent, "the server declines a file this large");
+                check.leave_open(&sent, Reason::Declines { what: "a file this large".into() });
                 check.step(&sent).excused = name == "large-file";
                 continue;
             }
             _ => break,
         };
-        check.overrule(
-            &sent,
-            Outcome::Miscounted,
-            format!("the same pixels cost {} tokens in a smaller file", small.tokens),
-        );
+        check.overrule(&sent, Outcome::Miscounted, Reason::CheaperInASmallerFile { tokens: small.tokens });
         let [less, more] = [own, image.bytes()].map(|bytes| bytes.len().div_ceil(1000));
-        check.fault("count-follows-bytes",
+        check.fault(FaultId::CountFollowsBytes,
             format!("The same pixels cost {} tokens as a file of {less} kB, and {found} as one of {more} kB: the server counts the base64 as text.", small.tokens));
         return Ok(true);
     }
@@ -197,21 +194,21 @@ fn cut_with(check: &mut CheckContext, one: &Costed) -> Result<Option<u64>, Error
     request.role = Role::Suspect;
     let longer = check.send(&request)?;
     if longer.was_too_long() {
-        check.excuse(&longer, "it does not fit the context, and the server says so");
+        check.excuse(&longer, Reason::SaysTooLong);
     }
     let (Some(before), Some(after), true) = (one.sent.tokens(), longer.tokens(), longer.is_healthy()) else {
         return Ok(None);
     };
     let gained = after.saturating_sub(before);
     if texts[1] <= texts[0] {
-        check.leave_open(&longer, "the server's counts do not follow the text");
+        check.leave_open(&longer, Reason::CountsIgnoreText);
     }
     // Every word is a token at least.
     if texts[1] <= texts[0] || gained + SLACK >= FILLER as u64 {
         return Ok(None);
     }
-    check.overrule(&longer, Outcome::Truncated, format!("{FILLER} more words added {gained} tokens"));
-    check.fault("cut-prompt",
+    check.overrule(&longer, Outcome::Truncated, Reason::WordsAddTooLittle { words: FILLER, tokens: gained });
+    check.fault(FaultId::CutPrompt,
         format!("With {}, {FILLER} more words add only {gained} tokens: the server cuts prompts to {after} tokens, and does not say so.", one.name()));
     Ok(Some(after))
 }

@@ -1,8 +1,8 @@
-//! What a cell's letters mean when they are set against those of other cells.
+//! What a cell's grades mean when they are set against those of other cells.
 
 use std::collections::HashMap;
 
-use vdiag_record::{Attempt, Cell, Change, Effect, Processor, Server, Step};
+use vdiag_record::{Attempt, Cell, Change, Effect, Grades, Processor, Server, Step, Warning};
 
 /// Compares steady, fully measured cells that differ in `axis` alone. `None` if it has had one value only.
 pub(super) fn effect(axis: &str, axes: &[String], cells: &[Cell]) -> Option<Effect> {
@@ -40,7 +40,7 @@ pub(super) fn effect(axis: &str, axes: &[String], cells: &[Cell]) -> Option<Effe
 fn difference(a: &Attempt, b: &Attempt) -> Change {
     let up_to_suspect = |attempt: &Attempt| {
         let end = attempt.steps.iter().position(Step::is_suspect).map_or(attempt.steps.len(), |index| index + 1);
-        attempt.pattern.chars().take(end).collect::<String>()
+        attempt.pattern.iter().copied().take(end).collect::<Grades>()
     };
     // A clamped product may change no letter.
     if a.tracing.is_some() && b.tracing.is_some() && a.first_fault().is_some() != b.first_fault().is_some() {
@@ -50,13 +50,13 @@ fn difference(a: &Attempt, b: &Attempt) -> Change {
         Some((a, b)) if a.faults().eq(b.faults()) => Change::Nothing,
         Some(_) => Change::Failure,
         None if a.pattern == b.pattern => Change::Nothing,
-        None if up_to_suspect(a) == up_to_suspect(b) && up_to_suspect(a).contains('X') => Change::Recovery,
+        None if up_to_suspect(a) == up_to_suspect(b) && up_to_suspect(a).any_failed() => Change::Recovery,
         None => Change::Failure,
     }
 }
 
 /// A warning if some cells ran the tower on the CPU, without being told to, and others on a GPU.
-pub(super) fn mixed_processors(axes: &[String], cells: &[Cell]) -> Option<String> {
+pub(super) fn mixed_processors(axes: &[String], cells: &[Cell]) -> Option<Warning> {
     const NAMED: usize = 8;
     let has = |cell: &Cell, test: fn(&Server) -> bool| {
         cell.attempts().filter_map(|attempt| attempt.server.as_ref()).any(test)
@@ -68,11 +68,7 @@ pub(super) fn mixed_processors(axes: &[String], cells: &[Cell]) -> Option<String
         let name = |cell: &&Cell| axes.iter().map(|axis| cell.label(axis)).collect::<Vec<_>>().join(", ");
         let names: Vec<String> = strays.iter().take(NAMED).map(name).collect();
         let more = if strays.len() > NAMED { "; and more" } else { "" };
-        format!(
-            "The vision encoder ran on the CPU in some cells ({}{more}) while others used a GPU. A CPU does not sum in f16, so \
-             their letters cannot be compared. Set require in [server] to rule this out.",
-            names.join("; ")
-        )
+        Warning::MixedProcessors { cells: names.join("; ") + more }
     })
 }
 
@@ -108,7 +104,7 @@ mod tests {
         let cells = cells.map(|(values, pattern)| Cell {
             axes: axes.iter().cloned().zip(values.map(Into::into)).collect(),
             shown: of("gsg", pattern),
-            rates: [(pattern.into(), 1)].into(),
+            rates: [(pattern.parse().unwrap(), 1)].into(),
             ..Cell::default()
         });
         let effects = axes.clone().map(|axis| effect(&axis, &axes, &cells).unwrap());

@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Cell, Matrix, Server, Step};
+use vdiag_process::Interrupt;
+use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Origin, Reason, Server, Step, Worded};
 
 use super::effects;
 use super::plan::{CellPlan, Plan};
 use super::towers::Towers;
-use crate::checks::{BLIND, IGNORED};
-use crate::target::{Runner, Target};
-use crate::{Error, Event};
+use crate::{Activity, Error, Runner};
 
 /// A matrix that its caller takes through the cells one by one.
 pub struct Experiment<'a> {
@@ -19,6 +17,7 @@ pub struct Experiment<'a> {
     done: Vec<Option<Cell>>,
     runner: Runner,
     towers: Towers,
+    pub(super) origin: Origin,
 }
 
 impl<'a> Experiment<'a> {
@@ -29,6 +28,7 @@ impl<'a> Experiment<'a> {
             done: vec![None; plan.cells.len()],
             runner: Runner::new(out, interrupt),
             towers: Towers::default(),
+            origin: Origin::default(),
         }
     }
 
@@ -94,11 +94,11 @@ impl<'a> Experiment<'a> {
     }
 
     /// Runs one cell. If that is interrupted, nothing of it is kept.
-    pub fn run(&mut self, index: usize, notify: &mut dyn FnMut(Event)) -> Result<&Cell, Error> {
+    pub fn run(&mut self, index: usize, notify: &mut dyn FnMut(Activity)) -> Result<&Cell, Error> {
         let plan = &self.plan.cells[index];
         let mut prediction = None;
         if let Some(tower) = &plan.tower {
-            prediction = Some(self.towers.predict(&mut self.runner, tower, &plan.script, notify)?);
+            prediction = Some(self.towers.predict(tower, &plan.script, &self.runner.servers.interrupt, notify)?);
         }
         let mut attempts = self.observe(plan, notify)?;
         if attempts.is_empty() {
@@ -110,7 +110,7 @@ impl<'a> Experiment<'a> {
             *rates.entry(attempt.pattern.clone()).or_default() += 1;
         }
         let badness = |index: &usize| {
-            let [failed, healthy] = ['X', 'H'].map(|letter| attempts[*index].pattern.matches(letter).count());
+            let [failed, healthy] = [Grade::Failed, Grade::Passed].map(|grade| attempts[*index].pattern.count(grade));
             (failed, attempts[*index].first_fault().is_some(), healthy)
         };
         let worst = (0..attempts.len()).rev().max_by_key(badness).expect("a cell has a target");
@@ -126,41 +126,44 @@ impl<'a> Experiment<'a> {
     }
 
     /// An attempt for each repeat, or none if the cell has no server.
-    fn observe(&mut self, plan: &CellPlan, notify: &mut dyn FnMut(Event)) -> Result<Vec<Attempt>, Error> {
+    fn observe(&mut self, plan: &CellPlan, notify: &mut dyn FnMut(Activity)) -> Result<Vec<Attempt>, Error> {
         let Some(server) = &plan.server else { return Ok(Vec::new()) };
         let mut checks = self.done.iter().flatten().flat_map(|cell| &cell.shown.check);
-        if self.plan.is_check_up && checks.any(|check| check.faults().any(|fault| [IGNORED, BLIND].contains(&fault))) {
-            let step = Step::skipped("not sent", "the model does not see images, so its replies would prove nothing");
+        if self.plan.is_check_up && checks.any(|check| check.faults().any(FaultId::hides_every_image)) {
+            let step = Step::skipped("not sent", Reason::SeesNoImages);
             return Ok(vec![Attempt::observed(vec![step], None)]);
         }
-        let target = match &plan.trace {
-            Some(options) => Target::Traced(server.clone(), options.clone()),
-            None => Target::Server(server.clone()),
-        };
+
         let name = |repeat: u32| format!("cell-{:.8}-{repeat}", plan.key);
-        (1..=plan.repeats).map(|repeat| self.runner.attempt(&target, &plan.script, &name(repeat), notify)).collect()
+        (1..=plan.repeats)
+            .map(|repeat| self.runner.attempt(server, plan.trace.as_ref(), &plan.script, &name(repeat), notify))
+            .collect()
     }
 
-    /// The result so far, but for its version, time and command.
+    /// The result so far.
     pub fn result(&self) -> Matrix {
         let cells: Vec<Cell> = self.done.iter().flatten().cloned().collect();
         // A check-up's cells ask different questions, so they are not compared.
         let settings: &[String] = if self.plan.is_check_up { &[] } else { &self.plan.axes };
         let mut warnings = self.plan.warnings.clone();
         warnings.extend(effects::mixed_processors(&self.plan.axes, &cells));
+        let Origin { version, started, command } = self.origin.clone();
         Matrix {
+            version,
+            started,
+            command,
+            source: self.plan.source.clone(),
             title: self.plan.title.clone(),
             axes: self.plan.axes.clone(),
             planned: self.done.len(),
             effects: settings.iter().filter_map(|axis| effects::effect(axis, &self.plan.axes, &cells)).collect(),
-            warnings,
+            warnings: warnings.into_iter().map(Worded::from).collect(),
             left_broken: self.runner.servers.left_broken(),
             cells,
-            ..Matrix::default()
         }
     }
 }
 
 fn has_measured(attempt: &Attempt) -> bool {
-    attempt.pattern.contains(['H', 'X'])
+    attempt.pattern.any_passed() || attempt.pattern.any_failed()
 }

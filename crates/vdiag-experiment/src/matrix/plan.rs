@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use vdiag_predict::DeviceOptions;
-use vdiag_probe::{Secrets, ServerConfig};
-use vdiag_record::Step;
+use vdiag_probe::ServerConfig;
+use vdiag_process::Secrets;
 use vdiag_record::printed::{DryRun, PlannedCell};
+use vdiag_record::{Grades, Step, Warning};
 use vdiag_tower::Options;
 
 use crate::TraceOptions;
@@ -18,10 +19,10 @@ pub struct Plan {
     pub(crate) title: String,
     pub(crate) axes: Vec<String>,
     pub(crate) cells: Vec<CellPlan>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
     /// Its cells all test one model, so none is run once that is found to ignore images.
     pub(crate) is_check_up: bool,
-    /// The text of its file.
+    /// The text of its file, without the servers' keys.
     pub(crate) source: Option<String>,
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct CellPlan {
     pub(crate) server: Option<Arc<ServerConfig>>,
     pub(crate) trace: Option<TraceOptions>,
     pub(crate) tower: Option<TowerPlan>,
-    pub(crate) expect: Option<String>,
+    pub(crate) expect: Option<Grades>,
     pub(crate) repeats: u32,
 }
 
@@ -51,7 +52,7 @@ impl Plan {
     }
 
     /// What is allowed but probably not meant.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
@@ -60,17 +61,12 @@ impl Plan {
         self.cells.first().map(CellPlan::secrets).unwrap_or_default()
     }
 
-    /// `text` without the keys of the first cell's server, for a command line that is saved.
-    pub fn hide_secrets(&self, text: &str) -> String {
-        self.secrets().hide(text)
-    }
-
-    pub(crate) fn shown_source(&self) -> Option<String> {
+    pub(crate) fn without_secrets(&self, text: String) -> String {
         // A key may be a value of an axis, so that each cell has its own.
         let servers = self.cells.iter().filter_map(|cell| cell.server.as_ref());
         let mut seen = HashSet::new();
         let distinct = servers.filter(|server| seen.insert(Arc::as_ptr(server)));
-        Some(distinct.fold(self.source.clone()?, |text, server| server.secrets().hide(&text)))
+        distinct.fold(text, |text, server| server.secrets().hide(&text))
     }
 
     /// Each cell's commands and requests. Nothing is run.
@@ -104,7 +100,7 @@ impl CellPlan {
             axes: self.shown_axes(),
             tower: self.tower.as_ref().map(|tower| tower.model.clone()),
             requests: self.shown_steps().into_iter().map(|step| step.request).collect(),
-            check: self.script.check_name(),
+            check: self.script.check(),
             tracing: self.trace.as_ref().map(TraceOptions::record),
             ..self.server.as_ref().map(|server| server.dry_run()).unwrap_or_default()
         }

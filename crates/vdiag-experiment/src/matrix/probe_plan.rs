@@ -5,41 +5,37 @@ use std::sync::Arc;
 
 use vdiag_predict::PatternSpec;
 use vdiag_probe::ChatImage;
+use vdiag_record::{CheckId, Warning};
 
 use super::plan::{CellPlan, Plan};
-use crate::checks::{self, TOKEN_COUNT};
-use crate::names::{SUSPECT, TEXT};
+use crate::requests::names::{SUSPECT, TEXT};
+use crate::requests::suspect::Suspect;
 use crate::script::{Script, ScriptBuilder};
-use crate::suspect::Suspect;
-use crate::{Error, Probe};
+use crate::{Error, Probe, takes_a_suspect};
 
 impl Plan {
     pub fn probe(probe: &Probe) -> Result<Self, Error> {
-        let server = Arc::new(probe.server()?);
-        let mut reader = probe.reader();
-        let builder = probe.script_builder(&mut reader)?;
-        let is_bare = probe.suspects.is_empty() && probe.sequence.is_none();
+        let server = Arc::new(probe.config()?);
+        let (builder, mut reader) = probe.requests.read()?;
+        let is_bare = probe.requests.suspects.is_empty() && probe.requests.sequence.is_none();
         let is_check_up = is_bare && probe.trace.is_none();
         let check = builder.sequence.check();
-        let mut suspects = Vec::new();
-        for path in &probe.suspects {
-            suspects.extend(reader.all(path, &path.display().to_string())?);
-        }
+        let mut suspects = reader.all_of(&probe.requests.suspects)?;
         let mut warnings = reader.take_warnings();
-        if probe.prompt.is_some() && suspects.iter().any(|suspect| matches!(suspect, Suspect::Request(_))) {
-            warnings.push("A captured request has its own prompt, so --prompt is not used for it.".into());
+        if probe.requests.prompt.is_some() && suspects.iter().any(|suspect| matches!(suspect, Suspect::Request(_))) {
+            warnings.push(Warning::PromptUnused);
         }
-        if let Some(check) = check.filter(|check| !check.takes_suspect && !suspects.is_empty()) {
-            warnings.push(check.unused_suspect());
+        if let Some(check) = check.filter(|check| !takes_a_suspect(*check) && !suspects.is_empty()) {
+            warnings.push(Warning::SuspectUnused { check: check.to_string() });
             suspects.clear();
         }
-        let counts_tokens = is_check_up || check.is_some_and(|check| check.name == TOKEN_COUNT);
+        let counts_tokens = is_check_up || check == Some(CheckId::TokenCount);
         // A wrong name is refused before anything is sent.
         if builder.weights.named()?.is_some() && !counts_tokens {
-            warnings.push("Only token-count uses --weights.".into());
+            warnings.push(Warning::WeightsUnused);
         }
 
-        let (axis, scripts) = match &probe.sequence {
+        let (axis, scripts) = match &probe.requests.sequence {
             None if is_check_up => ("probe", check_up(&builder)?),
             None if probe.runs_once() => ("probe", vec![("command".into(), Script::Command)]),
             None if is_bare => ("probe", vec![(TEXT.into(), builder.prompt_alone())]),
@@ -67,7 +63,7 @@ impl Plan {
         };
         let program = probe.command.first().and_then(|program| Path::new(program).file_name()?.to_str());
         Ok(Self {
-            title: format!("{job} of {}", program.unwrap_or(probe.url.trim())),
+            title: format!("{job} of {}", program.unwrap_or(probe.server.url.trim())),
             axes: vec![axis.into()],
             cells: scripts.into_iter().enumerate().map(cell).collect(),
             warnings,
@@ -84,7 +80,7 @@ fn of_suspect(builder: &ScriptBuilder, suspect: Suspect) -> Result<(String, Scri
 /// The quick checks, and then the patterns that may poison the server, each with its name.
 fn check_up(builder: &ScriptBuilder) -> Result<Vec<(String, Script)>, Error> {
     let mut scripts: Vec<_> =
-        checks::quick().iter().map(|check| (check.name.into(), builder.check(check, None))).collect();
+        CheckId::QUICK.iter().map(|&check| (check.to_string(), builder.check(check, None))).collect();
     for pattern in PatternSpec::reported() {
         scripts.push(of_suspect(builder, Suspect::Image(ChatImage::drawn(&pattern.arguments(), &pattern.draw()?)?))?);
     }

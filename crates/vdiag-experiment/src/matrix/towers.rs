@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use vdiag_checkpoint::{Hub, HubError};
 use vdiag_predict::{AnyBackend, TowerSession};
-use vdiag_record::{Attempt, PredictingTower};
+use vdiag_process::Interrupt;
+use vdiag_record::{Attempt, PredictingTower, Worded};
 use vdiag_tower::{Model, Tower};
 
 use super::plan::TowerPlan;
+use crate::runner::{not_sent, predict};
 use crate::script::Script;
-use crate::target::{Runner, Target, not_sent};
-use crate::{Error, Event};
+use crate::{Activity, Error};
 
 /// What could not be had is kept as the reason, and not tried again.
 type OrWhyNot<T> = Result<Rc<T>, String>;
@@ -25,7 +26,7 @@ pub(super) struct Towers {
 }
 
 impl Towers {
-    pub(super) fn load(&mut self, model: &str, notify: &mut dyn FnMut(Event)) -> Result<&OrWhyNot<Tower>, Error> {
+    pub(super) fn load(&mut self, model: &str, notify: &mut dyn FnMut(Activity)) -> Result<&OrWhyNot<Tower>, Error> {
         if !self.towers.contains_key(model) {
             self.towers.insert(model.into(), load(model, notify)?);
         }
@@ -34,10 +35,11 @@ impl Towers {
 
     pub(super) fn predict(
         &mut self,
-        runner: &mut Runner,
+
         plan: &TowerPlan,
         script: &Script,
-        notify: &mut dyn FnMut(Event),
+        interrupt: &Interrupt,
+        notify: &mut dyn FnMut(Activity),
     ) -> Result<Attempt, Error> {
         self.load(&plan.model, notify)?;
         let device = format!("{:?}", plan.device);
@@ -53,23 +55,23 @@ impl Towers {
             (Ok(tower), Ok(backend)) => {
                 let new = || TowerSession::new(tower.clone(), backend.clone());
                 let session = self.sessions.entry((plan.model.clone(), device)).or_insert_with(new);
-                runner.attempt(&Target::Tower(session, plan.options.clone().into()), script, "", notify)?
+                predict(session, &plan.options, script.requests(), interrupt, notify)?
             }
             (Err(reason), _) | (_, Err(reason)) => {
-                let steps = script.requests().iter().map(|request| not_sent(request, reason)).collect();
+                let steps = script.requests().iter().map(|request| not_sent(request, reason.clone().into())).collect();
                 Attempt::from_tower(steps, describe_what_there_is(plan, tower.as_deref().ok(), backend.as_deref().ok()))
             }
         };
-        attempt.warnings.extend(tower.iter().flat_map(|tower| tower.model().warnings(&plan.options)));
+        attempt.warnings.extend(tower.iter().flat_map(|tower| tower.model().warnings(&plan.options)).map(Worded::from));
         Ok(attempt)
     }
 }
 
 /// The inner error is the hub's, which leaves cells unmeasured. The outer one is the user's, which ends the run.
-fn load(name: &str, notify: &mut dyn FnMut(Event)) -> Result<OrWhyNot<Tower>, Error> {
+fn load(name: &str, notify: &mut dyn FnMut(Activity)) -> Result<OrWhyNot<Tower>, Error> {
     let mut progress = |_fetched, _total| {
-        notify(Event::Computing);
-        notify(Event::Downloading);
+        notify(Activity::Computing);
+        notify(Activity::Downloading);
     };
     let loaded = Model::find(name, &Hub::from_env()).and_then(|model| model.load(&mut progress));
     match loaded {
@@ -88,7 +90,7 @@ fn describe_what_there_is(plan: &TowerPlan, tower: Option<&Tower>, backend: Opti
         engine: tower.map(|tower| tower.model().engine(&plan.options, None)),
         model: tower.map_or_else(unloaded, |tower| tower.identity().clone()),
         device: backend.map(AnyBackend::device).unwrap_or_default(),
-        why_not_a_card: backend.and_then(AnyBackend::why_not_a_gpu).map(ToString::to_string),
+        why_not_a_card: backend.and_then(AnyBackend::why_not_a_gpu),
         compute: plan.options.lanes.iter().map(ToString::to_string).collect(),
         scales: plan.options.scales.clone(),
     }

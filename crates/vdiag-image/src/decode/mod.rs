@@ -27,9 +27,6 @@ const MAX_BYTES: u64 = 8 * MAX_PIXELS;
 /// So many bytes tell a format.
 const START: u64 = 1024;
 
-const RENDERED: &str = "vdiag rendered the pages of a PDF itself. Another renderer or resolution gives slightly different \
-                        pixels, so give --dpi as your pipeline has it, and confirm a doubtful page with your own image of it.";
-
 /// The bytes of an image file. Its format is told by its content, never by its name.
 #[derive(Clone)]
 pub struct ImageFile {
@@ -107,11 +104,8 @@ impl ImageFile {
         self.dpi
     }
 
-    /// A warning, if what is decoded may not be all that a user's pipeline makes of the file.
-    pub fn warning(&self, name: &str) -> Option<String> {
-        if self.dpi.is_some() {
-            return Some(RENDERED.into());
-        }
+    /// Whether it has more frames than the one that is decoded.
+    pub fn is_an_animation(&self) -> bool {
         let bytes = Cursor::new(&self.bytes);
         let is_animated = || match self.format {
             ImageFormat::Gif => GifDecoder::new(bytes).is_ok_and(|gif| gif.into_frames().nth(1).is_some()),
@@ -119,7 +113,7 @@ impl ImageFile {
             ImageFormat::WebP => WebPDecoder::new(bytes).is_ok_and(|webp| webp.has_animation()),
             _ => false,
         };
-        survived(is_animated)?.then(|| format!("{name} is an animation, and only its first frame is tested."))
+        survived(is_animated) == Some(true)
     }
 
     /// Where each of the first `most` pages of a TIFF file is described. Any other file has none.

@@ -6,8 +6,9 @@ mod vectors;
 use std::path::Path;
 
 use vdiag_checkpoint::Hub;
+use vdiag_record::Architecture;
 use vdiag_record::printed::Doctor;
-use vdiag_tower::{Architecture, Backend, Cpu};
+use vdiag_tower::{Backend, Cpu};
 
 use crate::{Device, DeviceOptions, Error};
 

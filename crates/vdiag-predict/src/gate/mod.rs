@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use vdiag_record::{Activations, Baseline, Gate, Origin};
-use vdiag_tower::{Architecture, Model, Options};
+use vdiag_record::{Activations, Architecture, Baseline, Gate, Origin};
+use vdiag_tower::{Model, Options};
 
 use self::passes::{Passes, Work};
 use crate::activations::whole_or_partial;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use vdiag_checkpoint::{Checkpoint, Hub, Stored};
 use vdiag_image::{ImageFile, Resolution};
-use vdiag_record::{Activations, Matrix, Model, Repair, RepairMethod, Role, Scan, Server, Verdict};
-use vdiag_tower::Architecture;
+use vdiag_record::{
+    Activations, Architecture, Hardware, Matrix, Model, Repair, RepairMethod, Role, Scan, Server, Verdict, Warning,
+};
 
 use super::measured::measured;
 use super::options::{RepairCheck, RepairOptions};
@@ -44,7 +45,8 @@ impl<'a> Blame<'a> {
         let faulty = attempts().flat_map(|attempt| &attempt.steps).filter(|step| step.role == Some(Role::Suspect));
         let images =
             faulty.filter_map(|step| Some((step.request.image.as_ref()?.into(), step.request.image_sha256.as_ref())));
-        let is_on_vulkan = attempt.first_fault().is_some_and(|fault| fault.backend.starts_with("Vulkan"));
+        let is_on_vulkan =
+            attempt.first_fault().is_some_and(|fault| Hardware::of_backend(&fault.backend) == Hardware::Vulkan);
         let emulated = attempt.tracing.as_ref().and_then(|tracing| tracing.emulate.as_deref());
         Ok(Self {
             weights,
@@ -104,16 +106,14 @@ pub(super) fn promote(
     let held = source.tensors(&[], &mut |_, _| {})?;
     let (mut tensors, mut warnings) = (Vec::new(), Vec::new());
     for (loaded, stored) in blamed.iter().zip(&stored).filter(|(loaded, stored)| stored[..] != [loaded.as_str()]) {
-        warnings.push(format!("What the server calls {loaded} is {} in the file.", stored.join(" and ")));
+        warnings.push(Warning::TensorRenamed { loaded: loaded.clone(), stored: stored.join(" and ") }.into());
     }
     let mut seen = HashSet::new();
     for name in stored.into_iter().flatten().filter(|name| seen.insert(name.clone())) {
         match held.shape(&name).map(|shape| held.get(&name, shape)).transpose()?.map(|tensor| tensor.stored()) {
-            Some(Stored::F32 | Stored::Bf16) => warnings.push(format!("{name} is in a wide type already.")),
+            Some(Stored::F32 | Stored::Bf16) => warnings.push(Warning::AlreadyWide { tensor: name }.into()),
             Some(_) => tensors.push(name),
-            None => warnings.push(format!(
-                "{name} is in another file, and was left as it is. Trace the new file, and repair from that."
-            )),
+            None => warnings.push(Warning::InAnotherFile { tensor: name }.into()),
         }
     }
     if tensors.is_empty() {
@@ -121,7 +121,7 @@ pub(super) fn promote(
     }
     if source.config()["split.count"].as_u64() > Some(1) {
         let part = source.gguf_file().unwrap_or(Path::new("")).display();
-        warnings.push(format!("The model is split. The new file replaces only {part}, and must get that name."));
+        warnings.push(Warning::SplitModel { file: part.to_string() }.into());
     }
 
     let new_name = output.name_in_ollama().unwrap_or(options.output.display().to_string());
@@ -187,7 +187,7 @@ fn only_widened(
 
 /// The server's model in Ollama, or the files that its command and variables name.
 fn models_of(server: &Server, command: &[String]) -> Vec<String> {
-    if let Some(model) = server.model.as_ref().filter(|_| server.dialect.as_deref() == Some("ollama")) {
+    if let Some(model) = server.model.as_ref().filter(|_| server.is_ollama()) {
         return vec![format!("ollama:{model}")];
     }
     // A matrix runs its servers in its own folder.

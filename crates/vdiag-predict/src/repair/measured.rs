@@ -34,6 +34,6 @@ pub(super) fn measured(
 
     match method {
         RepairMethod::Promote => promote::promote(&trial, blamed, options.stored, &options.output, notify),
-        _ => rescale::rescale(&trial, options, notify),
+        RepairMethod::Rescale => rescale::rescale(&trial, options, notify),
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 use vdiag_checkpoint::{Checkpoint, Draft, Modelfile, temporary_in, write_whole};
-use vdiag_record::Repair;
+use vdiag_record::{Repair, Warning};
 
 use super::options::RepairOptions;
 use crate::Error;
@@ -50,7 +50,9 @@ impl Output {
         written.map_err(|reason| Error::Unsaved { path: path.clone(), reason })?;
         let path = path.to_string_lossy().into_owned();
         result.ollama_create = Some(vec!["ollama".into(), "create".into(), name, "-f".into(), path]);
-        result.warnings.extend(modelfile.left_out.iter().map(|part| format!("The Modelfile lacks {part}.")));
+        result
+            .warnings
+            .extend(modelfile.left_out.iter().map(|part| Warning::ModelfileLacks { part: part.to_string() }.into()));
         Ok(result)
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use vdiag_checkpoint::{Draft, Hub};
 use vdiag_numerics::max_abs;
-use vdiag_record::{Activations, Number, Repair, Rescaled};
+use vdiag_record::{Activations, Number, Repair, Rescaled, Warning, Worded};
 use vdiag_tower::Rescaling;
 
 use super::options::RepairOptions;
@@ -75,15 +75,11 @@ fn has_helped(before: &Activations, after: &Activations) -> bool {
     pairs.all(|(before, after)| after.verdict <= before.verdict) && at_risk(after).len() < at_risk(before).len()
 }
 
-fn warnings(draft: &Draft, result: &Repair, rescaled: &Rescaled) -> Vec<String> {
-    let left_out = |name: &std::path::PathBuf| {
-        format!("{} holds weights in another format, which are not repaired. It was left out.", name.display())
-    };
+fn warnings(draft: &Draft, result: &Repair, rescaled: &Rescaled) -> Vec<Worded<Warning>> {
+    let left_out = |name: &std::path::PathBuf| Warning::OtherFormatLeftOut { file: name.display().to_string() }.into();
     let mut warnings = Vec::from_iter(draft.left_out().map(left_out));
     if result.before.model.family == "glm_ocr" && rescaled.lowered.iter().any(|value| value.is_the_stream) {
-        let text = "llama.cpp up to b10488 adds a norm after this model's patches, which undoes the scaling of the stream. \
-                    Do not serve the new weights with it.";
-        warnings.push(text.into());
+        warnings.push(Warning::ExtraNormInLlamaCpp.into());
     }
     warnings
 }

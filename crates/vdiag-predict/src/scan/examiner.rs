@@ -1,9 +1,9 @@
 //! What a scan does with each image. A tower predicts; another crate sends them to a server.
 
 use vdiag_image::ImageFile;
-use vdiag_record::{Risk, Scan, Scanned};
+use vdiag_record::{Reason, Risk, Scan, Scanned, Worded};
 
-use crate::{Error, TowerSession};
+use crate::{Error, TowerSession, why_unreadable};
 
 pub trait Examiner {
     /// The result before any image. Its `key` covers all that bears on a row.
@@ -38,24 +38,25 @@ impl Examiner for &TowerSession {
     }
 
     fn examine(&mut self, file: &ImageFile, _previous: Option<&mut Scanned>) -> Result<Scanned, Error> {
-        use vdiag_tower::Error::{Checkpoint, Device, OutOfMemory, Refused};
+        use vdiag_tower::Error::{Checkpoint, Device, Image, OutOfMemory, Refused};
         let row = match self.screen(file) {
             Ok(image) => Scanned {
                 size: Some(image.size),
                 risk: Risk::of(&image),
-                error: image.verdict.is_none().then(|| "the tower went non-finite outside its GEMMs".into()),
+                error: image.verdict.is_none().then(|| Reason::NonFiniteOutsideGemms.into()),
                 ..Scanned::default()
             },
             // These are no fault of the image, so it stays pending.
             Err(error @ (Device(_) | Checkpoint(_) | Refused { .. })) => return Err(error.into()),
             // A resumed scan may have more.
-            Err(error @ OutOfMemory(_)) => return Ok(unreadable(error)),
-            Err(error) => unreadable(error),
+            Err(error @ OutOfMemory(_)) => return Ok(unreadable(Worded::with_text(Reason::OutOfMemory, error))),
+            Err(Image(error)) => unreadable(why_unreadable(&error)),
+            Err(error) => unreadable(Reason::from(error.to_string()).into()),
         };
         Ok(Scanned { sha256: Some(file.sha256()), ..row })
     }
 }
 
-pub(super) fn unreadable(reason: impl ToString) -> Scanned {
-    Scanned { error: Some(reason.to_string()), ..Scanned::default() }
+pub(super) fn unreadable(reason: Worded<Reason>) -> Scanned {
+    Scanned { error: Some(reason), ..Scanned::default() }
 }

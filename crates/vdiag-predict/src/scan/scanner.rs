@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use vdiag_image::{Document, Resolution};
-use vdiag_record::{SCHEMA, Scan, Scanned};
+use vdiag_record::{Reason, SCHEMA, Scan, Scanned, Worded};
 
 use super::attempts::{self, Attempts};
 use super::examiner::{Examiner, unreadable};
@@ -15,7 +15,7 @@ use super::options::ScanOptions;
 use super::resume::EarlierFiles;
 use super::shard::Shard;
 use crate::walk::{Found, folder_of, read_picture, walk};
-use crate::{Error, preview};
+use crate::{Error, preview, why_unreadable};
 
 /// An image at which the scan has ended so often is given up.
 const MOST_ATTEMPTS: u32 = 2;
@@ -55,10 +55,16 @@ impl<'a> Scanner<'a> {
         // Only its last name goes into the key, since machines may mount it in different places.
         let whole = folder.canonicalize().unwrap_or(folder.into());
         let blank = examiner.blank_result();
-        let rendering = if resolution == Resolution::default() { String::new() } else { format!(" {resolution:?}") };
+        let name = whole.file_name().map_or("None".into(), |name| format!("Some({name:?})"));
+        // Saved scans are known by a hash of this spelling.
+        let rendering = match resolution {
+            _ if resolution == Resolution::default() => String::new(),
+            Resolution::Dpi(dpi) => format!(" Dpi({dpi:?})"),
+            Resolution::LongestSide(pixels) => format!(" LongestSide({pixels})"),
+        };
         let mut result = Scan {
             folder: folder.display().to_string(),
-            key: hex::encode(Sha256::digest(format!("{} {:?}{rendering}", blank.key, whole.file_name()))),
+            key: hex::encode(Sha256::digest(format!("{} {name}{rendering}", blank.key))),
             shard_count: shard.count,
             shards: vec![shard.number],
             unfinished: vec![shard.number],
@@ -130,7 +136,7 @@ impl<'a> Scanner<'a> {
 
     fn take_file(&mut self, (name, path): Found) -> Result<String, Error> {
         self.files_begun += 1;
-        let path = path.map_err(|error| format!("this folder cannot be read: {error}"));
+        let path = path.map_err(|error| Reason::UnreadableFolder { error: error.to_string() }.into());
         let document = self.begin(&name).and(path).and_then(|path| read_picture(&self.folder, &path));
         match document {
             Ok(Some(document)) => {
@@ -158,7 +164,7 @@ impl<'a> Scanner<'a> {
         let image = match self.examiner.halted() {
             Some(row) => Err(row.into()),
             None => begun
-                .and_then(|()| open.document.page(number, self.resolution).map_err(|error| error.to_string()))
+                .and_then(|()| open.document.page(number, self.resolution).map_err(|error| why_unreadable(&error)))
                 .map_err(|reason| Box::new(unreadable(reason))),
         };
         match image {
@@ -182,14 +188,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// The error says why `name` is given up.
-    fn begin(&mut self, name: &str) -> Result<(), String> {
+    fn begin(&mut self, name: &str) -> Result<(), Worded<Reason>> {
         let has_failed_before = self.attempts.of(name) >= MOST_ATTEMPTS;
         self.attempts.begin(name);
         if has_failed_before {
-            return Err(format!(
-                "the scan ended twice at this image, probably for lack of memory; to try again, delete {} and resume",
-                attempts::FILE
-            ));
+            return Err(Reason::EndedTwice { file: attempts::FILE.into() }.into());
         }
         Ok(())
     }

@@ -45,6 +45,14 @@ fn places(body: &Value) -> Vec<(Speaker, Vec<Place>)> {
     messages.iter().enumerate().map(of_message).collect()
 }
 
+/// Each image as the body spells it: a URL, a data URL or bare base64.
+pub(crate) fn image_spellings(body: &Value) -> impl Iterator<Item = &str> {
+    places(body).into_iter().flat_map(|(_, places)| places).filter_map(|place| match place {
+        Place::Image(pointer) => body.pointer(&pointer)?.as_str(),
+        Place::Text(_) => None,
+    })
+}
+
 /// The messages of `body`, and where it has null in place of each of their parts.
 pub(super) fn take_out(
     body: &mut Value,

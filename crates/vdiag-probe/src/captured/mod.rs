@@ -2,6 +2,7 @@
 
 mod content;
 mod error;
+mod translation;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+pub(crate) use self::content::image_spellings;
 pub use self::error::RequestError;
+pub(crate) use self::translation::as_a_chat_completion;
 use crate::{ChatImage, Message, MessagePart};
 
 /// The options by which servers take a token limit.

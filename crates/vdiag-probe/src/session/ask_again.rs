@@ -1,10 +1,10 @@
 //! Asks again, with more room and with log-probabilities, where the first reply leaves doubt.
 
-use vdiag_record::{Outcome, Reply, Step};
+use vdiag_record::{Number, Outcome, Reason, Reply, Step};
+use vdiag_reply::{Doubt, examine_reply};
 
-use crate::classify::{Doubt, examine_reply};
-use crate::client::Logprobs;
-use crate::{ChatRequest, Client, Dialect};
+use crate::ChatRequest;
+use crate::client::{Client, Logprobs};
 
 /// The token limits that are tried in turn, as far as they are above the request's own.
 const ROOM_FOR_A_DOUBT: [u32; 2] = [256, 1024];
@@ -22,9 +22,9 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
         let Some(&room) = rooms.iter().find(|&&room| room > limit) else { break };
         limit = room;
         let mut again = request.limited_to(limit);
-        // Ollama drops a line with NaN from its stream, which would hide a run of glyphs.
-        if doubt == Doubt::Language || (doubt == Doubt::Repeats && client.dialect() != Dialect::Ollama) {
-            again = client.with_logprobs(again);
+        // A stream without its NaN tokens would hide a run of glyphs.
+        if doubt == Doubt::Language || (doubt == Doubt::Repeats && !client.adapter.drops_nan_from_streams()) {
+            client.adapter.ask_for_logprobs(&mut again);
         }
         let (mut second, mut logprobs) = client.chat_with_logprobs(&again);
         if second.outcome == Outcome::Rejected && again.options.remove("logprobs").is_some() {
@@ -52,11 +52,12 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
         }
     }
     if request.send.may_ask_again && doubt_about(&step, request) == Some(Doubt::Thinking) {
-        step.outcome = Outcome::NotMeasured;
-        step.reason = Some(format!(
-            "the model was still thinking after {limit} tokens, and its content is empty; raise --max-tokens, or add {}",
-            client.dialect().how_to_stop_thinking()
-        ));
+        let option = match client.adapter.option_against_thinking() {
+            Some((name, value)) if value.is_object() => format!("--option '{name}={value}'"),
+            Some((name, value)) => format!("--option {name}={value}"),
+            None => "the option that turns thinking off, such as --option reasoning_effort=none".into(),
+        };
+        step.leave_open(Reason::StillThinking { limit, option });
     }
     step
 }
@@ -86,15 +87,14 @@ fn with_logprobs(mut step: Step, logprobs: &Logprobs) -> Step {
     let Logprobs { has_nan, mean, tokens } = *logprobs;
     let reason = if has_nan {
         step.nan_confirmed = Some(true);
-        "the model's output is NaN".into()
+        Reason::NanOutput
     } else if tokens >= FEWEST_LOGPROBS && mean < LEAST_MEAN_LOGPROB {
-        format!("the model gives its own tokens a mean log-probability of {mean:.1}, as if it drew them at random")
+        Reason::RandomTokens { mean_logprob: Number(mean as f32) }
     } else {
         return step;
     };
     if step.outcome == Outcome::Healthy {
-        step.outcome = Outcome::Gibberish;
-        step.reason = Some(reason);
+        step.overrule(Outcome::Gibberish, reason);
     }
     step
 }

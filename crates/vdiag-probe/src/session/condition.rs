@@ -1,12 +1,11 @@
 //! Tells whether a server works, by a request that a working one answers well.
 
 use serde_json::Value;
-use vdiag_record::{Outcome, Reply, Step};
+use vdiag_record::{Outcome, Reason, Reply, Step};
+use vdiag_reply::{Doubt, blames_nan, could_be_on_a_page, examine_reply, judge, tells_of_a_crash};
 
-use crate::classify::{Doubt, could_be_on_a_page, examine_reply};
-use crate::judge::judge;
-use crate::refusal::{blames_nan, tells_of_a_crash};
-use crate::{ChatImage, ChatRequest, Client};
+use crate::client::Client;
+use crate::{ChatImage, ChatRequest};
 
 pub enum GoodRequest {
     Chat(Box<ChatRequest>),
@@ -20,7 +19,7 @@ pub enum Condition {
     Repeats,
     /// It ends every reply before the first token, as a poisoned server may, and a model for one narrow task too.
     Silent,
-    Broken(Outcome, String),
+    Broken(Outcome, Reason),
     /// It refused the request, which says nothing about its state.
     Unknown,
 }
@@ -30,7 +29,7 @@ impl Client {
         match good {
             GoodRequest::Chat(request) => self.condition_by_chat(request),
             GoodRequest::Embedding { path, body } => {
-                let (parser, ending) = self.http.stream(path, body.to_string(), self.timeouts, None);
+                let (parser, ending) = self.server.http.stream(path, body.to_string(), self.server.timeouts, None);
                 let judgement = judge(&parser, &ending, u64::MAX);
                 let reason = judgement.reason.unwrap_or_default();
                 match judgement.outcome {
@@ -54,7 +53,7 @@ impl Client {
         if !is_in_doubt {
             return first;
         } else if self.starts_with_nan(good) == Some(true) {
-            return Condition::Broken(step.outcome, "the model's output is NaN".into());
+            return Condition::Broken(step.outcome, Reason::NanOutput);
         }
         let image = ChatImage::line_of_text().and_then(|image| image.fresh_copy(u64::MAX));
         match condition_of(&self.chat(&good.plain_control(image.ok(), "Read the text in the image."))) {
@@ -70,7 +69,7 @@ fn is_unmistakable(step: &Step) -> bool {
 
 pub(super) fn condition_of(step: &Step) -> Condition {
     let reply = step.reply.clone().unwrap_or_default();
-    let reason = step.reason.clone().unwrap_or_default();
+    let reason = step.why();
     let has_ended_by_itself = reply.finish_reason.is_some() && !reply.was_cut() && reply.error.is_none();
     match step.outcome {
         Outcome::Empty if has_ended_by_itself => Condition::Silent,
@@ -83,7 +82,7 @@ pub(super) fn condition_of(step: &Step) -> Condition {
     }
 }
 
-fn without_a_reply(outcome: Outcome, reason: String, reply: &Reply) -> Condition {
+fn without_a_reply(outcome: Outcome, reason: Reason, reply: &Reply) -> Condition {
     let is_an_ordinary_error = reply.error.as_deref().is_some_and(|error| !tells_of_a_crash(error));
     match outcome {
         _ if reply.error.as_deref().is_some_and(blames_nan) => Condition::Broken(Outcome::Empty, reason),

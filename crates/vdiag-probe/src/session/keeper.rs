@@ -1,16 +1,17 @@
 //! One server that other people's requests go to: asks whether it still works, and resets it.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use vdiag_record::Outcome;
+use vdiag_process::{Interrupt, Launch, free_port};
+use vdiag_record::{Cure, Outcome};
 
 use super::condition::{Condition, GoodRequest, condition_of};
-use super::lifecycle::{GRACE, run_all};
-use crate::client::WRONG_KEY;
+use super::lifecycle::GRACE;
+use crate::client::{Client, Wait};
 use crate::exposure::Exposure;
-use crate::http::Http;
-use crate::{BaseUrl, ChatRequest, Client, Cure, Error, Interrupt, Launch, Running, ServerConfig, free_port};
+use crate::start::StartedServer;
+use crate::{BaseUrl, ChatRequest, Error, ServerConfig};
 
 /// Whose request it is. Without a key of their own, the config's is used.
 #[derive(Clone, Default)]
@@ -26,7 +27,7 @@ pub struct ServerKeeper {
     launch: Launch,
     url: BaseUrl,
     log: PathBuf,
-    running: Option<Running>,
+    running: Option<StartedServer>,
     exposure: Exposure,
 }
 
@@ -54,24 +55,18 @@ impl ServerKeeper {
 
     /// While nothing answers, it waits for up to `patience`.
     fn connect(&mut self, asker: &Asker, patience: Duration) -> Result<Client, Error> {
-        let Self { config, launch, url, running, exposure, .. } = self;
-        let asked = Instant::now();
-        let mut still_starting = || {
-            running.as_mut().map_or(Ok(()), Running::check_alive)?;
-            Ok(asked.elapsed() < patience)
-        };
-        let open = |url| Ok(Http::new(url, config.key(), launch.interrupt.clone())?.with_headers(&asker.credentials));
-        let mut client = Client::connect_by(&open, url, config.dialect, config.timeouts, &mut still_starting)?;
+        let wait = Wait { patience, process: self.running.as_mut() };
+        let mut client = Client::connect(&self.config, &asker.credentials, &self.launch.interrupt, wait)?;
         client.choose_model(Some(asker.model.as_deref().unwrap_or("default")))?;
-        client.exposure = exposure.clone();
+        client.exposure = self.exposure.clone();
         Ok(client)
     }
 
     pub fn condition(&mut self, asker: &Asker, good: &GoodRequest) -> Condition {
         match self.connect(asker, Duration::ZERO) {
             Ok(client) => client.condition(good),
-            Err(error) if wants_a_key(&error) => Condition::Unknown,
-            Err(error) => Condition::Broken(Outcome::Crash, error.to_string()),
+            Err(Error::WrongKey) => Condition::Unknown,
+            Err(error) => Condition::Broken(Outcome::Crash, error.reason()),
         }
     }
 
@@ -100,7 +95,7 @@ impl ServerKeeper {
     }
 
     fn client_to_overwrite_with(&mut self, asker: &Asker) -> Option<Client> {
-        self.connect(asker, Duration::ZERO).ok().filter(|client| client.own_cure() == Some(Cure::Overwrite))
+        self.connect(asker, Duration::ZERO).ok().filter(|client| client.cure() == Some(Cure::Overwrite))
     }
 
     /// Returns whether this server can be healed so, and took the requests.
@@ -119,28 +114,22 @@ impl ServerKeeper {
 
     /// By a new start, its reset commands, or unloading the model. Returns whether any of those could be done.
     pub fn reset(&mut self, asker: &Asker) -> Result<bool, Error> {
-        if let Some(program) = self.config.program.clone() {
+        if self.config.program.is_some() {
             self.running = None;
-            if self.url.is_listening() {
-                return Err(Error::NotReady(format!("another server is at {} already", self.url)));
-            }
+
             // Only the log before this one is kept, so that restarts cannot fill the disk.
             _ = std::fs::rename(&self.log, self.log.with_extension("previous.log"));
-            self.running = Some(program.start_with(&self.launch, &self.config.program_env, &self.log)?);
+            self.running = Some(self.config.start(&self.launch, &self.log)?);
         } else if self.config.reset.is_empty() {
             // Something else may start a server that has crashed again.
             return Ok(self.connect(asker, GRACE)?.unload());
         } else {
-            run_all(&self.config.reset, &self.config, &self.launch)?;
+            self.config.run_all(&self.config.reset, &self.launch)?;
         }
         self.exposure.clear();
         match self.connect(asker, Duration::MAX) {
-            Err(error) if !wants_a_key(&error) => Err(error),
-            _ => Ok(true),
+            Ok(_) | Err(Error::WrongKey) => Ok(true),
+            Err(error) => Err(error),
         }
     }
-}
-
-fn wants_a_key(error: &Error) -> bool {
-    matches!(error, Error::NotReady(why) if why == WRONG_KEY)
 }

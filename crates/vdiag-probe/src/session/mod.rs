@@ -6,6 +6,9 @@ mod keeper;
 mod leaving;
 mod lifecycle;
 mod notice;
+mod once;
+mod opening;
+mod overwrite;
 mod pool;
 mod send;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Cure;
+use vdiag_record::Cure;
 
 /// What the user of a running server must know at once, and not only from the report.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,10 +1,12 @@
 //! The one way by which a request reaches a server and its reply becomes a step.
 
-use vdiag_record::{Outcome, Server, Step};
+use vdiag_record::{Cure, Outcome, Reason, Server, Step, Trace, Warning};
+use vdiag_trace::Tracer;
 
 use super::lifecycle::Lifecycle;
 use super::{Notice, ask_again};
-use crate::{ChatImage, ChatRequest, Client, Cure, Dialect, Error};
+use crate::client::Client;
+use crate::{Adapter, ChatImage, ChatRequest, Error};
 
 /// For a look at the server where no good request has passed.
 const GOOD_PROMPT: &str = "Name a colour.";
@@ -15,14 +17,15 @@ pub enum SessionEvent<'a> {
     /// The server is being started, reset or waited for.
     Starting,
     Sending(&'a Step),
-    /// The reply has ended, and the caller may add to its step. Requests that were sent together have one such event.
-    Answered(&'a mut Step),
+
     Notice(Notice),
 }
 
 /// A server that is ready, and the steps that it has been sent. [`ServerPool`](crate::ServerPool) opens one.
-pub struct ServerSession<'a, 'pool> {
-    pub(super) lifecycle: &'a mut Lifecycle<'pool>,
+#[must_use = "closing it heals a running server"]
+pub struct ServerSession<'a> {
+    pub(super) lifecycle: Lifecycle<'a>,
+    tracer: Option<&'a Tracer>,
     pub(super) notify: &'a mut dyn FnMut(SessionEvent),
     pub(super) client: Client,
     pub(super) steps: Vec<Step>,
@@ -36,14 +39,16 @@ pub struct ServerSession<'a, 'pool> {
     pub(super) good_request: Option<ChatRequest>,
 }
 
-impl<'a, 'pool> ServerSession<'a, 'pool> {
+impl<'a> ServerSession<'a> {
     pub(super) fn new(
-        lifecycle: &'a mut Lifecycle<'pool>,
-        notify: &'a mut dyn FnMut(SessionEvent),
+        lifecycle: Lifecycle<'a>,
         client: Client,
+        tracer: Option<&'a Tracer>,
+        notify: &'a mut dyn FnMut(SessionEvent),
     ) -> Self {
         Self {
             lifecycle,
+            tracer,
             notify,
             client,
             steps: Vec::new(),
@@ -63,7 +68,7 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
         Ok(self.send_together(std::slice::from_ref(request))?.remove(0))
     }
 
-    /// As [`ServerSession::send`], with all of `requests` in flight at once.
+    /// As [`ServerSession::send`], with all of `requests` in flight at once. The first step gets the trace of them all.
     pub fn send_together(&mut self, requests: &[ChatRequest]) -> Result<Vec<Step>, Error> {
         if let Some(first) = requests.first() {
             (self.notify)(SessionEvent::Sending(&first.unsent()));
@@ -74,8 +79,10 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
             self.good_request = requests.first().map(with_its_options);
         }
         self.has_sent_a_suspect |= requests.iter().any(ChatRequest::is_suspect);
+        // A warm-up, or a request that only counts tokens, belongs to no step.
+        self.take_trace();
         let client = &self.client;
-        let steps: Vec<Step> = std::thread::scope(|scope| {
+        let mut steps: Vec<Step> = std::thread::scope(|scope| {
             let threads: Vec<_> =
                 requests.iter().map(|request| scope.spawn(|| ask_again::chat(client, request))).collect();
             threads.into_iter().map(|thread| thread.join().expect("a request does not panic")).collect()
@@ -83,7 +90,10 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
         if self.lifecycle.launch.interrupt.is_raised() {
             return Err(Error::Interrupted);
         }
-        let first = self.steps.len();
+        if let Some(first) = steps.first_mut() {
+            first.trace = self.take_trace();
+        }
+
         for (request, step) in requests.iter().zip(&steps) {
             if step.outcome != Outcome::NotMeasured {
                 self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
@@ -97,23 +107,25 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
             let repetition = step.repetition.filter(|_| matches!(step.outcome, Outcome::Loop | Outcome::GlyphRun));
             self.steps.push(Step { repetition, ..step.clone() });
         }
-        if let Some(step) = self.steps.get_mut(first) {
-            (self.notify)(SessionEvent::Answered(step));
-        }
+
         self.note_residency();
         Ok(steps)
     }
 
-    /// Has Ollama load the model with the options of `request`, so that loading is not taken for a hang.
+    fn take_trace(&self) -> Option<Trace> {
+        Some(self.tracer?.take(&|| self.lifecycle.launch.interrupt.is_raised()))
+    }
+
+    /// Has the server load the model with the options of `request`, so that loading is not taken for a hang.
     pub fn load(&mut self, request: &ChatRequest) -> Result<(), Error> {
-        self.client.load_for(request)?;
+        self.adapter().load(&self.client.server, request)?;
         self.note_residency();
         Ok(())
     }
 
     fn note_residency(&mut self) {
         if self.lifecycle.record.gpu_share.is_none() {
-            let residency = self.client.residency();
+            let residency = self.adapter().residency(&self.client.server);
             self.lifecycle.record.gpu_share = residency.gpu_share;
             self.context_length = residency.context_length;
         }
@@ -129,10 +141,10 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
 
     /// Has the server forget every prompt and image, if no option of a request does that. Returns whether either is possible.
     pub fn forget_earlier_requests(&mut self, next: &ChatRequest) -> Result<bool, Error> {
-        if self.dialect().option_against_caches().is_some() {
+        if self.adapter().option_against_caches().is_some() {
             return Ok(true);
         }
-        let is_unloaded = self.client.own_cure() == Some(Cure::Unload) && self.client.unload();
+        let is_unloaded = self.client.cure() == Some(Cure::Unload) && self.client.unload();
         self.load(next)?;
         Ok(is_unloaded)
     }
@@ -144,7 +156,7 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
 
     /// Whether the server reuses a prompt that it has seen, and cannot be told not to.
     pub fn always_caches(&self) -> bool {
-        self.client.wraps_llama_server()
+        self.adapter().always_caches(&self.client.server)
     }
 
     /// Whether the first token's log-probability is NaN. `None` if the server does not say. It adds no step.
@@ -152,14 +164,14 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
         self.client.starts_with_nan(request)
     }
 
-    /// Whether Ollama says that the model has no vision.
+    /// Whether the server says that the model has no vision.
     pub fn is_text_only(&self) -> bool {
-        self.client.is_text_only()
+        self.adapter().is_text_only(&self.client.server)
     }
 
     /// Refuses a model that says it has no vision, since Ollama would answer all the same.
     pub fn require_vision(&self) -> Result<(), Error> {
-        self.client.require_vision()
+        if self.is_text_only() { Err(Error::Invalid(Reason::NoVision { model: self.model().into() })) } else { Ok(()) }
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -172,8 +184,8 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
     }
 
     /// Adds a reason not to trust the session's steps.
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        self.lifecycle.warnings.push(warning.into());
+    pub fn warn(&mut self, warning: Warning) {
+        self.lifecycle.warnings.push(warning);
     }
 
     /// Whether the last request that was measured failed.
@@ -193,16 +205,16 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
 
     /// Whether the server's address is one of this machine's loopback.
     pub fn is_local(&self) -> bool {
-        self.lifecycle.url().is_ok_and(|url| url.is_local())
+        self.lifecycle.url().is_local()
     }
 
-    pub fn dialect(&self) -> Dialect {
-        self.client.dialect()
+    pub fn adapter(&self) -> &'static dyn Adapter {
+        self.client.adapter
     }
 
     /// The model's name on the server.
     pub fn model(&self) -> &str {
-        self.lifecycle.record.model.as_deref().unwrap_or_default()
+        &self.client.server.model
     }
 
     /// What is known of the server so far.
@@ -212,7 +224,7 @@ impl<'a, 'pool> ServerSession<'a, 'pool> {
 
     /// A hash of the model's files, if the server gives one.
     pub fn model_digest(&self) -> Option<String> {
-        self.client.model_digest()
+        self.adapter().model_digest(&self.client.server)
     }
 
     /// In tokens, if the server says.

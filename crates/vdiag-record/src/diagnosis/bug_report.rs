@@ -36,6 +36,11 @@ pub struct Setup {
     pub ollama_store: Option<String>,
 }
 
+impl Setup {
+    /// What `gpu` holds where Linux shows that there is none.
+    pub const NO_GPU: &str = "none";
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Weights {
     pub name: String,

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
 use crate::{
-    Activations, Attempt, CheckResult, Evidence, Finding, Hunt, ModelPart, Origin, Outcome, Reading, Repair, Request,
-    Server, Step,
+    Activations, Attempt, CheckId, CheckResult, Cure, Evidence, FaultId, Grade, Grades, Hunt, ModelPart, Origin,
+    Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,14 +25,15 @@ pub struct Diagnosis {
     /// The user's first, and then the patterns that were reported to overflow.
     pub suspects: Vec<Suspect>,
     pub stages: Vec<Stage>,
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Symptom {
     /// The index of the stage that shows it.
     pub stage: usize,
-    pub pattern: String,
+    pub pattern: Grades,
     pub reading: Reading,
     /// Of the first request that failed.
     pub outcome: Outcome,
@@ -40,10 +41,9 @@ pub struct Symptom {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
-    /// A fixed name, such as `f16-overflow`.
-    pub kind: String,
+    pub kind: FaultId,
     /// The name under which its remedies are listed.
-    pub fault: String,
+    pub fault: FaultId,
     pub evidence: Evidence,
     /// Set if the evidence points to it, and does not show it.
     pub likely: bool,
@@ -97,7 +97,8 @@ pub struct Stage {
     pub task: Task,
     pub seconds: f64,
     /// Why it has no result.
-    pub skipped: Option<String>,
+    #[serde(flatten, with = "crate::worded::skipped")]
+    pub skipped: Option<Worded<Reason>>,
     pub attempt: Option<Attempt>,
     /// Whether it left a server that vdiag did not start failing.
     pub left_broken: bool,
@@ -145,7 +146,7 @@ pub enum Task {
     Resaved,
     /// Its images with vdiag's usual prompt.
     ShortPrompt,
-    /// The same with as many words of filler as it had of text.
+    /// Replaces the prompt with filler of equal word count.
     Filler,
     /// The control that passed, several times over.
     SameControl,
@@ -154,7 +155,7 @@ pub enum Task {
         round: u8,
     },
     Check {
-        name: String,
+        name: CheckId,
     },
     Trace,
     Predict,
@@ -186,22 +187,22 @@ impl Stage {
     /// Whether the requests under test were answered well. `None` if they were not measured.
     pub fn passes(&self) -> Option<bool> {
         let attempt = self.attempt.as_ref()?;
-        let letters: String = match self.task.is_a_control() {
+        let mut grades = attempt.grades();
+        if self.task.is_a_control() {
             // The good request that follows only shows how the server was left.
-            true => attempt.pattern.chars().take(1).collect(),
-            false => attempt.letters().into(),
-        };
-        if letters.contains('X') {
-            Some(false)
-        } else {
-            (letters.contains('H') && !letters.contains('-')).then_some(true)
+            grades = attempt.pattern.get(..1)?;
+        }
+        match Grade::of_all(grades) {
+            Grade::Passed => Some(true),
+            Grade::Failed => Some(false),
+            Grade::NotMeasured => None,
         }
     }
 
     /// The first request that failed. If a schema hid what is wrong with it, the same without that.
     pub fn failure(&self) -> Option<&Step> {
-        let step = self.attempt.as_ref()?.steps.iter().find(|step| step.outcome.letter() == 'X')?;
-        Some(step.unconstrained.as_deref().filter(|free| free.outcome.letter() == 'X').unwrap_or(step))
+        let step = self.attempt.as_ref()?.first_failure()?;
+        Some(step.unconstrained.as_deref().filter(|free| free.outcome.is_failure()).unwrap_or(step))
     }
 }
 
@@ -223,25 +224,30 @@ impl Diagnosis {
         }
     }
 
+    /// Whether no suspect is the user's own.
+    pub fn is_a_check_up(&self) -> bool {
+        self.suspects.iter().all(|suspect| suspect.is_pattern)
+    }
+
     /// As the user runs it, without any fix.
     pub fn server(&self) -> Option<&Server> {
         let stages = self.symptom_stage().into_iter().chain(&self.stages);
         let mut servers = stages.filter_map(|stage| stage.attempt.as_ref()?.server.as_ref());
-        servers.clone().find(|server| server.dialect.is_some()).or_else(|| servers.next())
+        servers.clone().find(|server| server.kind.is_some()).or_else(|| servers.next())
     }
 
     /// Whether a server that vdiag did not start was failing after the last request.
     pub fn is_left_broken(&self) -> bool {
         let has_reached_it = |stage: &&Stage| {
-            stage.left_broken || stage.attempt.as_ref().is_some_and(|attempt| attempt.pattern.contains('H'))
+            stage.left_broken || stage.attempt.as_ref().is_some_and(|attempt| attempt.pattern.any_passed())
         };
         self.stages.iter().rfind(has_reached_it).is_some_and(|stage| stage.left_broken)
     }
 
     /// By a new start, the user's command, or unloading Ollama's model. Those are sure to clear it.
     pub fn can_reset_the_server(&self) -> bool {
-        let dialect = self.server().and_then(|server| server.dialect.as_deref());
-        self.setup.is_started || self.setup.has_reset_command || dialect == Some("ollama")
+        let cure = self.server().and_then(|server| server.kind?.facts().cure);
+        self.setup.is_started || self.setup.has_reset_command || cure == Some(Cure::Unload)
     }
 
     /// Whether the same request has both passed and failed.
@@ -253,8 +259,7 @@ impl Diagnosis {
                 let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(CheckResult::faults);
                 let is_the_same =
                     |step: &Step| self.passed_request().is_some_and(|own| own.prompt == step.request.prompt);
-                faults.any(|fault| fault == Finding::COMES_AND_GOES)
-                    || self.late_failure(stage).is_some_and(is_the_same)
+                faults.any(|fault| fault == FaultId::ComesAndGoes) || self.late_failure(stage).is_some_and(is_the_same)
             }
         })
     }
@@ -300,8 +305,7 @@ impl Diagnosis {
 
     /// Whether it came to its end, and every suspect, or every part of a check-up, was answered well.
     pub fn is_healthy(&self) -> bool {
-        let is_a_check_up = self.suspects.iter().all(|suspect| suspect.is_pattern);
-        let counts = |stage: &&Stage| is_a_check_up || stage.task.suspect().is_some();
+        let counts = |stage: &&Stage| self.is_a_check_up() || stage.task.suspect().is_some();
         let mut stages = self.stages.iter().filter(counts).peekable();
         self.ending == Ending::Finished
             && self.symptom.is_none()

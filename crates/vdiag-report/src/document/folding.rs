@@ -12,7 +12,7 @@ pub(super) fn shown_rows(table: &Table) -> Vec<bool> {
     let has = |test: fn(&Cell) -> bool| table.rows.iter().flatten().any(test);
     let mut shown = vec![table.rows.len() <= SHORT; table.rows.len()];
     if has(|cell| cell.is_pattern) {
-        let is_loud = |cell: &Cell| cell.tone != Tone::Plain || (cell.is_pattern && cell.text.contains(['X', '-']));
+        let is_loud = |cell: &Cell| cell.tone != Tone::Plain || cell.is_loud;
         return shown.iter().zip(&table.rows).map(|(shown, row)| *shown || row.iter().any(is_loud)).collect();
     } else if !has(|cell| cell.share.is_some()) {
         return vec![true; table.rows.len()];

@@ -1,6 +1,6 @@
 //! A table that any format can draw.
 
-use vdiag_record::{Answer, CEILING, Number, Status, Verdict};
+use vdiag_record::{Answer, CEILING, Grade, Grades, Number, Status, Verdict};
 
 use crate::format::{amount, printable, share};
 
@@ -17,6 +17,8 @@ pub(crate) struct Cell {
     pub(crate) numeric: bool,
     /// Whether each letter of the text has a tone of its own.
     pub(crate) is_pattern: bool,
+    /// Whether it is a pattern in which not every request passed.
+    pub(crate) is_loud: bool,
     pub(crate) tone: Tone,
 }
 
@@ -88,6 +90,11 @@ impl Cell {
 
     pub(crate) fn number(text: impl AsRef<str>) -> Self {
         Self { numeric: true, ..Self::text(text) }
+    }
+
+    pub(crate) fn pattern(grades: Option<&Grades>) -> Self {
+        let is_loud = grades.is_some_and(|grades| grades.iter().any(|&grade| grade != Grade::Passed));
+        Self { is_pattern: true, is_loud, ..Self::text(grades.map(Grades::to_string).unwrap_or_default()) }
     }
 
     pub(crate) fn missing() -> Self {

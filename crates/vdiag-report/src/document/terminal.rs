@@ -104,7 +104,7 @@ impl Terminal {
     }
 
     /// Lines that each start with a label of `indent` columns.
-    pub fn labelled_lines(&self, lines: &[String], indent: usize) -> String {
+    pub(crate) fn labelled_lines(&self, lines: &[String], indent: usize) -> String {
         let wrapped = |line: &String| match self.width {
             Some(_) => self.prose(&printable(line), &" ".repeat(indent)),
             None => printable(line) + "\n",

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use vdiag_record::{Answer, Bisect, Boundary, Outcome, Subject, Trial};
-use vdiag_remedy::{Situation, remedies};
+use vdiag_record::{Answer, Bisect, Boundary, FaultId, Outcome, Subject, Trial};
+use vdiag_remedy::{Remedy, Situation, remedies};
 
 use super::matrix::words::{left_broken, reading};
 use super::reduced_request;
@@ -11,7 +11,7 @@ use crate::format::listed;
 
 pub(super) fn page(result: &Bisect, rows: usize) -> Document {
     let has = |answer: Answer| result.trials.iter().any(|trial| trial.answer == answer);
-    let tone = if result.trials.iter().any(|trial| trial.outcome.letter() == 'X') {
+    let tone = if result.trials.iter().any(|trial| trial.outcome.is_failure()) {
         Tone::Bad
     } else if has(Answer::Untestable) || !result.complete {
         Tone::Warning
@@ -57,13 +57,15 @@ fn what_to_do(result: &Bisect) -> Vec<Block> {
     let failure = result.trials.iter().find(|trial| trial.answer == Answer::Bad && trial.attempt.server.is_some());
     let Some(trial) = failure.filter(|_| is_an_upper_limit) else { return Vec::new() };
     let fault = match result.subject {
-        Subject::Size if trial.outcome.is_garbage() => "garbage",
-        Subject::Size => "fails-when-large",
-        Subject::Prompt => "fails-at-length",
+        Subject::Size if trial.outcome.is_garbage() => FaultId::Garbage,
+        Subject::Size => FaultId::FailsWhenLarge,
+        Subject::Prompt => FaultId::FailsAtLength,
         _ => return Vec::new(),
     };
-    let texts = remedies(fault, &Situation::of(&trial.attempt)).into_iter().map(|remedy| remedy.text.clone());
-    let steps = Vec::from_iter(texts.filter(|text| !text.contains("vdiag bisect")));
+    // These two would send the user to the search that has just been made.
+    let is_new = |remedy: &&Remedy| !["smaller-image", "shorter-prompt"].contains(&remedy.id.as_str());
+    let fitting = remedies(fault, &Situation::of(&trial.attempt)).into_iter().filter(is_new);
+    let steps: Vec<String> = fitting.map(|remedy| remedy.text.clone()).collect();
     if steps.is_empty() { Vec::new() } else { vec![Block::Subheading("What to do".into()), Block::Advice(steps)] }
 }
 
@@ -148,7 +150,7 @@ fn details(result: &Bisect) -> Vec<String> {
     let labels = |test: &dyn Fn(&Trial) -> bool| {
         distinct(result.trials.iter().filter(|trial| test(trial)).map(|trial| trial.label.clone()))
     };
-    let failing = labels(&|trial| trial.outcome.letter() == 'X');
+    let failing = labels(&|trial| trial.outcome.is_failure());
     let answered = labels(&|trial| trial.outcome != Outcome::NotMeasured);
     if let Some(safe) = result.largest_safe.as_ref().filter(|_| !failing.is_empty()) {
         lines.push(largest_that_passed(result, safe));
@@ -171,7 +173,7 @@ fn details(result: &Bisect) -> Vec<String> {
     let untestable = || result.trials.iter().filter(|trial| trial.answer == Answer::Untestable);
     lines.extend(distinct(untestable().map(|trial| format!("Skipped: {}.", what_happened(trial)))).into_iter().take(3));
     let warnings = result.trials.iter().flat_map(|trial| &trial.attempt.warnings);
-    lines.extend(distinct(warnings.cloned()).into_iter().take(3));
+    lines.extend(distinct(warnings.map(String::from)).into_iter().take(3));
     let step = result.step.filter(|&step| step > 1);
     lines.extend(
         step.map(|step| format!("The points lie {step} apart, so a narrower fault can be missed. See --step.")),
@@ -206,7 +208,7 @@ fn what_happened(trial: &Trial) -> String {
     let reason = telling.and_then(|step| step.reason.clone());
     let tokens = steps.iter().filter(|step| step.is_suspect()).find_map(|step| step.reply.as_ref()?.prompt_tokens);
     match (reason, tokens) {
-        (Some(reason), _) if trial.attempt.is_from_a_tower() => reason,
+        (Some(reason), _) if trial.attempt.is_from_a_tower() => reason.to_string(),
         (Some(reason), _) if trial.outcome == Outcome::NotMeasured => format!("{}, {reason}", reading(&trial.attempt)),
         (_, Some(tokens)) => format!("{}, with {tokens} prompt tokens", reading(&trial.attempt)),
         _ => reading(&trial.attempt),
@@ -215,8 +217,8 @@ fn what_happened(trial: &Trial) -> String {
 
 pub(crate) fn steps(result: &Bisect) -> Table {
     let row = |(trial, number): (&Trial, usize)| {
-        let answer = Cell::text(trial.answer.name()).toned(Tone::of_answer(trial.answer));
-        let pattern = Cell { is_pattern: true, ..Cell::text(&trial.attempt.pattern) };
+        let answer = Cell::text(trial.answer.to_string()).toned(Tone::of_answer(trial.answer));
+        let pattern = Cell::pattern(Some(&trial.attempt.pattern));
         [Cell::number(number.to_string()), Cell::text(&trial.label), answer, pattern, Cell::text(what_happened(trial))]
     };
     table(["step", &result.along, "answer", "letters", "what happened"], result.trials.iter().zip(1..).map(row))
@@ -230,7 +232,7 @@ pub(crate) fn last_step(result: &Bisect) -> String {
             result.trials.len(),
             result.along,
             trial.label,
-            trial.answer.name(),
+            trial.answer,
             what_happened(trial)
         )
     };

@@ -8,7 +8,9 @@ use crate::document::Block;
 pub(crate) fn line(Classified { id, outcome, reason, follows }: &Classified) -> String {
     let reason = reason.as_deref().unwrap_or_default();
     let follows = follows.as_ref().map_or(String::new(), |first| format!(" (follows {})", label(first)));
-    format!("{} {:<10} {}  {reason}{follows}", outcome.letter(), outcome.name(), label(id)).trim_end().to_owned()
+    format!("{} {:<10} {}  {reason}{follows}", outcome.grade().letter(), outcome.name(), label(id))
+        .trim_end()
+        .to_owned()
 }
 
 pub(crate) fn conclusion(result: &Classification) -> Vec<Block> {

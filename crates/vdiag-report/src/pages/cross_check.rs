@@ -38,7 +38,7 @@ fn failed_suspect(attempt: &Attempt) -> Option<&Step> {
     attempt
         .steps
         .iter()
-        .find(|step| step.outcome.letter() == 'X' || step.fault().is_some())
+        .find(|step| step.outcome.is_failure() || step.fault().is_some())
         .filter(|step| step.is_suspect())
 }
 
@@ -89,14 +89,11 @@ pub(super) fn bearing(run: &Matrix, records: &[Record]) -> Bearing {
     let tests: Vec<&Attempt> =
         attempts(run).filter(|attempt| triggers.iter().any(|image| sent(attempt, image))).collect();
 
-    let model =
-        |attempt: &Attempt| attempt.server.as_ref().map(|server| (server.dialect.clone(), server.model.clone()));
+    let model = |attempt: &Attempt| attempt.server.as_ref().map(|server| (server.kind, server.model.clone()));
     let is_the_failing_server_again = |attempt: &Attempt| {
         // Ollama gives a repaired model a new name, and the command of a server that vdiag started would name the file.
-        let hides_its_file = attempt
-            .server
-            .as_ref()
-            .is_some_and(|server| server.command.is_empty() && server.dialect.as_deref() != Some("ollama"));
+        let hides_its_file =
+            attempt.server.as_ref().is_some_and(|server| server.command.is_empty() && !server.is_ollama());
         hides_its_file
             && failures.iter().any(|(image, failing)| sent(attempt, image) && model(failing) == model(attempt))
     };

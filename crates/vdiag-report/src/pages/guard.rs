@@ -20,18 +20,19 @@ fn name(handling: Handling) -> (&'static str, Tone) {
         Handling::CutShort => ("cut short", Tone::Bad),
         Handling::Unavailable => ("unavailable", Tone::Bad),
         Handling::Observed => ("failed", Tone::Bad),
-        _ => ("not judged", Tone::Plain),
+        Handling::NotJudged => ("not judged", Tone::Plain),
     }
 }
 
 /// What happened, and what the guard did.
 pub(crate) fn in_words(incident: &Incident) -> String {
     let nan = if incident.nan_confirmed == Some(true) { ", NaN confirmed" } else { "" };
-    let mut sentences = vec![format!("A request failed ({}: {}{nan}).", incident.outcome.name(), incident.reason)];
+    let reason = incident.reason.as_deref().unwrap_or_default();
+    let mut sentences = vec![format!("A request failed ({}: {reason}{nan}).", incident.outcome.name())];
     let done = match (incident.handling, incident.is_trigger, incident.poisons) {
         (Handling::KnownTrigger, ..) => return "A known trigger was refused without being sent.".into(),
         (Handling::FalseAlarm, ..) => {
-            return format!("A reply looked bad ({}). Nothing confirmed that, so it was passed on.", incident.reason);
+            return format!("A reply looked bad ({reason}). Nothing confirmed that, so it was passed on.");
         }
         (Handling::SentAgain, ..) => "It was only a victim, and was answered when it was sent again.",
         (Handling::Cancelled, ..) => "Its client hung up.",

@@ -28,7 +28,7 @@ pub(super) fn page(result: &Hunt, rows: usize) -> Document {
                 observed(attempt, best.is_confirmed())
             }),
         ));
-        blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).cloned().map(Block::notice));
+        blocks.extend(best.observed.iter().flat_map(|attempt| &attempt.warnings).map(Block::notice));
     }
     blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
     blocks.push(Block::Text(format!(
@@ -58,7 +58,7 @@ fn observed(attempt: &Attempt, is_confirmed: bool) -> String {
 pub(crate) fn ranking(result: &Hunt, rows: usize) -> Table {
     let row = |candidate: &Candidate| {
         let [verdict, peak, gemm] = risk_cells(&candidate.risk);
-        let observed = candidate.observed.as_ref().map_or("not sent", |attempt| &attempt.pattern);
+        let observed = candidate.observed.as_ref().map_or("not sent".into(), |attempt| attempt.pattern.to_string());
         [Cell::text(pattern(candidate)), verdict, peak, gemm, Cell::text(observed)]
     };
     table(["pattern", "verdict", "peak", "GEMM", "observed"], result.candidates.iter().take(rows).map(row))

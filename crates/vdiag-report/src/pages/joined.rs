@@ -46,10 +46,9 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             Bearing::ProbablyConfirms => Some("This server does not say which file it loaded, so this confirms the repair only if it was given the new one.".into()),
             _ => None,
         };
-        if let Some(mut document) = brief(record) {
-            document.blocks.splice(..0, caution.map(Block::notice));
-            parts.push((section, document));
-        }
+        let mut document = brief(record);
+        document.blocks.splice(..0, caution.map(Block::notice));
+        parts.push((section, document));
         if let Record::Matrix(run) = record
             && run.cells.iter().any(|cell| cell.shown.tracing.is_some())
         {
@@ -120,8 +119,8 @@ fn title(records: &[Record], is_refuted: bool) -> String {
     records.iter().find_map(overflow).unwrap_or("Findings of vdiag".into())
 }
 
-fn brief(record: &Record) -> Option<Document> {
-    Some(match record {
+fn brief(record: &Record) -> Document {
+    match record {
         Record::Activations(run) => {
             run.gate.as_ref().map_or_else(|| activations::brief(run), |own| gate::brief(run, own))
         }
@@ -132,8 +131,7 @@ fn brief(record: &Record) -> Option<Document> {
         Record::Repair(run) => repair::page(run),
         Record::Diagnosis(run) => diagnosis::brief(run),
         Record::Guard(run) => super::guard::page(run, ROWS),
-        _ => return None,
-    })
+    }
 }
 
 /// A run's command, and the versions and hardware behind it.
@@ -181,7 +179,6 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
             (&run.origin.version, &run.origin.command, attempts.flat_map(of_attempt).collect())
         }
         Record::Guard(run) => (&run.origin.version, &run.origin.command, Vec::new()),
-        _ => return Default::default(),
     };
     (command_line(command), [vec![format!("vdiag {version}")], facts].concat())
 }

@@ -37,6 +37,5 @@ pub(crate) fn page(record: &Record, rows: usize) -> Document {
         Record::Repair(result) => with_origin(repair::page(result), &result.origin),
         Record::Diagnosis(result) => with_origin(diagnosis::page(result), &result.origin),
         Record::Guard(result) => with_origin(guard::page(result, rows), &result.origin),
-        _ => Document::default(),
     }
 }

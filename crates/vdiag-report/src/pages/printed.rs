@@ -17,7 +17,6 @@ pub(crate) fn page(result: &Printed) -> Document {
         Printed::Tokens(result) => tokens(&result.model.name, &result.images),
         Printed::Doctor(result) => Document::new("", vec![Block::LabelledLines(doctor(result), LABEL_WIDTH)]),
         Printed::DryRun(result) => Document::new("", dry_run(result)),
-        _ => Document::default(),
     }
 }
 

@@ -3,8 +3,7 @@ use vdiag_record::{Counts, Scan, Scanned, Verdict};
 use super::next_command::{not_an_option, on_the_same_server};
 use super::server_scan;
 use super::shared::{risk_cells, share, table, tower_basis};
-use super::words::verdict_name;
-use super::words::what_safe_covers;
+use super::words::{verdict_name, what_safe_covers};
 use crate::document::{Bar, Block, Cell, Document, Forms, Tone};
 use crate::format::{command_line, count, count_of, size};
 
@@ -203,6 +202,6 @@ pub(crate) fn row(image: &Scanned) -> Vec<String> {
         image.risk.gemm.clone().unwrap_or_default(),
         image.size.map(size).unwrap_or_default(),
         image.sha256.clone().unwrap_or_default(),
-        image.error.clone().unwrap_or_default(),
+        image.error.as_deref().unwrap_or_default().into(),
     ]
 }

@@ -6,6 +6,7 @@ use super::matrix::words::left_broken;
 use super::shared::{name_of, risk_cells, table};
 use crate::document::{Block, Cell, Table, Tone};
 use crate::format::{count, count_of, listed};
+use crate::pages::shared::texts;
 
 /// They follow those of a scan with a tower.
 pub(crate) const MORE_COLUMNS: [&str; 3] = ["outcome", "poisons", "reason"];
@@ -16,7 +17,7 @@ pub(crate) fn more_cells(image: &Scanned) -> [String; 3] {
     [
         image.outcome.unwrap_or_default().name().into(),
         image.poisons.map(|poisons| poisons.to_string()).unwrap_or_default(),
-        image.reason.clone().unwrap_or_default(),
+        image.reason.as_deref().unwrap_or_default().into(),
     ]
 }
 
@@ -56,7 +57,7 @@ pub(super) fn basis(result: &Scan, server: &Server) -> Vec<Block> {
         }
         None => String::new(),
     };
-    let notices = result.left_broken.iter().map(left_broken).chain(result.warnings.iter().cloned()).map(Block::notice);
+    let notices = result.left_broken.iter().map(left_broken).chain(texts(&result.warnings)).map(Block::notice);
     notices.chain([Block::Text(format!("Observed on {name}.{peaks}"))]).collect()
 }
 

@@ -1,6 +1,6 @@
 //! What the pages of several kinds of result have in common.
 
-use vdiag_record::{Attempt, Origin, PredictingTower, Risk, Server};
+use vdiag_record::{Attempt, Origin, PredictingTower, Risk, Server, Warning, Worded};
 
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
@@ -56,15 +56,15 @@ pub(super) fn server_name(attempt: &Attempt) -> Option<String> {
 
 pub(super) fn name_of(server: &Server) -> Option<String> {
     let version = server.version.as_deref().unwrap_or("of unknown version");
-    Some(format!(
-        "{} {version} with {}",
-        server.dialect.as_ref()?,
-        server.model.as_deref().unwrap_or("an unknown model")
-    ))
+    Some(format!("{} {version} with {}", server.kind?, server.model.as_deref().unwrap_or("an unknown model")))
 }
 
 /// Each item once, in the order of first sight.
 pub(super) fn distinct(items: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}
+
+pub(super) fn texts(warnings: &[Worded<Warning>]) -> Vec<String> {
+    warnings.iter().map(Worded::to_string).collect()
 }

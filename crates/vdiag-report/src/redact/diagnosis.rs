@@ -1,20 +1,15 @@
 //! A diagnosis, with only what is known to be safe.
 
-use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Setup, Stage, Suspect, Symptom, Task, Weights};
+use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Setup, Stage, Suspect, Task, Weights};
 
 use super::facts;
-use super::names::{Names, hash, on_loopback, pattern};
+use super::names::{Names, hash, on_loopback};
 use super::runs::{hunt, origin, repair};
 use super::servers::attempt;
 use super::towers::activations;
 
 pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
-    let cause = |names: &mut Names, old: &Cause| Cause {
-        kind: names.name(&old.kind),
-        fault: names.name(&old.fault),
-        weight: names.optional(&old.weight),
-        ..*old
-    };
+    let cause = |names: &mut Names, old: &Cause| Cause { weight: names.optional(&old.weight), ..*old };
     let reproduction = |names: &mut Names, old: &Reproduction| Reproduction {
         file: names.name(&old.file),
         curl: old.curl.as_deref().and_then(|line| curl(line, &names.name(&old.file))),
@@ -24,7 +19,7 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
     Diagnosis {
         stages: old.stages.iter().map(|old| stage(names, old)).collect(),
         suspects: old.suspects.iter().map(|old| Suspect { name: names.image(&old.name, None), ..*old }).collect(),
-        symptom: old.symptom.as_ref().map(|old| Symptom { pattern: pattern(&old.pattern), ..*old }),
+        symptom: old.symptom.clone(),
         cause: old.cause.as_ref().map(|old| cause(names, old)),
         fix: old.fix.as_ref().map(|old| fix(names, old)),
         reproduction: old.reproduction.as_ref().map(|old| reproduction(names, old)),
@@ -47,13 +42,12 @@ fn curl(line: &str, file: &str) -> Option<String> {
 
 fn stage(names: &mut Names, old: &Stage) -> Stage {
     let task = match &old.task {
-        Task::Check { name } => Task::Check { name: names.name(name) },
         Task::Fix { remedy, weights } => Task::Fix { remedy: names.name(remedy), weights: names.all(weights) },
         without_text => without_text.clone(),
     };
     Stage {
         task,
-        skipped: facts::reduced(&old.skipped),
+        skipped: facts::reason(&old.skipped),
         attempt: old.attempt.as_ref().map(|old| attempt(names, old)),
         activations: old.activations.as_ref().map(|old| activations(names, old)),
         weight: names.optional(&old.weight),

@@ -11,8 +11,8 @@ pub(super) fn guard(names: &mut Names, old: &GuardRun) -> GuardRun {
         time: String::new(),
         route: names.name(&old.route),
         model: names.optional(&old.model),
-        reason: facts::phrases_in(&old.reason).unwrap_or(facts::WITHHELD.into()),
-        unhealed: facts::reduced(&old.unhealed),
+        reason: facts::reason(&old.reason),
+        unhealed: facts::reason(&old.unhealed),
         file: names.optional(&old.file),
         ..*old
     };

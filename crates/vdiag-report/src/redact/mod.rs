@@ -31,12 +31,7 @@ impl Redactor {
 
     pub fn records(&mut self, records: &[Record]) -> Vec<Record> {
         if self.is_strict {
-            let redacted = |record: &Record| match record {
-                Record::Diagnosis(old) => Some(Record::Diagnosis(diagnosis::diagnosis(&mut self.names, old))),
-                Record::Guard(old) => Some(Record::Guard(guard::guard(&mut self.names, old))),
-                other => runs::record(&mut self.names, other),
-            };
-            records.iter().filter_map(redacted).collect()
+            records.iter().map(|record| strictly(&mut self.names, record)).collect()
         } else {
             records.iter().map(|record| self.by_look.record(record)).collect()
         }
@@ -48,7 +43,21 @@ impl Redactor {
             let path = self.names.image_of_a_row(&row.path);
             return runs::scanned(&mut self.names, path, &row);
         }
-        let [error, reason] = [&row.error, &row.reason].map(|text| text.as_deref().map(|text| self.by_look.text(text)));
+        let [error, reason] =
+            [&row.error, &row.reason].map(|reason| Some(reason.as_ref()?.map_texts(|text| self.by_look.text(text))));
         Scanned { path: self.by_look.text(&row.path), error, reason, ..row }
+    }
+}
+
+fn strictly(names: &mut Names, record: &Record) -> Record {
+    match record {
+        Record::Activations(old) => Record::Activations(towers::activations(names, old)),
+        Record::Matrix(old) => Record::Matrix(runs::matrix(names, old)),
+        Record::Bisect(old) => Record::Bisect(runs::bisect(names, old)),
+        Record::Hunt(old) => Record::Hunt(runs::hunt(names, old)),
+        Record::Scan(old) => Record::Scan(runs::scan(names, old)),
+        Record::Repair(old) => Record::Repair(runs::repair(names, old)),
+        Record::Diagnosis(old) => Record::Diagnosis(diagnosis::diagnosis(names, old)),
+        Record::Guard(old) => Record::Guard(guard::guard(names, old)),
     }
 }

@@ -200,8 +200,3 @@ pub(super) fn hash(text: &str) -> String {
 pub(super) fn time(text: &str) -> String {
     if is_of(text, "2026-01-01T00:00:00Z".len(), "-T:Z") { text.into() } else { String::new() }
 }
-
-/// Letters such as `HXH`.
-pub(super) fn pattern(text: &str) -> String {
-    if text.chars().all(|letter| "HX-".contains(letter)) { text.into() } else { String::new() }
-}

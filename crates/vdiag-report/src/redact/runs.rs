@@ -4,36 +4,29 @@
 //! booleans and enums, so a field that holds text does not compile until a line says what becomes of it.
 
 use vdiag_record::{
-    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Lowered, Matrix, Origin, Record, Reduced, ReducedRequest, Repair,
+    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Lowered, Matrix, Origin, Reduced, ReducedRequest, Repair,
     RequestSize, Rescaled, ScaledEpsilon, ScaledTensor, Scan, Scanned, Subject, Trial,
 };
 
 use super::facts;
-use super::names::{Names, pattern, time};
+use super::names::{Names, time};
 use super::servers::{attempt, server, tracing};
 use super::towers::{activations, predicting_tower, risk};
-
-pub(super) fn record(names: &mut Names, old: &Record) -> Option<Record> {
-    Some(match old {
-        Record::Activations(old) => Record::Activations(activations(names, old)),
-        Record::Matrix(old) => Record::Matrix(matrix(names, old)),
-        Record::Bisect(old) => Record::Bisect(bisect(names, old)),
-        Record::Hunt(old) => Record::Hunt(hunt(names, old)),
-        Record::Scan(old) => Record::Scan(scan(names, old)),
-        Record::Repair(old) => Record::Repair(repair(names, old)),
-        _ => return None,
-    })
-}
 
 /// It comes last in each result, so that the images in its command have their names.
 pub(super) fn origin(names: &mut Names, old: &Origin) -> Origin {
     Origin { version: names.name(&old.version), started: time(&old.started), command: names.command(&old.command) }
 }
 
-fn matrix(names: &mut Names, old: &Matrix) -> Matrix {
-    let job = ["Probe", "Trace", "Check-up"].into_iter().find(|job| old.title.starts_with(&format!("{job} of ")));
+pub(super) fn matrix(names: &mut Names, old: &Matrix) -> Matrix {
+    let title = match old.command.get(1).map(String::as_str) {
+        Some("trace") => "Trace",
+        Some("probe") if old.axes == ["probe"] && old.planned > 1 => "Check-up",
+        Some("probe") => "Probe",
+        _ => "Matrix",
+    };
     Matrix {
-        title: job.unwrap_or("Matrix").into(),
+        title: title.into(),
         cells: old.cells.iter().map(|old| cell(names, old)).collect(),
         axes: names.all(&old.axes),
         source: None,
@@ -55,8 +48,8 @@ fn cell(names: &mut Names, old: &Cell) -> Cell {
         other_repeats: old.other_repeats.iter().map(|old| attempt(names, old)).collect(),
         prediction: old.prediction.as_ref().map(|old| attempt(names, old)),
         axes: names.keys(&old.axes, Names::axis_value),
-        rates: old.rates.iter().map(|(letters, times)| (pattern(letters), *times)).collect(),
-        expect: old.expect.as_deref().map(pattern),
+        rates: old.rates.clone(),
+        expect: old.expect.clone(),
     }
 }
 
@@ -69,7 +62,7 @@ fn effect(names: &mut Names, old: &Effect) -> Effect {
     }
 }
 
-fn bisect(names: &mut Names, old: &Bisect) -> Bisect {
+pub(super) fn bisect(names: &mut Names, old: &Bisect) -> Bisect {
     let label = |names: &mut Names, label: &str| match old.subject {
         Subject::Axis => names.axis_label(&old.along, label),
         _ => names.point(label),
@@ -124,7 +117,7 @@ pub(super) fn hunt(names: &mut Names, old: &Hunt) -> Hunt {
     }
 }
 
-fn scan(names: &mut Names, old: &Scan) -> Scan {
+pub(super) fn scan(names: &mut Names, old: &Scan) -> Scan {
     let mut row = |old: &Scanned| {
         // All pages of a file have its hash.
         let path = names.image(&old.path, old.sha256.as_deref().filter(|_| old.page.is_none()));
@@ -152,8 +145,8 @@ pub(super) fn scanned(names: &mut Names, path: String, old: &Scanned) -> Scanned
         path,
         sha256: None,
         risk: risk(names, &old.risk),
-        error: facts::reduced(&old.error),
-        reason: facts::reduced(&old.reason),
+        error: facts::reason(&old.error),
+        reason: facts::reason(&old.reason),
         preview: None,
         ..*old
     }
@@ -169,7 +162,7 @@ pub(super) fn repair(names: &mut Names, old: &Repair) -> Repair {
         tensors: names.all(&old.tensors),
         beyond_repair: names.all(&old.beyond_repair),
         rescaled: old.rescaled.as_ref().map(|old| rescaled(names, old)),
-        traced: old.traced.as_ref().map(|old| vdiag_record::Traced { patterns: names.all(&old.patterns), ..*old }),
+        traced: old.traced.clone(),
         trace_again: old.trace_again.as_deref().map(|command| names.command(command)),
         ollama_create: old.ollama_create.as_deref().map(|command| names.command(command)),
         warnings: facts::warnings(&old.warnings),

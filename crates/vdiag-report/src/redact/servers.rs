@@ -1,13 +1,14 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
 use vdiag_record::{
-    Attempt, CheckResult, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing, Untraced,
+    Attempt, CheckResult, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing,
 };
 
 use super::facts::{self, WITHHELD};
-use super::names::{Names, pattern};
+use super::names::Names;
 use super::towers::predicting_tower;
 use super::vocabulary::is_known;
+use crate::faults;
 
 const OWN_PROMPTS: [&str; 6] = [
     "Name the color and the shape in each of the two images.",
@@ -20,34 +21,29 @@ const OWN_PROMPTS: [&str; 6] = [
 
 pub(super) fn attempt(names: &mut Names, old: &Attempt) -> Attempt {
     Attempt {
-        pattern: pattern(&old.pattern),
+        pattern: old.pattern.clone(),
         steps: old.steps.iter().map(|old| step(names, old)).collect(),
         server: old.server.as_ref().map(|old| server(names, old)),
         tower: old.tower.as_ref().map(|old| predicting_tower(names, old)),
         warnings: facts::warnings(&old.warnings),
-        check: old.check.as_ref().map(|old| check(names, old)),
+        check: old.check.as_ref().map(check),
         tracing: old.tracing.as_ref().map(|old| tracing(names, old)),
         ..*old
     }
 }
 
 pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
-    Tracing {
-        emulate: names.optional(&old.emulate),
-        promote: names.all(&old.promote),
-        untraced: old.untraced.as_ref().map(|old| Untraced { pattern: pattern(&old.pattern), ..*old }),
-    }
+    Tracing { emulate: names.optional(&old.emulate), promote: names.all(&old.promote), untraced: old.untraced.clone() }
 }
 
 /// Notes are left out, since nothing of them would be left.
-fn check(names: &mut Names, old: &CheckResult) -> CheckResult {
+fn check(old: &CheckResult) -> CheckResult {
     let finding = |old: &Finding| {
-        let fault = old.fault.as_deref()?;
-        let text = facts::meaning_of(fault).unwrap_or("A request failed.").into();
+        let text = faults::meaning_of(old.fault?).into();
         let next = Some("docs/checks.md describes this fault, and the report says what to try.".into());
-        Some(Finding { fault: Some(names.name(fault)), cause: names.optional(&old.cause), text, next, ..*old })
+        Some(Finding { text, next, ..*old })
     };
-    CheckResult { findings: old.findings.iter().filter_map(finding).collect(), name: names.name(&old.name) }
+    CheckResult { findings: old.findings.iter().filter_map(finding).collect(), name: old.name }
 }
 
 pub(super) fn server(names: &mut Names, old: &Server) -> Server {
@@ -57,7 +53,7 @@ pub(super) fn server(names: &mut Names, old: &Server) -> Server {
         env: names
             .keys(&old.env, |names, name, value| vdiag_record::label(&names.setting(name, &value.as_str().into()))),
         engine: names.optional(&old.engine),
-        dialect: names.optional(&old.dialect),
+
         version: old.version.as_deref().map(|version| version_of(names, version)),
         // llama-server calls its model by the file's name, which is then no other file.
         model: old.model.as_ref().map(|model| {
@@ -91,14 +87,18 @@ fn step(names: &mut Names, old: &Step) -> Step {
         thinking: facts::reply(&old.thinking, is_a_run),
         tool_calls: facts::reply(&old.tool_calls, false),
         finish_reason: names.optional(&old.finish_reason),
-        error: facts::reduced(&old.error),
+        error: old.error.as_deref().map(facts::reduced),
         ..*old
     };
     // A tower's reason is a GEMM's name and a figure.
-    let reason = old.reason.as_ref().filter(|reason| old.verdict.is_some() && is_known(reason)).cloned();
+    let if_known = |name: &str| if is_known(name) { name.into() } else { facts::reduced(name) };
+    let reason = match &old.reason {
+        Some(reason) if old.verdict.is_some() => Some(reason.reworded(if_known)),
+        other => facts::reason(other),
+    };
     Step {
         name: names.name(&old.name),
-        reason: reason.or_else(|| facts::reduced(&old.reason)),
+        reason,
         request: request(names, &old.request),
         reply: old.reply.as_ref().map(|old| reply(names, old)),
         trace: old.trace.as_ref().map(|old| trace(names, old)),

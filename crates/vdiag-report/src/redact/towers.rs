@@ -45,7 +45,7 @@ pub(super) fn predicting_tower(names: &mut Names, old: &PredictingTower) -> Pred
         model: model(names, &old.model),
         engine: old.engine.as_ref().map(|old| engine(names, old)),
         device: device(names, &old.device),
-        why_not_a_card: facts::reduced(&old.why_not_a_card),
+        why_not_a_card: facts::reason(&old.why_not_a_card),
         compute: names.all(&old.compute),
         scales: scales(names, &old.scales),
     }

@@ -14,7 +14,7 @@ const WORDS: [&str; 8] = [
      good grid json log margin match max model no offset on option out output pixels promote redact repeats reset \
      resume samples scale seed sequence served shard split startup step timeout to tries type url weights where \
      checker stripes rings noise horizontal vertical diagonal suspect text image sees isolation delivery sizes reply \
-     loop poison once flaky after command filler kept in words at less cells blank the none row sticky any glyph run \
+     loop poison once flaky after command filler kept in words at less cells blank the is none row sticky any glyph run \
      gibberish empty crash hang rejected wrong miscounted truncated marginal overflows green blue red yellow triangle \
      square circle cross broken off inline png jpeg webp redirect query odd large wide tall tiny dot file padded more \
      short long longer across edges rest not sent prediction reference forced acc sums gemms trigger closest reduced \

@@ -5,9 +5,9 @@ use std::num::NonZeroU64;
 
 use serde::Deserialize;
 use vdiag_image::Changes;
+use vdiag_record::Architecture;
 
 use super::maths::MathsChanges;
-use crate::Architecture;
 
 /// What a `[[when]]` table may name. A test holds it to the families that exist.
 const FAMILY_NAMES: [&str; 12] = [

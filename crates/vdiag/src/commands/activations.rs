@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use vdiag_predict::{Error, Event, FALLBACK_MODEL, GateOptions};
-use vdiag_probe::Interrupt;
+use vdiag_process::Interrupt;
 use vdiag_record::{Activations, Record, Verdict};
 use vdiag_tower::{Compute, Options};
 
@@ -158,11 +158,12 @@ impl Running {
 impl Args {
     /// `None` for a run that shows each image block by block.
     fn gate(&self, invocation: &Invocation) -> Option<GateOptions> {
-        let mut gate = GateOptions::default();
-        gate.stress = self.stress;
-        gate.hardware = self.run.emulate.clone();
-        gate.baseline = self.baseline.clone();
-        gate.runs_every_lane = names_lanes(invocation);
+        let gate = GateOptions {
+            stress: self.stress,
+            hardware: self.run.emulate.clone(),
+            baseline: self.baseline.clone(),
+            runs_every_lane: names_lanes(invocation),
+        };
         (self.stress || self.baseline.is_some() || gate.hardware.len() > 1 || self.source.names_every_engine())
             .then_some(gate)
     }

@@ -43,8 +43,7 @@ impl ServedArgs {
 impl AddressArgs {
     /// `None` if no server is named.
     pub fn probe(&self, served_model: Option<&String>) -> Option<Probe> {
-        let mut probe = self.server.probe(self.url.as_deref().unwrap_or_default(), served_model);
-        probe.command = self.command.clone();
+        let probe = self.server.probe(self.url.as_deref(), &self.command, served_model.cloned());
         (self.url.is_some() || !self.command.is_empty()).then_some(probe)
     }
 }

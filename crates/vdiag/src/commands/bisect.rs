@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Subcommand, value_parser};
 use vdiag_experiment::{
-    BisectSubject, Effort, Error, Event, Follow, JobEvent, Plan, Reduction, RunOptions, SearchRange, Tester,
+    BisectSubject, Effort, Error, Follow, Plan, Reduction, RunOptions, SearchEvent, SearchRange, Tester,
 };
-use vdiag_predict::{TowerSession, read_images};
-use vdiag_probe::Interrupt;
+use vdiag_predict::{TowerSession, read_images, warning_about};
+use vdiag_process::Interrupt;
 use vdiag_record::{Answer, Bisect, Record, ReducedRequest};
 
 use super::address_args::{AddressArgs, ServedArgs, with_any_address};
@@ -16,7 +16,7 @@ use super::model_name::served_name;
 use super::page_args::PageArgs;
 use super::tower_args::{SessionArgs, open_session};
 use crate::exit::{self, Failure, Status};
-use crate::interrupt::{Catch, exit_now};
+use crate::interrupt::Catch;
 use crate::invocation::Invocation;
 use crate::notices::Notices;
 use crate::output::{self, note};
@@ -136,36 +136,27 @@ struct TargetArgs {
 
 impl TargetArgs {
     /// Without a server, the tower is opened and put into `session`.
-    fn tester<'a>(
-        &self,
-        session: &'a mut Option<TowerSession>,
-        interrupt: &Interrupt,
-        notify: &'a mut dyn FnMut(Event),
-    ) -> Result<Tester<'a>, Failure> {
+    fn tester<'a>(&self, session: &'a mut Option<TowerSession>, interrupt: &Interrupt) -> Result<Tester<'a>, Failure> {
         let tower = self.tower.options()?;
         let served = self.tower.source.served_model.clone().or(tower.model.as_deref().map(served_name));
         if let Some(probe) = self.server.probe(served.as_ref()) {
-            Ok(Tester::on_server(&probe, interrupt, notify)?)
+            Ok(Tester::on_server(&probe, interrupt)?)
         } else if tower.model.is_some() {
-            Ok(Tester::on_session(session.insert(open_session(&tower)?), interrupt, notify))
+            Ok(Tester::on_session(session.insert(open_session(&tower)?), interrupt))
         } else {
             Err(Failure::bad_input("name a server with --url or `-- COMMAND`, or a tower with --model or --for-server"))
         }
     }
 }
 
-fn on_server<'a>(
-    server: &ServedArgs,
-    interrupt: &Interrupt,
-    notify: &'a mut dyn FnMut(Event),
-) -> Result<Tester<'a>, Failure> {
+fn on_server<'a>(server: &ServedArgs, interrupt: &Interrupt) -> Result<Tester<'a>, Failure> {
     let probe = server.probe().ok_or_else(|| Failure::bad_input("name a server with --url or `-- COMMAND`"))?;
-    Ok(Tester::on_server(&probe, interrupt, notify)?)
+    Ok(Tester::on_server(&probe, interrupt)?)
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let interrupt = Interrupt::default();
-    let mut on_event = Notices::among_events();
+
     let mut session = None;
     let plan;
     let read = |tester: &mut Tester, path: &Path| {
@@ -182,17 +173,17 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             BisectSubject::Axis { plan: &plan, axis, fixed }
         }
         Subject::Size { image, from, to, step, target } => {
-            let mut tester = target.tester(&mut session, &interrupt, &mut on_event)?;
+            let mut tester = target.tester(&mut session, &interrupt)?;
             BisectSubject::Size {
                 image: read_image(&mut tester, image)?,
                 tester,
-                sides: SearchRange::new(*from, *to, *step),
+                sides: SearchRange { from: *from, to: *to, step: *step },
             }
         }
         Subject::Prompt { image, from, to, step, server } => {
-            let mut tester = on_server(server, &interrupt, &mut on_event)?;
+            let mut tester = on_server(server, &interrupt)?;
             let image = image.as_deref().map(|path| read(&mut tester, path)).transpose()?.flatten();
-            BisectSubject::Prompt { image, tester, words: SearchRange::new(*from, Some(*to), *step) }
+            BisectSubject::Prompt { image, tester, words: SearchRange { from: *from, to: Some(*to), step: *step } }
         }
         Subject::Request { file, server } => {
             let saved =
@@ -200,17 +191,18 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             if saved.is_some() && saved == file.canonicalize().ok() {
                 return Err(Failure::bad_file(file, "the small request would be saved over it; choose another --out"));
             }
-            let mut tester = on_server(server, &interrupt, &mut on_event)?;
+            let mut tester = on_server(server, &interrupt)?;
             read(&mut tester, file)?;
             BisectSubject::Request { tester }
         }
         Subject::Region { image, target } => {
-            let mut tester = target.tester(&mut session, &interrupt, &mut on_event)?;
+            let mut tester = target.tester(&mut session, &interrupt)?;
             BisectSubject::Region { image: read_image(&mut tester, image)?, tester }
         }
         Subject::Layers { images, tower } => {
             let images = read_images(images, args.pages.resolution())?;
-            let warnings: BTreeSet<_> = images.iter().filter_map(|(name, file)| file.warning(name)).collect();
+            let warnings: BTreeSet<_> =
+                images.iter().filter_map(|(name, file)| Some(warning_about(name, file)?.to_string())).collect();
             warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
             BisectSubject::Layers { images, session: session.insert(open_session(&tower.options()?)?) }
         }
@@ -233,23 +225,18 @@ fn search(
     let mut options = RunOptions::new(folder.path());
     options.command = invocation.command.clone();
     options.interrupt = interrupt.clone();
-    let mut effort = Effort::default();
-    effort.follow = args.follow;
-    effort.repeats = args.repeats.into();
-    effort.samples = if args.all { usize::MAX } else { args.samples };
+    let samples = if args.all { usize::MAX } else { args.samples };
+    let effort = Effort { follow: args.follow, repeats: args.repeats.into(), samples };
 
     let _catch = Catch::new(interrupt)?;
     let mut saver = Saver::new(folder, interrupt);
-    let mut notices = Notices::default();
+    let mut notices = Notices::new(&options.interrupt);
     let outcome = vdiag_experiment::bisect(subject, effort, saved, &options, &mut |event| match event {
-        // A download goes on where it was cut off.
-        JobEvent::InCell { event: Event::Downloading, .. } if interrupt.is_raised() => exit_now(),
-        JobEvent::InCell { event: Event::Notice(notice), .. } => notices.show(notice),
-        JobEvent::Trial(result) => {
+        SearchEvent::Activity(activity) => notices.show(&activity),
+        SearchEvent::Trial(result) => {
             note(&output::terminal().trial(result));
             saver.save_if_due(|| Record::Bisect(result.clone()));
         }
-        _ => {}
     });
     if let Err(Error::Unfinished { partial, .. }) = &outcome {
         saver.folder.save(partial)?;

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use vdiag_experiment::{Error, Event, JobEvent, Plan, RunOptions, run_matrix};
+use vdiag_experiment::{Activity, Error, MatrixEvent, Plan, RunOptions, run_matrix};
+use vdiag_probe::SessionEvent;
 use vdiag_record::{Attempt, Cell, Matrix, Record};
 
 use crate::exit::{Failure, Status};
-use crate::interrupt::{Catch, exit_now};
+use crate::interrupt::Catch;
 use crate::invocation::Invocation;
 use crate::notices::Notices;
 use crate::output::{self, note};
@@ -29,22 +30,21 @@ pub fn run(
     let mut saver = Saver::new(folder, &options.interrupt);
 
     let mut progress = Progress::new(0.0);
-    let mut notices = Notices::default();
+    let mut notices = Notices::new(&options.interrupt);
     let outcome = run_matrix(plan, saved.flatten(), &options, &mut |event| match event {
-        // A download goes on where it was cut off.
-        JobEvent::InCell { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
-        JobEvent::InCell { event: Event::Notice(notice), .. } => progress.aside(|| notices.show(notice)),
-        JobEvent::InCell { event, done, pending } => {
-            progress.set_task(&format!("cell {} of {pending}, {}", done + 1, task(&event)));
+        MatrixEvent::InCell { activity, done, pending } => {
+            if let Some(notice) = notices.in_activity(&activity) {
+                progress.aside(|| note(&notice));
+            }
+            progress.set_task(&format!("cell {} of {pending}, {}", done + 1, task(&activity)));
             progress.set(done as f64 / pending as f64);
         }
-        JobEvent::CellDone { cell, done, pending, result } => {
+        MatrixEvent::CellDone { cell, done, pending, experiment } => {
             progress.aside(|| note(&format!("{done}/{pending}  {}", output::terminal().cell(plan.axes(), cell))));
             if done < pending {
-                saver.save_if_due(|| Record::Matrix(result()));
+                saver.save_if_due(|| Record::Matrix(experiment.result()));
             }
         }
-        _ => {}
     });
     drop(progress);
 
@@ -74,11 +74,11 @@ pub fn run(
     }
 }
 
-fn task(event: &Event) -> String {
-    match event {
-        Event::Sending(step) => format!("sending {}", step.name),
-        Event::Computing => "running the tower".into(),
-        Event::Downloading => "downloading the tower".into(),
-        _ => "waiting for the server".into(),
+fn task(activity: &Activity) -> String {
+    match activity {
+        Activity::Server(SessionEvent::Sending(step)) => format!("sending {}", step.name),
+        Activity::Server(_) => "waiting for the server".into(),
+        Activity::Computing => "running the tower".into(),
+        Activity::Downloading => "downloading the tower".into(),
     }
 }

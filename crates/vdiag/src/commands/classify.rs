@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use serde_json::json;
-use vdiag_probe::{LogError, LogOptions, classify_log};
 use vdiag_record::printed::Classified;
 use vdiag_record::{Outcome, SCHEMA, label};
+use vdiag_reply::{LogError, LogOptions, classify_log};
 use vdiag_report::printable;
 
 use crate::exit::{self, Failure, Status};
@@ -52,7 +52,7 @@ enum Ids {
 
 impl Ids {
     fn has(self, reply: &Classified) -> bool {
-        let has_failed = reply.outcome.letter() == 'X';
+        let has_failed = reply.outcome.is_failure();
         match self {
             Self::Triggers => has_failed && reply.follows.is_none(),
             Self::Victims => reply.follows.is_some(),
@@ -63,9 +63,7 @@ impl Ids {
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let mut options = LogOptions::default();
-    options.text_field = args.text_field.clone();
-    options.id_field = args.id_field.clone();
+    let options = LogOptions { text_field: args.text_field.clone(), id_field: args.id_field.clone() };
     let log = args.open().map_err(|error| args.refused(&error.into()))?;
 
     let terminal = output::terminal();
@@ -84,7 +82,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             None => terminal.reply(reply) + "\n",
         };
         has_printed = true;
-        has_failures |= reply.outcome.letter() == 'X';
+        has_failures |= reply.outcome.is_failure();
         let mut stdout = io::stdout();
         written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
         // Once nobody reads the output, only the exit status is left to find out.

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::HumanDuration;
-use vdiag_experiment::{Case, Event, JobEvent, RunOptions, diagnose};
+use vdiag_diagnose::{Diagnoser, DiagnosisEvent};
+use vdiag_experiment::RunOptions;
 use vdiag_probe::Timeouts;
 use vdiag_record::Record;
 use vdiag_record::diagnosis::Ending;
@@ -14,7 +15,7 @@ use super::address_args::AddressArgs;
 use super::model_name::NamedModel;
 use super::page_args::PageArgs;
 use crate::exit::{self, Failure, Status};
-use crate::interrupt::{Catch, exit_now};
+use crate::interrupt::Catch;
 use crate::invocation::Invocation;
 use crate::notices::Notices;
 use crate::output::note;
@@ -57,10 +58,10 @@ pub struct Args {
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let model = NamedModel::of(args.model.as_deref(), args.served_model.as_deref());
     let mut probe = args.server.probe(model.served.as_ref()).expect("a server is required");
-    probe.suspects = args.images.clone();
-    probe.resolution = args.pages.resolution();
-    probe.weights = model.weights;
-    let case = Case::new(&probe, args.budget)?;
+    probe.requests.suspects = args.images.clone();
+    probe.requests.resolution = args.pages.resolution();
+    probe.requests.weights.model = model.weights;
+    let diagnoser = Diagnoser::new(probe, args.budget)?;
 
     let folder = RunFolder::create(args.out.as_deref(), "diagnose")?;
     let mut options = RunOptions::new(folder.path());
@@ -68,20 +69,19 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let _catch = Catch::new(&options.interrupt)?;
     let mut saver = Saver::new(folder, &options.interrupt);
     let (mut progress, terminal) = (Progress::new(0.0), invocation.terminal());
-    let mut notices = Notices::default();
-    let result = diagnose(case, &options, &mut |event| match event {
-        // A download cannot be stopped, and goes on where it was cut off.
-        JobEvent::InStage { event: Event::Downloading, .. } if options.interrupt.is_raised() => exit_now(),
-        JobEvent::InStage { event: Event::Notice(notice), .. } => progress.aside(|| notices.show(notice)),
-        JobEvent::InStage { diagnosis, task, left, .. } => {
+    let mut notices = Notices::new(&options.interrupt);
+    let result = diagnoser.run(&options, &mut |event| match event {
+        DiagnosisEvent::InStage { diagnosis, task, activity, left } => {
+            if let Some(notice) = notices.in_activity(&activity) {
+                progress.aside(|| note(&notice));
+            }
             progress.count_down(&terminal.task(diagnosis, task), left, args.budget);
         }
-        JobEvent::StageDone { diagnosis, left } => {
+        DiagnosisEvent::StageDone { diagnosis, left } => {
             progress
                 .aside(|| note(&format!("{}  [{} left at most]", terminal.last_stage(diagnosis), HumanDuration(left))));
             saver.save_if_due(|| Record::Diagnosis(diagnosis.clone()));
         }
-        _ => {}
     });
     drop(progress);
 

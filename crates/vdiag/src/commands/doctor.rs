@@ -25,9 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let mut options = DeviceOptions::default();
-    options.device = args.device;
-    options.cublas = args.cublas.clone();
+    let options = DeviceOptions { device: args.device, cublas: args.cublas.clone(), ..DeviceOptions::default() };
     let result = vdiag_predict::doctor(&options, args.vectors.as_deref())?;
 
     // A machine without a GPU is in order, unless one was asked for.

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use vdiag_guard::{Error, Guard, GuardOptions, Notice};
 use vdiag_image::ImageFile;
-use vdiag_probe::{ChatImage, Interrupt, ServerConfig, Timeouts};
+use vdiag_probe::{ChatImage, ServerConfig, Timeouts};
+use vdiag_process::Interrupt;
 use vdiag_record::Record;
 
 use super::server_args::in_a_shell;
@@ -76,13 +77,15 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl Args {
     fn server(&self) -> Result<ServerConfig, Failure> {
-        let mut server = ServerConfig::default();
-        server.url = self.url.clone().unwrap_or_default();
-        server.folder = ".".into();
-        server.reset = self.reset.iter().map(|line| in_a_shell(line)).collect();
-        server.timeouts = Timeouts { startup: self.startup_timeout, first_token: self.timeout, reply: self.timeout };
+        let mut server = ServerConfig {
+            url: self.url.clone().unwrap_or_default(),
+            folder: ".".into(),
+            reset: self.reset.iter().map(|line| in_a_shell(line)).collect(),
+            timeouts: Timeouts { startup: self.startup_timeout, first_token: self.timeout, reply: self.timeout },
+            ..ServerConfig::default()
+        };
         if let Some(program) = self.command.first() {
-            server.start_with(&self.command);
+            server.start_with(&self.command).map_err(Failure::bad_input)?;
             if server.url.is_empty() {
                 return Err(Failure::bad_input(format!(
                     "vdiag does not know where {program} listens. Put {{port}} where the command takes its port, or give --url"
@@ -168,7 +171,6 @@ impl Watcher<'_> {
         match notice {
             Notice::Incident(incident) => note(&self.invocation.terminal().incident(&incident, self.folder.path())),
             Notice::Warning(warning) => note(&format!("warning: {warning}")),
-            _ => {}
         }
     }
 

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use vdiag_experiment::{JobEvent, RunOptions, Tester, find_trigger, predict_for_server};
+use vdiag_experiment::{HuntEvent, RunOptions, Tester, find_trigger, predict_for_server};
 use vdiag_predict::Budget;
-use vdiag_probe::{Interrupt, ServerConfig, Timeouts};
+use vdiag_probe::Timeouts;
+use vdiag_process::Interrupt;
 use vdiag_record::{Reading, Record, Verdict};
 
 use super::address_args::{AddressArgs, with_any_address};
@@ -47,33 +48,26 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let probe = args.server.probe(model.served.as_ref());
     if let Some(probe) = probe.as_ref().filter(|_| model.weights.is_none() && args.tower.source.model.is_some()) {
         // `-m` is a name on the server, so the server must say where the weights are.
-        tower.model = model.served.filter(|_| probe.url.is_empty()).map(|name| format!("ollama:{name}"));
+        tower.model = model.served.filter(|_| probe.server.url.is_empty()).map(|name| format!("ollama:{name}"));
         if tower.model.is_none() {
-            let mut server = ServerConfig::default();
-            (server.url, server.model, server.key_variable) =
-                (probe.url.clone(), probe.model.clone(), probe.key_variable.clone());
-            predict_for_server(&server, &mut tower)?.iter().for_each(|sentence| note(sentence));
+            predict_for_server(&probe.server, &mut tower)?.iter().for_each(|sentence| note(sentence));
         }
     }
     tower.device.gpu_is_shared = probe.is_some();
     let session = open_session(&tower)?;
     let interrupt = Interrupt::default();
     let _catch = Catch::new(&interrupt)?;
-    let mut on_event = Notices::among_events();
-    let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt, &mut on_event)).transpose()?;
+    let mut notices = Notices::new(&interrupt);
+    let mut server = probe.map(|probe| Tester::on_server(&probe, &interrupt)).transpose()?;
     let folder = RunFolder::create(args.out.as_deref(), "hunt")?;
 
     let mut options = RunOptions::new(folder.path());
     options.command = invocation.command.clone();
     options.interrupt = interrupt.clone();
-    let mut budget = Budget::default();
-    budget.time = args.budget;
-    budget.tries = args.tries.map(|tries| tries as usize);
-    budget.enough = args.enough;
-    let (result, pixels) = find_trigger(&session, budget, server.as_mut(), &options, &mut |event| {
-        if let JobEvent::Candidate(candidate) = event {
-            note(&output::terminal().candidate(candidate));
-        }
+    let budget = Budget { time: args.budget, tries: args.tries.map(|tries| tries as usize), enough: args.enough };
+    let (result, pixels) = find_trigger(&session, budget, server.as_mut(), &options, &mut |event| match event {
+        HuntEvent::Candidate(candidate) => note(&output::terminal().candidate(candidate)),
+        HuntEvent::Activity(activity) => notices.show(&activity),
     })?;
 
     let best = &result.candidates[result.best.unwrap_or(0)];

@@ -62,9 +62,7 @@ impl PixelArgs {
 impl ModelArgs {
     /// `device` is what the command's other options ask for.
     pub fn options(&self, device: DeviceOptions) -> Result<TowerOptions, Failure> {
-        let mut options = TowerOptions::default();
-        options.device = device;
-        options.model = self.model.clone();
+        let mut options = TowerOptions { device, model: self.model.clone(), ..TowerOptions::default() };
         for name in self.engine.iter().map(|name| name.trim()) {
             let names = if is_all(name) { Engine::names().collect() } else { vec![name] };
             for name in names {
@@ -74,9 +72,7 @@ impl ModelArgs {
         options.skips_refusals = self.names_every_engine();
         self.pixels.apply(&mut options.run);
         if let Some(url) = &self.for_server {
-            let mut server = ServerConfig::default();
-            server.url = url.clone();
-            server.model = self.served_model.clone();
+            let server = ServerConfig { url: url.clone(), model: self.served_model.clone(), ..ServerConfig::default() };
             predict_for_server(&server, &mut options)?.iter().for_each(|sentence| note(sentence));
         }
         Ok(options)

@@ -51,11 +51,11 @@ pub struct Args {
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut probe = args.shared.probe(&args.images, args.url.as_deref(), &args.command);
-    probe.image_host =
+    probe.requests.image_host =
         HostAddress::parse(args.serve_on.as_deref(), args.serve_as.as_deref()).map_err(Failure::bad_input)?;
-    probe.weights = args.weights.clone();
-    probe.feeding.engine =
+    probe.requests.weights.model = args.weights.clone();
+    probe.requests.weights.options.engine =
         args.engine.as_ref().map(|name| vdiag_predict::find_engine(name.trim(), "".as_ref())).transpose()?;
-    args.pixels.apply(&mut probe.feeding);
+    args.pixels.apply(&mut probe.requests.weights.options);
     cells::run(&Plan::probe(&probe)?, args.shared.out.as_deref(), None, invocation)
 }

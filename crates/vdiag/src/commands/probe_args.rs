@@ -24,11 +24,10 @@ pub struct ProbeArgs {
 
 impl ProbeArgs {
     pub fn probe(&self, suspects: &[PathBuf], url: Option<&str>, command: &[String]) -> Probe {
-        let mut probe =
-            self.server.probe(url.unwrap_or_default(), self.served_model.as_deref().map(served_name).as_ref());
-        probe.suspects = suspects.to_vec();
-        probe.resolution = self.pages.resolution();
-        probe.command = command.to_vec();
+        let mut probe = self.server.probe(url, command, self.served_model.as_deref().map(served_name));
+        probe.requests.suspects = suspects.to_vec();
+        probe.requests.resolution = self.pages.resolution();
+
         probe
     }
 }

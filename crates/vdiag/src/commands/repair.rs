@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use vdiag_checkpoint::Stored;
 use vdiag_predict::{Event, RepairCheck, RepairOptions, TowerOptions};
-use vdiag_probe::Interrupt;
-use vdiag_record::{Attempt, Cell, Matrix, Outcome, Record, Repair, RepairMethod, Traced};
+use vdiag_process::Interrupt;
+use vdiag_record::{Attempt, Cell, Matrix, Outcome, Record, Repair, RepairMethod, Traced, Warning};
 
 use super::page_args::PageArgs;
 use super::retrace::trace_again;
@@ -186,7 +186,7 @@ impl Job<'_> {
                 unknown => {
                     let why = unknown.map_or_else(|failure| failure.message, |trace| first_gap(&trace).into());
                     result = self.repair(&RepairOptions { check: RepairCheck::Tower, ..options })?;
-                    result.warnings.push(format!("The server could not be traced with the new file: {why}"));
+                    result.warnings.push(Warning::NotTracedAgain { why }.into());
                     break;
                 }
             };

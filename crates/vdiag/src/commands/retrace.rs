@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Args as _, FromArgMatches};
 use vdiag_experiment::{Plan, RunOptions, run_matrix};
-use vdiag_probe::Interrupt;
+use vdiag_process::Interrupt;
 use vdiag_record::{Matrix, Repair};
 
 use super::trace;
@@ -23,7 +23,7 @@ pub(super) fn trace_again(
     let matches = trace::Args::augment_args(clap::Command::new("trace")).try_get_matches_from(&command[1..]);
     let args = matches.and_then(|matches| trace::Args::from_arg_matches(&matches));
     let mut probe = args.map_err(|error| Failure::could_not_test(error.kind()))?.probe();
-    probe.env = permit.env.clone();
+    probe.server.env = permit.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
     let _store = probe.serve_in_ollama(repair, version, out)?;
 
     let mut options = RunOptions::new(out);

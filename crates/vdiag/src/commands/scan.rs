@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use vdiag_experiment::{Probe, RunOptions, TraceOptions, scan_server};
+use vdiag_experiment::{Activity, Probe, RunOptions, TraceOptions, scan_server};
 use vdiag_image::Document;
 use vdiag_predict::{Event, ScanOptions, Shard, TowerOptions, TowerSession, ranked_rows};
 use vdiag_record::{Counts, Record, Scan, Scanned};
@@ -65,11 +65,11 @@ impl Args {
     /// `None` if no server is named. With one, --model is its name there, and --emulate is as for `trace`.
     fn probe(&self, tower: &TowerOptions) -> Result<Option<Probe>, Failure> {
         let Some(mut probe) = self.server.probe(self.tower.source.served_model.as_ref()) else { return Ok(None) };
-        if probe.sequence.is_some() {
+        if probe.requests.sequence.is_some() {
             return Err(Failure::bad_input("a scan chooses its own requests, so it takes no --sequence"));
         }
-        probe.model = probe.model.or(tower.model.as_deref().map(served_name));
-        probe.resolution = self.pages.resolution();
+        probe.server.model = probe.server.model.or(tower.model.as_deref().map(served_name));
+        probe.requests.resolution = self.pages.resolution();
         if !probe.command.is_empty() || tower.device.emulate.is_some() {
             probe.trace.insert(TraceOptions::default()).emulate = tower.device.emulate;
         }
@@ -103,7 +103,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     options.shard = args.shard.unwrap_or(Shard::WHOLE);
     options.resume = args.resume.is_some();
     let command: Vec<String> = match &target {
-        Target::Server(probe) => invocation.command.iter().map(|word| probe.hide_secrets(word)).collect(),
+        Target::Server(probe) => probe.secrets().hide_in_words(&invocation.command),
         Target::Tower(_) => invocation.command.clone(),
     };
     let with_command = |mut result: Scan| {
@@ -131,9 +131,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         Target::Server(probe) => {
             let run = RunOptions::new(folder.path());
             let _catch = Catch::new(&run.interrupt)?;
-            let mut notices = Notices::default();
-            scan_server(probe, &options, tower.run.margin, &run, &mut notify, &mut |notice| notices.show(notice))
-                .map_err(Failure::from)
+            let mut notices = Notices::new(&run.interrupt);
+            scan_server(probe, &options, tower.run.margin, &run, &mut notify, &mut |event| {
+                notices.show(&Activity::Server(event))
+            })
+            .map_err(Failure::from)
         }
     };
     drop(progress);

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
-use vdiag_experiment::Probe;
-use vdiag_probe::{Dialect, Timeouts};
+use vdiag_experiment::{Probe, RequestOptions};
+use vdiag_probe::{ServerConfig, Timeouts};
+use vdiag_record::ServerKind;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -19,7 +20,7 @@ pub struct ServerArgs {
     sequence: Option<String>,
     /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
     #[arg(long, value_name = "KIND")]
-    api: Option<Dialect>,
+    api: Option<ServerKind>,
     /// The variable that holds the API key [default: VDIAG_API_KEY]
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
@@ -50,26 +51,31 @@ pub struct ServerArgs {
 }
 
 impl ServerArgs {
-    pub fn probe(&self, url: &str, model: Option<&String>) -> Probe {
+    pub fn probe(&self, url: Option<&str>, command: &[String], model: Option<String>) -> Probe {
         let usual = Timeouts::default();
-        let mut probe = Probe::default();
-        probe.url = url.into();
-        probe.model = model.cloned();
-        probe.reset = self.reset.iter().map(|line| in_a_shell(line)).collect();
-        probe.good = self.good.clone();
-        probe.sequence = self.sequence.clone();
-        probe.dialect = self.api;
-        probe.key_variable = self.api_key_env.clone();
-        probe.log = self.log.clone();
-        probe.prompt = self.prompt.clone();
-        probe.max_tokens = self.max_tokens;
-        probe.options = self.option.iter().cloned().collect();
-        probe.timeouts = Timeouts {
-            startup: self.startup_timeout.or(self.timeout).unwrap_or(usual.startup),
-            first_token: self.first_token_timeout.or(self.timeout).unwrap_or(usual.first_token),
-            reply: self.timeout.unwrap_or(usual.reply),
+        let server = ServerConfig {
+            url: url.unwrap_or_default().into(),
+            model,
+            kind: self.api,
+            key_variable: self.api_key_env.clone(),
+            log: self.log.clone(),
+            reset: self.reset.iter().map(|line| in_a_shell(line)).collect(),
+            timeouts: Timeouts {
+                startup: self.startup_timeout.or(self.timeout).unwrap_or(usual.startup),
+                first_token: self.first_token_timeout.or(self.timeout).unwrap_or(usual.first_token),
+                reply: self.timeout.unwrap_or(usual.reply),
+            },
+            ..ServerConfig::default()
         };
-        probe
+        let requests = RequestOptions {
+            good: self.good.clone(),
+            sequence: self.sequence.clone(),
+            prompt: self.prompt.clone(),
+            max_tokens: self.max_tokens,
+            options: self.option.iter().cloned().collect(),
+            ..RequestOptions::default()
+        };
+        Probe { server, command: command.into(), trace: None, requests }
     }
 }
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use vdiag_predict::{Device, DeviceOptions, TowerOptions, TowerSession};
-use vdiag_record::Scale;
-use vdiag_tower::{Architecture, Options};
+use vdiag_record::{Architecture, Scale, VariantArray};
+use vdiag_tower::Options;
 
 use super::model_args::ModelArgs;
 use super::tower_notes::TowerNotes;
@@ -111,6 +111,6 @@ impl TypedValueParser for HardwareParser {
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        Some(Box::new(Architecture::ALL.iter().map(|hardware| hardware.name().into())))
+        Some(Box::new(Architecture::VARIANTS.iter().map(|hardware| hardware.name().into())))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use vdiag_experiment::{Plan, Probe, TraceOptions};
-use vdiag_tower::Architecture;
+use vdiag_record::Architecture;
 
 use super::cells;
 use super::probe_args::ProbeArgs;
@@ -44,12 +44,9 @@ pub struct Args {
 
 impl Args {
     pub(super) fn probe(&self) -> Probe {
-        let mut options = TraceOptions::default();
-        options.emulate = self.emulate;
-        options.promote = self.promote.iter().map(|name| name.trim().into()).collect();
-        let mut probe = self.shared.probe(&self.images, self.url.as_deref(), &self.command);
-        probe.trace = Some(options);
-        probe
+        let promote = self.promote.iter().map(|name| name.trim().into()).collect();
+        let trace = Some(TraceOptions { emulate: self.emulate, promote });
+        Probe { trace, ..self.shared.probe(&self.images, self.url.as_deref(), &self.command) }
     }
 }
 

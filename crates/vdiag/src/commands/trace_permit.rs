@@ -7,10 +7,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use vdiag_checkpoint::Hub;
-
-/// The variables that choose a server's device and arithmetic start so.
-const SETTINGS: [&str; 6] = ["GGML_", "MTMD_", "LLAMA_ARG_", "OLLAMA_", "CUDA_VISIBLE_", "HIP_VISIBLE_"];
-const CREDENTIALS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASS"];
+use vdiag_probe::servers;
 
 pub(super) struct TracePermit {
     /// The settings that the first trace had.
@@ -28,9 +25,7 @@ impl TracePermit {
         let Some(permit) = file_for(command) else { return };
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let settings = BTreeMap::from_iter(variables.filter(|(name, _)| {
-            SETTINGS.iter().any(|start| name.starts_with(start)) && !CREDENTIALS.iter().any(|word| name.contains(word))
-        }));
+        let settings = BTreeMap::from_iter(variables.filter(|(name, _)| servers::is_a_setting(name)));
         // Without it, a repair is checked by the tower, or says that it was not checked.
         _ = permit.parent().map(fs::create_dir_all);
         _ = fs::write(permit, json!(settings).to_string());

@@ -1,23 +1,24 @@
 //! From a matrix file with one combination's values filled in, to its cells: one for each suspect.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use vdiag_probe::{ChatImage, Timeouts};
-use vdiag_record::Request;
+use vdiag_record::{CheckId, Grade, Grades, Request, Warning};
 
 use super::images::ImageCache;
 use super::targets;
-use crate::checks::{TOKEN_COUNT, Weights};
+use crate::checks::Weights;
 use crate::config::{ConfigError, Fields, Kind, Node, did_you_mean};
 use crate::job::key_of;
 use crate::matrix::plan::CellPlan;
-use crate::names::{GOOD, SUSPECT};
+use crate::requests::names::{GOOD, SUSPECT};
+use crate::requests::suspect::Suspect;
+use crate::script::sequence::{self, DEFAULT_SEQUENCE, Sequence, SequenceStep};
 use crate::script::{self, Script, ScriptBuilder};
-use crate::sequence::{self, DEFAULT_SEQUENCE, Sequence, SequenceStep};
-use crate::suspect::Suspect;
+use crate::takes_a_suspect;
 
 pub(super) const TOP_KEYS: [&str; 10] =
     ["title", "sequence", "repeats", "expect", "images", "server", "tower", "request", "axes", "rows"];
@@ -31,7 +32,7 @@ pub(super) struct CellReader<'a> {
     sequences: HashMap<String, Sequence>,
     /// Whether any cell had a list of suspects, which makes them an axis.
     pub(super) lists_suspects: bool,
-    pub(super) warnings: BTreeSet<String>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 impl<'a> CellReader<'a> {
@@ -41,7 +42,7 @@ impl<'a> CellReader<'a> {
             images: ImageCache::default(),
             sequences: HashMap::new(),
             lists_suspects: false,
-            warnings: BTreeSet::new(),
+            warnings: Vec::new(),
         }
     }
 
@@ -70,12 +71,12 @@ impl<'a> CellReader<'a> {
         let mut weights = Weights::default();
         if let Some(check) = sequence.check() {
             if server.is_none() {
-                return Err(root.error(format!("{} needs a [server]; a tower cannot predict it", check.name)));
+                return Err(root.error(format!("{check} needs a [server]; a tower cannot predict it")));
             }
             if let Some(tower) = tower.take() {
                 weights = Weights { model: Some(tower.model), options: tower.options };
-                if check.name != TOKEN_COUNT {
-                    self.warnings.insert(format!("{} makes no use of the [tower].", check.name));
+                if check != CheckId::TokenCount {
+                    self.warnings.push(Warning::TowerUnused { check: check.to_string() });
                 }
             }
         }
@@ -104,6 +105,9 @@ impl<'a> CellReader<'a> {
             });
         }
         self.warnings.extend(self.images.reader.take_warnings());
+        // Every cell finds the same ones.
+        self.warnings.sort_by_cached_key(Warning::to_string);
+        self.warnings.dedup();
         Ok(cells)
     }
 
@@ -134,8 +138,8 @@ impl<'a> CellReader<'a> {
                 return Err(node.error(format!("the sequence never sends the image {name:?}; {hint}")));
             }
         }
-        if let Some(check) = sequence.check().filter(|check| !suspects.is_empty() && !check.takes_suspect) {
-            self.warnings.insert(check.unused_suspect());
+        if let Some(check) = sequence.check().filter(|check| !suspects.is_empty() && !takes_a_suspect(*check)) {
+            self.warnings.push(Warning::SuspectUnused { check: check.to_string() });
             return Ok((images, Vec::new(), false));
         }
         Ok((images, suspects, is_a_list))
@@ -174,12 +178,12 @@ fn request(node: Option<&Node>, root: &Node, sequence: &Sequence) -> Result<(Req
     Ok((defaults, timeouts))
 }
 
-fn expectation(node: &Node, sequence: &Sequence) -> Result<String, ConfigError> {
-    let pattern = node.text()?.trim().to_uppercase();
+fn expectation(node: &Node, sequence: &Sequence) -> Result<Grades, ConfigError> {
+    let pattern: Grades = node.text()?.trim().to_uppercase().parse().unwrap_or_default();
     let steps = sequence.check().map_or(sequence.steps().len(), |_| 1);
     match sequence.check() {
-        _ if pattern.len() == steps && pattern.chars().all(|letter| "HX".contains(letter)) => Ok(pattern),
-        Some(check) => Err(node.error(format!("expect must be one H or one X, for all of {}", check.name))),
+        _ if pattern.len() == steps && !pattern.contains(&Grade::NotMeasured) => Ok(pattern),
+        Some(check) => Err(node.error(format!("expect must be one H or one X, for all of {check}"))),
         None => Err(node.error(format!("expect must have an H or an X for each of the {steps} steps"))),
     }
 }
@@ -194,7 +198,7 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, script: &Scri
     let steps = match script {
         Script::Check(check, inputs) => {
             let suspect = inputs.suspect.as_ref().map(|image| &image.sha256);
-            json!([check.name, inputs.defaults, inputs.good.sha256, suspect])
+            json!([check, inputs.defaults, inputs.good.sha256, suspect])
         }
         Script::Command | Script::Repeats(_) => Value::Null,
         Script::Fixed(requests) | Script::AfterReset(requests) => {

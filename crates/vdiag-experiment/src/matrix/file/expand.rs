@@ -5,12 +5,13 @@ use std::path::Path;
 
 use serde_json::Value;
 use vdiag_probe::ServerConfig;
+use vdiag_record::Warning;
 
 use super::cell::{CellReader, TOP_KEYS};
 use super::placeholders::Bindings;
 use crate::config::{ConfigError, Fields, Kind, Node, did_you_mean};
 use crate::matrix::Plan;
-use crate::names::SUSPECT;
+use crate::requests::names::SUSPECT;
 
 /// A row's other keys are values for placeholders.
 const ROW_KEYS: [&str; 4] = ["name", "expect", "require", "repeats"];
@@ -129,10 +130,7 @@ pub(super) fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan
         axes: names,
         source: None,
         cells,
-        warnings: idle
-            .map(|(name, _)| format!("Nothing uses {{{name}}}, so that axis only repeats the same cells."))
-            .chain(reader.warnings)
-            .collect(),
+        warnings: idle.map(|(name, _)| Warning::AxisUnused { axis: name.clone() }).chain(reader.warnings).collect(),
         is_check_up: false,
     })
 }

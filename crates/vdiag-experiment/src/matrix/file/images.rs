@@ -8,7 +8,7 @@ use vdiag_probe::ChatImage;
 
 use crate::Error;
 use crate::config::{ConfigError, Fields, Node, did_you_mean, resolve};
-use crate::suspect::{Suspect, SuspectReader};
+use crate::requests::suspect::{Suspect, SuspectReader};
 
 /// Reads or draws each image once, however many cells use it.
 #[derive(Default)]

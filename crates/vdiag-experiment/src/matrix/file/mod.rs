@@ -21,6 +21,7 @@ impl Plan {
         let folder = absolute.parent().unwrap_or(&absolute);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let plan = Node::parse(&text).and_then(|root| expand::expand(&root, folder, &name));
-        Ok(Self { source: Some(text), ..plan.map_err(|error| error.in_file(path))? })
+        let plan = plan.map_err(|error| error.in_file(path))?;
+        Ok(Self { source: Some(plan.without_secrets(text)), ..plan })
     }
 }

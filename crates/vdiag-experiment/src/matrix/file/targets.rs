@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 use std::path::Path;
 
 use vdiag_predict::{DeviceOptions, TowerOptions, find_engine};
-use vdiag_probe::{Container, HostAddress, Program, ServerConfig, Timeouts};
-use vdiag_record::{Processor, Scale};
+use vdiag_probe::{HostAddress, ServerConfig, Timeouts};
+use vdiag_process::{Container, Program};
+use vdiag_record::{Processor, Scale, Warning};
 use vdiag_tower::{Compute, DEFAULT_MODEL, Options};
 
 use crate::config::{ConfigError, Fields, Node, command, resolve};
@@ -85,21 +86,23 @@ pub(super) fn server(
         _ => fields.required("url")?.text()?,
     };
     let commands = |key| Ok(fields.commands(key)?.into_iter().map(|words| with_home(words, folder)).collect());
-    let mut config = ServerConfig::default();
-    config.url = url;
-    config.program = program;
-    config.folder = folder.into();
-    config.env = fields.table("env")?.iter().map(variable).collect::<Result<_, _>>()?;
-    config.before = commands("before")?;
-    config.setup = commands("setup")?;
-    config.stop = commands("stop")?;
-    config.reset = commands("reset")?;
-    config.log = fields.text("log")?.map(|path| resolve(&path, folder));
-    config.dialect = fields.parsed("api")?;
-    config.model = fields.text("model")?;
-    config.key_variable = fields.text("api_key_env")?;
-    config.require = require.or(fields.get("require")).map(required_processor).transpose()?.flatten();
-    config.timeouts = Timeouts { startup: fields.seconds("startup_timeout")?.unwrap_or(timeouts.startup), ..timeouts };
+    let config = ServerConfig {
+        url,
+        program,
+        folder: folder.into(),
+        env: fields.table("env")?.iter().map(variable).collect::<Result<_, _>>()?,
+        before: commands("before")?,
+        setup: commands("setup")?,
+        stop: commands("stop")?,
+        reset: commands("reset")?,
+        log: fields.text("log")?.map(|path| resolve(&path, folder)),
+        kind: fields.parsed("api")?,
+        model: fields.text("model")?,
+        key_variable: fields.text("api_key_env")?,
+        require: require.or(fields.get("require")).map(required_processor).transpose()?.flatten(),
+        timeouts: Timeouts { startup: fields.seconds("startup_timeout")?.unwrap_or(timeouts.startup), ..timeouts },
+        ..ServerConfig::default()
+    };
     let image_host = HostAddress::parse(fields.text("serve_on")?.as_deref(), fields.text("serve_as")?.as_deref());
     let image_host = image_host.map_err(|error| node.error(error))?;
     config.check().map_err(|error| node.error(error))?;
@@ -170,18 +173,19 @@ fn required_processor(node: &Node) -> Result<Option<Processor>, ConfigError> {
 }
 
 /// `notes` gets what was taken from the server in `for_server`.
-pub(super) fn tower(node: &Node, folder: &Path, notes: &mut impl Extend<String>) -> Result<TowerPlan, ConfigError> {
+pub(super) fn tower(node: &Node, folder: &Path, notes: &mut Vec<Warning>) -> Result<TowerPlan, ConfigError> {
     let fields = Fields::of(node, "[tower]", &TOWER_KEYS)?;
-    let mut device = DeviceOptions::default();
-    device.device = fields.parsed("device")?.unwrap_or_default();
-    device.emulate = fields.parsed("emulate")?;
-    device.exact = fields.flag("exact")?.unwrap_or(false);
-    device.cublas = fields.text("cublas")?.map(|path| resolve(&path, folder));
-    device.weight_cache = fields.parsed::<u32>("weight_cache")?.map(|mebibytes| u64::from(mebibytes) << 20);
+    let device = DeviceOptions {
+        device: fields.parsed("device")?.unwrap_or_default(),
+        emulate: fields.parsed("emulate")?,
+        exact: fields.flag("exact")?.unwrap_or(false),
+        cublas: fields.text("cublas")?.map(|path| resolve(&path, folder)),
+        weight_cache: fields.parsed::<u32>("weight_cache")?.map(|mebibytes| u64::from(mebibytes) << 20),
+        ..DeviceOptions::default()
+    };
     device.implied_device().map_err(|error| node.error(error))?;
 
-    let mut options = Options::default();
-    options.lanes = vec![Compute::F16];
+    let mut options = Options { lanes: vec![Compute::F16], ..Options::default() };
     if let Some(compute) = fields.get("compute") {
         let names = compute.one_or_more().iter().map(Node::text).collect::<Result<Vec<_>, _>>()?.join(",");
         options.lanes =
@@ -201,15 +205,17 @@ pub(super) fn tower(node: &Node, folder: &Path, notes: &mut impl Extend<String>)
         let on_disk = resolve(&model, folder);
         if on_disk.exists() || model.starts_with(['.', '~']) { on_disk.display().to_string() } else { model }
     };
-    let mut tower = TowerOptions::default();
-    tower.model = fields.text("model")?.map(on_disk_or_named);
-    tower.device = device;
-    tower.run = options;
+    let mut tower = TowerOptions {
+        model: fields.text("model")?.map(on_disk_or_named),
+        device,
+        run: options,
+        ..TowerOptions::default()
+    };
     if let Some(url) = fields.get("for_server") {
-        let mut server = ServerConfig::default();
-        server.url = url.text()?;
-        server.model = fields.text("served_model")?;
-        notes.extend(predict_for_server(&server, &mut tower).map_err(|error| url.error(error))?);
+        let server = ServerConfig { url: url.text()?, model: fields.text("served_model")?, ..ServerConfig::default() };
+        notes.extend(
+            predict_for_server(&server, &mut tower).map_err(|error| url.error(error))?.into_iter().map(Warning::from),
+        );
         tower.run.engine = tower.run.engine.take().or(tower.engines.pop());
     } else if let Some(name) = fields.get("served_model") {
         return Err(name.error("served_model names a model of the server in for_server, and there is none"));

@@ -1,6 +1,6 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
-use vdiag_record::{Activations, Engine, F16Value, Headroom, Image, RepairMethod, Status, Verdict};
+use vdiag_record::{Activations, Engine, F16Value, FaultId, Headroom, Image, RepairMethod, Status, Verdict};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::pages::shared::distinct;
@@ -34,7 +34,7 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     }
     advice.extend(rescaling_step(result).filter(|_| may_repair));
     if result.images.iter().any(|image| image.first_overflow.is_some()) {
-        advice.extend(remedies("poisoned", &Situation::default()).iter().map(|remedy| remedy.text.clone()));
+        advice.extend(remedies(FaultId::Poisoned, &Situation::default()).iter().map(|remedy| remedy.text.clone()));
     }
     advice
 }
@@ -83,10 +83,10 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
         advice.push(format!("A projector file (mmproj) whose weights are {types} takes these GEMMs off f16.{tool}"));
     }
     if on_gpu && !gemms.is_empty() && only_sums && !in_gelu {
-        advice.extend(from_the_table(result, images, "f16-sums", "encoder-on-cpu"));
+        advice.extend(from_the_table(result, images, FaultId::F16Sums, "encoder-on-cpu"));
     }
     if is_at(&["attn.inputs", "attn.q", "attn.k", "attn.v"]) {
-        advice.extend(from_the_table(result, images, "f16-stored", "wide-attention"));
+        advice.extend(from_the_table(result, images, FaultId::F16Stored, "wide-attention"));
     }
     if in_gelu {
         let text = "Run the tower on a GPU. On a CPU, ggml rounds the input of this model's activation to f16 whatever the \
@@ -97,7 +97,7 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
 }
 
 /// The remedy `id` for the servers that `images` were predicted for. A profile of no server stands for both of ggml's.
-fn from_the_table(result: &Activations, images: &[&Image], fault: &str, id: &str) -> Vec<String> {
+fn from_the_table(result: &Activations, images: &[&Image], fault: FaultId, id: &str) -> Vec<String> {
     let hardware = result.device.emulates.as_deref().unwrap_or_default();
     let engines = distinct(images.iter().filter_map(|image| Some(result.engine_of(image)?.name.clone())));
     let mut situations = Vec::from_iter(engines.iter().map(|engine| Situation::of_engine(engine, hardware)));
@@ -106,7 +106,7 @@ fn from_the_table(result: &Activations, images: &[&Image], fault: &str, id: &str
     }
     let step = |situation: &Situation| {
         let remedy = remedies(fault, situation).into_iter().find(|remedy| remedy.id == id)?;
-        Some(format!("{}: {}", situation.server.as_ref()?, remedy.text))
+        Some(format!("{}: {}", situation.server?, remedy.text))
     };
     distinct(situations.iter().filter_map(step))
 }

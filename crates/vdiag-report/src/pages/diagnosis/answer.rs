@@ -1,57 +1,21 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
-use vdiag_record::{Evidence, ModelPart, Outcome, Reading, Risk, Step};
+use vdiag_record::{Evidence, FaultId, Outcome, Reading, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::stages::{self, ruled_out};
 use crate::document::{Block, Conclusion, Tone};
+use crate::faults::name_of;
 use crate::format::{count, count_of, listed, listed_briefly, size};
 use crate::pages::activations::verdict_in_words;
-use crate::pages::shared::distinct;
+use crate::pages::shared::{distinct, texts};
 use crate::pages::trace;
 use crate::redact::WITHHELD;
 
 /// Text of a user or a server must not start a code span.
 fn plain(text: &str) -> String {
     text.replace('`', "'")
-}
-
-fn part_of(cause: &Cause) -> &'static str {
-    match cause.part {
-        Some(ModelPart::Vision) => " in the vision encoder",
-        Some(ModelPart::Audio) => " in the audio encoder",
-        Some(_) => " in the language model",
-        None => "",
-    }
-}
-
-/// As it follows "The cause is".
-pub(super) fn name_of(cause: &Cause) -> String {
-    match cause.kind.as_str() {
-        "f16-overflow" => return format!("an f16 overflow{}", part_of(cause)),
-        "non-finite" => return format!("NaN or infinity{}", part_of(cause)),
-        "bad-weight" => return format!("a damaged weight{}", part_of(cause)),
-        "every-image" => "in the image path",
-        "language-model" => "in the language model",
-        "poisoned" => "an earlier request, which poisoned the server",
-        "schema" => "the request's schema",
-        "request-text" => "the request's text or options",
-        "reply-loop" => "a loop in the reply",
-        "fails-at-length" => "the prompt's length",
-        "fails-at-size" => "the image's size",
-        "fails-with-several" | "merged-images" | "lost-image" => "several images in one request",
-        "fails-under-load" | "leaked-image" => "requests that run at the same time",
-        "format-fails" => "the image's file format",
-        "count-follows-bytes" => "a server that counts an image's base64 as text",
-        "stale-image" => "a stale cache",
-        "ignored-image" | "dropped-image" => "an image that does not reach the model",
-        "blind" => "a vision encoder that gives the model nothing useful",
-        "fails-only-untraced" => "a fused kernel or another optimisation that tracing turns off",
-        "cut-prompt" => "a prompt that the server cuts",
-        other => return format!("the fault {other}"),
-    }
-    .into()
 }
 
 pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
@@ -105,7 +69,7 @@ fn certainty(cause: &Cause) -> &'static str {
         Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
         Evidence::Measured => "measured inside the server",
         Evidence::Emulated => "emulated",
-        _ => "predicted, not measured",
+        Evidence::Predicted => "predicted, not measured",
     }
 }
 
@@ -147,7 +111,7 @@ fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         plain(&format!(
             "{}: {:.300}.",
             stages::title(diagnosis, &stage.task),
-            stages::answer(stage).trim_start_matches("not measured: ")
+            stages::why_not_measured(stage).unwrap_or_else(|| stages::answer(stage))
         ))
     };
     points.extend(open.take(2).map(|stage| ("Not measured".into(), said(stage))));
@@ -185,7 +149,7 @@ fn failure_in_words(step: &Step) -> String {
 fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
     let Some(attempt) = &stage.attempt else { return String::new() };
     let name = diagnosis.suspect().map_or("The request".into(), |suspect| plain(&suspect.name));
-    let first = attempt.steps.iter().find(|step| step.outcome.letter() == 'X');
+    let first = attempt.first_failure();
     let finding = attempt.check.iter().flat_map(|check| &check.findings).find(|finding| finding.fault.is_some());
     if let Some(step) = diagnosis.late_failure(stage) {
         let title = stages::title(diagnosis, &stage.task).to_lowercase();
@@ -256,35 +220,35 @@ fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
 
 fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> String {
     let suspect = diagnosis.suspect().cloned().unwrap_or_default();
-    match cause.kind.as_str() {
-        "f16-overflow" => format!(
+    match cause.kind {
+        FaultId::F16Overflow => format!(
             "That is how an overflow shows, and nothing inside the server was measured. {}",
             what_is_known(diagnosis)
         ),
-        "every-image" => "Text alone is answered well, and even a good image is not.".into(),
-        "language-model" if cause.likely => {
+        FaultId::EveryImage => "Text alone is answered well, and even a good image is not.".into(),
+        FaultId::LanguageModel if cause.likely => {
             "Text alone fails too. Restart the server to be sure that it is not only poisoned.".into()
         }
-        "language-model" => "Text alone fails too, on a server that has just started.".into(),
-        "poisoned" if cause.likely => "Text alone fails too, so your own request was not tested, and vdiag cannot reset this \
+        FaultId::LanguageModel => "Text alone fails too, on a server that has just started.".into(),
+        FaultId::Poisoned if cause.likely => "Text alone fails too, so your own request was not tested, and vdiag cannot reset this \
                                        server. If it fails like this just after a restart, the fault is in the language model."
             .into(),
-        "poisoned" => {
+        FaultId::Poisoned => {
             "A reset healed it. What vdiag sent afterwards did not break it again, so the trigger is another request."
                 .into()
         }
-        "fails-only-untraced" => "The failure disappears when the server runs one operation at a time, as it does under \
+        FaultId::FailsOnlyUntraced => "The failure disappears when the server runs one operation at a time, as it does under \
                                   the tracer, and comes back without that."
             .into(),
-        "schema" => "Without its schema the same request is answered well.".into(),
-        "request-text" => "With a short prompt and no options, the request is answered well.".into(),
-        "format-fails" => "The same pixels are answered well as a PNG that vdiag saved.".into(),
-        "fails-with-several" => "As many good images fail too, and one alone passes.".into(),
-        "fails-at-size" => format!(
+        FaultId::Schema => "Without its schema the same request is answered well.".into(),
+        FaultId::RequestText => "With a short prompt and no options, the request is answered well.".into(),
+        FaultId::FormatFails => "The same pixels are answered well as a PNG that vdiag saved.".into(),
+        FaultId::FailsWithSeveral => "As many good images fail too, and one alone passes.".into(),
+        FaultId::FailsAtSize => format!(
             "A good image fails too at {}, and passes at its usual size. Repeating both gives the same.",
             size(suspect.size.unwrap_or_default())
         ),
-        "fails-at-length" => {
+        FaultId::FailsAtLength => {
             format!(
                 "A short prompt is answered well, and {} of filler fail as the request does. Repeating both gives the same.",
                 count_of(suspect.words as u64, "word")
@@ -318,9 +282,10 @@ fn what_is_known(diagnosis: &Diagnosis) -> String {
 pub(super) fn fitting_remedies(diagnosis: &Diagnosis, situation: &Situation) -> Vec<&'static Remedy> {
     let attempts = diagnosis.symptom_stage().into_iter().chain(&diagnosis.stages).flat_map(|stage| &stage.attempt);
     let shown = attempts.map(faults_of).find(|faults| !faults.is_empty()).unwrap_or_default();
-    let fault = diagnosis.cause.as_ref().map(|cause| cause.fault.as_str()).or(shown.first().copied());
+    let fault = diagnosis.cause.as_ref().map(|cause| cause.fault).or(shown.first().copied());
     // Remedies for an overflow would be a guess where the stages could not find one.
-    let fault = fault.filter(|&fault| diagnosis.cause.is_some() || (fault != "garbage" && !diagnosis.is_healthy()));
+    let fault =
+        fault.filter(|&fault| diagnosis.cause.is_some() || (fault != FaultId::Garbage && !diagnosis.is_healthy()));
     fault.map(|fault| remedies(fault, situation)).unwrap_or_default()
 }
 
@@ -362,6 +327,6 @@ pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
         .stages
         .iter()
         .filter(|stage| diagnosis.symptom.is_none() && matches!(stage.task, Task::Send { .. } | Task::Repeat { .. }));
-    let doubts = distinct(sent.flat_map(|stage| &stage.attempt).flat_map(|attempt| attempt.warnings.clone()));
-    left.into_iter().chain(ending).chain(diagnosis.warnings.iter().cloned()).chain(doubts).map(Block::notice).collect()
+    let doubts = distinct(sent.flat_map(|stage| &stage.attempt).flat_map(|attempt| texts(&attempt.warnings)));
+    left.into_iter().chain(ending).chain(texts(&diagnosis.warnings)).chain(doubts).map(Block::notice).collect()
 }

@@ -16,7 +16,7 @@ const LOG_LINES: usize = 15;
 const LONGEST_QUOTE: usize = 400;
 
 pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
-    let Some(server) = diagnosis.server().filter(|server| server.dialect.is_some()) else { return Vec::new() };
+    let Some(server) = diagnosis.server().filter(|server| server.kind.is_some()) else { return Vec::new() };
     let setup = &diagnosis.setup;
     let or_unknown = |value: Option<&str>| value.unwrap_or("unknown").to_owned();
     let profile = server.engine.as_ref().map_or(String::new(), |engine| format!(" (vdiag's profile: {engine})"));
@@ -44,11 +44,7 @@ pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
     let mut facts = vec![
         (
             "Server",
-            format!(
-                "{}, version {}{profile}",
-                or_unknown(server.dialect.as_deref()),
-                or_unknown(server.version.as_deref())
-            ),
+            format!("{}, version {}{profile}", server.kind.unwrap_or_default(), or_unknown(server.version.as_deref())),
         ),
         ("Hardware", machine),
         (
@@ -85,7 +81,7 @@ fn stored_types(attempt: &Attempt) -> Option<String> {
 
 pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     let Some(attempt) = diagnosis.symptom_stage().and_then(|stage| stage.attempt.as_ref()) else { return Vec::new() };
-    let failure = attempt.steps.iter().find(|step| step.outcome.letter() == 'X');
+    let failure = attempt.first_failure();
     let Some(mut step) = failure.or(attempt.steps.iter().find(|step| step.is_suspect())).cloned() else {
         return Vec::new();
     };
@@ -98,7 +94,7 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     if let Some(suspect) = diagnosis.suspect().filter(|suspect| !suspect.is_plain && attempt.check.is_none()) {
         facts.push(("Length of its text", count_of(suspect.words as u64, "word")));
     }
-    let reason = step.reason.clone().filter(|reason| reason != WITHHELD);
+    let reason = step.reason.clone().filter(|reason| &**reason != WITHHELD);
     facts.push(("Outcome", attempt::outcome(attempt, &Step { reason, ..step.clone() })));
     let mut blocks = vec![Block::Heading("The request that fails".into()), Block::Facts(facts)];
     // A reply that reads well would describe a private image.

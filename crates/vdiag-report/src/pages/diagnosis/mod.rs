@@ -11,6 +11,7 @@ pub(crate) use self::answer::headline;
 use super::shared::distinct;
 use super::{activations, trace};
 use crate::document::{Block, Conclusion, Document, Forms};
+use crate::pages::shared::texts;
 
 const LEGEND: &str = "Each letter is one request: H healthy, X failed, - not measured.";
 
@@ -71,7 +72,7 @@ pub(super) fn brief(diagnosis: &Diagnosis) -> Document {
 }
 
 fn title(diagnosis: &Diagnosis) -> String {
-    let server = diagnosis.server().and_then(|server| server.dialect.as_deref()).unwrap_or("a server");
+    let server = diagnosis.server().and_then(|server| server.kind).map_or("a server".into(), |kind| kind.to_string());
     let model = diagnosis.server().and_then(|server| server.model.as_deref()?.rsplit('/').next());
     format!("Diagnosis of {server}{}", model.map_or(String::new(), |model| format!(" with {model}")))
 }
@@ -88,7 +89,7 @@ fn chart(diagnosis: &Diagnosis) -> Vec<Block> {
 fn warnings(diagnosis: &Diagnosis) -> Vec<Block> {
     let cause = diagnosis.cause.as_ref().and_then(|cause| diagnosis.stages.get(cause.stage));
     let attempts = diagnosis.symptom_stage().into_iter().chain(cause).flat_map(|stage| &stage.attempt);
-    let lines = distinct(attempts.flat_map(|attempt| attempt.warnings.clone()));
+    let lines = distinct(attempts.flat_map(|attempt| texts(&attempt.warnings)));
     if lines.is_empty() { Vec::new() } else { vec![Block::Subheading("Warnings".into()), Block::List(lines)] }
 }
 

@@ -1,7 +1,7 @@
 //! What to type after a diagnosis.
 
 use vdiag_record::diagnosis::{Diagnosis, Ending, Task};
-use vdiag_record::{Outcome, Product, Step};
+use vdiag_record::{FaultId, Grade, Outcome, Product, Server, Step};
 use vdiag_remedy::Situation;
 
 use super::answer::fitting_remedies;
@@ -37,15 +37,16 @@ pub(super) fn next_command(diagnosis: &Diagnosis) -> Vec<Block> {
 }
 
 fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
-    let is_ollama = diagnosis.server().is_some_and(|server| server.dialect.as_deref() == Some("ollama"));
+    let is_ollama = diagnosis.server().is_some_and(Server::is_ollama);
     let suspect = diagnosis.suspect().filter(|suspect| !suspect.is_pattern).map(|suspect| suspect.name.as_str());
     let failure = diagnosis.symptom_stage().and_then(|stage| stage.failure());
     let with = |job: &str| on_the_same_server(job, suspect, &without(&diagnosis.origin.command, &["-m", "--model"]));
     let bisect = |subject: &str| [&["vdiag".into(), "bisect".into(), subject.into()], &with("")[2..]].concat();
-    let is_of_this_image = diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.pattern.starts_with("HX"));
+    let is_of_this_image =
+        diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.pattern.starts_with(&[Grade::Passed, Grade::Failed]));
     let may_be_its_size = is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop);
     let is_captured = failure.is_some_and(|step| step.request.captured);
-    match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind.as_str())) {
+    match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind)) {
         (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
             Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
         }
@@ -64,15 +65,17 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
             again.splice(again.len().min(2)..again.len().min(2), more);
             Some(("To take it to its end, run:", vec![again]))
         }
-        (_, None | Some("request-text" | "schema")) if is_captured => {
+        (_, None | Some(FaultId::RequestText | FaultId::Schema)) if is_captured => {
             Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
         }
         _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
             let purpose = "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:";
             Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))
         }
-        (_, Some("fails-at-length")) => Some(("To find the length at which it fails, run:", vec![bisect("prompt")])),
-        (_, None | Some("fails-at-size" | "f16-overflow")) if may_be_its_size && suspect.is_some() => {
+        (_, Some(FaultId::FailsAtLength)) => {
+            Some(("To find the length at which it fails, run:", vec![bisect("prompt")]))
+        }
+        (_, None | Some(FaultId::FailsAtSize | FaultId::F16Overflow)) if may_be_its_size && suspect.is_some() => {
             Some(("To find the sizes at which it fails, run:", vec![bisect("size")]))
         }
         _ if diagnosis.is_healthy() && was_traced_on_a_cpu(diagnosis) => {
@@ -111,15 +114,8 @@ fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<V
     let others = ["--url", "--log", "--reset", "--api", "--served-model", "-m", "--model"];
     command.extend_from_slice(&diagnosis.setup.variables);
     command.extend(on_the_same_server("diagnose", suspect, &without(&diagnosis.origin.command, &others)));
-    let start: &[&str] = match server.dialect.as_deref()? {
-        _ if !diagnosis.setup.command.is_empty() => &["--"],
-        "ollama" => &["--served-model", model, "--", "ollama", "serve"],
-        "vllm" => &["--", "vllm", "serve", &not_an_option(model), "--port", "{port}"],
-        "sglang" => &["--", "python", "-m", "sglang.launch_server", "--model-path", model, "--port", "{port}"],
-        "tgi" => &["--", "text-generation-launcher", "--model-id", model, "--port", "{port}"],
-        "llama-server" | "lm-studio" => &["--", "llama-server", "-m", "MODEL.gguf", "--mmproj", "MMPROJ.gguf"],
-        _ => &["--", "SERVER", "--port", "{port}"],
-    };
-    command.extend(start.iter().map(|&word| word.to_owned()).chain(diagnosis.setup.command.iter().cloned()));
+    let start = if diagnosis.setup.command.is_empty() { server.kind?.facts().start } else { "--" };
+    command.extend(start.split(' ').map(|word| word.replace("{model}", &not_an_option(model))));
+    command.extend_from_slice(&diagnosis.setup.command);
     Some(command)
 }

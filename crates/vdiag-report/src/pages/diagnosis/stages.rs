@@ -1,7 +1,7 @@
 //! Each stage as a question and its answer.
 
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{Attempt, Outcome, Risk};
+use vdiag_record::{Attempt, Cure, Outcome, Reason, Risk, Worded};
 
 use crate::document::{Block, Cell, Table, Tone};
 use crate::pages::matrix::attempt;
@@ -37,24 +37,26 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::Fix { remedy, weights } if weights.is_empty() => format!("The remedy {remedy}"),
         Task::Fix { remedy, .. } => format!("The remedy {remedy}, with more weights"),
         Task::Hunt => "A search for an image to share".into(),
-        _ => "A step of a later release".into(),
     }
 }
 
 fn can_be_overwritten(diagnosis: &Diagnosis) -> bool {
-    diagnosis.server().is_some_and(|server| matches!(server.dialect.as_deref(), Some("llama-server" | "vllm")))
+    diagnosis.server().is_some_and(|server| server.kind.is_some_and(|kind| kind.facts().cure == Some(Cure::Overwrite)))
+}
+
+/// `None` unless the stage sent requests, and has no result.
+pub(super) fn why_not_measured(stage: &Stage) -> Option<String> {
+    let attempt = stage.attempt.as_ref().filter(|_| stage.passes().is_none())?;
+    let gap = attempt.steps.iter().find(|step| step.outcome == Outcome::NotMeasured && !step.excused);
+    Some(gap.and_then(|step| step.reason.as_ref()).map_or(Reason::Unknown.to_string(), Worded::to_string))
 }
 
 fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
-    let gap = attempt.steps.iter().find(|step| step.outcome == Outcome::NotMeasured && !step.excused);
     let fault = trace::first_fault_in_brief(attempt).text;
     match (&stage.task, stage.passes(), stage.failure()) {
         (Task::Fix { .. }, ..) if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) => "heals it".into(),
         (Task::Trace, ..) if attempt.first_fault().is_some() => format!("first fault: {fault}"),
-        (_, None, _) => format!(
-            "not measured: {}",
-            gap.and_then(|step| step.reason.as_deref()).unwrap_or("a request has no answer")
-        ),
+        (_, None, _) => format!("not measured: {}", why_not_measured(stage).unwrap_or_default()),
         (Task::Fix { .. }, ..) if attempt.first_fault().is_some() => format!("is not enough; first fault: {fault}"),
         (Task::Fix { .. }, ..) => "does not help".into(),
         (Task::Trace, ..) if attempt.fails_only_untraced() => reading(attempt),
@@ -89,9 +91,8 @@ pub(crate) fn answer(stage: &Stage) -> String {
 
 pub(crate) fn grid(diagnosis: &Diagnosis) -> Table {
     let row = |stage: &Stage| {
-        let pattern = stage.attempt.as_ref().map_or("", |attempt| &attempt.pattern);
         let tone = if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) { Tone::Good } else { Tone::Plain };
-        let letters = Cell { is_pattern: true, ..Cell::text(pattern) };
+        let letters = Cell::pattern(stage.attempt.as_ref().map(|attempt| &attempt.pattern));
         [Cell::text(title(diagnosis, &stage.task)), letters, Cell::text(answer(stage)).toned(tone)]
     };
     table(["step", "letters", "result"], diagnosis.stages.iter().map(row))
@@ -126,7 +127,7 @@ pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
     let mut causes = Vec::from_iter(diagnosis.stages.iter().filter_map(by_stage));
     let steps =
         diagnosis.symptom_stage().into_iter().flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps);
-    let fails_without_it = steps.flat_map(|step| &step.unconstrained).any(|free| free.outcome.letter() == 'X');
+    let fails_without_it = steps.flat_map(|step| &step.unconstrained).any(|free| free.outcome.is_failure());
     causes.extend(fails_without_it.then(|| "the schema".into()));
     causes
 }

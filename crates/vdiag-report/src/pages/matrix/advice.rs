@@ -1,6 +1,6 @@
 //! What to do about the cells that fail, and the command that goes on.
 
-use vdiag_record::{Attempt, Cell, Matrix};
+use vdiag_record::{Attempt, Cell, FaultId, Matrix};
 use vdiag_remedy::{Situation, faults_of, remedies};
 
 use crate::document::Block;
@@ -37,7 +37,7 @@ fn first_failure(matrix: &Matrix) -> Option<(&Cell, Option<String>)> {
 /// For garbage from an image on a running server, which cannot be traced.
 fn prediction(matrix: &Matrix) -> Option<Vec<String>> {
     let (cell, suspect) =
-        first_failure(matrix).filter(|(cell, _)| faults_of(&cell.shown).first() == Some(&"garbage"))?;
+        first_failure(matrix).filter(|(cell, _)| faults_of(&cell.shown).first() == Some(&FaultId::Garbage))?;
     let server = cell.shown.server.as_ref().filter(|server| server.command.is_empty())?;
     let is_an_image = !cell.shown.steps.iter().any(|step| step.request.captured);
     let mut command =

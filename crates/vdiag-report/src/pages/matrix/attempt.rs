@@ -28,7 +28,7 @@ pub(crate) fn blocks(attempt: &Attempt) -> Vec<Block> {
     let aside = attempt.steps.iter().flat_map(|step| &step.text_alone).map(|step| (&**step, " alone"));
     for (step, how) in attempt.steps.iter().map(|step| (step, "")).chain(repeated).chain(aside) {
         blocks.push(Block::Step {
-            letter: step.outcome.letter(),
+            letter: step.outcome.grade().letter(),
             name: format!("{}{how}", step.name),
             outcome: outcome(attempt, step),
             details: vec![request(step), measures(step)],
@@ -53,10 +53,10 @@ pub(crate) fn end_of_the_log(attempt: &Attempt, most_lines: usize) -> Option<Str
 pub(crate) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
     if let Some(server) = &attempt.server {
-        let dialect = server.dialect.as_deref().unwrap_or("unknown");
+        let kind = server.kind.map_or("unknown".into(), |kind| kind.to_string());
         let version = server.version.as_deref().unwrap_or("unknown");
         if !server.url.is_empty() {
-            facts.push(("Server", format!("{dialect}, version {version}, at {}", server.url)));
+            facts.push(("Server", format!("{kind}, version {version}, at {}", server.url)));
         }
         facts.extend(server.engine.clone().map(|engine| ("Engine profile", engine)));
         facts.extend(server.model.clone().map(|model| ("Model", model)));
@@ -80,12 +80,12 @@ pub(crate) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
     if let Some(tracing) = &attempt.tracing {
         facts.extend(tracing.emulate.iter().map(|gpu| ("Emulated GPU", gpu.clone())));
         facts.extend(tracing.promote.iter().map(|weight| ("Promoted", weight.clone())));
-        facts.extend(tracing.untraced.iter().map(|untraced| ("Untraced", untraced.pattern.clone())));
+        facts.extend(tracing.untraced.iter().map(|untraced| ("Untraced", untraced.pattern.to_string())));
     }
     if let Some(tower) = &attempt.tower {
         let hardware = words::hardware(&tower.device);
         facts.push(("Predicted from", format!("{} in {}, on {hardware}", tower.model.name, tower.compute.join(", "))));
-        facts.extend(tower.why_not_a_card.clone().map(|reason| ("No GPU", reason)));
+        facts.extend(tower.why_not_a_card.as_ref().map(|reason| ("No GPU", reason.into())));
         let lacking =
             tower.device.gpu.iter().flat_map(|gpu| &gpu.rounded_only).filter(|name| tower.compute.contains(name));
         facts.extend(
@@ -104,7 +104,7 @@ pub(crate) fn facts(attempt: &Attempt) -> Vec<(&'static str, String)> {
 
 pub(crate) fn outcome(attempt: &Attempt, step: &Step) -> String {
     // A tower gives no reply, whatever the record calls its outcome.
-    let is_overflow = attempt.is_from_a_tower() && step.outcome.letter() == 'X';
+    let is_overflow = attempt.is_from_a_tower() && step.outcome.is_failure();
     let name = if is_overflow { "overflow" } else { step.outcome.name() };
     let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
     let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));

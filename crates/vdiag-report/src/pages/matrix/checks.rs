@@ -4,12 +4,12 @@ use vdiag_record::{Attempt, CheckResult, Finding, Reading};
 
 /// A check's verdict, in a few words.
 pub(super) fn verdict(attempt: &Attempt, check: &CheckResult) -> String {
-    let mut faults: Vec<_> = check.faults().collect();
+    let mut faults: Vec<_> = check.faults().map(|fault| fault.to_string()).collect();
     faults.sort_unstable();
     faults.dedup();
     match attempt.reading {
         Reading::Healthy => "healthy".into(),
-        Reading::NotMeasured if attempt.pattern.contains('H') => "not fully measured".into(),
+        Reading::NotMeasured if attempt.pattern.any_passed() => "not fully measured".into(),
         Reading::NotMeasured => "not measured".into(),
         Reading::BrokenFromTheStart => format!("broken from the start ({})", faults.join(", ")),
         _ => format!("fails ({})", faults.join(", ")),
@@ -27,7 +27,7 @@ pub(super) fn findings(attempt: &Attempt, faults: bool) -> Vec<String> {
 
 /// The server's own words on the first failure, if it had any.
 pub(super) fn first_error(attempt: &Attempt) -> Vec<String> {
-    let mut failures = attempt.steps.iter().filter(|step| step.outcome.letter() == 'X');
+    let mut failures = attempt.steps.iter().filter(|step| step.outcome.is_failure());
     let said = failures.find_map(|step| Some((&step.name, step.reply.as_ref()?.error.as_ref()?)));
     said.map(|(name, error)| format!("To {name} the server said: {error:.300}")).into_iter().collect::<Vec<_>>()
 }

@@ -35,11 +35,11 @@ pub(crate) fn csv_rows(matrix: &Matrix) -> Vec<Vec<String>> {
                 let values: [String; COLUMNS.len()] = [
                     basis(attempt).into(),
                     u32::to_string(&repeat),
-                    attempt.pattern.clone(),
+                    attempt.pattern.to_string(),
                     shown(cell.expect.as_ref()),
                     u32::to_string(&number),
                     step.name.clone(),
-                    step.outcome.letter().into(),
+                    step.outcome.grade().letter().into(),
                     step.outcome.name().into(),
                     shown(step.reason.as_ref()),
                     shown(step.nan_confirmed),

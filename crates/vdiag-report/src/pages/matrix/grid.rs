@@ -23,14 +23,14 @@ pub(super) fn grid(matrix: &Matrix) -> Table {
 
     let row = |cell: &Measured| {
         let mut row: Vec<Cell> = matrix.axes.iter().map(|axis| Cell::text(cell.label(axis))).collect();
-        row.push(letters(&cell.shown.pattern));
+        row.push(Cell::pattern(Some(&cell.shown.pattern)));
         if is_traced {
             let untraced = cell.shown.tracing.as_ref().and_then(|tracing| tracing.untraced.as_ref());
-            row.push(letters(untraced.map_or("", |untraced| &untraced.pattern)));
+            row.push(Cell::pattern(untraced.map(|untraced| &untraced.pattern)));
             row.push(trace::first_fault_in_brief(&cell.shown));
         }
         row.extend(
-            has_predictions.then(|| letters(cell.prediction.as_ref().map_or("", |prediction| &prediction.pattern))),
+            has_predictions.then(|| Cell::pattern(cell.prediction.as_ref().map(|prediction| &prediction.pattern))),
         );
         row.extend(
             has_peaks.then(|| peak(cell).map_or_else(Cell::missing, |share| Cell::number(format!("{share:.3}")))),
@@ -61,8 +61,4 @@ fn heading_of_the_letters(matrix: &Matrix) -> &'static str {
 fn peak(cell: &Measured) -> Option<f32> {
     let steps = cell.prediction.as_ref().unwrap_or(&cell.shown).steps.iter();
     steps.filter(|step| step.is_suspect()).filter_map(|step| Some(step.share?.0)).max_by(f32::total_cmp)
-}
-
-fn letters(pattern: &str) -> Cell {
-    Cell { is_pattern: true, ..Cell::text(pattern) }
 }

@@ -8,7 +8,7 @@ use crate::pages::shared::distinct;
 
 fn fails(cell: &Cell) -> bool {
     let has_a_fault = |attempt: &Attempt| attempt.first_fault().is_some() || attempt.fails_only_untraced();
-    cell.attempts().any(|attempt| attempt.pattern.contains('X') || has_a_fault(attempt))
+    cell.attempts().any(|attempt| attempt.pattern.any_failed() || has_a_fault(attempt))
 }
 
 /// A check whose gaps are all excused has found the server healthy.
@@ -56,12 +56,11 @@ fn of_one(matrix: &Matrix, cell: &Cell) -> String {
     let suspect =
         if matrix.axes == ["suspect"] { cell.label("suspect") } else { suspect.unwrap_or("the request").into() };
     match (&attempt.check, attempt.reading) {
-        (_, Reading::NotMeasured) if attempt.pattern.contains('H') => "The server was only partly measured.".into(),
+        (_, Reading::NotMeasured) if attempt.pattern.any_passed() => "The server was only partly measured.".into(),
         (_, Reading::NotMeasured) => "Nothing could be measured.".into(),
         (Some(check), Reading::Healthy) => format!("The server passes {}.", check.name),
-        (Some(check), _) => {
-            format!("In {}, the server {}.", check.name, reading(attempt).replace("broken", "is broken"))
-        }
+        (Some(check), Reading::BrokenFromTheStart) => format!("In {}, the server is {}.", check.name, reading(attempt)),
+        (Some(check), _) => format!("In {}, the server {}.", check.name, reading(attempt)),
         _ if attempt.is_from_a_tower() && passes(cell) => {
             format!("The tower predicts that {suspect} is {}.", reading(attempt))
         }
@@ -77,7 +76,7 @@ fn of_one(matrix: &Matrix, cell: &Cell) -> String {
 
 /// For an axis whose value alone says whether a cell fails.
 fn by_one_axis(matrix: &Matrix, failing: &[&Cell], passing: &[&Cell]) -> Option<String> {
-    if passing.is_empty() || noun(matrix) == "check" {
+    if passing.is_empty() || matrix.axes == ["probe"] {
         return None;
     }
     matrix.axes.iter().find_map(|axis| {
@@ -93,8 +92,9 @@ fn by_one_axis(matrix: &Matrix, failing: &[&Cell], passing: &[&Cell]) -> Option<
 
 fn by_name(matrix: &Matrix, failing: &[&Cell], passing: &[&Cell]) -> String {
     let others = if passing.is_empty() { "" } else { " All else that was measured is healthy." };
-    if noun(matrix) == "check" {
-        let mut names = Vec::from_iter(failing.iter().filter_map(|cell| Some(cell.shown.check.as_ref()?.name.clone())));
+    if matrix.axes == ["probe"] {
+        let mut names =
+            Vec::from_iter(failing.iter().filter_map(|cell| Some(cell.shown.check.as_ref()?.name.to_string())));
         let patterns = (failing.len() - names.len()) as u64;
         names.extend((patterns > 0).then(|| count_of(patterns, "overflow pattern")));
         return format!("The server fails {}.{others}", listed_briefly(&names));

@@ -83,10 +83,7 @@ pub(super) fn brief(matrix: &Matrix) -> Document {
     for (heading, lines) in words::sections(matrix).into_iter().filter(|(heading, _)| *heading != "Failures") {
         blocks.extend([Block::Text(format!("{heading}:")), Block::List(lines)]);
     }
-    let failure = matrix
-        .cells
-        .iter()
-        .find_map(|cell| Some((cell, cell.shown.steps.iter().find(|step| step.outcome.letter() == 'X')?)));
+    let failure = matrix.cells.iter().find_map(|cell| Some((cell, cell.shown.first_failure()?)));
     if let Some((cell, step)) = failure {
         let outcome = attempt::outcome(&cell.shown, step);
         blocks.push(Block::Text(format!("The first failure, at {}: {outcome}", words::cell_name(matrix, cell))));

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vdiag_record::{Attempt, Cell, Change, Effect, Evidence, Matrix, Outcome, Reading, Reply, Server, Step, Verdict};
+use vdiag_record::{
+    Attempt, Cell, Change, Effect, Evidence, Grade, Matrix, Outcome, Reading, Reply, Server, ServerKind, Step, Verdict,
+};
 
 use super::checks;
 use crate::format::{command_line, count, listed};
+use crate::pages::shared::texts;
 use crate::pages::words::hardware;
 
 /// How many cells a note names before it only counts them.
@@ -23,6 +26,11 @@ pub(super) fn basis(attempt: &Attempt) -> &'static str {
         Evidence::Emulated => "emulated",
         _ => "predicted",
     }
+}
+
+/// Whether nothing fails in a prediction, and something comes close.
+fn is_marginal(attempt: &Attempt) -> bool {
+    attempt.first_failure().is_none() && attempt.steps.iter().any(|step| step.verdict == Some(Verdict::Marginal))
 }
 
 pub(crate) fn reading(attempt: &Attempt) -> String {
@@ -45,7 +53,7 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
         Reading::NotMeasured => "not measured",
     }
     .to_owned();
-    match attempt.steps.iter().find(|step| step.outcome.letter() == 'X') {
+    match attempt.first_failure() {
         Some(_) if is_predicted => words += " (overflow)",
         Some(Step { outcome, unconstrained: Some(free), .. }) if free.outcome != Outcome::NotMeasured => {
             let nan = if free.nan_confirmed == Some(true) { ", NaN confirmed" } else { "" };
@@ -59,7 +67,7 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
             words += &format!(" ({}, NaN confirmed)", step.outcome.name())
         }
         Some(step) => words += &format!(" ({})", step.outcome.name()),
-        None if attempt.steps.iter().any(|step| step.verdict == Some(Verdict::Marginal)) => words += ", but marginal",
+        None if is_marginal(attempt) => words += ", but marginal",
         None => {}
     }
     words
@@ -76,10 +84,10 @@ pub(crate) fn cell_reading(cell: &Cell) -> String {
     if cell.shown.evidence() == Evidence::Emulated {
         words += "; emulated";
     }
-    if let Some(prediction) = cell.prediction.as_ref().map(reading).filter(|words| words.contains("marginal")) {
+    if let Some(prediction) = cell.prediction.as_ref().filter(|prediction| is_marginal(prediction)).map(reading) {
         words += &format!("; predicted {prediction}");
     }
-    if cell.predictions().any(|(observed, predicted)| observed.outcome.letter() != predicted.outcome.letter()) {
+    if cell.predictions().any(|(observed, predicted)| observed.outcome.grade() != predicted.outcome.grade()) {
         words += "; not as predicted";
     }
     if cell.attempts().chain(&cell.prediction).any(|attempt| !attempt.warnings.is_empty()) {
@@ -136,14 +144,14 @@ pub(crate) fn is_healthy(attempt: &Attempt) -> bool {
 }
 
 fn has_only_a_fault_inside(cell: &Cell) -> bool {
-    cell.shown.first_fault().is_some() && !cell.shown.pattern.contains('X')
+    cell.shown.first_fault().is_some() && !cell.shown.pattern.any_failed()
 }
 
 pub(crate) fn counts(matrix: &Matrix) -> String {
     let cells = |test: fn(&Cell) -> bool| matrix.cells.iter().filter(|cell| test(cell)).count();
     let parts = [
         (
-            cells(|cell| cell.attempts().any(|attempt| attempt.pattern.contains('X') || attempt.fails_only_untraced())),
+            cells(|cell| cell.attempts().any(|attempt| attempt.pattern.any_failed() || attempt.fails_only_untraced())),
             "with a failure",
         ),
         (cells(has_only_a_fault_inside), "with a fault inside the server"),
@@ -157,12 +165,8 @@ pub(crate) fn counts(matrix: &Matrix) -> String {
         .filter(|part| part.0 > 0)
         .map(|(number, words)| format!("{} {words}", count(*number as u64)))
         .collect();
-    let agreed: Vec<bool> = matrix
-        .cells
-        .iter()
-        .flat_map(Cell::predictions)
-        .map(|(a, b)| a.outcome.letter() == b.outcome.letter())
-        .collect();
+    let agreed: Vec<bool> =
+        matrix.cells.iter().flat_map(Cell::predictions).map(|(a, b)| a.outcome.grade() == b.outcome.grade()).collect();
     let agreement = match agreed.len() {
         0 => String::new(),
         all => format!(
@@ -220,11 +224,11 @@ fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -
 }
 
 pub(crate) fn left_broken(server: &Server) -> String {
-    let cure = match (server.dialect.as_deref(), &server.model) {
-        (Some("ollama"), Some(model)) => {
+    let cure = match (server.kind, &server.model) {
+        (Some(ServerKind::Ollama), Some(model)) => {
             format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
         }
-        (Some("lm-studio"), _) => "Eject the model and load it again, or restart the server.".into(),
+        (Some(ServerKind::LmStudio), _) => "Eject the model and load it again, or restart the server.".into(),
         _ => "Restart the server to reset it.".into(),
     };
     format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
@@ -242,7 +246,7 @@ fn was_cut(attempt: &Attempt) -> Option<String> {
 
 /// What a failed request shows once it is sent without its schema or grammar.
 fn without_its_schema(step: &Step) -> Option<String> {
-    let free = step.unconstrained.as_ref().filter(|_| step.outcome.letter() == 'X')?;
+    let free = step.unconstrained.as_ref().filter(|_| step.outcome.is_failure())?;
     let reason = free.reason.as_deref().unwrap_or_default();
     Some(match free.outcome {
         Outcome::Healthy => {
@@ -264,43 +268,43 @@ fn without_its_schema(step: &Step) -> Option<String> {
 
 /// What a request without an image shows, where even the good image fails.
 fn on_text_alone(step: &Step) -> Option<String> {
-    match step.text_alone.as_ref()?.outcome.letter() {
-        'H' => {
+    match step.text_alone.as_ref()?.outcome.grade() {
+        Grade::Passed => {
             Some("Text alone is answered well and even a good image is not, so the fault is in the image path.".into())
         }
-        'X' => Some(
+        Grade::Failed => Some(
             "Text alone fails too. If that stays so after a restart, the fault is in the language model. If not, an \
              image has poisoned the server."
                 .into(),
         ),
-        _ => None,
+        Grade::NotMeasured => None,
     }
 }
 
 /// What a reader should take from the run, under headings. Empty ones are left out.
 pub(crate) fn sections(matrix: &Matrix) -> Vec<(&'static str, Vec<String>)> {
-    let reasons = |attempt: &Attempt, letter: char| {
-        let first = attempt.steps.iter().find(|step| step.outcome.letter() == letter && !step.excused);
-        first.and_then(|step| step.reason.clone()).into_iter().collect::<Vec<_>>()
+    let reasons = |attempt: &Attempt, grade: Grade| {
+        let first = attempt.steps.iter().find(|step| step.outcome.grade() == grade && !step.excused);
+        first.and_then(|step| step.reason.as_ref()).into_iter().map(String::from).collect::<Vec<_>>()
     };
     let failures = |attempt: &Attempt| match attempt.check {
         Some(_) => [checks::findings(attempt, true), checks::first_error(attempt)].concat(),
         None => {
             let controls = attempt.steps.iter().filter_map(|step| without_its_schema(step).or(on_text_alone(step)));
-            reasons(attempt, 'X').into_iter().chain(controls).collect()
+            reasons(attempt, Grade::Failed).into_iter().chain(controls).collect()
         }
     };
     let mut sections = vec![
         ("Reset your server", matrix.left_broken.iter().map(left_broken).collect()),
         ("What mattered", matrix.effects.iter().map(effect).collect()),
         ("Failures", by_cell(matrix, failures)),
-        ("Not measured", by_cell(matrix, |attempt| reasons(attempt, '-'))),
+        ("Not measured", by_cell(matrix, |attempt| reasons(attempt, Grade::NotMeasured))),
         (
             "Notes",
             by_cell(matrix, |attempt| checks::findings(attempt, false).into_iter().chain(was_cut(attempt)).collect()),
         ),
         ("To predict for this server", its_profile(matrix).into_iter().collect()),
-        ("Warnings", [matrix.warnings.clone(), by_cell(matrix, |attempt| attempt.warnings.clone())].concat()),
+        ("Warnings", [texts(&matrix.warnings), by_cell(matrix, |attempt| texts(&attempt.warnings))].concat()),
     ];
     sections.retain(|(_, lines): &(_, Vec<String>)| !lines.is_empty());
     for (_, lines) in &mut sections {

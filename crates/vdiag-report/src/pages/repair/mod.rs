@@ -12,6 +12,7 @@ use super::shared::{risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Table};
 use crate::format::command_line;
+use crate::pages::shared::texts;
 
 pub(super) fn page(result: &Repair) -> Document {
     let mut blocks = what_was_done(result);
@@ -35,7 +36,7 @@ pub(super) fn page(result: &Repair) -> Document {
     blocks.extend(what_is_left);
     let unjudged = result.after.images.iter().find(|image| image.verdict.is_none());
     blocks.extend(unjudged.map(|image| Block::notice(verdict_in_words(&result.after, image).headline)));
-    blocks.extend(result.warnings.iter().cloned().map(Block::notice));
+    blocks.extend(texts(&result.warnings).into_iter().map(Block::notice));
     blocks.extend(next_steps(result));
     Document::new(format!("Repair of {}", result.before.model.name), blocks)
 }

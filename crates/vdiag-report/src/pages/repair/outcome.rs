@@ -1,6 +1,6 @@
 //! Whether a repair worked, in a sentence.
 
-use vdiag_record::Repair;
+use vdiag_record::{Grades, Repair, Traced};
 
 use crate::document::Tone;
 use crate::format::percent;
@@ -10,10 +10,10 @@ pub(crate) fn outcome(result: &Repair) -> String {
     let is_judged = result.after.images.iter().all(|image| image.verdict.is_some());
     match (&result.traced, result.unexplained_error) {
         (Some(traced), _) if traced.has_fault => {
-            format!("It is not enough: traced again, the server still has a fault ({}).", traced.patterns.join(", "))
+            format!("It is not enough: traced again, the server still has a fault ({}).", patterns(traced))
         }
         (Some(traced), _) => {
-            format!("Traced again with it, the server has no fault ({}).", traced.patterns.join(", "))
+            format!("Traced again with it, the server has no fault ({}).", patterns(traced))
         }
         (_, Some(error)) => {
             format!("It is not safe: in f16, the tower's output is {} from the f32 one.", percent(error))
@@ -31,4 +31,8 @@ pub(super) fn tone(result: &Repair) -> Tone {
         (false, true) => Tone::Bad,
         (false, false) => Tone::Warning,
     }
+}
+
+fn patterns(traced: &Traced) -> String {
+    traced.patterns.iter().map(Grades::to_string).collect::<Vec<_>>().join(", ")
 }

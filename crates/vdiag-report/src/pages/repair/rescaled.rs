@@ -109,6 +109,6 @@ fn reason(obstacle: Obstacle) -> &'static str {
         Obstacle::Pixels => "the value is a pixel",
         Obstacle::Norm => "a norm or a bias decides the value's size",
         Obstacle::QueriesAndKeys => "the queries and the keys are both too large, and their product must stay",
-        _ => "the value is not finite in f32 either",
+        Obstacle::NotFinite => "the value is not finite in f32 either",
     }
 }

@@ -37,10 +37,8 @@ fn plain(name: &str) -> String {
 fn repair_step(attempt: &Attempt, fault: &Fault, weight: &str) -> Option<String> {
     let needs_bf16 = Situation::of(attempt).rounds_f32_weights(fault.cause == Some(FaultCause::Input));
     let (types, flag) = if needs_bf16 { ("BF16", " --type bf16") } else { ("F32 or BF16", "") };
-    let names_its_file = attempt
-        .server
-        .as_ref()
-        .is_some_and(|server| server.dialect.as_deref() == Some("ollama") || server.gguf_files().next().is_some());
+    let names_its_file =
+        attempt.server.as_ref().is_some_and(|server| server.is_ollama() || server.gguf_files().next().is_some());
     let model = if names_its_file { "" } else { " --model FILE" };
     attempt.blamed_weights().contains(&weight).then(|| {
         format!(

@@ -31,7 +31,7 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
     let (tone, label, mut sentences) = match (attempt.first_fault(), faults.next()) {
         (Some(fault), Some(mut sentences)) => {
             sentences.extend(faults.take(LATER_FAULTS).map(|later| later.join(" ")));
-            if !attempt.pattern.contains('X') {
+            if !attempt.pattern.any_failed() {
                 sentences.push("The replies read well in spite of it, which does not make them right.".into());
             }
             (Tone::Bad, label_of(fault), sentences)
@@ -86,7 +86,7 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
             sentences.push("It fits here only because it is kept in a wider type than f16.".into());
         }
     }
-    if attempt.pattern.contains('X') {
+    if attempt.pattern.any_failed() {
         tone = Tone::Warning;
         sentences.push("A request failed all the same, so its cause is not an overflow in these graphs.".into());
     }
@@ -116,8 +116,7 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
         }];
     };
     let place = place_of(fault);
-    let consequence =
-        if step.outcome.letter() == 'X' { ", so the request fails through no fault of its own" } else { "" };
+    let consequence = if step.outcome.is_failure() { ", so the request fails through no fault of its own" } else { "" };
     let mut sentences = match fault.kind {
         FaultKind::StaleCache => vec![
             format!("{subject} reads non-finite values that were left in {} before it began.", cache_of(fault)),
@@ -128,7 +127,7 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
             why(fault),
             "A clamp gives wrong values and no NaN.".into(),
         ],
-        _ => vec![format!("{subject} first goes non-finite at {place}."), why(fault)],
+        FaultKind::NonFinite => vec![format!("{subject} first goes non-finite at {place}."), why(fault)],
     };
     let clamped =
         trace.products.iter().filter(|product| product.clamped && Some(&product.weight) != fault.weight.as_ref());
@@ -153,7 +152,7 @@ pub(crate) fn in_brief(fault: &Fault) -> String {
             format!("Non-finite values were left in {}, and reach {}.", cache_of(fault), place_of(fault))
         }
         FaultKind::Clamped => format!("A value is clamped to 65,504 at {}. {}", place_of(fault), why(fault)),
-        _ => format!("The first non-finite value comes from {}. {}", place_of(fault), why(fault)),
+        FaultKind::NonFinite => format!("The first non-finite value comes from {}. {}", place_of(fault), why(fault)),
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) fn part_of_the_model(part: ModelPart) -> &'static str {
     match part {
         ModelPart::Vision => "vision",
         ModelPart::Audio => "audio",
-        _ => "language",
+        ModelPart::Language => "language",
     }
 }
 

@@ -1,0 +1,27 @@
+//! Draws the symptom, the cause and the fix from the stages.
+
+use vdiag_record::diagnosis::{Diagnosis, Fix, Task};
+use vdiag_remedy::{Situation, remedies};
+
+use crate::cause::cause;
+use crate::symptom::symptom;
+
+pub(crate) fn conclude(diagnosis: &mut Diagnosis) {
+    diagnosis.symptom = symptom(diagnosis);
+    diagnosis.cause = cause(diagnosis);
+    diagnosis.fix = fix(diagnosis);
+}
+
+/// The one that was confirmed, or else the first that has not been seen to fail.
+fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
+    if let Some(fix) = diagnosis.stages.iter().flat_map(|stage| &stage.fix).find(|fix| fix.confirmed) {
+        return Some(fix.clone());
+    }
+    let has_failed = |id: &str| {
+        let mut tried = diagnosis.stages.iter().filter(|stage| stage.passes().is_some());
+        tried.any(|stage| matches!(&stage.task, Task::Fix { remedy, .. } if remedy == id))
+    };
+    let fitting = remedies(diagnosis.cause.as_ref()?.fault, &Situation::of_diagnosis(diagnosis));
+    let remedy = fitting.into_iter().find(|remedy| !has_failed(&remedy.id))?;
+    Some(Fix { remedy: remedy.id.clone(), ..Fix::default() })
+}

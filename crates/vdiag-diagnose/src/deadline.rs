@@ -1,0 +1,35 @@
+//! An interrupt that time raises too.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use vdiag_process::Interrupt;
+
+const LOOKS_EVERY: Duration = Duration::from_millis(20);
+
+pub(crate) struct Deadline {
+    pub(crate) interrupt: Interrupt,
+    end: Instant,
+    /// Dropping it ends the thread that watches.
+    _watching: Sender<()>,
+}
+
+impl Deadline {
+    /// It is raised after `time`, or as soon as `parent` is.
+    pub(crate) fn new(time: Duration, parent: &Interrupt) -> Self {
+        let (interrupt, end, (watching, dropped)) = (Interrupt::default(), Instant::now() + time, mpsc::channel());
+        let (own, parent) = (interrupt.clone(), parent.clone());
+        std::thread::spawn(move || {
+            while dropped.recv_timeout(LOOKS_EVERY) == Err(RecvTimeoutError::Timeout) {
+                if parent.is_raised() || Instant::now() >= end {
+                    return own.raise();
+                }
+            }
+        });
+        Self { interrupt, end, _watching: watching }
+    }
+
+    pub(crate) fn left(&self) -> Duration {
+        self.end.saturating_duration_since(Instant::now())
+    }
+}

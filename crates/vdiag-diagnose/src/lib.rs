@@ -1,0 +1,20 @@
+//! From a symptom to a cause and a confirmed fix. `planner` chooses each step, and `stages` carries it out.
+
+mod cause;
+mod conclusion;
+mod deadline;
+mod fix;
+mod planner;
+mod reproduction;
+mod requests;
+mod run;
+mod run_files;
+mod setup;
+mod stages;
+mod symptom;
+#[cfg(test)]
+mod tests;
+mod tower;
+
+pub use run::DiagnosisEvent;
+pub use stages::Diagnoser;

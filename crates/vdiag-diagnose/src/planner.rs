@@ -1,0 +1,246 @@
+//! The next step, as a pure function of the evidence so far.
+//!
+//! Each part lists the steps that the evidence calls for, and the first that has not been done is taken.
+
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::{CheckId, FaultId, ModelPart, Outcome, Refusal, RepairMethod, Reply, Step};
+use vdiag_remedy::{Situation, faults_of, remedies};
+
+use crate::cause::{EDGE_ROUNDS, check, failing_control, passes, passing_control};
+use crate::symptom::{check_of, has_worked};
+
+/// From so many words on, a prompt's length is worth a control.
+const LONG_PROMPT: usize = 50;
+/// Each round of promoting writes the file anew.
+const MOST_ROUNDS: usize = 8;
+
+/// `diagnosis` has its symptom, cause and fix as they follow from its stages.
+pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
+    let Some(last) = diagnosis.stages.last() else { return Some(Task::Health) };
+    if needs_a_reset(diagnosis, last) {
+        return Some(Task::Reset);
+    } else if diagnosis.stages.iter().all(|stage| stage.passes().is_none()) {
+        return None;
+    }
+    let is_stuck = has_worked(diagnosis) && diagnosis.is_left_broken();
+    let parts = [finding(diagnosis), explaining(diagnosis), fixing(diagnosis), sharing(diagnosis)];
+    let is_possible = |task: &Task| !is_stuck || matches!(task, Task::Predict | Task::Hunt);
+    parts.into_iter().flatten().find(|task| diagnosis.stage(task).is_none() && is_possible(task))
+}
+
+/// A server that vdiag starts is new for each stage. One that has never worked is reset only once.
+fn needs_a_reset(diagnosis: &Diagnosis, last: &Stage) -> bool {
+    let is_down = last.task == Task::Health && last.passes().is_none() && diagnosis.setup.has_reset_command;
+    let may_help = has_worked(diagnosis) || diagnosis.stage(&Task::Reset).is_none();
+    last.task != Task::Reset && (last.left_broken || is_down) && may_help
+}
+
+fn steps(stage: Option<&Stage>) -> impl Iterator<Item = &Step> {
+    stage.into_iter().flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps)
+}
+
+fn indexes(diagnosis: &Diagnosis, of_patterns: bool) -> impl Iterator<Item = usize> + Clone {
+    (0..diagnosis.suspects.len()).filter(move |&index| diagnosis.suspects[index].is_pattern == of_patterns)
+}
+
+/// Looks for a failure.
+fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
+    let symptom = diagnosis.symptom_stage();
+    let is_sent = symptom.is_some_and(|stage| stage.task.suspect().is_some());
+    if diagnosis.is_a_check_up() {
+        let mut faults = diagnosis.stages.iter().filter_map(check_of).flat_map(|check| check.faults());
+        let is_garbled = is_sent && symptom.and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
+        if is_garbled || !has_worked(diagnosis) || faults.any(FaultId::hides_every_image) {
+            return Vec::new();
+        }
+        let patterns = indexes(diagnosis, true).map(|suspect| Task::Send { suspect });
+        return CheckId::QUICK.iter().copied().map(check).chain(patterns).collect();
+    } else if symptom.is_some_and(|stage| stage.task != Task::Health) {
+        return Vec::new();
+    }
+
+    let own = indexes(diagnosis, false);
+    let sent = |suspect: usize| steps(diagnosis.stage(&Task::Send { suspect })).filter(|step| step.is_suspect());
+    let was_cut = |&suspect: &usize| sent(suspect).any(|step| step.reply.as_ref().is_some_and(Reply::was_cut));
+    let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
+    let mut tasks = Vec::from_iter(own.clone().map(|suspect| Task::Send { suspect }));
+    if own.clone().flat_map(sent).any(is_too_long) {
+        tasks.push(check(CheckId::TokenCount));
+    }
+    tasks.extend(own.clone().filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
+    let has_passed = |&suspect: &usize| passes(diagnosis, &Task::Send { suspect }) == Some(true);
+    tasks.extend(own.filter(has_passed).map(|suspect| Task::Repeat { suspect }));
+    if passes(diagnosis, &Task::Send { suspect: 0 }) == Some(true) {
+        // What is left are the faults under which a reply reads well, and those that need a longer prompt.
+        if diagnosis.setup.is_started {
+            tasks.push(Task::Trace);
+        }
+        let images = diagnosis.suspects[0].images;
+        if images > 0 {
+            tasks.extend([CheckId::SeesImage, CheckId::TokenCount, CheckId::PromptLength].map(check));
+        }
+        if images > 1 {
+            tasks.push(check(CheckId::MultiImage));
+        }
+    }
+    tasks
+}
+
+/// Splits the causes with controls, and then follows the branch.
+fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
+    let Some((stage, failure)) = diagnosis.symptom_stage().and_then(|stage| Some((stage, stage.failure()?))) else {
+        return Vec::new();
+    };
+    let fault = stage.attempt.as_ref().and_then(|attempt| faults_of(attempt).first().copied());
+    let inside = looking_inside(diagnosis, failure);
+    let trace = inside.iter().find(|task| **task == Task::Trace).cloned();
+    match stage.task {
+        _ if !has_worked(diagnosis) => [vec![Task::TextAlone], inside].concat(),
+        Task::Send { .. } | Task::LongerReply { .. } if fault == Some(FaultId::Schema) => vec![Task::Again],
+        Task::Send { .. } | Task::LongerReply { .. } if fault != Some(FaultId::ReplyLoop) => {
+            [controls(diagnosis, failure), inside, remaining_checks(diagnosis)].concat()
+        }
+        Task::LongerReply { suspect } if diagnosis.suspects[suspect].is_made_greedy => {
+            [Task::OwnSampling { suspect }].into_iter().chain(trace).collect()
+        }
+        // A failure that comes and goes makes every control worthless.
+        Task::Repeat { .. } => [inside, remaining_checks(diagnosis)].concat(),
+        Task::Health => Vec::new(),
+        Task::Check { .. } if fault == Some(FaultId::FailsAtLength) => {
+            [check(CheckId::PromptLength)].into_iter().chain(trace).collect()
+        }
+        _ => Vec::from_iter(trace),
+    }
+}
+
+fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
+    let mut tasks = Vec::new();
+    if failure.outcome == Outcome::Rejected && suspect.images > 0 {
+        tasks.push(check(CheckId::TokenCount));
+    }
+    let is_miscounted = diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::CountFollowsBytes);
+    // A trace and a fix are worth more than another control.
+    let is_late = diagnosis.stages.iter().map(|stage| stage.seconds).sum::<f64>() > diagnosis.budget / 2.0;
+    if is_miscounted || (is_late && failure.outcome.is_garbage()) {
+        return tasks;
+    }
+    let is_short_enough = passes(diagnosis, &Task::ShortPrompt) == Some(true);
+    if suspect.images > 0 {
+        tasks.push(Task::TextAlone);
+    }
+    if !suspect.is_plain {
+        tasks.push(Task::ShortPrompt);
+    }
+    if is_short_enough {
+        if suspect.words >= LONG_PROMPT {
+            tasks.push(Task::Filler);
+        }
+    } else if suspect.size.is_some() {
+        let fails_with_any = passes(diagnosis, &Task::GoodImage) == Some(false);
+        tasks.push(Task::GoodImage);
+        if fails_with_any && suspect.images > 1 {
+            tasks.push(Task::OneImage);
+        }
+        if !suspect.is_pattern {
+            tasks.push(Task::Resaved);
+        }
+    }
+    // A control that passes means something only if the failure is steady.
+    let has_failed_twice =
+        [Task::Resaved, Task::ShortPrompt, Task::Filler].iter().any(|task| passes(diagnosis, task) == Some(false));
+    if !has_failed_twice {
+        tasks.push(Task::Again);
+    }
+    if passing_control(diagnosis).is_some() && !diagnosis.comes_and_goes() {
+        tasks.push(Task::SameControl);
+    }
+    if failing_control(diagnosis).is_some() && !diagnosis.comes_and_goes() {
+        tasks.extend(EDGE_ROUNDS.map(|round| Task::FailingControl { round }));
+    }
+    tasks
+}
+
+/// A trace if vdiag starts the server, and a prediction where that saw nothing.
+fn looking_inside(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    if !failure.outcome.is_garbage() {
+        return Vec::new();
+    }
+    let was_traced = steps(diagnosis.stage(&Task::Trace)).any(|step| !step.products().is_empty());
+    let is_in_the_text = !has_worked(diagnosis) && passes(diagnosis, &Task::TextAlone) == Some(false);
+    let can_predict = diagnosis.suspect().is_some_and(|suspect| suspect.size.is_some()) && !is_in_the_text;
+    let mut tasks = Vec::new();
+    if diagnosis.setup.is_started {
+        tasks.push(Task::Trace);
+    }
+    if can_predict && !was_traced {
+        tasks.push(Task::Predict);
+    }
+    tasks
+}
+
+fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
+    let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
+    let name = match diagnosis.cause.as_ref().map(|cause| cause.kind) {
+        Some(FaultId::FailsAtSize) => CheckId::Sizes,
+        Some(_) => return Vec::new(),
+        None if diagnosis.comes_and_goes() => CheckId::Isolation,
+        None if suspect.images > 1 => CheckId::MultiImage,
+        None => return Vec::new(),
+    };
+    vec![check(name)]
+}
+
+/// Tries each remedy that fits, until one is confirmed.
+fn fixing(diagnosis: &Diagnosis) -> Vec<Task> {
+    let is_fixed = diagnosis.fix.as_ref().is_some_and(|fix| fix.confirmed);
+    let Some(cause) = diagnosis.cause.as_ref().filter(|_| diagnosis.setup.is_started && !is_fixed) else {
+        return Vec::new();
+    };
+    let situation = Situation::of_diagnosis(diagnosis).for_trying();
+    let mut tasks = Vec::new();
+    for remedy in remedies(cause.fault, &situation).into_iter().filter(|remedy| remedy.can_be_tried()) {
+        let task = |weights: &[String]| Task::Fix { remedy: remedy.id.clone(), weights: weights.into() };
+        let mut weights = Vec::new();
+        tasks.push(task(&weights));
+        // With one product fixed, the next may overflow.
+        for _ in (1..MOST_ROUNDS).take_while(|_| remedy.repair == Some(RepairMethod::Promote)) {
+            let tried = diagnosis.stage(&task(&weights)).and_then(|stage| stage.attempt.as_ref());
+            let blamed = tried.map(|attempt| attempt.blamed_weights()).unwrap_or_default();
+            let new = Vec::from_iter(blamed.into_iter().map(String::from).filter(|weight| !weights.contains(weight)));
+            if new.is_empty() {
+                break;
+            }
+            weights.extend(new);
+            tasks.push(task(&weights));
+        }
+    }
+    tasks
+}
+
+/// Looks for a pattern that can be shared in place of the user's image.
+fn sharing(diagnosis: &Diagnosis) -> Vec<Task> {
+    let is_in_the_tower = diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Vision));
+    let is_garbled = diagnosis.symptom_stage().and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
+    if !is_in_the_tower || !is_garbled || !has_worked(diagnosis) || diagnosis.is_a_check_up() {
+        return Vec::new();
+    }
+    let patterns = indexes(diagnosis, true).map(|suspect| Task::Send { suspect });
+    let has_a_trigger = diagnosis.stages.iter().any(|stage| trigger_in(diagnosis, stage).is_some());
+    if has_a_trigger { Vec::new() } else { [Task::Hunt].into_iter().chain(patterns).collect() }
+}
+
+/// The arguments of `vdiag pattern` for an image that garbled the server in `stage`.
+pub(crate) fn trigger_in(diagnosis: &Diagnosis, stage: &Stage) -> Option<String> {
+    if let Some(hunt) = &stage.hunt {
+        let best = hunt.candidates.get(hunt.best?).filter(|candidate| candidate.is_confirmed())?;
+        return Some(best.pattern_arguments());
+    }
+    let Task::Send { suspect } = stage.task else { return None };
+    let is_garbled = stage
+        .failure()
+        .is_some_and(|step| step.is_suspect() && step.outcome.is_garbage() && !step.loops_after_a_good_start());
+    Some(&diagnosis.suspects[suspect])
+        .filter(|suspect| suspect.is_pattern && is_garbled)
+        .map(|suspect| suspect.name.clone())
+}

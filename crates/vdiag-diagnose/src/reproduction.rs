@@ -1,0 +1,60 @@
+//! Saves a failing request that needs no vdiag, with nothing of the user's in it where that can be done.
+
+use std::path::Path;
+
+use vdiag_experiment::Error;
+use vdiag_experiment::requests::curl;
+use vdiag_probe::{ChatImage, ServerConfig};
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task};
+
+use crate::cause::passes;
+use crate::planner::trigger_in;
+use crate::requests::StageRequests;
+use crate::run_files::write_new;
+use crate::symptom::has_worked;
+
+/// `hunted` is the best pattern of the hunt. `None` if no single request fails.
+pub(crate) fn save(
+    diagnosis: &Diagnosis,
+    stage_requests: &StageRequests,
+    hunted: Option<&ChatImage>,
+    config: &ServerConfig,
+    out: &Path,
+) -> Result<Option<Reproduction>, Error> {
+    let Some(stage) = diagnosis.symptom_stage().filter(|stage| stage.task != Task::Health || !has_worked(diagnosis))
+    else {
+        return Ok(None);
+    };
+    let Some((failing, server)) = stage_requests
+        .failing_request(diagnosis)?
+        .zip(stage.attempt.as_ref().and_then(|attempt| attempt.server.as_ref()))
+    else {
+        return Ok(None);
+    };
+    let mut reproduction = Reproduction::default();
+    let request = match diagnosis.stages.iter().find_map(|stage| Some((stage, trigger_in(diagnosis, stage)?))) {
+        Some((stage, arguments)) => {
+            let request = match hunted.filter(|_| stage.task == Task::Hunt) {
+                Some(image) => stage_requests.with_image(image.clone())?,
+                None => stage_requests.of(&stage.task, diagnosis)?.requests()[1].clone(),
+            };
+            let file = write_new(out, "trigger", ".png", request.images().next().map_or(&[], ChatImage::bytes))?;
+            let command = format!("vdiag pattern {arguments} -o {file}").split(' ').map(Into::into).collect();
+            reproduction.trigger = Some((file, command));
+            request
+        }
+        None if !has_worked(diagnosis) => stage_requests.good()?,
+        None if passes(diagnosis, &Task::GoodImage) == Some(false) => {
+            stage_requests.control(&Task::GoodImage, diagnosis)?
+        }
+        None => {
+            reproduction.is_private = diagnosis.suspect().is_some_and(|suspect| !suspect.is_pattern);
+            failing
+        }
+    };
+    reproduction.is_private |= stage_requests.is_the_users(&request);
+    let (path, body) = curl::post(server, &request);
+    reproduction.file = write_new(out, "request", ".json", config.secrets().hide_in_json(&body).as_bytes())?;
+    reproduction.curl = Some(curl::command(config, server, path, &reproduction.file));
+    Ok(Some(reproduction))
+}

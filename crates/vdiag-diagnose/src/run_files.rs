@@ -1,0 +1,21 @@
+//! Files in the run's folder. That may be the user's own, so nothing in it is written over.
+
+use std::io::Write;
+use std::path::Path;
+
+use vdiag_experiment::Error;
+
+/// `STEM.ending`, or else with a number after the stem.
+pub(crate) fn free_name(folder: &Path, stem: &str, ending: &str) -> String {
+    let mut names =
+        [format!("{stem}{ending}")].into_iter().chain((2..).map(|number| format!("{stem}-{number}{ending}")));
+    names.find(|name| folder.join(name).symlink_metadata().is_err()).expect("the names are endless")
+}
+
+/// Returns the name that it got.
+pub(crate) fn write_new(folder: &Path, stem: &str, ending: &str, bytes: &[u8]) -> Result<String, Error> {
+    let name = free_name(folder, stem, ending);
+    let path = folder.join(&name);
+    let written = vdiag_checkpoint::write_whole(&path, |file| file.write_all(bytes));
+    written.map(|()| name).map_err(|error| Error::Unsaved(format!("cannot write {}: {error}", path.display())))
+}

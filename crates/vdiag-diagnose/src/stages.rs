@@ -1,0 +1,273 @@
+//! Carries out the planner's tasks.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use vdiag_experiment::{
+    Activity, Error, HuntEvent, Probe, RunOptions, Runner, Script, Tester, TraceOptions, find_trigger, unless_raised,
+};
+use vdiag_predict::{Budget, TowerOptions, TowerSession};
+use vdiag_probe::{ChatImage, ServerConfig, ServerDescription, Timeouts, describe_server};
+use vdiag_process::Interrupt;
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, Setup, Stage, Task};
+use vdiag_record::{Attempt, Outcome, RepairMethod, Worded};
+use vdiag_remedy::{Situation, remedies};
+
+use crate::deadline::Deadline;
+use crate::fix::{self, FixTrial, Source};
+use crate::requests::StageRequests;
+use crate::tower::{self, ImageFiles};
+use crate::{reproduction, setup};
+
+/// A trigger is a courtesy, and the user is waiting for the answer.
+const LONGEST_HUNT: Duration = Duration::from_secs(90);
+/// A reply is never taken for a hang before this, however quickly the good image was answered.
+const SHORTEST_PATIENCE: f64 = 30.0;
+
+/// A diagnosis whose input has been read and checked.
+pub struct Diagnoser {
+    pub(crate) probe: Probe,
+    /// The result before any stage has run.
+    pub(crate) blank: Diagnosis,
+    pub(crate) deadline: Deadline,
+    pub(crate) runner: Runner,
+    stage_requests: StageRequests,
+    /// Of a running server, from before anything could break it.
+    description: Option<ServerDescription>,
+    hunted: Option<ChatImage>,
+    /// The file of each of the setup's weights, where that is one GGUF file on this machine.
+    weight_files: Vec<Option<PathBuf>>,
+}
+
+impl Diagnoser {
+    /// Nothing is started or sent yet. The probe's weights are those of the server's tower, where vdiag cannot find them.
+    pub fn new(probe: Probe, budget: Duration) -> Result<Self, Error> {
+        if probe.requests.sequence.is_some() || probe.trace.is_some() {
+            return Err(Error::Invalid("a diagnosis chooses its own requests, so it takes no --sequence".into()));
+        }
+        let secrets = probe.config()?.secrets();
+        let (stage_requests, warnings) = StageRequests::read(&probe)?;
+        probe.requests.weights.named()?;
+        let setup = Setup {
+            is_started: !probe.command.is_empty(),
+            has_reset_command: !probe.server.reset.is_empty(),
+            command: secrets.hide_in_words(&probe.command),
+            variables: secrets.hide_in_words(&setup::inherited_variables(&probe)),
+            ..Setup::default()
+        };
+        let blank = Diagnosis {
+            budget: budget.as_secs_f64(),
+            setup,
+            suspects: stage_requests.suspects()?,
+            warnings: warnings.into_iter().map(Worded::from).collect(),
+            ..Diagnosis::default()
+        };
+        let deadline = Deadline::new(budget, &Interrupt::default());
+        let mut runner = Runner::new(Path::new(""), &deadline.interrupt);
+        // The planner decides when to reset.
+        runner.servers.leaves_resets_to_its_caller = true;
+        Ok(Self {
+            probe,
+            blank,
+            deadline,
+            runner,
+            stage_requests,
+            description: None,
+            hunted: None,
+            weight_files: Vec::new(),
+        })
+    }
+
+    /// Work stops after `time`, or as soon as `parent` is raised.
+    pub(crate) fn set_deadline(&mut self, time: Duration, parent: &Interrupt) {
+        self.deadline = Deadline::new(time, parent);
+        self.runner.servers.interrupt = self.deadline.interrupt.clone();
+    }
+
+    fn out(&self) -> &Path {
+        &self.runner.servers.out
+    }
+
+    /// Whether the last request that a running server got has failed, in a stage that may have no result.
+    pub(crate) fn has_left_it_broken(&self) -> bool {
+        !self.runner.servers.left_broken().is_empty()
+    }
+
+    pub(crate) fn add_the_hashes(&self, setup: &mut Setup, stop: &Interrupt) {
+        for (weights, file) in setup.weights.iter_mut().zip(&self.weight_files) {
+            weights.sha256 = file.as_deref().and_then(|file| setup::hash_of(file, stop));
+        }
+    }
+
+    pub(crate) fn run_stage(
+        &mut self,
+        task: &Task,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        match task {
+            Task::Predict => tower::predict(
+                &self.tower(diagnosis)?,
+                &self.failing_images(diagnosis)?,
+                &self.deadline.interrupt,
+                notify,
+            ),
+            Task::Fix { remedy, weights } => self.try_a_fix(remedy, weights, diagnosis, notify),
+            Task::Hunt => self.hunt(diagnosis, notify),
+            _ => {
+                let mut config = self.probe.config()?;
+                if *task != Task::Trace {
+                    config.timeouts = self.patience(task, diagnosis);
+                }
+                let script = self.stage_requests.of(task, diagnosis)?;
+                let (attempt, left_broken) = self.send(config, &script, *task == Task::Trace, diagnosis, notify)?;
+                Ok(Stage { attempt: Some(attempt), left_broken, ..Stage::default() })
+            }
+        }
+    }
+
+    /// Returns whether a running server was left failing too.
+    fn send(
+        &mut self,
+        mut config: ServerConfig,
+        script: &Script,
+        is_traced: bool,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<(Attempt, bool), Error> {
+        config.model = config.model.or(script.model().or(self.stage_requests.model()).map(Into::into));
+        if matches!(script, Script::AfterReset(_)) {
+            // A server that is down cannot be opened until its command has run.
+            config.before = std::mem::take(&mut config.reset);
+        }
+        let trace = is_traced.then(TraceOptions::default);
+        let name = format!("stage-{}", diagnosis.stages.len() + 1);
+        let attempt = self.runner.attempt(&config, trace.as_ref(), script, &name, notify)?;
+        let has_reached_it = attempt.steps.iter().any(|step| step.outcome != Outcome::NotMeasured);
+        Ok((attempt, has_reached_it && self.has_left_it_broken()))
+    }
+
+    /// The usual five minutes for a hang would spend the budget, so the good image's time sets the deadline.
+    fn patience(&self, task: &Task, diagnosis: &Diagnosis) -> Timeouts {
+        let usual = self.probe.server.timeouts;
+        let good = diagnosis.stages.iter().filter(|stage| matches!(stage.task, Task::Health | Task::Reset));
+        let replies =
+            good.flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps).flat_map(|step| &step.reply);
+        let seconds = replies.filter_map(|reply| reply.first_token_seconds).reduce(f64::max);
+        let Some(seconds) = seconds.filter(|_| usual == Timeouts::default()) else { return usual };
+        // In units of the good request. A check sends images of up to 4,096 tokens, and prompts as long.
+        let suspect = task.suspect().map_or(diagnosis.suspect(), |suspect| diagnosis.suspects.get(suspect));
+        let size = match suspect.filter(|_| !matches!(task, Task::Check { .. })) {
+            Some(suspect) => {
+                let [width, height] = suspect.size.unwrap_or([1792; 2]).map(f64::from);
+                (suspect.images as f64 * width * height / (448.0 * 448.0) + suspect.words as f64 / 200.0).max(1.0)
+            }
+            None => 16.0,
+        };
+        let patience = Duration::from_secs_f64((10.0 * size * seconds).clamp(SHORTEST_PATIENCE, 1e6).ceil());
+        Timeouts { first_token: patience.min(usual.first_token), ..usual }
+    }
+
+    /// After the first request, when the model is loaded.
+    pub(crate) fn learn_from(&mut self, stage: &Stage, diagnosis: &mut Diagnosis) -> Result<(), Error> {
+        let server = stage.attempt.as_ref().and_then(|attempt| attempt.server.as_ref());
+        let Some(server) = server
+            .filter(|server| server.kind.is_some() && diagnosis.server().is_none_or(|known| known.kind.is_none()))
+        else {
+            return Ok(());
+        };
+        self.stage_requests.learn_from(stage)?;
+        let mut config = self.probe.config()?;
+        config.model = server.model.clone();
+        if !diagnosis.setup.is_started && stage.passes().is_some() {
+            self.description = describe_server(&config).ok();
+        }
+        self.weight_files = setup::fill_in(&mut diagnosis.setup, &config, server, self.description.as_ref());
+        Ok(())
+    }
+
+    fn tower(&self, diagnosis: &Diagnosis) -> Result<TowerOptions, Error> {
+        tower::options(diagnosis, self.probe.requests.weights.model.as_deref(), self.description.as_ref())
+    }
+
+    fn failing_images(&self, diagnosis: &Diagnosis) -> Result<ImageFiles, Error> {
+        ImageFiles::of(self.stage_requests.failing_request(diagnosis)?.as_ref())
+    }
+
+    fn try_a_fix(
+        &mut self,
+        id: &str,
+        weights: &[String],
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        let situation = Situation::of_diagnosis(diagnosis).for_trying();
+        let mut fitting = diagnosis.cause.iter().flat_map(|cause| remedies(cause.fault, &situation));
+        let remedy = fitting.find(|remedy| remedy.id == id).expect("the planner names a remedy that fits");
+        let trial = match remedy.repair {
+            None => FixTrial::of_a_setting(&self.probe, remedy)?,
+            Some(method) => {
+                notify(Activity::Computing);
+                let source = match fix::blaming_trace(diagnosis).filter(|_| method == RepairMethod::Promote) {
+                    Some(attempt) => Source::Trace(attempt, weights),
+                    None => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
+                };
+                let repair = fix::repair(diagnosis, method, source, self.out(), &self.deadline.interrupt)?;
+                let version = diagnosis.server().and_then(|server| server.version.as_deref());
+                FixTrial::of_new_weights(&self.probe, remedy, repair, version, self.out())?
+            }
+        };
+
+        let mut config = trial.probe.config()?;
+        if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Hang) {
+            config.timeouts = self.patience(&Task::Again, diagnosis);
+        }
+        // A reply can read well over a clamp, and the next product to overflow must be named.
+        let evidence = diagnosis.cause.as_ref().and_then(|cause| diagnosis.stages[cause.stage].attempt.as_ref());
+        let is_traced = evidence.is_some_and(|attempt| attempt.first_fault().is_some());
+        let script = if is_traced { StageRequests::failing_script } else { StageRequests::insistent_script };
+        let script = script(&self.stage_requests, diagnosis)?.with_options(&remedy.options);
+        let secrets = config.secrets();
+        let sent = self.send(config, &script, is_traced, diagnosis, notify);
+        let mut stage = trial.into_stage(sent.map(|(attempt, _)| attempt))?;
+        stage.fix.iter_mut().flat_map(|fix| &mut fix.commands).for_each(|words| *words = secrets.hide_in_words(words));
+        Ok(stage)
+    }
+
+    fn hunt(&mut self, diagnosis: &Diagnosis, notify: &mut dyn FnMut(Activity)) -> Result<Stage, Error> {
+        notify(Activity::Computing);
+        let time = LONGEST_HUNT.min(self.deadline.left() / 2);
+        let deadline = Deadline::new(time, &self.deadline.interrupt);
+        let options = RunOptions { interrupt: deadline.interrupt.clone(), ..RunOptions::new(self.out()) };
+        let mut probe = self.probe.clone();
+        probe.server.model = diagnosis.server().and_then(|server| server.model.clone());
+        // The trigger is for sharing, and the user's prompt is not.
+        probe.requests.prompt = None;
+        let budget = Budget { time: time / 2, enough: 1.1, ..Budget::default() };
+
+        let mut hunt = || {
+            let session = TowerSession::open(&self.tower(diagnosis)?, &mut |_| unless_raised(&deadline.interrupt))?;
+            // Only the tower is short of time. A request that is broken off would leave the server in an unknown state.
+            let mut server = Tester::on_server(&probe, &self.deadline.interrupt)?;
+            let server = (!diagnosis.is_left_broken()).then_some(&mut server);
+            find_trigger(&session, budget, server, &options, &mut |event| {
+                if let HuntEvent::Activity(activity) = event {
+                    notify(activity);
+                }
+            })
+        };
+        let (mut result, pixels) = hunt().map_err(|error| match error {
+            Error::Interrupted if !self.deadline.interrupt.is_raised() => {
+                Error::Untestable("the tower is too slow on this machine".into())
+            }
+            other => other,
+        })?;
+        result.file = None;
+        self.hunted = Some(ChatImage::drawn("trigger.png", &pixels)?);
+        Ok(Stage { left_broken: !result.left_broken.is_empty(), hunt: Some(result), ..Stage::default() })
+    }
+
+    pub(crate) fn save_a_request(&self, diagnosis: &Diagnosis) -> Result<Option<Reproduction>, Error> {
+        reproduction::save(diagnosis, &self.stage_requests, self.hunted.as_ref(), &self.probe.config()?, self.out())
+    }
+}

@@ -1,0 +1,6 @@
+//! What requests are made of, and how one is written down for someone without vdiag.
+
+pub mod curl;
+pub mod filler;
+pub mod names;
+pub mod suspect;

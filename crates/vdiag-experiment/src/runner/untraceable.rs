@@ -1,0 +1,31 @@
+//! Says why no graph was seen, and the way round, where the server's command shows that.
+
+use vdiag_probe::{ServerConfig, servers};
+use vdiag_process::{Program, Wrapper};
+use vdiag_trace::Error;
+
+const IN_A_CONTAINER: &str = "the trace library was not loaded in the container. The image may have a static build, or \
+    run as another user than you or root. Under SELinux, add `--security-opt label=disable` to its args. With Docker \
+    from a snap, set TMPDIR to a folder in your home. Docker Desktop cannot share the library's socket at all, so use \
+    Docker Engine or Podman, or run vdiag inside the container";
+const BEHIND_AN_ENGINE: &str = "the command starts a container, which gets neither the trace library nor its variables. \
+    Run vdiag inside the container, or let it start that: `vdiag matrix --init` writes a file in which [server] takes \
+    `container` and `trace = true`";
+const BEHIND_SUDO: &str = "sudo drops LD_PRELOAD, which loads the trace library. Leave sudo out of the server's command, \
+    and run vdiag itself as that user: `sudo vdiag trace ...`";
+
+pub(crate) fn reason(error: &Error, config: &ServerConfig) -> String {
+    if !matches!(error, Error::NotLoaded | Error::StaticBuild | Error::NoGraph) {
+        return error.to_string();
+    }
+    let why = match (&config.program, Wrapper::of(config.command(), &config.folder)) {
+        (Some(Program::Container(_)), _) if matches!(error, Error::NotLoaded) => IN_A_CONTAINER,
+        (_, Some(Wrapper::ContainerEngine)) => BEHIND_AN_ENGINE,
+        (_, Some(Wrapper::Sudo)) => BEHIND_SUDO,
+        _ => match servers::all().find_map(|server| server.why_untraceable(config.command())) {
+            Some(why) => why,
+            None => return error.to_string(),
+        },
+    };
+    format!("no graph was seen, since {why}")
+}

@@ -1,0 +1,54 @@
+//! The hardware of this machine, as its drivers list it. No GPU is opened.
+
+use std::env::consts;
+use std::fs;
+use std::path::Path;
+
+use sysinfo::{CpuRefreshKind, System};
+use vdiag_record::diagnosis::Setup;
+
+/// The hardware here, as a bug report names it.
+#[derive(Debug)]
+pub struct ThisMachine {
+    pub platform: String,
+    pub cpu: Option<String>,
+    /// `none` where Linux shows that there is none. Only NVIDIA's and Apple's can be named.
+    pub gpu: Option<String>,
+}
+
+impl ThisMachine {
+    pub fn look() -> Self {
+        let mut system = System::new();
+        system.refresh_cpu_list(CpuRefreshKind::nothing());
+        Self {
+            platform: format!("{}-{}", consts::ARCH, consts::OS),
+            cpu: system.cpus().first().map(|cpu| cpu.brand().trim().to_owned()).filter(|brand| !brand.is_empty()),
+            gpu: if has_no_gpu() { Some(Setup::NO_GPU.into()) } else { first_gpu() },
+        }
+    }
+}
+
+const IS_APPLE_SILICON: bool = cfg!(all(target_os = "macos", target_arch = "aarch64"));
+/// The devices of NVIDIA's driver, of ROCm, of any GPU that Vulkan could use, and of a GPU under WSL.
+const DEVICES: [&str; 4] = ["/dev/nvidiactl", "/dev/kfd", "/dev/dri", "/dev/dxg"];
+
+/// Only Linux can tell.
+pub(crate) fn has_no_gpu() -> bool {
+    cfg!(target_os = "linux") && !DEVICES.iter().any(|device| Path::new(device).exists())
+}
+
+/// The name of its NVIDIA GPUs, if they are all alike.
+pub(crate) fn nvidia_gpu() -> Option<String> {
+    let name = |gpu: fs::DirEntry| {
+        let information = fs::read_to_string(gpu.path().join("information")).ok()?;
+        information.lines().find_map(|line| Some(line.strip_prefix("Model:")?.trim().to_owned()))
+    };
+    let mut names: Vec<String> = fs::read_dir("/proc/driver/nvidia/gpus").ok()?.flatten().filter_map(name).collect();
+    names.dedup();
+    names.pop().filter(|_| names.is_empty())
+}
+
+/// The GPU that a server here would take. An AMD GPU may be driven by ROCm or by Vulkan, so it is left unknown.
+pub(crate) fn first_gpu() -> Option<String> {
+    if IS_APPLE_SILICON { Some("metal".into()) } else { nvidia_gpu() }
+}

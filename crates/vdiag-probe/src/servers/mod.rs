@@ -1,0 +1,120 @@
+//! One file for each kind of server.
+
+mod llama_server;
+mod lm_studio;
+pub mod ollama;
+mod openai;
+mod sglang;
+mod tgi;
+mod vllm;
+
+use vdiag_process::LogEvent;
+use vdiag_record::{ServerKind, VariantArray};
+
+use crate::Adapter;
+
+/// Whatever the server, these change what a GPU computes.
+const SHARED_PREFIXES: [&str; 2] = ["CUDA_VISIBLE_", "HIP_VISIBLE_"];
+
+pub fn of(kind: ServerKind) -> &'static dyn Adapter {
+    match kind {
+        ServerKind::Ollama => &ollama::Ollama,
+        ServerKind::LlamaServer => &llama_server::LlamaServer,
+        ServerKind::Tgi => &tgi::Tgi,
+        ServerKind::LmStudio => &lm_studio::LmStudio,
+        ServerKind::Sglang => &sglang::Sglang,
+        ServerKind::Vllm => &vllm::Vllm,
+        ServerKind::Openai => &openai::OpenAi,
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static dyn Adapter> {
+    ServerKind::VARIANTS.iter().map(|&kind| of(kind))
+}
+
+/// Whether the variable `name` configures a server, and is no credential.
+pub fn is_a_setting(name: &str) -> bool {
+    let mut prefixes = all().flat_map(Adapter::variable_prefixes).chain(&SHARED_PREFIXES);
+    let is_a_credential =
+        name.split('_').any(|word| ["KEY", "APIKEY", "TOKEN", "SECRET", "PASS", "PASSWORD"].contains(&word));
+    prefixes.any(|prefix| name.starts_with(prefix)) && !is_a_credential
+}
+
+/// A log is read before its server is recognised, and Ollama's has llama.cpp's lines in it.
+pub(crate) fn read_log_line(line: &str) -> Vec<LogEvent> {
+    all().filter_map(|server| server.read_log_line(line)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use vdiag_process::{LogFacts, Secrets};
+    use vdiag_record::Hardware;
+
+    use super::*;
+
+    fn facts(log: &str) -> LogFacts {
+        LogFacts::read(log.as_bytes(), &Secrets::new(Some("sk-123"), []), read_log_line)
+    }
+
+    #[test]
+    fn the_last_word_on_the_encoder_counts() {
+        let place = |log: &str| facts(log).tower.map(|tower| tower.0);
+        assert_eq!(place("clip_ctx: CLIP using CUDA0 backend"), Some(Hardware::Cuda));
+        assert_eq!(place("CLIP using CUDA0 backend\r\nclip_ctx: CLIP using BLAS backend\n"), Some(Hardware::Cpu));
+        assert_eq!(place(r#"msg="disabling multimodal projector offload" reason=limited-vram"#), Some(Hardware::Cpu));
+        assert_eq!(place("0.00.412.113 I mtmd_backends: using Vulkan0 backend"), Some(Hardware::Vulkan));
+        assert_eq!(place("mtmd_backends: using CPU backend"), Some(Hardware::Cpu));
+        assert_eq!(place("CLIP using CUDA0 backend\nCLIP using Unheard backend"), None);
+        assert_eq!(place("load_tensors: offloaded 37/37 layers to GPU"), None, "the text model's place says nothing");
+    }
+
+    #[test]
+    fn an_earlier_start_is_no_evidence() {
+        let first = "offloaded 37/37 layers to GPU\nCLIP using CUDA0 backend\nmain: server is listening on http://x\n";
+        assert!(facts(first).tower.is_some() && facts(first).gpu_share == Some(1.0));
+        for later in [
+            "build: 9222 (3c585b3) with cc",
+            "srv    load_model: loading model 'a.gguf'",
+            "main: server is listening on http://x",
+            r#"level=INFO msg="server config" env="map[]""#,
+            r#"level=INFO msg="starting runner" cmd=ollama"#,
+        ] {
+            let facts = facts(&format!("{first}{later}"));
+            assert_eq!((facts.tower, facts.gpu_share), (None, None), "{later}");
+        }
+        assert!(facts(&format!("{first}{first}")).tower.is_some());
+
+        let moved = "disabling multimodal projector offload\nbuild: 1\nmain: server is listening on http://x\n";
+        assert_eq!(facts(&format!("{first}{moved}")).tower.map(|tower| tower.0), Some(Hardware::Cpu));
+        assert_eq!(facts(&format!("{moved}build: 1")).tower, None);
+    }
+
+    #[test]
+    fn a_prompt_that_was_cut_before_the_session_was_not_ours() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let earlier = "CLIP using CPU backend\ntruncating input prompt\n";
+        std::fs::write(&log, earlier).unwrap();
+        let read =
+            |since: usize| LogFacts::of_file(log.path(), since as u64, &Secrets::default(), read_log_line).unwrap();
+        assert!(read(0).cut_a_prompt && !read(earlier.len()).cut_a_prompt && read(earlier.len()).tower.is_some());
+    }
+
+    #[test]
+    fn the_errors_of_an_earlier_start_are_not_in_the_tail() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        for (later, lines) in [("build: 2\n", 1), ("srv: cleaning up before exit...\n", 0)] {
+            let text = format!("CLIP using CUDA0 backend\nCUDA error\n{later}");
+            std::fs::write(&log, &text).unwrap();
+            let facts = LogFacts::of_file(log.path(), text.len() as u64, &Secrets::default(), read_log_line).unwrap();
+            assert_eq!((facts.tower, facts.tail.len()), (None, lines));
+        }
+    }
+
+    #[test]
+    fn other_facts_and_a_bounded_tail_without_the_key() {
+        let lines = "offloaded 9/36 layers to GPU\nmsg=\"invalid option provided\" option=dry_base\nmsg=\"truncating input prompt\"\n";
+        let facts = facts(&format!("{lines}{}key sk-123", "line\n".repeat(500)));
+        assert!(facts.gpu_share == Some(0.25) && facts.cut_a_prompt && facts.unknown_options.contains("dry_base"));
+        assert!(facts.tail.len() == 40 && facts.tail[39] == "key [hidden]");
+    }
+}

@@ -1,0 +1,48 @@
+//! How a request ended.
+
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
+use crate::Grade;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Healthy,
+    GlyphRun,
+    Loop,
+    Gibberish,
+    Empty,
+    Crash,
+    Hang,
+    Rejected,
+    WrongImage,
+    Miscounted,
+    Truncated,
+    #[default]
+    NotMeasured,
+}
+
+impl Outcome {
+    pub fn grade(self) -> Grade {
+        match self {
+            Self::Healthy => Grade::Passed,
+            Self::NotMeasured => Grade::NotMeasured,
+            _ => Grade::Failed,
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        self.grade() == Grade::Failed
+    }
+
+    /// Whether the model's own output was at fault, as it is after an overflow. A refusal or a hang is not that.
+    pub fn is_garbage(self) -> bool {
+        matches!(self, Self::GlyphRun | Self::Loop | Self::Gibberish | Self::Empty)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}

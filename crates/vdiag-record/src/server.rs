@@ -1,0 +1,160 @@
+//! The server that a result is about.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::{Hardware, Processor};
+
+/// As `--api` names it, and in the order in which an unknown server is compared with them. How to talk to each is in
+/// `vdiag-probe/src/servers`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ServerKind {
+    Ollama,
+    LlamaServer,
+    Tgi,
+    LmStudio,
+    Sglang,
+    Vllm,
+    /// Any other server with OpenAI's chat API.
+    #[default]
+    Openai,
+}
+
+/// What a server's own API offers to clear it of NaN, with no restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cure {
+    /// The model is unloaded, and loaded again.
+    Unload,
+    /// A long text request overwrites the stale cells of the KV cache.
+    Overwrite,
+}
+
+/// What a report needs to know of a kind of server.
+pub struct ServerFacts {
+    /// How the names of its engine's profiles begin.
+    pub engine: Option<&'static str>,
+    pub usual_port: u16,
+    /// What follows `vdiag diagnose` to start one. `{model}` stands for the model's name.
+    pub start: &'static str,
+    /// The one that every release of it has.
+    pub cure: Option<Cure>,
+}
+
+impl ServerKind {
+    pub fn facts(self) -> ServerFacts {
+        const LLAMA_SERVER: &str = "-- llama-server -m MODEL.gguf --mmproj MMPROJ.gguf";
+        let (engine, usual_port, cure, start) = match self {
+            Self::Ollama => (Some("ollama"), 11434, Some(Cure::Unload), "--served-model {model} -- ollama serve"),
+            Self::LlamaServer => (Some("llama.cpp"), 8080, Some(Cure::Overwrite), LLAMA_SERVER),
+            Self::Vllm => (Some("vllm"), 8000, Some(Cure::Overwrite), "-- vllm serve {model} --port {port}"),
+            Self::Sglang => {
+                (Some("sglang"), 8000, None, "-- python -m sglang.launch_server --model-path {model} --port {port}")
+            }
+            Self::LmStudio => (Some("llama.cpp"), 8000, None, LLAMA_SERVER),
+            Self::Tgi => (None, 8000, None, "-- text-generation-launcher --model-id {model} --port {port}"),
+            Self::Openai => (None, 8000, None, "-- SERVER --port {port}"),
+        };
+        ServerFacts { engine, usual_port, start, cure }
+    }
+}
+
+impl FromStr for ServerKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let plain =
+            |name: &str| name.to_lowercase().replace(['-', '_', ' ', '.'], "").replace("llamacpp", "llamaserver");
+        let names: Vec<String> = Self::VARIANTS.iter().map(Self::to_string).collect();
+        match names.iter().position(|name| plain(name) == plain(text)) {
+            Some(index) => Ok(Self::VARIANTS[index]),
+            None => Err(format!("the kinds of server are {}", names.join(", "))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub url: String,
+    /// What started it. Empty if vdiag did not.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    #[serde(rename = "dialect")]
+    pub kind: Option<ServerKind>,
+    pub version: Option<String>,
+    /// The engine profile that predicts for this version, if its version is known and one does.
+    #[serde(default)]
+    pub engine: Option<String>,
+    pub model: Option<String>,
+    /// The share of the model that is on a GPU, from 0 to 1.
+    pub gpu_share: Option<f32>,
+    /// Where the vision encoder ran.
+    pub tower: Option<Processor>,
+    /// The kind of backend that it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tower_backend: Option<Hardware>,
+    /// Where it had to run.
+    pub required_tower: Option<Processor>,
+    /// What shows where it ran.
+    pub tower_evidence: Option<String>,
+    /// Variables of `env` that the server's program and libraries never mention.
+    pub unread_env: Vec<String>,
+    /// Fingerprints of its program and of the files that it was given, by which a resumed run notices a change.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    /// Whether something still listened at its address after vdiag had stopped all that it started.
+    #[serde(default)]
+    pub left_running: bool,
+    pub startup_seconds: Option<f64>,
+    pub log_tail: Vec<String>,
+    /// The whole log, relative to the result's folder.
+    pub log_file: Option<String>,
+}
+
+impl Server {
+    pub fn is_ollama(&self) -> bool {
+        self.kind == Some(ServerKind::Ollama)
+    }
+
+    pub fn place_the_tower(&mut self, hardware: Hardware, evidence: String) {
+        self.tower = hardware.processor();
+        self.tower_backend = Some(hardware);
+        self.tower_evidence = Some(evidence);
+    }
+
+    /// What its vision encoder ran on, as far as that is known.
+    pub fn hardware(&self) -> Hardware {
+        match self.tower {
+            Some(Processor::Cpu) => Hardware::Cpu,
+            Some(Processor::Gpu) => self.tower_backend.or_else(|| self.backend_of_70c6063()).unwrap_or(Hardware::Gpu),
+            None if self.gpu_share > Some(0.0) => Hardware::Gpu,
+            None => Hardware::Unknown,
+        }
+    }
+
+    /// That release saved the backend only as a word of `tower_evidence`.
+    fn backend_of_70c6063(&self) -> Option<Hardware> {
+        let mut backends = self.tower_evidence.as_ref()?.split(' ').map(Hardware::of_backend);
+        backends.find(|backend| backend.processor() == Some(Processor::Gpu))
+    }
+
+    /// The GGUF files that its command and its variables name, as they are written there.
+    pub fn gguf_files(&self) -> impl Iterator<Item = &str> {
+        let values = self
+            .command
+            .iter()
+            .map(|word| word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |(_, value)| value));
+        values.chain(self.env.values().map(String::as_str)).filter(|value| value.to_lowercase().ends_with(".gguf"))
+    }
+}
+
+/// The number in a version of llama-server such as `b9222-3c585b3`, if it is a real one.
+pub fn build_number(version: &str) -> Option<u64> {
+    // A build from a source archive or a shallow clone counts only the commits that it has.
+    const FIRST_REAL_BUILD: u64 = 1000;
+    version.strip_prefix('b')?.split('-').next()?.parse().ok().filter(|&number| number >= FIRST_REAL_BUILD)
+}

@@ -1,0 +1,81 @@
+//! Each fault in words.
+
+use vdiag_record::diagnosis::Cause;
+use vdiag_record::{FaultId, ModelPart};
+
+struct Wording {
+    /// As it follows "The cause is". `None` for a fault that is only named there.
+    cause: Option<&'static str>,
+    /// What a redacted result has in place of a check's own finding.
+    finding: &'static str,
+}
+
+fn wording(fault: FaultId) -> Wording {
+    use FaultId::*;
+    const UNEXPLAINED: &str = "A request failed.";
+    const SEVERAL: Option<&str> = Some("several images in one request");
+    const LOAD: Option<&str> = Some("requests that run at the same time");
+    const UNSEEN: Option<&str> = Some("an image that does not reach the model");
+
+    let (cause, finding) = match fault {
+        F16Overflow | F16Input | F16Sums | F16Stored | F16BlockSums | F16CacheSums | F16Attention => {
+            (Some("an f16 overflow"), UNEXPLAINED)
+        }
+        NonFinite | NonFiniteAttention => (Some("NaN or infinity"), UNEXPLAINED),
+        BadWeight => (Some("a damaged weight"), UNEXPLAINED),
+        FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
+        EveryImage => (Some("in the image path"), UNEXPLAINED),
+        LanguageModel => (Some("in the language model"), UNEXPLAINED),
+        Poisoned => (Some("an earlier request, which poisoned the server"), UNEXPLAINED),
+        Schema => (Some("the request's schema"), UNEXPLAINED),
+        RequestText => (Some("the request's text or options"), UNEXPLAINED),
+        FailsUnderLoad => (LOAD, UNEXPLAINED),
+        ComesAndGoes => (None, "The same request both passes and fails."),
+        Blind => (
+            Some("a vision encoder that gives the model nothing useful"),
+            "The images are counted, and the model names nothing in them.",
+        ),
+        CountFollowsBytes => {
+            (Some("a server that counts an image's base64 as text"), "The server counts an image's base64 as text.")
+        }
+        CutPrompt => (Some("a prompt that the server cuts"), "The server cuts prompts, and does not say so."),
+        DroppedImage | DroppedUnderLoad => (UNSEEN, "The server drops an image, and answers all the same."),
+        FailsAtLength => (Some("the prompt's length"), "A request fails at one length of its prompt."),
+        FailsAtSize | FailsWhenLarge => (Some("the image's size"), "An image fails at one size."),
+        FailsWithSeveral => (SEVERAL, "Each image passes alone, and a request with several fails."),
+        FormatFails => (Some("the image's file format"), "The image fails in one format."),
+        IgnoredImage => (UNSEEN, "The server takes images, and the model does not see them."),
+        InventedImage => (None, "The model described an image that the server never fetched."),
+        LeakedImage => (LOAD, "An answer named another request's image."),
+        LostImage => (SEVERAL, "Among several images, the model says that it has none."),
+        MergedImages => {
+            (SEVERAL, "Several images in one request cost less than they do one by one, so one is dropped or merged.")
+        }
+        OvercountedImage => (None, "The server counts more tokens for an image than the model makes."),
+        ReplyLoop => (Some("a loop in the reply"), "A long reply begins to loop."),
+        ShrunkImage => (None, "The server shrinks images, and does not say so."),
+        StaleImage => (Some("a stale cache"), "Answers were about an earlier image, so a cache is stale."),
+        UrlFails => (None, "The server fails on a URL."),
+        UrlIgnored => (None, "The server accepts a URL, and the model does not get its image."),
+        Garbage | FiniteGarbage | Broken | TooLong | Crash | Empty | Gibberish | GlyphRun | Hang | Loop
+        | Miscounted | Rejected | Truncated | WrongImage => (None, UNEXPLAINED),
+    };
+    Wording { cause, finding }
+}
+
+pub(crate) fn meaning_of(fault: FaultId) -> &'static str {
+    wording(fault).finding
+}
+
+/// As it follows "The cause is".
+pub(crate) fn name_of(cause: &Cause) -> String {
+    let Some(name) = wording(cause.kind).cause else { return format!("the fault {}", cause.kind) };
+    let place = match cause.part {
+        _ if !matches!(cause.kind, FaultId::F16Overflow | FaultId::NonFinite | FaultId::BadWeight) => "",
+        Some(ModelPart::Vision) => " in the vision encoder",
+        Some(ModelPart::Audio) => " in the audio encoder",
+        Some(ModelPart::Language) => " in the language model",
+        None => "",
+    };
+    format!("{name}{place}")
+}
