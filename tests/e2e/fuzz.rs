@@ -2,6 +2,7 @@
 //!
 //! `VDIAG_FUZZ_SCALE=100` makes each run a hundred times as long.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::ops::ControlFlow;
@@ -16,7 +17,7 @@ use vdiag_image::{Document, ImageFile, Resolution, Size};
 use vdiag_probe::{ChatRequest, ServerConfig, ServerPool};
 use vdiag_record::{Outcome, Record};
 use vdiag_reply::{LogOptions, classify_log};
-use vdiag_report::{Format, Redactor, join, render};
+use vdiag_report::{Format, Redactor, ScanCsv, Terminal, join, render};
 use vdiag_tower::{Engine, Model, Options};
 
 use crate::support::checkpoint::Tiny;
@@ -206,23 +207,59 @@ fn images() {
     });
 }
 
+/// The JSON pointers in `value`, grouped by field, so that a deep field is picked as often as a shallow one.
+fn add_pointers(value: &Value, field: &str, pointer: &str, found: &mut BTreeMap<String, Vec<String>>) {
+    found.entry(field.into()).or_default().push(pointer.into());
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        add_pointers(item, &format!("{field}/*"), &format!("{pointer}/{index}"), found);
+    }
+    for (key, item) in value.as_object().into_iter().flatten() {
+        let key = key.replace('~', "~0").replace('/', "~1");
+        add_pointers(item, &format!("{field}/{key}"), &format!("{pointer}/{key}"), found);
+    }
+}
+
+#[cfg(unix)]
 #[test]
-fn saved_results_in_every_format() {
-    let seeds = Vec::from_iter(
-        files_in("tests/fixtures/schema-1", ".json")
-            .iter()
-            .map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap()),
-    );
-    fuzz(600, |dice| {
-        let mut result = dice.pick(&seeds).clone();
-        (0..=dice.below(3)).for_each(|_| dice.nudge(&mut result));
-        let Ok(record) = Record::from_json(&result.to_string()) else { return false };
-        let records = Redactor::new(None, dice.below(4) == 0).records(&[record]);
-        [Format::Html, Format::Markdown, Format::Csv]
-            .into_iter()
-            .for_each(|format| drop((render(&records[0], format), join(&records, format))));
-        true
-    });
+fn every_kind_of_saved_result_in_every_format() {
+    use crate::released::{FRESH_RESULTS, RELEASES, saved_runs};
+
+    let oldest = files_in("tests/fixtures/schema-1", ".json");
+    let oldest = oldest.iter().map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap());
+    let released = RELEASES.into_iter().flat_map(|release| saved_runs(release).into_values());
+    let todays = FRESH_RESULTS.iter().map(|(_, result)| result.clone());
+    let mut kinds: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for result in oldest.chain(released).chain(todays).filter(|result| result.get("started").is_some()) {
+        let mut pointers = BTreeMap::new();
+        add_pointers(&result, "", "", &mut pointers);
+        kinds.entry(result["kind"].to_string()).or_default().push((result, Vec::from_iter(pointers.into_values())));
+    }
+    assert_eq!(kinds.len(), 8, "{:?}", kinds.keys());
+
+    for seeds in kinds.values() {
+        fuzz(200, |dice| {
+            let (result, fields) = dice.pick(seeds);
+            let mut result = result.clone();
+            for _ in 0..=dice.below(3) {
+                let pointers = dice.pick(fields);
+                if let Some(value) = result.pointer_mut(dice.pick(pointers).as_str()) {
+                    dice.nudge(value);
+                }
+            }
+            let Ok(record) = Record::from_json(&result.to_string()) else { return false };
+            let records = Redactor::new(None, dice.below(4) == 0).records(&[record]);
+            for format in [Format::Html, Format::Markdown, Format::Csv, Format::Junit] {
+                drop((render(&records[0], format), join(&records, format)));
+            }
+            if let Record::Scan(scan) = &records[0] {
+                let mut table = ScanCsv::of(scan, Vec::new()).unwrap();
+                scan.worst.iter().chain(&scan.unreadable).for_each(|row| table.add(row).unwrap());
+            }
+            assert!(!Terminal::new(Some(80), true).verbose(true).page(&records[0]).is_empty());
+            Record::from_json(&records[0].to_json()).expect("what vdiag writes, it opens");
+            true
+        });
+    }
 }
 
 #[test]
