@@ -4,6 +4,7 @@ Usage: compare_with_release.py RELEASED_BINARY TODAYS_BINARY, after matrices/rig
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,10 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SMOLVLM = "--model HuggingFaceTB/SmolVLM-256M-Instruct --no-split"
 PLANTED = "matrices/rig/built/model"
+SERVER = (
+    f"matrices/rig/built/llama.cpp/bin/llama-server -m {PLANTED}/text.gguf --mmproj {PLANTED}/mmproj-f16.gguf"
+    " -c 1024 -np 1 --no-warmup"
+)
 
 COMMANDS = [
     f"activations probes/images/page.png probes/images/checks.png {SMOLVLM} --emulate ampere",
@@ -24,24 +29,24 @@ COMMANDS = [
     "matrix matrices/tower.toml",
     "matrix matrices/llama-server.toml",
     "matrix matrices/ollama.toml",
+    f"trace {PLANTED}/checkerboard.png -- {SERVER}",
+    f"diagnose {PLANTED}/checkerboard.png -- {SERVER}",
 ]
 
 CHANGES_WITH_EVERY_RUN = {"started", "seconds", "first_token_seconds", "startup_seconds", "log_tail"}
-# A good image gets a few random bits, so that no cache knows it, and a healthy reply to it may be worded otherwise.
-WORDING = {"text", "finish_reason", "completion_tokens"}
-# Profiles describe themselves, and these words of the release no longer hold.
-REWORDED = {
-    "the output of all six families,": "the output of every family that it has,",
-    "against build 9222 on an x86 CPU": "against build 9222 on an x86 CPU; its clamp under Vulkan, on lavapipe",
-    "Ollama 0.7, of May 2025": "Ollama from 0.7, of May 2025, to 0.12.6",
-    "which by itself proves no overflow": "which alone does not show whether anything overflowed",
+# The fingerprint of a file includes the time when it was written.
+CHANGES_WITH_EVERY_RUN |= {"OUT/fixed.gguf"}
+# A good image gets a few random bits, so that no cache knows it, and a healthy reply to it may be worded otherwise,
+# and its peaks differ in their last digits.
+GOOD_IMAGE = {
+    "text",
+    "finish_reason",
+    "completion_tokens",
+    "input_max",
+    "output_max",
+    "finite_input_max",
+    "finite_output_max",
 }
-
-
-def reworded(value: Any) -> Any:
-    for old, new in REWORDED.items():
-        value = value.replace(old, new) if isinstance(value, str) else value
-    return value
 
 
 def without_ports(value: Any) -> Any:
@@ -52,26 +57,26 @@ def pairs(old: Any, new: Any, place: str, ignored: set[str]) -> Iterator[tuple[s
     """Each of the release's values, with its place and what is there today."""
     if isinstance(old, dict) and isinstance(new, dict):
         if old.get("name") == "good" and old.get("outcome") == "healthy":
-            ignored = ignored | WORDING
+            ignored = ignored | GOOD_IMAGE
         for key in old.keys() - ignored:
             yield from pairs(old[key], new.get(key, "missing"), f"{place}.{key}", ignored)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (old_item, new_item) in enumerate(zip(old, new, strict=True)):
             yield from pairs(old_item, new_item, f"{place}[{index}]", ignored)
-    elif place.endswith(".kernels") and new == "avx512":
-        # The release runs its AVX2 kernels on such a CPU.
-        yield place, old, "avx2"
     else:
-        yield place, without_ports(reworded(old)), without_ports(new)
+        yield place, without_ports(old), without_ports(new)
 
 
 def run(binary: str, command: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out:
-        arguments = [str(Path(binary).resolve()), *command.split(), "--json", "--out", out]
-        ran = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+        name, *rest = command.split()
+        arguments = [str(Path(binary).resolve()), name, "--json", "--out", out, *rest]
+        # The rig's build is many times slower without BLAS.
+        env = os.environ | {"MTMD_BACKEND_DEVICE": "BLAS"} if SERVER in command else None
+        ran = subprocess.run(arguments, cwd=ROOT, env=env, capture_output=True, text=True)
     if ran.returncode not in (0, 1):
         sys.exit(f"{binary} could not measure `{command}`:\n{ran.stderr}")
-    return {"status": ran.returncode, "result": json.loads(ran.stdout)}
+    return {"status": ran.returncode, "result": json.loads(ran.stdout.replace(out, "OUT"))}
 
 
 def main() -> None:
