@@ -146,6 +146,12 @@ fn prompts_end_at_each_edge_of_a_batch() {
 }
 
 #[test]
+fn a_refusal_that_overcounts_the_image_is_no_limit_of_the_prompt() {
+    let cell = check("kind=tgi; fault=422; words=100-99999", "prompt-length", 1);
+    assert_eq!(faults(&cell), ["fails-at-length"]);
+}
+
+#[test]
 fn sizes_go_on_after_a_crash_if_the_server_can_be_reset() {
     assert_eq!(check("flaw=declines-narrow", "sizes", 0)["pattern"], "HHH----");
     let cell = check("flaw=dies-of-narrow", "sizes", 1);

@@ -198,9 +198,19 @@ fn reasons_and_warnings_keep_their_sentences_and_lose_their_quotations() {
     sandbox.run("matrix m.toml -o run").exits(1).says("never mention QUILLFEATHER");
     let redacted = sandbox.run("report run --redact --json").exits(0).json();
     let cell = &redacted["cells"][0];
-    assert!(cell["steps"][1]["reason"].as_str().unwrap().starts_with("[withheld] repeats "), "{cell}");
+    assert!(cell["steps"][1]["reason"].as_str().unwrap().starts_with("\"?\" repeats "), "{cell}");
     assert!(cell["warnings"][0].as_str().unwrap().contains("never mention [withheld], so setting it"), "{cell}");
     assert!(!redacted.to_string().contains("QUILL"));
+}
+
+#[test]
+fn a_released_result_keeps_its_backend_when_it_is_redacted() {
+    let mut result = read_json(fixture("released/70c6063/probe.json"));
+    result["cells"][0]["server"]["tower"] = "gpu".into();
+    result["cells"][0]["server"]["tower_evidence"] = "CLIP using Vulkan0 backend".into();
+    let redacted = Redactor::new(None, true).records(&[parse(&result).unwrap()]);
+    let Record::Matrix(matrix) = &redacted[0] else { panic!("a probe is saved as a matrix") };
+    assert_eq!(matrix.cells[0].shown.server.as_ref().unwrap().hardware(), vdiag_record::Hardware::Vulkan);
 }
 
 #[test]

@@ -83,9 +83,7 @@ fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
 
 /// As `--model` takes them, for a server that vdiag started.
 pub(crate) fn weights_of(server: &Server) -> Vec<String> {
-    if let Some(name) =
-        server.kind.zip(server.model.as_ref()).and_then(|(kind, model)| servers::of(kind).name_in_store(model))
-    {
+    if let Some(name) = server.name_in_store() {
         return vec![name];
     }
     let files = server.gguf_files().filter(|file| Path::new(file).is_file());

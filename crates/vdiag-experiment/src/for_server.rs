@@ -84,7 +84,7 @@ fn engine(server: &ServerDescription, notes: &mut Vec<String>) -> Result<Option<
 fn weights(server: &ServerDescription) -> Result<String, Error> {
     let hub = Hub::from_env();
     // Ollama names a blob by its hash, so one of that name in the store here is the same file.
-    let in_store = servers::of(server.kind).name_in_store(&server.model);
+    let in_store = server.kind.name_in_store(&server.model);
     let is_served = |file: &Path| {
         server
             .weights

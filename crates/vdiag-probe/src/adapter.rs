@@ -98,11 +98,6 @@ pub trait Adapter: Sync {
         None
     }
 
-    /// What `--model` takes for `model`, if the server keeps its models in a store of its own.
-    fn name_in_store(&self, _model: &str) -> Option<String> {
-        None
-    }
-
     // Sending it requests.
 
     fn api(&self) -> ChatApi {

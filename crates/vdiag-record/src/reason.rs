@@ -8,9 +8,12 @@ use crate::sentences::sentences;
 sentences! {
     /// A `String` may hold a user's or a server's words, so redaction withholds it. Any other field is a number, a
     /// duration or another reason.
+    #[derive(Default)]
     pub enum Reason {
+        #[default]
         Unknown => "a request has no answer",
         Quoting { reason: Box<Reason>, words: String } => "{reason} ({words})",
+        Withheld => "[withheld]",
         Both { first: Box<Reason>, second: Box<Reason> } => "{first}; {second}",
 
         // The text of a reply.
@@ -209,12 +212,6 @@ sentences! {
         FailsAfterAReset { reason: Box<Reason> } => "a good request fails ({reason}), even after a reset",
         FailsWithNoReset { reason: Box<Reason> } =>
             "a good request fails ({reason}), and the guard has no --reset command",
-    }
-}
-
-impl Default for Reason {
-    fn default() -> Self {
-        Self::Unknown
     }
 }
 

@@ -4,13 +4,13 @@
 macro_rules! sentences {
     (
         $(#[$attribute:meta])*
-        pub enum $name:ident { $($variant:ident $({ $($field:ident: $type:ty),* })? => $sentence:literal,)* }
+        pub enum $name:ident { $($(#[$mark:meta])* $variant:ident $({ $($field:ident: $type:ty),* })? => $sentence:literal,)* }
     ) => {
         $(#[$attribute])*
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(tag = "kind", rename_all = "kebab-case")]
         pub enum $name {
-            $($variant $({ $($field: $type),* })?,)*
+            $($(#[$mark])* $variant $({ $($field: $type),* })?,)*
             Other { text: String },
         }
 

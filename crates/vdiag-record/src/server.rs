@@ -43,23 +43,38 @@ pub struct ServerFacts {
     pub start: &'static str,
     /// The one that every release of it has.
     pub cure: Option<Cure>,
+    /// The prefix by which `--model` names its store of models.
+    store: Option<&'static str>,
 }
 
 impl ServerKind {
     pub fn facts(self) -> ServerFacts {
-        const LLAMA_SERVER: &str = "-- llama-server -m MODEL.gguf --mmproj MMPROJ.gguf";
-        let (engine, usual_port, cure, start) = match self {
-            Self::Ollama => (Some("ollama"), 11434, Some(Cure::Unload), "--served-model {model} -- ollama serve"),
-            Self::LlamaServer => (Some("llama.cpp"), 8080, Some(Cure::Overwrite), LLAMA_SERVER),
-            Self::Vllm => (Some("vllm"), 8000, Some(Cure::Overwrite), "-- vllm serve {model} --port {port}"),
+        let plain = |engine, start| ServerFacts { engine, start, usual_port: 8000, cure: None, store: None };
+        let llama_server = plain(Some("llama.cpp"), "-- llama-server -m MODEL.gguf --mmproj MMPROJ.gguf");
+        match self {
+            Self::Ollama => ServerFacts {
+                usual_port: 11434,
+                cure: Some(Cure::Unload),
+                store: Some("ollama"),
+                ..plain(Some("ollama"), "--served-model {model} -- ollama serve")
+            },
+            Self::LlamaServer => ServerFacts { usual_port: 8080, cure: Some(Cure::Overwrite), ..llama_server },
+            Self::Vllm => ServerFacts {
+                cure: Some(Cure::Overwrite),
+                ..plain(Some("vllm"), "-- vllm serve {model} --port {port}")
+            },
             Self::Sglang => {
-                (Some("sglang"), 8000, None, "-- python -m sglang.launch_server --model-path {model} --port {port}")
+                plain(Some("sglang"), "-- python -m sglang.launch_server --model-path {model} --port {port}")
             }
-            Self::LmStudio => (Some("llama.cpp"), 8000, None, LLAMA_SERVER),
-            Self::Tgi => (None, 8000, None, "-- text-generation-launcher --model-id {model} --port {port}"),
-            Self::Openai => (None, 8000, None, "-- SERVER --port {port}"),
-        };
-        ServerFacts { engine, usual_port, start, cure }
+            Self::LmStudio => llama_server,
+            Self::Tgi => plain(None, "-- text-generation-launcher --model-id {model} --port {port}"),
+            Self::Openai => plain(None, "-- SERVER --port {port}"),
+        }
+    }
+
+    /// What `--model` takes for `model`, if the server keeps its models in a store of its own.
+    pub fn name_in_store(self, model: &str) -> Option<String> {
+        Some(format!("{}:{model}", self.facts().store?))
     }
 }
 
@@ -120,6 +135,10 @@ impl Server {
         self.kind == Some(ServerKind::Ollama)
     }
 
+    pub fn name_in_store(&self) -> Option<String> {
+        self.kind?.name_in_store(self.model.as_ref()?)
+    }
+
     pub fn place_the_tower(&mut self, hardware: Hardware, evidence: String) {
         self.tower = hardware.processor();
         self.tower_backend = Some(hardware);
@@ -136,9 +155,9 @@ impl Server {
         }
     }
 
-    /// That release saved the backend only as a word of `tower_evidence`.
+    /// That release saved the backend only as a word of `tower_evidence`, which redaction puts in brackets.
     fn backend_of_70c6063(&self) -> Option<Hardware> {
-        let mut backends = self.tower_evidence.as_ref()?.split(' ').map(Hardware::of_backend);
+        let mut backends = self.tower_evidence.as_ref()?.split([' ', ']', ';']).map(Hardware::of_backend);
         backends.find(|backend| backend.processor() == Some(Processor::Gpu))
     }
 

@@ -6,6 +6,8 @@ use crate::sentences::sentences;
 sentences! {
     /// Its fields follow the same rules as those of a [`Reason`].
     pub enum Warning {
+        Withheld => "A warning is withheld, since it may quote private text.",
+
         // The input.
         RenderedPdf =>
             "vdiag rendered the pages of a PDF itself. Another renderer or resolution gives slightly different \

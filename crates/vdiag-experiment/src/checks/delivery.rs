@@ -100,7 +100,7 @@ fn was_lost(check: &mut CheckContext, baseline: &Baseline, sent: &SentStep, was_
 
 fn by_url(check: &mut CheckContext, baseline: &Baseline) -> Result<(), Error> {
     if !check.session.adapter().may_take_urls() {
-        check.note("Ollama's own API takes no URLs, so only the formats were tried.", None);
+        check.note("The server's own API takes no URLs, so only the formats were tried.", None);
         return Ok(());
     }
     check.recover()?;

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use vdiag_checkpoint::Hub;
 use vdiag_image::Size;
-use vdiag_probe::Adapter;
 use vdiag_record::{Image, ServerKind};
 use vdiag_tower::{Engine, Model, Options};
 
@@ -32,7 +31,7 @@ impl Weights {
     /// A served name is looked for on this machine only: it may be private, so no hub is asked.
     pub(super) fn find(
         &self,
-        server: &dyn Adapter,
+        server: ServerKind,
         served: &str,
         is_local: bool,
     ) -> Result<Option<KnownModel>, vdiag_tower::Error> {
@@ -40,7 +39,7 @@ impl Weights {
         let in_store = if is_local { server.name_in_store(served) } else { None };
         let is_a_guess = self.model.is_none() && on_disk.is_none();
         let found = self.named()?.or_else(|| Model::find(&on_disk.or(in_store)?, &Hub::from_env()).ok());
-        Ok(found.map(|model| KnownModel { model, engines: self.engines(server.kind()), is_a_guess }))
+        Ok(found.map(|model| KnownModel { model, engines: self.engines(server), is_a_guess }))
     }
 
     /// A server's version does not always name a profile, so each of its kind is a candidate.

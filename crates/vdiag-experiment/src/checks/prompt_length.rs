@@ -115,7 +115,8 @@ fn end_of_context(check: &mut CheckContext, has_tried_an_edge: bool, longest: u6
 /// Whether the prompt was cut, or refused for what may be the server's limit.
 fn ends_here(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>) -> bool {
     let reason = sent.step.why();
-    let is_about_batches = ["batch", "image"].iter().any(|word| reason.quotes(word));
+    let is_overcounted = matches!(&reason, Reason::Quoting { reason, .. } if **reason == Reason::Overcounted);
+    let is_no_limit = is_overcounted || reason.quotes("batch") || reason.quotes("image");
     match (sent.outcome(), sent.tokens().zip(aim)) {
         (Outcome::Healthy, Some((tokens, aim))) if tokens + SLACK + aim / 20 < aim => {
             check.overrule(sent, Outcome::Truncated, Reason::PromptCut { sent: aim, counted: tokens });
@@ -123,7 +124,7 @@ fn ends_here(check: &mut CheckContext, sent: &SentStep, aim: Option<u64>) -> boo
             check.fault(FaultId::CutPrompt, text);
         }
         (Outcome::NotMeasured, _) => {}
-        (Outcome::Rejected, _) if !is_about_batches => {
+        (Outcome::Rejected, _) if !is_no_limit => {
             check.leave_open(sent, Reason::MayBeItsLimit { reason: reason.into() })
         }
         _ => return false,

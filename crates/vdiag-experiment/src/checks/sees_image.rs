@@ -61,7 +61,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
             Some(cost) if is_placeholder => format!("An image adds {cost} tokens to the prompt"),
             _ if is_as_without => "Every image gets the very answer that no image gets".into(),
             _ if is_missed => "The model says that it has no image".into(),
-            _ => "Ollama says that the model has no vision".to_owned(),
+            _ => "The server says that the model has no vision".to_owned(),
         };
         ignored(check, &shown, &evidence);
     } else if let Some(cost) = costs[0].filter(|&cost| cost > PLACEHOLDER_TOKENS && names_nothing(&shown))

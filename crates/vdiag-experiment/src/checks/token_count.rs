@@ -21,7 +21,7 @@ const PADDING: usize = 40_000;
 
 pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let inputs = check.inputs;
-    let known = inputs.weights.find(check.session.adapter(), check.session.model(), check.session.is_local());
+    let known = inputs.weights.find(check.session.adapter().kind(), check.session.model(), check.session.is_local());
     let known = known.map_err(|error| Error::invalid(error.to_string()))?;
     check.load_even_if_text_only()?;
 
@@ -113,7 +113,7 @@ fn first_cost(check: &mut CheckContext, small: &ChatImage) -> Result<Option<Cost
     } else if check.session.is_text_only() {
         check.overrule(&first.sent, Outcome::WrongImage, Reason::ImageNotSeen);
         let text = format!(
-            "An image adds {} tokens, and Ollama says that the model has no vision, yet it answers.",
+            "An image adds {} tokens, and the server says that the model has no vision, yet it answers.",
             first.tokens
         );
         check.fault(FaultId::IgnoredImage, text);

@@ -187,8 +187,8 @@ fn only_widened(
 
 /// The server's model in Ollama, or the files that its command and variables name.
 fn models_of(server: &Server, command: &[String]) -> Vec<String> {
-    if let Some(model) = server.model.as_ref().filter(|_| server.is_ollama()) {
-        return vec![format!("ollama:{model}")];
+    if let Some(name) = server.name_in_store() {
+        return vec![name];
     }
     // A matrix runs its servers in its own folder.
     let folder = match command {

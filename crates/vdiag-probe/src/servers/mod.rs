@@ -35,8 +35,9 @@ pub fn all() -> impl Iterator<Item = &'static dyn Adapter> {
 /// Whether the variable `name` configures a server, and is no credential.
 pub fn is_a_setting(name: &str) -> bool {
     let mut prefixes = all().flat_map(Adapter::variable_prefixes).chain(&SHARED_PREFIXES);
-    let is_a_credential =
-        name.split('_').any(|word| ["KEY", "APIKEY", "TOKEN", "SECRET", "PASS", "PASSWORD"].contains(&word));
+    // MAX_TOKENS is a setting, and HF_TOKEN is none.
+    let names_a_token = name.split('_').any(|word| word.ends_with("TOKEN"));
+    let is_a_credential = names_a_token || ["KEY", "SECRET", "PASS"].iter().any(|word| name.contains(word));
     prefixes.any(|prefix| name.starts_with(prefix)) && !is_a_credential
 }
 
@@ -66,6 +67,15 @@ mod tests {
         assert_eq!(place("mtmd_backends: using CPU backend"), Some(Hardware::Cpu));
         assert_eq!(place("CLIP using CUDA0 backend\nCLIP using Unheard backend"), None);
         assert_eq!(place("load_tensors: offloaded 37/37 layers to GPU"), None, "the text model's place says nothing");
+    }
+
+    #[test]
+    fn a_credential_is_no_setting() {
+        for name in ["OLLAMA_API_KEY", "OLLAMA_API_KEYS", "LLAMA_ARG_SSL_KEYFILE", "OLLAMA_PASSWD", "LLAMA_ARG_HFTOKEN"]
+        {
+            assert!(!is_a_setting(name), "{name}");
+        }
+        assert!(is_a_setting("LLAMA_ARG_IMAGE_MAX_TOKENS") && is_a_setting("OLLAMA_FLASH_ATTENTION"));
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl Adapter for Ollama {
         let keeps_the_environment = words.iter().any(|word| word == "-E" || word.starts_with("--preserve-env"));
         if Wrapper::of(words, &config.folder) == Some(Wrapper::Sudo) && !keeps_the_environment {
             return Err(Error::invalid(
-                "sudo drops the variables that give Ollama its port, spare its store and load the trace library. Leave \
+                "sudo drops the variables that give Ollama its port, spare its store and load any tracer. Leave \
                  sudo out of the server's command, and run vdiag itself as that user",
             ));
         }
@@ -155,10 +155,6 @@ impl Adapter for Ollama {
             ));
         }
         Ok(())
-    }
-
-    fn name_in_store(&self, model: &str) -> Option<String> {
-        Some(format!("ollama:{model}"))
     }
 
     fn api(&self) -> ChatApi {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use vdiag_process::{Interrupt, Launch, free_port};
-use vdiag_record::{Cure, Outcome};
+use vdiag_record::{Cure, Outcome, Reason};
 
 use super::condition::{Condition, GoodRequest, condition_of};
 use super::lifecycle::GRACE;
@@ -116,7 +116,9 @@ impl ServerKeeper {
     pub fn reset(&mut self, asker: &Asker) -> Result<bool, Error> {
         if self.config.program.is_some() {
             self.running = None;
-
+            if self.url.is_listening() {
+                return Err(Error::NotReady(Reason::AddressTaken { url: self.url.to_string() }));
+            }
             // Only the log before this one is kept, so that restarts cannot fill the disk.
             _ = std::fs::rename(&self.log, self.log.with_extension("previous.log"));
             self.running = Some(self.config.start(&self.launch, &self.log)?);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexSet};
 use vdiag_record::{Grades, Reason, Warning, Worded};
 
-pub(crate) const WITHHELD: &str = "[withheld]";
+pub(super) const WITHHELD: &str = "[withheld]";
 
 /// Phrases of the errors and logs of servers and libraries. They are reported as they stand here.
 const PHRASES: &[&str] = &[
@@ -60,16 +60,25 @@ pub(super) fn phrases_in(text: &str) -> Option<String> {
 }
 
 pub(super) fn reduced(text: &str) -> String {
-    // A warning may quote a pattern.
-    if text.parse::<Grades>().is_ok() { text.into() } else { phrases_in(text).unwrap_or(WITHHELD.into()) }
+    // A warning may quote a pattern, and a reason the glyph that repeats.
+    let is_safe = text.parse::<Grades>().is_ok() || (!text.is_empty() && BARE_RUN.is_match(text));
+    if is_safe { text.into() } else { phrases_in(text).unwrap_or(WITHHELD.into()) }
 }
 
 pub(super) fn reason(reason: &Option<Worded<Reason>>) -> Option<Worded<Reason>> {
-    Some(reason.as_ref()?.reworded(reduced))
+    let reason = reason.as_ref()?;
+    match reason.meaning() {
+        Reason::Other { text } if phrases_in(&text).is_none() => Some(Reason::Withheld.into()),
+        _ => Some(reason.reworded(reduced)),
+    }
 }
 
 pub(super) fn warnings(warnings: &[Worded<Warning>]) -> Vec<Worded<Warning>> {
-    warnings.iter().map(|warning| warning.reworded(reduced)).collect()
+    let redacted = |warning: &Worded<Warning>| match warning.meaning() {
+        Warning::Other { text } if phrases_in(&text).is_none() => Warning::Withheld.into(),
+        _ => warning.reworded(reduced),
+    };
+    warnings.iter().map(redacted).collect()
 }
 
 /// A garbled reply may begin well, and a repeated word may be a name, so only a bare run of glyphs stays.

@@ -13,7 +13,6 @@ mod vocabulary;
 use vdiag_record::{Record, Scanned};
 
 use self::by_look::ByLook;
-pub(crate) use self::facts::WITHHELD;
 use self::names::Names;
 
 /// Drops pictures, secrets and home folders. It remembers the names that it gave, so that runs agree on them.

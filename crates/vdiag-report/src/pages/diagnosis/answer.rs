@@ -1,7 +1,7 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
-use vdiag_record::{Evidence, FaultId, Outcome, Reading, Risk, Step};
+use vdiag_record::{Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::stages::{self, ruled_out};
@@ -11,7 +11,6 @@ use crate::format::{count, count_of, listed, listed_briefly, size};
 use crate::pages::activations::verdict_in_words;
 use crate::pages::shared::{distinct, texts};
 use crate::pages::trace;
-use crate::redact::WITHHELD;
 
 /// Text of a user or a server must not start a code span.
 fn plain(text: &str) -> String {
@@ -141,7 +140,7 @@ fn failure_in_words(step: &Step) -> String {
         outcome if outcome.is_garbage() => "gets a garbled reply",
         _ => "gets a wrong reply",
     };
-    let reason = step.reason.as_deref().filter(|&reason| reason != WITHHELD);
+    let reason = step.reason.as_deref().filter(|_| step.why() != Reason::Withheld);
     let reason = reason.map_or(String::new(), |reason| format!(" ({:.200})", plain(reason)));
     format!("{what}{reason}")
 }

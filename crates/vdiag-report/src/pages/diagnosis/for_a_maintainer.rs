@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task, Weights};
-use vdiag_record::{Attempt, Processor, Reading, Step};
+use vdiag_record::{Attempt, Processor, Reading, Reason, Step};
 
 use crate::document::{Block, Forms};
 use crate::format::{command_line, count_of, size};
 use crate::pages::matrix::attempt;
 use crate::pages::trace::part_of_the_model;
-use crate::redact::WITHHELD;
 
 const LOG_LINES: usize = 15;
 /// In characters. A reply that fails is alike throughout, and a long prompt is in the saved request.
@@ -94,7 +93,7 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     if let Some(suspect) = diagnosis.suspect().filter(|suspect| !suspect.is_plain && attempt.check.is_none()) {
         facts.push(("Length of its text", count_of(suspect.words as u64, "word")));
     }
-    let reason = step.reason.clone().filter(|reason| &**reason != WITHHELD);
+    let reason = step.reason.clone().filter(|_| step.why() != Reason::Withheld);
     facts.push(("Outcome", attempt::outcome(attempt, &Step { reason, ..step.clone() })));
     let mut blocks = vec![Block::Heading("The request that fails".into()), Block::Facts(facts)];
     // A reply that reads well would describe a private image.

@@ -9,7 +9,6 @@ use crate::pages::matrix::words::reading;
 use crate::pages::shared::table;
 use crate::pages::words::risk_in_words;
 use crate::pages::{activations, hunt, repair, trace};
-use crate::redact::WITHHELD;
 
 pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
     let name = |index: &usize| diagnosis.suspects.get(*index).map_or("the suspect", |suspect| &suspect.name);
@@ -81,7 +80,7 @@ pub(crate) fn answer(stage: &Stage) -> String {
     }
     let worst = stage.activations.iter().flat_map(|run| &run.images).map(Risk::of).max_by_key(Risk::rank);
     worst.map_or_else(
-        || match stage.skipped.as_deref().filter(|&reason| reason != WITHHELD) {
+        || match stage.skipped.as_ref().filter(|reason| reason.meaning() != Reason::Withheld) {
             Some(reason) => format!("not done: {reason}"),
             None => "not done".into(),
         },
