@@ -147,7 +147,7 @@ fn prompts_end_at_each_edge_of_a_batch() {
 
 #[test]
 fn a_refusal_that_overcounts_the_image_is_no_limit_of_the_prompt() {
-    let cell = check("kind=tgi; fault=422; words=100-99999", "prompt-length", 1);
+    let cell = check("eyes=false; kind=tgi; fault=422; words=100-99999", "prompt-length", 1);
     assert_eq!(faults(&cell), ["fails-at-length"]);
 }
 

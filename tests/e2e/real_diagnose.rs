@@ -67,7 +67,7 @@ fn the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn the_fault_on_ollama_ends_in_a_confirmed_fix_and_its_store_is_untouched() {
+fn slow_the_fault_on_ollama_ends_in_a_confirmed_fix_and_its_store_is_untouched() {
     let sandbox = with_ollamas_models(&["projector"]);
     let before = files_in(&sandbox.path("store"));
     let ran = diagnose(&sandbox, TRIGGER, "rig/ollama-0.9.6/bin/ollama serve").exits(1);
@@ -102,7 +102,7 @@ fn assert_healthy(sandbox: &Sandbox, suspect: &str, server: &str) {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_healthy_llama_server_gets_no_cause() {
+fn slow_a_healthy_llama_server_gets_no_cause() {
     let server = format!("{LLAMA_SERVER} -m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f32.gguf");
     assert_healthy(&beside_the_rig(), "rig/model/red-circle.png", &server);
 }

@@ -91,7 +91,7 @@ fn both_clients_raise_the_error_event_of_a_reply_that_turns_bad() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
-fn a_running_llama_server_is_healed_by_requests_alone() {
+fn slow_a_running_llama_server_is_healed_by_requests_alone() {
     assert_a_running_llama_server_is_guarded("anthropic");
 }
 
