@@ -85,7 +85,10 @@ fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
         evidence: found.evidence,
         likely: false,
         part: Some(found.part),
-        weight: found.weight.clone().or(found.tensor.clone().filter(|_| found.cause == Some(FaultCause::Weight))),
+        weight: match found.cause {
+            Some(FaultCause::Weight) => found.weight.clone().or(found.tensor.clone()),
+            _ => found.weight.clone(),
+        },
         stage,
     })
 }
@@ -182,15 +185,16 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
     // A good image in a long request fails for its text, unless a short prompt shows otherwise.
     let is_the_text_cleared = suspect.is_plain || with(Task::ShortPrompt, false).is_some();
 
+    let looks_like_nan = failure.outcome == Outcome::GlyphRun && failure.nan_confirmed.is_none();
     let needs_a_steady_edge = |cause: &Cause| [FaultId::FailsAtLength, FaultId::FailsAtSize].contains(&cause.kind);
 
     by_check(CheckId::TokenCount, FaultId::CountFollowsBytes)
         .or_else(|| with(Task::ShortPrompt, true).map(of_the_text))
-        .or_else(|| with(Task::OneImage, true).filter(|_| is_the_text_cleared).map(of_the_number))
-        .or_else(|| overflow().filter(|_| failure.nan_confirmed == Some(true)))
+        .or_else(|| if is_the_text_cleared { with(Task::OneImage, true).map(of_the_number) } else { None })
+        .or_else(|| if failure.nan_confirmed == Some(true) { overflow() } else { None })
         .or_else(|| with(Task::Resaved, true).map(|stage| observed(FaultId::FormatFails, stage)))
-        .or_else(|| with(one_good_image, false).filter(|_| is_the_text_cleared).map(of_the_size))
-        .or_else(|| overflow().filter(|_| failure.outcome == Outcome::GlyphRun && failure.nan_confirmed.is_none()))
+        .or_else(|| if is_the_text_cleared { with(one_good_image, false).map(of_the_size) } else { None })
+        .or_else(|| if looks_like_nan { overflow() } else { None })
         .or_else(|| by_check(CheckId::MultiImage, FaultId::FailsWithSeveral))
         .filter(|cause| !needs_a_steady_edge(cause) || is_the_edge_steady(diagnosis))
 }

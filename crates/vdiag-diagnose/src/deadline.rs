@@ -17,8 +17,11 @@ pub(crate) struct Deadline {
 impl Deadline {
     /// It is raised after `time`, or as soon as `parent` is.
     pub(crate) fn new(time: Duration, parent: &Interrupt) -> Self {
-        let (interrupt, end, (watching, dropped)) = (Interrupt::default(), Instant::now() + time, mpsc::channel());
-        let (own, parent) = (interrupt.clone(), parent.clone());
+        let interrupt = Interrupt::default();
+        let end = Instant::now() + time;
+        let (watching, dropped) = mpsc::channel();
+        let own = interrupt.clone();
+        let parent = parent.clone();
         std::thread::spawn(move || {
             while dropped.recv_timeout(LOOKS_EVERY) == Err(RecvTimeoutError::Timeout) {
                 if parent.is_raised() || Instant::now() >= end {

@@ -49,7 +49,8 @@ impl FixTrial {
         }
 
         let may_be_dropped = Wrapper::of(&original.command, Path::new(".")).is_some();
-        let doubt = variables.keys().next().filter(|_| may_be_dropped).map(|name| {
+        let dropped = if may_be_dropped { variables.keys().next() } else { None };
+        let doubt = dropped.map(|name| {
             format!("the command uses sudo or a container in a way that vdiag cannot pass {name} through; set it there")
         });
         let mut fix = Fix { remedy: remedy.id.clone(), ..Fix::default() };
@@ -104,7 +105,9 @@ impl FixTrial {
             self.fix = Fix { remedy: self.fix.remedy, ..Fix::default() };
         }
         let attempt = attempt?;
-        if let Some(doubt) = self.doubt.filter(|_| !self.fix.confirmed) {
+        if !self.fix.confirmed
+            && let Some(doubt) = self.doubt
+        {
             return Err(Error::Untestable(doubt));
         }
         Ok(Stage { attempt: Some(attempt), fix: Some(self.fix), repair: self.repair, ..Stage::default() })
@@ -142,11 +145,11 @@ fn remove(output: &Path) {
 fn with_file(command: &[String], old: &str, new: &Path) -> Result<Vec<String>, Error> {
     let whole = |path: &str| Path::new(path).canonicalize().ok();
     let replaced = |word: &String| {
-        let at = word.find('=').filter(|_| whole(word).is_none()).map_or(0, |at| at + 1);
+        let at = if whole(word).is_some() { 0 } else { word.find('=').map_or(0, |at| at + 1) };
         let is_old = word[at..] == *old || whole(&word[at..]).is_some_and(|file| Some(file) == whole(old));
         if is_old { format!("{}{}", &word[..at], new.display()) } else { word.clone() }
     };
-    let words = Vec::from_iter(command.iter().map(replaced));
+    let words: Vec<_> = command.iter().map(replaced).collect();
     if words == command {
         return Err(Error::Invalid(format!(
             "the server's command does not name {old}, so vdiag cannot give it another file"

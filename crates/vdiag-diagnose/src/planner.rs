@@ -63,7 +63,7 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
     let sent = |suspect: usize| steps(diagnosis.stage(&Task::Send { suspect })).filter(|step| step.is_suspect());
     let was_cut = |&suspect: &usize| sent(suspect).any(|step| step.reply.as_ref().is_some_and(Reply::was_cut));
     let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
-    let mut tasks = Vec::from_iter(own.clone().map(|suspect| Task::Send { suspect }));
+    let mut tasks: Vec<_> = own.clone().map(|suspect| Task::Send { suspect }).collect();
     if own.clone().flat_map(sent).any(is_too_long) {
         tasks.push(check(CheckId::TokenCount));
     }
@@ -109,7 +109,7 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
         Task::Check { .. } if fault == Some(FaultId::FailsAtLength) => {
             [check(CheckId::PromptLength)].into_iter().chain(trace).collect()
         }
-        _ => Vec::from_iter(trace),
+        _ => trace.into_iter().collect(),
     }
 }
 
@@ -194,9 +194,10 @@ fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
 /// Tries each remedy that fits, until one is confirmed.
 fn fixing(diagnosis: &Diagnosis) -> Vec<Task> {
     let is_fixed = diagnosis.fix.as_ref().is_some_and(|fix| fix.confirmed);
-    let Some(cause) = diagnosis.cause.as_ref().filter(|_| diagnosis.setup.is_started && !is_fixed) else {
+    if is_fixed || !diagnosis.setup.is_started {
         return Vec::new();
-    };
+    }
+    let Some(cause) = &diagnosis.cause else { return Vec::new() };
     let situation = Situation::of_diagnosis(diagnosis).for_trying();
     let mut tasks = Vec::new();
     for remedy in remedies(cause.fault, &situation).into_iter().filter(|remedy| remedy.can_be_tried()) {
@@ -207,7 +208,7 @@ fn fixing(diagnosis: &Diagnosis) -> Vec<Task> {
         for _ in (1..MOST_ROUNDS).take_while(|_| remedy.repair == Some(RepairMethod::Promote)) {
             let tried = diagnosis.stage(&task(&weights)).and_then(|stage| stage.attempt.as_ref());
             let blamed = tried.map(|attempt| attempt.blamed_weights()).unwrap_or_default();
-            let new = Vec::from_iter(blamed.into_iter().map(String::from).filter(|weight| !weights.contains(weight)));
+            let new: Vec<_> = blamed.into_iter().map(String::from).filter(|weight| !weights.contains(weight)).collect();
             if new.is_empty() {
                 break;
             }

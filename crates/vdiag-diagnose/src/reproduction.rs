@@ -34,9 +34,9 @@ pub(crate) fn save(
     let mut reproduction = Reproduction::default();
     let request = match diagnosis.stages.iter().find_map(|stage| Some((stage, trigger_in(diagnosis, stage)?))) {
         Some((stage, arguments)) => {
-            let request = match hunted.filter(|_| stage.task == Task::Hunt) {
-                Some(image) => stage_requests.with_image(image.clone())?,
-                None => stage_requests.of(&stage.task, diagnosis)?.requests()[1].clone(),
+            let request = match hunted {
+                Some(image) if stage.task == Task::Hunt => stage_requests.with_image(image.clone())?,
+                _ => stage_requests.of(&stage.task, diagnosis)?.requests()[1].clone(),
             };
             let file = write_new(out, "trigger", ".png", request.images().next().map_or(&[], ChatImage::bytes))?;
             let command = format!("vdiag pattern {arguments} -o {file}").split(' ').map(Into::into).collect();

@@ -50,6 +50,7 @@ impl StageRequests {
         let described = |index: usize| {
             let name = self.suspect(index)?.label().into();
             let request = self.under_test(index)?;
+            let has_pixels = request.images().all(ChatImage::has_pixels);
             let largest = request.images().map(|image| image.size).max_by_key(|size| size.area());
             Ok(diagnosis::Suspect {
                 name,
@@ -57,9 +58,7 @@ impl StageRequests {
                 is_plain: !request.is_captured() && request.texts().eq([USUAL_PROMPT]) && request.options.is_empty(),
                 is_made_greedy: !request.is_captured() && !request.options.contains_key("temperature"),
                 images: request.images().count(),
-                size: largest
-                    .filter(|_| request.images().all(ChatImage::has_pixels))
-                    .map(|size| [size.width, size.height]),
+                size: if has_pixels { largest.map(|size| [size.width, size.height]) } else { None },
                 words: request.texts().map(|text| text.split_whitespace().count()).sum(),
             })
         };

@@ -65,8 +65,10 @@ pub(crate) fn hash_of(file: &Path, stop: &Interrupt) -> Option<String> {
 
 /// The settings that reach a server which vdiag starts without being in its command.
 pub(crate) fn inherited_variables(probe: &Probe) -> Vec<String> {
-    let variables = std::env::vars_os().filter(|_| !probe.command.is_empty());
-    settings_among(variables.map(|(name, value)| format!("{}={}", name.display(), value.display())))
+    if probe.command.is_empty() {
+        return Vec::new();
+    }
+    settings_among(std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display())))
 }
 
 /// Each is `NAME=VALUE`.
@@ -76,7 +78,7 @@ fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
         // Addresses are private, and change no result.
         servers::is_a_setting(name) && !["HOST", "PORT", "ORIGINS"].iter().any(|word| name.contains(word))
     };
-    let mut settings = Vec::from_iter(variables.filter(is_a_setting));
+    let mut settings: Vec<_> = variables.filter(is_a_setting).collect();
     settings.sort();
     settings
 }
@@ -107,13 +109,13 @@ fn files_in(name: &str) -> Vec<(Weights, Option<PathBuf>)> {
         let quantization = file_type.or(config["dtype"].as_str()).or(config["torch_dtype"].as_str());
         let name = if is_one_of_two { format!("{name} {part}") } else { name.into() };
         let keys = ["general.name", "general.architecture", "clip.projector_type", "model_type"];
-        let about = Vec::from_iter(keys.iter().filter_map(|key| config[key].as_str())).join(", ");
+        let about = keys.iter().filter_map(|key| config[key].as_str()).collect::<Vec<_>>().join(", ");
         let filled = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let weights =
             Weights { name, quantization: quantization.and_then(filled), about: filled(&about), sha256: None };
         Some((weights, checkpoint.gguf_file().map(PathBuf::from)))
     };
-    let files = Vec::from_iter([(text, "model"), (tower, "projector")].into_iter().filter_map(described));
+    let files: Vec<_> = [(text, "model"), (tower, "projector")].into_iter().filter_map(described).collect();
     if files.is_empty() {
         vec![(Weights { name: name.into(), ..Weights::default() }, Some(name.into()))]
     } else {

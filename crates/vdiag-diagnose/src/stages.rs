@@ -154,15 +154,18 @@ impl Diagnoser {
         let replies =
             good.flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps).flat_map(|step| &step.reply);
         let seconds = replies.filter_map(|reply| reply.first_token_seconds).reduce(f64::max);
-        let Some(seconds) = seconds.filter(|_| usual == Timeouts::default()) else { return usual };
+        if usual != Timeouts::default() {
+            return usual;
+        }
+        let Some(seconds) = seconds else { return usual };
         // In units of the good request. A check sends images of up to 4,096 tokens, and prompts as long.
         let suspect = task.suspect().map_or(diagnosis.suspect(), |suspect| diagnosis.suspects.get(suspect));
-        let size = match suspect.filter(|_| !matches!(task, Task::Check { .. })) {
-            Some(suspect) => {
+        let size = match suspect {
+            Some(suspect) if !matches!(task, Task::Check { .. }) => {
                 let [width, height] = suspect.size.unwrap_or([1792; 2]).map(f64::from);
                 (suspect.images as f64 * width * height / (448.0 * 448.0) + suspect.words as f64 / 200.0).max(1.0)
             }
-            None => 16.0,
+            _ => 16.0,
         };
         let patience = Duration::from_secs_f64((10.0 * size * seconds).clamp(SHORTEST_PATIENCE, 1e6).ceil());
         Timeouts { first_token: patience.min(usual.first_token), ..usual }
@@ -208,9 +211,9 @@ impl Diagnoser {
             None => FixTrial::of_a_setting(&self.probe, remedy)?,
             Some(method) => {
                 notify(Activity::Computing);
-                let source = match fix::blaming_trace(diagnosis).filter(|_| method == RepairMethod::Promote) {
-                    Some(attempt) => Source::Trace(attempt, weights),
-                    None => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
+                let source = match fix::blaming_trace(diagnosis) {
+                    Some(attempt) if method == RepairMethod::Promote => Source::Trace(attempt, weights),
+                    _ => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
                 };
                 let repair = fix::repair(diagnosis, method, source, self.out(), &self.deadline.interrupt)?;
                 let version = diagnosis.server().and_then(|server| server.version.as_deref());

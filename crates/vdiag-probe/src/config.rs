@@ -82,8 +82,8 @@ impl ServerConfig {
             secrets = secrets.with_those_in(command);
         }
         // Before a server that is running already, a command can only be there to reset it.
-        let resets = self.reset.iter().chain(self.before.iter().filter(|_| self.program.is_none()));
-        resets.fold(secrets, |secrets, command| secrets.with_the_line_of(command))
+        let before = if self.program.is_none() { &self.before[..] } else { &[] };
+        self.reset.iter().chain(before).fold(secrets, |secrets, command| secrets.with_the_line_of(command))
     }
 
     pub(crate) fn launch(&self) -> Launch {

@@ -45,7 +45,7 @@ pub(crate) fn nvidia_gpu() -> Option<String> {
     };
     let mut names: Vec<String> = fs::read_dir("/proc/driver/nvidia/gpus").ok()?.flatten().filter_map(name).collect();
     names.dedup();
-    names.pop().filter(|_| names.is_empty())
+    if names.len() == 1 { names.pop() } else { None }
 }
 
 /// The GPU that a server here would take. An AMD GPU may be driven by ROCm or by Vulkan, so it is left unknown.

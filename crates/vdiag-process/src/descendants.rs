@@ -42,7 +42,9 @@ impl Descendants {
         };
         let mut members: Vec<Process> = others.extract_if(.., is_member).collect();
         let mut next = 0;
-        while let Some(parent) = members.get(next).map(|member| member.id).filter(|_| self.mark.is_some()) {
+        while self.mark.is_some()
+            && let Some(parent) = members.get(next).map(|member| member.id)
+        {
             members.extend(others.extract_if(.., |process| process.parent == parent));
             next += 1;
         }
@@ -64,6 +66,10 @@ impl Descendants {
 fn process(id: u32) -> Option<Process> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
     let fields: Vec<&str> = stat.rsplit(") ").next()?.split(' ').collect();
-    let started = fields.get(19).filter(|_| fields[0] != "Z")?.parse().ok()?;
+    let is_a_zombie = fields[0] == "Z";
+    if is_a_zombie {
+        return None;
+    }
+    let started = fields.get(19)?.parse().ok()?;
     Some(Process { id, parent: fields[1].parse().ok()?, group: fields[2].parse().ok()?, started })
 }

@@ -163,10 +163,10 @@ impl Server {
 
     /// The GGUF files that its command and its variables name, as they are written there.
     pub fn gguf_files(&self) -> impl Iterator<Item = &str> {
-        let values = self
-            .command
-            .iter()
-            .map(|word| word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |(_, value)| value));
+        let values = self.command.iter().map(|word| match word.split_once('=') {
+            Some((flag, value)) if flag.starts_with('-') => value,
+            _ => word,
+        });
         values.chain(self.env.values().map(String::as_str)).filter(|value| value.to_lowercase().ends_with(".gguf"))
     }
 }

@@ -36,7 +36,9 @@ pub fn judge(parser: &ReplyParser, ending: &TransferEnd, honest_tokens: u64) -> 
     if let Some(judgement) = &parser.of_embeddings {
         return judgement.clone();
     }
-    if let Some(error) = ServerError::of(parser).filter(|_| *ending != TransferEnd::Interrupted) {
+    if *ending != TransferEnd::Interrupted
+        && let Some(error) = ServerError::of(parser)
+    {
         return match error.judgement(honest_tokens) {
             Judgement { outcome: outcome @ (Outcome::NotMeasured | Outcome::Rejected), reason } => {
                 garbage_or(reply, outcome, reason.unwrap_or_default())

@@ -115,7 +115,9 @@ impl ReplyParser {
             has_failed || choice.is_refusal || examine_reply(&choice.reply).judgement.outcome != Outcome::Healthy
         };
         let mut others = std::mem::take(&mut self.other_choices).into_values();
-        if let Some(worst) = others.find(is_bad).filter(|_| !is_bad(self)) {
+        if !is_bad(self)
+            && let Some(worst) = others.find(is_bad)
+        {
             let Reply { text, thinking, tool_calls, finish_reason, .. } = worst.reply;
             self.reply = Reply { text, thinking, tool_calls, finish_reason, ..self.reply.clone() };
             self.piece_ends = worst.piece_ends;

@@ -13,12 +13,12 @@ static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// NaN and infinity become null, and a lone surrogate becomes U+FFFD.
 pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
-    let mend_escape = |escape: &Captures| escape.name("lone").map_or(&escape[0], |_| "\u{FFFD}").to_owned();
-    let mend = |token: &Captures| {
-        if token[0].starts_with('"') { ESCAPE.replace_all(&token[0], mend_escape).into_owned() } else { "null".into() }
+    let fix_escape = |escape: &Captures| escape.name("lone").map_or(&escape[0], |_| "\u{FFFD}").to_owned();
+    let fix = |token: &Captures| {
+        if token[0].starts_with('"') { ESCAPE.replace_all(&token[0], fix_escape).into_owned() } else { "null".into() }
     };
     serde_json::from_str(text)
-        .or_else(|error| serde_json::from_str(&STRING_OR_NAN.replace_all(text, mend)).or(Err(error)))
+        .or_else(|error| serde_json::from_str(&STRING_OR_NAN.replace_all(text, fix)).or(Err(error)))
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use crate::refusal::blames_nan;
 fn unframe(raw: &[u8]) -> (u16, Vec<u8>) {
     let find = |bytes: &[u8], what: &[u8]| memchr::memmem::find(bytes, what).unwrap();
     let (head, mut rest) = raw.split_at(find(raw, b"\r\n\r\n") + 4);
-    let (head, mut body) = (String::from_utf8_lossy(head), Vec::new());
+    let head = String::from_utf8_lossy(head);
+    let mut body = Vec::new();
     while head.contains("chunked") && !rest.is_empty() {
         let start = find(rest, b"\r\n") + 2;
         let length = usize::from_str_radix(str::from_utf8(&rest[..start - 2]).unwrap(), 16).unwrap();

@@ -257,7 +257,8 @@ impl ReplyWatch {
     /// Takes the end of the body. `Ok` has the outcome of a reply that can be passed on.
     pub fn end(&mut self) -> Result<Outcome, Alarm> {
         self.parser.finish();
-        let (parser, reply) = (&self.parser, &self.parser.reply);
+        let parser = &self.parser;
+        let reply = &self.parser.reply;
         let is_stopped = self.stopped.is_some();
         let ending = if is_stopped { TransferEnd::RanAway } else { TransferEnd::Clean };
         let Judgement { outcome, reason } = judge(parser, &ending, u64::MAX);
@@ -300,7 +301,8 @@ mod tests {
 
     /// How many pieces were passed on as they came, and how it ended.
     fn watched(pieces: &[&str], done_reason: Option<&str>) -> (usize, Result<Outcome, Sureness>) {
-        let (mut watch, mut passed) = (ReplyWatch::new(200, true, Patience::Short), 0);
+        let mut watch = ReplyWatch::new(200, true, Patience::Short);
+        let mut passed = 0;
         let last = done_reason.map(|reason| json!({"done": true, "done_reason": reason}));
         let lines = pieces.iter().map(|piece| json!({"message": {"content": piece}, "done": false})).chain(last);
         for (line, count) in lines.zip(1..) {

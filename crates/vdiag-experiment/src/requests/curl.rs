@@ -18,7 +18,7 @@ pub fn command(config: &ServerConfig, server: &Server, path: &str, file: &str) -
     };
     let variable = config.key_variable.as_deref().unwrap_or(ServerConfig::KEY_VARIABLE);
     let is_a_name = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let key =
-        std::env::var_os(variable).filter(|_| is_a_name).map(|_| format!(" -H \"Authorization: Bearer ${variable}\""));
-    format!("curl '{url}{path}' -H 'Content-Type: application/json'{} --data-binary @{file}", key.unwrap_or_default())
+    let has_a_key = is_a_name && std::env::var_os(variable).is_some();
+    let key = if has_a_key { format!(" -H \"Authorization: Bearer ${variable}\"") } else { String::new() };
+    format!("curl '{url}{path}' -H 'Content-Type: application/json'{key} --data-binary @{file}")
 }

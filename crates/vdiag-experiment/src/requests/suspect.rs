@@ -101,7 +101,7 @@ fn chat_image(name: &str, file: &ImageFile) -> Result<ChatImage, Error> {
 
 /// `None` if `path` is no JSON file. `requests.jsonl#2` is the second request in it.
 fn read_requests(path: &Path, typed: &str) -> Result<Option<Vec<ChatRequest>>, Error> {
-    let numbered = path.to_str().filter(|_| !path.exists()).and_then(|path| path.rsplit_once('#'));
+    let numbered = if path.exists() { None } else { path.to_str().and_then(|path| path.rsplit_once('#')) };
     let file = numbered.map_or(path, |(file, _)| Path::new(file));
     let is_another_format = |error| matches!(error, vdiag_image::Error::NotAnImage(_));
     if !file.is_file() || !Document::read(file).is_err_and(is_another_format) {

@@ -152,7 +152,8 @@ impl ScriptBuilder {
         };
         let images =
             |names: &[String]| names.iter().map(|name| self.image(name, step, suspect)).collect::<Result<Vec<_>, _>>();
-        let Some(shape) = step.captured.as_ref().or(under_test.filter(|_| step.is_plain())) else {
+        let inherited = if step.is_plain() { under_test } else { None };
+        let Some(shape) = step.captured.as_ref().or(inherited) else {
             let message = |speaker: Speaker, names: &[String], text: Option<&String>| {
                 let parts =
                     images(names)?.into_iter().map(MessagePart::Image).chain(text.cloned().map(MessagePart::Text));
@@ -188,7 +189,7 @@ impl ScriptBuilder {
     }
 
     fn image(&self, name: &str, step: &SequenceStep, suspect: Option<&Suspect>) -> Result<ChatImage, String> {
-        let under_test = suspect.and_then(Suspect::image).filter(|_| name == SUSPECT);
+        let under_test = if name == SUSPECT { suspect.and_then(Suspect::image) } else { None };
         under_test.or(self.images.get(name)).or(step.files.get(name)).cloned().ok_or_else(|| {
             let known = self.images.keys().map(String::as_str).chain(suspect.map(|_| SUSPECT)).chain([TEXT]);
             format!("the sequence needs an image named {name:?}, and there is none; {}", did_you_mean(name, known))

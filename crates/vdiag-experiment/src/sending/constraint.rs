@@ -13,9 +13,10 @@ pub(crate) fn repeat_without_it(session: &mut ServerSession, requests: &[ChatReq
     let with_grade =
         |grade| (0..requests.len()).filter(is_constrained).find(|&index| steps[index].outcome.grade() == grade);
     let has_worked = steps.iter().take_while(|step| !step.is_suspect()).all(|step| step.outcome == Outcome::Healthy);
-    let Some(index) = with_grade(Grade::Failed).or(with_grade(Grade::Passed)).filter(|_| has_worked) else {
+    if !has_worked {
         return Ok(false);
-    };
+    }
+    let Some(index) = with_grade(Grade::Failed).or(with_grade(Grade::Passed)) else { return Ok(false) };
 
     let request = ready_to_send(requests, index)?.unconstrained();
     let repeated = if is_working(session, requests, index)? {

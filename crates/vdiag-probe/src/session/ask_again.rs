@@ -17,7 +17,9 @@ const FEWEST_LOGPROBS: u32 = 16;
 pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
     let mut step = client.chat(request);
     let mut limit = request.max_tokens;
-    while let Some(doubt) = doubt_about(&step, request).filter(|_| request.send.may_ask_again) {
+    while request.send.may_ask_again
+        && let Some(doubt) = doubt_about(&step, request)
+    {
         let rooms: &[u32] = if doubt == Doubt::Thinking { &ROOM_TO_THINK } else { &ROOM_FOR_A_DOUBT };
         let Some(&room) = rooms.iter().find(|&&room| room > limit) else { break };
         limit = room;

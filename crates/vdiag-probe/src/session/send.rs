@@ -17,7 +17,6 @@ pub enum SessionEvent<'a> {
     /// The server is being started, reset or waited for.
     Starting,
     Sending(&'a Step),
-
     Notice(Notice),
 }
 

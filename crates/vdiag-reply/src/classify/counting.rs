@@ -46,7 +46,8 @@ pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Garbage> {
 /// The text with each number replaced by one slot.
 fn skeleton(chars: &[char]) -> Vec<(char, Option<Counter>)> {
     let is_numeral = |c: char| !c.is_ascii() && "〇零一二三四五六七八九十百".contains(c);
-    let (mut skeleton, mut rest) = (Vec::new(), chars);
+    let mut skeleton = Vec::new();
+    let mut rest = chars;
     while let Some(&first) = rest.first() {
         if !first.is_ascii_digit() && !is_numeral(first) {
             skeleton.push((first, None));

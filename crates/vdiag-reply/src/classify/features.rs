@@ -32,8 +32,12 @@ fn shape(c: char) -> u64 {
 /// Calls `each` with the bucket of every feature: runs of characters, runs of shapes, words and pairs of words.
 pub(super) fn features(passage: &[char], mut each: impl FnMut(usize)) {
     let mut add = |kind: u64, hash: u64| each((mix(hash, kind) >> 40) as usize % BUCKETS);
-    let (mut letters, mut shapes) = ([0; 4], [0; 4]);
-    let (mut word, mut word_length, mut word_shape, mut last_word) = (0, 0, 0, 0);
+    let mut letters = [0; 4];
+    let mut shapes = [0; 4];
+    let mut word = 0;
+    let mut word_length = 0;
+    let mut word_shape = 0;
+    let mut last_word = 0;
     let mut recent_words = [0; 12];
     let mut last_gap = None;
     for &c in passage.iter().chain(&[' ']) {

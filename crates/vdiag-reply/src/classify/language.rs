@@ -30,7 +30,8 @@ pub(super) fn salad_odds(text: &[char]) -> Option<f32> {
     if text.iter().filter(|c| !c.is_whitespace()).take(longest).count() < *LENGTHS.start() {
         return None;
     }
-    let (count, length) = (text.len().div_ceil(longest).min(MOST_PASSAGES), text.len().min(longest));
+    let count = text.len().div_ceil(longest).min(MOST_PASSAGES);
+    let length = text.len().min(longest);
     let passage = |number: usize| &text[number * (text.len() - length) / (count - 1).max(1)..][..length];
     let odds: Vec<f32> = (0..count).map(passage).map(of_passage).collect();
     let of_the_last = |last: usize| odds[count - last..].iter().sum::<f32>() / last as f32;
@@ -42,7 +43,8 @@ pub(super) fn salad_odds(text: &[char]) -> Option<f32> {
 fn of_passage(passage: &[char]) -> f32 {
     let (step, units) = &*NETWORK;
     let embeddings = WEIGHTS.as_chunks::<WIDTH>().0;
-    let (mut sum, mut count) = ([0; WIDTH], 0);
+    let mut sum = [0; WIDTH];
+    let mut count = 0;
     features(passage, |bucket| {
         sum.iter_mut().zip(embeddings[bucket]).for_each(|(total, byte)| *total += i32::from(byte.cast_signed()));
         count += 1;

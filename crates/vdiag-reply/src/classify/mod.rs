@@ -98,7 +98,8 @@ fn examine(text: &str, end: End) -> Examined {
     }
     let text = &text[text.char_indices().nth_back(WINDOW).map_or(0, |(start, _)| start)..];
     let chars: Vec<char> = text.chars().collect();
-    let (repeats, pieces) = (Repeats::of(&chars), Pieces::of(&chars));
+    let repeats = Repeats::of(&chars);
+    let pieces = Pieces::of(&chars);
     let exact = (replacement_characters(&chars))
         .or_else(|| special::spam(text))
         .or_else(|| repeats.hopeless())
@@ -109,9 +110,8 @@ fn examine(text: &str, end: End) -> Examined {
         return found(finding, end);
     }
 
-    let above_the_limit = language::salad_odds(&chars)
-        .filter(|_| !pieces.ends_in_records())
-        .map(|odds| odds - end.pick(SALAD_ODDS[0], SALAD_ODDS[1]));
+    let salad_odds = if pieces.ends_in_records() { None } else { language::salad_odds(&chars) };
+    let above_the_limit = salad_odds.map(|odds| odds - end.pick(SALAD_ODDS[0], SALAD_ODDS[1]));
     let odd_language = above_the_limit.filter(|odds| odds.abs() < ODDS_IN_DOUBT).map(|_| Doubt::Language);
     let is_salad = above_the_limit > Some(0.0);
     match pieces.hopeless().or_else(|| pieces.stuck_at_the_end(end, 1.0)) {
@@ -140,7 +140,8 @@ fn is_blank(text: &str) -> bool {
 fn replacement_characters(chars: &[char]) -> Option<Garbage> {
     let visible: Vec<char> = chars.iter().copied().filter(|c| !c.is_whitespace()).collect();
     let count = |chars: &[char]| chars.iter().filter(|&&c| c == char::REPLACEMENT_CHARACTER).count();
-    let (all, at_the_end) = (count(&visible), count(&visible[visible.len().saturating_sub(40)..]));
+    let all = count(&visible);
+    let at_the_end = count(&visible[visible.len().saturating_sub(40)..]);
     let many = all == visible.len() || (all >= 5 && 5 * all >= visible.len()) || at_the_end >= 12;
     many.then(|| Garbage::sure(Outcome::Gibberish, Reason::ReplacementCharacters { count: all }))
 }

@@ -107,7 +107,8 @@ impl<'a> Pieces<'a> {
         // The last piece may still grow.
         let settled = &self.pieces[..self.pieces.len().saturating_sub(1)];
         settled.windows(LONG_STRETCH).step_by(LONG_STRETCH / 2).find_map(|stretch| {
-            let (pieces, phrases) = (different(stretch, 1), different(stretch, 3));
+            let pieces = different(stretch, 1);
+            let phrases = different(stretch, 3);
             let has_words = || 5 * stretch.iter().filter(|piece| piece.kind == Kind::Word).count() >= LONG_STRETCH;
             let is_stuck = (pieces <= 16 || phrases <= 40) && has_words() && self.form(stretch) == Form::Free;
             is_stuck.then(|| few_pieces(stretch, pieces).hopeless())
@@ -129,7 +130,7 @@ impl<'a> Pieces<'a> {
         });
         let structured =
             [(Form::Numbers, 96, 24), (Form::Table, 240, 24)].into_iter().filter_map(|(form, count, most)| {
-                let stretch = last(count).filter(|_| end == End::Cut)?;
+                let stretch = if end == End::Cut { last(count)? } else { return None };
                 // Long rows of zeros are common in sound tables.
                 let has_zeros =
                     || 4 * stretch.iter().filter(|piece| piece.hash == mix(0, u64::from('0'))).count() >= count;
@@ -141,10 +142,11 @@ impl<'a> Pieces<'a> {
 
     /// A loop whose words are spelt anew in each round has new pieces, and still few new runs of letters.
     fn respelt(&self, end: End, leniency: f64) -> Option<Garbage> {
-        let (length, most) = (end.pick(150, 400), end.pick(56.0, 100.0) * leniency);
+        let length = end.pick(150, 400);
+        let most = end.pick(56.0, 100.0) * leniency;
         let start = self.text.len().checked_sub(length)?;
-        let (tail, stretch) =
-            (&self.text[start..], &self.pieces[self.pieces.partition_point(|piece| piece.start < start)..]);
+        let tail = &self.text[start..];
+        let stretch = &self.pieces[self.pieces.partition_point(|piece| piece.start < start)..];
         if 4 * tail.iter().filter(|c| c.is_alphabetic()).count() < 3 * length {
             return None;
         }

@@ -63,11 +63,9 @@ mod tests {
             let mut start = 0;
             for end in (period..=text.len()).filter(|&end| text.get(end) != Some(&text[end - period])) {
                 let is_new = !runs.iter().any(|known| known.start <= start && end <= known.end);
-                runs.extend((is_new && end - start >= (2 * period).max(SHORTEST_RUN)).then_some(Run {
-                    start,
-                    end,
-                    period,
-                }));
+                if is_new && end - start >= (2 * period).max(SHORTEST_RUN) {
+                    runs.push(Run { start, end, period });
+                }
                 start = end + 1 - period;
             }
         }

@@ -29,8 +29,11 @@ const NAME_PARTS: [&str; 7] = ["_of_", "token", "reserved", "placeholder", "0x",
 const LONGEST: usize = 48;
 
 pub(super) fn spam(text: &str) -> Option<Garbage> {
-    let (mut streak, mut longest, mut all) = (0, 0, Vec::new());
-    let (mut at, mut last_end) = (0, 0);
+    let mut streak = 0;
+    let mut longest = 0;
+    let mut all = Vec::new();
+    let mut at = 0;
+    let mut last_end = 0;
     while let Some(start) = text[at..].find(['<', '[']).map(|offset| at + offset) {
         at = start + 1;
         let Some(token) = control_token(&text[start..]) else { continue };

@@ -66,7 +66,8 @@ fn past_an_end_marker(text: &str) -> Option<Garbage> {
     // A text about templates has a space or a quote before a marker.
     let is_used = |&(at, _): &(usize, &str)| !text[..at].ends_with([' ', '`', '"', '\'', '“', '(', '「', '*']);
     let (at, marker) = ENDS_A_TURN.iter().filter_map(|marker| text.match_indices(marker).find(is_used)).min()?;
-    let (before, after) = (&text[..at], &text[at + marker.len()..]);
+    let before = &text[..at];
+    let after = &text[at + marker.len()..];
     let is_a_transcript = before.matches("```").count() % 2 == 1
         || before.contains("<|channel|>")
         || STARTS_A_TURN.iter().any(|start| before.contains(start) && !(text.starts_with(start) && marker != "</s>"))

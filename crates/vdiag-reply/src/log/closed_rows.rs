@@ -62,7 +62,8 @@ impl<R: BufRead> ClosedRows<R> {
             if bytes > MOST_BYTES {
                 return Err(io::Error::other(too_long()));
             }
-            let is_open = self.leaves_open(&line, !lines.is_empty()).filter(|_| lines.is_empty() || !line.is_empty());
+            let is_at_the_end = line.is_empty() && !lines.is_empty();
+            let is_open = if is_at_the_end { None } else { self.leaves_open(&line, !lines.is_empty()) };
             lines.push(line);
             match is_open {
                 Some(true) => {}

@@ -124,7 +124,8 @@ fn is_a_record(item: &Value) -> bool {
 
 /// The field that [`read`] takes the reply from if none is named, with dots between the names on the way.
 pub(super) fn place_of_the_reply(entry: &Value) -> Option<String> {
-    let (mut names, mut value) = (Vec::new(), entry);
+    let mut names = Vec::new();
+    let mut value = entry;
     while value.is_object() && !is_from_an_api(value) && !value["role"].is_string() {
         let (name, inner) = choose(value, DEEPEST).ok()?;
         names.push(name.as_str());

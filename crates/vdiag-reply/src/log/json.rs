@@ -33,7 +33,8 @@ impl<R: BufRead> JsonEntries<R> {
             let buffer = self.source.fill_buf()?;
             let last = buffer.iter().position(|&byte| is_last(byte));
             let taken = &buffer[..last.map_or(buffer.len(), |last| last + 1)];
-            let (length, last) = (taken.len(), last.map(|last| buffer[last]));
+            let length = taken.len();
+            let last = last.map(|last| buffer[last]);
             if self.bytes.len() <= MOST_BYTES {
                 self.bytes.extend(taken);
             }

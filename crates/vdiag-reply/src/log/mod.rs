@@ -55,14 +55,17 @@ pub fn classify_log(
             None => replies.end().into_iter().collect(),
         };
         for judged in ended {
-            if let Some((one, other)) = judged.ambiguity.filter(|_| !has_replies) {
+            if !has_replies && let Some((one, other)) = judged.ambiguity {
                 return Err(LogError::Ambiguous(one, other));
             }
             if let Some((read, other)) = judged.field.clone().zip(judged.overlooked) {
                 return Err(LogError::Overlooked { read, other, id: label(&judged.reply.id) });
             }
             judged.field.into_iter().for_each(|field| result.add_field(field));
-            if let Some(field) = options.id_field.as_ref().filter(|_| judged.is_understood && !replies.has_seen_an_id) {
+            if judged.is_understood
+                && !replies.has_seen_an_id
+                && let Some(field) = &options.id_field
+            {
                 return Err(LogError::NoId(field.clone()));
             }
             has_replies |= judged.is_understood;

@@ -20,7 +20,7 @@ impl ReplyParser {
 
     fn whole_response(&mut self, response: &Value) {
         // The last event of a stream repeats all that came before.
-        let items = response["output"].as_array().filter(|_| self.pieces == 0);
+        let items = if self.pieces == 0 { response["output"].as_array() } else { None };
         for item in items.into_iter().flatten() {
             self.piece(&item["content"], item["type"] == "reasoning");
             if item["type"] == "function_call" {

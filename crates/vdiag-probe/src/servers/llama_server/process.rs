@@ -49,7 +49,8 @@ impl LlamaProcess {
                 process.value(MODEL).map_or(process.value(REPOSITORY).is_some(), |model| model == model_path);
             (has_the_model && process.value(PORT).unwrap_or("8080") == port.to_string()).then_some(process)
         });
-        found.next().filter(|_| found.next().is_none())
+        let first = found.next();
+        if found.next().is_none() { first } else { None }
     }
 
     /// The last flag wins, and any flag beats the variable.

@@ -55,7 +55,7 @@ pub(super) fn mount_read_only(container: &mut Container, env: &BTreeMap<String, 
     let store = Path::new(store.unwrap_or("/root/.ollama/models"));
     let read_only = |word: &String| {
         let is_a_mount = word.contains(',') && word.contains("type=");
-        let parts = Vec::from_iter(word.split(if is_a_mount { [',', '='] } else { [':', ','] }));
+        let parts: Vec<_> = word.split(if is_a_mount { [',', '='] } else { [':', ','] }).collect();
         let holds_it = |part: &&str| part.len() > 1 && store.starts_with(part);
         match parts.iter().skip(1).rposition(holds_it) {
             _ if parts.iter().any(|part| ["ro", "rw", "readonly"].contains(part)) => word.clone(),
