@@ -271,11 +271,14 @@ fn slow_ollamas_own_engine_overflows_at_the_predicted_peak() {
         sandbox.run(&format!("activations wide.png -m ollama:{model} -e {engine} --emulate x86 --json")).json()["images"][0].take()
     };
     let peak = |engine: &str| number(&named(&predicted("plain", engine)["headroom"], "blocks.2.mlp.down")["max_abs"]);
-    assert!((peak("reference") / peak("ollama-0.24") - 1.0).abs() > 0.05, "the pixels must matter");
+    let plain_peak = peak("ollama-0.24");
+    assert!((peak("reference") / plain_peak - 1.0).abs() > 0.05, "the pixels must matter");
     for (name, share, verdict) in [("under", 0.995, "marginal"), ("over", 1.005, "overflows")] {
-        write("qwen2_5_vl", name, &["--gain", &(share * 65_504.0 / peak("ollama-0.24")).to_string()]);
+        write("qwen2_5_vl", name, &["--gain", &(share * 65_504.0 / plain_peak).to_string()]);
         // Two markers go around the image, and 0.7 adds nine tokens of text.
         for (release, engine, markers) in [("0.24.0", "ollama-0.24", 2.0), ("0.7.1", "ollama-0.7", 11.0)] {
+            // Only an empty store keeps what a matrix's setup creates, and the prediction reads it from there.
+            std::fs::remove_dir_all(sandbox.path("store")).unwrap();
             let (observed, predicted) = (on_ollama(&sandbox, release, &[name]), predicted(name, engine));
             assert!(predicted["verdict"] == verdict && observed["outcome"] != "not-measured", "{observed:#}");
             assert_eq!(observed["outcome"] == "healthy", verdict == "marginal", "{observed:#}");

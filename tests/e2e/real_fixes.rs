@@ -7,7 +7,7 @@ use crate::support::traced::{
     SERVER, assert_has, assert_the_language_model_overflows, beside_the_rig, cell_of, fault, product, trace,
     with_ollamas_models,
 };
-use crate::support::{Sandbox, oracle, root, text};
+use crate::support::{Ran, Sandbox, oracle, root, text};
 
 const TOWER: &str = "--engine llama.cpp-b9222 --emulate x86";
 
@@ -127,16 +127,13 @@ fn slow_a_repair_from_a_trace_heals_the_language_model() {
 #[ignore = "needs matrices/rig/prepare"]
 fn slow_a_repair_from_a_trace_of_ollama_is_checked_there_and_its_store_stays_as_it_is() {
     let sandbox = with_ollamas_models(&["language"]);
+    // Not `ls -l`, whose count of blocks may change when the system writes a new file out.
     let listing = || {
-        std::process::Command::new("ls")
-            .args(["-lR", "--full-time"])
-            .arg(sandbox.path("store"))
-            .output()
-            .unwrap()
-            .stdout
+        let mut find = std::process::Command::new("find");
+        Ran::of(find.arg(sandbox.path("store")).args(["-printf", "%P %M %n %s %T+\\n"])).exits(0).stdout
     };
     let before = listing();
     cell_of(&mut trace(&sandbox, "QUESTION", "rig/ollama-0.9.6/bin/ollama serve"), 1);
     sandbox.run("repair --from out -o new.gguf").exits(0).says("Traced again with it, the server has no fault");
-    assert!(listing() == before);
+    assert_eq!(listing(), before);
 }
