@@ -25,6 +25,8 @@ pub enum Error {
     ScaledTooFar { name: String, factor: f32, stored: &'static str },
     #[error("{file} is damaged: {reason}")]
     Damaged { file: String, reason: String },
+    #[error("the check of the weights was stopped")]
+    Stopped,
     #[error("tensor {name} has the shape {found:?}, but the model's config calls for {expected:?}")]
     Shape { name: String, found: Vec<usize>, expected: Vec<usize> },
     #[error("tensor {name} is stored as {stored}; vdiag reads {known}")]

@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use crate::shard::SETTLED;
 use crate::{Error, Tensor};
 
 pub(crate) struct KnownHashes<'a> {
     cache: &'a Path,
     /// Less is hashed too quickly to matter.
     least_bytes: usize,
-    /// A file that has only just changed could change again under the same timestamp.
     least_age: Duration,
 }
 
 impl<'a> KnownHashes<'a> {
     pub(crate) fn new(cache: &'a Path) -> Self {
-        Self { cache, least_bytes: 64 << 20, least_age: Duration::from_secs(3) }
+        Self { cache, least_bytes: 64 << 20, least_age: SETTLED }
     }
 
     /// What `verify` gave for these tensors, if none of their files has been written or replaced since.

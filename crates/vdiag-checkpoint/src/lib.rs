@@ -3,6 +3,7 @@
 //!
 //! The settings come first, so that the caller can choose tensors before any are downloaded.
 
+mod check;
 mod checkpoint;
 mod draft;
 mod error;
@@ -16,6 +17,8 @@ mod known_hashes;
 mod lora;
 mod ollama;
 mod quantized;
+#[cfg(test)]
+mod samples;
 mod shard;
 mod source;
 mod stored;
@@ -24,6 +27,7 @@ mod tensors;
 mod text;
 mod whole_file;
 
+pub use check::check_files;
 pub use checkpoint::Checkpoint;
 pub use draft::Draft;
 pub use error::{Error, HubError};

@@ -8,6 +8,9 @@ use std::time::Duration;
 use crate::Error;
 use crate::header::Header;
 
+/// A file that has changed more recently could change again under the same timestamp.
+pub(crate) const SETTLED: Duration = Duration::from_secs(3);
+
 /// It is read and not mapped, so that a file cut short under us is an error and not a crash.
 pub(crate) struct Shard {
     pub(crate) path: PathBuf,

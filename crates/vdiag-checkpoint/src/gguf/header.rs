@@ -38,6 +38,13 @@ pub(super) struct Info {
     pub(super) offset: u64,
 }
 
+/// Why a header could not be parsed.
+pub(crate) struct Unparsed {
+    pub(crate) reason: String,
+    /// If the file ends inside the header, the least length that it should have.
+    pub(crate) needed: Option<u64>,
+}
+
 /// Errors give the reason in words.
 struct Reader<R> {
     bytes: BufReader<R>,
@@ -49,7 +56,17 @@ struct Reader<R> {
 
 impl Header {
     pub(crate) fn parse(bytes: impl Read + Seek, length: u64) -> Result<Self, String> {
+        Self::parse_or_explain(bytes, length).map_err(|unparsed| unparsed.reason)
+    }
+
+    pub(crate) fn parse_or_explain(bytes: impl Read + Seek, length: u64) -> Result<Self, Unparsed> {
         let mut reader = Reader { bytes: BufReader::new(bytes), at: 0, length, kept: 0 };
+        // A claim beyond what any header takes comes from a wrong count, and not from a cut.
+        let is_cut = |end: &u64| *end > length && *end <= MAX_HEADER_BYTES;
+        Self::read(&mut reader).map_err(|reason| Unparsed { reason, needed: Some(reader.at).filter(is_cut) })
+    }
+
+    fn read(reader: &mut Reader<impl Read + Seek>) -> Result<Self, String> {
         match &reader.array()? {
             b"GGUF" => {}
             b"vers" => return Err("it is a Git LFS pointer (run `git lfs pull`)".into()),

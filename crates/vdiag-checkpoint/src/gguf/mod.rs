@@ -1,8 +1,10 @@
 //! GGUF files: llama.cpp's projectors, and Ollama's blobs that hold a text model and its tower together.
 
+mod extents;
 mod header;
 mod projector;
 mod rewrite;
+mod types;
 mod widened;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,19 +14,16 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(crate) use self::header::Header;
+pub(crate) use self::extents::{Extent, extents};
 use self::header::Info;
+pub(crate) use self::header::{Header, Unparsed};
 pub(crate) use self::projector::{Choice, choose_projector};
 pub(crate) use self::rewrite::rewrite;
+use self::types::type_name;
 pub(crate) use self::widened::is_widened_from;
 use crate::shard::Shard;
 use crate::tensor::{InFile, MAX_VALUES};
 use crate::{Error, Stored, Tensor};
-
-/// ggml's types, by number. A gap is a number that is no longer used.
-const TYPE_NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \
-                          IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 \
-                          - - - MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3";
 
 /// A model whose headers have been read and checked. Of its tensors, only those that are wanted are known.
 pub(crate) struct Gguf {
@@ -74,7 +73,7 @@ fn is_vision(tensor: &str) -> bool {
 }
 
 /// All the parts of a model that may be split, by the name and the header of any one.
-fn parts(path: &Path, header: &Header) -> Result<Vec<PathBuf>, Error> {
+pub(crate) fn parts(path: &Path, header: &Header) -> Result<Vec<PathBuf>, Error> {
     let Some(count @ 2..) = header.metadata.get("split.count").and_then(Value::as_u64) else {
         return Ok(vec![path.into()]);
     };
@@ -165,13 +164,9 @@ impl Gguf {
     }
 }
 
-fn type_number(stored: Stored) -> u32 {
-    TYPE_NAMES.split(' ').position(|name| name == stored.name()).expect("ggml has every stored type") as u32
-}
-
 fn checked(info: &Info, file: usize, damaged: impl Fn(String) -> Error) -> Result<Entry, Error> {
     let Info { name, shape, type_number, offset, .. } = info;
-    let type_name = TYPE_NAMES.split(' ').nth(*type_number as usize).filter(|&name| name != "-");
+    let type_name = type_name(*type_number);
     // ggml multiplies by no integers, and how its backends treat FP8 is not known.
     let Some(stored) =
         type_name.and_then(Stored::named).filter(|stored| !matches!(stored, Stored::I8 | Stored::F8E4M3))

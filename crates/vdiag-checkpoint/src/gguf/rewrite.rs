@@ -7,7 +7,8 @@ use std::path::Path;
 use half::bf16;
 
 use super::header::Info;
-use super::{header_on_disk, type_number};
+use super::header_on_disk;
+use super::types::type_number;
 use crate::{Error, Stored, Tensor};
 
 /// One tensor's place in the old file and its length in the new one, both with their padding.

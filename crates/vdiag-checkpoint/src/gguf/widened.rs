@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::{Gguf, header_on_disk, rewrite, type_number};
+use super::types::type_number;
+use super::{Gguf, header_on_disk, rewrite};
 use crate::{Error, Stored};
 
 /// Takes what is written only as long as it is what the file holds.

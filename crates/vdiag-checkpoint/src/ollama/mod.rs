@@ -160,6 +160,19 @@ impl Manifest {
             .collect()
     }
 
+    /// Every file of weights, in whichever format.
+    pub(crate) fn weight_blobs(&self) -> Result<Vec<PathBuf>, Error> {
+        let layers = self.layers().filter(|(kind, _)| ["model", "projector", "adapter", "tensor"].contains(kind));
+        let blobs = layers.map(|(_, layer)| self.blob(layer)).collect::<Result<Vec<_>, _>>()?;
+        if blobs.is_empty() {
+            return Err(Error::Lacks {
+                place: format!("ollama:{}", self.name),
+                what: "weights on this machine".into(),
+            });
+        }
+        Ok(blobs)
+    }
+
     fn blob(&self, layer: &Value) -> Result<PathBuf, Error> {
         let hash = layer["digest"].as_str().and_then(|digest| digest.strip_prefix("sha256:"));
         let hash = hash.filter(|hash| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));

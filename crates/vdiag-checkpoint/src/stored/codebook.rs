@@ -89,10 +89,14 @@ pub(super) fn iq1_s(block: &[u8; 50]) -> [f32; 256] {
     })
 }
 
-pub(super) fn iq1_m(block: &[u8; 56]) -> [f32; 256] {
-    // The unit is spread over the spare bits of the four words of scales.
+/// It is spread over the spare bits of the four words of scales.
+pub(super) fn iq1_m_unit(block: &[u8]) -> f32 {
     let unit = (0..4).fold(0, |bits, word| bits | field(&block[48..], 4, 4 * word + 3) << (4 * word));
-    let [unit] = half(&unit.to_le_bytes());
+    half(&unit.to_le_bytes())[0]
+}
+
+pub(super) fn iq1_m(block: &[u8; 56]) -> [f32; 256] {
+    let unit = iq1_m_unit(block);
     from_fn(|index| {
         let high = field(&block[32..], 4, index / 8);
         let scale = field(&block[48 + index / 64 * 2..], 3, index % 64 / 16);

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod codebook;
+mod numbers;
 mod scalars;
 mod scale;
 
@@ -17,6 +18,9 @@ macro_rules! stored_types {
         }
 
         impl Stored {
+            #[cfg(test)]
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*

@@ -6,7 +6,7 @@ use super::Stored;
 
 impl Stored {
     /// Where a block has the f16 numbers that all its values are proportional to.
-    fn f16_units(self) -> Option<&'static [usize]> {
+    pub(super) fn f16_units(self) -> Option<&'static [usize]> {
         use Stored::*;
         Some(match self {
             F16 | Q1_0 | Q2_0 | Q4_0 | Q5_0 | Q8_0 | Iq4Nl | Iq4Xs | Iq1S | Iq2Xxs | Iq2Xs | Iq2S | Iq3Xxs | Iq3S => {
