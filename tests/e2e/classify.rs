@@ -23,6 +23,7 @@ fn score(name: &str) -> (usize, usize) {
 fn the_labelled_replies() {
     assert_eq!(score("sample.jsonl"), (60, 60));
     assert_eq!(score("cases.jsonl"), (80, 80));
+    assert_eq!(score("near-misses.jsonl"), (81, 81));
     for (name, least) in [("llama-server.jsonl", 154), ("varied.jsonl", 731)] {
         assert!(score(name).0 >= least, "{name}: {:?}", score(name));
     }

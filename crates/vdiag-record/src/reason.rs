@@ -24,6 +24,9 @@ sentences! {
         NothingNew { length: usize, different: usize } =>
             "{length} words and signs in a row add nothing new: they are the same {different} again and again",
         Salad => "its words and signs follow each other as in no language",
+        Scraps => "it has little but stray signs, blank lines and scraps of words",
+        NoSpaces => "its words have no spaces between them",
+        BrokenWords { count: usize, example: String } => "{count} of its words are broken, such as {example}",
         ReplacementCharacters { count: usize } => "{count} replacement characters, from bytes that are not text",
         ControlTokens { count: usize, example: String } => "{count} control tokens, such as {example}",
         UndecodedTokens => "its tokens were not decoded, and show marks such as Ġ or ▁ for spaces",

@@ -38,7 +38,11 @@ pub(super) fn counting_loop(chars: &[char], end: End) -> Option<Garbage> {
             () if unit.iter().any(|c| c.is_alphabetic()) => end.pick(if period >= 24 { 8 } else { 14 }, 40),
             () => end.pick(40, 101),
         };
-        (counted >= least)
+        // A report of progress ends by itself, at 100%.
+        let is_progress = unit.iter().zip(unit.iter().cycle().skip(1)).any(|pair| pair == (&SLOT, &'%'))
+            && items.iter().flatten().all(|counter| counter.value.is_some_and(|value| value <= 100.0))
+            && counted <= 21;
+        (counted >= least && !is_progress)
             .then(|| Garbage::doubtful(Outcome::Loop, Reason::RepeatsCounting { unit: quoted(&unit), times: counted }))
     })
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::features::{BUCKETS, HIDDEN, INPUTS, LENGTHS, Unit, WIDTH, features, inputs, log_odds};
+use super::listing::has_syntax;
 use super::shared::is_filler;
 
 /// A signed byte for each number of each embedding. Then as f32 what one step of a byte is worth, and the units.
@@ -19,6 +20,8 @@ const MOST_PASSAGES: usize = 12;
 /// So many last characters are also read alone. A code or a list may stand there, so their odds count for this much less.
 const END: usize = 100;
 const ODD_END: f32 = 3.0;
+/// The network takes dense code for salad, so the odds of a passage that keeps to a syntax count for this much less.
+const SYNTAX: f32 = 4.0;
 
 /// The log-odds that `text` is token salad, as a whole or from some point on. `None` if it is too short, or a table.
 pub(super) fn salad_odds(text: &[char]) -> Option<f32> {
@@ -26,7 +29,7 @@ pub(super) fn salad_odds(text: &[char]) -> Option<f32> {
     if is_a_grid(text) {
         return None;
     }
-    let text = without_leaders(text);
+    let text = without_leaders(&as_displayed(text));
     if text.iter().filter(|c| !c.is_whitespace()).take(longest).count() < *LENGTHS.start() {
         return None;
     }
@@ -49,7 +52,28 @@ fn of_passage(passage: &[char]) -> f32 {
         sum.iter_mut().zip(embeddings[bucket]).for_each(|(total, byte)| *total += i32::from(byte.cast_signed()));
         count += 1;
     });
-    log_odds(units, &inputs(sum.map(|total| total as f32 * step), count, passage.len()))
+    let odds = log_odds(units, &inputs(sum.map(|total| total as f32 * step), count, passage.len()));
+    if odds > -SYNTAX && has_syntax(passage) { odds - SYNTAX } else { odds }
+}
+
+/// The text without a terminal's escape sequences, and with plain spaces if it has mostly no-break ones.
+fn as_displayed(text: &[char]) -> Vec<char> {
+    let count = |space: char| text.iter().filter(|&&c| c == space).count();
+    let no_break_space = if count('\u{A0}') > 2 * count(' ') { ' ' } else { '\u{A0}' };
+    let mut displayed = Vec::with_capacity(text.len());
+    let mut rest = text;
+    while let [first, after @ ..] = rest {
+        rest = after;
+        match (first, after) {
+            ('\x1B', ['[', sequence @ ..]) => {
+                let parameters = sequence.iter().take_while(|c| ('0'..='?').contains(c)).count();
+                rest = sequence.get(parameters + 1..).unwrap_or_default();
+            }
+            ('\u{A0}', _) => displayed.push(no_break_space),
+            _ => displayed.push(*first),
+        }
+    }
+    displayed
 }
 
 /// Whether nearly all of its lines have the same number of cells. No salad keeps to that, and a table needs no grammar.

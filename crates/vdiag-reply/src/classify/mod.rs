@@ -5,12 +5,15 @@ mod cycle;
 mod features;
 mod judgement;
 mod language;
+mod listing;
 mod novelty;
 mod repeats;
 mod runs;
+mod scraps;
 mod shared;
 mod special;
 mod template;
+mod words;
 
 use vdiag_record::{Outcome, Reason, Reply};
 
@@ -26,6 +29,8 @@ const WINDOW: usize = 1 << 19;
 const SALAD_ODDS: [f32; 2] = [1.5, 5.0];
 /// So far on either side of that, log-probabilities are worth asking for.
 const ODDS_IN_DOUBT: f32 = 3.0;
+/// So many oddities make a short reply garbage, if it was cut and if it stopped by itself. Sound text may have one.
+const ODDITIES: [usize; 2] = [2, 3];
 /// A reply with up to so many times the different pieces of a loop may be the start of one.
 const CLOSE_TO_A_LOOP: f64 = 1.5;
 
@@ -39,7 +44,7 @@ pub struct Examined {
 pub enum Doubt {
     /// It was cut in what may be a loop, or a table or a leader.
     Repeats,
-    /// It may be salad, or an unusual text.
+    /// It may be salad, or an unusual text, or it is too short to tell.
     Language,
     /// It was cut before the model had stopped thinking.
     Thinking,
@@ -51,8 +56,11 @@ pub fn classify(text: &str, finish_reason: Option<&str>) -> Judgement {
 }
 
 pub fn examine_reply(reply: &Reply) -> Examined {
-    let examined =
+    let mut examined =
         examine_parts(&[&reply.thinking, &reply.text, &reply.tool_calls], end_of(reply.finish_reason.as_deref()));
+    if examined.judgement.outcome == Outcome::Healthy && scraps::has_little_for_its_tokens(reply) {
+        examined.doubt.get_or_insert(Doubt::Language);
+    }
     let judgement = match examined.judgement.outcome {
         _ if !reply.has_only_thinking() || !reply.was_cut() => return examined,
         Outcome::Healthy => examined.judgement,
@@ -123,9 +131,18 @@ fn examine(text: &str, end: End) -> Examined {
         }
         None => {}
     }
+    if let Some(finding) = words::mangled(text) {
+        return found(finding, end);
+    }
+    let oddities = scraps::oddities(&chars);
+    let may_be_scraps = (oddities > 0 && end == End::Cut).then_some(Doubt::Language);
+    if oddities >= end.pick(ODDITIES[0], ODDITIES[1]) {
+        return Examined { judgement: Judgement::new(Outcome::Gibberish, Reason::Scraps), doubt: may_be_scraps };
+    }
     let may_be_a_loop =
         end == End::Cut && (repeats.may_be_starting() || pieces.stuck_at_the_end(end, CLOSE_TO_A_LOOP).is_some());
-    Examined { judgement: Judgement::HEALTHY, doubt: odd_language.or(may_be_a_loop.then_some(Doubt::Repeats)) }
+    let doubt = odd_language.or(may_be_a_loop.then_some(Doubt::Repeats)).or(may_be_scraps);
+    Examined { judgement: Judgement::HEALTHY, doubt }
 }
 
 fn found(Garbage { judgement, certainty }: Garbage, end: End) -> Examined {
@@ -153,8 +170,22 @@ mod tests {
     use super::*;
 
     fn any_stretch() -> impl Strategy<Value = String> {
-        let units =
-            ["?", " the", ". ", "| | |\n", "0, ", "It is a cat. ", "<td>a</td>", "\n", "猫", " of is", " is of a", "7"];
+        let units = [
+            "?",
+            " the",
+            ". ",
+            "| | |\n",
+            "0, ",
+            "It is a cat. ",
+            "<td>a</td>",
+            "\n",
+            "猫",
+            "\n10:00:01 the worker has started",
+            "\nlet a = b.c;",
+            " of is",
+            " is of a",
+            "7",
+        ];
         (prop::sample::select(units.to_vec()), 1..300usize).prop_map(|(unit, times)| unit.repeat(times))
     }
 
@@ -166,6 +197,23 @@ mod tests {
             if runs_away(&start) {
                 prop_assert_ne!(classify(&whole.iter().collect::<String>(), Some("stop")).outcome, Outcome::Healthy);
             }
+        }
+    }
+
+    fn doubt_about(text: &str, tokens: u64) -> Option<Doubt> {
+        let finish_reason = Some("length".into());
+        let reply = Reply { text: text.into(), finish_reason, completion_tokens: Some(tokens), ..Reply::default() };
+        examine_reply(&reply).doubt
+    }
+
+    #[test]
+    fn a_cut_reply_that_is_too_short_to_judge_is_in_doubt() {
+        for (text, tokens) in [("\n: of", 4), (" -", 24), (" priv\n \n so", 16)] {
+            assert_eq!(doubt_about(text, tokens), Some(Doubt::Language), "{text:?}");
+        }
+        for (text, tokens) in [("4", 1), ("Yes.", 2), ("-3", 2), ("Red circle", 31), ("{\"a\": 1}", 12), ("赤い円", 12)]
+        {
+            assert_eq!(doubt_about(text, tokens), None, "{text:?}");
         }
     }
 

@@ -3,6 +3,7 @@
 use vdiag_record::{Outcome, Reason};
 
 use super::features::mix;
+use super::listing::{is_a_log, is_a_wrapped_array, is_code_that_moves_on};
 use super::shared::{End, Garbage, is_dense, is_filler};
 
 /// A stretch of this many pieces that adds next to nothing is garbage wherever it stands.
@@ -85,6 +86,18 @@ impl<'a> Pieces<'a> {
         }
     }
 
+    /// Whether `stretch` is part of a log, an array or code that moves on. It may hold too few lines to tell, so those
+    /// before it are read too.
+    fn is_in_a_listing(&self, stretch: &[Piece]) -> bool {
+        let end = stretch[stretch.len() - 1].start;
+        let count = self.pieces.partition_point(|piece| piece.start <= end);
+        let last = |pieces: usize| &self.text[self.pieces[count.saturating_sub(pieces)].start..end];
+        let own = &self.text[stretch[0].start..end];
+        // A stretch within one line is no row, whatever stands above it.
+        own.contains(&'\n') && (is_a_log(last(2 * LONG_STRETCH)) || is_a_wrapped_array(last(LONG_STRETCH)))
+            || is_code_that_moves_on(last(stretch.len().max(96)))
+    }
+
     /// Whether the last few lines up to the end of `stretch` each begin in their own way, as the rows of a register do.
     fn has_labelled_rows(&self, stretch: &[Piece]) -> bool {
         const MOST_ROWS: usize = 8;
@@ -111,7 +124,7 @@ impl<'a> Pieces<'a> {
             let phrases = different(stretch, 3);
             let has_words = || 5 * stretch.iter().filter(|piece| piece.kind == Kind::Word).count() >= LONG_STRETCH;
             let is_stuck = (pieces <= 16 || phrases <= 40) && has_words() && self.form(stretch) == Form::Free;
-            is_stuck.then(|| few_pieces(stretch, pieces).hopeless())
+            (is_stuck && !self.is_in_a_listing(stretch)).then(|| few_pieces(stretch, pieces).hopeless())
         })
     }
 
@@ -136,8 +149,16 @@ impl<'a> Pieces<'a> {
                     || 4 * stretch.iter().filter(|piece| piece.hash == mix(0, u64::from('0'))).count() >= count;
                 (has_at_most(stretch, 8, 2 * most) && !has_zeros() && self.form(stretch) == form).then_some(stretch)
             });
-        let stuck = free.chain(structured).next().map(|stretch| few_pieces(stretch, different(stretch, 1)));
+        let stuck = free
+            .chain(structured)
+            .find(|stretch| self.counts(stretch, leniency))
+            .map(|stretch| few_pieces(stretch, different(stretch, 1)));
         stuck.or_else(|| self.respelt(end, leniency))
+    }
+
+    /// A listing that adds little is no loop, but it comes close to one.
+    fn counts(&self, stretch: &[Piece], leniency: f64) -> bool {
+        leniency > 1.0 || !self.is_in_a_listing(stretch)
     }
 
     /// A loop whose words are spelt anew in each round has new pieces, and still few new runs of letters.
@@ -160,7 +181,8 @@ impl<'a> Pieces<'a> {
                 && tail.iter().filter(|c| c.is_alphabetic() && !"abcdefgtun".contains(c.to_ascii_lowercase())).count()
                     > length / 10
         };
-        let is_stuck = (has_few_runs || has_few_letters()) && (stretch.is_empty() || self.form(stretch) == Form::Free);
+        let is_stuck = (has_few_runs || has_few_letters())
+            && (stretch.is_empty() || self.form(stretch) == Form::Free && self.counts(stretch, leniency));
         is_stuck.then(|| Garbage::doubtful(Outcome::Loop, Reason::SameWords))
     }
 }

@@ -2,6 +2,7 @@
 
 use vdiag_record::{Outcome, Reason};
 
+use super::listing::{is_a_list_of_numbers, is_one_moment_of_a_log};
 use super::runs::{Run, SHORTEST_RUN, runs};
 use super::shared::{End, Garbage, is_dense, is_filler, is_structured, quoted};
 
@@ -20,6 +21,8 @@ enum Unit {
     Data,
     Token,
     Row,
+    /// Lines of a log, in which an event may come several times within a second.
+    Entry,
     Phrase,
 }
 
@@ -50,7 +53,7 @@ impl<'a> Repeats<'a> {
         let reason = Reason::Repeats { unit: quoted(unit), times: run.len() / run.period };
         match unit_of(unit) {
             Unit::Phrase => Garbage::sure(Outcome::Loop, reason),
-            Unit::Row => Garbage::doubtful(Outcome::Loop, reason),
+            Unit::Row | Unit::Entry => Garbage::doubtful(Outcome::Loop, reason),
             Unit::Token => Garbage::sure(Outcome::GlyphRun, reason),
             _ if visible(&self.text[..run.start], 1) == 0 => Garbage::sure(Outcome::GlyphRun, reason),
             _ => Garbage::doubtful(Outcome::GlyphRun, reason),
@@ -67,6 +70,7 @@ impl<'a> Repeats<'a> {
                 Unit::Token => reaches(80.0, 0),
                 Unit::Phrase => reaches(12.0, 300) || reaches(4.0, 600),
                 Unit::Row if has_letters && !is_only_markup(self.unit(run)) => reaches(50.0, 1000),
+                Unit::Entry => reaches(24.0, 300),
                 Unit::Digit => reaches(0.0, 400),
                 Unit::Space | Unit::Filler => reaches(0.0, 1000),
                 Unit::Row | Unit::Data => reaches(300.0, 4000),
@@ -114,6 +118,7 @@ impl<'a> Repeats<'a> {
                 Unit::Token | Unit::Digit => reaches(102.0, 0) && is_most_of_it,
                 Unit::Space => unit.contains(&'\n') && reaches(60.0, 0) && is_most_of_it,
                 Unit::Phrase => reaches(10.0, 300) || (has_just_ended && reaches(6.0, 150)),
+                Unit::Entry => has_just_ended && reaches(6.0, 150),
                 _ => false,
             };
         }
@@ -149,6 +154,7 @@ impl<'a> Repeats<'a> {
             Unit::Token => reaches(end.pick(12.0, 20.0), 0),
             Unit::Row if !has_letters || is_only_markup(unit) => reaches(end.pick(10.0, 100.0), 200),
             Unit::Row => reaches(end.pick(10.0, 30.0), 200),
+            Unit::Entry => reaches(end.pick(5.0, 12.0), 0) || reaches(end.pick(3.5, 6.0), 900),
             Unit::Phrase if end == End::Cut => reaches(8.0, 40) || reaches(3.8, 90) || reaches(2.7, 300),
             Unit::Phrase => reaches(12.0, 100) || reaches(6.0, 200) || reaches(3.5, 500),
         }
@@ -193,12 +199,20 @@ fn unit_of(unit: &[char]) -> Unit {
         _ if unit.iter().all(is_filler) && unit.len() <= 4 => Unit::Filler,
         _ if unit.iter().all(char::is_ascii_digit) && unit.len() <= 6 => Unit::Digit,
         _ if unit.iter().all(is_data) && unit.len() > 1 && unit.len() <= 12 => Unit::Data,
+        _ if unit.contains(&'x') && is_a_list_of_numbers(unit) => {
+            if unit.len() <= 12 {
+                Unit::Data
+            } else {
+                Unit::Row
+            }
+        }
         _ if unit.len() == 1
             || (gaps <= 1 && unit.len() <= 16 && !unit.iter().copied().any(is_dense) && !is_structured(unit)) =>
         {
             Unit::Token
         }
         _ if is_structured(unit) || !unit.iter().any(|c| c.is_alphabetic()) => Unit::Row,
+        _ if is_one_moment_of_a_log(unit) => Unit::Entry,
         _ => Unit::Phrase,
     }
 }

@@ -100,9 +100,17 @@ fn letters_outside_markers(text: &str) -> usize {
     outside.flat_map(str::chars).filter(|c| c.is_alphanumeric()).count()
 }
 
-/// A model whose end token the server misses closes its last block again and again.
+/// A model whose end token the server misses closes its last block again and again, or opens blocks and leaves them empty.
 fn endless_fences(text: &str, end: End) -> Option<Garbage> {
-    let fences =
-        text.lines().rev().filter(|line| !line.trim().is_empty()).take_while(|line| line.trim() == "```").count();
-    (fences >= end.pick(4, 8)).then(|| Garbage::sure(Outcome::Loop, Reason::StrayFences { fences }))
+    let lines = || text.lines().rev().map(str::trim).filter(|line| !line.is_empty());
+    let is_a_fence =
+        |line: &&str| line.strip_prefix("```").is_some_and(|language| language.chars().all(char::is_alphanumeric));
+    let last: Vec<&str> = lines().take_while(is_a_fence).collect();
+    let fences = last.len();
+    let bare = last.iter().take_while(|line| **line == "```").count();
+    // One empty block is how a model transcribes a blank page, and a template to fill in may have a few.
+    let is_all_of_it = fences >= 3 && fences == lines().count();
+    let reopened = last.windows(2).filter(|pair| pair.iter().all(|line| *line != "```")).count();
+    (bare >= end.pick(4, 8) || fences >= end.pick(8, 12) || is_all_of_it || reopened >= 2)
+        .then(|| Garbage::sure(Outcome::Loop, Reason::StrayFences { fences }))
 }
