@@ -44,12 +44,15 @@ pub(super) fn read_through(
         }
         let batch: Vec<Piece> = pieces.by_ref().take(at_once).collect();
         buffers.resize(batch.len(), Vec::new());
-        let ((), tallies) = rayon::join(
+        let mut tallies = Vec::from_iter(batch.iter().map(|_| Tally::default()));
+        // The bridge hands the pieces out in order, which keeps the system reading ahead.
+        let work = batch.iter().zip(&mut buffers).zip(&mut tallies).par_bridge();
+        let ((), read) = rayon::join(
             || unhashed.iter().for_each(|bytes| hash.update(bytes)),
-            || batch.par_iter().zip(&mut buffers).map(|(piece, buffer)| piece.read(shard, buffer)).collect(),
+            || work.try_for_each(|((piece, buffer), part)| piece.read(shard, buffer).map(|found| *part = found)),
         );
-        let tallies: Result<Vec<Tally>, Error> = tallies;
-        for (piece, part) in batch.iter().zip(&tallies?) {
+        read?;
+        for (piece, part) in batch.iter().zip(&tallies) {
             tally.add(part);
             if let Some((tensor, stored)) = piece.tensor.filter(|(tensor, _)| tensor.bytes.end == piece.bytes.end) {
                 damage.extend(mem::take(&mut tally).damage(&tensor.name, stored));

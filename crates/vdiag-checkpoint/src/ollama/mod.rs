@@ -199,3 +199,22 @@ fn walk(store: &Path, folder: &Path, parts: Vec<String>, found: &mut Vec<Install
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_layers_that_hold_weights_are_listed() {
+        let blobs = |kinds: &[&str]| {
+            let layer = |(index, kind)| json!({"mediaType": format!("application/vnd.ollama.image.{kind}"), "digest": format!("sha256:{index}")});
+            let json = json!({"layers": Vec::from_iter(kinds.iter().enumerate().map(layer))});
+            Manifest { name: "m".into(), store: "s".into(), path: "p".into(), parts: Vec::new(), json }.weight_blobs()
+        };
+        let expected = [0, 2, 3, 4].map(|index| PathBuf::from(format!("s/blobs/sha256-{index}")));
+        assert_eq!(blobs(&["model", "template", "projector", "adapter", "tensor"]).unwrap(), expected);
+        assert!(matches!(blobs(&["license"]), Err(Error::Lacks { .. })));
+    }
+}
