@@ -197,16 +197,19 @@ fn a_check_up_gives_a_verdict_for_each_probe_and_saves_the_risky_ones_for_last()
     let (ran, result) = run("");
     let names =
         Vec::from_iter(result["cells"].as_array().unwrap().iter().map(|cell| cell["axes"]["probe"].as_str().unwrap()));
-    assert_eq!(names[..6], ["sees-image", "token-count", "isolation", "delivery", "sizes", "multi-image"]);
-    assert_eq!(names[9], "checker --cell 56 --size 1350x1800");
-    ran.exits(0).says("10 cells: 10 healthy.");
+    assert_eq!(
+        names[..7],
+        ["known-answers", "sees-image", "token-count", "isolation", "delivery", "sizes", "multi-image"]
+    );
+    assert_eq!(names[10], "checker --cell 56 --size 1350x1800");
+    ran.exits(0).says("11 cells: 11 healthy.");
 
     let (ran, result) = run("poisoned-by-patterns");
-    assert_eq!(patterns(&result)[4..8], ["HHHHHHH", "HHHHHHH", "HXX", "---"]);
+    assert_eq!(patterns(&result)[5..9], ["HHHHHHH", "HHHHHHH", "HXX", "---"]);
     ran.exits(1).says("Reset your server");
 
     let (ran, result) = run("ignores");
-    assert!(patterns(&result)[1..].iter().all(|pattern| *pattern == "-"), "{result:#}");
+    assert!(patterns(&result)[2..].iter().all(|pattern| *pattern == "-"), "{result:#}");
     ran.exits(1).says("fails (ignored-image)");
 }
 

@@ -13,12 +13,12 @@ use crate::support::traced::assert_has;
 use crate::support::{Ran, Sandbox, read_json, text};
 
 /// The run is saved in `out`.
-fn on_a_running_server(sandbox: &Sandbox, settings: &str, arguments: &str) -> Ran {
+pub fn on_a_running_server(sandbox: &Sandbox, settings: &str, arguments: &str) -> Ran {
     let server = Scripted::start(sandbox, settings);
     sandbox.run(&format!("diagnose {arguments} -o out --url {}", server.address))
 }
 
-fn with_its_own_server(sandbox: &Sandbox, settings: &str, arguments: &str) -> Command {
+pub fn with_its_own_server(sandbox: &Sandbox, settings: &str, arguments: &str) -> Command {
     let mut command = sandbox.command(&format!("diagnose {arguments} -o out --"));
     command.arg(program()).args(["port={port}", "suspect=page.png"]).args(settings.split(';').map(str::trim));
     command
@@ -93,9 +93,12 @@ fn a_loop_that_begins_late_is_found_unless_only_vdiags_temperature_brings_it_on(
     let late = "wordy=A page./Item # is here.*30/and the jar*400";
     let sandbox = Sandbox::new();
     on_a_running_server(&sandbox, late, "a.png").exits(1);
-    assert_eq!(steps(&result(&sandbox)), "health send longer-reply own-sampling");
+    assert_eq!(
+        steps(&result(&sandbox)),
+        "health send known-answers longer-reply own-sampling text-alone good-image resaved predict"
+    );
     assert_eq!(result(&sandbox)["cause"]["kind"], "reply-loop");
-    assert!(chats(&sandbox).last().unwrap()["temperature"].is_null());
+    assert!(chats(&sandbox).iter().any(|chat| chat["temperature"].is_null() && chat["max_tokens"] == 1024));
 
     let greedy = format!("{late}; when_sampling=A page with some words.");
     on_a_running_server(&Sandbox::new(), &greedy, "a.png").exits(0).says("`--option temperature=0`");
@@ -196,9 +199,7 @@ fn a_failure_that_nothing_explains_says_so_with_what_was_ruled_out() {
 fn a_healthy_server_exits_0_with_and_without_an_image_and_a_missing_one_is_not_healthy() {
     for suspect in ["a.png", ""] {
         let sandbox = Sandbox::new();
-        on_a_running_server(&sandbox, "eyes=true", suspect)
-            .exits(0)
-            .says("No fault was found: the server answers well.");
+        on_a_running_server(&sandbox, "eyes=true", suspect).exits(0).says("No fault was found in what was checked");
         assert_has(&result(&sandbox), json!({"symptom": null, "cause": null, "fix": null, "reproduction": null}));
     }
     let sandbox = Sandbox::new();
@@ -251,7 +252,7 @@ fn the_budget_and_an_interrupt_each_leave_a_report_and_no_server() {
     let ran = Ran::of(&mut with_its_own_server(&sandbox, "fault=hang", "page.png --budget 3")).exits(125);
     ran.says("The budget of 3 s ran out")
         .says("not everything could be tested")
-        .says("vdiag diagnose --budget=9 page.png --");
+        .says("vdiag diagnose --resume out --budget=9");
     assert!(result(&sandbox)["ending"] == "out-of-time" && running(&sandbox).is_empty());
 
     let sandbox = Sandbox::new();

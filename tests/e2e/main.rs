@@ -22,6 +22,8 @@ mod fuzz;
 mod gate;
 mod gguf;
 #[cfg(target_os = "linux")]
+mod going_on;
+#[cfg(target_os = "linux")]
 mod gpu_trace;
 #[cfg(target_os = "linux")]
 mod guard;
@@ -30,6 +32,8 @@ mod guard_judging;
 mod hub;
 mod hunt;
 mod joined;
+#[cfg(target_os = "linux")]
+mod known_answers;
 mod lanes;
 #[cfg(target_os = "linux")]
 mod left_working;
@@ -46,6 +50,8 @@ mod pattern;
 mod pixels;
 mod probe;
 mod published;
+#[cfg(target_os = "linux")]
+mod real_answers;
 mod real_checks;
 #[cfg(target_os = "linux")]
 mod real_diagnose;
@@ -88,6 +94,8 @@ mod session;
 #[cfg(unix)]
 mod stranger;
 mod support;
+#[cfg(target_os = "linux")]
+mod text;
 mod tokens;
 mod towers;
 #[cfg(target_os = "linux")]

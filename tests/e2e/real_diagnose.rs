@@ -12,7 +12,7 @@ use crate::support::{Ran, Sandbox};
 const LLAMA_SERVER: &str = "rig/llama.cpp/bin/llama-server -c 1024 -np 1 --no-warmup";
 const TRIGGER: &str = "rig/model/checkerboard.png";
 
-fn diagnose(sandbox: &Sandbox, suspect: &str, server: &str) -> Ran {
+pub fn diagnose(sandbox: &Sandbox, suspect: &str, server: &str) -> Ran {
     let mut command = sandbox.command(&format!("diagnose {suspect} -o out -- {server}"));
     // This build's own CPU code is many times slower.
     Ran::of(command.env("MTMD_BACKEND_DEVICE", "BLAS").env("OLLAMA_NO_CLOUD", "1"))
@@ -49,7 +49,7 @@ fn the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share() {
     let server = format!("{LLAMA_SERVER} -m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f16.gguf");
     diagnose(&sandbox, TRIGGER, &server).exits(1).says("-m rig/model/text-f32.gguf --mmproj out/fixed.gguf");
     let result = assert_mended(&sandbox, "vision", "mm.model.fc.weight");
-    assert_eq!(steps(&result), "health send text-alone good-image resaved trace fix hunt");
+    assert_eq!(steps(&result), "read-files health send trace fix hunt");
     assert_eq!(files_in(&sandbox.path("rig/model")), before);
 
     let issue = issue(&sandbox);
@@ -96,7 +96,7 @@ fn slow_an_image_is_not_blamed_for_a_fault_in_ollamas_language_model() {
 
 #[track_caller]
 fn assert_healthy(sandbox: &Sandbox, suspect: &str, server: &str) {
-    diagnose(sandbox, suspect, server).exits(0).says("No fault was found: the server answers well.");
+    diagnose(sandbox, suspect, server).exits(0).says("No fault was found in what was checked");
     assert_has(&result(sandbox), json!({"symptom": null, "cause": null, "fix": null}));
 }
 
@@ -120,7 +120,7 @@ fn slow_a_check_up_of_ollama_finds_only_its_crash_on_webp() {
     let sandbox = with_ollamas_models(&["healthy"]);
     diagnose(&sandbox, "", "rig/ollama-0.24.0/bin/ollama serve").exits(1).says("As WebP the image fails (crash)");
     let result = result(&sandbox);
-    let has_failed = |stage: &&Value| stage["attempt"]["pattern"].as_str().unwrap().contains('X');
+    let has_failed = |stage: &&Value| stage["attempt"]["pattern"].as_str().is_some_and(|pattern| pattern.contains('X'));
     let failed = Vec::from_iter(result["stages"].as_array().unwrap().iter().filter(has_failed));
     assert!(failed.len() == 1 && failed[0]["task"]["name"] == "delivery" && result["cause"]["kind"] == "format-fails");
 }

@@ -122,8 +122,8 @@ fn a_file_that_is_no_request_says_why() {
         |image: &str| json!({"messages": [{"role": "user", "content": "Read.", "images": [image]}]}).to_string();
     for (content, words) in [
         ("{\"messages\": [".into(), "this is not JSON"),
-        ("{\"model\": \"eye\"}".into(), "it needs \"messages\""),
-        ("[1]".into(), "it needs \"messages\""),
+        ("{\"model\": \"eye\"}".into(), "it needs the \"messages\""),
+        ("[1]".into(), "it needs the \"messages\""),
         ("{\"response\": \"A cat\", \"done\": true}".into(), "is a reply"),
         (with_image("iVBORw0KGgo...[truncated]"), "image 1 of the request is neither base64 nor a URL"),
         (with_image(&base64(&sandbox, "page.png")[..400]), "image 1 of the request: this PNG file is truncated"),

@@ -31,9 +31,11 @@ fn a_model_that_thinks_has_that_turned_off_or_gets_room() {
 
 #[test]
 fn an_answer_that_never_leaves_the_thinking_is_reported() {
-    let endless = "kind=vllm; wordy=Done.; thinks=Row # gives #.*900";
-    probe(endless, "page.png", 125).0.says("still thinking after 2048 tokens").says("enable_thinking");
-    probe("wordy=/; thinks=It is a delivery note.", "page.png", 0).0.says("never left the thinking field");
+    probe("kind=vllm; wordy=Done.; thinks=Row # gives #.*900", "page.png", 0);
+    let endless = "kind=vllm; wordy=Done.; thinks=Row # gives #.*3000";
+    probe(endless, "page.png", 1).0.says("still thinking after 8192 tokens").says("enable_thinking");
+
+    probe("wordy=/; thinks=It is a delivery note.", "page.png", 1).0.says("never left the thinking field");
 }
 
 #[test]

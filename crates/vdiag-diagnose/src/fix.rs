@@ -8,7 +8,7 @@ use vdiag_checkpoint::{Draft, Stored};
 use vdiag_experiment::{Error, Probe, unless_raised};
 use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
 use vdiag_process::{Interrupt, Wrapper, set_in_command};
-use vdiag_record::diagnosis::{Diagnosis, Fix, Stage, Task};
+use vdiag_record::diagnosis::{Diagnosis, Fix, Stage};
 use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod};
 use vdiag_remedy::{Remedy, Situation};
 
@@ -195,11 +195,6 @@ pub(crate) fn repair(
         None if repair.clean => Err(Error::Invalid("vdiag's copy of the tower finds nothing to repair".into())),
         None => Err(Error::Invalid("it cannot reach the place that overflows".into())),
     }
-}
-
-/// The trace whose blame a promotion can follow.
-pub(crate) fn blaming_trace(diagnosis: &Diagnosis) -> Option<&Attempt> {
-    diagnosis.stage(&Task::Trace)?.attempt.as_ref().filter(|attempt| !attempt.blamed_weights().is_empty())
 }
 
 #[cfg(test)]

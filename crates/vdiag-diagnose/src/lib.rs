@@ -3,10 +3,12 @@
 mod cause;
 mod conclusion;
 mod deadline;
+mod files;
 mod fix;
 mod planner;
 mod reproduction;
 mod requests;
+mod resume;
 mod run;
 mod run_files;
 mod setup;

@@ -3,22 +3,29 @@
 //! Each part lists the steps that the evidence calls for, and the first that has not been done is taken.
 
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{CheckId, FaultId, ModelPart, Outcome, Refusal, RepairMethod, Reply, Step};
-use vdiag_remedy::{Situation, faults_of, remedies};
+use vdiag_record::{ApiRoute, CheckId, FaultId, ModelPart, Outcome, RepairMethod, Reply, Step};
+use vdiag_remedy::{Situation, faults_of, remedies, shown_by};
 
-use crate::cause::{EDGE_ROUNDS, check, failing_control, passes, passing_control};
+use crate::cause::{
+    EDGE_ROUNDS, LONG_PROMPT, check, failing_control, part_to_blame, parts_to_leave_out, passes, passing_control,
+};
 use crate::symptom::{check_of, has_worked};
 
-/// From so many words on, a prompt's length is worth a control.
-const LONG_PROMPT: usize = 50;
 /// Each round of promoting writes the file anew.
 const MOST_ROUNDS: usize = 8;
 
 /// `diagnosis` has its symptom, cause and fix as they follow from its stages.
 pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
-    let Some(last) = diagnosis.stages.last() else { return Some(Task::Health) };
-    if needs_a_reset(diagnosis, last) {
+    let last = diagnosis.stages.iter().rfind(|stage| stage.task != Task::ReadFiles);
+    if last.is_some_and(|last| needs_a_reset(diagnosis, last)) {
         return Some(Task::Reset);
+    } else if !diagnosis.setup.files.is_empty() && diagnosis.stage(&Task::ReadFiles).is_none() {
+        return Some(Task::ReadFiles);
+    } else if diagnosis.damaged_files().is_some() && diagnosis.resumed_at.is_none() {
+        // Any further test would be one of a file that has to be replaced anyway.
+        return None;
+    } else if last.is_none() {
+        return Some(Task::Health);
     } else if diagnosis.stages.iter().all(|stage| stage.passes().is_none()) {
         return None;
     }
@@ -53,31 +60,44 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
         if is_garbled || !has_worked(diagnosis) || faults.any(FaultId::hides_every_image) {
             return Vec::new();
         }
-        let patterns = indexes(diagnosis, true).map(|suspect| Task::Send { suspect });
-        return CheckId::QUICK.iter().copied().map(check).chain(patterns).collect();
-    } else if symptom.is_some_and(|stage| stage.task != Task::Health) {
+        let is_text_only = diagnosis.setup.is_text_only;
+        let patterns = indexes(diagnosis, true).filter(|_| !is_text_only).map(|suspect| Task::Send { suspect });
+        return CheckId::QUICK
+            .iter()
+            .copied()
+            .filter(|name| name.suits(is_text_only))
+            .map(check)
+            .chain(patterns)
+            .collect();
+    } else if symptom.is_some_and(|stage| !matches!(stage.task, Task::Health | Task::ReadFiles)) {
         return Vec::new();
     }
 
     let own = indexes(diagnosis, false);
     let sent = |suspect: usize| steps(diagnosis.stage(&Task::Send { suspect })).filter(|step| step.is_suspect());
     let was_cut = |&suspect: &usize| sent(suspect).any(|step| step.reply.as_ref().is_some_and(Reply::was_cut));
-    let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
+
     let mut tasks: Vec<_> = own.clone().map(|suspect| Task::Send { suspect }).collect();
-    if own.clone().flat_map(sent).any(is_too_long) {
+    if own.clone().flat_map(sent).any(|step| step.is_too_long() && step.request.image.is_some()) {
         tasks.push(check(CheckId::TokenCount));
+    }
+    if own.clone().any(|suspect| passes(diagnosis, &Task::Send { suspect }) == Some(true)) {
+        tasks.extend(known_answers(diagnosis));
     }
     tasks.extend(own.clone().filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
     let has_passed = |&suspect: &usize| passes(diagnosis, &Task::Send { suspect }) == Some(true);
     tasks.extend(own.filter(has_passed).map(|suspect| Task::Repeat { suspect }));
     if passes(diagnosis, &Task::Send { suspect: 0 }) == Some(true) {
+        tasks.push(Task::Together { suspect: 0 });
         // What is left are the faults under which a reply reads well, and those that need a longer prompt.
         if diagnosis.setup.is_started {
             tasks.push(Task::Trace);
         }
         let images = diagnosis.suspects[0].images;
         if images > 0 {
-            tasks.extend([CheckId::SeesImage, CheckId::TokenCount, CheckId::PromptLength].map(check));
+            tasks.extend(
+                [CheckId::SeesImage, CheckId::Isolation, CheckId::TokenCount, CheckId::PromptLength].map(check),
+            );
         }
         if images > 1 {
             tasks.push(check(CheckId::MultiImage));
@@ -86,42 +106,113 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
     tasks
 }
 
+/// A model for completions or embeddings need not follow instructions.
+fn known_answers(diagnosis: &Diagnosis) -> Option<Task> {
+    let route = diagnosis.suspect().and_then(|suspect| suspect.route);
+    (has_worked(diagnosis) && route.is_none_or(ApiRoute::is_a_conversation)).then(|| check(CheckId::KnownAnswers))
+}
+
 /// Splits the causes with controls, and then follows the branch.
 fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
     let Some((stage, failure)) = diagnosis.symptom_stage().and_then(|stage| Some((stage, stage.failure()?))) else {
         return Vec::new();
     };
+    let is_traced_to_its_cause = diagnosis
+        .stage(&Task::Trace)
+        .is_some_and(|trace| trace.attempt.iter().any(|attempt| attempt.first_fault().is_some()));
+    match shown_by(failure) {
+        _ if is_traced_to_its_cause => return Vec::new(),
+        Some(FaultId::TooLong) if failure.request.image.is_some() => return vec![check(CheckId::TokenCount)],
+        // It may be a loop like any other.
+        Some(FaultId::MissedEnd) | None => {}
+        Some(_) => return Vec::new(),
+    }
     let fault = stage.attempt.as_ref().and_then(|attempt| faults_of(attempt).first().copied());
     let inside = looking_inside(diagnosis, failure);
     let trace = inside.iter().find(|task| **task == Task::Trace).cloned();
+    // For NaN, one trace says more than all the controls.
+    let first = Vec::from_iter(trace.clone().filter(|_| failure.may_be_nan()));
     match stage.task {
-        _ if !has_worked(diagnosis) => [vec![Task::TextAlone], inside].concat(),
-        Task::Send { .. } | Task::LongerReply { .. } if fault == Some(FaultId::Schema) => vec![Task::Again],
-        Task::Send { .. } | Task::LongerReply { .. } if fault != Some(FaultId::ReplyLoop) => {
-            [controls(diagnosis, failure), inside, remaining_checks(diagnosis)].concat()
+        _ if !has_worked(diagnosis) => {
+            [first, vec![Task::TextAlone], smaller_image(diagnosis, failure), inside].concat()
         }
-        Task::LongerReply { suspect } if diagnosis.suspects[suspect].is_made_greedy => {
-            [Task::OwnSampling { suspect }].into_iter().chain(trace).collect()
+        Task::Health | Task::Send { .. } | Task::LongerReply { .. } if failure.outcome == Outcome::WrongAnswer => {
+            [after_a_wrong_answer(diagnosis, failure), inside].concat()
+        }
+        Task::Send { .. } | Task::LongerReply { .. } if fault == Some(FaultId::Schema) => vec![Task::Again],
+        Task::LongerReply { suspect }
+            if failure.loops_after_a_good_start()
+                && diagnosis.suspects[suspect].is_made_greedy
+                && diagnosis.stage(&Task::OwnSampling { suspect }).is_none() =>
+        {
+            vec![Task::OwnSampling { suspect }]
+        }
+        // The good request has looped, so every control would.
+        Task::Send { .. } if failure.loops_after_a_good_start() && !failure.is_suspect() => trace.into_iter().collect(),
+        Task::Send { .. } | Task::LongerReply { .. } => {
+            [first, controls(diagnosis, failure), inside, remaining_checks(diagnosis)].concat()
         }
         // A failure that comes and goes makes every control worthless.
         Task::Repeat { .. } => [inside, remaining_checks(diagnosis)].concat(),
         Task::Health => Vec::new(),
-        Task::Check { .. } if fault == Some(FaultId::FailsAtLength) => {
+        Task::Check { name: CheckId::KnownAnswers }
+            if fault == Some(FaultId::WrongAnswer) && diagnosis.is_about_images() =>
+        {
+            [check(CheckId::SeesImage)].into_iter().chain(trace).collect()
+        }
+        Task::Check { name }
+            if fault == Some(FaultId::FailsAtLength)
+                && name != CheckId::TextRequests
+                && diagnosis.is_about_images() =>
+        {
             [check(CheckId::PromptLength)].into_iter().chain(trace).collect()
         }
         _ => trace.into_iter().collect(),
     }
 }
 
+/// Whether a tower overflows depends on the size too, so for NaN a smaller image would show nothing.
+fn smaller_image(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    let is_in_the_image_path = failure.request.image.is_some() && passes(diagnosis, &Task::TextAlone) == Some(true);
+    Vec::from_iter((is_in_the_image_path && !failure.may_be_nan()).then_some(Task::SmallImage))
+}
+
+/// Most controls change the question, and then nobody knows the right answer. vdiag's own questions take their place.
+fn after_a_wrong_answer(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
+    let mut tasks = Vec::from_iter(known_answers(diagnosis));
+    if diagnosis.cause.is_some() {
+        return tasks;
+    }
+    if failure.request.image.is_some() {
+        tasks.push(check(CheckId::SeesImage));
+    }
+    if let Some(suspect) = diagnosis.suspect().filter(|_| failure.is_suspect()) {
+        tasks.push(Task::Again);
+        tasks.extend(suspect.size.map(|_| Task::Resaved));
+    }
+    tasks
+}
+
 fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
     let mut tasks = Vec::new();
-    if failure.outcome == Outcome::Rejected && suspect.images > 0 {
+    // Contexts are powers of two, and so is the count of a prompt that was cut to fit.
+    let may_be_cut = failure
+        .reply
+        .as_ref()
+        .and_then(|reply| reply.prompt_tokens)
+        .is_some_and(|tokens| tokens >= 512 && tokens.is_power_of_two());
+    if (failure.outcome == Outcome::Rejected || may_be_cut) && suspect.images > 0 {
         tasks.push(check(CheckId::TokenCount));
     }
-    let is_miscounted = diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::CountFollowsBytes);
+    let is_miscounted = diagnosis
+        .cause
+        .as_ref()
+        .is_some_and(|cause| matches!(cause.kind, FaultId::CountFollowsBytes | FaultId::CutPrompt));
     // A trace and a fix are worth more than another control.
-    let is_late = diagnosis.stages.iter().map(|stage| stage.seconds).sum::<f64>() > diagnosis.budget / 2.0;
+    let is_late =
+        diagnosis.stages.iter().skip(diagnosis.resumed_at.unwrap_or(0)).map(|stage| stage.seconds).sum::<f64>()
+            > diagnosis.budget / 2.0;
     if is_miscounted || (is_late && failure.outcome.is_garbage()) {
         return tasks;
     }
@@ -135,6 +226,9 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     if is_short_enough {
         if suspect.words >= LONG_PROMPT {
             tasks.push(Task::Filler);
+        }
+        if passes(diagnosis, &Task::Filler) != Some(false) && part_to_blame(diagnosis).is_none() {
+            tasks.extend(parts_to_leave_out(suspect));
         }
     } else if suspect.size.is_some() {
         let fails_with_any = passes(diagnosis, &Task::GoodImage) == Some(false);
@@ -163,7 +257,8 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
 
 /// A trace if vdiag starts the server, and a prediction where that saw nothing.
 fn looking_inside(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
-    if !failure.outcome.is_garbage() {
+    // A clamped overflow gives a wrong answer that reads well.
+    if !failure.outcome.is_garbage() && failure.outcome != Outcome::WrongAnswer {
         return Vec::new();
     }
     let was_traced = steps(diagnosis.stage(&Task::Trace)).any(|step| !step.products().is_empty());
@@ -184,7 +279,7 @@ fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
     let name = match diagnosis.cause.as_ref().map(|cause| cause.kind) {
         Some(FaultId::FailsAtSize) => CheckId::Sizes,
         Some(_) => return Vec::new(),
-        None if diagnosis.comes_and_goes() => CheckId::Isolation,
+        None if diagnosis.comes_and_goes() && suspect.images > 0 => CheckId::Isolation,
         None if suspect.images > 1 => CheckId::MultiImage,
         None => return Vec::new(),
     };

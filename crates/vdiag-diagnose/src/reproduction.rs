@@ -4,14 +4,15 @@ use std::path::Path;
 
 use vdiag_experiment::Error;
 use vdiag_experiment::requests::curl;
-use vdiag_probe::{ChatImage, ServerConfig};
-use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task};
+use vdiag_probe::{ChatImage, ChatRequest, ServerConfig};
+use vdiag_record::Reading;
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, SecondRequest, Task};
 
 use crate::cause::passes;
 use crate::planner::trigger_in;
 use crate::requests::StageRequests;
 use crate::run_files::write_new;
-use crate::symptom::has_worked;
+use crate::symptom::{has_worked, is_healed};
 
 /// `hunted` is the best pattern of the hunt. `None` if no single request fails.
 pub(crate) fn save(
@@ -21,8 +22,7 @@ pub(crate) fn save(
     config: &ServerConfig,
     out: &Path,
 ) -> Result<Option<Reproduction>, Error> {
-    let Some(stage) = diagnosis.symptom_stage().filter(|stage| stage.task != Task::Health || !has_worked(diagnosis))
-    else {
+    let Some(stage) = diagnosis.symptom_stage().filter(|_| !is_healed(diagnosis)) else {
         return Ok(None);
     };
     let Some((failing, server)) = stage_requests
@@ -43,7 +43,7 @@ pub(crate) fn save(
             reproduction.trigger = Some((file, command));
             request
         }
-        None if !has_worked(diagnosis) => stage_requests.good()?,
+        None if !has_worked(diagnosis) || stage.task == Task::Health => stage_requests.good()?,
         None if passes(diagnosis, &Task::GoodImage) == Some(false) => {
             stage_requests.control(&Task::GoodImage, diagnosis)?
         }
@@ -53,8 +53,27 @@ pub(crate) fn save(
         }
     };
     reproduction.is_private |= stage_requests.is_the_users(&request);
-    let (path, body) = curl::post(server, &request);
-    reproduction.file = write_new(out, "request", ".json", config.secrets().hide_in_json(&body).as_bytes())?;
-    reproduction.curl = Some(curl::command(config, server, path, &reproduction.file));
+    let write = |stem: &str, request: &ChatRequest| {
+        let (path, body) = curl::post(server, request);
+        let file = write_new(out, stem, ".json", config.secrets().hide_in_json(&body).as_bytes())?;
+        Ok::<_, Error>((Some(curl::command(config, server, path, &file)), file))
+    };
+    (reproduction.curl, reproduction.file) = write("request", &request)?;
+
+    if diagnosis
+        .symptom
+        .as_ref()
+        .is_some_and(|symptom| matches!(symptom.reading, Reading::StaysPoisoned | Reading::FailsAfterwards))
+    {
+        let mut good = stage_requests.good()?;
+        reproduction.is_private |= stage_requests.is_the_users(&good);
+        // A longer prompt would overwrite what the first one has left behind.
+        let most_pixels = request.images().filter(|image| image.has_pixels()).map(|image| image.size.area()).min();
+        for image in good.images_mut() {
+            *image = image.fresh_copy(most_pixels.unwrap_or(u64::MAX))?;
+        }
+        let (curl, file) = write("second-request", &good)?;
+        reproduction.second = Some(SecondRequest { file, curl });
+    }
     Ok(Some(reproduction))
 }

@@ -2,17 +2,17 @@
 
 use serde_json::Value;
 use vdiag_experiment::requests::filler;
-use vdiag_experiment::requests::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
+use vdiag_experiment::requests::names::{GOOD, SUSPECT, TEXT, USUAL_PROMPT};
 use vdiag_experiment::requests::suspect::Suspect;
-use vdiag_experiment::{Error, Probe, SHORT_REPLY, Script, ScriptBuilder, takes_a_suspect};
+use vdiag_experiment::{Error, Probe, SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle, takes_a_suspect};
 use vdiag_image::{Filter, resize};
 use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, MessagePart, Speaker};
-use vdiag_record::Warning;
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
+use vdiag_record::{Attempt, Outcome, Step, Warning};
 
 use crate::cause::{failing_control, passing_control};
-use crate::symptom::has_worked;
+use crate::symptom::{has_worked, is_healed};
 
 /// Long enough for a loop that begins late.
 const LONG_REPLY: u32 = 1024;
@@ -20,6 +20,11 @@ const LONG_REPLY: u32 = 1024;
 const MORE_TRIES: usize = 4;
 /// So many sound replies in a row rule out a failure of one request in three, with 95% confidence.
 const REPEATS: usize = 8;
+
+/// So many copies of a request are sent at the same time.
+const AT_ONCE: usize = 4;
+/// The side that the smallest common towers take without cutting tiles.
+const SMALL_SIDE: u64 = 336;
 
 pub(crate) struct StageRequests {
     builder: ScriptBuilder,
@@ -29,19 +34,22 @@ pub(crate) struct StageRequests {
     /// Whether each script must show how it leaves the server.
     is_running: bool,
     has_the_users_good_image: bool,
+    /// Set once a check-up has found that the model takes no images.
+    pub(crate) is_text_only: bool,
 }
 
 impl StageRequests {
     /// With the warnings about the suspects.
     pub(crate) fn read(probe: &Probe) -> Result<(Self, Vec<Warning>), Error> {
         let (builder, mut reader) = probe.requests.read()?;
-        let own = reader.all_of(&probe.requests.suspects)?;
+        let own = probe.requests.suspects(&builder, &mut reader)?;
         let stage_requests = Self {
             builder,
             own,
             patterns: PatternSpec::reported(),
             is_running: probe.command.is_empty(),
             has_the_users_good_image: probe.requests.good.is_some(),
+            is_text_only: false,
         };
         Ok((stage_requests, reader.take_warnings()))
     }
@@ -55,7 +63,16 @@ impl StageRequests {
             Ok(diagnosis::Suspect {
                 name,
                 is_pattern: index >= self.own.len(),
-                is_plain: !request.is_captured() && request.texts().eq([USUAL_PROMPT]) && request.options.is_empty(),
+                is_a_prompt: !request.is_captured() && request.images().next().is_none(),
+                earlier_messages: request.messages.len().saturating_sub(1),
+                has_tools: request.has_tools(),
+                attachments: request.attachments(),
+                route: request.route(),
+                has_an_expectation: !request.expect.is_empty(),
+                is_plain: !request.is_captured()
+                    && request.images().next().is_some()
+                    && request.texts().eq([USUAL_PROMPT])
+                    && request.options.is_empty(),
                 is_made_greedy: !request.is_captured() && !request.options.contains_key("temperature"),
                 images: request.images().count(),
                 size: if has_pixels { largest.map(|size| [size.width, size.height]) } else { None },
@@ -77,6 +94,7 @@ impl StageRequests {
         // Beside a suspect of the user's, a pattern is sent only to be shared, which the user's prompt would prevent.
         if suspect.image().is_some_and(|image| image.is_drawn) && !self.own.is_empty() {
             builder.defaults.prompt = USUAL_PROMPT.into();
+            builder.defaults.expect.clear();
         }
         builder.requests(Some(suspect)).map_err(Error::Invalid)
     }
@@ -85,7 +103,7 @@ impl StageRequests {
         Ok(self.sequence(&Suspect::Image(image))?.remove(1))
     }
 
-    fn under_test(&self, index: usize) -> Result<ChatRequest, Error> {
+    pub(crate) fn under_test(&self, index: usize) -> Result<ChatRequest, Error> {
         Ok(self.sequence(&self.suspect(index)?)?.remove(1))
     }
 
@@ -101,19 +119,28 @@ impl StageRequests {
         if steps.any(|step| step.request.image.as_ref() == Some(&text.label)) {
             self.builder.images.insert(GOOD.into(), text);
         }
+        // It is known now, and would hide how each suspect fares.
+        if health.failure().is_some_and(|step| step.outcome == Outcome::WrongAnswer) {
+            self.builder.judges_the_good_image = false;
+        }
+        let lacks_images = |attempt: &Attempt| {
+            attempt.server.as_ref().is_some_and(|server| server.is_text_only)
+                || attempt.steps.iter().all(|step| step.request.image.is_none())
+        };
+        self.is_text_only |= self.own.is_empty() && health.attempt.as_ref().is_some_and(lacks_images);
         Ok(())
     }
 
     /// A plain request that the same loaded model serves. It has no image only if no suspect has one.
     pub(crate) fn good(&self) -> Result<ChatRequest, Error> {
         let first = self.under_test(0)?;
-        let has_images = self.own.is_empty()
+        let has_images = (self.own.is_empty() && !self.is_text_only)
             || self.own.iter().any(|suspect| match suspect {
                 Suspect::Request(request) => request.images().next().is_some(),
                 Suspect::Image(_) => true,
             });
         let image = has_images.then(|| self.builder.images[GOOD].clone());
-        let mut good = first.plain_control(image, if has_images { USUAL_PROMPT } else { TEXT_PROMPT });
+        let mut good = first.plain_control(image, if has_images { USUAL_PROMPT } else { first.plain_prompt() });
         good.name = GOOD.into();
         good.max_tokens = SHORT_REPLY;
         Ok(good)
@@ -125,8 +152,10 @@ impl StageRequests {
             return Task::Repeat { suspect: 0 };
         }
         let task = diagnosis.symptom_stage().map(|stage| stage.task.clone());
-        task.filter(|task| *task != Task::Trace && (*task != Task::Health || !has_worked(diagnosis)))
-            .unwrap_or(Task::Send { suspect: 0 })
+        task.filter(|task| {
+            !matches!(task, Task::Trace | Task::ReadFiles) && (*task != Task::Health || !is_healed(diagnosis))
+        })
+        .unwrap_or(Task::Send { suspect: 0 })
     }
 
     pub(crate) fn failing_script(&self, diagnosis: &Diagnosis) -> Result<Script, Error> {
@@ -145,7 +174,7 @@ impl StageRequests {
     /// Whether `request` has the user's good image, text or options.
     pub(crate) fn is_the_users(&self, request: &ChatRequest) -> bool {
         let is_good = |image: &ChatImage| image.label == self.builder.images[GOOD].label;
-        let has_other_text = request.texts().any(|text| ![USUAL_PROMPT, TEXT_PROMPT].contains(&text));
+        let has_other_text = request.texts().any(|text| ![USUAL_PROMPT, request.plain_prompt()].contains(&text));
         let has_own_options = request.is_captured() || !self.builder.defaults.options.is_empty();
         has_other_text || has_own_options || (self.has_the_users_good_image && request.images().any(is_good))
     }
@@ -158,7 +187,27 @@ impl StageRequests {
 
     pub(crate) fn of(&self, task: &Task, diagnosis: &Diagnosis) -> Result<Script, Error> {
         Ok(match task {
-            Task::Health => Script::Fixed(vec![self.good()?]),
+            Task::Health => {
+                let mut good = self.good()?;
+                good.send.needs_an_answer = true;
+                good.send.has_a_known_answer = asks_about_the_red_circle(&good);
+                Script::Fixed(vec![good])
+            }
+            Task::SmallImage => {
+                let mut small = self.good()?;
+                for image in small.images_mut() {
+                    *image = image.fresh_copy(SMALL_SIDE * SMALL_SIDE)?;
+                }
+                let requests = vec![small; 2];
+                if self.is_running { Script::AfterReset(requests) } else { Script::Fixed(requests) }
+            }
+            Task::Together { suspect } => {
+                let mut request = self.under_test(*suspect)?;
+                // A context that its requests share may be too small for so many.
+                request.send.needs_an_answer = false;
+                let after = self.is_running.then(|| self.good()).transpose()?;
+                Script::Together(std::iter::repeat_n(request, AT_ONCE).chain(after).collect())
+            }
             Task::Reset => Script::AfterReset(vec![self.good()?]),
             Task::Send { suspect } => Script::Fixed(self.sequence(&self.suspect(*suspect)?)?),
             Task::LongerReply { suspect } => {
@@ -183,7 +232,18 @@ impl StageRequests {
             }
             Task::SameControl => {
                 let control = match passing_control(diagnosis).expect("the planner has seen one") {
-                    Task::Health => self.good()?,
+                    Task::Health => {
+                        let mut good = self.good()?;
+                        // A loop that begins late needs as much room here to show.
+                        if diagnosis
+                            .symptom_stage()
+                            .and_then(diagnosis::Stage::failure)
+                            .is_some_and(Step::loops_after_a_good_start)
+                        {
+                            good.max_tokens = self.control(&Task::GoodImage, diagnosis)?.max_tokens;
+                        }
+                        good
+                    }
                     task => self.control(&task, diagnosis)?,
                 };
                 Script::Fixed(vec![control; MORE_TRIES])
@@ -208,9 +268,18 @@ impl StageRequests {
         let failing = self.failing_request(diagnosis)?.map_or_else(|| self.good(), Ok)?;
         // A schema would hide what the reply is like.
         let mut request = failing.unconstrained();
+        if *task != Task::Resaved {
+            request.expect.clear();
+        }
         match task {
-            Task::TextAlone if request.is_captured() && has_worked(diagnosis) => request = request.without_images(),
-            Task::TextAlone => request = request.plain_control(None, TEXT_PROMPT),
+            Task::NoAttachments => request = request.without_attachments(),
+            Task::NoTools => request = request.without_tools(),
+            Task::NoHistory => request = request.without_history(),
+            Task::AsAChat => request = request.as_a_chat(),
+            Task::TextAlone if request.is_captured() && has_worked(diagnosis) => {
+                request = request.without_images().without_attachments()
+            }
+            Task::TextAlone => request = request.plain_text_control(),
             Task::OneImage => {
                 let all_good = self.control(&Task::GoodImage, diagnosis)?;
                 let largest = all_good.images().max_by_key(|image| image.size.area());
@@ -226,9 +295,9 @@ impl StageRequests {
                 }
             }
             _ => {
-                let prompt = if failing.images().next().is_some() { USUAL_PROMPT } else { TEXT_PROMPT };
+                let prompt = if failing.images().next().is_some() { USUAL_PROMPT } else { failing.plain_prompt() };
                 let parts = failing.images().cloned().map(MessagePart::Image).chain([MessagePart::Text(prompt.into())]);
-                request = request.plain_control(None, prompt);
+                request = request.plain_control(failing.images().next().cloned(), prompt);
                 request.messages = vec![Message::new(Speaker::User, parts.collect())];
                 if *task == Task::Filler {
                     request =
@@ -236,6 +305,7 @@ impl StageRequests {
                 }
             }
         }
+        request.send.has_a_known_answer = false;
         request.name = if *task == Task::TextAlone { TEXT } else { SUSPECT }.into();
         request.role = vdiag_record::Role::Suspect;
         Ok(request)

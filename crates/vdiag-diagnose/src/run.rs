@@ -29,7 +29,10 @@ impl Diagnoser {
     pub fn run(mut self, options: &RunOptions, notify: &mut dyn FnMut(DiagnosisEvent)) -> Diagnosis {
         let secrets = self.probe.secrets();
         let mut diagnosis = std::mem::take(&mut self.blank);
-        diagnosis.origin = Origin::now(secrets.hide_in_words(&options.command));
+        if diagnosis.resumed_at.is_none() {
+            diagnosis.origin = Origin::now(secrets.hide_in_words(&options.command));
+        }
+        diagnosis.folder = Some(options.out.display().to_string());
         self.runner.servers.out = options.out.clone();
         self.set_deadline(Duration::from_secs_f64(diagnosis.budget), &options.interrupt);
 

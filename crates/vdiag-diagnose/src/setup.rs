@@ -51,6 +51,8 @@ pub(crate) fn fill_in(
             listed.extend(description.weights.iter().map(of_a_blob));
         }
     }
+    setup.overrides =
+        servers::of(server.kind.unwrap_or_default()).overrides(&[&setup.variables[..], &setup.command].concat());
     listed.extend(names.iter().flat_map(|name| files_in(name)));
     let (weights, files) = listed.into_iter().unzip();
     setup.weights = weights;

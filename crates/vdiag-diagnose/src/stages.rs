@@ -17,7 +17,7 @@ use crate::deadline::Deadline;
 use crate::fix::{self, FixTrial, Source};
 use crate::requests::StageRequests;
 use crate::tower::{self, ImageFiles};
-use crate::{reproduction, setup};
+use crate::{files, reproduction, setup};
 
 /// A trigger is a courtesy, and the user is waiting for the answer.
 const LONGEST_HUNT: Duration = Duration::from_secs(90);
@@ -31,7 +31,7 @@ pub struct Diagnoser {
     pub(crate) blank: Diagnosis,
     pub(crate) deadline: Deadline,
     pub(crate) runner: Runner,
-    stage_requests: StageRequests,
+    pub(crate) stage_requests: StageRequests,
     /// Of a running server, from before anything could break it.
     description: Option<ServerDescription>,
     hunted: Option<ChatImage>,
@@ -53,6 +53,7 @@ impl Diagnoser {
             has_reset_command: !probe.server.reset.is_empty(),
             command: secrets.hide_in_words(&probe.command),
             variables: secrets.hide_in_words(&setup::inherited_variables(&probe)),
+            files: files::before_the_start(&probe),
             ..Setup::default()
         };
         let blank = Diagnosis {
@@ -114,6 +115,12 @@ impl Diagnoser {
             ),
             Task::Fix { remedy, weights } => self.try_a_fix(remedy, weights, diagnosis, notify),
             Task::Hunt => self.hunt(diagnosis, notify),
+            Task::ReadFiles => {
+                notify(Activity::Computing);
+                // The rest of the budget is for the server.
+                let deadline = Deadline::new(self.deadline.left() / 2, &self.deadline.interrupt);
+                files::read(&diagnosis.setup.files, &deadline.interrupt)
+            }
             _ => {
                 let mut config = self.probe.config()?;
                 if *task != Task::Trace {
@@ -121,7 +128,14 @@ impl Diagnoser {
                 }
                 let script = self.stage_requests.of(task, diagnosis)?;
                 let (attempt, left_broken) = self.send(config, &script, *task == Task::Trace, diagnosis, notify)?;
-                Ok(Stage { attempt: Some(attempt), left_broken, ..Stage::default() })
+                let stage = Stage { attempt: Some(attempt), left_broken, ..Stage::default() };
+                if *task == Task::Health && stage.passes().is_none() && !self.stage_requests.is_text_only {
+                    self.stage_requests.learn_from(&stage)?;
+                    if self.stage_requests.is_text_only {
+                        return self.run_stage(task, diagnosis, notify);
+                    }
+                }
+                Ok(stage)
             }
         }
     }
@@ -180,12 +194,16 @@ impl Diagnoser {
             return Ok(());
         };
         self.stage_requests.learn_from(stage)?;
+        diagnosis.setup.is_text_only = self.stage_requests.is_text_only;
         let mut config = self.probe.config()?;
         config.model = server.model.clone();
         if !diagnosis.setup.is_started && stage.passes().is_some() {
             self.description = describe_server(&config).ok();
         }
         self.weight_files = setup::fill_in(&mut diagnosis.setup, &config, server, self.description.as_ref());
+        if diagnosis.setup.files.is_empty() {
+            diagnosis.setup.files = files::of_a_server(&self.probe, server, self.description.as_ref());
+        }
         Ok(())
     }
 
@@ -211,7 +229,7 @@ impl Diagnoser {
             None => FixTrial::of_a_setting(&self.probe, remedy)?,
             Some(method) => {
                 notify(Activity::Computing);
-                let source = match fix::blaming_trace(diagnosis) {
+                let source = match diagnosis.blaming_trace() {
                     Some(attempt) if method == RepairMethod::Promote => Source::Trace(attempt, weights),
                     _ => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
                 };
@@ -246,6 +264,7 @@ impl Diagnoser {
         probe.server.model = diagnosis.server().and_then(|server| server.model.clone());
         // The trigger is for sharing, and the user's prompt is not.
         probe.requests.prompt = None;
+        probe.requests.expect.clear();
         let budget = Budget { time: time / 2, enough: 1.1, ..Budget::default() };
 
         let mut hunt = || {

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use vdiag_record::diagnosis::{Diagnosis, Ending, Fix, Setup, Stage, Suspect, Task};
 use vdiag_record::{
-    Attempt, Candidate, CheckResult, Evidence, Fault, FaultCause, FaultId, Finding, Hunt, ModelPart, Outcome,
-    Processor, Product, Repetition, Reply, Role, Server, ServerKind, Step, Trace,
+    Attempt, Candidate, CheckResult, Damage, Evidence, Fault, FaultCause, FaultId, FileCheck, Finding, Hunt, ModelPart,
+    Outcome, Processor, Product, Repetition, Reply, Role, Server, ServerKind, Step, Trace,
 };
 
 use crate::conclusion::conclude;
@@ -21,12 +21,15 @@ fn captured() -> Suspect {
     Suspect { is_plain: false, is_made_greedy: false, words: 400, ..page() }
 }
 
-/// H is healthy, X a run of one glyph, N the same with NaN, L a loop, T a hang, C a healthy reply that was cut.
+/// H is healthy, X a run of one glyph, N the same with NaN, L a loop, T a hang, C a healthy reply that was cut,
+/// G finite gibberish, W a wrong answer.
 fn step(letter: char, role: Role) -> Step {
     let outcome = match letter {
         'H' | 'C' => Outcome::Healthy,
         'X' | 'N' => Outcome::GlyphRun,
         'L' => Outcome::Loop,
+        'G' => Outcome::Gibberish,
+        'W' => Outcome::WrongAnswer,
         'T' => Outcome::Hang,
         _ => Outcome::NotMeasured,
     };
@@ -131,7 +134,7 @@ fn garbage_is_traced_and_promoting_follows_the_fault_from_weight_to_weight() {
         ("send-2", answered("HNH")),
     ];
     let diagnosis = diagnosed(STARTED, &[page()], &answers);
-    let expected = "health send-0 text-alone good-image resaved trace promote promote+second hunt send-1 send-2";
+    let expected = "health send-0 trace promote promote+second hunt send-1 send-2";
     assert_eq!(steps(&diagnosis), expected);
     let cause = diagnosis.cause.as_ref().unwrap();
     assert_eq!((cause.evidence, cause.likely, cause.weight.as_deref()), (Evidence::Measured, false, Some("first")));
@@ -225,7 +228,7 @@ fn garbage_under_a_clean_trace_is_not_called_an_overflow() {
     let diagnosis = diagnosed(STARTED, &[page()], &answers);
     assert_eq!(
         (steps(&diagnosis).as_str(), cause(&diagnosis)),
-        ("health send-0 text-alone good-image resaved trace", None)
+        ("health send-0 trace text-alone good-image resaved", None)
     );
 }
 
@@ -233,24 +236,40 @@ fn garbage_under_a_clean_trace_is_not_called_an_overflow() {
 fn a_late_loop_counts_unless_it_needs_the_temperature_that_vdiag_chose() {
     let loops = [("send-0", answered("HCH")), ("longer-reply", answered("LH"))];
     let diagnosis = diagnosed(STARTED, &[page()], &loops);
-    assert!(steps(&diagnosis).starts_with("health send-0 longer-reply own-sampling repeat trace sees-image"));
+    assert!(
+        steps(&diagnosis).starts_with("health send-0 known-answers longer-reply own-sampling repeat together trace")
+    );
     assert!(diagnosis.is_healthy() && diagnosis.cause.is_none());
 
-    let always = [&loops[..], &[("own-sampling", answered("LH")), ("flash-attention", answered("LH"))]].concat();
+    let always = [
+        &loops[..],
+        &[("own-sampling", answered("LH")), ("resaved", answered("L")), ("flash-attention", answered("LH"))],
+    ]
+    .concat();
     let diagnosis = diagnosed(STARTED, &[page()], &always);
-    assert_eq!(steps(&diagnosis), "health send-0 longer-reply own-sampling trace flash-attention repeat-penalty");
+    assert_eq!(
+        steps(&diagnosis),
+        "health send-0 known-answers longer-reply own-sampling text-alone good-image resaved trace predict flash-attention repeat-penalty"
+    );
     assert_eq!((cause(&diagnosis), fix(&diagnosis)), (Some(FaultId::ReplyLoop), Some(("repeat-penalty", true))));
-    let diagnosis = diagnosed(RUNNING, &[captured()], &loops);
+    let steady = [&loops[..], &[("again", answered("LH"))]].concat();
+    let diagnosis = diagnosed(RUNNING, &[captured()], &steady);
     assert_eq!(
         (steps(&diagnosis).as_str(), cause(&diagnosis)),
-        ("health send-0 longer-reply", Some(FaultId::ReplyLoop))
+        (
+            "health send-0 known-answers longer-reply text-alone short-prompt filler again same-control predict",
+            Some(FaultId::ReplyLoop)
+        )
     );
 }
 
 #[test]
 fn a_healthy_server_has_no_cause_and_one_that_was_not_measured_is_not_healthy() {
     let diagnosis = diagnosed(STARTED, &[page(), page()], &[]);
-    assert_eq!(steps(&diagnosis), "health send-0 send-1 repeat repeat trace sees-image token-count prompt-length");
+    assert_eq!(
+        steps(&diagnosis),
+        "health send-0 send-1 known-answers repeat repeat together trace sees-image isolation token-count prompt-length"
+    );
     assert!(diagnosis.is_healthy() && diagnosis.cause.is_none() && diagnosis.fix.is_none());
     assert!(!diagnosed(STARTED, &[page()], &[("send-0", answered("H-H"))]).is_healthy());
     let down = diagnosed(RUNNING, &[page()], &[("health", answered("-"))]);
@@ -260,17 +279,69 @@ fn a_healthy_server_has_no_cause_and_one_that_was_not_measured_is_not_healthy() 
 #[test]
 fn without_an_image_the_check_up_comes_first_and_a_pattern_that_garbles_is_followed_up() {
     let healthy = diagnosed(RUNNING, &[], &[]);
-    assert!(healthy.is_healthy() && steps(&healthy).starts_with("health sees-image "), "{}", steps(&healthy));
+    assert!(
+        healthy.is_healthy() && steps(&healthy).starts_with("health known-answers sees-image "),
+        "{}",
+        steps(&healthy)
+    );
     let overflows = traced("HNH", ModelPart::Vision, "first");
     let diagnosis =
         diagnosed(STARTED, &[], &[("send-0", answered("HNH")), ("again", answered("HNH")), ("trace", overflows)]);
-    assert!(steps(&diagnosis).ends_with(" send-0 text-alone good-image again trace promote"), "{}", steps(&diagnosis));
+    assert!(steps(&diagnosis).ends_with(" send-0 trace promote"), "{}", steps(&diagnosis));
 }
 
 #[test]
 fn late_in_the_budget_the_trace_comes_before_the_controls() {
-    let slow = Stage { seconds: 400.0, ..answered("HNH") };
+    let slow = Stage { seconds: 400.0, ..answered("HGH") };
     assert!(steps(&diagnosed(STARTED, &[page()], &[("send-0", slow)])).starts_with("health send-0 trace"));
+}
+
+#[test]
+fn damage_in_a_file_ends_the_run_before_any_server_unless_it_is_resumed() {
+    let damage = vec![Damage::NonFinite { tensor: "blk.1.ffn_up.weight".into(), count: 3 }];
+    let read = Stage { files: vec![FileCheck { damage, ..FileCheck::default() }], ..Stage::default() };
+    let server = |_: &Diagnosis, task: &Task| match task {
+        Task::ReadFiles => read.clone(),
+        Task::Send { .. } => answered("HGH"),
+        _ => answered("G"),
+    };
+    let mut fresh = begun(STARTED, &[page()]);
+    fresh.setup.files = vec!["model.gguf".into()];
+    let stopped = run(fresh.clone(), server);
+    assert_eq!((steps(&stopped).as_str(), cause(&stopped)), ("read-files", Some(FaultId::DamagedFile)));
+    assert!(!stopped.cause.as_ref().unwrap().likely && !stopped.is_healthy());
+
+    let resumed = run(Diagnosis { resumed_at: Some(0), ..fresh }, server);
+    assert!(steps(&resumed).starts_with("read-files health send-0") && resumed.cause.unwrap().likely);
+}
+
+#[test]
+fn finite_gibberish_gets_no_remedy_for_an_overflow_and_is_never_put_down_to_poison() {
+    let answers = [
+        ("health", left_broken("G")),
+        ("reset", left_broken("G")),
+        ("send-0", left_broken("GGG")),
+        ("text-alone", left_broken("G")),
+    ];
+    let diagnosis = diagnosed(RUNNING, &[page()], &answers);
+    assert_eq!(
+        (cause(&diagnosis), fix(&diagnosis)),
+        (Some(FaultId::LanguageModel), Some(("no-flash-attention", false)))
+    );
+    assert_eq!(diagnosis.cause.unwrap().fault, FaultId::FiniteGarbage);
+}
+
+#[test]
+fn a_wrong_answer_gets_only_the_controls_that_keep_the_question() {
+    let wrong = [("send-0", answered("HWH")), ("again", answered("HWH")), ("resaved", answered("W"))];
+    let diagnosis = diagnosed(RUNNING, &[page()], &wrong);
+    assert_eq!(
+        (steps(&diagnosis).as_str(), cause(&diagnosis)),
+        ("health send-0 known-answers sees-image again resaved predict", None)
+    );
+
+    let answers = [("health", answered("W")), ("known-answers", found("W", FaultId::ExchangedColours))];
+    assert_eq!(cause(&diagnosed(RUNNING, &[page()], &answers)), Some(FaultId::ExchangedColours));
 }
 
 proptest! {
@@ -278,7 +349,7 @@ proptest! {
     fn whatever_the_server_answers_it_ends_and_claims_no_more_than_it_saw(
         is_started: bool,
         own in prop::sample::subsequence(vec![page(), captured(), Suspect { images: 0, size: None, ..captured() }], 0..3),
-        answers in prop::collection::vec(("[HHC][HCXNLT-][HHX]|[HHXT-]", 0..8), 100),
+        answers in prop::collection::vec(("[HHC][HCXNLTGW-][HHX]|[HHXTGW-]", 0..8), 100),
     ) {
         let mut answers = answers.into_iter();
         let diagnosis = run(begun(is_started, &own), |so_far, task| {

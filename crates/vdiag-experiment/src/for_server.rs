@@ -21,6 +21,9 @@ pub fn predict_for_server(server: &ServerConfig, options: &mut TowerOptions) -> 
 
 /// The same for a server that has been asked already.
 pub fn predict_as_described(server: &ServerDescription, options: &mut TowerOptions) -> Result<Vec<String>, Error> {
+    if server.is_text_only {
+        return Err(Error::Invalid(format!("{} takes no images, so it has no tower to predict", server.model)));
+    }
     options.server_was_asked = true;
     let mut notes = vec![format!("The server is {}, with the model {}.", server.title, server.model)];
     if options.model.is_none() {

@@ -27,6 +27,7 @@ pub fn find_trigger(
     options: &RunOptions,
     notify: &mut dyn FnMut(HuntEvent),
 ) -> Result<(Hunt, RgbImage), Error> {
+    server.iter().try_for_each(|server| server.refuse_an_expectation("a hunt"))?;
     let (mut result, patterns) = vdiag_predict::hunt(session, budget, &mut |event| {
         if let vdiag_predict::Event::Candidate(candidate) = event {
             notify(HuntEvent::Candidate(candidate));

@@ -29,6 +29,6 @@ pub use job::{Activity, RunOptions, unless_raised};
 pub use matrix::{MatrixEvent, Plan, run_matrix};
 pub use probe::{Probe, RequestOptions};
 pub use runner::{Runner, TraceOptions};
-pub use script::{SHORT_REPLY, Script, ScriptBuilder};
+pub use script::{SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle};
 pub use server_scan::scan_server;
 pub use tester::Tester;

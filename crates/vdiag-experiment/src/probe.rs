@@ -8,13 +8,13 @@ use vdiag_image::Resolution;
 use vdiag_probe::{ChatImage, HostAddress, ServerConfig};
 use vdiag_process::Secrets;
 
-use crate::requests::names::GOOD;
-use crate::requests::suspect::SuspectReader;
+use crate::requests::names::{GOOD, SUSPECT};
+use crate::requests::suspect::{Suspect, SuspectReader};
 use crate::script::sequence::{self, DEFAULT_SEQUENCE};
 use crate::script::{self, ScriptBuilder};
 use crate::{Error, TraceOptions, Weights};
 
-/// With no suspect and no sequence it is a check-up, or if it is traced, the prompt alone.
+/// With no suspect, prompt or sequence it is a check-up, or if it is traced, the usual prompt alone.
 #[derive(Clone, Default)]
 pub struct Probe {
     /// It has no program. With a `command` that vdiag knows, or that has `{port}`, its URL may be empty.
@@ -36,6 +36,8 @@ pub struct RequestOptions {
     /// The name of a built-in sequence or check, or a file.
     pub sequence: Option<String>,
     pub prompt: Option<String>,
+    /// The texts that a right answer to a suspect contains.
+    pub expect: Vec<String>,
     pub max_tokens: Option<u32>,
     pub options: BTreeMap<String, Value>,
     /// Where `delivery` serves its images.
@@ -69,7 +71,12 @@ impl Probe {
         let RequestOptions { suspects, sequence, prompt, .. } = &self.requests;
         if !self.runs_once() {
             config.check().map_err(invalid)?;
-        } else if !suspects.is_empty() || sequence.is_some() || prompt.is_some() || self.trace.is_none() {
+        } else if !suspects.is_empty()
+            || sequence.is_some()
+            || prompt.is_some()
+            || !self.requests.expect.is_empty()
+            || self.trace.is_none()
+        {
             return Err(Error::Invalid(format!(
                 "vdiag does not know where {} listens, so it can send it nothing. Put {{port}} where the command takes \
                  its port, or give --url",
@@ -90,12 +97,33 @@ impl Probe {
 }
 
 impl RequestOptions {
+    /// The files' suspects, or else the prompt, where the user has given one.
+    pub fn suspects(&self, builder: &ScriptBuilder, reader: &mut SuspectReader) -> Result<Vec<Suspect>, Error> {
+        let sends_a_suspect =
+            builder.sequence.steps().iter().flat_map(|step| step.all_images()).any(|name| name == SUSPECT);
+        match &self.prompt {
+            Some(_) if self.suspects.is_empty() && sends_a_suspect => {
+                Ok(vec![Suspect::Request(builder.prompt().into())])
+            }
+            None if self.suspects.is_empty() && self.sequence.is_none() && !self.expect.is_empty() => {
+                Err(Error::Invalid("--expect needs a question: give an image, a request or --prompt".into()))
+            }
+            _ => reader.all_of(&self.suspects),
+        }
+    }
+
     /// Reads all but the suspects. The reader is for those, and has the warnings so far.
     pub fn read(&self) -> Result<(ScriptBuilder, SuspectReader), Error> {
         let mut reader = SuspectReader::new(self.resolution);
         let sequence =
             sequence::load(self.sequence.as_deref().unwrap_or(DEFAULT_SEQUENCE), Path::new(""), &mut reader)?;
-        let defaults = script::defaults(&sequence, self.prompt.clone(), self.max_tokens, self.options.clone());
+        let defaults = script::defaults(
+            &sequence,
+            self.prompt.clone(),
+            self.max_tokens,
+            self.options.clone(),
+            self.expect.clone(),
+        );
         let defaults = defaults.map_err(Error::Invalid)?;
         let good = match &self.good {
             Some(path) => reader.image(path, &path.display().to_string())?,
@@ -108,6 +136,7 @@ impl RequestOptions {
             images,
             weights: self.weights.clone(),
             image_host: self.image_host.clone(),
+            judges_the_good_image: true,
         };
         Ok((builder, reader))
     }

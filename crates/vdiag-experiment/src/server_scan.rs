@@ -27,6 +27,9 @@ pub fn scan_server(
 ) -> Result<Scan, Error> {
     let config = probe.config()?;
     let (builder, mut reader) = probe.requests.read()?;
+    if !builder.defaults.expect.is_empty() {
+        return Err(Error::Invalid("each page of a scan has its own answer, so it takes no --expect".into()));
+    }
     let secrets = config.secrets();
     let mut servers = ServerPool::new(&options.out, &options.interrupt);
     let files = servers.files_of(&config);

@@ -11,7 +11,7 @@ use vdiag_record::{Attempt, Request, Server, Warning};
 use vdiag_tower::Compute;
 
 use crate::requests::filler;
-use crate::requests::names::{GOOD, SUSPECT};
+use crate::requests::names::{GOOD, SUSPECT, TEXT_PROMPT, USUAL_PROMPT};
 use crate::requests::suspect::{Suspect, SuspectReader};
 use crate::runner::predict;
 use crate::script::sequence::{Sequence, SequenceStep};
@@ -41,7 +41,8 @@ impl<'a> Tester<'a> {
     /// Each image is the suspect of the probe's sequence. The probe's own suspects are not used.
     pub fn on_server(probe: &Probe, interrupt: &Interrupt) -> Result<Self, Error> {
         let server = probe.config()?;
-        let (builder, reader) = probe.requests.read()?;
+        let (mut builder, reader) = probe.requests.read()?;
+        builder.judges_the_good_image = false;
         if let Some(check) = builder.sequence.check() {
             let reason = format!("{check} chooses its own requests, and a search needs a fixed sequence");
             return Err(Error::Invalid(reason));
@@ -138,7 +139,29 @@ impl<'a> Tester<'a> {
     }
 
     pub(crate) fn requests(&self, suspect: &Suspect) -> Result<Vec<ChatRequest>, Error> {
-        self.builder.requests(Some(suspect)).map_err(Error::Invalid)
+        let mut requests = self.builder.requests(Some(suspect)).map_err(Error::Invalid)?;
+        // A search goes past the context on purpose, and the edge of that is not what it looks for.
+        requests.iter_mut().for_each(|request| request.send.needs_an_answer = false);
+        Ok(requests)
+    }
+
+    /// For a search that changes what the right answer is.
+    pub(crate) fn refuse_an_expectation(&self, search: &str) -> Result<(), Error> {
+        if self.builder.defaults.expect.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("{search} changes what the image shows, so it takes no --expect")))
+    }
+
+    /// All later trials have the prompt alone, for a model that takes no images.
+    pub(crate) fn leave_the_image_out(&mut self) {
+        let mut prompt = self.builder.prompt();
+        prompt
+            .prompt_mut()
+            .filter(|prompt| *prompt == USUAL_PROMPT)
+            .into_iter()
+            .for_each(|prompt| *prompt = TEXT_PROMPT.into());
+        self.replayed = Some(prompt);
     }
 
     pub(crate) fn send(

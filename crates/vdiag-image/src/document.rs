@@ -22,6 +22,8 @@ enum Content {
     /// With the directory of each page.
     Tiff(ImageFile, Vec<usize>),
     Pdf(Box<Pdf>),
+    /// Those that another kind of file holds.
+    Images(Vec<ImageFile>),
 }
 
 impl Document {
@@ -44,12 +46,24 @@ impl Document {
         Ok(document)
     }
 
+    /// Each of `images` is a page, and keeps its bytes.
+    pub fn of_images(images: Vec<ImageFile>) -> Self {
+        let sha256 =
+            hex::encode(images.iter().fold(Sha256::new(), |hash, image| hash.chain_update(image.bytes())).finalize());
+        let content = match <[ImageFile; 1]>::try_from(images) {
+            Ok([only]) => Content::Image(only),
+            Err(several) => Content::Images(several),
+        };
+        Self { content, sha256 }
+    }
+
     /// An animation has one, since servers take it so.
     pub fn pages(&self) -> usize {
         match &self.content {
             Content::Image(_) => 1,
             Content::Tiff(_, directories) => directories.len(),
             Content::Pdf(pdf) => pdf.pages(),
+            Content::Images(images) => images.len(),
         }
     }
 
@@ -75,6 +89,7 @@ impl Document {
         }
         let (pixels, dpi) = match &mut self.content {
             Content::Image(file) => return Ok(file.clone()),
+            Content::Images(images) => return Ok(images[number - 1].clone()),
             Content::Tiff(file, directories) => (file.decode_tiff_page(directories[number - 1])?, None),
             Content::Pdf(pdf) => pdf.render(number - 1, resolution).map(|(pixels, dpi)| (pixels, Some(dpi)))?,
         };

@@ -11,14 +11,15 @@ use vdiag_tower::Engine;
 
 use crate::event::tell;
 use crate::walk::{read_picture, walk};
-use crate::{Error, Event, Notify};
+use crate::{Error, Event, Notify, saved_request};
 
 const MAX_PROFILE_BYTES: u64 = 16 << 20;
 /// For the images of folders and documents, which are all held in memory.
 const MAX_UNNAMED: usize = 1000;
 const MAX_UNNAMED_BYTES: usize = 1 << 30;
 
-/// The images that `paths` stand for, with their names. Each is a file, a page as in `file.pdf#3`, or a folder.
+/// The images that `paths` stand for, with their names. Each is a file, a page as in `file.pdf#3`, a saved request,
+/// or a folder.
 ///
 /// All are known to decode. Only their files are kept, so that many images take little memory.
 pub fn read_images(paths: &[PathBuf], resolution: Resolution) -> Result<Vec<(String, ImageFile)>, Error> {
@@ -67,7 +68,13 @@ fn open(path: &Path) -> Result<(&Path, Document, Option<usize>), Error> {
     let (file, page) = named_page.map_or((path, None), |(file, page)| (file, Some(page)));
     let page = page.map(str::parse).transpose();
     let page = page.map_err(|_| Error::file(path, "a page is named by its number, as in file.pdf#3"))?;
-    Ok((file, Document::read(file).map_err(|error| Error::file(path, error))?, page))
+    let document = match Document::read(file) {
+        Err(error @ vdiag_image::Error::NotAnImage(_)) => {
+            saved_request::read(file)?.ok_or_else(|| Error::file(path, error))?
+        }
+        read => read.map_err(|error| Error::file(path, error))?,
+    };
+    Ok((file, document, page))
 }
 
 fn read_page(

@@ -17,6 +17,7 @@ mod options;
 mod patterns;
 mod prediction;
 mod repair;
+mod saved_request;
 mod scan;
 mod session;
 mod tokens;

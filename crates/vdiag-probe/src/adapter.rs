@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, is_program};
+use vdiag_record::diagnosis::{Overridden, Override};
 use vdiag_record::{Cure, ServerKind, Step, Warning};
 use vdiag_reply::{Judgement, ReplyParser, TransferEnd};
 
@@ -62,6 +63,11 @@ pub trait Adapter: Sync {
         None
     }
 
+    /// The flags and variables in `words` that take the place of what the model's own files say.
+    fn overrides(&self, _words: &[String]) -> Vec<Override> {
+        Vec::new()
+    }
+
     fn read_log_line(&self, _line: &str) -> Option<LogEvent> {
         None
     }
@@ -104,6 +110,11 @@ pub trait Adapter: Sync {
         ChatApi::OpenAi
     }
 
+    /// Whether it answers with its one model, whichever a request names.
+    fn ignores_the_models_name(&self, _server: &Connection) -> bool {
+        false
+    }
+
     fn option_against_thinking(&self) -> Option<RequestOption> {
         None
     }
@@ -120,7 +131,9 @@ pub trait Adapter: Sync {
 
     /// Asks for the log-probabilities that show NaN.
     fn ask_for_logprobs(&self, request: &mut ChatRequest) {
-        request.options.insert("logprobs".into(), json!(true));
+        // A completion takes the number of alternatives.
+        let is_a_completion = self.api().body("", request).0 == "/v1/completions";
+        request.options.insert("logprobs".into(), if is_a_completion { json!(1) } else { json!(true) });
     }
 
     /// Whether it drops a token from a stream when its log-probability is NaN.
@@ -190,6 +203,11 @@ pub trait Adapter: Sync {
 }
 
 impl dyn Adapter {
+    /// The option that holds a reply to a JSON schema.
+    pub fn option_for_a_schema(&self, schema: Value) -> RequestOption {
+        self.api().option_for_a_schema(schema)
+    }
+
     /// The path to post `request` to, and its body.
     pub fn post(&self, model: &str, request: &ChatRequest) -> (&'static str, String) {
         let (path, mut body) = self.api().body(model, request);
@@ -254,4 +272,14 @@ pub(crate) fn value_of<'a>(words: &'a [String], flag: &str) -> Option<&'a str> {
         "" => words.get(at + 1).map(String::as_str),
         rest => rest.strip_prefix('='),
     })
+}
+
+/// Those of the `known` flags and variables that `words` set. Each entry has their names, with spaces between.
+pub(crate) fn overrides_among(words: &[String], known: &[(Overridden, &str)]) -> Vec<Override> {
+    let found = |word: &String| {
+        let name = word.split('=').next().unwrap_or_default();
+        let (of, _) = known.iter().find(|(_, names)| names.split(' ').any(|known| known == name))?;
+        Some(Override { name: name.into(), of: *of })
+    };
+    words.iter().filter_map(found).collect()
 }

@@ -1,8 +1,9 @@
-//! The two chat APIs, and the body that a request has in each.
+//! Ollama's and OpenAI's APIs, and the route and the body that a request has in each.
 
 use std::hash::{BuildHasher, RandomState};
 
 use serde_json::{Map, Value, json};
+use vdiag_record::ApiRoute;
 
 use crate::captured::{Captured, LIMITS, OLLAMA_TOP_LEVEL};
 use crate::{ChatRequest, Message, MessagePart};
@@ -16,6 +17,15 @@ pub enum ChatApi {
 impl ChatApi {
     pub(crate) fn chat_path(self) -> &'static str {
         if self == Self::Ollama { "/api/chat" } else { "/v1/chat/completions" }
+    }
+
+    pub(crate) fn option_for_a_schema(self, schema: Value) -> (&'static str, Value) {
+        match self {
+            Self::Ollama => ("format", schema),
+            Self::OpenAi => {
+                ("response_format", json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}))
+            }
+        }
     }
 
     /// Whether `request` was captured in an API that this server lacks, so that it is put into the server's own.
@@ -34,12 +44,24 @@ impl ChatApi {
                 (self.chat_path(), self.chat_body(model, &translated))
             }
             Some(captured) => {
-                let api = if captured.is_for_openai() { Self::OpenAi } else { self };
-                let path = if captured.is_a_chat() { api.chat_path() } else { "/api/generate" };
+                let path = captured.path(self == Self::Ollama);
+                let api = if path.starts_with("/api/") { Self::Ollama } else { Self::OpenAi };
                 (path, api.replayed(captured.filled(request.parts()), model, request))
             }
+            None if request.route.is_some() => self.without_a_chat(model, request),
             None => (self.chat_path(), self.chat_body(model, request)),
         }
+    }
+
+    /// A control for a completion or an embedding.
+    fn without_a_chat(self, model: &str, request: &ChatRequest) -> (&'static str, Value) {
+        let text: String = request.texts().collect();
+        let (api, path, body) = match (request.route, self) {
+            (Some(ApiRoute::Embedding), Self::Ollama) => (self, "/api/embed", json!({"input": text})),
+            (Some(ApiRoute::Embedding), Self::OpenAi) => (self, "/v1/embeddings", json!({"input": text})),
+            _ => (Self::OpenAi, "/v1/completions", json!({"prompt": text, "temperature": 0})),
+        };
+        (path, api.replayed(body, model, request))
     }
 
     /// A captured `body`, streamed and with the limit and the options of `request`.
@@ -56,15 +78,21 @@ impl ChatApi {
             *table = fields.into();
         };
         set("model", model.into());
-        set("stream", true.into());
-        if self == Self::Ollama {
-            set("num_predict", request.max_tokens.into());
-        } else {
-            set("stream_options", json!({"include_usage": true}));
-            let frame = request.captured.as_ref().map_or(&Value::Null, Captured::frame);
-            let own: Vec<&str> = LIMITS.into_iter().filter(|name| frame.get(name).is_some()).collect();
+        let frame = request.captured.as_ref().map_or(&Value::Null, Captured::frame);
+        let own = LIMITS.into_iter().filter(|name| frame.get(name).is_some());
+        let limits: Vec<&str> = match request.route {
+            Some(ApiRoute::Embedding) => Vec::new(),
+            Some(ApiRoute::Responses) => own.chain(["max_output_tokens"]).collect(),
+            _ if self == Self::Ollama => vec!["num_predict"],
             // Ollama reads only max_tokens, whatever else the body has.
-            own.into_iter().chain(["max_tokens"]).for_each(|name| set(name, request.max_tokens.into()));
+            _ => own.chain(["max_tokens"]).collect(),
+        };
+        limits.into_iter().for_each(|name| set(name, request.max_tokens.into()));
+        if request.route != Some(ApiRoute::Embedding) {
+            set("stream", true.into());
+        }
+        if self == Self::OpenAi && matches!(request.route, None | Some(ApiRoute::Completion)) {
+            set("stream_options", json!({"include_usage": true}));
         }
         request.options.iter().for_each(|(name, value)| set(name, value.clone()));
         if request.options.get("stream") == Some(&json!(false)) {

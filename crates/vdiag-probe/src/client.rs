@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use vdiag_process::Interrupt;
-use vdiag_record::{Cure, Reason, Step, Worded, excerpt};
+use vdiag_record::{ApiRoute, Cure, Outcome, Reason, Step, Worded, excerpt};
 use vdiag_reply::{Judgement, ReplyParser, ServerError, TransferEnd, blames_nan, judge, repetition};
 
 use crate::api::ChatApi;
@@ -14,6 +14,8 @@ use crate::http::Http;
 use crate::recognise::recognise;
 use crate::start::StartedServer;
 use crate::{Adapter, BaseUrl, ChatRequest, Error, ServerConfig, ServerDescription, servers};
+
+const NOT_IMPLEMENTED: u16 = 501;
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -109,6 +111,7 @@ impl Client {
     /// Chooses the model for all later requests: the one named, or else the only one there is.
     pub(crate) fn choose_model(&mut self, named: Option<&str>) -> Result<(), Error> {
         self.server.model = match (named, self.server.identity.models.as_slice()) {
+            (Some(_), [only]) if self.adapter.ignores_the_models_name(&self.server) => only.clone(),
             (Some(named), _) => named.into(),
             (None, [only]) => only.clone(),
             (None, []) if self.adapter.api() == ChatApi::OpenAi => "default".into(),
@@ -145,7 +148,14 @@ impl Client {
         let (sum, tokens) = parser.logprobs;
         let logprobs =
             Logprobs { has_nan: parser.nan_logprob == Some(true), mean: sum / f64::from(tokens.max(1)), tokens };
+        let is_not_finite = |reason: &Reason| matches!(reason, Reason::NonFiniteEmbedding | Reason::NanOutput);
         let step = Step {
+            nan_confirmed: judgement
+                .reason
+                .as_ref()
+                .filter(|_| request.route.is_some())
+                .is_some_and(|reason| reason.has(&is_not_finite))
+                .then_some(true),
             outcome: judgement.outcome,
             reason: judgement.reason.map(Worded::from),
             repetition: texts.iter().zip(&parser.piece_ends).find_map(|(text, ends)| repetition(text, ends)),
@@ -158,6 +168,14 @@ impl Client {
 
     /// Whether the first token's log-probability is NaN. `None` if the server does not say.
     pub(crate) fn starts_with_nan(&self, request: &ChatRequest) -> Option<bool> {
+        match request.route {
+            Some(ApiRoute::Embedding) => return None,
+            // These give no log-probabilities. A chat has another prompt perhaps, so it can only confirm.
+            Some(ApiRoute::Responses | ApiRoute::Messages) => {
+                return self.starts_with_nan(&request.as_a_chat()).filter(|&is_nan| is_nan);
+            }
+            Some(ApiRoute::Completion) | None => {}
+        }
         let mut request = request.for_one_token();
         self.adapter.ask_for_logprobs(&mut request);
         if self.adapter.drops_nan_from_streams() {
@@ -177,6 +195,24 @@ impl Client {
         let mut judgement = judge(&parser, &ending, request.most_tokens());
         if ending == TransferEnd::Clean && !parser.finished && parser.reply.error.is_none() {
             self.adapter.explain_silent_end(&self.server, &mut judgement);
+        }
+        let has_no_such_route =
+            judgement.reason.as_ref().is_some_and(|reason| reason.has(&|reason| *reason == Reason::NoChatApi));
+        match (request.route, parser.reply.status) {
+            (Some(_), Some(status)) if has_no_such_route || status == NOT_IMPLEMENTED => {
+                let words = parser.reply.error.as_deref().map_or(format!("HTTP {status}"), excerpt);
+                judgement = Judgement::new(Outcome::NotMeasured, Reason::NoSuchRoute.quoting(words));
+            }
+            (Some(ApiRoute::Embedding), _)
+                if parser.finished && !parser.has_embeddings() && parser.reply.error.is_none() =>
+            {
+                judgement = Judgement::new(Outcome::NotMeasured, Reason::NoEmbedding);
+            }
+            // That is how Ollama answers a body in which it finds no prompt.
+            (Some(_), _) if parser.reply.finish_reason.as_deref() == Some("load") => {
+                judgement = Judgement::new(Outcome::NotMeasured, Reason::NoSuchRoute)
+            }
+            _ => {}
         }
         self.exposure.note(request, &parser, &ending, judgement.outcome);
         (parser, judgement)

@@ -20,6 +20,8 @@ pub struct ServerDescription {
     pub weights: Vec<String>,
     /// Whether `weights` is only the folder of its text model.
     pub is_projector_assumed: bool,
+    /// Whether it says that the model takes no images.
+    pub is_text_only: bool,
     /// What its tower runs on, as `--emulate` takes it, and what shows that.
     pub hardware: Option<(String, String)>,
     /// Settings of llama-server that change a tower's pixels or arithmetic, by flag or variable.

@@ -23,6 +23,9 @@ pub struct ChatImage {
 }
 
 impl ChatImage {
+    /// The label of the usual good image.
+    pub const RED_CIRCLE: &str = "a red circle";
+
     /// A file that does not decode is refused: bytes that are no image crash some servers, and prove nothing.
     pub fn new(label: &str, file: &ImageFile) -> Result<Self, Error> {
         Ok(Self::with_size(label, file, Size::of(&file.decode()?)))
@@ -79,7 +82,7 @@ impl ChatImage {
     pub fn red_circle() -> Result<Self, Error> {
         let is_inside = |x: u32, y: u32| x.abs_diff(224).pow(2) + y.abs_diff(224).pow(2) < 128 * 128;
         let pixels = RgbImage::from_fn(448, 448, |x, y| if is_inside(x, y) { [220, 30, 30] } else { [255; 3] }.into());
-        Self::drawn("a red circle", &pixels)
+        Self::drawn(Self::RED_CIRCLE, &pixels)
     }
 
     /// The good image for an OCR model, which rightly says nothing about a shape.

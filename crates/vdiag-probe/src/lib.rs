@@ -38,7 +38,7 @@ pub use image::ChatImage;
 pub use image_host::{HostAddress, ImageHost, Route};
 pub use machine::ThisMachine;
 pub use message::{Message, MessagePart, Speaker};
-pub use request::{Caches, ChatRequest, filler};
+pub use request::{Caches, ChatRequest, TEXT_PROMPT, filler};
 pub use request_body::RequestBody;
 pub use session::{
     Asker, Condition, GoodRequest, Notice, Observation, ServerKeeper, ServerPool, ServerSession, SessionEvent,

@@ -5,14 +5,17 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use vdiag_record::{Request, Role, Step};
+use vdiag_record::{ApiRoute, Request, Role, Step};
 
-use crate::captured::{Captured, LIMITS, RequestError};
+use crate::captured::{Captured, LIMITS, Piece, RequestError};
 use crate::{ChatImage, Message, MessagePart, Speaker};
 
+/// What a control without an image asks.
+pub const TEXT_PROMPT: &str = "Name a colour.";
 /// The options that hold a reply to a schema or a grammar.
-const CONSTRAINTS: [&str; 12] = [
+const CONSTRAINTS: [&str; 13] = [
     "response_format",
+    "text",
     "format",
     "json_schema",
     "grammar",
@@ -40,6 +43,10 @@ pub struct ChatRequest {
     pub send: SendOptions,
     /// What results show in place of the messages' text, where that is mostly filler.
     pub summary: Option<String>,
+    /// The texts that a right answer contains, in any case and spacing.
+    pub expect: Vec<String>,
+    /// `None` for a chat.
+    pub(crate) route: Option<ApiRoute>,
     /// The body that it was read from. Each part of `messages` has its place in there, so none may be added or taken out.
     pub(crate) captured: Option<Captured>,
 }
@@ -54,6 +61,11 @@ pub struct SendOptions {
     pub queued_behind: u32,
     /// Sends it again with a higher token limit, if the reply was cut before it could be judged.
     pub may_ask_again: bool,
+    /// It stands for a client's request, so it fails if that client would get no answer: for a context that is too
+    /// small, for thinking that does not end, or for its own token limit.
+    pub needs_an_answer: bool,
+    /// It asks for a description of vdiag's red circle, and a wrong one counts.
+    pub has_a_known_answer: bool,
 }
 
 /// Whether the server may answer out of its caches, as far as a request can say.
@@ -91,11 +103,13 @@ impl ChatRequest {
             options: BTreeMap::new(),
             send: SendOptions::default(),
             summary: None,
+            expect: Vec::new(),
+            route: None,
             captured: None,
         }
     }
 
-    /// The suspects in `text`: one or more request bodies of Ollama's or OpenAI's API, from the file `name`.
+    /// The suspects in `text`: one or more request bodies, from the file `name`.
     ///
     /// Each is sent as it is, but for streaming, `max_tokens` and `options`. There is at least one item.
     pub fn read_captured(name: &str, text: &str) -> Vec<Result<Self, RequestError>> {
@@ -112,7 +126,7 @@ impl ChatRequest {
 
     fn with_captured(&self, mut captured: Captured) -> Result<Self, RequestError> {
         let messages = captured.read_messages(&self.name, &self.images().collect::<Vec<_>>())?;
-        Ok(Self { messages, captured: Some(captured), ..self.clone() })
+        Ok(Self { messages, route: captured.route(), captured: Some(captured), ..self.clone() })
     }
 
     pub fn is_captured(&self) -> bool {
@@ -149,7 +163,11 @@ impl ChatRequest {
     fn constraints(&self) -> impl Iterator<Item = &'static str> + use<> {
         let options = self.all_options();
         let is_free = |value: &Value| {
-            value.is_null() || value["type"] == "text" || ["", "auto", "none"].iter().any(|word| value == word)
+            // The Responses API has its schema in `text`, and Anthropic's has `tool_choice` as a table.
+            let kinds = [value, &value["type"], &value["format"]["type"]];
+            value.is_null()
+                || value.get("verbosity").is_some() && value.get("format").is_none()
+                || kinds.into_iter().any(|kind| ["", "text", "auto", "none"].iter().any(|word| kind == word))
         };
         CONSTRAINTS.into_iter().filter(move |&name| options.get(name).is_some_and(|value| !is_free(value)))
     }
@@ -163,14 +181,50 @@ impl ChatRequest {
         request
     }
 
-    /// A control with one message, which the same loaded model serves.
+    /// A control with one message, which the same loaded model serves. A model for completions or embeddings may not chat.
     pub fn plain_control(&self, image: Option<ChatImage>, prompt: &str) -> Self {
         let mut options = self.unconstrained().options;
         options.retain(|_, value| !value.is_null());
         if self.captured.as_ref().is_some_and(Captured::is_for_ollama) {
             options.extend(self.all_options().into_iter().filter(|(name, _)| OF_THE_RUNNER.contains(&name.as_str())));
         }
-        Self { options, ..Self::new(&self.name, image, prompt, self.max_tokens) }
+        let route = self.route.filter(|route| !route.is_a_conversation() && image.is_none());
+        Self { options, route, ..Self::new(&self.name, image, prompt, self.max_tokens) }
+    }
+
+    /// What a control without an image asks in its place. A completion has no template that would call for an answer.
+    pub fn plain_prompt(&self) -> &'static str {
+        if self.route == Some(ApiRoute::Completion) { "The seven days of the week are Monday," } else { TEXT_PROMPT }
+    }
+
+    pub fn plain_text_control(&self) -> Self {
+        self.plain_control(None, self.plain_prompt())
+    }
+
+    pub fn route(&self) -> Option<ApiRoute> {
+        self.route
+    }
+
+    /// Its texts and images alone, for the chat route.
+    pub fn as_a_chat(&self) -> Self {
+        let messages = self.messages.iter().filter(|message| !message.parts.is_empty()).cloned().collect();
+        Self { messages, route: None, captured: None, ..self.clone() }
+    }
+
+    /// The token limit that its client has set, where vdiag's own may be lower.
+    pub fn own_limit(&self) -> Option<u32> {
+        let limits = LIMITS.iter().filter_map(|name| u32::try_from(self.options.get(*name)?.as_u64()?).ok());
+        limits.filter(|&limit| limit > 0).min().or(self.captured.as_ref().and_then(Captured::limit))
+    }
+
+    /// How many of its parts are neither text nor an image, such as audio.
+    pub fn attachments(&self) -> usize {
+        self.captured.as_ref().map_or(0, Captured::attachments)
+    }
+
+    pub fn has_tools(&self) -> bool {
+        let options = self.all_options();
+        ["tools", "functions"].iter().any(|name| options.get(*name).is_some_and(|tools| !tools[0].is_null()))
     }
 
     /// The last text, which is what the model is asked.
@@ -200,6 +254,16 @@ impl ChatRequest {
         self.parts().filter_map(|part| if let MessagePart::Text(text) = part { Some(text.as_str()) } else { None })
     }
 
+    /// Those of a system prompt included.
+    pub(crate) fn words_of_the_user(&self) -> usize {
+        let parts = self
+            .messages
+            .iter()
+            .filter(|message| message.speaker != Speaker::Assistant)
+            .flat_map(|message| &message.parts);
+        parts.map(|part| if let MessagePart::Text(text) = part { text.split_whitespace().count() } else { 0 }).sum()
+    }
+
     /// The same request with another token limit, which no option overrules.
     pub(crate) fn limited_to(&self, max_tokens: u32) -> Self {
         let mut request = Self { max_tokens, ..self.clone() };
@@ -213,14 +277,33 @@ impl ChatRequest {
         Self { send, ..self.limited_to(1).unconstrained() }
     }
 
-    /// The same request with its text alone.
     pub fn without_images(&self) -> Self {
-        let mut request = self.clone();
-        request.captured.iter_mut().for_each(|captured| captured.drop_images(self.parts()));
+        let mut request = self.without(Piece::Images);
         for message in &mut request.messages {
             message.parts.retain(|part| matches!(part, MessagePart::Text(_)));
         }
         request
+    }
+
+    pub fn without_attachments(&self) -> Self {
+        self.without(Piece::Attachments)
+    }
+
+    pub fn without_tools(&self) -> Self {
+        let mut request = self.without(Piece::Tools);
+        request.options.retain(|name, _| !Piece::OF_TOOLS.contains(&name.as_str()));
+        request
+    }
+
+    /// The user's last message alone.
+    pub fn without_history(&self) -> Self {
+        self.without(Piece::History)
+    }
+
+    fn without(&self, piece: Piece) -> Self {
+        let Some(mut body) = self.captured_body() else { return self.clone() };
+        piece.take_out_of(&mut body);
+        self.with_body(body).expect("its images have been read before")
     }
 
     /// Its step before it is sent, which names its first image.
@@ -236,6 +319,9 @@ impl ChatRequest {
             images: Some(images).filter(|&images| images > 1),
             sha256: (self.is_captured() || self.messages.len() > 1 || images > 1).then(|| self.sha256()),
             captured: self.is_captured(),
+            expect: self.expect.clone(),
+            route: self.route,
+            attachments: Some(self.attachments()).filter(|&count| count > 0),
         };
         Step { name: self.name.clone(), role: Some(self.role), request, ..Step::default() }
     }

@@ -6,7 +6,7 @@ use crate::ChatRequest;
 use crate::captured::{LIMITS, as_a_chat_completion, image_spellings};
 
 /// Where the APIs that vdiag does not send to have their limit on a reply's tokens.
-const OTHER_LIMITS: [&str; 2] = ["max_output_tokens", "max_new_tokens"];
+const OTHER_LIMIT: &str = "max_new_tokens";
 const TABLES_OF_OPTIONS: [&str; 3] = ["options", "sampling_params", "parameters"];
 
 pub struct RequestBody {
@@ -35,7 +35,7 @@ impl RequestBody {
     /// The lowest of its limits on the reply's tokens.
     pub fn limit(&self) -> Option<u64> {
         let tables = TABLES_OF_OPTIONS.iter().map(|name| &self.json[name]).chain([&self.json]);
-        tables.flat_map(|table| LIMITS.iter().chain(&OTHER_LIMITS).filter_map(|name| table[name].as_u64())).min()
+        tables.flat_map(|table| LIMITS.iter().chain([&OTHER_LIMIT]).filter_map(|name| table[name].as_u64())).min()
     }
 
     /// Each as base64, or as the URL that it is fetched from.

@@ -109,6 +109,11 @@ impl Group {
         self.stopped.is_some()
     }
 
+    /// Empty for output that is read only at the end.
+    pub fn log_so_far(&self) -> LogFacts {
+        if let Output::Piped(capture) = &self.output { capture.so_far() } else { LogFacts::default() }
+    }
+
     /// Leaves the processes to themselves.
     pub fn release(&mut self) -> LogFacts {
         self.watchdog = None;

@@ -13,6 +13,22 @@ use vdiag_record::{Hardware, excerpt};
 use crate::Secrets;
 
 const TAIL_LINES: usize = 40;
+/// So many lines are kept before the first line of a crash, and from it on.
+const AROUND_A_CRASH: [usize; 2] = [5, 15];
+/// The words with which ggml, Go, Python and a GPU's driver begin to tell of one.
+const CRASH_MARKS: [&str; 11] = [
+    "GGML_ASSERT",
+    "GGML_ABORT",
+    "Assertion ",
+    "SIGABRT",
+    "SIGSEGV",
+    "SIGILL",
+    "panic: ",
+    "CUDA error",
+    "ROCm error",
+    "terminate called",
+    "Traceback (most recent call last)",
+];
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_READ_BYTES: u64 = 256 << 20;
@@ -43,6 +59,8 @@ pub type LineReader = fn(&str) -> Vec<LogEvent>;
 #[derive(Clone, Debug, Default)]
 pub struct LogFacts {
     pub tail: VecDeque<String>,
+    /// The lines around the first crash. A stack trace would push them out of the tail.
+    pub around_a_crash: Vec<String>,
     /// Where the vision encoder was last put, and the words that say so.
     pub tower: Option<(Hardware, String)>,
     /// The share of the language model's layers that went to a GPU.
@@ -93,6 +111,7 @@ impl LogFacts {
         facts.unknown_options.clear();
         facts.cut_a_prompt = false;
         facts.request_errors.clear();
+        facts.around_a_crash.clear();
         for_each_line(file.take(length - since), secrets, |line| facts.take_in(line, read_line(line)));
         Ok(facts)
     }
@@ -110,6 +129,13 @@ impl LogFacts {
             self.apply(line, event);
         }
         if !line.trim().is_empty() {
+            let [before, after] = AROUND_A_CRASH;
+            if self.around_a_crash.is_empty() && CRASH_MARKS.iter().any(|mark| line.contains(mark)) {
+                self.around_a_crash.extend(self.tail.range(self.tail.len().saturating_sub(before)..).cloned());
+                self.around_a_crash.push(excerpt(line));
+            } else if (1..before + after).contains(&self.around_a_crash.len()) {
+                self.around_a_crash.push(excerpt(line));
+            }
             self.tail.push_back(excerpt(line));
             self.tail.drain(..self.tail.len().saturating_sub(TAIL_LINES));
         }
@@ -199,6 +225,10 @@ impl Capture {
     /// Waits for the last lines, but not for a process that escaped the group and keeps the pipe open.
     pub(crate) fn finish(&self) -> LogFacts {
         let _ = self.ended.recv_timeout(Duration::from_secs(1));
+        self.so_far()
+    }
+
+    pub(crate) fn so_far(&self) -> LogFacts {
         self.facts.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }

@@ -80,6 +80,10 @@ impl Running {
         self.group.status().filter(|status| !status.success() || !self.group.has_members())
     }
 
+    pub fn log_so_far(&self) -> LogFacts {
+        self.group.log_so_far()
+    }
+
     /// Stops the server and everything that it started, and returns what its log says.
     pub fn stop(mut self) -> LogFacts {
         self.shut_down()

@@ -141,12 +141,13 @@ impl Secrets {
 
     pub fn hide_in_server(&self, server: &mut Server) {
         self.hide_in_texts(server.command.iter_mut().chain(server.env.values_mut()));
-        self.hide_in_texts(&mut server.log_tail);
+        self.hide_in_texts(server.log_tail.iter_mut().chain(&mut server.log_at_failure));
         self.hide_in_texts(server.version.iter_mut().chain(&mut server.model));
     }
 
-    fn hide_in_step(&self, step: &mut Step) {
+    pub fn hide_in_step(&self, step: &mut Step) {
         self.hide_in_request(&mut step.request);
+        self.hide_in_texts(&mut step.request.expect);
         step.reason = self.hide_in_reason(&step.reason);
         if let Some(reply) = &mut step.reply {
             self.hide_in_texts([&mut reply.text, &mut reply.thinking, &mut reply.tool_calls]);

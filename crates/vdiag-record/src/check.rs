@@ -5,7 +5,6 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::FaultId;
 
-/// The first six are quick, and go from the most harmless to the likeliest to crash a server.
 #[derive(
     Clone,
     Copy,
@@ -25,6 +24,8 @@ use crate::FaultId;
 #[strum(serialize_all = "kebab-case")]
 pub enum CheckId {
     #[default]
+    KnownAnswers,
+    TextRequests,
     SeesImage,
     TokenCount,
     Isolation,
@@ -36,7 +37,13 @@ pub enum CheckId {
 }
 
 impl CheckId {
-    pub const QUICK: &[Self] = Self::VARIANTS.split_at(6).0;
+    /// Those of a check-up, from the most harmless to the likeliest to crash a server.
+    pub const QUICK: &[Self] = Self::VARIANTS.split_at(8).0;
+
+    /// Whether a check-up of such a model has it. The checks for images vary the length and the history too.
+    pub fn suits(self, is_text_only: bool) -> bool {
+        self == Self::KnownAnswers || (self == Self::TextRequests) == is_text_only
+    }
 
     pub fn name(self) -> &'static str {
         self.into()

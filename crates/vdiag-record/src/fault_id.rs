@@ -22,11 +22,15 @@ pub enum FaultId {
     BadWeight,
     FailsOnlyUntraced,
 
+    // Found by reading the weights.
+    DamagedFile,
+
     // Inferred from the replies to a suspect and its controls.
     #[default]
     Garbage,
     FiniteGarbage,
     EveryImage,
+    FiniteEveryImage,
     LanguageModel,
     Poisoned,
     Broken,
@@ -34,6 +38,14 @@ pub enum FaultId {
     RequestText,
     TooLong,
     ComesAndGoes,
+    Tokenizer,
+    Template,
+    MissedEnd,
+    LimitTooLow,
+    Tools,
+    History,
+    Attachment,
+    Route,
 
     // Found by a check.
     Blind,
@@ -58,6 +70,11 @@ pub enum FaultId {
     StaleImage,
     UrlFails,
     UrlIgnored,
+    ExchangedColours,
+    LostColours,
+    LostRegion,
+    WrongAtLength,
+    WrongWhenLarge,
 
     // A failed request that nothing explains, named after its outcome.
     Crash,
@@ -70,6 +87,8 @@ pub enum FaultId {
     Rejected,
     Truncated,
     WrongImage,
+    WrongAnswer,
+    NoAnswer,
 }
 
 impl FaultId {
@@ -87,6 +106,8 @@ impl FaultId {
             Outcome::Rejected => Some(Self::Rejected),
             Outcome::Truncated => Some(Self::Truncated),
             Outcome::WrongImage => Some(Self::WrongImage),
+            Outcome::WrongAnswer => Some(Self::WrongAnswer),
+            Outcome::NoAnswer => Some(Self::NoAnswer),
         }
     }
 

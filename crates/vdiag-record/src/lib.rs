@@ -55,7 +55,7 @@ use schema::Versioned;
 pub use search::*;
 use serde::{Deserialize, Serialize};
 pub use server::{Cure, Server, ServerFacts, ServerKind, build_number};
-pub use step::{Refusal, Reply, Request, Role, Step};
+pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step};
 pub use strum::VariantArray;
 pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
 pub use warning::Warning;

@@ -190,6 +190,11 @@ impl Attempt {
         }
     }
 
+    /// Whether a check has met wrong answers that it puts down to a weak model.
+    pub fn has_scattered_errors(&self) -> bool {
+        self.steps.iter().any(|step| step.why() == Reason::MayBeAWeakModel)
+    }
+
     pub fn first_failure(&self) -> Option<&Step> {
         self.steps.iter().find(|step| step.outcome.is_failure())
     }

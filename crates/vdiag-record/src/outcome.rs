@@ -20,6 +20,10 @@ pub enum Outcome {
     WrongImage,
     Miscounted,
     Truncated,
+    /// It reads well, and lacks what the answer is known to contain.
+    WrongAnswer,
+    /// The model wrote only its thinking, so a client gets nothing.
+    NoAnswer,
     #[default]
     NotMeasured,
 }
@@ -40,6 +44,11 @@ impl Outcome {
     /// Whether the model's own output was at fault, as it is after an overflow. A refusal or a hang is not that.
     pub fn is_garbage(self) -> bool {
         matches!(self, Self::GlyphRun | Self::Loop | Self::Gibberish | Self::Empty)
+    }
+
+    /// Whether the server wrote sound text, right or not. It is then not broken, and needs no reset.
+    pub fn reads_well(self) -> bool {
+        matches!(self, Self::Healthy | Self::WrongAnswer | Self::NoAnswer)
     }
 
     pub fn name(self) -> &'static str {

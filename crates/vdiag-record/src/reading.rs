@@ -30,8 +30,9 @@ impl Attempt {
 
 /// A check's steps are not good, suspect, good, so they say only whether it fails.
 fn reading_of_a_check(attempt: &Attempt) -> Reading {
-    let is_silent =
-        |step: &Step| matches!(step.outcome, Outcome::WrongImage | Outcome::Miscounted | Outcome::Truncated);
+    let is_silent = |step: &Step| {
+        matches!(step.outcome, Outcome::WrongImage | Outcome::WrongAnswer | Outcome::Miscounted | Outcome::Truncated)
+    };
     match Grade::of_all(attempt.grades()) {
         Grade::Failed if attempt.reading == Reading::BrokenFromTheStart && !attempt.steps.iter().any(is_silent) => {
             Reading::BrokenFromTheStart
@@ -56,6 +57,8 @@ impl Reading {
             return if before.iter().any(Step::is_suspect) { Self::FailsAfterwards } else { Self::BrokenFromTheStart };
         }
         match after.iter().rfind(|step| !step.is_suspect() && step.outcome != Outcome::NotMeasured) {
+            // A wrong answer breaks nothing, so there is nothing to recover from.
+            Some(last) if last.outcome == Outcome::Healthy && after[0].outcome.reads_well() => Self::Fails,
             Some(last) if last.outcome == Outcome::Healthy => Self::Recovers,
             Some(_) => Self::StaysPoisoned,
             None => Self::Fails,

@@ -49,6 +49,17 @@ sentences! {
              {option}",
         ForcedBySchema => "the reply reads well only because its schema forces it to",
 
+        OnlyThinking => "the answer never left the thinking field, so the content is empty",
+        EndlessThinking { limit: u32 } => "the model was still thinking after {limit} tokens, so the content is empty",
+        LimitTooLow { limit: u32 } =>
+            "the model is still thinking at the request's own limit of {limit} tokens, so the content is empty",
+        LacksTheAnswer { expected: String } => "the reply lacks {expected}",
+        CutBeforeTheAnswer => "the reply was cut before the expected text, and a longer one could not be had",
+        WordsCut { words: u64, counted: u64 } => "the prompt has {words} words, and the server counted {counted} tokens",
+        FillsTheContext { tokens: u64 } => "the server cut the prompt to fit its context, and counted {tokens} tokens",
+        NotTheRedCircle => "the image shows a red circle, and the model does not say so even when it is asked",
+        NoEmbedding => "the answer holds no embedding",
+
         // How the exchange ended.
         Interrupted => "interrupted",
         HungUp => "vdiag hung up midway, on purpose",
@@ -62,7 +73,7 @@ sentences! {
         NoChatReply { start: String } => "the answer is no chat reply: {start}",
         BrokenOff { finish_reason: String } => "the server ended the reply with {finish_reason:?}",
         Filtered => "the server's content filter stopped the reply",
-        RepeatGuard => "Ollama's repeat guard ended the reply, which alone does not show whether anything overflowed",
+        RepeatGuard => "Ollama's repeat guard ended the reply",
         RunnerErrorDropped => "this Ollama drops its runner's errors in mid-reply, so only its log has the cause",
         NotInTheLog => "the log does not have the end of this reply",
         RequestFailed => "the request failed",
@@ -82,6 +93,7 @@ sentences! {
         TakesNoImages => "the model takes no images",
         NoSuchModel => "the server has no such model",
         NoChatApi => "the server has no chat API at this address",
+        NoSuchRoute => "the server does not serve this kind of request",
         RequestTimedOut => "the request did not reach the server in time",
         Unavailable => "the server is not available",
         GatewayGaveUp => "a gateway gave up waiting",
@@ -91,7 +103,7 @@ sentences! {
         NotReady { limit: Duration } => "the server was not ready within {limit:?}",
         ServerExited { status: String } => "the server exited with {status}",
         AddressTaken { url: String } => "another server is at {url} already; use {{port}} for a free port",
-        NoVision { model: String } => "{model} takes no images: Ollama would drop them and make up an answer",
+        NoVision { model: String } => "{model} takes no images, so none was sent",
         SetTheKey => "set VDIAG_API_KEY",
         ResetWouldHelp => "with a reset command the check would go on",
         LeftBroken => "an earlier cell left the server broken, and there is no reset command",
@@ -170,6 +182,11 @@ sentences! {
         DoesNotRead => "the model does not read the colour's name either",
         DoesNotUnderstand => "even told the colour in words, the model does not name it",
 
+        WrongKnownAnswer => "vdiag knows the answer, and this is not it",
+        MayBeAWeakModel => "the answer is wrong, as that of a weak model may be",
+        LostInTheFiller => "the model goes on with the filler or says nothing to it, as a weak one may",
+        TemplateMarker { marker: String } => "the answer has the marker {marker} of a chat template",
+
         // A gap in a trace.
         AnsweredWellBut { gap: Box<Reason> } => "it was answered well, but {gap}",
         NoGraph => "no graph was seen",
@@ -226,6 +243,17 @@ impl Reason {
 
     pub fn and(self, second: Self) -> Self {
         Self::Both { first: self.into(), second: second.into() }
+    }
+
+    /// Whether it, or a reason that it is built on, passes `test`.
+    pub fn has(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        match self {
+            Self::Both { first, second } => first.has(test) || second.has(test),
+            Self::Quoting { reason, .. }
+            | Self::BeforeTheSuspect { reason }
+            | Self::ForAnOrdinaryRequest { reason } => reason.has(test),
+            _ => test(self),
+        }
     }
 
     /// Whether a server's or a library's own words in it contain `phrase`, which is in lower case.

@@ -126,6 +126,12 @@ pub struct Server {
     pub left_running: bool,
     pub startup_seconds: Option<f64>,
     pub log_tail: Vec<String>,
+    /// The lines of its log around a crash, or else up to the end of the first request that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub log_at_failure: Vec<String>,
+    /// Whether it has said that its model takes no images.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_text_only: bool,
     /// The whole log, relative to the result's folder.
     pub log_file: Option<String>,
 }

@@ -97,6 +97,33 @@ pub struct Request {
     /// Whether it is a captured request, or has the shape of one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub captured: bool,
+    /// The texts that a right answer contains.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expect: Vec<String>,
+    /// `None` for a chat, and for Ollama's `/api/generate`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<ApiRoute>,
+    /// How many parts it has that are neither text nor an image, such as audio, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachments: Option<usize>,
+}
+
+/// The routes besides a chat's that a request may be written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApiRoute {
+    Completion,
+    Responses,
+    /// Anthropic's.
+    Messages,
+    Embedding,
+}
+
+impl ApiRoute {
+    /// Whether a model that serves it can be expected to chat too.
+    pub fn is_a_conversation(self) -> bool {
+        matches!(self, Self::Responses | Self::Messages)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -192,6 +219,20 @@ impl Step {
     pub fn loops_after_a_good_start(&self) -> bool {
         let began_well = self.repetition.is_some_and(|repetition| repetition.start > 0);
         (self.outcome == Outcome::Loop || (self.outcome.is_garbage() && began_well)) && self.nan_confirmed != Some(true)
+    }
+
+    /// Whether NaN was seen, or the reply is what NaN gives and the server would not say.
+    pub fn may_be_nan(&self) -> bool {
+        let is_one_token = self.repetition.is_some_and(|repetition| repetition.period_tokens == Some(1));
+        let has_control_tokens = self.why().has(&|reason| matches!(reason, Reason::ControlTokens { .. }));
+        let looks_like_it = matches!(self.outcome, Outcome::GlyphRun | Outcome::Empty)
+            || (self.outcome.is_garbage() && (is_one_token || has_control_tokens));
+        self.nan_confirmed.unwrap_or(looks_like_it && !self.loops_after_a_good_start())
+    }
+
+    /// Whether the server said that the request does not fit its context.
+    pub fn is_too_long(&self) -> bool {
+        matches!(self.refusal, Some(Refusal::TooLong { .. }))
     }
 
     pub fn is_suspect(&self) -> bool {

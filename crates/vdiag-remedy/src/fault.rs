@@ -1,6 +1,6 @@
 //! Names what an attempt shows.
 
-use vdiag_record::{Attempt, FaultId, Outcome, Reading, Refusal, Step};
+use vdiag_record::{Attempt, FaultId, Outcome, Reading, Reason, Step};
 
 /// The likeliest cause first. It is empty for an attempt that shows nothing wrong.
 pub fn faults_of(attempt: &Attempt) -> Vec<FaultId> {
@@ -20,9 +20,8 @@ pub fn faults_of(attempt: &Attempt) -> Vec<FaultId> {
 }
 
 fn by_the_replies(attempt: &Attempt) -> Option<FaultId> {
-    let is_too_long = |step: &Step| matches!(step.refusal, Some(Refusal::TooLong { .. }));
     let Some(step) = attempt.first_failure() else {
-        return attempt.steps.iter().any(is_too_long).then_some(FaultId::TooLong);
+        return attempt.steps.iter().any(Step::is_too_long).then_some(FaultId::TooLong);
     };
     // Only what the request does without its schema shows what the schema hid.
     let step = match step.unconstrained.as_deref() {
@@ -30,18 +29,53 @@ fn by_the_replies(attempt: &Attempt) -> Option<FaultId> {
         Some(free) if free.outcome.is_failure() => free,
         _ => step,
     };
+    if let Some(fault) = shown_by(step) {
+        return Some(fault);
+    }
+    let by_nan = |with: FaultId, without: FaultId| if step.may_be_nan() { with } else { without };
     Some(match (step.text_alone.as_ref().map(|text| text.outcome), step.outcome) {
         _ if step.loops_after_a_good_start() => FaultId::ReplyLoop,
-        (Some(Outcome::Healthy), outcome) if outcome.is_garbage() => FaultId::EveryImage,
-        (Some(text), _) if text.is_garbage() => FaultId::LanguageModel,
+        (Some(Outcome::Healthy), outcome) if outcome.is_garbage() => {
+            by_nan(FaultId::EveryImage, FaultId::FiniteEveryImage)
+        }
+        (Some(text), _) if text.is_garbage() => by_nan(FaultId::LanguageModel, FaultId::FiniteGarbage),
         (Some(Outcome::Healthy), Outcome::Crash) => FaultId::Crash,
-        _ if attempt.reading == Reading::BrokenFromTheStart => FaultId::Broken,
+        (_, Outcome::WrongAnswer) => FaultId::WrongAnswer,
+        (_, outcome)
+            if attempt.reading == Reading::BrokenFromTheStart && (step.may_be_nan() || !outcome.is_garbage()) =>
+        {
+            FaultId::Broken
+        }
         (_, Outcome::Crash) => FaultId::Crash,
         (_, Outcome::Hang) => FaultId::Hang,
         (_, Outcome::Rejected) => FaultId::Rejected,
-        _ if step.request.image.is_none() => FaultId::LanguageModel,
-        // The table has nothing for it, since all its remedies for garbage are against an overflow.
-        _ if step.nan_confirmed == Some(false) => FaultId::FiniteGarbage,
-        _ => FaultId::Garbage,
+        _ if step.request.image.is_none() => by_nan(FaultId::LanguageModel, FaultId::FiniteGarbage),
+        _ => by_nan(FaultId::Garbage, FaultId::FiniteGarbage),
     })
+}
+
+/// The fault that a failed step shows by itself, with no control.
+pub fn shown_by(step: &Step) -> Option<FaultId> {
+    let reason = step.why();
+    let is_undecoded = |reason: &Reason| matches!(reason, Reason::UndecodedTokens | Reason::UnjoinedTokens { .. });
+    let is_past_the_end = |reason: &Reason| matches!(reason, Reason::PastEndMarker { .. } | Reason::EmptyTurns { .. });
+    match step.outcome {
+        _ if step.nan_confirmed == Some(true) || !step.outcome.is_failure() => None,
+        Outcome::NoAnswer if matches!(reason, Reason::LimitTooLow { .. }) => Some(FaultId::LimitTooLow),
+        Outcome::NoAnswer => Some(FaultId::NoAnswer),
+        Outcome::Truncated => Some(FaultId::CutPrompt),
+        _ if step.is_too_long() => Some(FaultId::TooLong),
+        _ if reason.has(&is_undecoded) => Some(FaultId::Tokenizer),
+        _ if reason.has(&is_past_the_end) || repeats_after_a_whole_answer(step) => Some(FaultId::MissedEnd),
+        _ => None,
+    }
+}
+
+/// Whether sentences have come to their end, and only signs follow. A loop of words is the model's own.
+fn repeats_after_a_whole_answer(step: &Step) -> bool {
+    let Some((reply, repetition)) = step.reply.as_ref().zip(step.repetition) else { return false };
+    let answer: String = reply.text.chars().take(repetition.start).collect();
+    let mut rest = reply.text.chars().skip(repetition.start);
+    let is_whole = answer.trim_end().ends_with(['.', '!', '?', '。', '}']) && answer.chars().any(char::is_alphabetic);
+    is_whole && !rest.any(char::is_alphanumeric)
 }

@@ -4,6 +4,6 @@ mod fault;
 mod situation;
 mod table;
 
-pub use fault::faults_of;
+pub use fault::{faults_of, shown_by};
 pub use situation::Situation;
 pub use table::{Remedy, remedies};

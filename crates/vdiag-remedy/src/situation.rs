@@ -1,6 +1,6 @@
 //! What is known of a server, as far as its remedies depend on that.
 
-use vdiag_record::diagnosis::{Diagnosis, Setup, Task};
+use vdiag_record::diagnosis::{Diagnosis, Overridden, Setup, Task};
 use vdiag_record::{Attempt, Evidence, Hardware, ModelPart, Server, ServerKind, Step, VariantArray, build_number};
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Situation {
     /// Empty unless vdiag started the server.
     pub command: Vec<String>,
     pub hardware: Hardware,
+    /// Only a diagnosis knows these.
+    pub(crate) overridden: Vec<Overridden>,
     /// Whether the fault is known to lie outside the vision encoder.
     pub(crate) is_in_the_language_model: bool,
     /// Whether the fault is known to lie in another kernel than cuBLAS.
@@ -42,13 +44,14 @@ impl Situation {
         {
             situation.hardware = Hardware::of_product(product).or(situation.hardware);
         }
+        situation.overridden = diagnosis.setup.overrides.iter().map(|setting| setting.of).collect();
         // The address of a running server may be a tunnel to another machine.
         let has_no_gpu = diagnosis.setup.is_started && diagnosis.setup.gpu.as_deref() == Some(Setup::NO_GPU);
         if situation.hardware == Hardware::Unknown && has_no_gpu {
             situation.hardware = Hardware::Cpu;
         }
-        situation.is_in_the_language_model =
-            diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Language));
+        situation.is_in_the_language_model = !diagnosis.is_about_images()
+            || diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Language));
         situation
     }
 
@@ -80,6 +83,7 @@ impl Situation {
         if attempt.steps.iter().any(|step| !step.products().is_empty()) {
             situation.server.get_or_insert(ServerKind::LlamaServer);
         }
+        situation.is_in_the_language_model = attempt.first_failure().is_some_and(|step| step.request.image.is_none());
         if let Some(fault) = attempt.steps.iter().find_map(Step::fault) {
             situation.is_in_the_language_model = fault.part == ModelPart::Language;
             situation.is_outside_cublas = fault.avoids_cublas;

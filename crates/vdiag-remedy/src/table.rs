@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
+use vdiag_record::diagnosis::Overridden;
 use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind};
 
 use crate::Situation;
@@ -34,6 +35,8 @@ pub struct Remedy {
     from_build: u64,
     /// A flag that the server's command must have.
     needs_argument: Option<String>,
+    /// What one of the server's settings must override.
+    needs_override: Option<Overridden>,
     /// It changes only the vision encoder.
     needs_an_image: bool,
     /// It changes only the products that go to cuBLAS.
@@ -64,6 +67,7 @@ impl Remedy {
             && (self.hardware.is_empty() || self.hardware.contains(&situation.hardware))
             && situation.build.is_none_or(|build| build >= self.from_build)
             && self.needs_argument.as_ref().is_none_or(has_argument)
+            && self.needs_override.is_none_or(|needed| situation.overridden.contains(&needed))
             && !(self.needs_cublas && situation.is_outside_cublas)
             && !(self.needs_an_image && situation.is_in_the_language_model)
     }
@@ -95,18 +99,7 @@ mod tests {
     fn every_fault_has_a_remedy_or_is_known_to_have_none() {
         use FaultId::*;
         // These are a broader name for others, an outcome that nothing explains, or a fault whose cause is not known.
-        let without = [
-            F16Overflow,
-            FiniteGarbage,
-            ComesAndGoes,
-            Empty,
-            Gibberish,
-            GlyphRun,
-            Loop,
-            Miscounted,
-            Truncated,
-            WrongImage,
-        ];
+        let without = [F16Overflow, ComesAndGoes, Empty, Gibberish, GlyphRun, Loop, Miscounted, Truncated, WrongImage];
         for fault in FaultId::VARIANTS {
             assert_ne!(
                 TABLE.remedy.iter().any(|remedy| remedy.faults.contains(fault)),

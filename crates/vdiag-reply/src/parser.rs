@@ -73,6 +73,10 @@ impl ReplyParser {
         is_running_away
     }
 
+    pub fn has_embeddings(&self) -> bool {
+        self.of_embeddings.is_some()
+    }
+
     pub fn text_bytes(&self) -> usize {
         let others: usize = self.other_choices.values().map(Self::text_bytes).sum();
         self.reply.text.len() + self.reply.thinking.len() + self.reply.tool_calls.len() + others

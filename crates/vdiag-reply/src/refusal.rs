@@ -151,6 +151,7 @@ impl<'a> ServerError<'a> {
             _ if self.says(&["`inputs`"]) && is_overcounted() => quoted(Outcome::Rejected, Reason::Overcounted),
             _ if self.is_too_long() => untested(Reason::TooLong),
             _ if self.says(&TAKES_NO_IMAGES) => untested(Reason::TakesNoImages),
+            _ if self.says(&["support embeddings"]) => untested(Reason::NoSuchRoute),
             _ if self.says(&["model"]) && self.says(&["not found", "does not exist", "is required"]) => {
                 untested(Reason::NoSuchModel)
             }

@@ -24,10 +24,46 @@ fn wording(fault: FaultId) -> Wording {
         NonFinite | NonFiniteAttention => (Some("NaN or infinity"), UNEXPLAINED),
         BadWeight => (Some("a damaged weight"), UNEXPLAINED),
         FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
-        EveryImage => (Some("in the image path"), UNEXPLAINED),
+        EveryImage | FiniteEveryImage => (Some("in the image path"), UNEXPLAINED),
+        DamagedFile => (Some("a damaged file of weights"), UNEXPLAINED),
+        TooLong => (Some("a context that is too small for the request"), UNEXPLAINED),
+        Tokenizer => (Some("the tokenizer, which leaves its tokens undecoded"), UNEXPLAINED),
+        MissedEnd => (Some("an end token that the server misses"), UNEXPLAINED),
+        LimitTooLow => (Some("the request's token limit, which the thinking uses up"), UNEXPLAINED),
+        NoAnswer => (Some("thinking that leaves no answer"), UNEXPLAINED),
+        Attachment => (Some("a part of the request that is neither text nor an image"), UNEXPLAINED),
+        Route => (Some("the route that the request is sent to"), UNEXPLAINED),
+        Tools => (Some("the request's tools"), "A plain question is answered, and with tools it fails."),
+        History => (
+            Some("the request's earlier messages"),
+            "A plain question is answered, and after earlier messages it fails.",
+        ),
+        Template => {
+            (Some("a chat template that is not the model's own"), "Several answers have a marker of a chat template.")
+        }
+        ExchangedColours => (
+            Some("colours that are exchanged on their way to the model"),
+            "The model calls colours by each other's names, at two sizes alike.",
+        ),
+        LostColours => (
+            Some("colours that are lost on their way to the model"),
+            "The model names shapes, and calls them all black or grey.",
+        ),
+        LostRegion => (
+            Some("a part of the image that does not reach the model"),
+            "The model reads words at one edge of a large image, and not at the other.",
+        ),
+        WrongAtLength => {
+            (Some("the prompt's length"), "The model finds a word in a short prompt, and nowhere in a long one.")
+        }
+        WrongWhenLarge => (
+            Some("the image's size"),
+            "The model reads words in a small image, and not in the same picture when it is large.",
+        ),
+        WrongAnswer => (None, "The model got none of vdiag's questions right."),
         LanguageModel => (Some("in the language model"), UNEXPLAINED),
         Poisoned => (Some("an earlier request, which poisoned the server"), UNEXPLAINED),
-        Schema => (Some("the request's schema"), UNEXPLAINED),
+        Schema => (Some("the request's schema"), "A plain question is answered, and with a schema it fails."),
         RequestText => (Some("the request's text or options"), UNEXPLAINED),
         FailsUnderLoad => (LOAD, UNEXPLAINED),
         ComesAndGoes => (None, "The same request both passes and fails."),
@@ -38,7 +74,9 @@ fn wording(fault: FaultId) -> Wording {
         CountFollowsBytes => {
             (Some("a server that counts an image's base64 as text"), "The server counts an image's base64 as text.")
         }
-        CutPrompt => (Some("a prompt that the server cuts"), "The server cuts prompts, and does not say so."),
+        CutPrompt => {
+            (Some("a prompt that the server cuts to fit its context"), "The server cuts prompts, and does not say so.")
+        }
         DroppedImage | DroppedUnderLoad => (UNSEEN, "The server drops an image, and answers all the same."),
         FailsAtLength => (Some("the prompt's length"), "A request fails at one length of its prompt."),
         FailsAtSize | FailsWhenLarge => (Some("the image's size"), "An image fails at one size."),
@@ -57,8 +95,8 @@ fn wording(fault: FaultId) -> Wording {
         StaleImage => (Some("a stale cache"), "Answers were about an earlier image, so a cache is stale."),
         UrlFails => (None, "The server fails on a URL."),
         UrlIgnored => (None, "The server accepts a URL, and the model does not get its image."),
-        Garbage | FiniteGarbage | Broken | TooLong | Crash | Empty | Gibberish | GlyphRun | Hang | Loop
-        | Miscounted | Rejected | Truncated | WrongImage => (None, UNEXPLAINED),
+        Garbage | FiniteGarbage | Broken | Crash | Empty | Gibberish | GlyphRun | Hang | Loop | Miscounted
+        | Rejected | Truncated | WrongImage => (None, UNEXPLAINED),
     };
     Wording { cause, finding }
 }

@@ -110,6 +110,11 @@ pub(crate) fn count_of(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+/// Text of a user or a server must not start a code span.
+pub(crate) fn plain(text: &str) -> String {
+    text.replace('`', "'")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

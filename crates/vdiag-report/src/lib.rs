@@ -15,4 +15,5 @@ mod terminal;
 pub use document::Terminal;
 pub use export::{Format, ScanCsv, join, render};
 pub use format::{command_line, printable};
+pub use pages::diagnosis::trace_command;
 pub use redact::Redactor;

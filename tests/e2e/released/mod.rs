@@ -176,9 +176,20 @@ fn released_commands_and_files_give_the_released_fields() {
     }
     let mut lost = Vec::new();
     for (name, result) in &*FRESH_RESULTS {
+        let result = if *name == "probe-check-up" { &without_known_answers(result) } else { result };
         compare(&read_json(latest(&format!("{name}.json"))), result, true, name, &mut lost);
     }
     assert!(lost.is_empty(), "{lost:#?}");
+}
+
+/// A check-up has gained that check as its first cell, as the changelog says.
+fn without_known_answers(result: &Value) -> Value {
+    let mut result = result.clone();
+    let cells = result["cells"].as_array_mut().unwrap();
+    assert_eq!(cells.remove(0)["check"]["name"], "known-answers");
+    cells.iter_mut().zip(0..).for_each(|(cell, place)| cell["key"] = place.to_string().into());
+    result["planned"] = (result["planned"].as_u64().unwrap() - 1).into();
+    result
 }
 
 /// The saved runs of `release`, each in a folder of its name.

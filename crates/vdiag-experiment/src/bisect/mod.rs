@@ -33,7 +33,7 @@ pub enum BisectSubject<'a> {
     Axis { plan: &'a Plan, axis: &'a str, fixed: &'a [(String, String)] },
     /// The length of the image's longer side, by default up to its own. The shape stays.
     Size { tester: Tester<'a>, image: (String, ImageFile), sides: SearchRange },
-    /// The words of filler before the prompt. Without an image, a red circle is sent.
+    /// The words of filler before the prompt. Without an image, a red circle is sent if the model takes one.
     Prompt { tester: Tester<'a>, image: Option<(String, ImageFile)>, words: SearchRange },
     /// The part of the image that is not blanked.
     Region { tester: Tester<'a>, image: (String, ImageFile) },
@@ -132,6 +132,7 @@ impl BisectSubject<'_> {
                 search.prompt(&mut tester, image.as_ref().map(|(_, file)| file), span)?;
             }
             Self::Region { mut tester, image: (_, file) } => {
+                tester.refuse_an_expectation("a search for a region")?;
                 return Ok(search.region(&mut tester, &file, REDUCED)?.map(Reduction::Image));
             }
             Self::Request { mut tester } => return Ok(search.request(&mut tester)?.map(Reduction::Request)),

@@ -64,6 +64,12 @@ impl Reducer<'_, '_, '_> {
         let mut before = None;
         while before != self.smallest.captured_body() {
             before = self.smallest.captured_body();
+            // A request that has lost its question lacks the expected text too, whatever the server does.
+            if self.failure.as_ref().is_some_and(|failure| failure.outcome == Outcome::WrongAnswer) {
+                self.take_out("options", 0, body::options)?;
+                self.take_out("tools", 1, body::tools)?;
+                continue;
+            }
             self.take_out("messages", 1, body::messages)?;
             self.take_out("options", 0, body::options)?;
             self.take_out("parts", 0, body::parts)?;
@@ -151,7 +157,9 @@ impl Reducer<'_, '_, '_> {
             .failure
             .as_ref()
             .is_none_or(|failure| error_of(failure) == error_of(&trial) || failure.outcome != trial.outcome);
-        if trial.answer != Answer::Bad || !is_the_same {
+        let has_lost_its_question = trial.outcome == Outcome::WrongAnswer
+            && self.failure.as_ref().is_some_and(|failure| failure.outcome != trial.outcome);
+        if trial.answer != Answer::Bad || !is_the_same || has_lost_its_question {
             return Ok(false);
         }
         self.search.result.request.iter_mut().for_each(|reduced| reduced.after = size_of(&request, self.tester));

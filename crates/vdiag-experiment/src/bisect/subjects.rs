@@ -122,7 +122,7 @@ impl Searcher<'_> {
         Ok(())
     }
 
-    /// `words` of filler go before the prompt. Without an image, a red circle is sent.
+    /// `words` of filler go before the prompt. Without an image, a red circle is sent if the model takes one.
     pub(super) fn prompt(&mut self, tester: &mut Tester, image: Option<&ImageFile>, words: Span) -> Result<(), Error> {
         let inputs = vec![json!(image.map(ImageFile::sha256))];
         self.begin(
@@ -131,10 +131,16 @@ impl Searcher<'_> {
             words.points(),
         )?;
         self.result.step = Some(words.step);
+        let mut may_do_without = image.is_none() && tester.replayed().is_none();
         let image = image.map_or_else(ChatImage::red_circle, |file| ChatImage::new("the image", file))?;
         while let Some(point) = self.next_point(tester.can_be_flaky(), None) {
             let count = words.at(point) as usize;
-            let attempt = self.test(tester, image.clone(), count)?;
+            let mut attempt = self.test(tester, image.clone(), count)?;
+            if std::mem::take(&mut may_do_without) && attempt.server.as_ref().is_some_and(|server| server.is_text_only)
+            {
+                tester.leave_the_image_out();
+                attempt = self.test(tester, image.clone(), count)?;
+            }
             self.add(format!("{count} words"), Some(point), attempt, None)?;
         }
         Ok(())

@@ -4,12 +4,13 @@ use serde_json::Value;
 use vdiag_image::Size;
 use vdiag_probe::{ChatImage, ChatRequest, Error, HostAddress, ServerSession};
 use vdiag_record::{FaultId, Finding, Outcome, Reason, Request, Role, Step};
+use vdiag_remedy::shown_by;
 
 use super::known_model::Weights;
-use super::marks::{self, Mark};
 use super::sent_step::SentStep;
 use crate::requests::filler;
-use crate::requests::names::{GOOD, TEXT};
+use crate::requests::marks::{self, Mark};
+use crate::requests::names::{GOOD, TEXT, TEXT_PROMPT};
 use crate::sending::ocr;
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
@@ -35,6 +36,8 @@ pub(super) struct Adaptation {
     pub(super) no_thinking: Option<(&'static str, Value)>,
     /// Whether it says nothing about a shape, so that marks need their colour in writing.
     pub(super) only_reads: bool,
+    /// Whether it gets no images, not even in a good request.
+    pub(super) is_text_only: bool,
 }
 
 pub(super) struct CheckContext<'a, 'session> {
@@ -184,6 +187,9 @@ impl CheckContext<'_, '_> {
     }
 
     pub(super) fn send_good(&mut self) -> Result<SentStep, Error> {
+        if self.adaptation.is_text_only {
+            return self.send(&self.request(Role::Control, GOOD, None, TEXT_PROMPT));
+        }
         let fresh = self.good_image()?.fresh_copy(u64::MAX)?;
         self.send(&self.request(Role::Control, GOOD, Some(&fresh), &self.inputs.defaults.prompt))
     }
@@ -194,7 +200,7 @@ impl CheckContext<'_, '_> {
             return Ok(());
         }
         self.session.reset()?;
-        self.load()?;
+        self.load_even_if_text_only()?;
         if !self.send_good()?.is_healthy() {
             return Err(Error::NotReady(Reason::NoRecovery));
         }
@@ -265,6 +271,7 @@ impl CheckContext<'_, '_> {
         let lengths = tokens(&steps[index]).zip(steps[..index].iter().filter_map(tokens).max());
         let cause = match (outcome, lengths) {
             _ if steps[index].loops_after_a_good_start() => FaultId::ReplyLoop,
+
             _ if index == 0 => FaultId::Broken,
             (Outcome::Crash | Outcome::Rejected | Outcome::Hang, _) => fault,
             (_, Some((own, others)))
@@ -275,8 +282,10 @@ impl CheckContext<'_, '_> {
                 );
                 FaultId::FailsAtLength
             }
+            _ if !steps[index].may_be_nan() => FaultId::FiniteGarbage,
+            _ if steps[index].request.image.is_none() => FaultId::LanguageModel,
             _ => FaultId::Garbage,
         };
-        self.fault_with_cause(fault, cause, text);
+        self.fault_with_cause(fault, shown_by(&steps[index]).unwrap_or(cause), text);
     }
 }

@@ -7,8 +7,8 @@ use vdiag_probe::{ChatImage, Error, ImageHost, Route};
 use vdiag_record::{FaultId, Outcome, Reason, Refusal, Role};
 
 use super::context::CheckContext;
-use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use super::sent_step::SentStep;
+use crate::requests::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::requests::names::GOOD;
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 

@@ -4,8 +4,8 @@ use vdiag_probe::{Caches, ChatImage, ChatRequest, Error};
 use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
-use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use super::sent_step::SentStep;
+use crate::requests::marks::{self, MARKS, Mark, USUAL_SIZE};
 
 /// Each has one request for each mark at once, and then one alone.
 const ROUNDS: usize = 3;

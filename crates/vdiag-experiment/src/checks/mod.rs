@@ -5,14 +5,15 @@ mod costs;
 mod delivery;
 mod edge;
 mod isolation;
+mod known_answers;
 mod known_model;
-mod marks;
 mod multi_image;
 mod prompt_length;
 mod reply_loop;
 mod sees_image;
 mod sent_step;
 mod sizes;
+mod text_requests;
 mod token_count;
 
 use vdiag_probe::{Error, ServerSession};
@@ -24,7 +25,10 @@ pub use self::known_model::Weights;
 
 /// Whether it can use the user's image. The others need images whose answer is known.
 pub fn takes_a_suspect(id: CheckId) -> bool {
-    !matches!(id, CheckId::SeesImage | CheckId::Isolation | CheckId::MultiImage)
+    !matches!(
+        id,
+        CheckId::KnownAnswers | CheckId::TextRequests | CheckId::SeesImage | CheckId::Isolation | CheckId::MultiImage
+    )
 }
 
 /// The prompt and reply limit where the user gives none, if they are not the usual ones.
@@ -40,6 +44,8 @@ pub(crate) fn run(
     findings: &mut Vec<Finding>,
 ) -> Result<(), Error> {
     let body = match id {
+        CheckId::KnownAnswers => known_answers::run,
+        CheckId::TextRequests => text_requests::run,
         CheckId::SeesImage => sees_image::run,
         CheckId::TokenCount => token_count::run,
         CheckId::Isolation => isolation::run,
@@ -49,7 +55,9 @@ pub(crate) fn run(
         CheckId::PromptLength => prompt_length::run,
         CheckId::ReplyLoop => reply_loop::run,
     };
-    let mut check = CheckContext { inputs, session, findings, adaptation: Adaptation::default() };
+    let adaptation =
+        Adaptation { is_text_only: id == CheckId::TextRequests || session.is_text_only(), ..Adaptation::default() };
+    let mut check = CheckContext { inputs, session, findings, adaptation };
     let ended = loop {
         let adaptation = check.adaptation.clone();
         let ended = body(&mut check);

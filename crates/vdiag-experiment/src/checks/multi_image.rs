@@ -7,7 +7,7 @@ use vdiag_probe::{Caches, ChatImage, ChatRequest, Error, Message, MessagePart, S
 use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
-use super::marks::{self, MARKS, Mark, USUAL_SIZE};
+use crate::requests::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::requests::names::TEXT;
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 

@@ -5,9 +5,9 @@ use vdiag_probe::{ChatImage, Error};
 use vdiag_record::{FaultId, Finding, Outcome, Reason};
 
 use super::context::CheckContext;
-use super::marks::MARKS;
 use super::sent_step::SentStep;
 use crate::requests::filler;
+use crate::requests::marks::MARKS;
 
 const BATCHES: [u64; 6] = [512, 1024, 2048, 4096, 8192, 16384];
 /// So many of the edges past the bare request are tried.

@@ -5,8 +5,8 @@ use vdiag_probe::{Caches, Error};
 use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
-use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use super::sent_step::SentStep;
+use crate::requests::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::requests::names::TEXT;
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 
@@ -202,6 +202,6 @@ fn too_weak(check: &mut CheckContext, shown: &[Shown], right: usize, is_constant
     };
     check.note(
         format!("The model named {right} of {} colours. It may be too weak for the question.{or_else}", shown.len()),
-        Some("Try a larger model on this server."),
+        Some("Run known-answers, which looks for a pattern in the errors, or try a larger model on this server."),
     );
 }

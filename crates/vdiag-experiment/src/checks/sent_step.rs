@@ -48,6 +48,6 @@ impl SentStep {
     }
 
     pub(super) fn was_too_long(&self) -> bool {
-        self.outcome() == Outcome::NotMeasured && matches!(self.step.refusal, Some(Refusal::TooLong { .. }))
+        self.outcome() == Outcome::NotMeasured && self.step.is_too_long()
     }
 }

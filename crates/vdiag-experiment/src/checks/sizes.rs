@@ -5,7 +5,7 @@ use vdiag_probe::{ChatImage, Error};
 use vdiag_record::{FaultId, Finding, Outcome, Reason, Role};
 
 use super::context::CheckContext;
-use super::marks::MARKS;
+use crate::requests::marks::MARKS;
 use crate::requests::names::GOOD;
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 

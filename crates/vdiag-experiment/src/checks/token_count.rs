@@ -6,8 +6,8 @@ use vdiag_record::{FaultId, Outcome, Reason, Role};
 
 use super::context::CheckContext;
 use super::costs::{Costed, against_the_model, by_area_alone};
-use super::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::requests::filler;
+use crate::requests::marks::{self, MARKS, Mark, USUAL_SIZE};
 use crate::requests::names::{GOOD, SUSPECT};
 use crate::sending::warnings::PLACEHOLDER_TOKENS;
 

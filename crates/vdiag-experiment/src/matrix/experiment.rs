@@ -90,7 +90,15 @@ impl<'a> Experiment<'a> {
 
     /// The cells that are still to be run, or that were not fully measured.
     pub fn pending(&self) -> Vec<usize> {
-        (0..self.done.len()).filter(|&index| self.done[index].as_ref().is_none_or(Cell::has_gaps)).collect()
+        self.planned().filter(|&index| self.done[index].as_ref().is_none_or(Cell::has_gaps)).collect()
+    }
+
+    /// A check-up leaves out the cells that do not suit its model, once that is known to take no images.
+    fn planned(&self) -> impl Iterator<Item = usize> {
+        let first = self.done.first().and_then(|cell| cell.as_ref()?.shown.server.as_ref());
+        let is_text_only = first.is_some_and(|server| server.is_text_only);
+        let suits = move |cell: &CellPlan| cell.script.check().map_or(!is_text_only, |check| check.suits(is_text_only));
+        (0..self.done.len()).filter(move |&index| !self.plan.is_check_up || suits(&self.plan.cells[index]))
     }
 
     /// Runs one cell. If that is interrupted, nothing of it is kept.
@@ -155,7 +163,7 @@ impl<'a> Experiment<'a> {
             source: self.plan.source.clone(),
             title: self.plan.title.clone(),
             axes: self.plan.axes.clone(),
-            planned: self.done.len(),
+            planned: self.planned().count(),
             effects: settings.iter().filter_map(|axis| effects::effect(axis, &self.plan.axes, &cells)).collect(),
             warnings: warnings.into_iter().map(Worded::from).collect(),
             left_broken: self.runner.servers.left_broken(),

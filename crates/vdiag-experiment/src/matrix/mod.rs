@@ -34,16 +34,22 @@ pub fn run_matrix(
         experiment.resume(saved)?;
     }
 
-    let indexes = experiment.pending();
-    let pending = indexes.len();
-    for (done, index) in indexes.into_iter().enumerate() {
+    let mut indexes = experiment.pending();
+    let mut done = 0;
+    while let Some(&index) = indexes.get(done) {
+        let pending = indexes.len();
         let ran = if options.interrupt.is_raised() {
             Err(Error::Interrupted)
         } else {
             experiment.run(index, &mut |activity| notify(MatrixEvent::InCell { activity, done, pending })).cloned()
         };
         let cell = ran.map_err(|error| error.with_partial(Record::Matrix(experiment.result())))?;
-        notify(MatrixEvent::CellDone { cell: &cell, done: done + 1, pending, experiment: &experiment });
+        done += 1;
+        if plan.is_check_up && index == 0 {
+            // It has shown whether the model takes images.
+            indexes.splice(done.., experiment.pending().into_iter().filter(|&later| later > index));
+        }
+        notify(MatrixEvent::CellDone { cell: &cell, done, pending: indexes.len(), experiment: &experiment });
     }
     Ok(experiment.result())
 }

@@ -18,11 +18,13 @@ impl Plan {
         let server = Arc::new(probe.config()?);
         let (builder, mut reader) = probe.requests.read()?;
         let is_bare = probe.requests.suspects.is_empty() && probe.requests.sequence.is_none();
-        let is_check_up = is_bare && probe.trace.is_none();
+        let is_check_up = is_bare && probe.trace.is_none() && probe.requests.prompt.is_none();
         let check = builder.sequence.check();
-        let mut suspects = reader.all_of(&probe.requests.suspects)?;
+        let mut suspects = probe.requests.suspects(&builder, &mut reader)?;
         let mut warnings = reader.take_warnings();
-        if probe.requests.prompt.is_some() && suspects.iter().any(|suspect| matches!(suspect, Suspect::Request(_))) {
+        if probe.requests.prompt.is_some()
+            && suspects.iter().any(|suspect| matches!(suspect, Suspect::Request(request) if request.is_captured()))
+        {
             warnings.push(Warning::PromptUnused);
         }
         if let Some(check) = check.filter(|check| !takes_a_suspect(*check) && !suspects.is_empty()) {
@@ -38,7 +40,7 @@ impl Plan {
         let (axis, scripts) = match &probe.requests.sequence {
             None if is_check_up => ("probe", check_up(&builder)?),
             None if probe.runs_once() => ("probe", vec![("command".into(), Script::Command)]),
-            None if is_bare => ("probe", vec![(TEXT.into(), builder.prompt_alone())]),
+            None if is_bare && probe.trace.is_some() => ("probe", vec![(TEXT.into(), builder.prompt_alone())]),
             Some(name) if suspects.is_empty() => {
                 ("probe", vec![(name.clone(), builder.build(None).map_err(Error::Invalid)?)])
             }

@@ -2,5 +2,6 @@
 
 pub mod curl;
 pub mod filler;
+pub(crate) mod marks;
 pub mod names;
 pub mod suspect;

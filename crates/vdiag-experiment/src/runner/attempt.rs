@@ -97,6 +97,7 @@ fn send(script: &Script, session: &mut ServerSession, findings: &mut Vec<Finding
         Script::Fixed(requests) => fixed_sequence::send(session, requests),
         Script::AfterReset(requests) => session.reset().and_then(|()| fixed_sequence::send(session, requests)),
         Script::Repeats(requests) => repeats::send(session, requests),
+        Script::Together(requests) => repeats::send_together(session, requests),
         Script::Check(id, inputs) => checks::run(*id, session, inputs, findings),
         Script::Command => Ok(()),
     }
@@ -112,6 +113,12 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
     warnings.extend(warnings::about_the_thinking(&steps));
     if script.check().is_none() {
         warnings.extend(warnings::about_the_steps(&steps, context_length, &log));
+        warnings::blame_a_cut_prompt(
+            &mut steps,
+            script.requests(),
+            context_length,
+            log.cut_a_prompt && !server.command.is_empty(),
+        );
     }
     warnings::enforce_requirement(&server, &mut steps);
 
@@ -134,7 +141,10 @@ fn conclude(observation: Observation, script: &Script, mut findings: Vec<Finding
 fn add_the_unsent(steps: &mut Vec<Step>, script: &Script, reason: Reason) {
     let is_said = steps.last().is_some_and(|step| step.outcome == Outcome::NotMeasured && !step.excused);
     match script {
-        Script::Fixed(requests) | Script::AfterReset(requests) | Script::Repeats(requests) => {
+        Script::Fixed(requests)
+        | Script::AfterReset(requests)
+        | Script::Repeats(requests)
+        | Script::Together(requests) => {
             steps.extend(requests.iter().skip(steps.len()).map(|request| not_sent(request, reason.clone())))
         }
         Script::Command => steps.push(Step::skipped("command", reason)),

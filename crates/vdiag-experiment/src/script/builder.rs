@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use vdiag_probe::{ChatImage, ChatRequest, HostAddress, Message, MessagePart, Speaker};
-use vdiag_record::{CheckId, Request, Role};
+use vdiag_record::{ApiRoute, CheckId, Request, Role};
 
+use super::sequence::EMPTY_EXPECTATION;
 use crate::checks;
 use crate::checks::{CheckInputs, Weights};
 use crate::config::did_you_mean;
-use crate::requests::names::{GOOD, SUSPECT, TEXT, TEXT_PROMPT, USUAL_PROMPT};
+use crate::requests::names::{GOOD, PROMPT, SUSPECT, TEXT, USUAL_PROMPT};
 use crate::requests::suspect::Suspect;
 use crate::script::sequence::{Sequence, SequenceStep};
 
@@ -22,6 +23,8 @@ pub enum Script {
     AfterReset(Vec<ChatRequest>),
     /// One suspect several times, past every cache, and perhaps a good request.
     Repeats(Vec<ChatRequest>),
+    /// The suspects among them at the same time, and then the others.
+    Together(Vec<ChatRequest>),
     Check(CheckId, Box<CheckInputs>),
     /// Nothing is sent. The program is no server, and runs to its end.
     Command,
@@ -36,12 +39,16 @@ pub struct ScriptBuilder {
     pub images: BTreeMap<String, ChatImage>,
     pub weights: Weights,
     pub image_host: HostAddress,
+    /// Whether a wrong description of vdiag's own good image is a failure.
+    pub judges_the_good_image: bool,
 }
 
 impl Script {
     /// A check has none that are known beforehand.
     pub fn requests(&self) -> &[ChatRequest] {
-        if let Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) = self {
+        if let Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) | Self::Together(requests) =
+            self
+        {
             requests
         } else {
             &[]
@@ -50,7 +57,7 @@ impl Script {
 
     pub fn with_options(mut self, options: &BTreeMap<String, Value>) -> Self {
         match &mut self {
-            Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) => {
+            Self::Fixed(requests) | Self::AfterReset(requests) | Self::Repeats(requests) | Self::Together(requests) => {
                 requests.iter_mut().for_each(|request| request.options.extend(options.clone()))
             }
             Self::Check(_, inputs) => inputs.defaults.options.extend(options.clone()),
@@ -75,7 +82,14 @@ pub(crate) fn defaults(
     prompt: Option<String>,
     max_tokens: Option<u32>,
     options: BTreeMap<String, Value>,
+    expect: Vec<String>,
 ) -> Result<Request, String> {
+    if expect.iter().any(|text| text.trim().is_empty()) {
+        return Err(EMPTY_EXPECTATION.into());
+    }
+    if let Some(check) = sequence.check().filter(|_| !expect.is_empty()) {
+        return Err(format!("{check} asks its own questions, so it takes no expected text"));
+    }
     if let Some(name) = ["stream", "messages", "model"].into_iter().find(|&name| options.contains_key(name)) {
         return Err(format!("the option {name} cannot be passed through, since vdiag sets it"));
     }
@@ -84,13 +98,21 @@ pub(crate) fn defaults(
         prompt: prompt.unwrap_or(usual_prompt.into()),
         max_tokens: max_tokens.unwrap_or(usual_limit),
         options,
+        expect,
         ..Request::default()
     })
 }
 
 impl ScriptBuilder {
     pub(crate) fn new(sequence: Sequence, defaults: Request, images: BTreeMap<String, ChatImage>) -> Self {
-        Self { sequence, defaults, images, weights: Weights::default(), image_host: HostAddress::default() }
+        Self {
+            sequence,
+            defaults,
+            images,
+            weights: Weights::default(),
+            image_host: HostAddress::default(),
+            judges_the_good_image: false,
+        }
     }
 
     pub fn build(&self, suspect: Option<&Suspect>) -> Result<Script, String> {
@@ -116,11 +138,20 @@ impl ScriptBuilder {
         Script::Check(check, inputs.into())
     }
 
-    /// One request without an image, in which the prompt is the suspect.
-    pub(crate) fn prompt_alone(&self) -> Script {
-        let mut request = ChatRequest::new(TEXT, None, &self.defaults.prompt, self.defaults.max_tokens);
+    /// The prompt as a suspect, without an image.
+    pub(crate) fn prompt(&self) -> ChatRequest {
+        let mut request = ChatRequest::new(PROMPT, None, &self.defaults.prompt, u32::MAX);
         request.role = Role::Suspect;
+        request
+    }
+
+    /// That one request, with no good ones around it.
+    pub(crate) fn prompt_alone(&self) -> Script {
+        let mut request = self.prompt();
+        request.name = TEXT.into();
+        request.max_tokens = self.defaults.max_tokens;
         request.options = self.defaults.options.clone();
+        request.expect = self.defaults.expect.clone();
         Script::Fixed(vec![request])
     }
 
@@ -138,6 +169,13 @@ impl ScriptBuilder {
             request.max_tokens = request.max_tokens.min(step.max_tokens.unwrap_or(self.defaults.max_tokens.min(limit)));
             request.options = self.defaults.options.clone();
             request.options.extend(step.options.clone());
+            request.send.needs_an_answer = true;
+            request.send.has_a_known_answer = self.judges_the_good_image && asks_about_the_red_circle(&request);
+            request.expect =
+                if step.expect.is_empty() && is_suspect { &self.defaults.expect } else { &step.expect }.clone();
+            if request.route() == Some(ApiRoute::Embedding) && !request.expect.is_empty() {
+                return Err("an embedding has no text, so no text can be expected of it".into());
+            }
             requests.push(request);
         }
         if requests.is_empty() { Err("the sequence has no steps".into()) } else { Ok(requests) }
@@ -174,11 +212,16 @@ impl ScriptBuilder {
             [] if step.captured.is_some() => {}
             [name] if name == SUSPECT && step.captured.is_none() && suspect.is_some() => {}
             names if names.is_empty() || shape.images().next().is_none() => {
-                request = shape.without_images();
-                prompt = prompt.or(Some(TEXT_PROMPT));
+                request = shape.without_images().without_attachments();
+                // Its prompt may be a list, or tokens.
+                if shape.route().is_some_and(|route| !route.is_a_conversation()) || request.prompt_mut().is_none() {
+                    request = shape.plain_text_control();
+                }
+                prompt = prompt.or(Some(shape.plain_prompt()));
             }
             names => {
                 let image = images(names)?.remove(0);
+                request = request.without_attachments();
                 request.images_mut().for_each(|own| *own = image.clone());
             }
         }
@@ -195,4 +238,13 @@ impl ScriptBuilder {
             format!("the sequence needs an image named {name:?}, and there is none; {}", did_you_mean(name, known))
         })
     }
+}
+
+/// Whether `request` is a good one whose right answer vdiag knows.
+pub fn asks_about_the_red_circle(request: &ChatRequest) -> bool {
+    let is_plain = !request.is_suspect()
+        && !request.is_captured()
+        && request.constraint().is_none()
+        && request.texts().eq([USUAL_PROMPT]);
+    is_plain && request.images().map(|image| image.is_drawn && image.label == ChatImage::RED_CIRCLE).eq([true])
 }

@@ -4,4 +4,4 @@ mod builder;
 pub(crate) mod sequence;
 
 pub(crate) use self::builder::defaults;
-pub use self::builder::{SHORT_REPLY, Script, ScriptBuilder};
+pub use self::builder::{SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle};

@@ -19,6 +19,7 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("text-after", include_str!("../../probes/text-after.toml")),
 ];
 pub(crate) const DEFAULT_SEQUENCE: &str = BUILT_IN[0].0;
+pub(super) const EMPTY_EXPECTATION: &str = "an expected text must not be empty, since every reply contains that";
 
 #[derive(Clone)]
 pub(crate) enum Sequence {
@@ -33,6 +34,8 @@ pub(crate) struct SequenceStep {
     pub(crate) images: Vec<String>,
     pub(crate) prompt: Option<String>,
     pub(crate) max_tokens: Option<u32>,
+    /// The texts that a right answer contains.
+    pub(crate) expect: Vec<String>,
     /// The system prompt and the messages before the last.
     pub(crate) history: Vec<StepMessage>,
     pub(crate) options: BTreeMap<String, Value>,
@@ -106,7 +109,8 @@ pub(crate) fn load(name: &str, folder: &Path, reader: &mut SuspectReader) -> Res
     parse(&text, path.parent().unwrap_or(folder), reader).map(Sequence::Fixed).map_err(|error| error.in_file(&path))
 }
 
-const STEP_KEYS: [&str; 8] = ["image", "images", "prompt", "max_tokens", "system", "messages", "options", "request"];
+const STEP_KEYS: [&str; 9] =
+    ["image", "images", "prompt", "expect", "max_tokens", "system", "messages", "options", "request"];
 
 /// The files that steps name are relative to `folder`.
 fn parse(text: &str, folder: &Path, reader: &mut SuspectReader) -> Result<Vec<SequenceStep>, ConfigError> {
@@ -121,6 +125,7 @@ fn parse_step(node: &Node, folder: &Path, reader: &mut SuspectReader) -> Result<
         images: image_names(&fields)?,
         prompt: fields.text("prompt")?,
         max_tokens: fields.count("max_tokens")?,
+        expect: expected_texts(&fields)?,
         options: fields.table("options")?.iter().map(|(name, value)| (name.clone(), value.json())).collect(),
         ..SequenceStep::default()
     };
@@ -169,4 +174,12 @@ fn parse_message(node: &Node) -> Result<StepMessage, ConfigError> {
 fn image_names(fields: &Fields) -> Result<Vec<String>, ConfigError> {
     let nodes = ["image", "images"].into_iter().filter_map(|key| fields.get(key)).flat_map(Node::one_or_more);
     nodes.map(Node::text).filter(|name| !name.as_ref().is_ok_and(|name| name == TEXT)).collect()
+}
+
+/// One text or a list of them.
+pub(crate) fn expected_texts(fields: &Fields) -> Result<Vec<String>, ConfigError> {
+    let checked = |node: &Node| {
+        Some(node.text()?).filter(|text| !text.trim().is_empty()).ok_or_else(|| node.error(EMPTY_EXPECTATION))
+    };
+    fields.get("expect").into_iter().flat_map(Node::one_or_more).map(checked).collect()
 }

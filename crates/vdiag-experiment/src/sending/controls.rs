@@ -3,7 +3,7 @@
 use vdiag_probe::{ChatRequest, Error, ServerSession};
 use vdiag_record::{Outcome, Step, Warning};
 
-use crate::requests::names::{TEXT, TEXT_PROMPT, USUAL_PROMPT};
+use crate::requests::names::{TEXT, USUAL_PROMPT};
 
 /// A suspect keeps its own bytes. A good image is made new to every cache, and no larger than an earlier suspect:
 /// a longer prompt would overwrite what the suspect left behind, and so cure the server.
@@ -28,7 +28,7 @@ pub(crate) fn plain(requests: &[ChatRequest]) -> Vec<ChatRequest> {
             return request.clone();
         }
         let image = request.images().next().cloned();
-        let prompt = if image.is_some() { USUAL_PROMPT } else { TEXT_PROMPT };
+        let prompt = if image.is_some() { USUAL_PROMPT } else { request.plain_prompt() };
         request.plain_control(image, prompt)
     };
     requests.iter().map(plain).collect()
@@ -56,7 +56,10 @@ pub(crate) fn shape_is_to_blame(session: &mut ServerSession, requests: &[ChatReq
     };
     if !passes(session, &plain)? {
         if !(reset(session, &plain[0])? && passes(session, &plain)?) {
-            session.warn(Warning::ShapeMayBreakTheServer);
+            // A server that vdiag has started anew cannot have been broken by the shape.
+            if !session.is_own() {
+                session.warn(Warning::ShapeMayBreakTheServer);
+            }
             return Ok(false);
         }
         if passes(session, requests)? {
@@ -73,7 +76,7 @@ pub(crate) fn shape_is_to_blame(session: &mut ServerSession, requests: &[ChatReq
 pub(crate) fn try_text_alone(session: &mut ServerSession, first: &ChatRequest) -> Result<(), Error> {
     let outcome = session.steps()[0].outcome;
     if !first.is_suspect() && first.images().next().is_some() && (outcome.is_garbage() || outcome == Outcome::Crash) {
-        let mut text = first.plain_control(None, TEXT_PROMPT);
+        let mut text = first.plain_text_control();
         text.name = TEXT.into();
         session.steps_mut()[0].text_alone = Some(send_aside(session, &text)?.into());
     }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
 use vdiag_record::{Outcome, Reason, Warning};
 
+use super::good_image;
 use crate::sending::controls::{self, ready_to_send};
 use crate::sending::{constraint, ocr, warnings};
 
@@ -31,6 +32,8 @@ fn for_an_ocr_model(requests: &[ChatRequest]) -> Result<Vec<ChatRequest>, Error>
 
 fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: bool) -> Result<(), Error> {
     let mut has_sent_a_suspect = false;
+    // If the first description is too vague to judge, so are the later ones.
+    let mut describes_it_unasked = false;
     for (index, request) in requests.iter().enumerate() {
         let step = session.send(&ready_to_send(requests, index)?)?;
         has_sent_a_suspect |= request.is_suspect();
@@ -42,9 +45,13 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
                 return send_all(session, &for_an_ocr_model(requests)?, true);
             }
         }
+        if request.send.has_a_known_answer && (index == 0 || describes_it_unasked) {
+            describes_it_unasked = good_image::judge(session, request)?;
+        }
         let is_the_first_of_its_shape = index == 0 && request.is_captured() && !request.is_suspect();
         if is_the_first_of_its_shape
             && session.steps()[0].outcome.is_failure()
+            && !session.steps()[0].outcome.reads_well()
             && controls::shape_is_to_blame(session, requests)?
         {
             session.steps_mut().clear();

@@ -38,3 +38,17 @@ pub(crate) fn send(session: &mut ServerSession, requests: &[ChatRequest]) -> Res
     }
     Ok(())
 }
+
+/// Sends the suspects among `requests` at the same time, and then the good ones.
+pub(crate) fn send_together(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
+    let mut ready = (0..requests.len()).map(|index| ready_to_send(requests, index)).collect::<Result<Vec<_>, _>>()?;
+    let (suspects, others) = ready.split_at_mut(requests.iter().take_while(|request| request.is_suspect()).count());
+    let queued_behind = suspects.len() as u32 - 1;
+    for suspect in suspects.iter_mut() {
+        suspect.send.caches = Caches::Off;
+        suspect.send.queued_behind = queued_behind;
+    }
+    session.load(&suspects[0])?;
+    session.send_together(suspects)?;
+    others.iter().try_for_each(|request| session.send(request).map(drop))
+}

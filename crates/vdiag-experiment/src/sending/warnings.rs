@@ -1,6 +1,6 @@
 //! Reasons not to take a server's replies at face value.
 
-use vdiag_probe::servers;
+use vdiag_probe::{ChatRequest, servers};
 use vdiag_process::LogFacts;
 use vdiag_record::{Outcome, Processor, Reason, Server, Step, Warning};
 
@@ -81,6 +81,27 @@ pub(crate) fn about_the_steps(steps: &[Step], context_length: Option<u64>, log: 
         warnings.push(Warning::MayHaveCured { last, failed: poisoned });
     }
     warnings
+}
+
+/// A client whose prompt was cut gets an answer to something else. The log is a started server's alone.
+pub(crate) fn blame_a_cut_prompt(
+    steps: &mut [Step],
+    requests: &[ChatRequest],
+    context_length: Option<u64>,
+    log_tells_of_it: bool,
+) {
+    let tokens = |step: &Step| step.reply.as_ref()?.prompt_tokens;
+    let longest = steps.iter().filter_map(tokens).max();
+    for (step, request) in steps.iter_mut().zip(requests) {
+        let is_the_users =
+            request.is_suspect() && request.send.needs_an_answer && !request.images().any(|image| image.is_drawn);
+        let is_cut = |&own: &u64| {
+            context_length.is_some_and(|length| own >= length) || (log_tells_of_it && Some(own) == longest)
+        };
+        if let Some(tokens) = tokens(step).filter(is_cut).filter(|_| is_the_users && step.outcome.reads_well()) {
+            step.overrule(Outcome::Truncated, Reason::FillsTheContext { tokens });
+        }
+    }
 }
 
 #[cfg(test)]

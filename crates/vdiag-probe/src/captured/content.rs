@@ -15,6 +15,9 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
+/// The type of a part that is no attachment has one of these words.
+const OF_THE_DIALOGUE: [&str; 5] = ["text", "tool", "thinking", "reasoning", "refusal"];
+
 enum Place {
     Text(String),
     Image(String),
@@ -26,23 +29,35 @@ fn places(body: &Value) -> Vec<(Speaker, Vec<Place>)> {
     let images = |holder: &Value, at: &str| {
         (0..count(&holder["images"])).map(|index| Place::Image(format!("{at}/images/{index}"))).collect::<Vec<_>>()
     };
-    let Some(messages) = body["messages"].as_array() else {
-        let mut of_the_user = images(body, "");
-        of_the_user.push(Place::Text("/prompt".into()));
-        let system = body["system"].is_string().then(|| (Speaker::System, vec![Place::Text("/system".into())]));
-        return system.into_iter().chain([(Speaker::User, of_the_user)]).collect();
+    // It is a text, or a list of texts or of parts.
+    let within = |at: String| {
+        let mut places = vec![Place::Text(at.clone())];
+        for (index, part) in body.pointer(&at).and_then(Value::as_array).into_iter().flatten().enumerate() {
+            places.push(Place::Text(format!("{at}/{index}{}", if part.is_object() { "/text" } else { "" })));
+            let fields =
+                if part["type"] == "image" { ["source/data", "source/url"] } else { ["image_url", "image_url/url"] };
+            places.extend(fields.map(|field| Place::Image(format!("{at}/{index}/{field}"))));
+        }
+        places
+    };
+    let system = ["system", "instructions"].into_iter().filter(|field| !body[field].is_null());
+    let system = system.map(|field| (Speaker::System, within(format!("/{field}"))));
+    let Some(list) = list_of_messages(body) else {
+        let field = if body["prompt"].is_null() { "/input" } else { "/prompt" };
+        let of_the_user = images(body, "").into_iter().chain(within(field.into())).collect();
+        return system.chain([(Speaker::User, of_the_user)]).collect();
     };
     let of_message = |(index, message): (usize, &Value)| {
-        let at = format!("/messages/{index}");
-        let mut places = images(message, &at);
-        places.push(Place::Text(format!("{at}/content")));
-        for part in (0..count(&message["content"])).map(|part| format!("{at}/content/{part}")) {
-            places.push(Place::Text(format!("{part}/text")));
-            places.extend(["image_url", "image_url/url"].map(|field| Place::Image(format!("{part}/{field}"))));
-        }
+        let at = format!("/{list}/{index}");
+        let places = images(message, &at).into_iter().chain(within(format!("{at}/content"))).collect();
         (message["role"].as_str().and_then(Speaker::of_role).unwrap_or(Speaker::User), places)
     };
-    messages.iter().enumerate().map(of_message).collect()
+    system.chain(body[list].as_array().into_iter().flatten().enumerate().map(of_message)).collect()
+}
+
+/// The name of the field that has them.
+fn list_of_messages(body: &Value) -> Option<&'static str> {
+    ["messages", "input"].into_iter().find(|field| body[field][0].is_object())
 }
 
 /// Each image as the body spells it: a URL, a data URL or bare base64.
@@ -104,12 +119,60 @@ fn read_image(spelling: &str, name: &str, number: usize) -> Result<ChatImage, Re
     }
 }
 
-pub(super) fn drop_images(body: &mut Value) {
-    body.as_object_mut().map(|fields| fields.remove("images"));
-    for message in body.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten() {
-        message.as_object_mut().map(|fields| fields.remove("images"));
-        if let Some(parts) = message.get_mut("content").and_then(Value::as_array_mut) {
-            parts.retain(|part| part.get("image_url").is_none());
+/// What a control may take out of a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Piece {
+    Images,
+    /// Audio, video and files.
+    Attachments,
+    Tools,
+    /// All that comes before the user's last message, and after it.
+    History,
+}
+
+fn kind_of(part: &Value) -> Option<Piece> {
+    match part["type"].as_str() {
+        _ if part.get("image_url").is_some() => Some(Piece::Images),
+        Some("image") => Some(Piece::Images),
+        Some(kind) if !OF_THE_DIALOGUE.iter().any(|word| kind.contains(word)) => Some(Piece::Attachments),
+        _ => None,
+    }
+}
+
+pub(super) fn count_attachments(body: &Value) -> usize {
+    let messages = list_of_messages(body).and_then(|list| body[list].as_array()).into_iter().flatten();
+    let parts = messages.filter_map(|message| message["content"].as_array()).flatten();
+    parts.filter(|part| kind_of(part) == Some(Piece::Attachments)).count()
+}
+
+impl Piece {
+    pub(crate) fn take_out_of(self, body: &mut Value) {
+        let fields: &[&str] = match self {
+            Self::Images => &["images"],
+            Self::Attachments => &[],
+            Self::Tools => &Self::OF_TOOLS,
+            Self::History => &["system", "instructions", "context", "previous_response_id"],
+        };
+        fields.iter().for_each(|field| _ = body.as_object_mut().map(|all| all.remove(*field)));
+        let Some(Value::Array(messages)) = list_of_messages(body).map(|list| &mut body[list]) else { return };
+        if self == Self::History {
+            // Anthropic's API has the results of tools in messages of the user.
+            let is_a_question =
+                |message: &Value| message["role"] == "user" && message["content"][0]["type"] != "tool_result";
+            if let Some(last) = messages.iter().rposition(is_a_question) {
+                *messages = vec![messages.swap_remove(last)];
+            }
+        }
+        for message in messages.iter_mut().filter_map(Value::as_object_mut) {
+            if self == Self::Images {
+                message.remove("images");
+            }
+            if let Some(Value::Array(parts)) = message.get_mut("content") {
+                parts.retain(|part| kind_of(part) != Some(self));
+            }
         }
     }
+
+    pub(crate) const OF_TOOLS: [&str; 5] =
+        ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"];
 }

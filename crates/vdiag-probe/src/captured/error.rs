@@ -4,8 +4,8 @@ pub enum RequestError {
     #[error("this is not JSON: {0}")]
     NotJson(#[from] serde_json::Error),
     #[error(
-        "this JSON is no request: it needs \"messages\", as Ollama's and OpenAI's chat APIs take them, or the \"prompt\" \
-         of Ollama's /api/generate"
+        "this JSON is no request: it needs the \"messages\" of a chat, the \"prompt\" of a completion, or the \"input\" of an \
+         embedding or a response"
     )]
     NoMessages,
     #[error("this JSON is a reply and not a request; `vdiag classify` judges replies")]

@@ -1,5 +1,6 @@
 //! A request body as a client sent it. vdiag changes only what it must, and the rest keeps its spelling.
 
+mod api;
 mod content;
 mod error;
 mod translation;
@@ -7,33 +8,41 @@ mod translation;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::api::Api;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use vdiag_record::ApiRoute;
 
-pub(crate) use self::content::image_spellings;
+pub(crate) use self::content::{Piece, image_spellings};
 pub use self::error::RequestError;
 pub(crate) use self::translation::as_a_chat_completion;
+use crate::image::media_type;
 use crate::{ChatImage, Message, MessagePart};
 
 /// The options by which servers take a token limit.
-pub(crate) const LIMITS: [&str; 4] = ["num_predict", "n_predict", "max_tokens", "max_completion_tokens"];
+pub(crate) const LIMITS: [&str; 5] =
+    ["num_predict", "n_predict", "max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// Ollama ignores these inside `options`.
 pub(crate) const OLLAMA_TOP_LEVEL: [&str; 9] =
     ["format", "keep_alive", "think", "logprobs", "top_logprobs", "truncate", "shift", "tools", "stream"];
 /// A log or a batch file has the body under one of these.
 const WRAPPERS: [&str; 5] = ["request", "body", "request_body", "json", "payload"];
+/// Beside the body, it may have the address under one of these.
+const ADDRESSES: [&str; 5] = ["url", "path", "endpoint", "route", "uri"];
 /// The fields that are no options. A key is left out too, since options are saved.
-const NO_OPTIONS: [&str; 9] =
-    ["model", "messages", "prompt", "system", "images", "stream", "stream_options", "options", "api_key"];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Api {
-    OllamaChat,
-    OllamaGenerate,
-    OpenAi,
-    /// Plain messages, which are the same in both.
-    Either,
-}
+const NO_OPTIONS: [&str; 11] = [
+    "model",
+    "messages",
+    "prompt",
+    "input",
+    "system",
+    "instructions",
+    "images",
+    "stream",
+    "stream_options",
+    "options",
+    "api_key",
+];
 
 #[derive(Clone)]
 pub(crate) struct Captured {
@@ -56,7 +65,7 @@ impl Captured {
             match document {
                 Ok(document) => {
                     let items = serde_json::from_str(document.get()).unwrap_or(vec![document]);
-                    all.extend(items.iter().map(|item| Self::read(item.get(), 3)));
+                    all.extend(items.iter().map(|item| Self::read(item.get(), None, 3)));
                 }
                 Err(error) => all.push(Err(error.into())),
             }
@@ -65,23 +74,25 @@ impl Captured {
     }
 
     /// It looks through up to `depth` wrappers, in which the body may also be a string.
-    fn read(text: &str, depth: u32) -> Result<Self, RequestError> {
+    fn read(text: &str, address: Option<&str>, depth: u32) -> Result<Self, RequestError> {
         let depth = depth.checked_sub(1).ok_or(RequestError::NoMessages)?;
         if let Ok(dumped) = serde_json::from_str::<String>(text) {
-            return Self::read(&dumped, depth);
+            return Self::read(&dumped, address, depth);
         }
         let fields: RawFields = serde_json::from_str(text).or(Err(RequestError::NoMessages))?;
         if let Some(inner) =
             WRAPPERS.iter().find_map(|name| fields.get(*name)).filter(|_| !fields.contains_key("messages"))
         {
-            return Self::read(inner.get(), depth);
+            let own = ADDRESSES.iter().find_map(|name| serde_json::from_str::<String>(fields.get(*name)?.get()).ok());
+            return Self::read(inner.get(), own.as_deref().or(address), depth);
         }
         let frame: Value = serde_json::from_str(text)?;
-        let may_have_an_order =
-            |name: &str| name != "messages" && (frame[name].is_object() || frame[name].is_array()) && name != "images";
+        let may_have_an_order = |name: &str| {
+            !["messages", "images", "input"].contains(&name) && (frame[name].is_object() || frame[name].is_array())
+        };
         let kept = fields.into_iter().filter(|(name, _)| may_have_an_order(name));
         let spellings = kept.map(|(name, raw)| (name.clone(), (frame[&name].clone(), raw.get().into()))).collect();
-        Ok(Self { api: api_of(&frame)?, places: Vec::new(), spellings: Arc::new(spellings), frame })
+        Ok(Self { api: Api::of(&frame, address)?, places: Vec::new(), spellings: Arc::new(spellings), frame })
     }
 
     /// Its messages have yet to be read.
@@ -108,31 +119,38 @@ impl Captured {
                 MessagePart::Text(text) => text.as_str().into(),
                 MessagePart::Image(image) => spelling(self.api, image).into(),
             };
+            // Anthropic's API names an image's type beside its bytes, so another image needs another source.
+            if let (MessagePart::Image(image @ ChatImage { url: None, .. }), Some((block, _))) =
+                (part, place.rsplit_once("/source/"))
+            {
+                body.pointer_mut(block).expect("it holds the place")["source"] =
+                    json!({"type": "base64", "media_type": media_type(image.bytes()), "data": image.base64()});
+            }
         }
         body
     }
 
-    /// `parts` are those that it has now.
-    pub(crate) fn drop_images<'a>(&mut self, parts: impl Iterator<Item = &'a MessagePart>) {
-        self.frame = self.filled(parts);
-        content::drop_images(&mut self.frame);
-        self.read_messages("", &[]).expect("only an image can be refused");
+    /// How many of its parts are neither text nor an image.
+    pub(crate) fn attachments(&self) -> usize {
+        content::count_attachments(&self.frame)
     }
 
     pub(crate) fn remove(&mut self, option: &str) {
         self.frame.as_object_mut().map(|fields| fields.remove(option));
     }
 
+    /// Whether only Ollama's own API has its fields.
     pub(crate) fn is_for_ollama(&self) -> bool {
         matches!(self.api, Api::OllamaChat | Api::OllamaGenerate)
     }
 
-    pub(crate) fn is_for_openai(&self) -> bool {
-        self.api == Api::OpenAi
+    pub(crate) fn route(&self) -> Option<ApiRoute> {
+        self.api.route()
     }
 
-    pub(crate) fn is_a_chat(&self) -> bool {
-        self.api != Api::OllamaGenerate
+    /// Where a server takes it. `is_ollama` settles it for a body that fits several APIs.
+    pub(crate) fn path(&self, is_ollama: bool) -> &'static str {
+        self.api.path(is_ollama)
     }
 
     pub(crate) fn model(&self) -> Option<&str> {
@@ -183,28 +201,9 @@ impl Captured {
 }
 
 fn spelling(api: Api, image: &ChatImage) -> String {
-    if api == Api::OpenAi { image.as_url() } else { image.url.clone().unwrap_or_else(|| image.base64()) }
-}
-
-fn api_of(body: &Value) -> Result<Api, RequestError> {
-    let Some(messages) = body["messages"].as_array().filter(|messages| !messages.is_empty()) else {
-        return match body {
-            _ if body.get("choices").is_some() || body.get("done").is_some() => Err(RequestError::IsAReply),
-            _ if body["prompt"].is_string() || body["images"].is_array() => Ok(Api::OllamaGenerate),
-            _ => Err(RequestError::NoMessages),
-        };
-    };
-    let has = |names: &[&str]| names.iter().any(|name| body.get(name).is_some());
-    let fields_of_both = ["model", "messages", "stream", "tools"];
-    Ok(if messages.iter().any(|message| message["content"].is_array()) {
-        Api::OpenAi
-    } else if messages.iter().any(|message| message.get("images").is_some())
-        || has(&["options", "format", "keep_alive", "think"])
-    {
-        Api::OllamaChat
-    } else if body.as_object().into_iter().flatten().all(|(name, _)| fields_of_both.contains(&name.as_str())) {
-        Api::Either
+    if matches!(api, Api::OpenAi | Api::Responses) {
+        image.as_url()
     } else {
-        Api::OpenAi
-    })
+        image.url.clone().unwrap_or_else(|| image.base64())
+    }
 }

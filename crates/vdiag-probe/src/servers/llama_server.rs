@@ -9,10 +9,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use vdiag_process::LogEvent;
+use vdiag_record::diagnosis::{Overridden, Override};
 use vdiag_record::{Cure, Hardware, ServerKind, build_number, excerpt};
 
 use self::process::LlamaProcess;
-use crate::adapter::{RequestOption, Sign, place_of, thinking_off_in_the_template, value_of};
+use crate::adapter::{RequestOption, Sign, overrides_among, place_of, thinking_off_in_the_template, value_of};
 use crate::connection::{Connection, items};
 use crate::exposure::{CACHE_STEP, Exposed};
 use crate::request::unique_prompt;
@@ -26,6 +27,36 @@ pub(super) struct LlamaServer;
 impl Adapter for LlamaServer {
     fn kind(&self) -> ServerKind {
         ServerKind::LlamaServer
+    }
+
+    fn overrides(&self, words: &[String]) -> Vec<Override> {
+        // A wrapper such as taskset has a -c of its own.
+        let (before, own) = words.split_at(place_of(words, "llama-server", None).unwrap_or(0));
+        let words = Vec::from_iter(before.iter().filter(|word| !word.starts_with('-')).chain(own).cloned());
+        overrides_among(
+            &words,
+            &[
+                (
+                    Overridden::Template,
+                    "--chat-template --chat-template-file --no-jinja LLAMA_ARG_CHAT_TEMPLATE LLAMA_ARG_CHAT_TEMPLATE_FILE",
+                ),
+                (
+                    Overridden::Rope,
+                    "--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale LLAMA_ARG_ROPE_FREQ_BASE",
+                ),
+                (
+                    Overridden::Rope,
+                    "--yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
+                ),
+                (Overridden::Rope, "LLAMA_ARG_ROPE_SCALING_TYPE LLAMA_ARG_ROPE_SCALE LLAMA_ARG_ROPE_FREQ_SCALE"),
+                (Overridden::Context, "-c --ctx-size LLAMA_ARG_CTX_SIZE"),
+                (
+                    Overridden::Cache,
+                    "-ctk -ctv --cache-type-k --cache-type-v LLAMA_ARG_CACHE_TYPE_K LLAMA_ARG_CACHE_TYPE_V",
+                ),
+                (Overridden::Metadata, "--override-kv"),
+            ],
+        )
     }
 
     fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {
@@ -136,6 +167,14 @@ impl Adapter for LlamaServer {
         profile: &str,
     ) -> Option<(String, String)> {
         settings::profile_with(settings, version, profile)
+    }
+
+    fn ignores_the_models_name(&self, server: &Connection) -> bool {
+        !is_a_router(server)
+    }
+
+    fn is_text_only(&self, server: &Connection) -> bool {
+        server.identity.about["modalities"]["vision"] == false
     }
 
     fn option_against_thinking(&self) -> Option<RequestOption> {

@@ -7,10 +7,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, Program, Wrapper};
+use vdiag_record::diagnosis::{Overridden, Override};
 use vdiag_record::{Outcome, Reason, ServerKind, Step, Warning, excerpt};
 use vdiag_reply::{Judgement, TransferEnd};
 
-use crate::adapter::{RequestOption, Residency, place_of};
+use crate::adapter::{RequestOption, Residency, overrides_among, place_of};
 use crate::api::{ChatApi, ollama_body};
 use crate::connection::{Connection, Identity, Inquiry, NotReady, SHORT_WAIT, items, texts_of};
 use crate::http::Response;
@@ -41,6 +42,13 @@ pub fn program_in(command: &[String]) -> Option<&[String]> {
 impl Adapter for Ollama {
     fn kind(&self) -> ServerKind {
         ServerKind::Ollama
+    }
+
+    fn overrides(&self, words: &[String]) -> Vec<Override> {
+        overrides_among(
+            words,
+            &[(Overridden::Context, "OLLAMA_CONTEXT_LENGTH"), (Overridden::Cache, "OLLAMA_KV_CACHE_TYPE")],
+        )
     }
 
     fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {
@@ -128,9 +136,7 @@ impl Adapter for Ollama {
         if status == 404 && shown["error"].to_string().contains(model) {
             return Err(Error::invalid(format!("the server has no model {model}")));
         }
-        if lacks_vision(&shown) {
-            return Err(Error::Invalid(Reason::NoVision { model: model.clone() }));
-        }
+        description.is_text_only = lacks_vision(&shown);
         description.weights = blobs_in(&shown);
         description.weights.reverse();
         description.quantization = shown["details"]["quantization_level"].as_str().map(Into::into);
@@ -171,6 +177,9 @@ impl Adapter for Ollama {
 
     /// From 0.30 it writes NaN as 0, which only the alternatives give away.
     fn ask_for_logprobs(&self, request: &mut ChatRequest) {
+        if request.route.is_some() {
+            return;
+        }
         request.options.extend([("logprobs".into(), json!(true)), ("top_logprobs".into(), json!(3))]);
     }
 

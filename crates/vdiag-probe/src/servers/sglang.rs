@@ -1,8 +1,9 @@
 //! SGLang.
 
 use vdiag_record::ServerKind;
+use vdiag_record::diagnosis::{Overridden, Override};
 
-use crate::adapter::{RequestOption, Sign, listed_root, thinking_off_in_the_template};
+use crate::adapter::{RequestOption, Sign, listed_root, overrides_among, thinking_off_in_the_template};
 use crate::api::unique_name;
 use crate::connection::Connection;
 use crate::{Adapter, BaseUrl, Error, ServerDescription};
@@ -12,6 +13,18 @@ pub(super) struct Sglang;
 impl Adapter for Sglang {
     fn kind(&self) -> ServerKind {
         ServerKind::Sglang
+    }
+
+    fn overrides(&self, words: &[String]) -> Vec<Override> {
+        overrides_among(
+            words,
+            &[
+                (Overridden::Template, "--chat-template"),
+                (Overridden::Context, "--context-length"),
+                (Overridden::Cache, "--kv-cache-dtype"),
+                (Overridden::Metadata, "--json-model-override-args"),
+            ],
+        )
     }
 
     fn signs(&self) -> &'static [Sign] {

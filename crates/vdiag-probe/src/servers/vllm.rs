@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 use vdiag_record::ServerKind;
+use vdiag_record::diagnosis::{Overridden, Override};
 
-use crate::adapter::{RequestOption, Sign, listed_root, thinking_off_in_the_template};
+use crate::adapter::{RequestOption, Sign, listed_root, overrides_among, thinking_off_in_the_template};
 use crate::api::unique_name;
 use crate::connection::Connection;
 use crate::{Adapter, BaseUrl, Caches, ChatRequest, Error, ServerDescription};
@@ -13,6 +14,19 @@ pub(super) struct Vllm;
 impl Adapter for Vllm {
     fn kind(&self) -> ServerKind {
         ServerKind::Vllm
+    }
+
+    fn overrides(&self, words: &[String]) -> Vec<Override> {
+        overrides_among(
+            words,
+            &[
+                (Overridden::Template, "--chat-template"),
+                (Overridden::Rope, "--rope-scaling --rope-theta"),
+                (Overridden::Context, "--max-model-len"),
+                (Overridden::Cache, "--kv-cache-dtype"),
+                (Overridden::Metadata, "--hf-overrides"),
+            ],
+        )
     }
 
     fn signs(&self) -> &'static [Sign] {

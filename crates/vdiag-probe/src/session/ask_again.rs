@@ -1,6 +1,6 @@
 //! Asks again, with more room and with log-probabilities, where the first reply leaves doubt.
 
-use vdiag_record::{Number, Outcome, Reason, Reply, Step};
+use vdiag_record::{ApiRoute, Number, Outcome, Reason, Reply, Step};
 use vdiag_reply::{Doubt, examine_reply};
 
 use crate::ChatRequest;
@@ -8,7 +8,9 @@ use crate::client::{Client, Logprobs};
 
 /// The token limits that are tried in turn, as far as they are above the request's own.
 const ROOM_FOR_A_DOUBT: [u32; 2] = [256, 1024];
-const ROOM_TO_THINK: [u32; 1] = [2048];
+const ROOM_TO_THINK: u32 = 2048;
+/// A model that is still thinking after so many tokens is taken never to stop.
+const MOST_THINKING: u32 = 8192;
 /// Sound replies have -2 or more, and tokens that were drawn at random about -12. A damaged model is often sure of its
 /// salad, so a high value clears nothing.
 const LEAST_MEAN_LOGPROB: f64 = -3.5;
@@ -16,16 +18,19 @@ const FEWEST_LOGPROBS: u32 = 16;
 
 pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
     let mut step = client.chat(request);
-    let mut limit = request.max_tokens;
+    let mut limit = request.own_limit().map_or(request.max_tokens, |own| own.min(request.max_tokens));
+    let mut is_empty_at_its_limit = false;
     while request.send.may_ask_again
         && let Some(doubt) = doubt_about(&step, request)
     {
-        let rooms: &[u32] = if doubt == Doubt::Thinking { &ROOM_TO_THINK } else { &ROOM_FOR_A_DOUBT };
-        let Some(&room) = rooms.iter().find(|&&room| room > limit) else { break };
-        limit = room;
-        let mut again = request.limited_to(limit);
+        is_empty_at_its_limit |= doubt == Doubt::Thinking && request.own_limit().is_some_and(|own| own <= limit);
+        let Some(room) = rooms(doubt, request).into_iter().filter(|&room| room > limit).min() else { break };
+        let mut again = request.limited_to(room);
         // A stream without its NaN tokens would hide a run of glyphs.
-        if doubt == Doubt::Language || (doubt == Doubt::Repeats && !client.adapter.drops_nan_from_streams()) {
+        let has_logprobs = !request.route().is_some_and(ApiRoute::is_a_conversation);
+        if has_logprobs
+            && (doubt == Doubt::Language || (doubt == Doubt::Repeats && !client.adapter.drops_nan_from_streams()))
+        {
             client.adapter.ask_for_logprobs(&mut again);
         }
         let (mut second, mut logprobs) = client.chat_with_logprobs(&again);
@@ -49,19 +54,53 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
             second.cached_tokens = first.cached_tokens;
         }
         step = second;
+        limit = room;
         if doubt == Doubt::Language {
             break;
         }
     }
-    if request.send.may_ask_again && doubt_about(&step, request) == Some(Doubt::Thinking) {
-        let option = match client.adapter.option_against_thinking() {
-            Some((name, value)) if value.is_object() => format!("--option '{name}={value}'"),
-            Some((name, value)) => format!("--option {name}={value}"),
-            None => "the option that turns thinking off, such as --option reasoning_effort=none".into(),
-        };
-        step.leave_open(Reason::StillThinking { limit, option });
+    if !request.send.may_ask_again {
+        return step;
+    }
+    let is_thinking = doubt_about(&step, request) == Some(Doubt::Thinking);
+    match request.own_limit().filter(|_| is_empty_at_its_limit && is_for_a_client(request)) {
+        _ if is_thinking
+            && limit >= MOST_THINKING
+            && request.own_limit().is_none_or(|own| own <= limit)
+            && is_for_a_client(request) =>
+        {
+            step.overrule(Outcome::NoAnswer, Reason::EndlessThinking { limit })
+        }
+        Some(limit) if is_thinking || step.outcome == Outcome::Healthy => {
+            step.overrule(Outcome::NoAnswer, Reason::LimitTooLow { limit })
+        }
+        _ if is_thinking => step.leave_open(Reason::StillThinking { limit, option: option_against_thinking(client) }),
+        _ => {}
     }
     step
+}
+
+fn is_for_a_client(request: &ChatRequest) -> bool {
+    request.send.needs_an_answer && request.is_suspect()
+}
+
+fn rooms(doubt: Doubt, request: &ChatRequest) -> Vec<u32> {
+    match doubt {
+        Doubt::Thinking if is_for_a_client(request) => {
+            let own = request.own_limit().filter(|&own| own < MOST_THINKING);
+            own.into_iter().chain([ROOM_TO_THINK, MOST_THINKING]).collect()
+        }
+        Doubt::Thinking => vec![ROOM_TO_THINK],
+        _ => ROOM_FOR_A_DOUBT.into(),
+    }
+}
+
+fn option_against_thinking(client: &Client) -> String {
+    match client.adapter.option_against_thinking() {
+        Some((name, value)) if value.is_object() => format!("--option '{name}={value}'"),
+        Some((name, value)) => format!("--option {name}={value}"),
+        None => "the option that turns thinking off, such as --option reasoning_effort=none".into(),
+    }
 }
 
 /// A control need only show that the server works, and a weak model that is given more room may begin to loop.

@@ -1,6 +1,7 @@
 //! Starts, resets and stops the server of one session, and notes what is learnt of it on the way.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use vdiag_process::{Interrupt, Launch, LogFacts, Program, free_port};
@@ -147,6 +148,21 @@ impl<'a> Lifecycle<'a> {
             Some(unread) => self.record.unread_env = unread,
             None => self.warnings.push(Warning::VariablesNotChecked),
         }
+    }
+
+    /// Later requests would push the lines of the first failure out of the log's tail.
+    pub(super) fn keep_the_log_so_far(&mut self) {
+        if !self.record.log_at_failure.is_empty() {
+            return;
+        }
+        let of_a_file =
+            |path: &PathBuf| LogFacts::of_file(path, self.log_start, &self.launch.secrets, servers::read_log_line).ok();
+        let log = self
+            .started
+            .as_ref()
+            .map(|started| started.running.log_so_far())
+            .or_else(|| self.config.log.as_ref().and_then(of_a_file));
+        self.record.log_at_failure = log.unwrap_or_default().tail.into();
     }
 
     /// Stops a server that vdiag started, and returns what the server's log says.

@@ -1,5 +1,6 @@
 //! A clean server for a while: started or reset, sent requests, and then stopped or left.
 
+mod answer;
 mod ask_again;
 mod condition;
 mod keeper;

@@ -98,6 +98,9 @@ impl Observation {
         }
         server.gpu_share = server.gpu_share.or(log.gpu_share);
         server.log_tail = log.tail.iter().cloned().collect();
+        if !log.around_a_crash.is_empty() {
+            server.log_at_failure = log.around_a_crash.clone();
+        }
         Self { log, ..self }
     }
 }

@@ -4,12 +4,11 @@ use vdiag_record::{Cure, Outcome, Reason, Server, Step, Trace, Warning};
 use vdiag_trace::Tracer;
 
 use super::lifecycle::Lifecycle;
-use super::{Notice, ask_again};
+use super::{Notice, answer};
 use crate::client::Client;
 use crate::{Adapter, ChatImage, ChatRequest, Error};
 
-/// For a look at the server where no good request has passed.
-const GOOD_PROMPT: &str = "Name a colour.";
+/// For a look at the server.
 const GOOD_REPLY_TOKENS: u32 = 16;
 
 /// What a session is waiting for.
@@ -73,8 +72,7 @@ impl<'a> ServerSession<'a> {
             (self.notify)(SessionEvent::Sending(&first.unsent()));
         }
         if self.good_request.is_none() {
-            let with_its_options =
-                |first: &ChatRequest| first.plain_control(None, GOOD_PROMPT).limited_to(GOOD_REPLY_TOKENS);
+            let with_its_options = |first: &ChatRequest| first.plain_text_control().limited_to(GOOD_REPLY_TOKENS);
             self.good_request = requests.first().map(with_its_options);
         }
         self.has_sent_a_suspect |= requests.iter().any(ChatRequest::is_suspect);
@@ -83,7 +81,7 @@ impl<'a> ServerSession<'a> {
         let client = &self.client;
         let mut steps: Vec<Step> = std::thread::scope(|scope| {
             let threads: Vec<_> =
-                requests.iter().map(|request| scope.spawn(|| ask_again::chat(client, request))).collect();
+                requests.iter().map(|request| scope.spawn(|| answer::chat(client, request))).collect();
             threads.into_iter().map(|thread| thread.join().expect("a request does not panic")).collect()
         });
         if self.lifecycle.launch.interrupt.is_raised() {
@@ -95,10 +93,15 @@ impl<'a> ServerSession<'a> {
 
         for (request, step) in requests.iter().zip(&steps) {
             if step.outcome != Outcome::NotMeasured {
-                self.is_broken = !matches!(step.outcome, Outcome::Healthy | Outcome::Rejected);
+                self.is_broken =
+                    !step.outcome.reads_well() && !matches!(step.outcome, Outcome::Rejected | Outcome::Truncated);
                 self.ends_in_a_garbled_suspect = request.is_suspect() && step.outcome.is_garbage();
             }
             self.has_garbled |= step.outcome.is_garbage();
+            self.lifecycle.record.is_text_only |= step.why().has(&|reason| *reason == Reason::TakesNoImages);
+            if step.outcome.is_failure() {
+                self.lifecycle.keep_the_log_so_far();
+            }
             if step.outcome == Outcome::Healthy && !request.is_suspect() && request.images().all(ChatImage::has_pixels)
             {
                 self.good_request = Some(request.limited_to(GOOD_REPLY_TOKENS));
@@ -164,12 +167,13 @@ impl<'a> ServerSession<'a> {
     }
 
     /// Whether the server says that the model has no vision.
-    pub fn is_text_only(&self) -> bool {
-        self.adapter().is_text_only(&self.client.server)
+    pub fn is_text_only(&mut self) -> bool {
+        self.lifecycle.record.is_text_only |= self.adapter().is_text_only(&self.client.server);
+        self.lifecycle.record.is_text_only
     }
 
     /// Refuses a model that says it has no vision, since Ollama would answer all the same.
-    pub fn require_vision(&self) -> Result<(), Error> {
+    pub fn require_vision(&mut self) -> Result<(), Error> {
         if self.is_text_only() { Err(Error::Invalid(Reason::NoVision { model: self.model().into() })) } else { Ok(()) }
     }
 

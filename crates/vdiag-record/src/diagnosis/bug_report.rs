@@ -13,6 +13,15 @@ pub struct Reproduction {
     pub is_private: bool,
     /// The pattern that takes the place of the user's image: its file, and the command that draws it.
     pub trigger: Option<(String, Vec<String>)>,
+    /// A good request that fails if it is sent after that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second: Option<SecondRequest>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecondRequest {
+    pub file: String,
+    pub curl: Option<String>,
 }
 
 /// What a bug report must say of the server, beyond what its replies show.
@@ -34,6 +43,33 @@ pub struct Setup {
     pub weights: Vec<Weights>,
     /// The store of a running Ollama on this machine.
     pub ollama_store: Option<String>,
+    /// The weights that can be read on this machine, as `--model` takes them.
+    #[serde(default)]
+    pub files: Vec<String>,
+    #[serde(default)]
+    pub overrides: Vec<Override>,
+    /// Whether the model takes no images, so that a check-up asks it only for text.
+    #[serde(default)]
+    pub is_text_only: bool,
+}
+
+/// A flag or a variable of the server that takes the place of what the model's own files say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub name: String,
+    pub of: Overridden,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overridden {
+    Template,
+    Rope,
+    Context,
+    /// The type that the KV cache is stored in.
+    Cache,
+    /// Any key of the file's metadata or config.
+    Metadata,
 }
 
 impl Setup {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
 use crate::{
-    Activations, Attempt, CheckId, CheckResult, Cure, Evidence, FaultId, Grade, Grades, Hunt, ModelPart, Origin,
-    Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
+    Activations, ApiRoute, Attempt, CheckId, CheckResult, Cure, Damage, Evidence, FaultId, FileCheck, Grade, Grades,
+    Hunt, ModelPart, Origin, Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,12 @@ pub struct Diagnosis {
     /// The user's first, and then the patterns that were reported to overflow.
     pub suspects: Vec<Suspect>,
     pub stages: Vec<Stage>,
+    /// The index of the first stage since it was last resumed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed_at: Option<usize>,
+    /// Where it was saved, for the commands that go on from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     #[serde(flatten, with = "crate::worded::warnings")]
     pub warnings: Vec<Worded<Warning>>,
 }
@@ -82,6 +88,9 @@ pub struct Suspect {
     pub name: String,
     /// Whether vdiag drew it.
     pub is_pattern: bool,
+    /// Whether it is `--prompt` alone, and no file.
+    #[serde(default)]
+    pub is_a_prompt: bool,
     /// Whether it has vdiag's usual prompt, and nothing else but its image.
     pub is_plain: bool,
     /// Whether temperature 0 is vdiag's choice, and not the user's.
@@ -90,6 +99,19 @@ pub struct Suspect {
     /// That of its largest image. `None` unless vdiag can decode them all.
     pub size: Option<[u32; 2]>,
     pub words: usize,
+    /// How many messages come before its last, a system prompt included.
+    #[serde(default)]
+    pub earlier_messages: usize,
+    #[serde(default)]
+    pub has_tools: bool,
+    /// Its parts that are neither text nor an image, such as audio.
+    #[serde(default)]
+    pub attachments: usize,
+    #[serde(default)]
+    pub route: Option<ApiRoute>,
+    /// Whether the user has said what a right answer contains.
+    #[serde(default)]
+    pub has_an_expectation: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +131,8 @@ pub struct Stage {
     /// The fix that it tried.
     pub fix: Option<Fix>,
     pub hunt: Option<Hunt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileCheck>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +158,10 @@ pub enum Task {
     Repeat {
         suspect: usize,
     },
+    /// A suspect that has passed, several times at once.
+    Together {
+        suspect: usize,
+    },
     /// The failing requests once more.
     Again,
     /// The failing request without its images.
@@ -148,6 +176,15 @@ pub enum Task {
     ShortPrompt,
     /// Replaces the prompt with filler of equal word count.
     Filler,
+    /// A good image that is smaller than the usual one, which has failed.
+    SmallImage,
+    /// The failing request without its audio and other parts that are neither text nor an image.
+    NoAttachments,
+    NoTools,
+    /// The failing request's last message alone.
+    NoHistory,
+    /// The failing request's messages, sent to the chat route in place of its own.
+    AsAChat,
     /// The control that passed, several times over.
     SameControl,
     /// The control that failed for its length or its size, once more.
@@ -165,6 +202,8 @@ pub enum Task {
         weights: Vec<String>,
     },
     Hunt,
+    /// Looks for damage in the files of weights. It needs no server.
+    ReadFiles,
 }
 
 impl Task {
@@ -172,12 +211,21 @@ impl Task {
     pub fn is_a_control(&self) -> bool {
         use Task::*;
         matches!(self, TextAlone | GoodImage | OneImage | Resaved | ShortPrompt | Filler | FailingControl { .. })
+            || self.leaves_a_part_out()
+    }
+
+    /// Whether it is the failing request with the same question, and less around that.
+    pub fn leaves_a_part_out(&self) -> bool {
+        matches!(self, Self::NoAttachments | Self::NoTools | Self::NoHistory | Self::AsAChat)
     }
 
     /// The index of the suspect that it sends as it is.
     pub fn suspect(&self) -> Option<usize> {
         match *self {
-            Self::Send { suspect } | Self::LongerReply { suspect } | Self::Repeat { suspect } => Some(suspect),
+            Self::Send { suspect }
+            | Self::LongerReply { suspect }
+            | Self::Repeat { suspect }
+            | Self::Together { suspect } => Some(suspect),
             _ => None,
         }
     }
@@ -197,6 +245,11 @@ impl Stage {
             Grade::Failed => Some(false),
             Grade::NotMeasured => None,
         }
+    }
+
+    /// The first that reading the files found, and its file.
+    pub fn damage(&self) -> Option<(&FileCheck, &Damage)> {
+        self.files.iter().find_map(|file| Some((file, file.damage.first()?)))
     }
 
     /// The first request that failed. If a schema hid what is wrong with it, the same without that.
@@ -229,6 +282,32 @@ impl Diagnosis {
         self.suspects.iter().all(|suspect| suspect.is_pattern)
     }
 
+    /// The stage that found a file damaged.
+    pub fn damaged_files(&self) -> Option<&Stage> {
+        self.stage(&Task::ReadFiles).filter(|stage| stage.damage().is_some())
+    }
+
+    /// The trace whose blame a promotion can follow.
+    pub fn blaming_trace(&self) -> Option<&Attempt> {
+        self.stage(&Task::Trace)?.attempt.as_ref().filter(|attempt| !attempt.blamed_weights().is_empty())
+    }
+
+    /// The file of [`Diagnosis::suspect`], if the user gave one.
+    pub fn suspects_file(&self) -> Option<&str> {
+        self.suspect()
+            .filter(|suspect| !suspect.is_pattern && !suspect.is_a_prompt)
+            .map(|suspect| suspect.name.as_str())
+    }
+
+    /// Whether an image is part of what is tested.
+    pub fn is_about_images(&self) -> bool {
+        if self.is_a_check_up() {
+            !self.setup.is_text_only
+        } else {
+            self.suspect().is_some_and(|suspect| suspect.images > 0)
+        }
+    }
+
     /// As the user runs it, without any fix.
     pub fn server(&self) -> Option<&Server> {
         let stages = self.symptom_stage().into_iter().chain(&self.stages);
@@ -254,6 +333,12 @@ impl Diagnosis {
     pub fn comes_and_goes(&self) -> bool {
         self.stages.iter().any(|stage| match stage.task {
             Task::Again | Task::FailingControl { .. } => stage.passes() == Some(true),
+            // For a loop it has more room than it had when it passed.
+            Task::SameControl
+                if self.symptom_stage().and_then(Stage::failure).is_some_and(Step::loops_after_a_good_start) =>
+            {
+                false
+            }
             Task::SameControl | Task::Repeat { .. } => stage.passes() == Some(false),
             _ => {
                 let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(CheckResult::faults);
@@ -305,7 +390,12 @@ impl Diagnosis {
 
     /// Whether it came to its end, and every suspect, or every part of a check-up, was answered well.
     pub fn is_healthy(&self) -> bool {
-        let counts = |stage: &&Stage| self.is_a_check_up() || stage.task.suspect().is_some();
+        let counts = |stage: &&Stage| match stage.task {
+            Task::ReadFiles => false,
+            // A server may refuse so many requests at once.
+            Task::Together { .. } => false,
+            _ => self.is_a_check_up() || stage.task.suspect().is_some(),
+        };
         let mut stages = self.stages.iter().filter(counts).peekable();
         self.ending == Ending::Finished
             && self.symptom.is_none()

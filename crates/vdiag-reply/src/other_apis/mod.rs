@@ -1,4 +1,4 @@
-//! Reads the replies of APIs that vdiag never asks for itself, but the guard relays.
+//! Reads the replies of the APIs besides Ollama's and OpenAI's chats and completions.
 
 mod anthropic;
 mod embeddings;

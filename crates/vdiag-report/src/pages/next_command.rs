@@ -1,13 +1,14 @@
 //! The command that goes on from a run, with that run's way to the server.
 
 /// The options of `probe`, `trace`, `scan` and `bisect` that `diagnose` has too. Each takes a value.
-const OF_THE_SERVER: [&str; 15] = [
+const OF_THE_SERVER: [&str; 16] = [
     "--url",
     "--served-model",
     "--good",
     "--api",
     "--api-key-env",
     "--prompt",
+    "--expect",
     "--max-tokens",
     "--option",
     "--log",

@@ -1,6 +1,9 @@
 //! A diagnosis, with only what is known to be safe.
 
-use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Reproduction, Setup, Stage, Suspect, Task, Weights};
+use vdiag_record::diagnosis::{
+    Cause, Diagnosis, Fix, Override, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights,
+};
+use vdiag_record::{Damage, FileCheck};
 
 use super::facts;
 use super::names::{Names, hash, on_loopback};
@@ -8,17 +11,40 @@ use super::runs::{hunt, origin, repair};
 use super::servers::attempt;
 use super::towers::activations;
 
+const ROUTES: [&str; 9] = [
+    "/api/chat",
+    "/api/generate",
+    "/api/embed",
+    "/api/embeddings",
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/embeddings",
+];
+
 pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
     let cause = |names: &mut Names, old: &Cause| Cause { weight: names.optional(&old.weight), ..*old };
     let reproduction = |names: &mut Names, old: &Reproduction| Reproduction {
         file: names.name(&old.file),
         curl: old.curl.as_deref().and_then(|line| curl(line, &names.name(&old.file))),
+        second: old.second.as_ref().map(|old| {
+            let file = names.name(&old.file);
+            SecondRequest { curl: old.curl.as_deref().and_then(|line| curl(line, &file)), file }
+        }),
         trigger: old.trigger.as_ref().map(|(file, command)| (names.name(file), names.all(command))),
         ..*old
     };
     Diagnosis {
         stages: old.stages.iter().map(|old| stage(names, old)).collect(),
-        suspects: old.suspects.iter().map(|old| Suspect { name: names.image(&old.name, None), ..*old }).collect(),
+        suspects: old
+            .suspects
+            .iter()
+            .map(|old| Suspect {
+                name: if old.is_a_prompt { "the prompt".into() } else { names.image(&old.name, None) },
+                ..*old
+            })
+            .collect(),
         symptom: old.symptom.clone(),
         cause: old.cause.as_ref().map(|old| cause(names, old)),
         fix: old.fix.as_ref().map(|old| fix(names, old)),
@@ -26,6 +52,7 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
         setup: setup(names, &old.setup),
         warnings: facts::warnings(&old.warnings),
         origin: origin(names, &old.origin),
+        folder: None,
         ..*old
     }
 }
@@ -33,8 +60,7 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
 /// The same line, written anew from its route, and its address if that is on loopback.
 fn curl(line: &str, file: &str) -> Option<String> {
     let url = line.split('\'').nth(1)?;
-    let route =
-        ["/api/chat", "/api/generate", "/v1/chat/completions"].into_iter().find(|route| url.ends_with(route))?;
+    let route = ROUTES.into_iter().find(|route| url.ends_with(route))?;
     let server = on_loopback(url).unwrap_or("http://127.0.0.1:8080".into());
     let key = if line.contains("Authorization") { " -H \"Authorization: Bearer $VDIAG_API_KEY\"" } else { "" };
     Some(format!("curl '{server}{route}' -H 'Content-Type: application/json'{key} --data-binary @{file}"))
@@ -54,6 +80,7 @@ fn stage(names: &mut Names, old: &Stage) -> Stage {
         repair: old.repair.as_ref().map(|old| repair(names, old)),
         fix: old.fix.as_ref().map(|old| fix(names, old)),
         hunt: old.hunt.as_ref().map(|old| hunt(names, old)),
+        files: old.files.iter().map(|old| file_check(names, old)).collect(),
         ..*old
     }
 }
@@ -87,6 +114,21 @@ fn setup(names: &mut Names, old: &Setup) -> Setup {
         hardware: names.optional(&old.hardware),
         weights: old.weights.iter().map(|old| weights(names, old)).collect(),
         ollama_store: None,
+        files: old.files.iter().map(|name| names.typed(name)).collect(),
+        overrides: old.overrides.iter().map(|old| Override { name: names.name(&old.name), of: old.of }).collect(),
         ..*old
     }
+}
+
+fn file_check(names: &mut Names, old: &FileCheck) -> FileCheck {
+    let mut damage = old.damage.clone();
+    for one in &mut damage {
+        match one {
+            Damage::NonFinite { tensor, .. }
+            | Damage::NonFiniteScales { tensor, .. }
+            | Damage::HugeValues { tensor, .. } => *tensor = names.name(tensor),
+            Damage::Cut { .. } | Damage::WrongDigest => {}
+        }
+    }
+    FileCheck { file: names.typed(&old.file), damage, ..*old }
 }

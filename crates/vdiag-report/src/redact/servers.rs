@@ -10,7 +10,11 @@ use super::towers::predicting_tower;
 use super::vocabulary::is_known;
 use crate::faults;
 
-const OWN_PROMPTS: [&str; 6] = [
+const OWN_PROMPTS: [&str; 10] = [
+    "The ball is green. What color is the ball?",
+    "Repeat this sentence exactly: \"The old lighthouse keeper feeds seven cats.\"",
+    "What word is written in the image?",
+    "The seven days of the week are Monday,",
     "Name the color and the shape in each of the two images.",
     "",
     "Describe the image.",
@@ -66,6 +70,7 @@ pub(super) fn server(names: &mut Names, old: &Server) -> Server {
         unread_env: names.all(&old.unread_env),
         files: Default::default(),
         log_tail: old.log_tail.iter().filter_map(|line| facts::phrases_in(line)).collect(),
+        log_at_failure: old.log_at_failure.iter().filter_map(|line| facts::phrases_in(line)).collect(),
         log_file: None,
         ..*old
     }
@@ -115,6 +120,7 @@ fn request(names: &mut Names, old: &Request) -> Request {
         sha256: None,
         prompt: OWN_PROMPTS.into_iter().find(|own| *own == old.prompt).unwrap_or(WITHHELD).into(),
         options: names.keys(&old.options, Names::setting),
+        expect: vec![WITHHELD.into(); old.expect.len()],
         ..*old
     }
 }

@@ -3,38 +3,43 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::{Args as _, FromArgMatches};
 use indicatif::HumanDuration;
 use vdiag_diagnose::{Diagnoser, DiagnosisEvent};
-use vdiag_experiment::RunOptions;
+use vdiag_experiment::{Probe, RunOptions};
 use vdiag_probe::Timeouts;
 use vdiag_record::Record;
-use vdiag_record::diagnosis::Ending;
+use vdiag_record::diagnosis::{Diagnosis, Ending};
 use vdiag_report::{Format, Redactor, render};
 
 use super::address_args::AddressArgs;
 use super::model_name::NamedModel;
 use super::page_args::PageArgs;
+use super::trace_permit::TracePermit;
 use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
 use crate::invocation::Invocation;
 use crate::notices::Notices;
 use crate::output::note;
 use crate::progress::Progress;
-use crate::run_folder::RunFolder;
+use crate::run_folder::{RunFolder, read_resumed};
 use crate::saver::Saver;
 
 const EXAMPLES: &str = "Examples:
   vdiag diagnose page.png -- llama-server -m model.gguf --mmproj mmproj.gguf
   vdiag diagnose page.png --served-model qwen2.5vl:3b -- ollama serve
-  vdiag diagnose request.json --url 127.0.0.1:11434";
+  vdiag diagnose request.json --url 127.0.0.1:11434
+  vdiag diagnose page.png --expect 'INVOICE 42' --url 127.0.0.1:8080
+  vdiag diagnose --prompt 'What is two plus two?' --expect four -- llama-server -m model.gguf
+  vdiag diagnose --resume reports/RUN";
 
 /// Go from a bad reply to its cause, a confirmed fix and a bug report. Start here
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
-#[command(mut_group("a_server", |group| group.required(true)))]
+#[command(mut_group("a_server", |group| group.arg("resume").required(true)))]
 #[command(mut_arg("sequence", |arg| arg.hide(true)))]
 pub struct Args {
-    /// What gets the bad reply: images, PDFs, folders, or captured requests in JSON. Without one, a check-up comes first
+    /// What gets the bad reply: images, PDFs, folders, or captured requests in JSON. Without one or --prompt, a check-up comes first
     #[arg(value_name = "IMAGE|REQUEST")]
     images: Vec<PathBuf>,
     /// The model's name on the server [default: its only one]
@@ -49,21 +54,63 @@ pub struct Args {
     /// Where to save the report, issue.md and any repaired weights [default: a new folder under reports/]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Go on with the diagnosis that is saved there, with a new budget. Its images, options and server need not be repeated
+    #[arg(long, value_name = "RUN_DIR", conflicts_with = "out")]
+    resume: Option<PathBuf>,
+
     #[command(flatten)]
     server: AddressArgs,
     #[command(flatten)]
     pages: PageArgs,
 }
 
-pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
-    let model = NamedModel::of(args.model.as_deref(), args.served_model.as_deref());
-    let mut probe = args.server.probe(model.served.as_ref()).expect("a server is required");
-    probe.requests.suspects = args.images.clone();
-    probe.requests.resolution = args.pages.resolution();
-    probe.requests.weights.model = model.weights;
-    let diagnoser = Diagnoser::new(probe, args.budget)?;
+impl Args {
+    /// `None` if no server is named.
+    fn probe(&self) -> Option<Probe> {
+        let model = NamedModel::of(self.model.as_deref(), self.served_model.as_deref());
+        let mut probe = self.server.probe(model.served.as_ref())?;
+        probe.requests.suspects = self.images.clone();
+        probe.requests.resolution = self.pages.resolution();
+        probe.requests.weights.model = model.weights;
+        Some(probe)
+    }
+}
 
-    let folder = RunFolder::create(args.out.as_deref(), "diagnose")?;
+/// The server and the requests of the command that began the `saved` diagnosis.
+fn as_it_was_saved(saved: Option<&Diagnosis>, invocation: &Invocation) -> Result<Probe, Failure> {
+    let refused = |why: &str| Failure::bad_input(format!("{why}. Give the whole command again, with --resume added"));
+    let is_of_the_budget = |word: &String| word.starts_with("--budget") || word.parse::<f64>().is_ok();
+    if !invocation.command.iter().skip(2).all(is_of_the_budget) {
+        return Err(refused("without its server, a diagnosis that goes on takes only --budget"));
+    }
+    let command = &saved.ok_or_else(|| refused("no server is named"))?.origin.command;
+    if TracePermit::of(command).is_none() {
+        return Err(refused(
+            "vdiag runs a saved command only if you gave it in this folder, and if it has no credentials",
+        ));
+    }
+
+    let matches = Args::augment_args(clap::Command::new("diagnose")).try_get_matches_from(command.iter().skip(1));
+    let args = matches.and_then(|matches| Args::from_arg_matches(&matches)).ok();
+    args.and_then(|args| args.probe()).ok_or_else(|| refused("the saved command cannot be read"))
+}
+
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
+    let (resumed, saved) = match read_resumed(args.resume.as_deref())? {
+        (folder, Some(Record::Diagnosis(saved))) => (folder, Some(saved)),
+        (Some(folder), Some(_)) => return Err(Failure::bad_file(&folder, "this is not the result of a diagnosis")),
+        (folder, _) => (folder, None),
+    };
+    let probe = match args.probe() {
+        Some(probe) => probe,
+        None => as_it_was_saved(saved.as_ref(), invocation)?,
+    };
+    let mut diagnoser = Diagnoser::new(probe, args.budget)?;
+    match saved {
+        Some(saved) => diagnoser.resume(saved)?,
+        None => TracePermit::grant(&invocation.command),
+    }
+    let folder = RunFolder::resume(args.out.as_deref(), resumed.as_deref(), "diagnose")?;
     let mut options = RunOptions::new(folder.path());
     options.command = invocation.command.clone();
     let _catch = Catch::new(&options.interrupt)?;

@@ -6,6 +6,7 @@ pub mod classify;
 pub mod completions;
 pub mod diagnose;
 pub mod doctor;
+mod from_a_diagnosis;
 pub mod guard;
 pub mod hunt;
 pub mod matrix;

@@ -9,6 +9,7 @@ use vdiag_predict::{Event, RepairCheck, RepairOptions, TowerOptions};
 use vdiag_process::Interrupt;
 use vdiag_record::{Attempt, Cell, Matrix, Outcome, Record, Repair, RepairMethod, Traced, Warning};
 
+use super::from_a_diagnosis;
 use super::page_args::PageArgs;
 use super::retrace::trace_again;
 use super::tower_args::SessionArgs;
@@ -43,7 +44,7 @@ pub struct Args {
     /// [default: promote for a GGUF file, rescale for any other model]
     #[arg(long, value_enum, ignore_case = true)]
     method: Option<Method>,
-    /// A saved run: take the worst images of a scan, or promote the weights that a trace blamed
+    /// A saved run: take the worst images of a scan, or promote the weights that a trace or a diagnosis blamed
     #[arg(long, value_name = "RUN_DIR")]
     from: Option<PathBuf>,
     /// Write nothing if rescaling changes the tower's f32 output by more than this share of its norm
@@ -95,8 +96,9 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
     tower.resolution = args.pages.resolution();
 
-    let permit = match &options.from {
+    let permit = match options.from.clone() {
         Some(Record::Matrix(trace)) => TracePermit::of(&trace.command),
+        Some(Record::Diagnosis(diagnosis)) => from_a_diagnosis::take_over(&diagnosis, &mut options, &mut tower)?,
         _ => None,
     };
     let mut job = Job { tower, out: args.out.as_deref(), interrupt: Interrupt::default(), running: None };

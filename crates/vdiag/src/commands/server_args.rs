@@ -14,8 +14,8 @@ pub struct ServerArgs {
     /// An image that the model handles well [default: a red circle]
     #[arg(long, value_name = "IMAGE")]
     good: Option<PathBuf>,
-    /// poison, once, flaky, text-after, or a file of steps [default: poison]. For probe also the checks: sees-image,
-    /// token-count, isolation, delivery, sizes, multi-image, prompt-length, reply-loop
+    /// poison, once, flaky, text-after, or a file of steps [default: poison]. For probe also the checks: known-answers,
+    /// text-requests, sees-image, token-count, isolation, delivery, sizes, multi-image, prompt-length, reply-loop
     #[arg(long, value_name = "NAME|FILE")]
     sequence: Option<String>,
     /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
@@ -24,9 +24,13 @@ pub struct ServerArgs {
     /// The variable that holds the API key [default: VDIAG_API_KEY]
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
-    /// [default: "Describe the image."]
+    /// What to ask. Without an image or a request, it is sent alone [default: "Describe the image."]
     #[arg(long)]
     prompt: Option<String>,
+
+    /// Text that a right answer contains, in any case and spacing. May be repeated, and then all must be there
+    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+    expect: Vec<String>,
     /// The most tokens in a reply, also for a captured request [default: 40]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: Option<u32>,
@@ -71,6 +75,7 @@ impl ServerArgs {
             good: self.good.clone(),
             sequence: self.sequence.clone(),
             prompt: self.prompt.clone(),
+            expect: self.expect.clone(),
             max_tokens: self.max_tokens,
             options: self.option.iter().cloned().collect(),
             ..RequestOptions::default()

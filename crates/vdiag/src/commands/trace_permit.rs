@@ -1,4 +1,5 @@
-//! A saved run may come from anyone. So its command is run again only if this user gave it to `vdiag trace` in this folder.
+//! A saved run may come from anyone. So its command is run again only if this user gave it to `vdiag trace` or
+//! `vdiag diagnose` in this folder.
 
 use std::collections::BTreeMap;
 use std::fs;

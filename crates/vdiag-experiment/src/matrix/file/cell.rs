@@ -22,7 +22,8 @@ use crate::takes_a_suspect;
 
 pub(super) const TOP_KEYS: [&str; 10] =
     ["title", "sequence", "repeats", "expect", "images", "server", "tower", "request", "axes", "rows"];
-const REQUEST_KEYS: [&str; 6] = ["prompt", "max_tokens", "temperature", "options", "timeout", "first_token_timeout"];
+const REQUEST_KEYS: [&str; 7] =
+    ["prompt", "expect", "max_tokens", "temperature", "options", "timeout", "first_token_timeout"];
 
 type Images = BTreeMap<String, ChatImage>;
 
@@ -86,7 +87,7 @@ impl<'a> CellReader<'a> {
         let (images, suspects, is_a_list) = self.named_images(&top, root, &sequence)?;
         self.lists_suspects |= is_a_list;
         let image_host = image_host.unwrap_or_default();
-        let builder = ScriptBuilder { sequence, defaults, images, weights, image_host };
+        let builder = ScriptBuilder { sequence, defaults, images, weights, image_host, judges_the_good_image: false };
         let mut cells = Vec::new();
         for suspect in suspects.iter().map(Some).chain(suspects.is_empty().then_some(None)) {
             let mut axes = axes.clone();
@@ -174,7 +175,8 @@ fn request(node: Option<&Node>, root: &Node, sequence: &Sequence) -> Result<(Req
     let mut timeouts = Timeouts::default();
     timeouts.reply = fields.seconds("timeout")?.unwrap_or(timeouts.reply);
     timeouts.first_token = fields.seconds("first_token_timeout")?.unwrap_or(timeouts.first_token);
-    let defaults = script::defaults(sequence, prompt, max_tokens, options).map_err(|reason| node.error(reason))?;
+    let defaults = script::defaults(sequence, prompt, max_tokens, options, sequence::expected_texts(&fields)?)
+        .map_err(|reason| node.error(reason))?;
     Ok((defaults, timeouts))
 }
 
@@ -200,7 +202,7 @@ fn key(top: &Fields, row: &Fields, axes: &BTreeMap<String, Value>, script: &Scri
             let suspect = inputs.suspect.as_ref().map(|image| &image.sha256);
             json!([check, inputs.defaults, inputs.good.sha256, suspect])
         }
-        Script::Command | Script::Repeats(_) => Value::Null,
+        Script::Command | Script::Repeats(_) | Script::Together(_) => Value::Null,
         Script::Fixed(requests) | Script::AfterReset(requests) => {
             requests.iter().map(|request| json!([request.name, request.unsent().request])).collect()
         }

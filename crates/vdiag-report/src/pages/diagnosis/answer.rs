@@ -1,21 +1,17 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
-use vdiag_record::{Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
+use vdiag_record::{ApiRoute, Attempt, Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::stages::{self, ruled_out};
+use super::{files, no_fault};
 use crate::document::{Block, Conclusion, Tone};
 use crate::faults::name_of;
-use crate::format::{count, count_of, listed, listed_briefly, size};
+use crate::format::{count, count_of, listed, listed_briefly, plain, size};
 use crate::pages::activations::verdict_in_words;
 use crate::pages::shared::{distinct, texts};
 use crate::pages::trace;
-
-/// Text of a user or a server must not start a code span.
-fn plain(text: &str) -> String {
-    text.replace('`', "'")
-}
 
 pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
     let fix = match &diagnosis.fix {
@@ -25,11 +21,20 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
     };
     let is_finished = diagnosis.ending == Ending::Finished;
     let (tone, headline) = match &diagnosis.cause {
+        Some(Cause { kind: FaultId::DamagedFile, likely: false, weight, .. }) => {
+            let place = weight.as_ref().map_or(String::new(), |weight| format!(", in {}", plain(weight)));
+            (Tone::Bad, format!("A file of weights is damaged{place}."))
+        }
         Some(cause) => {
             (Tone::Bad, format!("The {}cause is {}{fix}.", if cause.likely { "likely " } else { "" }, name_of(cause)))
         }
         None if diagnosis.symptom.is_some() && is_finished && diagnosis.comes_and_goes() => {
             (Tone::Bad, "Cause not found: the failure comes and goes, and no step shows why.".into())
+        }
+        None if is_finished
+            && diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::WrongAnswer) =>
+        {
+            (Tone::Bad, "Cause not found: the server gives a wrong answer, and no step shows why.".into())
         }
         None if diagnosis.symptom.is_some() && is_finished => {
             (Tone::Bad, "Cause not found: the server fails, and no step shows why.".into())
@@ -37,7 +42,15 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
         None if diagnosis.symptom.is_some() => {
             (Tone::Bad, "Cause not found yet: the server fails, and the run ended early.".into())
         }
-        None if diagnosis.is_healthy() => (Tone::Good, "No fault was found: the server answers well.".into()),
+        None if diagnosis.is_healthy()
+            && diagnosis.stages.iter().flat_map(|stage| &stage.attempt).any(Attempt::has_scattered_errors) =>
+        {
+            (
+                Tone::Warning,
+                "No fault was found in what was checked, though the model got some known answers wrong.".into(),
+            )
+        }
+        None if diagnosis.is_healthy() => (Tone::Good, "No fault was found in what was checked.".into()),
         None if diagnosis.stages.iter().any(|stage| stage.passes().is_some()) => {
             (Tone::Warning, "No fault was found, but not everything could be tested.".into())
         }
@@ -48,7 +61,11 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
 
 /// Each with how sure it is.
 pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
-    let Some(stage) = diagnosis.symptom_stage() else { return without_a_symptom(diagnosis) };
+    let Some(stage) = diagnosis.symptom_stage() else { return no_fault::points(diagnosis) };
+    if let Some(damage) = files::damage(stage) {
+        let fix = diagnosis.fix.iter().map(|fix| ("Fix (not confirmed)".into(), the_fix(diagnosis, fix)));
+        return [("What is wrong (measured in the file)".into(), plain(&damage))].into_iter().chain(fix).collect();
+    }
     let mut points = vec![("What happens (observed)".into(), what_happens(diagnosis, stage))];
     points.push(match &diagnosis.cause {
         Some(cause) => (format!("Why ({})", certainty(cause)), why(diagnosis, cause)),
@@ -58,11 +75,20 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         (if fix.confirmed { "Fix (confirmed)" } else { "Fix (not confirmed)" }.into(), the_fix(diagnosis, fix))
     };
     points.extend(diagnosis.fix.as_ref().map(fix));
+    let is_open = diagnosis.cause.as_ref().is_none_or(|cause| cause.evidence == Evidence::Observed)
+        && !diagnosis.fix.iter().any(|fix| fix.confirmed);
+    if is_open {
+        let text = |settings: String| {
+            format!("In place of what the model's files say, {}. Try the server without that.", plain(&settings))
+        };
+        points.extend(files::overrides(&diagnosis.setup).map(|settings| ("Overridden".into(), text(settings))));
+    }
     points
 }
 
 fn certainty(cause: &Cause) -> &'static str {
     match cause.evidence {
+        _ if cause.kind == FaultId::DamagedFile => "measured in the file, not in the server",
         Evidence::Observed if cause.likely => "inferred from the replies, not measured",
         Evidence::Observed => "observed",
         Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
@@ -72,69 +98,14 @@ fn certainty(cause: &Cause) -> &'static str {
     }
 }
 
-fn without_a_symptom(diagnosis: &Diagnosis) -> Vec<(String, String)> {
-    let titles = |answer: bool| {
-        let stages =
-            diagnosis.stages.iter().filter(move |stage| stage.passes() == Some(answer) && stage.task != Task::Health);
-        let name = |stage: &Stage| match &stage.task {
-            Task::Send { suspect } => diagnosis.suspects.get(*suspect).map(|suspect| suspect.name.clone()),
-            Task::LongerReply { .. } if diagnosis.loops_only_when_greedy(stage) => None,
-            Task::LongerReply { .. } | Task::OwnSampling { .. } => Some("a longer reply".into()),
-            Task::Trace => Some("a trace".into()),
-            Task::Check { name } => Some(format!("the check {name}")),
-            _ => None,
-        };
-        plain(&listed_briefly(&Vec::from_iter(stages.filter_map(name))))
-    };
-    let mut points = Vec::from_iter(Some(titles(true)).filter(|names| !names.is_empty()).map(|names| {
-        (
-            "Healthy (observed)".to_owned(),
-            format!(
-                "The server passed {names}.{} vdiag cannot tell whether a reply about your image is right.",
-                rate_that_is_left(diagnosis)
-            ),
-        )
-    }));
-    let others = titles(false);
-    points.extend(
-        (!others.is_empty())
-            .then(|| ("Also found".into(), format!("It failed {others}, on vdiag's own requests and not on yours."))),
-    );
-    if diagnosis.stages.iter().any(|stage| diagnosis.loops_only_when_greedy(stage)) {
-        let text = "A long reply loops at temperature 0, which vdiag chose, and not at the server's own. If you send \
-                    temperature 0 too, run this again with `--option temperature=0`.";
-        points.push(("Also found".into(), text.into()));
-    }
-    let open = diagnosis.stages.iter().filter(|stage| stage.passes().is_none());
-    let said = |stage: &Stage| {
-        plain(&format!(
-            "{}: {:.300}.",
-            stages::title(diagnosis, &stage.task),
-            stages::why_not_measured(stage).unwrap_or_else(|| stages::answer(stage))
-        ))
-    };
-    points.extend(open.take(2).map(|stage| ("Not measured".into(), said(stage))));
-    points
-}
-
-/// A sentence with a space before it, or nothing.
-fn rate_that_is_left(diagnosis: &Diagnosis) -> String {
-    let repeats @ 1.. = diagnosis.clean_repeats() else { return String::new() };
-    let rate = 1.0 - 0.05_f64.powf(1.0 / repeats as f64);
-    let subject = if diagnosis.suspects.get(1).is_some_and(|second| !second.is_pattern) { "Each" } else { "Your" };
-    format!(
-        " {subject} request was sent {} more and answered well, which leaves a failure rate of up to {:.0}% possible, \
-         at 95% confidence.",
-        count_of(repeats as u64, "time"),
-        100.0 * rate
-    )
-}
-
 fn failure_in_words(step: &Step) -> String {
     let what = match step.outcome {
         Outcome::Crash => "ends in an error",
         Outcome::Hang => "gets no reply",
         Outcome::Rejected => "is refused",
+        Outcome::NoAnswer => "gets no answer",
+        Outcome::Truncated => "is cut before the model reads it",
+        _ if step.request.route == Some(ApiRoute::Embedding) => "gets an unusable embedding",
         Outcome::Empty => "gets an empty reply",
         _ if step.loops_after_a_good_start() => "gets a reply that loops",
         outcome if outcome.is_garbage() => "gets a garbled reply",
@@ -147,7 +118,9 @@ fn failure_in_words(step: &Step) -> String {
 
 fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
     let Some(attempt) = &stage.attempt else { return String::new() };
-    let name = diagnosis.suspect().map_or("The request".into(), |suspect| plain(&suspect.name));
+    let name = diagnosis.suspect().map_or("The request".into(), |suspect| {
+        if suspect.is_a_prompt { "The prompt".into() } else { plain(&suspect.name) }
+    });
     let first = attempt.first_failure();
     let finding = attempt.check.iter().flat_map(|check| &check.findings).find(|finding| finding.fault.is_some());
     if let Some(step) = diagnosis.late_failure(stage) {
@@ -162,9 +135,11 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
         return format!("The reply to {name} reads well, and a value inside the server is wrong.");
     };
     if let Some(finding) = finding {
-        let own = diagnosis
-            .suspect()
-            .map_or(String::new(), |_| format!("{name} itself is answered well, and a check is not. "));
+        let has_passed = diagnosis.stage(&Task::Send { suspect: 0 }).and_then(Stage::passes) == Some(true);
+        let own = match diagnosis.suspect().filter(|_| has_passed) {
+            Some(_) => format!("{name} gets a reply that reads as text, and a check fails. "),
+            None => String::new(),
+        };
         return own + &plain(&finding.text);
     }
     let nan = if step.nan_confirmed == Some(true) { " Log-probabilities confirm NaN." } else { "" };
@@ -174,8 +149,17 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
         _ => "",
     };
     let subject = match attempt.reading {
-        Reading::BrokenFromTheStart if stage.task != Task::Health && diagnosis.stages[0].passes() == Some(true) => {
-            "With this prompt and these options, even a good image".into()
+        _ if matches!(stage.task, Task::Together { .. }) && step.is_suspect() => {
+            format!("{name} passes alone, and beside copies of itself it")
+        }
+        Reading::BrokenFromTheStart
+            if stage.task != Task::Health && diagnosis.stage(&Task::Health).and_then(Stage::passes) == Some(true) =>
+        {
+            match (&step.request.image, step.request.images) {
+                (None, _) => "In the shape of this request, even a short question".into(),
+                (_, Some(images)) => format!("With {images} good images in place of its own, the request"),
+                (_, None) => "With this prompt and these options, even a good image".into(),
+            }
         }
         _ if matches!(stage.task, Task::Repeat { .. }) && step.is_suspect() => {
             let passed = attempt.steps.iter().take_while(|step| step.outcome == Outcome::Healthy).count() + 1;
@@ -184,6 +168,7 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
                 if passed == 1 { "once".into() } else { format!("{passed} times") }
             )
         }
+        Reading::BrokenFromTheStart if step.why() == Reason::NotTheRedCircle => "vdiag's own good image".into(),
         Reading::BrokenFromTheStart => "Even a good request".into(),
         Reading::FailsAfterwards => format!("{name} is answered well, and the good request after it"),
         _ => name,
@@ -194,7 +179,9 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
 fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
     let Some(stage) = diagnosis.stages.get(cause.stage) else { return String::new() };
     let attempt = stage.attempt.as_ref();
-    if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {
+    if let Some(damage) = files::damage(stage) {
+        return plain(&damage);
+    } else if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {
         return plain(&trace::in_brief(fault));
     } else if let Some(run) = &stage.activations {
         let Some(image) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) else { return String::new() };
@@ -224,12 +211,28 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
             "That is how an overflow shows, and nothing inside the server was measured. {}",
             what_is_known(diagnosis)
         ),
-        FaultId::EveryImage => "Text alone is answered well, and even a good image is not.".into(),
-        FaultId::LanguageModel if cause.likely => {
-            "Text alone fails too. Restart the server to be sure that it is not only poisoned.".into()
+        FaultId::EveryImage => "Text alone is answered with sound text, and even a good image is not.".into(),
+        FaultId::LanguageModel if cause.fault == FaultId::FiniteGarbage && cause.likely => {
+            "Even a short question fails. vdiag did not start this server, so it could try no other setting.".into()
         }
-        FaultId::LanguageModel => "Text alone fails too, on a server that has just started.".into(),
-        FaultId::Poisoned if cause.likely => "Text alone fails too, so your own request was not tested, and vdiag cannot reset this \
+        FaultId::TooLong => "The server says so.".into(),
+        FaultId::CutPrompt => "The server's own count of the prompt shows it.".into(),
+        FaultId::Tokenizer => "The model has chosen words, and they were not turned back into plain text.".into(),
+        FaultId::LimitTooLow => "The thinking counts against that limit, and the reply ends before the answer begins.".into(),
+        FaultId::NoAnswer => "All that the model writes is returned as thinking, and most clients show only the content.".into(),
+        FaultId::MissedEnd => "The answer is complete, and only signs or the marks of a template follow it.".into(),
+        FaultId::FailsUnderLoad => "Alone it passed every time.".into(),
+        FaultId::Tools => "Without its tools, the request passes.".into(),
+        FaultId::History => "With its last message alone, the request passes.".into(),
+        FaultId::Attachment => "Without its audio, video or files, which vdiag does not judge, the request passes.".into(),
+        FaultId::Route => "The same messages pass as a plain chat, which lacks the request's options too.".into(),
+        FaultId::FailsWithSeveral if cause.likely => "One good image passed before it. The server stayed broken, so its text was not tested apart.".into(),
+        FaultId::FailsAtSize if stage.task == Task::SmallImage => "The good image fails at its usual size, and passes twice when it is shrunk to 336 pixels.".into(),
+        FaultId::LanguageModel if cause.likely => {
+            "Even a short question fails. Restart the server to be sure that it is not only poisoned.".into()
+        }
+        FaultId::LanguageModel => "Even a short question fails, on a server that has just started.".into(),
+        FaultId::Poisoned if cause.likely => "Even a short question fails, so your own request was not tested, and vdiag cannot reset this \
                                        server. If it fails like this just after a restart, the fault is in the language model."
             .into(),
         FaultId::Poisoned => {
@@ -253,14 +256,14 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
                 count_of(suspect.words as u64, "word")
             )
         }
-        _ => match stage.failure().and_then(|step| step.repetition) {
-            Some(found) => format!(
-                "The reply begins to repeat after {} characters, with a period of {}, and does not end.",
-                count(found.start as u64),
-                count(found.period as u64)
-            ),
-            None => "The reply goes round, and does not end.".into(),
-        },
+        _ => {
+            let is_cut_by_ollama = stage.failure().is_some_and(|step| step.why().has(&|reason| *reason == Reason::RepeatGuard));
+            let end = if is_cut_by_ollama { "Ollama's repeat guard cut it, so whether it would end is not known." } else { "It had not ended when the reply did." };
+            match stage.failure().and_then(|step| step.repetition) {
+                Some(found) => format!("The reply begins to repeat after {} characters, with a period of {}. {end}", count(found.start as u64), count(found.period as u64)),
+                None => format!("The reply goes round. {end}"),
+            }
+        }
     }
 }
 
@@ -269,6 +272,20 @@ fn what_is_known(diagnosis: &Diagnosis) -> String {
     let mut sentences = Vec::new();
     if diagnosis.comes_and_goes() {
         sentences.push("The failure comes and goes: the same request both passed and failed.".into());
+    }
+    if let Some(suspect) = diagnosis.suspect().filter(|suspect| {
+        !suspect.is_plain && diagnosis.is_left_broken() && diagnosis.stage(&Task::ShortPrompt).is_none()
+    }) {
+        sentences.push(format!(
+            "The server stayed broken, so the prompt and its length of {} were not tested.",
+            count_of(suspect.words as u64, "word")
+        ));
+    }
+    if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::WrongAnswer) {
+        sentences.extend(no_fault::known_answers(diagnosis));
+        let types = distinct(diagnosis.setup.weights.iter().flat_map(|weights| weights.quantization.clone()));
+        sentences
+            .extend((!types.is_empty()).then(|| format!("The weights are stored as {}.", plain(&types.join(" and ")))));
     }
     sentences.push(match &Vec::from_iter(causes.iter().map(String::as_str))[..] {
         [] => "Nothing could be ruled out.".into(),
@@ -283,8 +300,10 @@ pub(super) fn fitting_remedies(diagnosis: &Diagnosis, situation: &Situation) -> 
     let shown = attempts.map(faults_of).find(|faults| !faults.is_empty()).unwrap_or_default();
     let fault = diagnosis.cause.as_ref().map(|cause| cause.fault).or(shown.first().copied());
     // Remedies for an overflow would be a guess where the stages could not find one.
-    let fault =
-        fault.filter(|&fault| diagnosis.cause.is_some() || (fault != FaultId::Garbage && !diagnosis.is_healthy()));
+    let fault = fault.filter(|&fault| {
+        diagnosis.cause.is_some()
+            || (![FaultId::Garbage, FaultId::LanguageModel].contains(&fault) && !diagnosis.is_healthy())
+    });
     fault.map(|fault| remedies(fault, situation)).unwrap_or_default()
 }
 
@@ -305,7 +324,9 @@ fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
             .map_or(plain(&fix.remedy), |remedy| remedy.text.clone()),
     };
     match stage.and_then(|stage| stage.attempt.as_ref()) {
-        Some(attempt) => format!("{text} Started anew with it, the server answers well ({}).", attempt.pattern),
+        Some(attempt) => {
+            format!("{text} Started anew with it, the server passes the request that failed ({}).", attempt.pattern)
+        }
         None => text,
     }
 }
@@ -314,9 +335,7 @@ fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
 pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
     let ending = match diagnosis.ending {
         Ending::Finished => None,
-        Ending::OutOfTime => {
-            Some(format!("The budget of {} s ran out before the last step. `--budget` gives more.", diagnosis.budget))
-        }
+        Ending::OutOfTime => Some(format!("The budget of {} s ran out before the last step.", diagnosis.budget)),
         _ => Some("The run was stopped before its last step.".into()),
     };
     let server = diagnosis.server().filter(|_| diagnosis.is_left_broken());

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use vdiag_record::diagnosis::{Diagnosis, Reproduction, Task, Weights};
-use vdiag_record::{Attempt, Processor, Reading, Reason, Step};
+use vdiag_record::diagnosis::{Diagnosis, Reproduction, Stage, Task, Weights};
+use vdiag_record::{ApiRoute, Attempt, Processor, Reading, Reason, Step};
 
+use super::files;
 use crate::document::{Block, Forms};
 use crate::format::{command_line, count_of, size};
 use crate::pages::matrix::attempt;
 use crate::pages::trace::part_of_the_model;
 
-const LOG_LINES: usize = 15;
+const LOG_LINES: usize = 20;
 /// In characters. A reply that fails is alike throughout, and a long prompt is in the saved request.
 const LONGEST_QUOTE: usize = 400;
 
@@ -46,14 +47,19 @@ pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
             format!("{}, version {}{profile}", server.kind.unwrap_or_default(), or_unknown(server.version.as_deref())),
         ),
         ("Hardware", machine),
-        (
+    ];
+    if diagnosis.is_about_images() {
+        facts.push((
             "Vision encoder",
             encoder.or(setup.hardware.as_ref().map(|name| format!("on {name}"))).unwrap_or("unknown".into()),
-        ),
-        ("Model", or_unknown(server.model.as_deref())),
-    ];
+        ));
+    } else if let Some(share) = server.gpu_share {
+        facts.push(("On a GPU", format!("{:.0}% of the model", share * 100.0)));
+    }
+    facts.push(("Model", or_unknown(server.model.as_deref())));
     facts.extend(setup.weights.iter().map(weights));
     facts.extend(setup.weights.is_empty().then(|| ("Quantization", "unknown, since the server does not say".into())));
+    facts.extend(files::overrides(setup).map(|settings| ("Overridden", settings)));
     facts.extend(traced.and_then(stored_types).map(|types| ("Matrix weights by stored type", types)));
     facts.extend(diagnosis.cause.iter().flat_map(|cause| cause.weight.clone()).map(|weight| ("Tensor", weight)));
     let mut blocks = vec![Block::Heading("The server".into()), Block::Facts(facts)];
@@ -85,12 +91,19 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
         return Vec::new();
     };
     step.request.prompt = shortened(&step.request.prompt);
-    let mut facts =
-        vec![("Request", format!("{}, at temperature 0 unless an option says otherwise", attempt::request(&step)))];
+    let is_set = step.request.options.contains_key("temperature") || step.request.route == Some(ApiRoute::Embedding);
+    let temperature = match (is_set, step.request.captured) {
+        (true, _) => "",
+        (false, true) => ", at the server's own temperature",
+        (false, false) => ", at temperature 0",
+    };
+    let mut facts = vec![("Request", format!("{}{temperature}", attempt::request(&step)))];
     let dimensions =
         diagnosis.suspect().filter(|_| step.is_suspect() && attempt.check.is_none()).and_then(|suspect| suspect.size);
     facts.extend(dimensions.map(|sides| ("Image size", size(sides))));
-    if let Some(suspect) = diagnosis.suspect().filter(|suspect| !suspect.is_plain && attempt.check.is_none()) {
+    if let Some(suspect) =
+        diagnosis.suspect().filter(|suspect| !suspect.is_plain && step.is_suspect() && attempt.check.is_none())
+    {
         facts.push(("Length of its text", count_of(suspect.words as u64, "word")));
     }
     let reason = step.reason.clone().filter(|_| step.why() != Reason::Withheld);
@@ -100,14 +113,22 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     for quote in attempt::quotes(&step).into_iter().filter(|_| failure.is_some()) {
         blocks.push(if let Block::Quote(label, text) = quote { Block::Quote(label, shortened(&text)) } else { quote });
     }
-    if let Some(log) = attempt::end_of_the_log(attempt, LOG_LINES) {
-        blocks.push(Block::Only(
-            Forms::MARKDOWN,
-            vec![
-                Block::Text("The end of the server's log, which covers the later requests too:".into()),
-                Block::Code(log),
-            ],
-        ));
+    let around = attempt
+        .server
+        .iter()
+        .map(|server| &server.log_at_failure[server.log_at_failure.len().saturating_sub(LOG_LINES)..]);
+    let around = around
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| ("The server's log around the failure:", lines.join("\n")))
+        .next();
+    let end = || {
+        Some((
+            "The end of the server's log, which covers the later requests too:",
+            attempt::end_of_the_log(attempt, LOG_LINES)?,
+        ))
+    };
+    if let Some((caption, log)) = around.or_else(end) {
+        blocks.push(Block::Only(Forms::MARKDOWN, vec![Block::Text(caption.into()), Block::Code(log)]));
     }
     blocks
 }
@@ -117,7 +138,9 @@ fn shortened(text: &str) -> String {
 }
 
 pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
-    let Some(Reproduction { file, curl, is_private, trigger }) = &diagnosis.reproduction else { return Vec::new() };
+    let Some(Reproduction { file, curl, is_private, trigger, second }) = &diagnosis.reproduction else {
+        return Vec::new();
+    };
     let holds = match (trigger, is_private) {
         (Some((image, _)), true) => format!(
             "Its image, {image}, is a pattern that vdiag drew and that garbles this server too. Its prompt or options are the reporter's own."
@@ -125,24 +148,37 @@ pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
         (Some((image, _)), false) => format!(
             "Its image, {image}, is a pattern that vdiag drew and that garbles this server too, so both files can be shared."
         ),
+        (None, true) if !diagnosis.is_about_images() => {
+            "It holds the reporter's own text or options, so it should be looked at before it is shared.".into()
+        }
         (None, true) => {
             "It holds the reporter's own image or text, so it should be looked at before it is shared.".into()
         }
-        (None, false) => "Its image is one that vdiag drew, so it can be shared.".into(),
+        (None, false) => "All of it is vdiag's own, so it can be shared.".into(),
+    };
+    let when = match diagnosis.symptom_stage() {
+        Some(Stage { task: Task::Together { .. }, .. }) => " when it is sent several times at once",
+        _ if diagnosis.comes_and_goes() => " now and then",
+        _ if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.reading == Reading::FailsAfterwards) => {
+            " in that it breaks the next one"
+        }
+        _ => "",
     };
     let mut blocks = vec![
         Block::Heading("How to reproduce it without vdiag".into()),
-        Block::Text(format!("{file} is a request that fails. {holds}")),
+        Block::Text(format!("{file} is a request that fails{when}. {holds}")),
     ];
     blocks.extend(curl.clone().map(Block::Code));
-    let stays_poisoned = diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.reading == Reading::StaysPoisoned);
-    let afterwards =
-        if stays_poisoned { " Until a restart, a shorter request with a good image then fails too." } else { "" };
-    blocks.extend(curl.is_some().then(|| {
-        Block::Text(format!(
-            "Put your server's port in that address. The reply is streamed, one token in each line.{afterwards}"
-        ))
-    }));
+    let is_whole = diagnosis.suspect().is_some_and(|suspect| suspect.route == Some(ApiRoute::Embedding));
+    let stream = if is_whole { "" } else { " The reply is streamed, one token in each line." };
+    blocks.extend(curl.is_some().then(|| Block::Text(format!("Put your server's port in that address.{stream}"))));
+    if let Some(second) = second {
+        blocks.push(Block::Text(format!(
+            "{} is a short and harmless request. Sent after the first, it fails too.",
+            second.file
+        )));
+        blocks.extend(second.curl.clone().map(Block::Code));
+    }
     if let Some((_, command)) = trigger {
         blocks.extend([Block::Text("This draws the pattern again:".into()), Block::Code(command_line(command))]);
     }

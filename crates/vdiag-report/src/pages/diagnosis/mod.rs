@@ -1,13 +1,16 @@
 //! The page of a diagnosis: the answer, then the chart and the letters, then the details. As Markdown it is a bug report.
 
 mod answer;
+mod files;
 mod for_a_maintainer;
 mod next_steps;
+mod no_fault;
 pub(crate) mod stages;
 
 use vdiag_record::diagnosis::{Diagnosis, Task};
 
 pub(crate) use self::answer::headline;
+pub use self::next_steps::trace_command;
 use super::shared::distinct;
 use super::{activations, trace};
 use crate::document::{Block, Conclusion, Document, Forms};
@@ -94,8 +97,10 @@ fn warnings(diagnosis: &Diagnosis) -> Vec<Block> {
 }
 
 fn why_it_never_answered(diagnosis: &Diagnosis) -> Vec<Block> {
-    let first =
-        diagnosis.stages.first().filter(|stage| stage.passes().is_none()).and_then(|stage| stage.attempt.as_ref());
+    let first = diagnosis
+        .stage(&Task::Health)
+        .filter(|stage| stage.passes().is_none())
+        .and_then(|stage| stage.attempt.as_ref());
     let log = first.and_then(|attempt| super::matrix::attempt::end_of_the_log(attempt, 6));
     log.into_iter().flat_map(|log| [Block::Heading("The end of the server's log".into()), Block::Code(log)]).collect()
 }

@@ -29,22 +29,57 @@ pub(super) fn other_remedies(diagnosis: &Diagnosis) -> Vec<Block> {
 }
 
 pub(super) fn next_command(diagnosis: &Diagnosis) -> Vec<Block> {
-    let Some((purpose, commands)) = choose(diagnosis).filter(|(_, commands)| !commands.is_empty()) else {
-        return Vec::new();
+    let blocks = |(purpose, commands): (&str, Vec<Vec<String>>)| {
+        let lines = Vec::from_iter(commands.iter().map(|words| command_line(words)));
+        [Block::Text(purpose.into()), Block::Code(lines.join("\n"))]
     };
-    let lines = Vec::from_iter(commands.iter().map(|words| command_line(words)));
-    vec![Block::Text(purpose.into()), Block::Code(lines.join("\n"))]
+    repair(diagnosis)
+        .into_iter()
+        .chain(choose(diagnosis))
+        .filter(|(_, commands)| !commands.is_empty())
+        .flat_map(blocks)
+        .collect()
+}
+
+fn folder(diagnosis: &Diagnosis) -> String {
+    diagnosis.folder.as_deref().map_or("RUN_DIR".into(), not_an_option)
+}
+
+/// For a run that has named the weight, and ended before it could try the repair.
+fn repair(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
+    let is_open = diagnosis.ending != Ending::Finished && !diagnosis.fix.iter().any(|fix| fix.confirmed);
+    let command = ["vdiag", "repair", "--from", &folder(diagnosis), "-o", "fixed.gguf"].map(String::from);
+    (is_open && diagnosis.blaming_trace().is_some())
+        .then(|| ("To write weights that do not overflow there, run:", vec![command.into()]))
+}
+
+fn resume(diagnosis: &Diagnosis) -> Vec<String> {
+    let variables = diagnosis.setup.variables.iter().filter(|_| diagnosis.setup.is_started).cloned();
+    let more = (diagnosis.ending == Ending::OutOfTime).then(|| format!("--budget={}", (3.0 * diagnosis.budget).ceil()));
+    variables.chain(["vdiag", "diagnose", "--resume", &folder(diagnosis)].map(String::from)).chain(more).collect()
+}
+
+/// The trace that sends the failing request as the diagnosis did. `None` unless that is one of the user's, sent once.
+pub fn trace_command(diagnosis: &Diagnosis) -> Option<Vec<String>> {
+    diagnosis.suspect().filter(|suspect| !suspect.is_pattern)?;
+    diagnosis.symptom_stage().filter(|stage| matches!(stage.task, Task::Send { .. } | Task::Trace))?;
+    let own = without(&diagnosis.origin.command, &["-m", "--model", "--served-model"]);
+    let mut command = on_the_same_server("trace", diagnosis.suspects_file(), &own);
+    let model = diagnosis.server().filter(|server| server.is_ollama()).and_then(|server| server.model.clone());
+    command.splice(2..2, model.into_iter().flat_map(|model| ["--served-model".into(), model]));
+    Some(command)
 }
 
 fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
     let is_ollama = diagnosis.server().is_some_and(Server::is_ollama);
-    let suspect = diagnosis.suspect().filter(|suspect| !suspect.is_pattern).map(|suspect| suspect.name.as_str());
+    let suspect = diagnosis.suspects_file();
     let failure = diagnosis.symptom_stage().and_then(|stage| stage.failure());
     let with = |job: &str| on_the_same_server(job, suspect, &without(&diagnosis.origin.command, &["-m", "--model"]));
     let bisect = |subject: &str| [&["vdiag".into(), "bisect".into(), subject.into()], &with("")[2..]].concat();
     let is_of_this_image =
         diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.pattern.starts_with(&[Grade::Passed, Grade::Failed]));
-    let may_be_its_size = is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop);
+    let may_be_its_size =
+        is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop && step.request.image.is_some());
     let is_captured = failure.is_some_and(|step| step.request.captured);
     match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind)) {
         (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
@@ -58,14 +93,16 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
             };
             Some(("To use the fix, start the server with:", fix.commands.iter().map(with_its_variables).collect()))
         }
-        _ if diagnosis.ending != Ending::Finished => {
-            let mut again = without(&diagnosis.origin.command, &["--budget"]);
-            let more = (diagnosis.ending == Ending::OutOfTime)
-                .then(|| format!("--budget={}", (3.0 * diagnosis.budget).ceil()));
-            again.splice(again.len().min(2)..again.len().min(2), more);
-            Some(("To take it to its end, run:", vec![again]))
+        _ if diagnosis.ending != Ending::Finished => Some(("To take it to its end, run:", vec![resume(diagnosis)])),
+        (_, Some(FaultId::DamagedFile)) => {
+            diagnosis.resumed_at.is_none().then(|| ("To test the server all the same, run:", vec![resume(diagnosis)]))
         }
-        (_, None | Some(FaultId::RequestText | FaultId::Schema)) if is_captured => {
+        (_, None) if diagnosis.is_left_broken() => {
+            Some(("Restart the server. Then, to go on, run:", vec![resume(diagnosis)]))
+        }
+        // The replies have shown these, and a server that vdiag starts would show no more.
+        (_, Some(FaultId::TooLong | FaultId::CutPrompt | FaultId::LimitTooLow | FaultId::Tokenizer)) => None,
+        (_, None | Some(FaultId::RequestText | FaultId::Schema | FaultId::Tools | FaultId::History)) if is_captured => {
             Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
         }
         _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
@@ -115,6 +152,7 @@ fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<V
     command.extend_from_slice(&diagnosis.setup.variables);
     command.extend(on_the_same_server("diagnose", suspect, &without(&diagnosis.origin.command, &others)));
     let start = if diagnosis.setup.command.is_empty() { server.kind?.facts().start } else { "--" };
+    let start = if diagnosis.is_about_images() { start } else { start.trim_end_matches(" --mmproj MMPROJ.gguf") };
     command.extend(start.split(' ').map(|word| word.replace("{model}", &not_an_option(model))));
     command.extend_from_slice(&diagnosis.setup.command);
     Some(command)

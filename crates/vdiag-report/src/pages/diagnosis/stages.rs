@@ -3,6 +3,7 @@
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{Attempt, Cure, Outcome, Reason, Risk, Worded};
 
+use super::files;
 use crate::document::{Block, Cell, Table, Tone};
 use crate::pages::matrix::attempt;
 use crate::pages::matrix::words::reading;
@@ -21,6 +22,13 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::LongerReply { suspect } => format!("A longer reply to {}", name(suspect)),
         Task::OwnSampling { .. } => "The same at the server's own temperature".into(),
         Task::Repeat { suspect } => format!("Repeats of {}, past every cache", name(suspect)),
+        Task::Together { suspect } => format!("Copies of {} at the same time", name(suspect)),
+        Task::ReadFiles => "The files of weights".into(),
+        Task::SmallImage => "A smaller good image".into(),
+        Task::NoAttachments => "Without its audio, video or files".into(),
+        Task::NoTools => "Without its tools".into(),
+        Task::NoHistory => "Its last message alone".into(),
+        Task::AsAChat => "The same messages as a plain chat".into(),
         Task::FailingControl { .. } => "The control that failed, once more".into(),
         Task::Again => "The same once more".into(),
         Task::SameControl => "The control that passed, four times more".into(),
@@ -69,6 +77,8 @@ fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
 pub(crate) fn answer(stage: &Stage) -> String {
     if let Some(attempt) = &stage.attempt {
         return of_an_attempt(stage, attempt);
+    } else if !stage.files.is_empty() {
+        return files::in_brief(stage);
     } else if let Some(hunt) = &stage.hunt {
         let best = hunt.best.and_then(|best| hunt.candidates.get(best));
         return if best.is_some_and(|best| best.is_confirmed()) {
@@ -100,6 +110,7 @@ pub(crate) fn grid(diagnosis: &Diagnosis) -> Table {
 /// What a row of the grid opens to.
 pub(super) fn details(stage: &Stage) -> Vec<Block> {
     let mut blocks = vec![Block::Caption(format!("It took {:.1} s.", stage.seconds))];
+    blocks.extend(files::table_of(stage));
     blocks.extend(stage.repair.iter().flat_map(repair::what_was_done));
     blocks.extend(stage.attempt.iter().flat_map(attempt::blocks));
     blocks.extend(stage.activations.iter().flat_map(|run| activations::brief(run).blocks));
@@ -112,9 +123,16 @@ pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
     let is_flaky = diagnosis.comes_and_goes();
     let by_stage = |stage: &Stage| {
         let is_clean = stage.attempt.as_ref().is_some_and(|attempt| attempt.first_fault().is_none());
+        if !stage.files.is_empty() && stage.skipped.is_none() && stage.damage().is_none() {
+            return Some("a cut file or non-finite weights".into());
+        }
         Some(match (&stage.task, stage.passes()?) {
             (Task::Health, true) => "a server that was broken already".into(),
             (Task::TextAlone, true) if !is_flaky => "the text alone".into(),
+            (Task::NoAttachments, false) => "its audio, video or files".into(),
+            (Task::NoTools, false) => "its tools".into(),
+            (Task::NoHistory, false) => "its earlier messages".into(),
+            (Task::AsAChat, false) => "its route".into(),
             (Task::GoodImage, true) if !is_flaky => "the image's size".into(),
             (Task::Resaved, false) => "the image's file format".into(),
             (Task::ShortPrompt, false) => "the prompt and the options".into(),

@@ -31,7 +31,12 @@ pub(super) fn what_to_do(matrix: &Matrix) -> Vec<Block> {
 
 fn first_failure(matrix: &Matrix) -> Option<(&Cell, Option<String>)> {
     let cell = matrix.cells.iter().find(|cell| cell.has_fault())?;
-    Some((cell, cell.axes.contains_key("suspect").then(|| cell.label("suspect"))))
+    let is_a_file = cell
+        .shown
+        .steps
+        .iter()
+        .any(|step| step.is_suspect() && (step.request.captured || step.request.image.is_some()));
+    Some((cell, (is_a_file && cell.axes.contains_key("suspect")).then(|| cell.label("suspect"))))
 }
 
 /// For garbage from an image on a running server, which cannot be traced.

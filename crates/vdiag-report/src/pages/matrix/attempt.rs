@@ -1,10 +1,10 @@
 //! One pass through a cell, request by request.
 
-use vdiag_record::{Attempt, Cell, Evidence, Processor, Reading, Step, Verdict};
+use vdiag_record::{ApiRoute, Attempt, Cell, Evidence, Processor, Reading, Step, Verdict};
 
 use super::words::reading;
 use crate::document::{Block, Forms};
-use crate::format::command_line;
+use crate::format::{command_line, count_of};
 use crate::pages::{trace, words};
 
 /// Every repeat of a cell, and its prediction.
@@ -122,13 +122,23 @@ pub(crate) fn request(step: &Step) -> String {
         return if step.reply.is_some() { "its standard output" } else { "not sent" }.into();
     }
     let options = request.options.iter().map(|(name, value)| format!(", {name} = {value}")).collect::<String>();
-    format!(
-        "{}{}, {:?}, at most {} tokens{options}",
-        request.image.as_deref().unwrap_or("no image"),
-        request.images.map_or(String::new(), |images| format!(" and {} more", images.saturating_sub(1))),
-        request.prompt,
-        request.max_tokens
-    )
+    let more = request.images.map_or(String::new(), |images| format!(" and {} more", images.saturating_sub(1)));
+    let route = match request.route {
+        None => None,
+        Some(ApiRoute::Completion) => Some("a completion"),
+        Some(ApiRoute::Responses) => Some("for the Responses API"),
+        Some(ApiRoute::Messages) => Some("for Anthropic's Messages API"),
+        Some(ApiRoute::Embedding) => Some("an embedding"),
+    };
+    let parts = [
+        route.map(String::from),
+        request.image.as_ref().map(|image| format!("{image}{more}")),
+        request.attachments.map(|count| format!("{} that vdiag does not judge", count_of(count as u64, "part"))),
+        Some(format!("{:?}", request.prompt)),
+        (request.route != Some(ApiRoute::Embedding)).then(|| format!("at most {} tokens", request.max_tokens)),
+    ];
+    let expected = request.expect.iter().map(|text| format!(", expecting {text:?}")).collect::<String>();
+    format!("{}{options}{expected}", Vec::from_iter(parts.into_iter().flatten()).join(", "))
 }
 
 /// The counts and times of a step that was sent.

@@ -8,6 +8,7 @@ pub(super) fn verdict(attempt: &Attempt, check: &CheckResult) -> String {
     faults.sort_unstable();
     faults.dedup();
     match attempt.reading {
+        Reading::Healthy if attempt.has_scattered_errors() => "some wrong answers, in no pattern".into(),
         Reading::Healthy => "healthy".into(),
         Reading::NotMeasured if attempt.pattern.any_passed() => "not fully measured".into(),
         Reading::NotMeasured => "not measured".into(),

@@ -1,6 +1,6 @@
 //! What a matrix shows, in one sentence.
 
-use vdiag_record::{Attempt, Cell, Matrix, Reading};
+use vdiag_record::{ApiRoute, Attempt, Cell, Matrix, Reading};
 
 use super::words::{cell_name, cell_reading, is_healthy, reading};
 use crate::format::{count_of, listed_briefly};
@@ -58,6 +58,9 @@ fn of_one(matrix: &Matrix, cell: &Cell) -> String {
     match (&attempt.check, attempt.reading) {
         (_, Reading::NotMeasured) if attempt.pattern.any_passed() => "The server was only partly measured.".into(),
         (_, Reading::NotMeasured) => "Nothing could be measured.".into(),
+        (Some(_), Reading::Healthy) if attempt.has_scattered_errors() => {
+            "No fault was found, though some answers were wrong.".into()
+        }
         (Some(check), Reading::Healthy) => format!("The server passes {}.", check.name),
         (Some(check), Reading::BrokenFromTheStart) => format!("In {}, the server is {}.", check.name, reading(attempt)),
         (Some(check), _) => format!("In {}, the server {}.", check.name, reading(attempt)),
@@ -65,7 +68,13 @@ fn of_one(matrix: &Matrix, cell: &Cell) -> String {
             format!("The tower predicts that {suspect} is {}.", reading(attempt))
         }
         _ if attempt.is_from_a_tower() => format!("{suspect} is {}.", reading(attempt)),
-        _ if passes(cell) => format!("The server answers {suspect} well."),
+        _ if passes(cell) && attempt.steps.iter().any(|step| !step.request.expect.is_empty()) => {
+            format!("The reply to {suspect} has the expected text.")
+        }
+        _ if passes(cell) && attempt.steps.iter().any(|step| step.request.route == Some(ApiRoute::Embedding)) => {
+            format!("The embedding of {suspect} is finite and not all zero. Whether it is right was not checked.")
+        }
+        _ if passes(cell) => format!("The reply to {suspect} reads as text. Whether it is right was not checked."),
         (_, Reading::BrokenFromTheStart) => format!("The server is {}.", cell_reading(cell)),
         (_, Reading::Healthy) if attempt.first_fault().is_some() => {
             format!("With {suspect}, the {}.", cell_reading(cell))

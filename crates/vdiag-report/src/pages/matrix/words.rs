@@ -49,6 +49,9 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
         Reading::Fails if is_predicted => "predicted to fail",
         Reading::Fails => "fails",
         Reading::FailsAfterwards => "fails after the suspect",
+        Reading::BrokenFromTheStart if attempt.first_failure().is_some_and(|step| step.outcome.reads_well()) => {
+            "wrong even about the good request"
+        }
         Reading::BrokenFromTheStart => "broken from the start",
         Reading::NotMeasured => "not measured",
     }
@@ -237,7 +240,11 @@ pub(crate) fn left_broken(server: &Server) -> String {
 fn was_cut(attempt: &Attempt) -> Option<String> {
     let is_cut = |step: &&Step| step.is_suspect() && step.reply.as_ref().is_some_and(Reply::was_cut);
     let step = attempt.steps.iter().find(is_cut).filter(|_| attempt.check.is_none() && is_healthy(attempt))?;
-    let next = if step.request.captured { "--max-tokens 1024" } else { "--sequence reply-loop" };
+    let next = if step.request.captured || step.request.image.is_none() {
+        "--max-tokens 1024"
+    } else {
+        "--sequence reply-loop"
+    };
     Some(format!(
         "The suspect's reply was cut at {} tokens, so a loop that begins later would not show. Next: add {next}.",
         step.request.max_tokens

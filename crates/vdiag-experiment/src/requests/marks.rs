@@ -4,21 +4,21 @@ use vdiag_image::{RgbImage, Size, lettering};
 use vdiag_probe::{ChatImage, Error};
 
 /// Even SmolVLM-256M names the colour when it is asked this way.
-pub(super) const PROMPT: &str = "Name the color and the shape in the image.";
-pub(super) const USUAL_SIZE: Size = Size { width: 448, height: 448 };
-pub(super) const ROOM_TO_ANSWER: u32 = 40;
+pub(crate) const PROMPT: &str = "Name the color and the shape in the image.";
+pub(crate) const USUAL_SIZE: Size = Size { width: 448, height: 448 };
+pub(crate) const ROOM_TO_ANSWER: u32 = 40;
 
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
-    pub(super) colour: &'static str,
-    pub(super) shape: &'static str,
+pub(crate) struct Mark {
+    pub(crate) colour: &'static str,
+    pub(crate) shape: &'static str,
     rgb: [u8; 3],
     /// Whether a point is inside, in a frame from -1 to 1.
     covers: fn(f32, f32) -> bool,
 }
 
 /// A model that guesses says "red circle", so that is not the first.
-pub(super) const MARKS: [Mark; 4] = [
+pub(crate) const MARKS: [Mark; 4] = [
     Mark {
         colour: "green",
         shape: "triangle",
@@ -35,9 +35,11 @@ pub(super) const MARKS: [Mark; 4] = [
     },
 ];
 
+pub(crate) const RED_CIRCLE: Mark = MARKS[2];
+
 impl Mark {
     /// With `is_captioned`, its colour is written below it, for a model that only reads.
-    pub(super) fn pixels(self, Size { width, height }: Size, is_captioned: bool) -> RgbImage {
+    pub(crate) fn pixels(self, Size { width, height }: Size, is_captioned: bool) -> RgbImage {
         let place = |at: u32, side: u32| (2 * at + 1) as f32 / side as f32 - 1.0;
         let is_inside = |x, y| (self.covers)(place(x, width), place(y, height));
         let mut pixels =
@@ -48,25 +50,38 @@ impl Mark {
         pixels
     }
 
-    pub(super) fn label(self, size: Size) -> String {
+    pub(crate) fn label(self, size: Size) -> String {
         format!("a {} {} at {size}", self.colour, self.shape)
     }
 
-    pub(super) fn draw(self, size: Size, is_captioned: bool) -> Result<ChatImage, Error> {
+    pub(crate) fn draw(self, size: Size, is_captioned: bool) -> Result<ChatImage, Error> {
         Ok(ChatImage::drawn(&self.label(size), &self.pixels(size, is_captioned))?)
     }
 
+    /// Whether `reply` names this mark's shape, in any usual word.
+    pub(crate) fn has_its_shape_in(self, reply: &str) -> bool {
+        let others: &[&str] = match self.shape {
+            "circle" => &["circular", "round", "dot", "disc", "disk", "ball", "sphere", "oval"],
+            "square" => &["rectangle"],
+            "cross" => &["plus"],
+            _ => &[],
+        };
+        others.iter().chain([&self.shape]).any(|word| has_the_word(reply, word))
+    }
+
     /// Whether `reply` names this mark's colour, and no other mark's.
-    pub(super) fn is_named_in(self, reply: &str) -> bool {
+    pub(crate) fn is_named_in(self, reply: &str) -> bool {
         colours(reply) == [self.colour]
     }
 }
 
 /// The marks' colours that `reply` names.
-pub(super) fn colours(reply: &str) -> Vec<&'static str> {
-    let lower = reply.to_lowercase();
-    let is_named = |colour: &&str| lower.split(|c: char| !c.is_alphabetic()).any(|word| word == *colour);
-    MARKS.iter().map(|mark| mark.colour).filter(is_named).collect()
+pub(crate) fn colours(reply: &str) -> Vec<&'static str> {
+    MARKS.iter().map(|mark| mark.colour).filter(|colour| has_the_word(reply, colour)).collect()
+}
+
+pub(crate) fn has_the_word(reply: &str, word: &str) -> bool {
+    reply.split(|c: char| !c.is_alphabetic()).any(|own| own.eq_ignore_ascii_case(word))
 }
 
 fn says(reply: &str, phrases: &[&str]) -> bool {
@@ -75,7 +90,7 @@ fn says(reply: &str, phrases: &[&str]) -> bool {
 }
 
 /// Whether the model opens by saying that it got no image, or cannot get at it.
-pub(super) fn misses_the_image(reply: &str) -> bool {
+pub(crate) fn misses_the_image(reply: &str) -> bool {
     const PHRASES: [&str; 27] = [
         "no new",
         "not see a new",
@@ -108,7 +123,7 @@ pub(super) fn misses_the_image(reply: &str) -> bool {
     says(reply.split_inclusive(". ").next().unwrap_or_default(), &PHRASES)
 }
 
-pub(super) fn is_unsure(reply: &str) -> bool {
+pub(crate) fn is_unsure(reply: &str) -> bool {
     says(
         reply,
         &["not sure", "unsure", "not know", "cannot tell", "cannot say", "cannot determine", "unclear", "hard to"],

@@ -1,0 +1,82 @@
+//! What reading the files of weights has shown, and the settings that override them.
+
+use vdiag_record::diagnosis::{Overridden, Setup, Stage};
+use vdiag_record::{Damage, FileCheck};
+
+use crate::document::{Block, Cell};
+use crate::pages::shared::table;
+
+use crate::format::{count, count_of, listed};
+
+/// As it follows the name of the file.
+fn in_words(damage: &Damage) -> String {
+    match damage {
+        Damage::NonFinite { tensor, count } => {
+            format!("has NaN or infinity in {} of {tensor}", count_of(*count, "value"))
+        }
+        Damage::NonFiniteScales { tensor, count } => {
+            format!("has NaN or infinity in {} of {tensor}", count_of(*count, "scale"))
+        }
+        Damage::HugeValues { tensor, count } => {
+            format!("has {} in {tensor} far above all its others", count_of(*count, "number"))
+        }
+        Damage::Cut { bytes, needed } => {
+            format!("is cut: it has {} bytes, and needs at least {}", count(*bytes), count(*needed))
+        }
+        Damage::WrongDigest => "does not have the SHA-256 that Ollama stores it under".into(),
+    }
+}
+
+/// A sentence on the first damage, and one that counts the rest.
+pub(super) fn damage(stage: &Stage) -> Option<String> {
+    let (file, first) = stage.damage()?;
+    let others = stage.files.iter().map(|file| file.damage.len()).sum::<usize>() - 1;
+    let more = if others > 0 {
+        format!(" The report lists {} more.", count_of(others as u64, "finding"))
+    } else {
+        String::new()
+    };
+    Some(format!("{} {}.{more}", file.file, in_words(first)))
+}
+
+pub(super) fn in_brief(stage: &Stage) -> String {
+    if let Some((_, first)) = stage.damage() {
+        return format!("one {}", in_words(first));
+    }
+    let sum = |of: fn(&FileCheck) -> u64| stage.files.iter().map(of).sum::<u64>();
+    let unchecked = sum(|file| file.unchecked_tensors);
+    let gaps = [
+        (unchecked > 0).then(|| format!("; {} could not be checked", count(unchecked))),
+        stage.skipped.as_ref().map(|reason| format!("; not all were read: {reason}")),
+    ];
+    format!(
+        "no damage in {}{}",
+        count_of(sum(|file| file.tensors).saturating_sub(unchecked), "tensor"),
+        String::from_iter(gaps.into_iter().flatten())
+    )
+}
+
+pub(super) fn table_of(stage: &Stage) -> Option<Block> {
+    let row = |file: &FileCheck| {
+        let found = Vec::from_iter(file.damage.iter().map(in_words)).join("; ");
+        let when = if file.remembered { " (as it was read before, and it has not changed)" } else { "" };
+        let result = format!("{}{when}", if found.is_empty() { "no damage" } else { &found });
+        [file.file.clone(), count(file.bytes), count(file.tensors), result].map(Cell::text)
+    };
+    (!stage.files.is_empty())
+        .then(|| Block::Table(table(["file", "bytes", "tensors", "result"], stage.files.iter().map(row))))
+}
+
+/// `None` if no setting overrides anything.
+pub(super) fn overrides(setup: &Setup) -> Option<String> {
+    let what = |of: Overridden| match of {
+        Overridden::Template => "the chat template",
+        Overridden::Rope => "RoPE",
+        Overridden::Context => "the context",
+        Overridden::Cache => "the type of the KV cache",
+        Overridden::Metadata => "the model's metadata",
+    };
+    let each =
+        Vec::from_iter(setup.overrides.iter().map(|setting| format!("{} sets {}", setting.name, what(setting.of))));
+    (!each.is_empty()).then(|| listed(&Vec::from_iter(each.iter().map(String::as_str))))
+}
