@@ -30,6 +30,7 @@ fn a_diagnosis_goes_on_from_where_its_budget_ended() {
     assert_eq!(result(&sandbox), first);
 
     sandbox.run("diagnose --resume out").exits(1).says("The cause is the image's file format");
+    sandbox.run("diagnose --resume out").fails(2, "has come to its end");
     let second = result(&sandbox);
     assert!(second["ending"] == "finished" && second["resumed_at"] == 2 && second["command"] == first["command"]);
     assert_eq!(second["stages"].as_array().unwrap()[..2], first["stages"].as_array().unwrap()[..]);

@@ -107,3 +107,10 @@ fn an_expected_text_is_refused_where_it_has_no_question() {
     }
     assert!(chats(&sandbox).is_empty());
 }
+
+#[test]
+fn a_preamble_another_script_or_a_classifier_raises_no_alarm() {
+    for (flaw, suspect) in [("wordy", "a.png"), ("chinese", "--prompt Hello"), ("classifier", "--prompt Hello")] {
+        on_a_running_server(&Sandbox::new(), &format!("knows={flaw}"), suspect).exits(0).says("No fault was found");
+    }
+}

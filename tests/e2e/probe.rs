@@ -64,9 +64,7 @@ fn nan_is_confirmed_after_the_sequence_and_only_if_it_is_there() {
     assert_eq!(result["cells"][0]["steps"][1]["nan_confirmed"], true);
     assert!(chats(&sandbox)[..3].iter().all(|chat| chat["logprobs"].is_null() && chat["cache_prompt"] == false));
     assert_eq!(probe("kind=llama-server; fault=zeros", "", 1).2["cells"][0]["steps"][1]["nan_confirmed"], false);
-    probe("kind=ollama", "", 1)
-        .1
-        .says("repeat guard ended the reply, which alone does not show whether anything overflowed");
+    probe("kind=ollama", "", 1).1.says("repeat guard ended the reply");
 }
 
 #[test]

@@ -143,3 +143,34 @@ fn a_limit_that_the_thinking_uses_up_is_a_fault_only_if_it_is_the_requests_own()
         assert_eq!(ran.stdout.contains(&format!("own limit of {limit} tokens")), status == 1, "{}", ran.stdout);
     }
 }
+
+#[test]
+fn a_requests_own_limit_bounds_the_search_for_an_expected_text_and_may_not_fit_the_context() {
+    let sandbox = Sandbox::new();
+    let probe = |settings: &str, limit: u32, arguments: &str| {
+        sandbox.write("request.json", json!({"messages": [user("What is it?")], "max_tokens": limit}).to_string());
+        let server = Scripted::start(&sandbox, settings);
+        sandbox.run(&format!("probe request.json {arguments} --url {}", server.address))
+    };
+    let wordy = "wordy=A page.; unaided=Item # is here.*20/The end.";
+    probe(wordy, 500, "--expect end").exits(0);
+    probe(wordy, 50, "--expect end").exits(1).says("the reply lacks");
+    probe("knows=all; context=4096", 32000, "").exits(1).says("does not fit the context");
+    probe("knows=all; context=4096", 2000, "").exits(0);
+}
+
+#[test]
+fn what_a_tool_has_returned_is_part_of_the_request() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let sandbox = Sandbox::new();
+    let source =
+        json!({"type": "base64", "media_type": "image/png", "data": BASE64_STANDARD.encode(sandbox.read("a.png"))});
+    let returned = json!({"type": "tool_result", "content": [{"type": "text", "text": "Three more words."}, {"type": "image", "source": source}]});
+    sandbox.write(
+        "request.json",
+        json!({"messages": [user("Look."), {"role": "user", "content": [returned]}]}).to_string(),
+    );
+    on_a_running_server(&sandbox, "knows=all", "request.json").exits(0);
+    let suspect = &result(&sandbox)["suspects"][0];
+    assert!(suspect["images"] == 1 && suspect["words"] == 4, "{suspect}");
+}

@@ -46,22 +46,29 @@ impl Server {
     pub fn take_the_quiz(&self, mut stream: &TcpStream, body: &Value, route: &str) -> Result<()> {
         let all = body.to_string().replace("\\\"", "\"");
         let flaw = self.get("knows");
-        let is_garbled = (self.has("marks") && self.get("marks").split(',').all(|mark| all.contains(mark)))
-            || route == self.get("bad_route");
+        let is_garbled = self.has("marks") && self.get("marks").split(',').all(|mark| all.contains(mark));
         let image = images_in(body).pop().map(|bytes| ImageFile::from_bytes(bytes).unwrap().decode().unwrap());
         let text = match image {
             Some(_) if flaw == "text-only" => {
                 return whole(stream, 500, json!({"error": "image input is not supported"}));
             }
-            _ if all.split(' ').count() > self.get("context").parse().unwrap_or(usize::MAX) => {
+            _ if all.split(' ').count() + body["max_tokens"].as_u64().unwrap_or(0) as usize
+                > self.get("context").parse().unwrap_or(usize::MAX) =>
+            {
                 return whole(stream, 400, json!({"error": "the request exceeds the available context size"}));
             }
             _ if is_garbled => "?".repeat(40),
             Some(pixels) => self.read(&pixels),
             None => self.recall(&all),
         };
-        let text =
-            if flaw == "wrong-template" { format!("{text} Tell me more [/INST] Gladly, what about?") } else { text };
+        let is_cut = flaw == "wordy" && body["max_tokens"].as_u64() <= Some(40);
+        let text = match flaw {
+            "wrong-template" => format!("{text} Tell me more [/INST] Gladly, what about?"),
+            "chinese" => "这个问题很简单，答案就在上面。".into(),
+            "classifier" => "safe".into(),
+            _ if is_cut => "Thank you for asking. Before I answer, let me say".into(),
+            _ => text,
+        };
         let events = match route {
             "/v1/embeddings" => {
                 return whole(stream, 200, json!({"data": [{"embedding": [0.5, (!is_garbled).then_some(0.25)]}]}));
@@ -76,7 +83,9 @@ impl Server {
                 json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
                 json!({"type": "message_stop"}),
             ],
-            _ => vec![json!({"choices": [{"delta": {"content": text}, "finish_reason": "stop"}]})],
+            _ => vec![
+                json!({"choices": [{"delta": {"content": text}, "finish_reason": if is_cut { "length" } else { "stop" }}]}),
+            ],
         };
         write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
         events.iter().try_for_each(|event| write!(stream, "data: {event}\n\n"))

@@ -285,7 +285,13 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
         })
     };
     let of_the_text = |short: usize| {
-        let by_filler = with(Task::Filler, false).map(|stage| observed(FaultId::FailsAtLength, stage));
+        // A server may refuse so long a text for a reason of its own.
+        let is_alike = |&stage: &usize| {
+            diagnosis.stages[stage]
+                .failure()
+                .is_some_and(|step| step.outcome.is_garbage() == failure.outcome.is_garbage())
+        };
+        let by_filler = with(Task::Filler, false).filter(is_alike).map(|stage| observed(FaultId::FailsAtLength, stage));
         by_filler.or_else(|| part_to_blame(diagnosis)).unwrap_or_else(|| observed(FaultId::RequestText, short))
     };
     let of_the_size = |stage: usize| {
@@ -318,7 +324,10 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
         .or_else(|| if looks_like_nan { overflow() } else { None })
         .or_else(|| by_check(CheckId::MultiImage, FaultId::FailsWithSeveral))
         .or_else(by_the_good_images)
-        .filter(|cause| !needs_a_steady_edge(cause) || is_the_edge_steady(diagnosis))
+        .and_then(|cause| match needs_a_steady_edge(&cause) && !is_the_edge_steady(diagnosis) {
+            true => diagnosis.is_left_broken().then_some(Cause { likely: true, ..cause }),
+            false => Some(cause),
+        })
 }
 
 fn rules_an_overflow_out(diagnosis: &Diagnosis) -> bool {

@@ -24,7 +24,7 @@ pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
     } else if diagnosis.damaged_files().is_some() && diagnosis.resumed_at.is_none() {
         // Any further test would be one of a file that has to be replaced anyway.
         return None;
-    } else if last.is_none() {
+    } else if last.is_none() || may_have_changed(diagnosis) {
         return Some(Task::Health);
     } else if diagnosis.stages.iter().all(|stage| stage.passes().is_none()) {
         return None;
@@ -33,6 +33,13 @@ pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
     let parts = [finding(diagnosis), explaining(diagnosis), fixing(diagnosis), sharing(diagnosis)];
     let is_possible = |task: &Task| !is_stuck || matches!(task, Task::Predict | Task::Hunt);
     parts.into_iter().flatten().find(|task| diagnosis.stage(task).is_none() && is_possible(task))
+}
+
+/// Whether it has been resumed, and a running server has not had a good request since.
+fn may_have_changed(diagnosis: &Diagnosis) -> bool {
+    let is_a_look = |stage: &Stage| matches!(stage.task, Task::Health | Task::Reset);
+    !diagnosis.setup.is_started
+        && diagnosis.resumed_at.is_some_and(|start| !diagnosis.stages.iter().skip(start).any(is_a_look))
 }
 
 /// A server that vdiag starts is new for each stage. One that has never worked is reset only once.
@@ -156,6 +163,11 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
         Task::Repeat { .. } => [inside, remaining_checks(diagnosis)].concat(),
         Task::Health => Vec::new(),
         Task::Check { name: CheckId::KnownAnswers }
+            if failure.outcome == Outcome::WrongAnswer && diagnosis.cause.is_some() =>
+        {
+            Vec::new()
+        }
+        Task::Check { name: CheckId::KnownAnswers }
             if fault == Some(FaultId::WrongAnswer) && diagnosis.is_about_images() =>
         {
             [check(CheckId::SeesImage)].into_iter().chain(trace).collect()
@@ -220,7 +232,8 @@ fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     if suspect.images > 0 {
         tasks.push(Task::TextAlone);
     }
-    if !suspect.is_plain {
+    // A plain request for an embedding has no place for an image.
+    if !suspect.is_plain && (suspect.images == 0 || suspect.route != Some(ApiRoute::Embedding)) {
         tasks.push(Task::ShortPrompt);
     }
     if is_short_enough {

@@ -52,6 +52,9 @@ pub(crate) fn save(
             failing
         }
     };
+    // It may have failed only with more room than it had at first.
+    let limit = stage.failure().filter(|step| step.is_suspect()).map_or(0, |step| step.request.max_tokens);
+    let request = if request.is_suspect() && limit > request.max_tokens { request.limited_to(limit) } else { request };
     reproduction.is_private |= stage_requests.is_the_users(&request);
     let write = |stem: &str, request: &ChatRequest| {
         let (path, body) = curl::post(server, request);

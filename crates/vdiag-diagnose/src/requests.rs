@@ -8,6 +8,7 @@ use vdiag_experiment::{Error, Probe, SHORT_REPLY, Script, ScriptBuilder, asks_ab
 use vdiag_image::{Filter, resize};
 use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, MessagePart, Speaker};
+use vdiag_record::ApiRoute;
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
 use vdiag_record::{Attempt, Outcome, Step, Warning};
 
@@ -60,6 +61,10 @@ impl StageRequests {
             let request = self.under_test(index)?;
             let has_pixels = request.images().all(ChatImage::has_pixels);
             let largest = request.images().map(|image| image.size).max_by_key(|size| size.area());
+            let lengths = request.texts().map(|text| text.split_whitespace().count());
+            // Each text of a batch is a prompt of its own.
+            let is_a_batch = request.route().is_some_and(|route| !route.is_a_conversation());
+            let words = if is_a_batch { lengths.max().unwrap_or(0) } else { lengths.sum() };
             Ok(diagnosis::Suspect {
                 name,
                 is_pattern: index >= self.own.len(),
@@ -76,7 +81,7 @@ impl StageRequests {
                 is_made_greedy: !request.is_captured() && !request.options.contains_key("temperature"),
                 images: request.images().count(),
                 size: if has_pixels { largest.map(|size| [size.width, size.height]) } else { None },
-                words: request.texts().map(|text| text.split_whitespace().count()).sum(),
+                words,
             })
         };
         (0..self.own.len() + self.patterns.len()).map(described).collect()
@@ -136,7 +141,9 @@ impl StageRequests {
         let first = self.under_test(0)?;
         let has_images = (self.own.is_empty() && !self.is_text_only)
             || self.own.iter().any(|suspect| match suspect {
-                Suspect::Request(request) => request.images().next().is_some(),
+                Suspect::Request(request) => {
+                    request.images().next().is_some() && request.route() != Some(ApiRoute::Embedding)
+                }
                 Suspect::Image(_) => true,
             });
         let image = has_images.then(|| self.builder.images[GOOD].clone());

@@ -2,6 +2,8 @@
 
 use vdiag_experiment::Error;
 use vdiag_record::Request;
+use vdiag_record::ServerKind;
+use vdiag_record::diagnosis::Ending;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 
 use crate::Diagnoser;
@@ -11,6 +13,14 @@ impl Diagnoser {
     /// Takes over the stages of `saved`. It is refused if the server or the requests are no longer the same.
     pub fn resume(&mut self, mut saved: Diagnosis) -> Result<(), Error> {
         self.refuse_another_run(&saved)?;
+        let is_open = saved.is_left_broken()
+            || saved.damaged_files().is_some()
+            || (saved.symptom.is_none() && !saved.is_healthy());
+        if saved.ending == Ending::Finished && !is_open {
+            return Err(Error::Invalid(
+                "that diagnosis has come to its end. `vdiag report` shows it; leave --resume out to run it anew".into(),
+            ));
+        }
         // The user has probably restarted a server that did not work, and then nothing that it said holds.
         if !saved.setup.is_started && saved.stage(&Task::Health).and_then(Stage::passes) != Some(true) {
             saved.stages.clear();
@@ -49,6 +59,17 @@ impl Diagnoser {
                 format!(" (its variables were: {})", saved.setup.variables.join(" "))
             };
             return refused(&format!("another server, or other settings for it{variables}"));
+        } else if config
+            .model
+            .as_ref()
+            .zip(
+                server
+                    .filter(|server| server.kind != Some(ServerKind::LlamaServer))
+                    .and_then(|server| server.model.as_ref()),
+            )
+            .is_some_and(|(now, then)| now != then)
+        {
+            return refused("another model");
         } else if !saved.suspects.iter().map(|suspect| &suspect.name).eq(self
             .blank
             .suspects

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use vdiag_probe::RequestBody;
 use vdiag_record::guard::Incident;
 
 use crate::limits;
@@ -48,7 +49,9 @@ impl Evidence {
     pub(crate) fn keep(&mut self, incident: &mut Incident, request: Option<&str>) -> io::Result<()> {
         self.last_number = self.last_number.saturating_add(1);
         incident.number = self.last_number;
-        let saved = request.map(|request| self.save(incident.number, request)).transpose();
+        let saved = request
+            .map(|request| self.save(incident.number, &RequestBody::with_its_route(request.into(), &incident.route)))
+            .transpose();
         if let Ok(Some(file)) = &saved {
             incident.file = Some(file.clone());
         }

@@ -153,7 +153,7 @@ impl Client {
             nan_confirmed: judgement
                 .reason
                 .as_ref()
-                .filter(|_| request.route.is_some())
+                .filter(|_| request.route == Some(ApiRoute::Embedding))
                 .is_some_and(|reason| reason.has(&is_not_finite))
                 .then_some(true),
             outcome: judgement.outcome,

@@ -254,18 +254,13 @@ impl ChatRequest {
         self.parts().filter_map(|part| if let MessagePart::Text(text) = part { Some(text.as_str()) } else { None })
     }
 
-    /// Those of a system prompt included.
-    pub(crate) fn words_of_the_user(&self) -> usize {
-        let parts = self
-            .messages
-            .iter()
-            .filter(|message| message.speaker != Speaker::Assistant)
-            .flat_map(|message| &message.parts);
-        parts.map(|part| if let MessagePart::Text(text) = part { text.split_whitespace().count() } else { 0 }).sum()
+    /// The words that a template has no reason to leave out, as it has for earlier thinking.
+    pub(crate) fn words(&self) -> usize {
+        self.texts().map(|text| text.rsplit("</think>").next().unwrap_or(text).split_whitespace().count()).sum()
     }
 
     /// The same request with another token limit, which no option overrules.
-    pub(crate) fn limited_to(&self, max_tokens: u32) -> Self {
+    pub fn limited_to(&self, max_tokens: u32) -> Self {
         let mut request = Self { max_tokens, ..self.clone() };
         request.options.retain(|name, _| !LIMITS.contains(&name.as_str()));
         request

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::ChatRequest;
+use crate::captured::Captured;
 use crate::captured::{LIMITS, as_a_chat_completion, image_spellings};
 
 /// Where the APIs that vdiag does not send to have their limit on a reply's tokens.
@@ -51,9 +52,30 @@ impl RequestBody {
         ChatRequest::read_captured("the request", translated.as_deref().unwrap_or(text)).remove(0).ok()
     }
 
+    /// `text`, which was posted to `path`, as a file that vdiag would send to the same route.
+    pub fn with_its_route(text: String, path: &str) -> String {
+        let wrapped = format!("{{\"url\":{},\"body\":{text}}}", json!(path));
+        let route = |text: &str| Captured::all_in(text).remove(0).ok().map(|captured| captured.route());
+        if route(&text) == route(&wrapped) { text } else { wrapped }
+    }
+
     /// A request without content that the same loaded model serves.
     pub fn with_options_alone(&self) -> ChatRequest {
         let body = json!({"messages": [{"role": "user", "content": ""}], "options": self.json["options"]});
         ChatRequest::read_captured("good", &body.to_string()).remove(0).expect("it has a message and no image")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_is_saved_with_its_route_only_if_its_fields_suggest_another() {
+        let body = r#"{"messages":[{"role":"user","content":"Hi"}],"max_tokens":9}"#;
+        assert_eq!(RequestBody::with_its_route(body.into(), "/v1/chat/completions"), body);
+        let saved = RequestBody::with_its_route(body.into(), "/v1/messages");
+        let request = ChatRequest::read_captured("saved", &saved).remove(0).unwrap();
+        assert_eq!(request.route(), Some(vdiag_record::ApiRoute::Messages));
     }
 }

@@ -54,6 +54,7 @@ sentences! {
         LimitTooLow { limit: u32 } =>
             "the model is still thinking at the request's own limit of {limit} tokens, so the content is empty",
         LacksTheAnswer { expected: String } => "the reply lacks {expected}",
+        CutAt { limit: u32 } => "it was cut at {limit} tokens",
         CutBeforeTheAnswer => "the reply was cut before the expected text, and a longer one could not be had",
         WordsCut { words: u64, counted: u64 } => "the prompt has {words} words, and the server counted {counted} tokens",
         FillsTheContext { tokens: u64 } => "the server cut the prompt to fit its context, and counted {tokens} tokens",
@@ -184,6 +185,7 @@ sentences! {
 
         WrongKnownAnswer => "vdiag knows the answer, and this is not it",
         MayBeAWeakModel => "the answer is wrong, as that of a weak model may be",
+        NoAnswerToJudge => "the answer is in another script, or was cut after the thinking",
         LostInTheFiller => "the model goes on with the filler or says nothing to it, as a weak one may",
         TemplateMarker { marker: String } => "the answer has the marker {marker} of a chat template",
 

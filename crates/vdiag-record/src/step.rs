@@ -162,14 +162,19 @@ impl Reply {
         self.text.trim_start().strip_prefix("<think>").map_or(self.text.as_str(), after_thinking).trim()
     }
 
-    /// Whether the model thought, in the open or not, and gave no answer.
+    /// Whether the model thought, and gave no answer.
     pub fn has_only_thinking(&self) -> bool {
+        !self.has_an_answer() && self.has_thought()
+    }
+
+    /// In the open or not.
+    pub fn has_thought(&self) -> bool {
         let in_the_text = self
             .text
             .trim_start()
             .strip_prefix("<think>")
             .is_some_and(|rest| !rest.replace("</think>", "").trim().is_empty());
-        !self.has_an_answer() && (!self.thinking.trim().is_empty() || self.reasoning_tokens > Some(0) || in_the_text)
+        !self.thinking.trim().is_empty() || self.reasoning_tokens > Some(0) || in_the_text
     }
 
     /// Whether the server says that most of the prompt came from its cache.

@@ -79,6 +79,10 @@ sentences! {
             "The request also fails with good images and a plain request does not, so the cause is its text, its \
              options or its number of images. The good requests here are plain ones. `vdiag bisect request` narrows \
              the cause down.",
+        FailsWithAShortQuestion =>
+            "The request also fails with a short question as its last text, and that question alone does not, so the cause \
+            is its other messages or its options. The good requests here are plain ones. `vdiag bisect request` narrows \
+            the cause down.",
         RequestNotSaved { error: String } => "The failing request was not saved: {error}.",
 
         // A trace.

@@ -34,10 +34,9 @@ fn wording(fault: FaultId) -> Wording {
         Attachment => (Some("a part of the request that is neither text nor an image"), UNEXPLAINED),
         Route => (Some("the route that the request is sent to"), UNEXPLAINED),
         Tools => (Some("the request's tools"), "A plain question is answered, and with tools it fails."),
-        History => (
-            Some("the request's earlier messages"),
-            "A plain question is answered, and after earlier messages it fails.",
-        ),
+        History => {
+            (Some("the request's other messages"), "A plain question is answered, and after earlier messages it fails.")
+        }
         Template => {
             (Some("a chat template that is not the model's own"), "Several answers have a marker of a chat template.")
         }

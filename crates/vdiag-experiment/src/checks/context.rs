@@ -113,6 +113,27 @@ impl CheckContext<'_, '_> {
         Ok(SentStep { index, step })
     }
 
+    /// Sends it again with more room, if its reply was cut before it `has_answered`.
+    pub(super) fn send_for_an_answer(
+        &mut self,
+        request: &ChatRequest,
+        has_answered: &dyn Fn(&str) -> bool,
+    ) -> Result<SentStep, Error> {
+        let sent = self.send(request)?;
+        if !sent.is_healthy() || !sent.reply().was_cut() || has_answered(sent.text()) {
+            return Ok(sent);
+        }
+        let longer = self.send(&request.limited_to(marks::ROOM_FOR_A_PREAMBLE))?;
+        let last = self.session.steps_mut().pop().expect("sending adds a step");
+        // A weak model that is given more room may begin to loop, which is no fault of the server.
+        if longer.step.loops_after_a_good_start() || longer.outcome() == Outcome::NotMeasured {
+            self.session.mark_as_working();
+            return Ok(sent);
+        }
+        *self.step(&sent) = last;
+        Ok(SentStep { index: sent.index, step: longer.step })
+    }
+
     /// `mark`, as this model can take it.
     pub(super) fn draw(&self, mark: Mark, size: Size) -> Result<ChatImage, Error> {
         mark.draw(size, self.adaptation.only_reads)

@@ -80,7 +80,7 @@ fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Resul
     request.max_tokens = marks::ROOM_TO_ANSWER;
     // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
     request.send.caches = Caches::Allowed;
-    let sent = check.send(&request)?;
+    let sent = check.send_for_an_answer(&request, &|answer| !marks::colours(answer).is_empty())?;
     if let Err(error) = check.require_health(&sent) {
         // Until all are in, nobody can say that these answers follow their images.
         for step in

@@ -7,6 +7,8 @@ use vdiag_probe::{ChatImage, Error};
 pub(crate) const PROMPT: &str = "Name the color and the shape in the image.";
 pub(crate) const USUAL_SIZE: Size = Size { width: 448, height: 448 };
 pub(crate) const ROOM_TO_ANSWER: u32 = 40;
+/// For a reply that was cut before its answer, as that of a wordy model or of one that thinks may be.
+pub(crate) const ROOM_FOR_A_PREAMBLE: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Mark {
@@ -81,7 +83,7 @@ pub(crate) fn colours(reply: &str) -> Vec<&'static str> {
 }
 
 pub(crate) fn has_the_word(reply: &str, word: &str) -> bool {
-    reply.split(|c: char| !c.is_alphabetic()).any(|own| own.eq_ignore_ascii_case(word))
+    reply.split(|c: char| !c.is_ascii_alphabetic()).any(|own| own.eq_ignore_ascii_case(word))
 }
 
 fn says(reply: &str, phrases: &[&str]) -> bool {
@@ -128,6 +130,11 @@ pub(crate) fn is_unsure(reply: &str) -> bool {
         reply,
         &["not sure", "unsure", "not know", "cannot tell", "cannot say", "cannot determine", "unclear", "hard to"],
     )
+}
+
+/// Whether `reply` is mostly in the script that the questions and their answers are in.
+pub(crate) fn is_in_latin_letters(reply: &str) -> bool {
+    2 * reply.chars().filter(char::is_ascii).count() > reply.chars().count()
 }
 
 #[cfg(test)]

@@ -68,7 +68,11 @@ pub(crate) fn shape_is_to_blame(session: &mut ServerSession, requests: &[ChatReq
         }
         reset(session, &plain[0])?;
     }
-    session.warn(Warning::FailsWithGoodImages);
+    session.warn(if requests[0].images().next().is_some() {
+        Warning::FailsWithGoodImages
+    } else {
+        Warning::FailsWithAShortQuestion
+    });
     Ok(true)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
+use vdiag_record::Step;
 use vdiag_record::{Outcome, Reason, Warning};
 
 use super::good_image;
@@ -49,6 +50,11 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
             describes_it_unasked = good_image::judge(session, request)?;
         }
         let is_the_first_of_its_shape = index == 0 && request.is_captured() && !request.is_suspect();
+        // The suspect itself must show whether it fits.
+        if is_the_first_of_its_shape && step.is_too_long() {
+            session.steps_mut().clear();
+            return send_all(session, &controls::plain(requests), only_reads);
+        }
         if is_the_first_of_its_shape
             && session.steps()[0].outcome.is_failure()
             && !session.steps()[0].outcome.reads_well()
@@ -61,7 +67,9 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
             controls::try_text_alone(session, request)?;
         }
         let step = &mut session.steps_mut()[index];
-        if step.outcome == Outcome::Rejected && !has_sent_a_suspect {
+        // A reply that its own server cannot parse is the model's failure, and no refusal of the request.
+        let is_unparsable = step.why().has(&|reason| *reason == Reason::UnparsableReply);
+        if step.outcome == Outcome::Rejected && !has_sent_a_suspect && !is_unparsable {
             step.leave_open(Reason::BeforeTheSuspect { reason: step.why().into() });
         }
         if index == 0 && step.outcome == Outcome::NotMeasured {
@@ -71,9 +79,31 @@ fn send_all(session: &mut ServerSession, requests: &[ChatRequest], only_reads: b
     }
     let is_down = session.steps().last().is_some_and(|step| matches!(step.outcome, Outcome::Hang | Outcome::Crash));
     let mut has_repeated_a_suspect = !is_down && follow_up(session, requests)?;
+    try_its_own_limit(session, requests)?;
     set_cached_repeats_aside(session, requests);
     has_repeated_a_suspect |= constraint::repeat_without_it(session, requests)?;
     if has_repeated_a_suspect { see_how_the_server_is_left(session, requests) } else { Ok(()) }
+}
+
+/// Some servers refuse a request whose limit would pass the context, which vdiag's lower limit hides.
+fn try_its_own_limit(session: &mut ServerSession, requests: &[ChatRequest]) -> Result<(), Error> {
+    const LARGE_LIMIT: u32 = 1024;
+    let Some(index) = requests.iter().position(|request| request.is_suspect() && request.send.needs_an_answer) else {
+        return Ok(());
+    };
+    let limit = requests[index].own_limit().filter(|&own| own >= LARGE_LIMIT && own > requests[index].max_tokens);
+    let Some(limit) = limit.filter(|_| session.steps().iter().all(|step| step.outcome == Outcome::Healthy)) else {
+        return Ok(());
+    };
+    let mut request = requests[index].limited_to(limit);
+    request.send.hang_up_after = Some(1);
+    request.send.needs_an_answer = false;
+    request.expect.clear();
+    let step = controls::send_aside(session, &request)?;
+    if step.is_too_long() {
+        session.steps_mut()[index] = Step { outcome: Outcome::Rejected, ..step };
+    }
+    Ok(())
 }
 
 /// A healthy reply to a suspect that came from the server's prompt cache is no new trial of the tower.

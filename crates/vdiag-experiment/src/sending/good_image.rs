@@ -1,10 +1,10 @@
 //! vdiag has drawn the usual good image, so it knows what a description of it must say.
 
 use vdiag_probe::{ChatImage, ChatRequest, Error, ServerSession};
-use vdiag_record::{Outcome, Reason, Step};
+use vdiag_record::{Outcome, Reason, Reply, Step};
 
 use super::controls::send_aside;
-use crate::requests::marks::{self, RED_CIRCLE, ROOM_TO_ANSWER};
+use crate::requests::marks::{self, RED_CIRCLE, ROOM_FOR_A_PREAMBLE, ROOM_TO_ANSWER};
 
 const READ_IT: &str = "Read the text in the image.";
 
@@ -16,17 +16,13 @@ pub(super) fn judge(session: &mut ServerSession, request: &ChatRequest) -> Resul
     if is_right(&description) {
         return Ok(true);
     }
-    let mut ask = |image: ChatImage, prompt: &str| {
-        let mut question = request.plain_control(Some(image.fresh_copy(u64::MAX)?), prompt);
-        question.max_tokens = ROOM_TO_ANSWER;
-        Ok::<_, Error>(answer_of(&send_aside(session, &question)?))
-    };
-    let is_wrong = ask(ChatImage::red_circle()?, marks::PROMPT)?
-        .is_some_and(|answer| !is_right(&answer) && !marks::is_unsure(&answer));
+    let is_sound = |answer: &str| is_right(answer) || marks::is_unsure(answer);
     let names_another_colour = marks::colours(&description).iter().any(|colour| *colour != RED_CIRCLE.colour);
-    if is_wrong
+    if is_answered(session, request, ChatImage::red_circle()?, marks::PROMPT, is_sound)? == Some(false)
         && (names_another_colour
-            || !ask(ChatImage::line_of_text()?, READ_IT)?.is_some_and(|answer| answer.contains("well done")))
+            || is_answered(session, request, ChatImage::line_of_text()?, READ_IT, |answer| {
+                answer.contains("well done")
+            })? != Some(true))
         && let Some(step) = session.steps_mut().last_mut()
     {
         step.overrule(Outcome::WrongAnswer, Reason::NotTheRedCircle);
@@ -34,11 +30,39 @@ pub(super) fn judge(session: &mut ServerSession, request: &ChatRequest) -> Resul
     Ok(false)
 }
 
+/// `None` if the model gives no answer to judge. It adds no step.
+fn is_answered(
+    session: &mut ServerSession,
+    request: &ChatRequest,
+    image: ChatImage,
+    prompt: &str,
+    is_right: impl Fn(&str) -> bool,
+) -> Result<Option<bool>, Error> {
+    let question = request.plain_control(Some(image.fresh_copy(u64::MAX)?), prompt);
+    let mut verdict = None;
+    for room in [ROOM_TO_ANSWER, ROOM_FOR_A_PREAMBLE] {
+        let step = send_aside(session, &question.limited_to(room))?;
+        // A weak model that is given more room may begin to loop.
+        if step.loops_after_a_good_start() {
+            session.mark_as_working();
+        }
+        let was_cut = step.reply.as_ref().is_some_and(Reply::was_cut);
+        let has_thought = step.reply.as_ref().is_some_and(Reply::has_thought);
+        verdict = answer_of(&step)
+            .map(|answer| is_right(&answer))
+            .filter(|&is_right| is_right || !(was_cut && has_thought))
+            .or(verdict);
+        if verdict == Some(true) || !was_cut {
+            break;
+        }
+    }
+    Ok(verdict)
+}
+
 /// In lower case. `None` unless the reply is healthy, has left its thinking, and is mostly in the question's script.
 fn answer_of(step: &Step) -> Option<String> {
     let answer = step.reply.as_ref().filter(|_| step.outcome == Outcome::Healthy)?.answer();
-    let is_readable = 2 * answer.chars().filter(char::is_ascii).count() > answer.chars().count();
-    is_readable.then(|| answer.to_lowercase())
+    marks::is_in_latin_letters(answer).then(|| answer.to_lowercase())
 }
 
 fn is_right(answer: &str) -> bool {

@@ -52,13 +52,14 @@ impl Api {
         let has = |field: &str| body.get(field).is_some();
         Ok(match path.rsplit('/').next().unwrap_or_default() {
             "embeddings" if has("prompt") => Self::OllamaEmbeddings,
-            "embeddings" if has("input") => Self::Embedding,
+            "embeddings" if has("input") || has("messages") => Self::Embedding,
             "embed" if has("input") => Self::OllamaEmbed,
             "responses" if has("input") => Self::Responses,
             "messages" if has("messages") => Self::Anthropic,
             "generate" if has("prompt") => Self::OllamaGenerate,
             "completions" | "completion" if has("prompt") => Self::Completion,
-            "completions" if by_its_fields == Self::Anthropic => Self::OpenAi,
+            "completions" if has("messages") => Self::OpenAi,
+            "chat" if has("messages") && path.ends_with("api/chat") => Self::OllamaChat,
             _ => by_its_fields,
         })
     }
@@ -68,6 +69,8 @@ impl Api {
         let is_filled =
             |name: &str| body[name].is_string() || body[name].as_array().is_some_and(|items| !items.is_empty());
         Ok(match body["messages"].as_array().filter(|messages| !messages.is_empty()) {
+            // That is how vLLM takes an image to embed.
+            Some(_) if has(&["encoding_format"]) => Self::Embedding,
             Some(messages) => Self::of_a_chat(body, messages),
             None if has(&["choices", "done", "output"]) => return Err(RequestError::IsAReply),
             None if is_filled("input") && (has(&OF_RESPONSES) || body["input"][0].is_object()) => Self::Responses,
@@ -148,6 +151,9 @@ mod tests {
             (json!({"messages": user, "system": "Be brief."}), None, ["/v1/messages"; 2]),
             (json!({"messages": user, "tools": tool}), None, ["/v1/messages"; 2]),
             (json!({"messages": user, "system": "", "options": {}}), None, ["/api/chat", "/v1/chat/completions"]),
+            (json!({"messages": user}), Some("/v1/chat/completions"), ["/v1/chat/completions"; 2]),
+            (json!({"messages": user, "system": ""}), Some("/api/chat"), ["/api/chat", "/v1/chat/completions"]),
+            (json!({"messages": user}), Some("/v1/embeddings"), ["/v1/embeddings"; 2]),
             (json!({"prompt": "Hi"}), None, ["/api/generate", "/v1/completions"]),
             (json!({"prompt": "Hi", "raw": true}), None, ["/api/generate", "/v1/chat/completions"]),
             (json!({"prompt": "Hi", "max_tokens": 9}), None, ["/v1/completions"; 2]),

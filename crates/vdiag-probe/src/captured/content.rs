@@ -29,17 +29,7 @@ fn places(body: &Value) -> Vec<(Speaker, Vec<Place>)> {
     let images = |holder: &Value, at: &str| {
         (0..count(&holder["images"])).map(|index| Place::Image(format!("{at}/images/{index}"))).collect::<Vec<_>>()
     };
-    // It is a text, or a list of texts or of parts.
-    let within = |at: String| {
-        let mut places = vec![Place::Text(at.clone())];
-        for (index, part) in body.pointer(&at).and_then(Value::as_array).into_iter().flatten().enumerate() {
-            places.push(Place::Text(format!("{at}/{index}{}", if part.is_object() { "/text" } else { "" })));
-            let fields =
-                if part["type"] == "image" { ["source/data", "source/url"] } else { ["image_url", "image_url/url"] };
-            places.extend(fields.map(|field| Place::Image(format!("{at}/{index}/{field}"))));
-        }
-        places
-    };
+    let within = |at: String| places_within(body, &at);
     let system = ["system", "instructions"].into_iter().filter(|field| !body[field].is_null());
     let system = system.map(|field| (Speaker::System, within(format!("/{field}"))));
     let Some(list) = list_of_messages(body) else {
@@ -49,10 +39,28 @@ fn places(body: &Value) -> Vec<(Speaker, Vec<Place>)> {
     };
     let of_message = |(index, message): (usize, &Value)| {
         let at = format!("/{list}/{index}");
-        let places = images(message, &at).into_iter().chain(within(format!("{at}/content"))).collect();
+        let places = images(message, &at)
+            .into_iter()
+            .chain(["content", "output"].into_iter().flat_map(|field| within(format!("{at}/{field}"))))
+            .collect();
         (message["role"].as_str().and_then(Speaker::of_role).unwrap_or(Speaker::User), places)
     };
     system.chain(body[list].as_array().into_iter().flatten().enumerate().map(of_message)).collect()
+}
+
+/// What is `at` that pointer is a text, or a list of texts or of parts.
+fn places_within(body: &Value, at: &str) -> Vec<Place> {
+    let mut places = vec![Place::Text(at.into())];
+    for (index, part) in body.pointer(at).and_then(Value::as_array).into_iter().flatten().enumerate() {
+        places.push(Place::Text(format!("{at}/{index}{}", if part.is_object() { "/text" } else { "" })));
+        let fields =
+            if part["type"] == "image" { ["source/data", "source/url"] } else { ["image_url", "image_url/url"] };
+        places.extend(fields.map(|field| Place::Image(format!("{at}/{index}/{field}"))));
+        if part["type"] == "tool_result" {
+            places.extend(places_within(body, &format!("{at}/{index}/content")));
+        }
+    }
+    places
 }
 
 /// The name of the field that has them.
@@ -167,10 +175,18 @@ impl Piece {
             if self == Self::Images {
                 message.remove("images");
             }
-            if let Some(Value::Array(parts)) = message.get_mut("content") {
-                parts.retain(|part| kind_of(part) != Some(self));
-            }
+            message
+                .iter_mut()
+                .filter(|(field, _)| ["content", "output"].contains(&field.as_str()))
+                .for_each(|(_, parts)| self.take_out_of_parts(parts));
         }
+    }
+
+    fn take_out_of_parts(self, parts: &mut Value) {
+        let Value::Array(parts) = parts else { return };
+        parts.retain(|part| kind_of(part) != Some(self));
+        // The result of a tool has parts of its own.
+        parts.iter_mut().filter_map(|part| part.get_mut("content")).for_each(|inner| self.take_out_of_parts(inner));
     }
 
     pub(crate) const OF_TOOLS: [&str; 5] =

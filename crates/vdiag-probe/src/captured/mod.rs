@@ -201,7 +201,7 @@ impl Captured {
 }
 
 fn spelling(api: Api, image: &ChatImage) -> String {
-    if matches!(api, Api::OpenAi | Api::Responses) {
+    if matches!(api, Api::OpenAi | Api::Responses | Api::Embedding) {
         image.as_url()
     } else {
         image.url.clone().unwrap_or_else(|| image.base64())

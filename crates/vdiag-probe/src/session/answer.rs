@@ -6,7 +6,7 @@ use super::ask_again;
 use crate::ChatRequest;
 use crate::client::Client;
 
-/// The token limits that are tried in turn, while a reply is cut before the expected text.
+/// The token limits that are tried in turn, up to the request's own, while a reply is cut before the expected text.
 const ROOM_TO_ANSWER: [u32; 2] = [256, 1024];
 /// Some servers count the reply's limit against the context, so a refusal may be due to a limit above this.
 const SHORT_LIMIT: u32 = 64;
@@ -15,7 +15,21 @@ const FEWEST_COUNTED: u64 = 256;
 
 pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
     let mut step = ask_again::chat(client, request);
-    for room in ROOM_TO_ANSWER {
+    let own_limit = request.own_limit().unwrap_or(u32::MAX);
+    // llama-server cannot parse a reply that vdiag's limit has cut in the middle of a character.
+    let is_torn = step
+        .reply
+        .as_ref()
+        .and_then(|reply| reply.error.as_ref())
+        .is_some_and(|error| error.ends_with(char::REPLACEMENT_CHARACTER));
+    if is_torn
+        && step.outcome == Outcome::Rejected
+        && request.send.may_ask_again
+        && request.max_tokens < own_limit.min(ROOM_TO_ANSWER[0])
+    {
+        step = ask_again::chat(client, &request.limited_to(own_limit.min(ROOM_TO_ANSWER[0])));
+    }
+    for room in ROOM_TO_ANSWER.map(|room| room.min(own_limit)) {
         let is_cut_short = step.outcome == Outcome::Healthy && step.reply.as_ref().is_some_and(Reply::was_cut);
         if is_cut_short && room > step.request.max_tokens && missing(&step, request).is_some() {
             let longer = ask_again::chat(client, &request.limited_to(room));
@@ -31,7 +45,12 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
         require_an_answer(&mut step, request);
     }
     if let Some(text) = missing(&step, request).filter(|_| step.outcome == Outcome::Healthy) {
-        step.overrule(Outcome::WrongAnswer, Reason::LacksTheAnswer { expected: format!("{:?}", excerpt(text)) });
+        let lacks = Reason::LacksTheAnswer { expected: format!("{:?}", excerpt(text)) };
+        let was_cut = step.reply.as_ref().is_some_and(Reply::was_cut);
+        step.overrule(
+            Outcome::WrongAnswer,
+            if was_cut { lacks.and(Reason::CutAt { limit: step.request.max_tokens }) } else { lacks },
+        );
     }
     step
 }
@@ -63,8 +82,8 @@ fn require_an_answer(step: &mut Step, request: &ChatRequest) {
     } else if is_the_users && step.is_too_long() && request.max_tokens <= request.own_limit().unwrap_or(SHORT_LIMIT) {
         step.outcome = Outcome::Rejected;
     } else if let Some(counted) = reply.prompt_tokens.filter(|_| is_the_users && step.outcome == Outcome::Healthy) {
-        // No tokenizer makes one token of many words. A template may leave out what the model has said before.
-        let sent = request.words_of_the_user() as u64;
+        // No tokenizer makes one token of many words.
+        let sent = request.words() as u64;
         if counted >= FEWEST_COUNTED && 4 * (counted + reply.cached_tokens.unwrap_or(0)) < 3 * sent {
             step.overrule(Outcome::Truncated, Reason::WordsCut { words: sent, counted });
         }

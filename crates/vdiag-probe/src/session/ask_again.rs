@@ -19,11 +19,13 @@ const FEWEST_LOGPROBS: u32 = 16;
 pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
     let mut step = client.chat(request);
     let mut limit = request.own_limit().map_or(request.max_tokens, |own| own.min(request.max_tokens));
-    let mut is_empty_at_its_limit = false;
+    let mut empty_at_its_limit = None;
     while request.send.may_ask_again
         && let Some(doubt) = doubt_about(&step, request)
     {
-        is_empty_at_its_limit |= doubt == Doubt::Thinking && request.own_limit().is_some_and(|own| own <= limit);
+        if doubt == Doubt::Thinking && request.own_limit().is_some_and(|own| own <= limit) {
+            empty_at_its_limit.get_or_insert_with(|| step.clone());
+        }
         let Some(room) = rooms(doubt, request).into_iter().filter(|&room| room > limit).min() else { break };
         let mut again = request.limited_to(room);
         // A stream without its NaN tokens would hide a run of glyphs.
@@ -63,7 +65,7 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
         return step;
     }
     let is_thinking = doubt_about(&step, request) == Some(Doubt::Thinking);
-    match request.own_limit().filter(|_| is_empty_at_its_limit && is_for_a_client(request)) {
+    match request.own_limit().zip(empty_at_its_limit).filter(|_| is_for_a_client(request)) {
         _ if is_thinking
             && limit >= MOST_THINKING
             && request.own_limit().is_none_or(|own| own <= limit)
@@ -71,7 +73,8 @@ pub(super) fn chat(client: &Client, request: &ChatRequest) -> Step {
         {
             step.overrule(Outcome::NoAnswer, Reason::EndlessThinking { limit })
         }
-        Some(limit) if is_thinking || step.outcome == Outcome::Healthy => {
+        Some((limit, empty)) if is_thinking || step.outcome == Outcome::Healthy => {
+            step = empty;
             step.overrule(Outcome::NoAnswer, Reason::LimitTooLow { limit })
         }
         _ if is_thinking => step.leave_open(Reason::StillThinking { limit, option: option_against_thinking(client) }),

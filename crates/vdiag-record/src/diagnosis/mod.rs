@@ -181,7 +181,7 @@ pub enum Task {
     /// The failing request without its audio and other parts that are neither text nor an image.
     NoAttachments,
     NoTools,
-    /// The failing request's last message alone.
+    /// The failing request with the user's last question alone.
     NoHistory,
     /// The failing request's messages, sent to the chat route in place of its own.
     AsAChat,

@@ -17,6 +17,15 @@ impl ReplyParser {
             || self.in_a_servers_own_api(message)
             || self.in_an_embedding_api(message);
         self.understood |= is_known;
+        let usages =
+            ["/usage", "/message/usage", "/response/usage"].into_iter().filter_map(|place| message.pointer(place));
+        for usage in usages.filter(|_| is_known) {
+            // Anthropic's API counts what came from a cache apart.
+            let parts = ["input_tokens", "prompt_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+            let tokens = parts.iter().filter_map(|part| usage[part].as_u64()).fold(0, u64::saturating_add);
+            self.reply.prompt_tokens = self.reply.prompt_tokens.max(Some(tokens).filter(|&tokens| tokens > 0));
+            self.reply.completion_tokens = usage["output_tokens"].as_u64().or(self.reply.completion_tokens);
+        }
         is_known
     }
 

@@ -41,7 +41,11 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
             .suspects
             .iter()
             .map(|old| Suspect {
-                name: if old.is_a_prompt { "the prompt".into() } else { names.image(&old.name, None) },
+                name: if old.images == 0 && !old.is_a_prompt {
+                    names.request(&old.name)
+                } else {
+                    names.image(&old.name, None)
+                },
                 ..*old
             })
             .collect(),

@@ -138,7 +138,7 @@ impl Names {
                 is_withheld = !is_known(word) || word == "-p";
             }
             match word.as_str() {
-                "--prompt" => word.clone(),
+                "--prompt" | "--expect" => word.clone(),
                 _ if is_withheld => WITHHELD.into(),
                 _ => match word.split_once('=').filter(|(name, value)| value.contains('/') && is_a_setting(name)) {
                     Some((name, path)) => format!("{name}={}", self.typed(path)),
@@ -151,7 +151,7 @@ impl Names {
 
     /// One name for each content, where its hash is known.
     pub(super) fn image(&mut self, path: &str, sha256: Option<&str>) -> String {
-        if DRAWN.iter().any(|start| path.starts_with(start)) && is_known(path) {
+        if path == "the prompt" || (DRAWN.iter().any(|start| path.starts_with(start)) && is_known(path)) {
             return path.into();
         }
         let identity = sha256.filter(|hash| !hash.is_empty()).unwrap_or(path);
@@ -161,6 +161,12 @@ impl Names {
             self.images.entry(key.into()).or_insert_with(|| name.clone());
         }
         name
+    }
+
+    /// For a captured request, which may have no image.
+    pub(super) fn request(&mut self, path: &str) -> String {
+        let number = self.images.values().filter(|name| name.starts_with("request-")).count() + 1;
+        self.images.entry(path.into()).or_insert_with(|| format!("request-{number}")).clone()
     }
 
     /// It remembers nothing, since a scan may have millions of rows.

@@ -23,7 +23,7 @@ const WORDS: [&str; 8] = [
      grammar choice dpi longest side method rescale tolerance stress baseline strict page \
      diagnose overflow was traced verbose garbage when under too every language bad poisoned earlier fixed \
      stored encoder reload larger smaller shorter other limit compare counts by stop one time part right newest restart wider \
-     only untraced fusion graphs optimize reordering coopmat block known answers answer expect requests fact copy depth top \
+     only untraced fusion graphs optimize reordering coopmat block known answers answer requests fact copy depth top \
      bottom history together second own higher parser tokenizer attachment route overrides theta slow fast beta",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \

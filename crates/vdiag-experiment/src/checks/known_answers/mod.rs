@@ -11,6 +11,7 @@ use vdiag_record::{FaultId, Outcome, Reason};
 
 use super::context::CheckContext;
 use super::sent_step::SentStep;
+use crate::requests::marks;
 
 /// What the templates of common models mark a turn with. A model writes them only under a template that is not its own.
 const TEMPLATE_MARKERS: [&str; 10] = [
@@ -27,6 +28,8 @@ const TEMPLATE_MARKERS: [&str; 10] = [
 ];
 const HOW_TO_SETTLE_IT: &str = "Run this check on the same model with another engine or release, or on the CPU alone, or \
     with its unquantized file. If the answers are right there, this set-up is at fault, and if not, the model is.";
+
+const FEWEST_TO_CONDEMN: usize = 4;
 
 /// The questions so far.
 struct Quiz<'a, 'check, 'session> {
@@ -68,20 +71,27 @@ impl Answer {
 impl Quiz<'_, '_, '_> {
     /// A reply that fails in another way ends the check, as the later ones may only be its victims.
     fn ask(&mut self, request: &ChatRequest, is_right: impl Fn(&str) -> bool) -> Result<Answer, Error> {
-        let sent = self.check.send(request)?;
-        let is_judged = !self.excuse(&sent)?;
-        // A weak model may go on with a long prompt, or have nothing to say to it. That is only one more wrong answer.
-        let has_lost_its_way = is_silent(&sent) || (sent.outcome() == Outcome::Loop && !sent.step.may_be_nan());
-        if is_judged && has_lost_its_way && self.answers.iter().any(Answer::is_right) {
+        let sent = self.check.send_for_an_answer(request, &is_right)?;
+        let is_cut_after_thinking =
+            sent.is_healthy() && sent.reply().was_cut() && sent.reply().has_thought() && !is_right(sent.text());
+        let is_unreadable = sent.is_healthy() && !is_right(sent.text()) && !marks::is_in_latin_letters(sent.text());
+        let verdict = if self.excuse(&sent)? {
+            None
+        } else if is_unreadable || is_cut_after_thinking {
+            self.check.excuse(&sent, Reason::NoAnswerToJudge);
+            None
+        } else if (is_silent(&sent) || sent.outcome() == Outcome::Loop)
+            && !self.check.session.first_token_is_nan(request).unwrap_or(false)
+        {
+            // A weak model may go on with a long prompt, or have nothing to say to it.
             self.check.session.mark_as_working();
             self.check.excuse(&sent, Reason::MayBeAWeakModel);
-            self.answers.push(Answer { index: sent.index, text: String::new(), is_right: Some(false) });
-            return Ok(self.answers[self.answers.len() - 1].clone());
-        } else if is_judged {
+            Some(false)
+        } else {
             self.check.require_health(&sent)?;
-        }
-        let answer =
-            Answer { index: sent.index, text: sent.text().into(), is_right: is_judged.then(|| is_right(sent.text())) };
+            Some(is_right(sent.text()))
+        };
+        let answer = Answer { index: sent.index, text: sent.text().into(), is_right: verdict };
         self.answers.push(answer.clone());
         Ok(answer)
     }
@@ -120,7 +130,10 @@ impl Quiz<'_, '_, '_> {
         let judged = self.answers.iter().filter(|answer| answer.is_right.is_some()).count();
         let wrong = Vec::from_iter(self.answers.iter().filter(|answer| answer.is_wrong()).cloned());
         let has_a_pattern = self.check.findings.iter().any(|finding| finding.fault.is_some());
-        if is_finished && !has_a_pattern && judged > 0 && wrong.len() == judged {
+        // A classifier has one word for all of them.
+        let has_one_answer =
+            wrong.iter().all(|answer| answer.text == wrong[0].text && answer.text.split_whitespace().count() == 1);
+        if is_finished && !has_a_pattern && judged >= FEWEST_TO_CONDEMN && wrong.len() == judged && !has_one_answer {
             let text = format!("The model got none of {judged} questions right that small instruct models pass.");
             return self.blame(&wrong, FaultId::WrongAnswer, text);
         }

@@ -1,5 +1,6 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
+use vdiag_record::diagnosis::Overridden;
 use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
 use vdiag_record::{ApiRoute, Attempt, Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
@@ -78,9 +79,9 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
     let is_open = diagnosis.cause.as_ref().is_none_or(|cause| cause.evidence == Evidence::Observed)
         && !diagnosis.fix.iter().any(|fix| fix.confirmed);
     if is_open {
-        let text = |settings: String| {
-            format!("In place of what the model's files say, {}. Try the server without that.", plain(&settings))
-        };
+        let may_be_to_blame = diagnosis.setup.overrides.iter().any(|setting| setting.of != Overridden::Context);
+        let advice = if may_be_to_blame { " Try the server without such settings." } else { "" };
+        let text = |settings: String| format!("In place of what the model's files say, {}.{advice}", plain(&settings));
         points.extend(files::overrides(&diagnosis.setup).map(|settings| ("Overridden".into(), text(settings))));
     }
     points
@@ -142,7 +143,11 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
         };
         return own + &plain(&finding.text);
     }
-    let nan = if step.nan_confirmed == Some(true) { " Log-probabilities confirm NaN." } else { "" };
+    let nan = if step.nan_confirmed == Some(true) && step.request.route != Some(ApiRoute::Embedding) {
+        " Log-probabilities confirm NaN."
+    } else {
+        ""
+    };
     let afterwards = match attempt.reading {
         Reading::Recovers => " The server then recovers.",
         Reading::StaysPoisoned => " A good request after it fails too.",
@@ -197,7 +202,7 @@ fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
         .find(|finding| finding.fault.is_some());
     match finding {
         Some(_) if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.stage == cause.stage) => {
-            format!("{} shows it, by changing one thing at a time.", stages::title(diagnosis, &stage.task))
+            format!("{} shows it.", stages::title(diagnosis, &stage.task))
         }
         Some(finding) => plain(&finding.text),
         None => by_the_controls(diagnosis, cause, stage),
@@ -223,7 +228,7 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
         FaultId::MissedEnd => "The answer is complete, and only signs or the marks of a template follow it.".into(),
         FaultId::FailsUnderLoad => "Alone it passed every time.".into(),
         FaultId::Tools => "Without its tools, the request passes.".into(),
-        FaultId::History => "With its last message alone, the request passes.".into(),
+        FaultId::History => "With the user's last question alone, and no turn or result of a tool around it, the request passes.".into(),
         FaultId::Attachment => "Without its audio, video or files, which vdiag does not judge, the request passes.".into(),
         FaultId::Route => "The same messages pass as a plain chat, which lacks the request's options too.".into(),
         FaultId::FailsWithSeveral if cause.likely => "One good image passed before it. The server stayed broken, so its text was not tested apart.".into(),
@@ -245,6 +250,9 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
         FaultId::Schema => "Without its schema the same request is answered well.".into(),
         FaultId::RequestText => "With a short prompt and no options, the request is answered well.".into(),
         FaultId::FormatFails => "The same pixels are answered well as a PNG that vdiag saved.".into(),
+        FaultId::FailsAtLength | FaultId::FailsAtSize if cause.likely => {
+            "A harmless request that is as large fails too, and a small one passes. The server then stayed broken, so that was not repeated.".into()
+        }
         FaultId::FailsWithSeveral => "As many good images fail too, and one alone passes.".into(),
         FaultId::FailsAtSize => format!(
             "A good image fails too at {}, and passes at its usual size. Repeating both gives the same.",

@@ -37,6 +37,18 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         plain(&format!("{}: {why:.300}.", stages::title(diagnosis, &stage.task)))
     };
     points.extend(open.take(2).map(|stage| ("Not measured".into(), said(stage))));
+    let health = diagnosis
+        .stage(&Task::Health)
+        .filter(|stage| stage.passes().is_none())
+        .and_then(|stage| stage.attempt.as_ref()?.steps.first());
+    if health.is_some_and(|step| {
+        step.request.route.is_none()
+            && step.why().has(&|reason| matches!(reason, Reason::RequestRefused | Reason::NoChatApi))
+    }) {
+        let text = "If the model does not chat, give vdiag a JSON file with a completion, `{\"prompt\": \"Once\", \"max_tokens\": 40}`, \
+            or with an embedding, `{\"input\": \"Hello\"}`.";
+        points.push(("Next".into(), text.into()));
+    }
     points
 }
 
@@ -71,6 +83,9 @@ pub(super) fn known_answers(diagnosis: &Diagnosis) -> Option<String> {
     let steps = &stage.attempt.as_ref()?.steps;
     let right = steps.iter().filter(|step| step.outcome == Outcome::Healthy).count();
     Some(match steps.iter().filter(|step| step.why() == Reason::MayBeAWeakModel).count() {
+        0 if steps.iter().any(|step| step.excused) => {
+            format!("The model got {right} of vdiag's questions right, and the others could not be judged.")
+        }
         0 => format!("The model got all {right} of vdiag's questions right."),
         wrong => format!(
             "The model got {right} of {} of vdiag's questions right. Its errors have no pattern, so it may only be weak. To settle that, run \

@@ -27,7 +27,7 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::SmallImage => "A smaller good image".into(),
         Task::NoAttachments => "Without its audio, video or files".into(),
         Task::NoTools => "Without its tools".into(),
-        Task::NoHistory => "Its last message alone".into(),
+        Task::NoHistory => "The user's last question alone".into(),
         Task::AsAChat => "The same messages as a plain chat".into(),
         Task::FailingControl { .. } => "The control that failed, once more".into(),
         Task::Again => "The same once more".into(),
@@ -131,13 +131,15 @@ pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
             (Task::TextAlone, true) if !is_flaky => "the text alone".into(),
             (Task::NoAttachments, false) => "its audio, video or files".into(),
             (Task::NoTools, false) => "its tools".into(),
-            (Task::NoHistory, false) => "its earlier messages".into(),
+            (Task::NoHistory, false) => "its other messages".into(),
             (Task::AsAChat, false) => "its route".into(),
             (Task::GoodImage, true) if !is_flaky => "the image's size".into(),
             (Task::Resaved, false) => "the image's file format".into(),
             (Task::ShortPrompt, false) => "the prompt and the options".into(),
             (Task::Trace, false) if is_clean => "an overflow inside the server".into(),
-            (Task::Check { name }, true) => format!("the faults that {name} looks for"),
+            (Task::Check { name }, true) if !stage.attempt.iter().any(Attempt::has_scattered_errors) => {
+                format!("the faults that {name} looks for")
+            }
             _ => return None,
         })
     };

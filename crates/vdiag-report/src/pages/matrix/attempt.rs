@@ -109,6 +109,7 @@ pub(crate) fn outcome(attempt: &Attempt, step: &Step) -> String {
     let marginal = if step.verdict == Some(Verdict::Marginal) { ", but marginal" } else { "" };
     let reason = step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
     let nan = match step.nan_confirmed {
+        Some(_) if step.request.route == Some(ApiRoute::Embedding) => "",
         Some(true) => ". Log-probabilities confirm NaN",
         Some(false) => ". The first token's log-probability was finite",
         None => "",
