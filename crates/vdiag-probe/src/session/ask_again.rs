@@ -112,7 +112,12 @@ fn doubt_about(step: &Step, request: &ChatRequest) -> Option<Doubt> {
         |reply: &&Reply| reply.finish_reason.is_some() && step.refusal.is_none() && step.nan_confirmed.is_none();
     let examined = examine_reply(step.reply.as_ref().filter(is_whole)?);
     let is_by_its_text = examined.judgement.outcome == step.outcome;
-    examined.doubt.filter(|_| is_by_its_text && (request.is_suspect() || step.outcome != Outcome::Healthy))
+    let has_a_word = step.reply.iter().any(|reply| {
+        [&reply.text, &reply.thinking, &reply.tool_calls].iter().any(|part| part.chars().any(char::is_alphabetic))
+    });
+    examined
+        .doubt
+        .filter(|_| is_by_its_text && (request.is_suspect() || step.outcome != Outcome::Healthy || !has_a_word))
 }
 
 fn continues(first: &Step, second: &Step) -> bool {
