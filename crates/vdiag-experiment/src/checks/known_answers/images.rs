@@ -4,7 +4,7 @@ use vdiag_image::{RgbImage, Size, lettering};
 use vdiag_probe::{ChatImage, Error};
 use vdiag_record::{FaultId, Role};
 
-use super::{Answer, Quiz};
+use super::quiz::{Answer, Quiz};
 use crate::requests::marks::{self, MARKS, ROOM_TO_ANSWER, USUAL_SIZE, has_the_word};
 
 /// No cache of the first round's images fits the second.

@@ -3,7 +3,7 @@
 use vdiag_probe::Error;
 use vdiag_record::{FaultId, Role};
 
-use super::{Answer, Quiz};
+use super::quiz::{Answer, Quiz};
 use crate::requests::marks::{ROOM_TO_ANSWER, has_the_word};
 
 const FACT: &str = "The ball is green. What color is the ball?";
