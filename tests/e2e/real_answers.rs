@@ -53,7 +53,7 @@ fn llama_server_answers_on_each_route_and_a_planted_overflow_fails_on_each() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_planted_overflow_is_found_from_an_embedding() {
+fn slow_a_planted_overflow_is_found_from_an_embedding() {
     let sandbox = beside_the_rig();
     sandbox.write("embedding.json", json!({"input": "The cat sat on the mat."}).to_string());
     let server = |model: &str| format!("{LLAMA_SERVER} {model} --embeddings --pooling mean");

@@ -78,7 +78,7 @@ fn slow_the_fault_on_ollama_ends_in_a_confirmed_fix_and_its_store_is_untouched()
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn a_fault_in_the_language_model_is_placed_there() {
+fn slow_a_fault_in_the_language_model_is_placed_there() {
     let sandbox = with_ollamas_models(&["language"]);
     sandbox.write("r.json", json!({"messages": [{"role": "user", "content": QUESTION}], "max_tokens": 16}).to_string());
     let ran = diagnose(&sandbox, "r.json", "rig/ollama-0.9.6/bin/ollama serve").exits(1);

@@ -13,7 +13,7 @@ use crate::exit::{self, Status};
 use crate::invocation::Invocation;
 use crate::output::note;
 
-/// Finds the f16 matrix product that makes a vision-language model answer garbage.
+/// Finds out why a model server answers garbage or wrongly, down to the f16 matrix product that overflows.
 #[derive(Parser)]
 #[command(version, after_help = format!("Example: vdiag diagnose page.png -- llama-server -m model.gguf --mmproj mmproj.gguf\n\n{}", exit::HELP))]
 pub struct Cli {

@@ -101,7 +101,7 @@ enum Subject {
     /// Take messages, images, words and options out of a captured request while it still fails, and save what is left
     #[command(after_help = "Example: vdiag bisect request request.json --url 127.0.0.1:11434")]
     Request {
-        /// The body of a request to Ollama's or OpenAI's API
+        /// The body of a request, as its client sent it
         #[arg(value_name = "REQUEST")]
         file: PathBuf,
         #[command(flatten)]

@@ -174,7 +174,7 @@ pub(super) fn how_to_reproduce(diagnosis: &Diagnosis) -> Vec<Block> {
     blocks.extend(curl.is_some().then(|| Block::Text(format!("Put your server's port in that address.{stream}"))));
     if let Some(second) = second {
         blocks.push(Block::Text(format!(
-            "{} is a short and harmless request. Sent after the first, it fails too.",
+            "{} is a short and harmless request. In this run, one like it failed too, once the server had had the bad one.",
             second.file
         )));
         blocks.extend(second.curl.clone().map(Block::Code));
