@@ -2,11 +2,11 @@
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Suspect, Task};
 use vdiag_record::{
-    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, ModelPart, Outcome, Step, Verdict, Warning,
+    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, ModelPart, Outcome, Server, Step, Verdict, Warning,
 };
 use vdiag_remedy::{faults_of, shown_by};
 
-use crate::symptom::{check_of, cuts_the_suspect, has_worked, is_healed};
+use crate::symptom::{check_of, has_worked, is_healed};
 
 /// From so many words on, a prompt's length is worth a control.
 pub(crate) const LONG_PROMPT: usize = 50;
@@ -91,13 +91,14 @@ fn in_the_files(diagnosis: &Diagnosis, symptom: usize) -> Option<Cause> {
 
 /// A model writes anything about a prompt whose start it has lost, but NaN does not come of that.
 fn by_a_cut_prompt(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Option<Cause> {
-    let (stage, _) = numbered(diagnosis, &check(CheckId::TokenCount))
-        .filter(|(_, stage)| cuts_the_suspect(diagnosis, stage))
-        .unzip();
     let mut warnings = diagnosis.stages[symptom].attempt.iter().flat_map(|attempt| &attempt.warnings);
-    let is_cut = stage.is_some() || warnings.any(|warning| warning.meaning() == Warning::PromptCut);
+    // Ollama cuts without a word, to a context that is a power of two. A prompt is that long by chance once in a thousand.
+    let tokens = failure.reply.as_ref().and_then(|reply| reply.prompt_tokens);
+    let fills_a_context = diagnosis.server().is_some_and(Server::is_ollama)
+        && tokens.is_some_and(|tokens| tokens >= 1024 && tokens.is_power_of_two());
+    let is_cut = fills_a_context || warnings.any(|warning| warning.meaning() == Warning::PromptCut);
     (is_cut && failure.is_suspect() && failure.outcome.is_garbage() && !failure.may_be_nan())
-        .then(|| Cause { likely: true, ..observed(FaultId::CutPrompt, stage.unwrap_or(symptom)) })
+        .then(|| Cause { likely: true, ..observed(FaultId::CutPrompt, symptom) })
 }
 
 fn of_a_wrong_answer(diagnosis: &Diagnosis, failure: &Step) -> Option<Cause> {

@@ -208,13 +208,7 @@ fn after_a_wrong_answer(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
 fn controls(diagnosis: &Diagnosis, failure: &Step) -> Vec<Task> {
     let Some(suspect) = diagnosis.suspect() else { return Vec::new() };
     let mut tasks = Vec::new();
-    // Contexts are powers of two, and so is the count of a prompt that was cut to fit.
-    let may_be_cut = failure
-        .reply
-        .as_ref()
-        .and_then(|reply| reply.prompt_tokens)
-        .is_some_and(|tokens| tokens >= 512 && tokens.is_power_of_two());
-    if (failure.outcome == Outcome::Rejected || may_be_cut) && suspect.images > 0 {
+    if failure.outcome == Outcome::Rejected && suspect.images > 0 {
         tasks.push(check(CheckId::TokenCount));
     }
     let is_miscounted = diagnosis

@@ -27,7 +27,7 @@ pub(crate) fn has_worked(diagnosis: &Diagnosis) -> bool {
 }
 
 /// Whether the check of `stage` has found the count that prompts are cut to, and the user's request has that count.
-pub(crate) fn cuts_the_suspect(diagnosis: &Diagnosis, stage: &Stage) -> bool {
+fn cuts_the_suspect(diagnosis: &Diagnosis, stage: &Stage) -> bool {
     let counts = |stage: &Stage, counts: fn(&Step) -> bool| {
         let steps = stage.attempt.iter().flat_map(|attempt| &attempt.steps).filter(|step| counts(step));
         Vec::from_iter(steps.filter_map(|step| step.reply.as_ref()?.prompt_tokens))

@@ -344,6 +344,19 @@ fn a_wrong_answer_gets_only_the_controls_that_keep_the_question() {
     assert_eq!(cause(&diagnosed(RUNNING, &[page()], &answers)), Some(FaultId::ExchangedColours));
 }
 
+#[test]
+fn garbage_at_exactly_ollamas_context_is_likely_a_cut_prompt() {
+    for (tokens, letters, expected) in
+        [(4096, "HGH", Some(FaultId::CutPrompt)), (4095, "HGH", None), (4096, "HNH", Some(FaultId::F16Overflow))]
+    {
+        let mut sent = answered(letters);
+        let attempt = sent.attempt.as_mut().unwrap();
+        attempt.server.as_mut().unwrap().kind = Some(ServerKind::Ollama);
+        attempt.steps[1].reply.as_mut().unwrap().prompt_tokens = Some(tokens);
+        assert_eq!(cause(&diagnosed(RUNNING, &[page()], &[("send-0", sent), ("resaved", answered("G"))])), expected);
+    }
+}
+
 proptest! {
     #[test]
     fn whatever_the_server_answers_it_ends_and_claims_no_more_than_it_saw(

@@ -221,7 +221,10 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
             "Even a short question fails. vdiag did not start this server, so it could try no other setting.".into()
         }
         FaultId::TooLong => "The server says so.".into(),
-        FaultId::CutPrompt => "The server's own count of the prompt shows it.".into(),
+        FaultId::CutPrompt => match stage.failure().and_then(|step| step.reply.as_ref()?.prompt_tokens) {
+            Some(tokens) => format!("The server counted {} tokens, and that count or its log points to a prompt that was cut.", count(tokens)),
+            None => "The server's log says that it cut a prompt.".into(),
+        },
         FaultId::Tokenizer => "The model has chosen words, and they were not turned back into plain text.".into(),
         FaultId::LimitTooLow => "The thinking counts against that limit, and the reply ends before the answer begins.".into(),
         FaultId::NoAnswer => "All that the model writes is returned as thinking, and most clients show only the content.".into(),
