@@ -37,7 +37,7 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     let turn = usize::from(marks::colours(control.text()).contains(&MARKS[0].colour));
     let mut shown = Vec::new();
     for mark in ORDER.map(|index| MARKS[(index + turn) % MARKS.len()]) {
-        shown.push(show(check, mark, USUAL_SIZE, marks::PROMPT)?);
+        shown.push(show(check, mark, USUAL_SIZE, marks::PROMPT, control.text())?);
     }
     let costs: Vec<_> = shown.iter().map(|one| check.image_tokens(&one.sent, control.tokens())).collect();
     if shown.iter().all(Shown::is_right) || lags(check, &shown) {
@@ -74,13 +74,14 @@ pub(super) fn run(check: &mut CheckContext) -> Result<(), Error> {
     Ok(())
 }
 
-fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str) -> Result<Shown, Error> {
+/// A reply that is cut within the same words as an `earlier` one may only have the same preamble, so it gets more room.
+fn show(check: &mut CheckContext, mark: Mark, size: Size, prompt: &str, earlier: &str) -> Result<Shown, Error> {
     let image = check.draw(mark, size)?;
     let mut request = check.request(Role::Suspect, mark.colour, Some(&image), prompt);
     request.max_tokens = marks::ROOM_TO_ANSWER;
     // Elsewhere vdiag turns the cache off. Here the cache is what is tested.
     request.send.caches = Caches::Allowed;
-    let sent = check.send_for_an_answer(&request, &|answer| !marks::colours(answer).is_empty())?;
+    let sent = check.send_for_an_answer(&request, &|answer| answer != earlier || !marks::colours(answer).is_empty())?;
     if let Err(error) = check.require_health(&sent) {
         // Until all are in, nobody can say that these answers follow their images.
         for step in
@@ -119,7 +120,7 @@ fn sees_with_new_words(check: &mut CheckContext, constant: &str) -> Result<bool,
     let wordings = [("Look again. ", 504), ("Here is another one. ", 392)];
     let mut right = 0;
     for (mark, (opening, side)) in others.zip(wordings) {
-        let one = show(check, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT))?;
+        let one = show(check, mark, Size { width: side, height: side }, &format!("{opening}{}", marks::PROMPT), "")?;
         if !one.is_right() {
             check.excuse(&one.sent, Reason::NewWordsDoNotHelp);
             break;
