@@ -72,9 +72,7 @@ pub(crate) fn save(
         reproduction.is_private |= stage_requests.is_the_users(&good);
         // A longer prompt would overwrite what the first one has left behind.
         let most_pixels = request.images().filter(|image| image.has_pixels()).map(|image| image.size.area()).min();
-        for image in good.images_mut() {
-            *image = image.fresh_copy(most_pixels.unwrap_or(u64::MAX))?;
-        }
+        good.refresh_images(most_pixels.unwrap_or(u64::MAX))?;
         let (curl, file) = write("second-request", &good)?;
         reproduction.second = Some(SecondRequest { file, curl });
     }

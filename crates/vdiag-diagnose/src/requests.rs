@@ -62,9 +62,8 @@ impl StageRequests {
             let has_pixels = request.images().all(ChatImage::has_pixels);
             let largest = request.images().map(|image| image.size).max_by_key(|size| size.area());
             let lengths = request.texts().map(|text| text.split_whitespace().count());
-            // Each text of a batch is a prompt of its own.
-            let is_a_batch = request.route().is_some_and(|route| !route.is_a_conversation());
-            let words = if is_a_batch { lengths.max().unwrap_or(0) } else { lengths.sum() };
+
+            let words = if request.has_separate_prompts() { lengths.max().unwrap_or(0) } else { lengths.sum() };
             Ok(diagnosis::Suspect {
                 name,
                 is_pattern: index >= self.own.len(),
@@ -202,9 +201,7 @@ impl StageRequests {
             }
             Task::SmallImage => {
                 let mut small = self.good()?;
-                for image in small.images_mut() {
-                    *image = image.fresh_copy(SMALL_SIDE * SMALL_SIDE)?;
-                }
+                small.refresh_images(SMALL_SIDE * SMALL_SIDE)?;
                 let requests = vec![small; 2];
                 if self.is_running { Script::AfterReset(requests) } else { Script::Fixed(requests) }
             }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, is_program};
 use vdiag_record::diagnosis::{Overridden, Override};
-use vdiag_record::{Cure, ServerKind, Step, Warning};
+use vdiag_record::{ApiRoute, Cure, ServerKind, Step, Warning};
 use vdiag_reply::{Judgement, ReplyParser, TransferEnd};
 
 use crate::api::ChatApi;
@@ -132,7 +132,8 @@ pub trait Adapter: Sync {
     /// Asks for the log-probabilities that show NaN.
     fn ask_for_logprobs(&self, request: &mut ChatRequest) {
         // A completion takes the number of alternatives.
-        let is_a_completion = self.api().body("", request).0 == "/v1/completions";
+        let is_a_completion = request.route == Some(ApiRoute::Completion)
+            || request.captured.as_ref().is_some_and(|captured| captured.path(false) == "/v1/completions");
         request.options.insert("logprobs".into(), if is_a_completion { json!(1) } else { json!(true) });
     }
 

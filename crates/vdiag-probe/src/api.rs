@@ -22,9 +22,7 @@ impl ChatApi {
     pub(crate) fn option_for_a_schema(self, schema: Value) -> (&'static str, Value) {
         match self {
             Self::Ollama => ("format", schema),
-            Self::OpenAi => {
-                ("response_format", json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}))
-            }
+            Self::OpenAi => ("response_format", crate::captured::response_format(&schema)),
         }
     }
 

@@ -205,6 +205,21 @@ impl ChatRequest {
         self.route
     }
 
+    /// Whether it is a completion or an embedding, in which each text is a prompt of its own.
+    pub fn has_separate_prompts(&self) -> bool {
+        self.route.is_some_and(|route| !route.is_a_conversation())
+    }
+
+    /// Whether it is a suspect that needs an answer, and no pattern that vdiag has drawn.
+    pub fn is_a_clients(&self) -> bool {
+        self.is_suspect() && self.send.needs_an_answer && !self.images().any(|image| image.is_drawn)
+    }
+
+    /// Makes each image new to every cache, and no larger than `most_pixels`.
+    pub fn refresh_images(&mut self, most_pixels: u64) -> Result<(), vdiag_image::Error> {
+        self.images_mut().try_for_each(|image| image.fresh_copy(most_pixels).map(|fresh| *image = fresh))
+    }
+
     /// Its texts and images alone, for the chat route.
     pub fn as_a_chat(&self) -> Self {
         let messages = self.messages.iter().filter(|message| !message.parts.is_empty()).cloned().collect();
@@ -281,7 +296,7 @@ impl ChatRequest {
     }
 
     pub fn without_attachments(&self) -> Self {
-        self.without(Piece::Attachments)
+        if self.attachments() == 0 { self.clone() } else { self.without(Piece::Attachments) }
     }
 
     pub fn without_tools(&self) -> Self {

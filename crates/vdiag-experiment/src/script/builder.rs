@@ -214,7 +214,7 @@ impl ScriptBuilder {
             names if names.is_empty() || shape.images().next().is_none() => {
                 request = shape.without_images().without_attachments();
                 // Its prompt may be a list, or tokens.
-                if shape.route().is_some_and(|route| !route.is_a_conversation()) || request.prompt_mut().is_none() {
+                if shape.has_separate_prompts() || request.prompt_mut().is_none() {
                     request = shape.plain_text_control();
                 }
                 prompt = prompt.or(Some(shape.plain_prompt()));

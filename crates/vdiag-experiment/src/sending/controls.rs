@@ -14,9 +14,7 @@ pub(crate) fn ready_to_send(requests: &[ChatRequest], index: usize) -> Result<Ch
         let suspects = requests[..index].iter().filter(|earlier| earlier.is_suspect());
         let sizes = suspects.flat_map(ChatRequest::images).filter(|image| image.has_pixels()).map(|image| image.size);
         let most_pixels = sizes.map(|size| size.area()).min();
-        for image in request.images_mut() {
-            *image = image.fresh_copy(most_pixels.unwrap_or(u64::MAX))?;
-        }
+        request.refresh_images(most_pixels.unwrap_or(u64::MAX))?;
     }
     Ok(request)
 }

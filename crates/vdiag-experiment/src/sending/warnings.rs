@@ -93,15 +93,15 @@ pub(crate) fn blame_a_cut_prompt(
     let tokens = |step: &Step| step.reply.as_ref()?.prompt_tokens;
     let longest = steps.iter().filter_map(tokens).max();
     for (step, request) in steps.iter_mut().zip(requests) {
-        let is_the_users =
-            request.is_suspect() && request.send.needs_an_answer && !request.images().any(|image| image.is_drawn);
         // The count of a batch is that of all its prompts.
-        let is_a_batch = request.route().is_some_and(|route| !route.is_a_conversation()) && request.texts().count() > 1;
+        let is_a_batch = request.has_separate_prompts() && request.texts().count() > 1;
         let is_cut = |&own: &u64| {
             context_length.is_some_and(|length| own >= length && !is_a_batch)
                 || (log_tells_of_it && Some(own) == longest)
         };
-        if let Some(tokens) = tokens(step).filter(is_cut).filter(|_| is_the_users && step.outcome.reads_well()) {
+        if let Some(tokens) =
+            tokens(step).filter(is_cut).filter(|_| request.is_a_clients() && step.outcome.reads_well())
+        {
             step.overrule(Outcome::Truncated, Reason::FillsTheContext { tokens });
         }
     }

@@ -184,8 +184,10 @@ impl Captured {
             !name.starts_with("num_") && !["keep_alive", "think", "context"].contains(&name.as_str())
         });
         options.extend(format.map(|format| {
-            let with_schema = || json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": format}});
-            ("response_format".into(), if format.is_object() { with_schema() } else { json!({"type": "json_object"}) })
+            (
+                "response_format".into(),
+                if format.is_object() { response_format(&format) } else { json!({"type": "json_object"}) },
+            )
         }));
         options
     }
@@ -198,6 +200,11 @@ impl Captured {
         };
         format!("{{{}}}", body.as_object().into_iter().flatten().map(field).collect::<Vec<_>>().join(","))
     }
+}
+
+/// A JSON schema as OpenAI's API takes it.
+pub(crate) fn response_format(schema: &Value) -> Value {
+    json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}})
 }
 
 fn spelling(api: Api, image: &ChatImage) -> String {

@@ -76,7 +76,7 @@ fn contains(answer: &str, expected: &str) -> bool {
 
 fn require_an_answer(step: &mut Step, request: &ChatRequest) {
     let Some(reply) = &step.reply else { return };
-    let is_the_users = request.is_suspect() && !request.images().any(|image| image.is_drawn);
+    let is_the_users = request.is_a_clients();
     if step.outcome == Outcome::Healthy && reply.has_only_thinking() && !reply.was_cut() {
         step.overrule(Outcome::NoAnswer, Reason::OnlyThinking);
     } else if is_the_users && step.is_too_long() && request.max_tokens <= request.own_limit().unwrap_or(SHORT_LIMIT) {

@@ -96,9 +96,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut tower = args.tower.options()?;
     tower.resolution = args.pages.resolution();
 
-    let permit = match options.from.clone() {
+    let permit = match &options.from {
         Some(Record::Matrix(trace)) => TracePermit::of(&trace.command),
-        Some(Record::Diagnosis(diagnosis)) => from_a_diagnosis::take_over(&diagnosis, &mut options, &mut tower)?,
+        Some(Record::Diagnosis(diagnosis)) => {
+            from_a_diagnosis::take_over(&diagnosis.clone(), &mut options, &mut tower)?
+        }
         _ => None,
     };
     let mut job = Job { tower, out: args.out.as_deref(), interrupt: Interrupt::default(), running: None };
