@@ -6,6 +6,7 @@ use vdiag_record::{
 };
 use vdiag_remedy::{faults_of, shown_by};
 
+use crate::settings;
 use crate::symptom::{check_of, has_worked, is_healed};
 
 /// From so many words on, a prompt's length is worth a control.
@@ -20,7 +21,9 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
     let index = diagnosis.symptom.as_ref()?.stage;
     let symptom = diagnosis.symptom_stage()?;
 
-    if let Some(cause) = traced(diagnosis).or_else(|| in_the_files(diagnosis, index)) {
+    if let Some(cause) =
+        traced(diagnosis).or_else(|| settings::cause(diagnosis)).or_else(|| in_the_files(diagnosis, index))
+    {
         return Some(cause);
     } else if is_healed(diagnosis) {
         return Some(observed(FaultId::Poisoned, index));
@@ -183,6 +186,7 @@ fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
         evidence: found.evidence,
         likely: false,
         part: Some(found.part),
+        setting: None,
         weight: match found.cause {
             Some(FaultCause::Weight) => found.weight.clone().or(found.tensor.clone()),
             _ => found.weight.clone(),
@@ -218,6 +222,7 @@ fn predicted(diagnosis: &Diagnosis, failure: &Step) -> Option<Cause> {
         likely: true,
         part: Some(ModelPart::Vision),
         weight: prediction.weight.clone(),
+        setting: None,
         stage,
     })
 }

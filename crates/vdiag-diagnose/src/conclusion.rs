@@ -1,14 +1,22 @@
 //! Draws the symptom, the cause and the fix from the stages.
 
 use vdiag_record::diagnosis::{Diagnosis, Fix, Task};
+use vdiag_record::{FaultId, SettingId};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::cause::cause;
+use crate::settings;
 use crate::symptom::symptom;
 
 pub(crate) fn conclude(diagnosis: &mut Diagnosis) {
     diagnosis.symptom = symptom(diagnosis);
     diagnosis.cause = cause(diagnosis);
+    if let Some(cause) =
+        diagnosis.cause.as_mut().filter(|cause| matches!(cause.kind, FaultId::TooLong | FaultId::CutPrompt))
+    {
+        let context = diagnosis.setup.overrides.iter().find(|setting| setting.of == SettingId::Context);
+        cause.setting = context.map(|setting| setting.name.clone());
+    }
     diagnosis.fix = fix(diagnosis);
 }
 
@@ -16,6 +24,8 @@ pub(crate) fn conclude(diagnosis: &mut Diagnosis) {
 fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
     if let Some(fix) = diagnosis.stages.iter().flat_map(|stage| &stage.fix).find(|fix| fix.confirmed) {
         return Some(fix.clone());
+    } else if let Some(fix) = settings::fix(diagnosis) {
+        return Some(fix);
     }
     let has_failed = |id: &str| {
         let mut tried = diagnosis.stages.iter().filter(|stage| stage.passes().is_some());

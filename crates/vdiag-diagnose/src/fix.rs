@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use vdiag_checkpoint::{Draft, Stored};
-use vdiag_experiment::{Error, Probe, unless_raised};
+use vdiag_experiment::{Error, Probe, command_with, unless_raised};
 use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
-use vdiag_process::{Interrupt, Wrapper, set_in_command};
+use vdiag_process::{Interrupt, Wrapper};
 use vdiag_record::diagnosis::{Diagnosis, Fix, Stage};
-use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod};
+use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod, SettingChange};
 use vdiag_remedy::{Remedy, Situation};
 
 use crate::run_files::free_name;
@@ -34,31 +34,39 @@ pub(crate) enum Source<'a> {
 }
 
 impl FixTrial {
-    pub(crate) fn of_a_setting(original: &Probe, remedy: &Remedy) -> Result<Self, Error> {
-        let mut probe = original.clone();
-        let mut variables = remedy.env.clone();
-        variables.retain(|name, value| !set_in_command(&mut probe.command, name, value));
-        add_arguments(&mut probe.command, &remedy.arguments);
-        probe.requests.options.extend(remedy.options.clone());
-        let is_inherited = |(name, value): (&String, &String)| std::env::var(name).is_ok_and(|set| set == *value);
+    pub(crate) fn of_a_remedy(original: &Probe, remedy: &Remedy) -> Result<Self, Error> {
+        let change = SettingChange {
+            arguments: remedy.arguments.clone(),
+            variables: remedy.env.clone(),
+            options: remedy.options.clone(),
+            ..SettingChange::default()
+        };
+        let mut trial = Self::of_a_change(original, &change)?;
+        trial.fix = Fix { remedy: remedy.id.clone(), change: None, ..trial.fix };
+        Ok(trial)
+    }
+
+    pub(crate) fn of_a_change(original: &Probe, change: &SettingChange) -> Result<Self, Error> {
+        let probe = original.with(change);
+        let outside = probe.server.env.iter().filter(|(name, _)| !original.server.env.contains_key(*name));
+        let is_inherited = |(name, value): (&String, &Option<String>)| std::env::var(name).ok() == *value;
         if probe.command == original.command
             && probe.requests.options == original.requests.options
-            && variables.iter().all(is_inherited)
+            && outside.clone().all(is_inherited)
         {
             return Err(Error::Invalid("the server has this setting already".into()));
         }
-
         let may_be_dropped = Wrapper::of(&original.command, Path::new(".")).is_some();
-        let dropped = if may_be_dropped { variables.keys().next() } else { None };
-        let doubt = dropped.map(|name| {
+        let doubt = outside.into_iter().find(|(_, value)| may_be_dropped && value.is_some()).map(|(name, _)| {
             format!("the command uses sudo or a container in a way that vdiag cannot pass {name} through; set it there")
         });
-        let mut fix = Fix { remedy: remedy.id.clone(), ..Fix::default() };
-        if remedy.options.is_empty() {
-            let assignments = variables.iter().map(|(name, value)| format!("{name}={value}"));
-            fix.commands.push(assignments.chain(probe.command.clone()).collect());
-        }
-        probe.server.env.extend(variables.into_iter().map(|(name, value)| (name, Some(value))));
+        let command = command_with(&original.command, change);
+        let fix = Fix {
+            remedy: Fix::OF_A_SETTING.into(),
+            commands: if command.is_empty() { Vec::new() } else { vec![command] },
+            change: Some(change.clone()),
+            ..Fix::default()
+        };
         Ok(Self { probe, fix, repair: None, doubt, _store: None })
     }
 
@@ -102,7 +110,7 @@ impl FixTrial {
         self.fix.confirmed = attempt.as_ref().is_ok_and(is_healed);
         if !self.fix.confirmed {
             self.repair.iter().flat_map(|repair| &repair.output).for_each(|output| remove(output.as_ref()));
-            self.fix = Fix { remedy: self.fix.remedy, ..Fix::default() };
+            self.fix = Fix { remedy: self.fix.remedy, change: self.fix.change, ..Fix::default() };
         }
         let attempt = attempt?;
         if !self.fix.confirmed
@@ -112,24 +120,6 @@ impl FixTrial {
         }
         Ok(Stage { attempt: Some(attempt), fix: Some(self.fix), repair: self.repair, ..Stage::default() })
     }
-}
-
-/// A long flag that `command` has already gets the new value, since some servers refuse to be given one twice.
-fn add_arguments(command: &mut Vec<String>, arguments: &[String]) {
-    if arguments.is_empty() || command.windows(arguments.len()).any(|words| words == arguments) {
-        return;
-    }
-    if let [flag, value] = arguments
-        && flag.starts_with("--")
-        && let Some(at) = command.iter().rposition(|word| word.split('=').next() == Some(flag))
-    {
-        match command.get(at + 1) {
-            Some(_) if command[at] == *flag => command[at + 1] = value.clone(),
-            _ => command[at] = format!("{flag}={value}"),
-        }
-        return;
-    }
-    command.extend_from_slice(arguments);
 }
 
 /// With what a repair writes beside it.

@@ -2,7 +2,6 @@
 
 mod cause;
 mod conclusion;
-mod deadline;
 mod files;
 mod fix;
 mod planner;
@@ -11,6 +10,7 @@ mod requests;
 mod resume;
 mod run;
 mod run_files;
+mod settings;
 mod setup;
 mod stages;
 mod symptom;

@@ -9,6 +9,7 @@ use vdiag_remedy::{Situation, faults_of, remedies, shown_by};
 use crate::cause::{
     EDGE_ROUNDS, LONG_PROMPT, check, failing_control, part_to_blame, parts_to_leave_out, passes, passing_control,
 };
+use crate::settings;
 use crate::symptom::{check_of, has_worked};
 
 /// Each round of promoting writes the file anew.
@@ -69,13 +70,9 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
         }
         let is_text_only = diagnosis.setup.is_text_only;
         let patterns = indexes(diagnosis, true).filter(|_| !is_text_only).map(|suspect| Task::Send { suspect });
-        return CheckId::QUICK
-            .iter()
-            .copied()
-            .filter(|name| name.suits(is_text_only))
-            .map(check)
-            .chain(patterns)
-            .collect();
+        let checks = CheckId::QUICK.iter().copied().filter(|name| name.suits(is_text_only)).map(check);
+        let comparisons = [settings::against_others(diagnosis), settings::against_itself(diagnosis)];
+        return checks.chain(patterns).chain(comparisons.into_iter().flatten().filter(|_| symptom.is_none())).collect();
     } else if symptom.is_some_and(|stage| !matches!(stage.task, Task::Health | Task::ReadFiles)) {
         return Vec::new();
     }
@@ -90,6 +87,7 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
     }
     if own.clone().any(|suspect| passes(diagnosis, &Task::Send { suspect }) == Some(true)) {
         tasks.extend(known_answers(diagnosis));
+        tasks.extend(settings::against_others(diagnosis));
     }
     tasks.extend(own.clone().filter(was_cut).map(|suspect| Task::LongerReply { suspect }));
     let has_passed = |&suspect: &usize| passes(diagnosis, &Task::Send { suspect }) == Some(true);
@@ -109,6 +107,7 @@ fn finding(diagnosis: &Diagnosis) -> Vec<Task> {
         if images > 1 {
             tasks.push(check(CheckId::MultiImage));
         }
+        tasks.extend(settings::against_itself(diagnosis));
     }
     tasks
 }
@@ -119,16 +118,46 @@ fn known_answers(diagnosis: &Diagnosis) -> Option<Task> {
     (has_worked(diagnosis) && route.is_none_or(ApiRoute::is_a_conversation)).then(|| check(CheckId::KnownAnswers))
 }
 
-/// Splits the causes with controls, and then follows the branch.
+/// Tries the settings where the numbers are finite but wrong, and the controls unless a setting is the cause.
 fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
+    if settings::is_shown_by_a_comparison(diagnosis) {
+        return Vec::from_iter(settings::against_itself(diagnosis));
+    } else if diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::Setting && !cause.likely) {
+        return Vec::new();
+    }
+    let controls = with_controls(diagnosis);
+    let Some((stage, failure)) = diagnosis.symptom_stage().and_then(|stage| Some((stage, stage.failure()?))) else {
+        return controls;
+    };
+    let is_steady = !diagnosis.comes_and_goes() && !matches!(stage.task, Task::Together { .. });
+    let is_explained =
+        is_traced_to_its_cause(diagnosis) || shown_by(failure).is_some_and(|fault| fault != FaultId::MissedEnd);
+    if !settings::is_finite(failure) || !is_steady || is_explained {
+        controls
+    } else if failure.loops_after_a_good_start()
+        || diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::CutPrompt)
+    {
+        // A sound model loops too, and any model does on a prompt that was cut.
+        [controls, settings::to_try(diagnosis)].concat()
+    } else {
+        [settings::to_try(diagnosis), controls].concat()
+    }
+}
+
+fn is_traced_to_its_cause(diagnosis: &Diagnosis) -> bool {
+    diagnosis
+        .stage(&Task::Trace)
+        .is_some_and(|trace| trace.attempt.iter().any(|attempt| attempt.first_fault().is_some()))
+}
+
+/// Splits the causes with controls, and then follows the branch.
+fn with_controls(diagnosis: &Diagnosis) -> Vec<Task> {
     let Some((stage, failure)) = diagnosis.symptom_stage().and_then(|stage| Some((stage, stage.failure()?))) else {
         return Vec::new();
     };
-    let is_traced_to_its_cause = diagnosis
-        .stage(&Task::Trace)
-        .is_some_and(|trace| trace.attempt.iter().any(|attempt| attempt.first_fault().is_some()));
+
     match shown_by(failure) {
-        _ if is_traced_to_its_cause => return Vec::new(),
+        _ if is_traced_to_its_cause(diagnosis) => return Vec::new(),
         Some(FaultId::TooLong) if failure.request.image.is_some() => return vec![check(CheckId::TokenCount)],
         // It may be a loop like any other.
         Some(FaultId::MissedEnd) | None => {}

@@ -27,6 +27,9 @@ const AT_ONCE: usize = 4;
 /// The side that the smallest common towers take without cutting tiles.
 const SMALL_SIDE: u64 = 336;
 
+/// Each is answered on the CPU too.
+const MOST_COMPARED: usize = 3;
+
 pub(crate) struct StageRequests {
     builder: ScriptBuilder,
     /// As the record lists them. A pattern is drawn when it is needed.
@@ -159,7 +162,8 @@ impl StageRequests {
         }
         let task = diagnosis.symptom_stage().map(|stage| stage.task.clone());
         task.filter(|task| {
-            !matches!(task, Task::Trace | Task::ReadFiles) && (*task != Task::Health || !is_healed(diagnosis))
+            !matches!(task, Task::Trace | Task::ReadFiles | Task::Compare | Task::CompareWithOthers)
+                && (*task != Task::Health || !is_healed(diagnosis))
         })
         .unwrap_or(Task::Send { suspect: 0 })
     }
@@ -189,6 +193,18 @@ impl StageRequests {
     pub(crate) fn failing_request(&self, diagnosis: &Diagnosis) -> Result<Option<ChatRequest>, Error> {
         let script = self.failing_script(diagnosis)?;
         Ok(script.requests().iter().find(|request| request.is_suspect()).or(script.requests().first()).cloned())
+    }
+
+    /// The request that fails, with the room that it failed with, or else the user's first few.
+    pub(crate) fn to_compare(&self, diagnosis: &Diagnosis) -> Result<Vec<ChatRequest>, Error> {
+        let named = |index: usize| Ok(ChatRequest::named(self.under_test(index)?, self.suspect(index)?.label()));
+        let stage = diagnosis.symptom_stage();
+        let Some(index) = stage.and_then(|stage| stage.task.suspect()) else {
+            return (0..self.own.len().min(MOST_COMPARED)).map(named).collect();
+        };
+        let request: ChatRequest = named(index)?;
+        let limit = stage.and_then(diagnosis::Stage::failure).map_or(0, |step| step.request.max_tokens);
+        Ok(vec![request.limited_to(limit.max(request.max_tokens))])
     }
 
     pub(crate) fn of(&self, task: &Task, diagnosis: &Diagnosis) -> Result<Script, Error> {

@@ -1,9 +1,9 @@
 //! Goes on from a saved diagnosis, as far as its stages still hold.
 
 use vdiag_experiment::Error;
+use vdiag_record::Ending;
 use vdiag_record::Request;
 use vdiag_record::ServerKind;
-use vdiag_record::diagnosis::Ending;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 
 use crate::Diagnoser;

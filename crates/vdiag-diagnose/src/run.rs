@@ -2,15 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use vdiag_experiment::compare::Other;
 use vdiag_experiment::{Activity, Error, RunOptions};
 use vdiag_probe::{Notice, SessionEvent};
 use vdiag_process::Interrupt;
-use vdiag_record::diagnosis::{Diagnosis, Ending, Stage, Task};
+use vdiag_record::Ending;
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{Origin, Reason, Warning};
 
 use crate::conclusion::conclude;
-use crate::deadline::Deadline;
 use crate::{Diagnoser, planner};
+use vdiag_experiment::Deadline;
 
 const GOOD_REQUESTS_TO_HEAL: u32 = 4;
 /// The least and the most time that hashing the weights gets.
@@ -27,7 +29,7 @@ impl Diagnoser {
     ///
     /// After an interrupt, or at the end of its budget, it heals a running server and gives what it has. `ending` says so.
     pub fn run(mut self, options: &RunOptions, notify: &mut dyn FnMut(DiagnosisEvent)) -> Diagnosis {
-        let secrets = self.probe.secrets();
+        let secrets = Other::add_secrets(self.probe.secrets(), &self.others);
         let mut diagnosis = std::mem::take(&mut self.blank);
         if diagnosis.resumed_at.is_none() {
             diagnosis.origin = Origin::now(secrets.hide_in_words(&options.command));

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use vdiag_checkpoint::{Checkpoint, Hub, file_sha256};
-use vdiag_experiment::Probe;
+use vdiag_checkpoint::{Checkpoint, Hub};
+use vdiag_probe::setting::overrides;
 use vdiag_probe::{BaseUrl, ServerConfig, ServerDescription, ThisMachine, servers};
-use vdiag_process::Interrupt;
 use vdiag_record::Server;
 use vdiag_record::diagnosis::{Setup, Weights};
 
@@ -31,7 +30,8 @@ pub(crate) fn fill_in(
     let mut names = weights_of(server);
     if let Some(description) = description {
         setup.command = config.secrets().hide_in_words(&description.command);
-        setup.variables = config.secrets().hide_in_words(&settings_among(description.variables.iter().cloned()));
+        setup.variables =
+            config.secrets().hide_in_words(&servers::settings_among(description.variables.iter().cloned()));
         setup.hardware = description.hardware.as_ref().map(|(name, _)| name.clone());
         let blob = description.weights.first().map(Path::new).filter(|blob| blob.is_file() && server.is_ollama());
         setup.ollama_store = blob.and_then(|blob| Some(blob.parent()?.parent()?.display().to_string()));
@@ -51,38 +51,12 @@ pub(crate) fn fill_in(
             listed.extend(description.weights.iter().map(of_a_blob));
         }
     }
-    setup.overrides =
-        servers::of(server.kind.unwrap_or_default()).overrides(&[&setup.variables[..], &setup.command].concat());
+    let settings = servers::of(server.kind.unwrap_or_default()).settings();
+    setup.overrides = overrides(settings, &setup.variables, &setup.command);
     listed.extend(names.iter().flat_map(|name| files_in(name)));
     let (weights, files) = listed.into_iter().unzip();
     setup.weights = weights;
     files
-}
-
-/// `None` if it cannot be read before `stop` is raised.
-pub(crate) fn hash_of(file: &Path, stop: &Interrupt) -> Option<String> {
-    let of_a_blob = file.file_name()?.to_str()?.strip_prefix("sha256-");
-    of_a_blob.map(Into::into).or_else(|| file_sha256(file, &|| stop.is_raised()).ok())
-}
-
-/// The settings that reach a server which vdiag starts without being in its command.
-pub(crate) fn inherited_variables(probe: &Probe) -> Vec<String> {
-    if probe.command.is_empty() {
-        return Vec::new();
-    }
-    settings_among(std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display())))
-}
-
-/// Each is `NAME=VALUE`.
-fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
-    let is_a_setting = |variable: &String| {
-        let name = variable.split('=').next().unwrap_or_default();
-        // Addresses are private, and change no result.
-        servers::is_a_setting(name) && !["HOST", "PORT", "ORIGINS"].iter().any(|word| name.contains(word))
-    };
-    let mut settings: Vec<_> = variables.filter(is_a_setting).collect();
-    settings.sort();
-    settings
 }
 
 /// As `--model` takes them, for a server that vdiag started.

@@ -1,23 +1,29 @@
 //! Carries out the planner's tasks.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde_json::Value;
+use vdiag_experiment::compare::{CompareEvent, CompareJob, Other};
+use vdiag_experiment::hash_of;
 use vdiag_experiment::{
     Activity, Error, HuntEvent, Probe, RunOptions, Runner, Script, Tester, TraceOptions, find_trigger, unless_raised,
 };
 use vdiag_predict::{Budget, TowerOptions, TowerSession};
 use vdiag_probe::{ChatImage, ServerConfig, ServerDescription, Timeouts, describe_server};
 use vdiag_process::Interrupt;
+use vdiag_record::diagnosis::Fix;
 use vdiag_record::diagnosis::{Diagnosis, Reproduction, Setup, Stage, Task};
 use vdiag_record::{Attempt, Outcome, RepairMethod, Worded};
+use vdiag_record::{Ending, SettingChange};
 use vdiag_remedy::{Situation, remedies};
 
-use crate::deadline::Deadline;
 use crate::fix::{self, FixTrial, Source};
 use crate::requests::StageRequests;
 use crate::tower::{self, ImageFiles};
 use crate::{files, reproduction, setup};
+use vdiag_experiment::Deadline;
 
 /// A trigger is a courtesy, and the user is waiting for the answer.
 const LONGEST_HUNT: Duration = Duration::from_secs(90);
@@ -27,6 +33,8 @@ const SHORTEST_PATIENCE: f64 = 30.0;
 /// A diagnosis whose input has been read and checked.
 pub struct Diagnoser {
     pub(crate) probe: Probe,
+    /// What the user has named to compare with.
+    pub(crate) others: Vec<Other>,
     /// The result before any stage has run.
     pub(crate) blank: Diagnosis,
     pub(crate) deadline: Deadline,
@@ -41,18 +49,20 @@ pub struct Diagnoser {
 
 impl Diagnoser {
     /// Nothing is started or sent yet. The probe's weights are those of the server's tower, where vdiag cannot find them.
-    pub fn new(probe: Probe, budget: Duration) -> Result<Self, Error> {
+    pub fn new(probe: Probe, others: Vec<Other>, budget: Duration) -> Result<Self, Error> {
         if probe.requests.sequence.is_some() || probe.trace.is_some() {
             return Err(Error::Invalid("a diagnosis chooses its own requests, so it takes no --sequence".into()));
         }
         let secrets = probe.config()?.secrets();
         let (stage_requests, warnings) = StageRequests::read(&probe)?;
         probe.requests.weights.named()?;
+        let inherited = ServerConfig { env: Default::default(), ..probe.config()? };
         let setup = Setup {
             is_started: !probe.command.is_empty(),
+            has_references: !others.is_empty(),
             has_reset_command: !probe.server.reset.is_empty(),
             command: secrets.hide_in_words(&probe.command),
-            variables: secrets.hide_in_words(&setup::inherited_variables(&probe)),
+            variables: secrets.hide_in_words(&inherited.settings_in_variables()),
             files: files::before_the_start(&probe),
             ..Setup::default()
         };
@@ -63,12 +73,17 @@ impl Diagnoser {
             warnings: warnings.into_iter().map(Worded::from).collect(),
             ..Diagnosis::default()
         };
+        if !others.is_empty() {
+            // A saved run that does not fit is refused before anything is started.
+            CompareJob::of_requests(&probe, &stage_requests.to_compare(&blank)?, others.clone())?;
+        }
         let deadline = Deadline::new(budget, &Interrupt::default());
         let mut runner = Runner::new(Path::new(""), &deadline.interrupt);
         // The planner decides when to reset.
         runner.servers.leaves_resets_to_its_caller = true;
         Ok(Self {
             probe,
+            others,
             blank,
             deadline,
             runner,
@@ -96,7 +111,7 @@ impl Diagnoser {
 
     pub(crate) fn add_the_hashes(&self, setup: &mut Setup, stop: &Interrupt) {
         for (weights, file) in setup.weights.iter_mut().zip(&self.weight_files) {
-            weights.sha256 = file.as_deref().and_then(|file| setup::hash_of(file, stop));
+            weights.sha256 = file.as_deref().and_then(|file| hash_of(file, stop));
         }
     }
 
@@ -113,6 +128,14 @@ impl Diagnoser {
                 &self.deadline.interrupt,
                 notify,
             ),
+            Task::Without { settings } => self.try_a_change(&SettingChange::leaving_out(settings), diagnosis, notify),
+            Task::Fix { remedy, .. } if remedy == Fix::OF_A_SETTING => self.try_a_change(
+                &diagnosis.blamed_setting().expect("the planner has seen one").change,
+                diagnosis,
+                notify,
+            ),
+            Task::Compare => self.compare(Vec::new(), diagnosis, notify),
+            Task::CompareWithOthers => self.compare(self.others.clone(), diagnosis, notify),
             Task::Fix { remedy, weights } => self.try_a_fix(remedy, weights, diagnosis, notify),
             Task::Hunt => self.hunt(diagnosis, notify),
             Task::ReadFiles => {
@@ -226,7 +249,7 @@ impl Diagnoser {
         let mut fitting = diagnosis.cause.iter().flat_map(|cause| remedies(cause.fault, &situation));
         let remedy = fitting.find(|remedy| remedy.id == id).expect("the planner names a remedy that fits");
         let trial = match remedy.repair {
-            None => FixTrial::of_a_setting(&self.probe, remedy)?,
+            None => FixTrial::of_a_remedy(&self.probe, remedy)?,
             Some(method) => {
                 notify(Activity::Computing);
                 let source = match diagnosis.blaming_trace() {
@@ -239,6 +262,26 @@ impl Diagnoser {
             }
         };
 
+        self.run_the_trial(trial, &remedy.options, diagnosis, notify)
+    }
+
+    fn try_a_change(
+        &mut self,
+        change: &SettingChange,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        self.run_the_trial(FixTrial::of_a_change(&self.probe, change)?, &change.options, diagnosis, notify)
+    }
+
+    /// Sends the failing requests, with more `options`, to the server of `trial`.
+    fn run_the_trial(
+        &mut self,
+        trial: FixTrial,
+        options: &BTreeMap<String, Value>,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
         let mut config = trial.probe.config()?;
         if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Hang) {
             config.timeouts = self.patience(&Task::Again, diagnosis);
@@ -247,12 +290,40 @@ impl Diagnoser {
         let evidence = diagnosis.cause.as_ref().and_then(|cause| diagnosis.stages[cause.stage].attempt.as_ref());
         let is_traced = evidence.is_some_and(|attempt| attempt.first_fault().is_some());
         let script = if is_traced { StageRequests::failing_script } else { StageRequests::insistent_script };
-        let script = script(&self.stage_requests, diagnosis)?.with_options(&remedy.options);
+        let script = script(&self.stage_requests, diagnosis)?.with_options(options);
         let secrets = config.secrets();
+        self.runner.servers.unloads_after_a_session = !options.is_empty();
         let sent = self.send(config, &script, is_traced, diagnosis, notify);
+        self.runner.servers.unloads_after_a_session = false;
         let mut stage = trial.into_stage(sent.map(|(attempt, _)| attempt))?;
         stage.fix.iter_mut().flat_map(|fix| &mut fix.commands).for_each(|words| *words = secrets.hide_in_words(words));
         Ok(stage)
+    }
+
+    fn compare(
+        &mut self,
+        others: Vec<Other>,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        let mut probe = self.probe.clone();
+        probe.server.model = diagnosis.server().and_then(|server| server.model.clone());
+        let mut job = CompareJob::of_requests(&probe, &self.stage_requests.to_compare(diagnosis)?, others)?;
+        if diagnosis.stages.iter().any(|stage| matches!(stage.task, Task::Without { .. })) {
+            job.keep_the_overrides();
+        }
+        let name = format!("stage-{}", diagnosis.stages.len() + 1);
+        // The rest is for trying what it finds.
+        let budget = self.deadline.left() * 3 / 4;
+        let comparison = job.run_in(&mut self.runner.servers, budget, &name, &mut |event| {
+            if let CompareEvent::Waiting { activity, .. } = event {
+                notify(activity);
+            }
+        });
+        if comparison.ending == Ending::Interrupted {
+            return Err(Error::Interrupted);
+        }
+        Ok(Stage { comparison: Some(comparison), left_broken: self.has_left_it_broken(), ..Stage::default() })
     }
 
     fn hunt(&mut self, diagnosis: &Diagnosis, notify: &mut dyn FnMut(Activity)) -> Result<Stage, Error> {

@@ -1,5 +1,6 @@
 //! Which of the failures so far is the one to explain.
 
+use vdiag_record::comparison::Comparison;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Symptom, Task};
 use vdiag_record::{Attempt, CheckId, CheckResult, FaultId, Finding, Outcome, Step};
 
@@ -71,7 +72,7 @@ pub(crate) fn symptom(diagnosis: &Diagnosis) -> Option<Symptom> {
     };
     let is_unhealthy = |stage: &Stage| stage.task == Task::Health && stage.failure().is_some();
     // From the most telling down. Later stages only explain a symptom, so they must not outrank it.
-    let ranks: [&dyn Fn(&Stage) -> bool; 9] = [
+    let ranks: [&dyn Fn(&Stage) -> bool; 10] = [
         &|stage| is_sent(stage) && (is_garbled(stage) || (!is_a_check_up && stage.failure().is_some())),
         &|stage| is_unhealthy(stage) && !has_worked(diagnosis),
         &|stage| has_a_fault(stage) && !is_only_wrong(stage),
@@ -79,12 +80,16 @@ pub(crate) fn symptom(diagnosis: &Diagnosis) -> Option<Symptom> {
         &|stage| is_sent(stage) && stage.failure().is_some(),
         &is_faulty_inside,
         &fails_late,
+        &|stage| stage.comparison.is_some() && stage.passes() == Some(false),
         &is_unhealthy,
         &|stage| stage.damage().is_some(),
     ];
     let index = ranks.iter().find_map(|rank| diagnosis.stages.iter().position(rank))?;
     let Some(attempt) = &diagnosis.stages[index].attempt else {
-        return Some(Symptom { stage: index, ..Symptom::default() });
+        let of_a_comparison =
+            |comparison: &Comparison| comparison.own.failure().map_or(Outcome::Differs, |sample| sample.step.outcome);
+        let outcome = diagnosis.stages[index].comparison.as_ref().map(of_a_comparison).unwrap_or_default();
+        return Some(Symptom { stage: index, outcome, ..Symptom::default() });
     };
     let outcome = attempt.first_failure().map(|step| step.outcome);
     Some(Symptom {

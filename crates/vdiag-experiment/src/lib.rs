@@ -3,8 +3,11 @@
 //! Each job is a function from options to a record.
 
 mod bisect;
+mod changed;
 mod checks;
+pub mod compare;
 mod config;
+mod deadline;
 mod error;
 mod for_server;
 mod hunt;
@@ -18,10 +21,13 @@ mod script;
 mod sending;
 mod server_scan;
 mod tester;
+mod weights_hash;
 
 pub use bisect::{BisectSubject, Effort, Follow, Reduction, SearchEvent, SearchRange, bisect};
+pub use changed::command_with;
 pub use checks::{Weights, takes_a_suspect};
 pub use config::read_text;
+pub use deadline::Deadline;
 pub use error::Error;
 pub use for_server::{predict_as_described, predict_for_server};
 pub use hunt::{HuntEvent, find_trigger};
@@ -32,3 +38,4 @@ pub use runner::{Runner, TraceOptions};
 pub use script::{SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle};
 pub use server_scan::scan_server;
 pub use tester::Tester;
+pub use weights_hash::hash_of;

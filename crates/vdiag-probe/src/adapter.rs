@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, is_program};
-use vdiag_record::diagnosis::{Overridden, Override};
+use vdiag_record::{SettingChange, SettingId};
+
 use vdiag_record::{ApiRoute, Cure, ServerKind, Step, Warning};
 use vdiag_reply::{Judgement, ReplyParser, TransferEnd};
 
@@ -14,6 +16,7 @@ use crate::api::ChatApi;
 use crate::connection::{Connection, Identity, Inquiry, NotReady};
 use crate::exposure::Exposed;
 use crate::http::Response;
+use crate::setting::Setting;
 use crate::{BaseUrl, Caches, ChatRequest, Error, ServerConfig, ServerDescription};
 
 /// The name and the value of a request's option.
@@ -33,6 +36,16 @@ pub struct Sign {
 pub struct Residency {
     pub(crate) gpu_share: Option<f32>,
     pub(crate) context_length: Option<u64>,
+}
+
+/// What a server shows of the weights that it runs.
+#[derive(Default)]
+pub struct ServedWeights {
+    /// All of them or none. Each is on this machine, or has its hash as its name.
+    pub files: Vec<PathBuf>,
+    /// Of the language model.
+    pub bytes: Option<u64>,
+    pub is_quantized: Option<bool>,
 }
 
 pub trait Adapter: Sync {
@@ -63,9 +76,25 @@ pub trait Adapter: Sync {
         None
     }
 
-    /// The flags and variables in `words` that take the place of what the model's own files say.
-    fn overrides(&self, _words: &[String]) -> Vec<Override> {
-        Vec::new()
+    /// Those that a comparison changes, from the cheapest to keep to the dearest, and those that override the model's files.
+    fn settings(&self) -> &'static [Setting] {
+        &[]
+    }
+
+    /// For each setting that its log shows, a pattern whose first group is the value.
+    fn logged_settings(&self) -> &'static [(SettingId, &'static str)] {
+        &[]
+    }
+
+    /// Variables that change no result. They make its log show more, and hold what it chooses by the free memory to
+    /// the values in the log of its first start.
+    fn variables_for_a_comparison(&self, _logged: &BTreeMap<SettingId, String>) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// `None` if it cannot put a part of the model on the GPU.
+    fn with_gpu_layers(&self, _layers: u32) -> Option<SettingChange> {
+        None
     }
 
     fn read_log_line(&self, _line: &str) -> Option<LogEvent> {
@@ -135,6 +164,26 @@ pub trait Adapter: Sync {
         let is_a_completion = request.route == Some(ApiRoute::Completion)
             || request.captured.as_ref().is_some_and(|captured| captured.path(false) == "/v1/completions");
         request.options.insert("logprobs".into(), if is_a_completion { json!(1) } else { json!(true) });
+    }
+
+    /// The options with which it goes on from a last message of the assistant. `None` if it is not known to do that.
+    fn options_to_continue(&self) -> Option<Vec<RequestOption>> {
+        None
+    }
+
+    /// Takes the last prompt out of its cache without loading the model again. Returns whether that serves for `next`.
+    fn evict_the_last_prompt(&self, _server: &Connection, _next: &ChatRequest) -> bool {
+        false
+    }
+
+    /// What its chat template makes of `request`.
+    fn render_prompt(&self, _server: &Connection, _request: &ChatRequest) -> Option<String> {
+        None
+    }
+
+    /// `command` is empty unless vdiag has started it.
+    fn served_weights(&self, _server: &Connection, _url: &BaseUrl, _command: &[String]) -> ServedWeights {
+        ServedWeights::default()
     }
 
     /// Whether it drops a token from a stream when its log-probability is NaN.
@@ -247,7 +296,7 @@ impl dyn Adapter {
         timeouts.first_token *= 1 + request.send.queued_behind;
         timeouts.reply *= 1 + request.send.queued_behind;
         let (path, body) = self.post(&server.model, &request);
-        server.http.stream(path, body, timeouts, request.send.hang_up_after)
+        server.http.stream(path, body, timeouts, request.send)
     }
 }
 
@@ -273,14 +322,4 @@ pub(crate) fn value_of<'a>(words: &'a [String], flag: &str) -> Option<&'a str> {
         "" => words.get(at + 1).map(String::as_str),
         rest => rest.strip_prefix('='),
     })
-}
-
-/// Those of the `known` flags and variables that `words` set. Each entry has their names, with spaces between.
-pub(crate) fn overrides_among(words: &[String], known: &[(Overridden, &str)]) -> Vec<Override> {
-    let found = |word: &String| {
-        let name = word.split('=').next().unwrap_or_default();
-        let (of, _) = known.iter().find(|(_, names)| names.split(' ').any(|known| known == name))?;
-        Some(Override { name: name.into(), of: *of })
-    };
-    words.iter().filter_map(found).collect()
 }

@@ -114,6 +114,9 @@ impl ChatApi {
         for (name, value) in &request.options {
             body[name] = value.clone();
         }
+        if body["stream"] == false {
+            body.as_object_mut().map(|fields| fields.remove("stream_options"));
+        }
         body
     }
 }

@@ -118,7 +118,7 @@ impl Client {
             (None, []) => return Err(Error::invalid("the server has no models")),
             (None, all) => {
                 let names = excerpt(&all.join(", "));
-                return Err(Error::invalid(format!("name a model (--served-model, or model in [server]): {names}")));
+                return Err(Error::Invalid(Reason::SeveralModels { names }));
             }
         };
         Ok(())
@@ -149,18 +149,17 @@ impl Client {
         let logprobs =
             Logprobs { has_nan: parser.nan_logprob == Some(true), mean: sum / f64::from(tokens.max(1)), tokens };
         let is_not_finite = |reason: &Reason| matches!(reason, Reason::NonFiniteEmbedding | Reason::NanOutput);
+        let is_a_nan_embedding = request.route == Some(ApiRoute::Embedding)
+            && judgement.reason.as_ref().is_some_and(|reason| reason.has(&is_not_finite));
+        let has_nan_tokens = logprobs.has_nan || parser.reply.error.as_deref().is_some_and(blames_nan);
         let step = Step {
-            nan_confirmed: judgement
-                .reason
-                .as_ref()
-                .filter(|_| request.route == Some(ApiRoute::Embedding))
-                .is_some_and(|reason| reason.has(&is_not_finite))
-                .then_some(true),
+            nan_confirmed: (is_a_nan_embedding || (request.send.keeps_tokens && has_nan_tokens)).then_some(true),
             outcome: judgement.outcome,
             reason: judgement.reason.map(Worded::from),
             repetition: texts.iter().zip(&parser.piece_ends).find_map(|(text, ends)| repetition(text, ends)),
             refusal: ServerError::of(&parser).map(|error| error.refusal()),
             reply: Some(parser.reply),
+            tokens: parser.tokens.unwrap_or_default(),
             ..request.unsent()
         };
         (step, logprobs)

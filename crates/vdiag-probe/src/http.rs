@@ -10,6 +10,7 @@ use tokio::runtime::Runtime;
 use vdiag_process::{Interrupt, Secrets};
 use vdiag_reply::{MAX_TEXT_BYTES, ReplyParser, TransferEnd};
 
+use crate::request::SendOptions;
 use crate::runtime::runtime;
 use crate::{BaseUrl, Error, Timeouts};
 
@@ -90,18 +91,18 @@ impl Http {
         })
     }
 
-    /// Posts `body` and reads the reply until it ends, runs away, passes a deadline, or has `enough` pieces.
+    /// Posts `body` and reads the reply until it ends, runs away, passes a deadline, or is to be hung up on.
     pub(crate) fn stream(
         &self,
         path: &str,
         body: String,
         timeouts: Timeouts,
-        enough: Option<u64>,
+        send: SendOptions,
     ) -> (ReplyParser, TransferEnd) {
         let request = self.request(path, Some(body));
         let started = Instant::now();
         let mut parser = ReplyParser::default();
-        let ending = self.runtime.block_on(self.read_reply(request, &mut parser, started, timeouts, enough));
+        let ending = self.runtime.block_on(self.read_reply(request, &mut parser, started, timeouts, send));
         parser.finish();
         // Errors are quoted in part, and a key that is cut in two would no longer be found.
         let secrets = Secrets::new(self.key.as_deref(), []);
@@ -118,13 +119,14 @@ impl Http {
         parser: &mut ReplyParser,
         started: Instant,
         timeouts: Timeouts,
-        enough: Option<u64>,
+        send: SendOptions,
     ) -> Result<(), TransferEnd> {
         let first_token = timeouts.first_token.min(timeouts.reply);
         let for_first_token = (started + first_token, TransferEnd::NoFirstToken(first_token));
         let for_reply = (started + timeouts.reply, TransferEnd::TooSlow(timeouts.reply));
         let mut response = self.before(&for_first_token, request.send()).await?;
         *parser = ReplyParser::new(response.status().as_u16());
+        parser.tokens = send.keeps_tokens.then(Vec::new);
         let mut received = 0;
         while !parser.closed {
             let deadline = if parser.pieces == 0 { &for_first_token } else { &for_reply };
@@ -142,7 +144,7 @@ impl Http {
                     return Err(TransferEnd::RanAway);
                 }
             }
-            if !parser.finished && enough.is_some_and(|enough| parser.pieces >= enough) {
+            if !parser.finished && send.hang_up_after.is_some_and(|enough| parser.pieces >= enough) {
                 return Err(TransferEnd::HungUp);
             }
         }

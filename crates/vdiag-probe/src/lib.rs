@@ -24,10 +24,11 @@ mod request_body;
 mod runtime;
 pub mod servers;
 mod session;
+pub mod setting;
 mod start;
 mod timeouts;
 
-pub use adapter::Adapter;
+pub use adapter::{Adapter, ServedWeights};
 pub use address::BaseUrl;
 pub use captured::RequestError;
 pub use client::describe_server;

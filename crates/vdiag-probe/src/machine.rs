@@ -17,6 +17,13 @@ pub struct ThisMachine {
 }
 
 impl ThisMachine {
+    /// In bytes. `None` if the system does not say.
+    pub fn free_memory() -> Option<u64> {
+        let mut system = System::new();
+        system.refresh_memory();
+        Some(system.available_memory()).filter(|&bytes| bytes > 0)
+    }
+
     pub fn look() -> Self {
         let mut system = System::new();
         system.refresh_cpu_list(CpuRefreshKind::nothing());

@@ -66,6 +66,8 @@ pub struct SendOptions {
     pub needs_an_answer: bool,
     /// It asks for a description of vdiag's red circle, and a wrong one counts.
     pub has_a_known_answer: bool,
+    /// Its step gets each token with its alternatives, if the options ask for those.
+    pub keeps_tokens: bool,
 }
 
 /// Whether the server may answer out of its caches, as far as a request can say.
@@ -127,6 +129,10 @@ impl ChatRequest {
     fn with_captured(&self, mut captured: Captured) -> Result<Self, RequestError> {
         let messages = captured.read_messages(&self.name, &self.images().collect::<Vec<_>>())?;
         Ok(Self { messages, route: captured.route(), captured: Some(captured), ..self.clone() })
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     pub fn is_captured(&self) -> bool {
@@ -224,6 +230,23 @@ impl ChatRequest {
     pub fn as_a_chat(&self) -> Self {
         let messages = self.messages.iter().filter(|message| !message.parts.is_empty()).cloned().collect();
         Self { messages, route: None, captured: None, ..self.clone() }
+    }
+
+    /// The same request with `given` as the start of its reply. `None` if it has no place for that.
+    pub(crate) fn continued_from(&self, given: &str) -> Option<Self> {
+        let mut request = self.clone();
+        let last = self.messages.last()?;
+        if self.route == Some(ApiRoute::Completion) && self.texts().count() == 1 {
+            request.prompt_mut()?.push_str(given);
+        } else if self.route.is_some() || last.speaker == Speaker::Assistant {
+            return None;
+        } else if let Some(mut body) = self.captured_body() {
+            body.get_mut("messages")?.as_array_mut()?.push(json!({"role": "assistant", "content": given.trim_start()}));
+            request = self.with_body(body).ok()?;
+        } else {
+            request.messages.push(Message::new(Speaker::Assistant, vec![MessagePart::Text(given.trim_start().into())]));
+        }
+        Some(request)
     }
 
     /// The token limit that its client has set, where vdiag's own may be lower.

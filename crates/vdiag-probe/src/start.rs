@@ -1,5 +1,6 @@
 //! From a server's config to its running processes.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use tempfile::TempDir;
@@ -33,6 +34,19 @@ impl ServerConfig {
         }
         self.program = Some(Program::Command(words));
         completed
+    }
+
+    /// The settings among the variables that its program gets, as `NAME=VALUE`.
+    pub fn settings_in_variables(&self) -> Vec<String> {
+        let mut variables = BTreeMap::new();
+        if !self.command().is_empty() {
+            variables.extend(
+                std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string())),
+            );
+        }
+        variables.retain(|name, _| !self.env.contains_key(name));
+        variables.extend(self.set_variables());
+        servers::settings_among(variables.iter().map(|(name, value)| format!("{name}={value}")))
     }
 
     /// The same server with the tracer's library loaded into it.

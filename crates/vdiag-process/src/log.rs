@@ -1,5 +1,6 @@
 //! What a server's log says.
 
+use std::collections::BTreeMap;
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -8,6 +9,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use vdiag_record::SettingId;
 use vdiag_record::{Hardware, excerpt};
 
 use crate::Secrets;
@@ -51,6 +53,8 @@ pub enum LogEvent {
     IgnoredOption(String),
     RequestError(String),
     PromptCut,
+    /// The value that a setting has, in lower case.
+    Setting(SettingId, String),
 }
 
 /// Gives the events of one line.
@@ -70,6 +74,8 @@ pub struct LogFacts {
     pub cut_a_prompt: bool,
     /// The errors with which requests ended, in order.
     pub request_errors: Vec<String>,
+    /// The last value that each was given.
+    pub settings: BTreeMap<SettingId, String>,
     /// Whether the start that `tower` and `gpu_share` come from has ended.
     is_settled: bool,
     /// Whether `tower` is about the load that is still to come.
@@ -145,6 +151,7 @@ impl LogFacts {
         match event {
             LogEvent::ServerStarts => {
                 self.offload_is_off = false;
+                self.settings.clear();
                 self.forget_the_placement();
             }
             LogEvent::LoadsAModel => self.forget_the_placement(),
@@ -176,6 +183,7 @@ impl LogFacts {
             }
             LogEvent::RequestError(error) if self.request_errors.len() < TAIL_LINES => self.request_errors.push(error),
             LogEvent::PromptCut => self.cut_a_prompt = true,
+            LogEvent::Setting(id, value) => _ = self.settings.insert(id, value),
             LogEvent::IgnoredOption(_) | LogEvent::RequestError(_) | LogEvent::Exits => {}
         }
     }

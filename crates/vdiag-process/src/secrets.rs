@@ -44,6 +44,12 @@ impl Secrets {
         self
     }
 
+    /// Those of both.
+    pub fn and(mut self, other: Self) -> Self {
+        self.lines.extend(other.lines);
+        self.with_values(other.values)
+    }
+
     /// Adds the credentials among the words of `command`.
     pub fn with_those_in(self, command: &[String]) -> Self {
         self.with_values(credentials_in(command))
@@ -148,6 +154,11 @@ impl Secrets {
     pub fn hide_in_step(&self, step: &mut Step) {
         self.hide_in_request(&mut step.request);
         self.hide_in_texts(&mut step.request.expect);
+        // A key that a reply repeats would still be there, token by token.
+        let spelt: String = step.tokens.iter().map(|token| token.token.as_str()).collect();
+        if self.hide(&spelt) != spelt {
+            step.tokens.clear();
+        }
         step.reason = self.hide_in_reason(&step.reason);
         if let Some(reply) = &mut step.reply {
             self.hide_in_texts([&mut reply.text, &mut reply.thinking, &mut reply.tool_calls]);

@@ -47,6 +47,10 @@ pub enum FaultId {
     Attachment,
     Route,
 
+    // Found by a comparison.
+    Setting,
+    Differs,
+
     // Found by a check.
     Blind,
     CountFollowsBytes,
@@ -108,6 +112,7 @@ impl FaultId {
             Outcome::WrongImage => Some(Self::WrongImage),
             Outcome::WrongAnswer => Some(Self::WrongAnswer),
             Outcome::NoAnswer => Some(Self::NoAnswer),
+            Outcome::Differs => Some(Self::Differs),
         }
     }
 

@@ -3,6 +3,7 @@
 mod activations;
 mod check;
 mod classification;
+pub mod comparison;
 pub mod diagnosis;
 mod evidence;
 mod fault_id;
@@ -27,6 +28,7 @@ mod schema;
 mod search;
 mod sentences;
 mod server;
+mod setting;
 mod step;
 mod trace;
 mod warning;
@@ -43,7 +45,7 @@ pub use hardware::{Architecture, Hardware, Processor};
 pub use matrix::*;
 pub use model::{Model, StandIn};
 pub use number::Number;
-pub use origin::Origin;
+pub use origin::{Ending, Origin};
 pub use outcome::Outcome;
 pub use reason::Reason;
 pub use repair::{Lowered, Obstacle, Repair, Rescaled, ScaledEpsilon, ScaledTensor, Traced};
@@ -55,7 +57,8 @@ use schema::Versioned;
 pub use search::*;
 use serde::{Deserialize, Serialize};
 pub use server::{Cure, Server, ServerFacts, ServerKind, build_number};
-pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step};
+pub use setting::{Override, SettingChange, SettingId};
+pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step, Token};
 pub use strum::VariantArray;
 pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
 pub use warning::Warning;
@@ -74,6 +77,7 @@ pub enum Record {
     Repair(Repair),
     Diagnosis(diagnosis::Diagnosis),
     Guard(guard::GuardRun),
+    Comparison(comparison::Comparison),
 }
 
 #[derive(Debug, thiserror::Error)]

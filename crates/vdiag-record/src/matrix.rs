@@ -49,6 +49,9 @@ pub struct Cell {
     pub expect: Option<Grades>,
     /// What the tower predicts, where a server was run as well.
     pub prediction: Option<Attempt>,
+    /// With the reference cell, in a matrix that has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<crate::comparison::Comparison>,
 }
 
 /// One pass through a sequence.

@@ -19,3 +19,15 @@ impl Origin {
         Self { version: env!("CARGO_PKG_VERSION").into(), started, command }
     }
 }
+
+/// How a run with a budget ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// It is still running, or was killed.
+    #[default]
+    Unfinished,
+    Finished,
+    OutOfTime,
+    Interrupted,
+}

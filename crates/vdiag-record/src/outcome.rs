@@ -24,6 +24,8 @@ pub enum Outcome {
     WrongAnswer,
     /// The model wrote only its thinking, so a client gets nothing.
     NoAnswer,
+    /// It reads well, and is further from a reference than noise explains.
+    Differs,
     #[default]
     NotMeasured,
 }
@@ -48,7 +50,7 @@ impl Outcome {
 
     /// Whether the server wrote sound text, right or not. It is then not broken, and needs no reset.
     pub fn reads_well(self) -> bool {
-        matches!(self, Self::Healthy | Self::WrongAnswer | Self::NoAnswer)
+        matches!(self, Self::Healthy | Self::WrongAnswer | Self::NoAnswer | Self::Differs)
     }
 
     pub fn name(self) -> &'static str {

@@ -61,6 +61,14 @@ sentences! {
         NotTheRedCircle => "the image shows a red circle, and the model does not say so even when it is asked",
         NoEmbedding => "the answer holds no embedding",
 
+        SeveralModels { names: String } => "name a model (--served-model, or model in [server]): {names}",
+
+        // A comparison.
+        DiffersFrom { reference: String } => "it differs from the reference, {reference}",
+        UnsureAgainst { reference: String } => "it is unsure whether it differs from the reference, {reference}",
+        DistanceOf { mean: Number, limit: Number } => "the mean distance is {mean:.3}, and the limit {limit:.3}",
+        OutOfItsTime { seconds: u64 } => "it did not finish in the {seconds} s that the budget had for it",
+
         // How the exchange ended.
         Interrupted => "interrupted",
         HungUp => "vdiag hung up midway, on purpose",

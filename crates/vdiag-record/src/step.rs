@@ -52,6 +52,17 @@ pub struct Step {
     /// A request without an image, sent because this first good one failed. It gets no letter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text_alone: Option<Box<Step>>,
+    /// Kept only for a comparison.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens: Vec<Token>,
+}
+
+/// One token of a reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub token: String,
+    /// The likeliest tokens at its place, with their log-probabilities.
+    pub top_logprobs: BTreeMap<String, crate::Number>,
 }
 
 /// Why a request is sent.

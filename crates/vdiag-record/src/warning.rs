@@ -85,6 +85,26 @@ sentences! {
             the cause down.",
         RequestNotSaved { error: String } => "The failing request was not saved: {error}.",
 
+        // A comparison.
+        NothingToChange =>
+            "This server runs already, and its requests have no option that changes how it computes.",
+        NoSettingsKnown => "vdiag knows no setting of this server that could be made plainer.",
+        TooLargeForTheCpu { gigabytes: u64, free: u64 } =>
+            "The model is too large for the CPU: its weights take {gigabytes} GB, and {free} GB are free. So the \
+             GPU's kernels were not compared with the CPU's.",
+        TooSlowOnTheCpu { seconds: u64 } =>
+            "The model is too large for the CPU within this budget: it did not answer there in {seconds} s. So the \
+             GPU's kernels were not compared with the CPU's. Raise --budget to include them.",
+        SettingsDropped { change: String } => "The server did not work with {change}, so that was not compared.",
+        SettingIgnored { change: String } => "The server's log shows that {change} did not take effect.",
+        DiffersFromItself =>
+            "The same request gets other log-probabilities the second time, by more than rounding explains. So one \
+             start with a setting would prove nothing, and no setting is blamed.",
+        NoSingleChange => "No small change makes the server agree with its plainest configuration.",
+        SearchUnfinished => "The budget ran out before the smallest change was found. Raise --budget.",
+        SavedRunHasMore => "The saved run also has replies to requests that were not given now, and so not compared.",
+        SavedRunHadAFault => "The saved run had found a fault in its own server, so it is a doubtful reference.",
+
         // A trace.
         NothingTraced { replies: String } =>
             "Nothing inside the program was measured. Its replies alone were {replies}.",

@@ -1,6 +1,7 @@
 //! What is known of a server, as far as its remedies depend on that.
 
-use vdiag_record::diagnosis::{Diagnosis, Overridden, Setup, Task};
+use vdiag_record::SettingId;
+use vdiag_record::diagnosis::{Diagnosis, Setup, Task};
 use vdiag_record::{Attempt, Evidence, Hardware, ModelPart, Server, ServerKind, Step, VariantArray, build_number};
 
 #[derive(Clone, Debug, Default)]
@@ -15,7 +16,7 @@ pub struct Situation {
     pub command: Vec<String>,
     pub hardware: Hardware,
     /// Only a diagnosis knows these.
-    pub(crate) overridden: Vec<Overridden>,
+    pub(crate) overridden: Vec<SettingId>,
     /// Whether the fault is known to lie outside the vision encoder.
     pub(crate) is_in_the_language_model: bool,
     /// Whether the fault is known to lie in another kernel than cuBLAS.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
-use vdiag_record::diagnosis::Overridden;
+use vdiag_record::SettingId;
 use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind};
 
 use crate::Situation;
@@ -36,7 +36,7 @@ pub struct Remedy {
     /// A flag that the server's command must have.
     needs_argument: Option<String>,
     /// What one of the server's settings must override.
-    needs_override: Option<Overridden>,
+    needs_override: Option<SettingId>,
     /// It changes only the vision encoder.
     needs_an_image: bool,
     /// It changes only the products that go to cuBLAS.

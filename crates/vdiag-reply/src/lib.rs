@@ -9,6 +9,7 @@ mod python_json;
 #[cfg(test)]
 mod recorded;
 mod refusal;
+mod tokens;
 mod watch;
 
 pub use classify::{Doubt, Judgement, classify, could_be_on_a_page, examine_reply, repetition};

@@ -7,6 +7,7 @@ use vdiag_record::{Outcome, Reply, label};
 
 use crate::classify::{Judgement, examine_reply, runs_away};
 use crate::python_json;
+use crate::tokens;
 
 /// The finish reasons of a reply that the server gave up, and of one that it censored.
 pub(crate) const BROKEN_OFF: [&str; 3] = ["abort", "aborted", "error"];
@@ -34,6 +35,8 @@ pub struct ReplyParser {
     pub logprobs: (f64, u32),
     /// Whether any log-probability was NaN, if any were sent that could show it.
     pub nan_logprob: Option<bool>,
+    /// Each token with its alternatives. They are gathered only if this is set before the reply is read.
+    pub tokens: Option<Vec<vdiag_record::Token>>,
     /// The pieces of text so far, which are usually tokens.
     pub pieces: u64,
     /// The byte at which each piece of the text ends, and each of the thinking.
@@ -201,6 +204,9 @@ impl ReplyParser {
         self.piece(&choice["text"], false);
         self.ends_with(&choice["finish_reason"]);
         self.logprobs(&choice["logprobs"]["content"]);
+        if let Some(kept) = &mut self.tokens {
+            kept.extend(tokens::of_a_completion(&choice["logprobs"]));
+        }
     }
 
     /// A whole message of the model, or a delta of one.
@@ -241,6 +247,9 @@ impl ReplyParser {
     fn logprobs(&mut self, tokens: &Value) {
         for token in tokens.as_array().into_iter().flatten() {
             let Some(logprob) = token.get("logprob") else { continue };
+            if let Some(kept) = &mut self.tokens {
+                kept.push(tokens::of_a_chat(token));
+            }
             // From 0.30 Ollama writes NaN as 0, and only one token can really be certain.
             let alternatives = token["top_logprobs"].as_array().map_or(&[][..], Vec::as_slice);
             let certain = alternatives.iter().filter(|other| other["logprob"] == 0.0).count();

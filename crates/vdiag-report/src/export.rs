@@ -35,6 +35,7 @@ pub fn render(record: &Record, format: Format) -> Option<String> {
             Record::Repair(result) => table_rows(pages::repair::headroom(result)),
             Record::Diagnosis(result) => table_rows(pages::diagnosis::stages::grid(result)),
             Record::Guard(result) => table_rows(pages::guard::incidents(result, usize::MAX)),
+            Record::Comparison(result) => table_rows(pages::comparison::references(result)),
             Record::Scan(_) => return None,
         })),
     }

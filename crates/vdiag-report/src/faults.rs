@@ -25,6 +25,7 @@ fn wording(fault: FaultId) -> Wording {
         BadWeight => (Some("a damaged weight"), UNEXPLAINED),
         FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
         EveryImage | FiniteEveryImage => (Some("in the image path"), UNEXPLAINED),
+        Setting => (Some("a setting"), UNEXPLAINED),
         DamagedFile => (Some("a damaged file of weights"), UNEXPLAINED),
         TooLong => (Some("a context that is too small for the request"), UNEXPLAINED),
         Tokenizer => (Some("the tokenizer, which leaves its tokens undecoded"), UNEXPLAINED),
@@ -94,8 +95,8 @@ fn wording(fault: FaultId) -> Wording {
         StaleImage => (Some("a stale cache"), "Answers were about an earlier image, so a cache is stale."),
         UrlFails => (None, "The server fails on a URL."),
         UrlIgnored => (None, "The server accepts a URL, and the model does not get its image."),
-        Garbage | FiniteGarbage | Broken | Crash | Empty | Gibberish | GlyphRun | Hang | Loop | Miscounted
-        | Rejected | Truncated | WrongImage => (None, UNEXPLAINED),
+        Garbage | FiniteGarbage | Broken | Crash | Differs | Empty | Gibberish | GlyphRun | Hang | Loop
+        | Miscounted | Rejected | Truncated | WrongImage => (None, UNEXPLAINED),
     };
     Wording { cause, finding }
 }

@@ -1,6 +1,7 @@
 //! Results as JUnit XML. What was found is a failure, and what was not measured is an error.
 
 use askama::Template;
+use vdiag_record::comparison::{Agreement, Comparison};
 use vdiag_record::diagnosis::Diagnosis;
 use vdiag_record::guard::{GuardRun, Handling};
 use vdiag_record::{Activations, Answer, Bisect, Hunt, Matrix, Reading, Record, Repair, Risk, Scan, Scanned, Verdict};
@@ -71,6 +72,7 @@ pub(crate) fn junit(records: &[Record]) -> String {
             Record::Hunt(run) => (format!("Hunt on {}", run.tower.model.name), of_hunt(run)),
             Record::Bisect(run) => (format!("Search along {}", run.along), of_bisect(run)),
             Record::Diagnosis(run) => ("Diagnosis".into(), of_diagnosis(run)),
+            Record::Comparison(run) => ("Comparison".into(), of_comparison(run)),
             Record::Guard(run) => (format!("Guard of {}", run.url), of_guard(run)),
         };
         if cases.is_empty() {
@@ -173,12 +175,19 @@ fn of_bisect(run: &Bisect) -> Vec<Case> {
     trials.chain((!run.complete).then(|| Case::not_measured(&run.along, "the rest of the search"))).collect()
 }
 
-/// Its stages fail on purpose, so it is one case.
 fn of_guard(run: &GuardRun) -> Vec<Case> {
     let judged = [run.failed() > 0, run.count(Handling::Healthy) == 0];
     vec![Case::new("Guard", &run.url, judged, crate::pages::guard::headline(run).headline)]
 }
 
+/// The trials of its search differ on purpose, so it is one case.
+fn of_comparison(run: &Comparison) -> Vec<Case> {
+    let name = run.decisive_reference().map_or("the run", |reference| &reference.change);
+    let headline = pages::comparison::words::headline(run).headline;
+    vec![Case::new("Comparison", name, [run.has_fault(), run.verdict == Agreement::Unsure], headline)]
+}
+
+/// Its stages fail on purpose, so it is one case.
 fn of_diagnosis(run: &Diagnosis) -> Vec<Case> {
     let name = run.suspect().map_or("check-up", |suspect| &suspect.name);
     vec![Case::new("Diagnosis", name, [run.symptom.is_some(), !run.is_healthy()], diagnosis::headline(run).headline)]

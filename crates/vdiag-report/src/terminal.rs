@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use vdiag_record::comparison::Comparison;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::guard::Incident;
 use vdiag_record::printed::{Classification, Classified, Printed};
@@ -90,6 +91,11 @@ impl Terminal {
             printable(&format!("{}. {}: {answer}", result.stages.len(), self.task(result, &stage.task)))
         };
         result.stages.last().map(line).unwrap_or_default()
+    }
+
+    /// One line for what a server has just been compared with.
+    pub fn last_reference(&self, result: &Comparison) -> String {
+        pages::comparison::last_reference(result)
     }
 
     /// One line for a search's last trial.

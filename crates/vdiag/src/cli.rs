@@ -6,8 +6,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    activations, bisect, classify, completions, diagnose, doctor, guard, hunt, matrix, pattern, probe, repair, report,
-    scan, tokens, trace,
+    activations, bisect, classify, compare, completions, diagnose, doctor, guard, hunt, matrix, pattern, probe, repair,
+    report, scan, tokens, trace,
 };
 use crate::exit::{self, Status};
 use crate::invocation::Invocation;
@@ -31,6 +31,7 @@ pub struct Cli {
 enum Command {
     Diagnose(Box<diagnose::Args>),
     Guard(guard::Args),
+    Compare(Box<compare::Args>),
     Activations(activations::Args),
     Tokens(tokens::Args),
     Probe(Box<probe::Args>),
@@ -51,7 +52,7 @@ enum Command {
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Commands for a server that answers garbage:", &["diagnose", "guard"]),
     ("Commands to find out which images fail:", &["probe", "scan", "classify"]),
-    ("Commands to find the cause, step by step:", &["trace", "activations", "bisect", "matrix", "tokens"]),
+    ("Commands to find the cause, step by step:", &["compare", "trace", "activations", "bisect", "matrix", "tokens"]),
     ("Commands to fix it:", &["repair"]),
     ("Commands to report it:", &["report", "hunt", "pattern"]),
     ("Commands to set vdiag up:", &["doctor", "completions"]),
@@ -100,6 +101,7 @@ pub fn run(arguments: Vec<OsString>) -> Status {
     let invocation = Invocation::new(&arguments, json, verbose);
     let outcome = match command {
         Command::Guard(args) => guard::run(&args, &invocation),
+        Command::Compare(args) => compare::run(&args, &invocation),
         Command::Diagnose(args) => diagnose::run(&args, &invocation),
         Command::Activations(args) => activations::run(&args, &invocation),
         Command::Tokens(args) => tokens::run(&args, &invocation),

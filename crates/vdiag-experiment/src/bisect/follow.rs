@@ -67,7 +67,7 @@ impl FromStr for Follow {
                 .filter(|outcome: &Outcome| outcome.is_failure())
                 .map(Self::Outcome)
                 .ok_or(
-                    "it must be sticky, any, glyph-run, loop, gibberish, empty, crash, hang, rejected, wrong-image, miscounted or truncated",
+                    "it must be sticky, any, glyph-run, loop, gibberish, empty, crash, hang, rejected, wrong-image, miscounted, truncated, wrong-answer, no-answer or differs",
                 ),
         }
     }

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use vdiag_process::Interrupt;
+use vdiag_record::comparison::Comparison;
 use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Origin, Reason, Server, Step, Worded};
 
 use super::effects;
+use super::judged;
 use super::plan::{CellPlan, Plan};
 use super::towers::Towers;
+use crate::compare::Other;
 use crate::{Activity, Error, Runner};
 
 /// A matrix that its caller takes through the cells one by one.
@@ -88,9 +91,12 @@ impl<'a> Experiment<'a> {
         Ok(())
     }
 
-    /// The cells that are still to be run, or that were not fully measured.
+    /// The cells that are still to be run, or that were not fully measured. References come first.
     pub fn pending(&self) -> Vec<usize> {
-        self.planned().filter(|&index| self.done[index].as_ref().is_none_or(Cell::has_gaps)).collect()
+        let mut pending: Vec<usize> =
+            self.planned().filter(|&index| self.done[index].as_ref().is_none_or(Cell::has_gaps)).collect();
+        pending.sort_by_key(|&index| self.plan.cells[index].reference != Some(index));
+        pending
     }
 
     /// A check-up leaves out the cells that do not suit its model, once that is known to take no images.
@@ -113,6 +119,7 @@ impl<'a> Experiment<'a> {
             attempts.extend(prediction.take());
         }
 
+        let comparison = self.compare(index, &mut attempts, notify)?;
         let mut rates = BTreeMap::new();
         for attempt in &attempts {
             *rates.entry(attempt.pattern.clone()).or_default() += 1;
@@ -130,7 +137,31 @@ impl<'a> Experiment<'a> {
             rates,
             expect: plan.expect.clone(),
             prediction,
+            comparison,
         }))
+    }
+
+    /// Holds the `attempts` of a cell to its reference, which is run first if need be.
+    fn compare(
+        &mut self,
+        index: usize,
+        attempts: &mut [Attempt],
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Option<Comparison>, Error> {
+        let plan = &self.plan.cells[index];
+        let Some(reference) = plan.reference else { return Ok(None) };
+        if reference == index {
+            return judged::compare(&mut self.runner.servers, plan, None, notify).map(Some);
+        }
+        let cell = match self.done[reference].clone() {
+            Some(cell) => cell,
+            None => self.run(reference, notify)?.clone(),
+        };
+        let name = Vec::from_iter(self.plan.axes.iter().map(|axis| cell.label(axis))).join(", ");
+        let other = Other::cell(&name, cell.comparison.unwrap_or_default());
+        let comparison = judged::compare(&mut self.runner.servers, plan, Some(other), notify)?;
+        attempts.iter_mut().for_each(|attempt| judged::judge(attempt, &comparison, &name));
+        Ok(Some(comparison))
     }
 
     /// An attempt for each repeat, or none if the cell has no server.

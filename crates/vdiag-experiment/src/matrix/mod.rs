@@ -3,6 +3,7 @@
 mod effects;
 mod experiment;
 mod file;
+mod judged;
 mod plan;
 mod probe_plan;
 mod towers;

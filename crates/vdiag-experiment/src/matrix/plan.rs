@@ -36,6 +36,8 @@ pub(crate) struct CellPlan {
     pub(crate) tower: Option<TowerPlan>,
     pub(crate) expect: Option<Grades>,
     pub(crate) repeats: u32,
+    /// The index of the cell that it is compared with, which is its own for a reference cell.
+    pub(crate) reference: Option<usize>,
 }
 
 #[derive(Clone)]

@@ -57,6 +57,7 @@ impl Plan {
             tower: None,
             expect: None,
             repeats: 1,
+            reference: None,
         };
         let job = match probe.trace {
             Some(_) => "Trace",

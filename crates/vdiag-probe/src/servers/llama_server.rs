@@ -2,21 +2,27 @@
 
 mod process;
 mod settings;
+mod variations;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use vdiag_process::LogEvent;
-use vdiag_record::diagnosis::{Overridden, Override};
+use vdiag_record::{Server, SettingChange, SettingId};
+
 use vdiag_record::{Cure, Hardware, ServerKind, build_number, excerpt};
 
 use self::process::LlamaProcess;
-use crate::adapter::{RequestOption, Sign, overrides_among, place_of, thinking_off_in_the_template, value_of};
+use crate::adapter::ServedWeights;
+use crate::adapter::{RequestOption, Sign, place_of, thinking_off_in_the_template, value_of};
+use crate::connection::SHORT_WAIT;
 use crate::connection::{Connection, items};
 use crate::exposure::{CACHE_STEP, Exposed};
 use crate::request::unique_prompt;
+use crate::setting::Setting;
 use crate::{Adapter, BaseUrl, Caches, ChatRequest, Error, ServerConfig, ServerDescription};
 
 /// The prompt cache has an entry for each reply that a prompt has got.
@@ -29,34 +35,59 @@ impl Adapter for LlamaServer {
         ServerKind::LlamaServer
     }
 
-    fn overrides(&self, words: &[String]) -> Vec<Override> {
-        // A wrapper such as taskset has a -c of its own.
-        let (before, own) = words.split_at(place_of(words, "llama-server", None).unwrap_or(0));
-        let words = Vec::from_iter(before.iter().filter(|word| !word.starts_with('-')).chain(own).cloned());
-        overrides_among(
-            &words,
-            &[
-                (
-                    Overridden::Template,
-                    "--chat-template --chat-template-file --no-jinja LLAMA_ARG_CHAT_TEMPLATE LLAMA_ARG_CHAT_TEMPLATE_FILE",
-                ),
-                (
-                    Overridden::Rope,
-                    "--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale LLAMA_ARG_ROPE_FREQ_BASE",
-                ),
-                (
-                    Overridden::Rope,
-                    "--yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
-                ),
-                (Overridden::Rope, "LLAMA_ARG_ROPE_SCALING_TYPE LLAMA_ARG_ROPE_SCALE LLAMA_ARG_ROPE_FREQ_SCALE"),
-                (Overridden::Context, "-c --ctx-size LLAMA_ARG_CTX_SIZE"),
-                (
-                    Overridden::Cache,
-                    "-ctk -ctv --cache-type-k --cache-type-v LLAMA_ARG_CACHE_TYPE_K LLAMA_ARG_CACHE_TYPE_V",
-                ),
-                (Overridden::Metadata, "--override-kv"),
-            ],
-        )
+    fn settings(&self) -> &'static [Setting] {
+        &variations::SETTINGS
+    }
+
+    fn logged_settings(&self) -> &'static [(SettingId, &'static str)] {
+        &variations::IN_THE_LOG
+    }
+
+    /// On the CPU it would take all the context that the model has.
+    fn variables_for_a_comparison(&self, logged: &BTreeMap<SettingId, String>) -> BTreeMap<String, String> {
+        let mut variables =
+            BTreeMap::from(["LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY"].map(|name| (name.into(), "4".into())));
+        variables.extend(logged.get(&SettingId::Context).map(|tokens| ("LLAMA_ARG_CTX_SIZE".into(), tokens.clone())));
+        variables
+    }
+
+    fn with_gpu_layers(&self, layers: u32) -> Option<SettingChange> {
+        Some(SettingChange {
+            arguments: vec!["-ngl".into(), layers.to_string(), "--no-op-offload".into()],
+            replaced: variations::GPU_LAYERS.split(' ').map(Into::into).collect(),
+            ..SettingChange::default()
+        })
+    }
+
+    fn options_to_continue(&self) -> Option<Vec<RequestOption>> {
+        Some(Vec::new())
+    }
+
+    fn render_prompt(&self, server: &Connection, request: &ChatRequest) -> Option<String> {
+        let body = self.api().chat_body(&server.model, request);
+        Some(server.http.fetch("/apply-template", Some(&body), SHORT_WAIT).ok()?.body["prompt"].as_str()?.into())
+    }
+
+    fn served_weights(&self, server: &Connection, url: &BaseUrl, command: &[String]) -> ServedWeights {
+        let model_path = server.identity.about["model_path"].as_str().unwrap_or_default();
+        let mut command = command.to_vec();
+        if command.is_empty()
+            && url.is_local()
+            && let Some(process) = LlamaProcess::find(url.port(), model_path)
+        {
+            command = process.command();
+        }
+        let mut files: Vec<PathBuf> = Server { command, ..Server::default() }.gguf_files().map(Into::into).collect();
+        // It may have fetched its model itself, or be in a container.
+        let is_the_model = |file: &PathBuf| file.file_name() == Path::new(model_path).file_name();
+        if !files.iter().any(is_the_model) || !files.iter().all(|file| file.is_file()) {
+            files.clear();
+        }
+        let meta = server.entry_in(&server.get("/v1/models").unwrap_or_default())["meta"].clone();
+        let bytes = meta["size"].as_u64();
+        let bits_per_weight =
+            meta["size"].as_f64().zip(meta["n_params"].as_f64()).map(|(bytes, count)| 8.0 * bytes / count);
+        ServedWeights { files, bytes, is_quantized: bits_per_weight.map(|bits| bits < 15.0) }
     }
 
     fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {

@@ -8,8 +8,11 @@ mod sglang;
 mod tgi;
 mod vllm;
 
+use regex::Regex;
+use std::sync::LazyLock;
 use vdiag_process::LogEvent;
 use vdiag_record::{ServerKind, VariantArray};
+use vdiag_record::{SettingId, excerpt};
 
 use crate::Adapter;
 
@@ -43,7 +46,26 @@ pub fn is_a_setting(name: &str) -> bool {
 
 /// A log is read before its server is recognised, and Ollama's has llama.cpp's lines in it.
 pub(crate) fn read_log_line(line: &str) -> Vec<LogEvent> {
-    all().filter_map(|server| server.read_log_line(line)).collect()
+    static PATTERNS: LazyLock<Vec<(SettingId, Regex)>> = LazyLock::new(|| {
+        let compiled = |&(id, pattern): &(SettingId, &str)| (id, Regex::new(pattern).expect("the patterns are tested"));
+        all().flat_map(Adapter::logged_settings).map(compiled).collect()
+    });
+    let setting = |(id, pattern): &(SettingId, Regex)| {
+        Some(LogEvent::Setting(*id, excerpt(&pattern.captures(line)?[1]).to_lowercase()))
+    };
+    all().filter_map(|server| server.read_log_line(line)).chain(PATTERNS.iter().filter_map(setting)).collect()
+}
+
+/// Those of `variables` that configure a server. Each is `NAME=VALUE`.
+pub fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
+    let is_wanted = |variable: &String| {
+        let name = variable.split('=').next().unwrap_or_default();
+        // Addresses are private, and change no result.
+        is_a_setting(name) && !["HOST", "PORT", "ORIGINS"].iter().any(|word| name.contains(word))
+    };
+    let mut settings: Vec<_> = variables.filter(is_wanted).collect();
+    settings.sort();
+    settings
 }
 
 #[cfg(test)]

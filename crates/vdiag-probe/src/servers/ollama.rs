@@ -1,21 +1,25 @@
 //! Ollama, in its native API.
 
 mod store;
+mod variations;
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, Program, Wrapper};
-use vdiag_record::diagnosis::{Overridden, Override};
+use vdiag_record::{SettingChange, SettingId};
+
 use vdiag_record::{Outcome, Reason, ServerKind, Step, Warning, excerpt};
 use vdiag_reply::{Judgement, TransferEnd};
 
-use crate::adapter::{RequestOption, Residency, overrides_among, place_of};
+use crate::adapter::ServedWeights;
+use crate::adapter::{RequestOption, Residency, place_of};
 use crate::api::{ChatApi, ollama_body};
 use crate::connection::{Connection, Identity, Inquiry, NotReady, SHORT_WAIT, items, texts_of};
 use crate::http::Response;
 use crate::machine::{first_gpu, has_no_gpu};
+use crate::setting::Setting;
 use crate::{Adapter, BaseUrl, ChatRequest, Error, Message, MessagePart, ServerConfig, ServerDescription};
 
 pub(super) struct Ollama;
@@ -44,11 +48,53 @@ impl Adapter for Ollama {
         ServerKind::Ollama
     }
 
-    fn overrides(&self, words: &[String]) -> Vec<Override> {
-        overrides_among(
-            words,
-            &[(Overridden::Context, "OLLAMA_CONTEXT_LENGTH"), (Overridden::Cache, "OLLAMA_KV_CACHE_TYPE")],
-        )
+    fn settings(&self) -> &'static [Setting] {
+        &variations::SETTINGS
+    }
+
+    fn logged_settings(&self) -> &'static [(SettingId, &'static str)] {
+        &variations::IN_THE_LOG
+    }
+
+    fn with_gpu_layers(&self, layers: u32) -> Option<SettingChange> {
+        Some(SettingChange { options: [("num_gpu".into(), layers.into())].into(), ..SettingChange::default() })
+    }
+
+    fn options_to_continue(&self) -> Option<Vec<RequestOption>> {
+        Some(Vec::new())
+    }
+
+    /// An idle runner gives its first slot to a prompt that no slot has. Only unloading clears its cache of images.
+    fn evict_the_last_prompt(&self, server: &Connection, next: &ChatRequest) -> bool {
+        if is_a_wrapper(server) || next.images().next().is_some() {
+            return false;
+        }
+        let mut body = ollama_body(&server.model, &with_its_runner(next));
+        body["prompt"] = "0".into();
+        body["raw"] = true.into();
+        server.accepts("/api/generate", body)
+    }
+
+    /// A release that lacks the option writes one token.
+    fn render_prompt(&self, server: &Connection, request: &ChatRequest) -> Option<String> {
+        let mut body = self.api().chat_body(&server.model, &request.limited_to(1));
+        body["stream"] = false.into();
+        body["_debug_render_only"] = true.into();
+        let response = server.http.fetch("/api/chat", Some(&body), server.timeouts.reply).ok()?;
+        Some(response.body["_debug_info"]["rendered_template"].as_str()?.into())
+    }
+
+    fn served_weights(&self, server: &Connection, _url: &BaseUrl, _command: &[String]) -> ServedWeights {
+        let shown = show(server, &server.model).map(|shown| shown.body).unwrap_or_default();
+        let stored = server.get("/api/tags").unwrap_or_default();
+        let stored_as = shown["details"]["quantization_level"].as_str().filter(|name| !["", "unknown"].contains(name));
+        ServedWeights {
+            files: blobs_in(&shown).into_iter().map(Into::into).collect(),
+            bytes: items(&stored["models"])
+                .find(|entry| has_our_name(server, entry))
+                .and_then(|entry| entry["size"].as_u64()),
+            is_quantized: stored_as.map(|name| !["F32", "F16", "BF16"].contains(&name)),
+        }
     }
 
     fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {
@@ -252,6 +298,14 @@ impl Adapter for Ollama {
         server.accepts("/api/generate", json!({"model": server.model, "keep_alive": 0}))
             && server.waits_until(limit, || model_state(server) == ModelState::Unloaded)
     }
+}
+
+/// A request for one whole token, which the runner of `request` serves.
+fn with_its_runner(request: &ChatRequest) -> ChatRequest {
+    let mut short = request.plain_control(None, "").limited_to(1);
+    short.options.retain(|name, _| !name.contains("logprobs"));
+    short.options.insert("stream".into(), false.into());
+    short
 }
 
 fn is_a_wrapper(server: &Connection) -> bool {

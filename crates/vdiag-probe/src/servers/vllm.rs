@@ -2,12 +2,42 @@
 
 use serde_json::Value;
 use vdiag_record::ServerKind;
-use vdiag_record::diagnosis::{Overridden, Override};
+use vdiag_record::SettingId::{self, *};
 
-use crate::adapter::{RequestOption, Sign, listed_root, overrides_among, thinking_off_in_the_template};
+use crate::adapter::{RequestOption, Sign, listed_root, thinking_off_in_the_template};
 use crate::api::unique_name;
 use crate::connection::Connection;
+use crate::setting::Setting;
 use crate::{Adapter, BaseUrl, Caches, ChatRequest, Error, ServerDescription};
+
+static SETTINGS: [Setting; 12] = [
+    Setting::arguments(Graphs, "--enforce-eager").replacing("--no-enforce-eager").logged_as(&["true"]),
+    Setting::arguments(PrefixCaching, "--no-enable-prefix-caching")
+        .replacing("--enable-prefix-caching")
+        .logged_as(&["false"]),
+    Setting::without(DraftModel, "--speculative-config"),
+    // It then makes room for a batch of the whole context.
+    Setting::arguments(ChunkedPrefill, "--no-enable-chunked-prefill")
+        .replacing("--enable-chunked-prefill --max-num-batched-tokens")
+        .logged_as(&["false"])
+        .that_may_fail(),
+    Setting::arguments(Slots, "--max-num-seqs 1").replacing("--max-num-seqs"),
+    Setting::arguments(Dtype, "--dtype float32").replacing("--dtype").logged_as(&["float32"]).that_may_fail(),
+    Setting::arguments(Dtype, "--dtype bfloat16").replacing("--dtype").logged_as(&["bfloat16"]).for_the_noise(),
+    Setting::overriding(Template, "--chat-template"),
+    Setting::overriding(Rope, "--rope-scaling --rope-theta"),
+    Setting::overriding(Metadata, "--hf-overrides"),
+    Setting::overriding(Cache, "--kv-cache-dtype").logged_as(&["auto"]),
+    Setting::overriding(Context, "--max-model-len"),
+];
+
+const IN_THE_LOG: [(SettingId, &str); 5] = [
+    (Graphs, r"LLM engine .* enforce_eager=(\w+)"),
+    (PrefixCaching, r"LLM engine .* enable_prefix_caching=(\w+)"),
+    (ChunkedPrefill, r"LLM engine .* (?:enable_chunked_prefill|chunked_prefill_enabled)=(\w+)"),
+    (Dtype, r"LLM engine .*? dtype=torch\.(\w+)"),
+    (Cache, r"LLM engine .* kv_cache_dtype=(\w+)"),
+];
 
 pub(super) struct Vllm;
 
@@ -16,17 +46,16 @@ impl Adapter for Vllm {
         ServerKind::Vllm
     }
 
-    fn overrides(&self, words: &[String]) -> Vec<Override> {
-        overrides_among(
-            words,
-            &[
-                (Overridden::Template, "--chat-template"),
-                (Overridden::Rope, "--rope-scaling --rope-theta"),
-                (Overridden::Context, "--max-model-len"),
-                (Overridden::Cache, "--kv-cache-dtype"),
-                (Overridden::Metadata, "--hf-overrides"),
-            ],
-        )
+    fn settings(&self) -> &'static [Setting] {
+        &SETTINGS
+    }
+
+    fn logged_settings(&self) -> &'static [(SettingId, &'static str)] {
+        &IN_THE_LOG
+    }
+
+    fn options_to_continue(&self) -> Option<Vec<RequestOption>> {
+        Some(vec![("continue_final_message", true.into()), ("add_generation_prompt", false.into())])
     }
 
     fn signs(&self) -> &'static [Sign] {

@@ -5,6 +5,7 @@ use vdiag_record::{Outcome, Reason, Reply, Step};
 use vdiag_reply::{Doubt, blames_nan, could_be_on_a_page, examine_reply, judge, tells_of_a_crash};
 
 use crate::client::Client;
+use crate::request::SendOptions;
 use crate::{ChatImage, ChatRequest};
 
 pub enum GoodRequest {
@@ -29,7 +30,8 @@ impl Client {
         match good {
             GoodRequest::Chat(request) => self.condition_by_chat(request),
             GoodRequest::Embedding { path, body } => {
-                let (parser, ending) = self.server.http.stream(path, body.to_string(), self.server.timeouts, None);
+                let (parser, ending) =
+                    self.server.http.stream(path, body.to_string(), self.server.timeouts, SendOptions::default());
                 let judgement = judge(&parser, &ending, u64::MAX);
                 let reason = judgement.reason.unwrap_or_default();
                 match judgement.outcome {

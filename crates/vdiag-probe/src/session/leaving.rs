@@ -24,6 +24,10 @@ impl ServerSession<'_> {
             if interrupt.is_raised() || is_in_doubt {
                 self.heal_regardless();
             }
+            if self.lifecycle.pool.unloads_after_a_session {
+                self.client.server.http.interrupt = Interrupt::default();
+                self.client.unload();
+            }
         }
 
         let Self { mut lifecycle, client, mut steps, context_length, is_broken, has_garbled, .. } = self;

@@ -11,6 +11,7 @@ mod once;
 mod opening;
 mod overwrite;
 mod pool;
+mod sample;
 mod send;
 
 pub use self::condition::{Condition, GoodRequest};

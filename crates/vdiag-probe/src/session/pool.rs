@@ -16,6 +16,8 @@ pub struct ServerPool {
     pub interrupt: Interrupt,
     /// If set, a running server is reset only when a session asks for that, or after one that was cut short.
     pub leaves_resets_to_its_caller: bool,
+    /// For requests whose options load the model in another way, which its other clients would go on getting.
+    pub unloads_after_a_session: bool,
     /// Servers that vdiag did not start, by address, as their last session left them.
     pub(super) external: BTreeMap<String, External>,
     pub(super) mentions: Mentions,

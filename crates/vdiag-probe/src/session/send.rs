@@ -33,6 +33,7 @@ pub struct ServerSession<'a> {
     pub(super) has_garbled: bool,
     pub(super) has_sent_a_suspect: bool,
     pub(super) ends_in_a_garbled_suspect: bool,
+
     /// One that a working server answers well.
     pub(super) good_request: Option<ChatRequest>,
 }
@@ -55,6 +56,7 @@ impl<'a> ServerSession<'a> {
             has_garbled: false,
             has_sent_a_suspect: false,
             ends_in_a_garbled_suspect: false,
+
             good_request: None,
         }
     }

@@ -1,5 +1,6 @@
 //! What a maintainer needs of a diagnosis: the server's set-up, and a request that fails.
 
+use crate::Override;
 use serde::{Deserialize, Serialize};
 
 /// How someone else can see the failure, without vdiag.
@@ -51,25 +52,9 @@ pub struct Setup {
     /// Whether the model takes no images, so that a check-up asks it only for text.
     #[serde(default)]
     pub is_text_only: bool,
-}
-
-/// A flag or a variable of the server that takes the place of what the model's own files say.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Override {
-    pub name: String,
-    pub of: Overridden,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Overridden {
-    Template,
-    Rope,
-    Context,
-    /// The type that the KV cache is stored in.
-    Cache,
-    /// Any key of the file's metadata or config.
-    Metadata,
+    /// Whether the user has named another server, or a saved run, to compare with.
+    #[serde(default)]
+    pub has_references: bool,
 }
 
 impl Setup {

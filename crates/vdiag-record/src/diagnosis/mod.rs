@@ -5,6 +5,8 @@ mod bug_report;
 use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
+use crate::Ending;
+use crate::comparison::{Agreement, Blamed, Comparison};
 use crate::{
     Activations, ApiRoute, Attempt, CheckId, CheckResult, Cure, Damage, Evidence, FaultId, FileCheck, Grade, Grades,
     Hunt, ModelPart, Origin, Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
@@ -56,6 +58,9 @@ pub struct Cause {
     pub part: Option<ModelPart>,
     /// The tensor's name in the file.
     pub weight: Option<String>,
+    /// The flag, variable or option that is to blame.
+    #[serde(default)]
+    pub setting: Option<String>,
     /// The index of the stage that says most about it.
     pub stage: usize,
 }
@@ -70,17 +75,9 @@ pub struct Fix {
     pub confirmed: bool,
     /// What applies it. Variables come first in a command, as `NAME=VALUE`.
     pub commands: Vec<Vec<String>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ending {
-    /// It is still running, or was killed.
-    #[default]
-    Unfinished,
-    Finished,
-    OutOfTime,
-    Interrupted,
+    /// Set if it is a change of settings that the table of remedies does not have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<crate::SettingChange>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -133,6 +130,8 @@ pub struct Stage {
     pub hunt: Option<Hunt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<FileCheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -204,9 +203,27 @@ pub enum Task {
     Hunt,
     /// Looks for damage in the files of weights. It needs no server.
     ReadFiles,
+    /// The failing requests, on the server without these of the user's flags or variables.
+    Without {
+        settings: Vec<String>,
+    },
+    /// The server against itself, with plainer settings.
+    Compare,
+    /// The server against those that the user has named.
+    CompareWithOthers,
+}
+
+impl Fix {
+    /// The `remedy` of one that has a `change`.
+    pub const OF_A_SETTING: &str = "setting";
 }
 
 impl Task {
+    /// Tries what a comparison has blamed on the requests that fail.
+    pub fn try_the_setting() -> Self {
+        Self::Fix { remedy: Fix::OF_A_SETTING.into(), weights: Vec::new() }
+    }
+
     /// Whether it is the failing request with one thing changed.
     pub fn is_a_control(&self) -> bool {
         use Task::*;
@@ -234,6 +251,14 @@ impl Task {
 impl Stage {
     /// Whether the requests under test were answered well. `None` if they were not measured.
     pub fn passes(&self) -> Option<bool> {
+        if let Some(comparison) = &self.comparison {
+            let breaks = comparison.own.samples.iter().any(|sample| !sample.is_built_in && sample.is_broken());
+            return if breaks {
+                Some(false)
+            } else {
+                (comparison.verdict != Agreement::Unsure).then_some(comparison.verdict == Agreement::Same)
+            };
+        }
         let attempt = self.attempt.as_ref()?;
         let mut grades = attempt.grades();
         if self.task.is_a_control() {
@@ -280,6 +305,11 @@ impl Diagnosis {
     /// Whether no suspect is the user's own.
     pub fn is_a_check_up(&self) -> bool {
         self.suspects.iter().all(|suspect| suspect.is_pattern)
+    }
+
+    /// What a comparison of the server with itself has found to matter.
+    pub fn blamed_setting(&self) -> Option<&Blamed> {
+        self.stage(&Task::Compare)?.comparison.as_ref()?.blamed.as_ref()
     }
 
     /// The stage that found a file damaged.
@@ -394,6 +424,9 @@ impl Diagnosis {
             Task::ReadFiles => false,
             // A server may refuse so many requests at once.
             Task::Together { .. } => false,
+            // It may have nothing to change, and says so itself.
+            Task::Compare => false,
+            Task::CompareWithOthers => true,
             _ => self.is_a_check_up() || stage.task.suspect().is_some(),
         };
         let mut stages = self.stages.iter().filter(counts).peekable();

@@ -43,6 +43,8 @@ pub(crate) enum Block {
     Code(String),
     /// A server's own text, with what it is.
     Quote(&'static str, String),
+    /// A reply, with whose it is, in three parts of which the second is marked.
+    MarkedReply(&'static str, [String; 3]),
     /// Lines that are neither wrapped nor indented.
     Lines(Vec<String>),
     /// Lines that each start with a label of so many columns.
@@ -133,4 +135,9 @@ pub(super) fn command_spans(sentence: &str) -> Vec<(&str, bool)> {
     }
     spans.push((&sentence[end..], false));
     spans
+}
+
+/// In text, where the marked part stands between double brackets.
+pub(super) fn with_its_mark([before, marked, after]: &[String; 3]) -> String {
+    if marked.is_empty() { format!("{before}{after}") } else { format!("{before}[[{marked}]]{after}") }
 }

@@ -1,4 +1,4 @@
-//! Values by block on a log scale, as SVG. No text of a result goes into it: the legend is HTML.
+//! Values by block or by token on a log scale, as SVG. No text of a result goes into it: the legend is HTML.
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
@@ -11,6 +11,9 @@ use crate::format::{amount, count};
 const SIZES: [(u32, u32); 2] = [(880, 340), (420, 320)];
 /// The room that a label of the horizontal axis needs.
 const LABEL_WIDTH: usize = 48;
+
+/// A smaller one is drawn there.
+const LEAST_DISTANCE: f64 = 1e-4;
 
 // The style sheet finds these colours by value, to swap them in the dark scheme.
 const INK: RGBColor = RGBColor(0x55, 0x5E, 0x68);
@@ -34,13 +37,15 @@ pub(crate) enum Quantity {
     Peak,
     /// Relative errors.
     Error,
+    /// By token, with the limit for their mean drawn.
+    Distance { limit: f32 },
 }
 
 pub(crate) struct Series {
     pub(crate) name: String,
     /// Picks a colour and a marker. Markers differ in shape and size, so that equal lines can be told apart.
     pub(crate) style: usize,
-    /// For the patch embedding, each block, and the output.
+    /// For the patch embedding, each block, and the output, or for each token.
     pub(crate) values: Vec<Option<f32>>,
 }
 
@@ -94,10 +99,18 @@ fn marker(canvas: &Canvas, (x, y): (i32, i32), style: usize) -> Drawn<()> {
 fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
     let steps = series.iter().map(|series| series.values.len()).max().unwrap_or(0).max(2);
     let values = || series.iter().flat_map(|series| series.values.iter().flatten().map(|&value| f64::from(value)));
-    let always = if quantity == Quantity::Peak { f64::from(CEILING) * 1.3 } else { 0.01 };
+    let (always, limit) = match quantity {
+        Quantity::Peak => (f64::from(CEILING) * 1.3, Some((f64::from(CEILING), "f16 ceiling, 65,504"))),
+        Quantity::Error => (0.01, None),
+        Quantity::Distance { limit } => {
+            (1.0, Some((f64::from(limit).clamp(LEAST_DISTANCE, 1.0), "limit for the mean")))
+        }
+    };
+    let is_by_token = matches!(quantity, Quantity::Distance { .. });
     let decades = values().chain([always]).filter(|value| value.is_finite() && *value > 0.0).map(f64::log10);
     let (low, high) = decades.fold((f64::MAX, f64::MIN), |(low, high), decade| (low.min(decade), high.max(decade)));
-    let (low, high) = ((low - 0.1).floor(), high + 0.15);
+    let low = if is_by_token { LEAST_DISTANCE.log10().round() } else { (low - 0.1).floor() };
+    let high = high + 0.15;
     // Non-finite values get a line of their own above the scale.
     let beyond = values().any(|value| !value.is_finite()).then_some(high + 0.08 * (high - low));
     let top = beyond.unwrap_or(high);
@@ -126,6 +139,8 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
     let every = steps.div_ceil((width as usize - 116) / LABEL_WIDTH);
     for step in 0..steps {
         let text = match step {
+            _ if is_by_token && step % every == 0 => (step + 1).to_string(),
+            _ if is_by_token => continue,
             0 => "embed".into(),
             _ if step == steps - 1 => "output".into(),
             _ if step % every == 0 && step + every < steps => (step - 1).to_string(),
@@ -134,11 +149,16 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
         let (x, y) = chart.backend_coord(&(step as f64, 10f64.powf(low)));
         label(&text, (x, y + 14), &INK, HPos::Center)?;
     }
-    label("block", (width as i32 / 2 + 32, height as i32 - 12), &INK, HPos::Center)?;
-    if quantity == Quantity::Peak {
-        chart.draw_series(DashedLineSeries::new(across(CEILING.into()), 8, 5, LIMIT.stroke_width(2)))?;
-        let (x, y) = chart.backend_coord(&(-0.5, CEILING.into()));
-        label("f16 ceiling, 65,504", (x + 6, y + 13), &LIMIT, HPos::Left)?;
+    label(
+        if is_by_token { "token of the reply" } else { "block" },
+        (width as i32 / 2 + 32, height as i32 - 12),
+        &INK,
+        HPos::Center,
+    )?;
+    if let Some((value, text)) = limit {
+        chart.draw_series(DashedLineSeries::new(across(value), 8, 5, LIMIT.stroke_width(2)))?;
+        let (x, y) = chart.backend_coord(&(-0.5, value));
+        label(text, (x + 6, y + 13), &LIMIT, HPos::Left)?;
     }
 
     for series in series {
@@ -158,5 +178,9 @@ fn tick_label(quantity: Quantity, value: f64) -> String {
         0.9.. => count(value.round() as u64),
         _ => (value as f32).to_string(),
     };
-    if quantity == Quantity::Peak { plain(value) } else { plain(value * 100.0) + "%" }
+    match quantity {
+        Quantity::Peak => plain(value),
+        Quantity::Error => plain(value * 100.0) + "%",
+        Quantity::Distance { .. } => (value as f32).to_string(),
+    }
 }

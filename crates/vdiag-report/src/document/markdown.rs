@@ -1,5 +1,6 @@
 //! Markdown in which no text of a result can become markup, a link or a mention.
 
+use super::blocks::with_its_mark;
 use super::blocks::{code_spans, command_spans};
 use super::{Block, Cell, Conclusion, Document, Table, plots};
 use crate::format::{printable, printable_lines};
@@ -35,6 +36,7 @@ fn block(block: &Block) -> String {
         }
         Block::Facts(facts) => list(facts.iter().map(|(name, value)| format!("{name}: {}", inline(value)))),
         Block::Code(text) | Block::Quote(_, text) => fenced(text),
+        Block::MarkedReply(label, parts) => format!("\n{label}:\n{}", fenced(&with_its_mark(parts))),
         Block::Lines(lines) | Block::LabelledLines(lines, _) => fenced(&lines.join("\n")),
         Block::Step { letter, name, outcome, details } => {
             let sentences: Vec<String> = [outcome].into_iter().chain(details).map(|text| inline(text)).collect();

@@ -6,6 +6,7 @@ use comfy_table::{CellAlignment, Color, ContentArrangement, LineStyle, TableStyl
 use regex::{Captures, Regex};
 use textwrap::{WordSeparator, WordSplitter};
 
+use super::blocks::with_its_mark;
 use super::folding::shown_rows;
 use super::{Block, Cell, Conclusion, Document, Table, Tone, plots};
 use crate::format::{count_of, printable, printable_lines};
@@ -63,6 +64,9 @@ impl Terminal {
             Block::Facts(facts) => facts.iter().map(|(name, value)| item(&format!("{name}: {value}"))).collect(),
             Block::Code(text) | Block::Quote(_, text) => {
                 format!("\n  {}\n", printable_lines(text).replace('\n', "\n  "))
+            }
+            Block::MarkedReply(label, parts) => {
+                self.prose(&format!("{label}: {}", printable(&with_its_mark(parts))), "  ")
             }
             Block::Lines(lines) => lines.iter().map(|line| printable(line) + "\n").collect(),
             Block::LabelledLines(lines, indent) => self.labelled_lines(lines, *indent),

@@ -36,7 +36,7 @@ pub(crate) fn joined(records: &[Record]) -> Document {
             _ if matches!(bearing, Bearing::Unrelated(_)) => Section::Other,
             _ if bearing != Bearing::None => Section::Fix,
             Record::Bisect(run) if matches!(run.subject, Subject::Region | Subject::Layers) => Section::Cause,
-            Record::Activations(_) => Section::Cause,
+            Record::Activations(_) | Record::Comparison(_) => Section::Cause,
             Record::Repair(_) => Section::Fix,
             Record::Hunt(_) => Section::Trigger,
             _ => Section::Symptom,
@@ -130,6 +130,7 @@ fn brief(record: &Record) -> Document {
         Record::Scan(run) => scan::page(run, ROWS),
         Record::Repair(run) => repair::page(run),
         Record::Diagnosis(run) => diagnosis::brief(run),
+        Record::Comparison(run) => super::comparison::brief(run),
         Record::Guard(run) => super::guard::page(run, ROWS),
     }
 }
@@ -177,6 +178,11 @@ fn provenance(record: &Record) -> (String, Vec<String>) {
         Record::Diagnosis(run) => {
             let attempts = run.stages.iter().flat_map(|stage| &stage.attempt);
             (&run.origin.version, &run.origin.command, attempts.flat_map(of_attempt).collect())
+        }
+        Record::Comparison(run) => {
+            let sides = [&run.own].into_iter().chain(run.references.iter().map(|reference| &reference.side));
+            let servers = sides.filter_map(|side| name_of(&side.server)).map(|name| format!("Server: {name}"));
+            (&run.origin.version, &run.origin.command, servers.collect())
         }
         Record::Guard(run) => (&run.origin.version, &run.origin.command, Vec::new()),
     };

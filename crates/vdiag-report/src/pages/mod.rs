@@ -3,6 +3,7 @@
 pub(crate) mod activations;
 pub(crate) mod bisect;
 pub(crate) mod classify;
+pub(crate) mod comparison;
 mod cross_check;
 pub(crate) mod diagnosis;
 pub(crate) mod gate;
@@ -36,6 +37,7 @@ pub(crate) fn page(record: &Record, rows: usize) -> Document {
         Record::Scan(result) => with_origin(scan::page(result, rows), &result.origin),
         Record::Repair(result) => with_origin(repair::page(result), &result.origin),
         Record::Diagnosis(result) => with_origin(diagnosis::page(result), &result.origin),
+        Record::Comparison(result) => with_origin(comparison::page(result), &result.origin),
         Record::Guard(result) => with_origin(guard::page(result, rows), &result.origin),
     }
 }

@@ -47,6 +47,19 @@ pub(super) fn not_an_option(path: &str) -> String {
     if path.starts_with('-') { format!("./{path}") } else { path.into() }
 }
 
+/// `command` without those of vdiag's own `options`, and their values.
+pub(super) fn without(command: &[String], options: &[&str]) -> Vec<String> {
+    let (mut kept, mut words) = (Vec::new(), command.iter());
+    while let Some(word) = words.next() {
+        match word.split('=').next().unwrap_or_default() {
+            "--" => kept.extend([word].into_iter().chain(words.by_ref()).cloned()),
+            name if options.contains(&name) => _ = (name == word).then(|| words.next()),
+            _ => kept.push(word.clone()),
+        }
+    }
+    kept
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -51,6 +51,10 @@ impl ByLook {
 
     fn clean(&self, key: &str, is_the_users: bool, value: &mut Value) {
         match value {
+            // They spell the reply again, in pieces that no pattern would find.
+            Value::Array(items) if key == "tokens" && !is_the_users && items.iter().all(Value::is_object) => {
+                items.clear()
+            }
             Value::String(_) if key == "preview" && !is_the_users => *value = Value::Null,
             Value::String(text) if is_the_users && SECRET_NAME.is_match(key) => *text = HIDDEN.into(),
             Value::String(text) => *text = self.text(text),

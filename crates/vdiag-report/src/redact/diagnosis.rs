@@ -1,14 +1,16 @@
 //! A diagnosis, with only what is known to be safe.
 
 use vdiag_record::diagnosis::{
-    Cause, Diagnosis, Fix, Override, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights,
+    Cause, Diagnosis, Fix, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights,
 };
 use vdiag_record::{Damage, FileCheck};
 
+use super::comparison::{change, comparison, overrides};
 use super::facts;
 use super::names::{Names, hash, on_loopback};
-use super::runs::{hunt, origin, repair};
+use super::runs::{hunt, repair};
 use super::servers::attempt;
+use super::servers::origin;
 use super::towers::activations;
 
 const ROUTES: [&str; 9] = [
@@ -24,7 +26,11 @@ const ROUTES: [&str; 9] = [
 ];
 
 pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
-    let cause = |names: &mut Names, old: &Cause| Cause { weight: names.optional(&old.weight), ..*old };
+    let cause = |names: &mut Names, old: &Cause| Cause {
+        weight: names.optional(&old.weight),
+        setting: names.optional(&old.setting),
+        ..*old
+    };
     let reproduction = |names: &mut Names, old: &Reproduction| Reproduction {
         file: names.name(&old.file),
         curl: old.curl.as_deref().and_then(|line| curl(line, &names.name(&old.file))),
@@ -73,6 +79,7 @@ fn curl(line: &str, file: &str) -> Option<String> {
 fn stage(names: &mut Names, old: &Stage) -> Stage {
     let task = match &old.task {
         Task::Fix { remedy, weights } => Task::Fix { remedy: names.name(remedy), weights: names.all(weights) },
+        Task::Without { settings } => Task::Without { settings: names.all(settings) },
         without_text => without_text.clone(),
     };
     Stage {
@@ -83,6 +90,7 @@ fn stage(names: &mut Names, old: &Stage) -> Stage {
         weight: names.optional(&old.weight),
         repair: old.repair.as_ref().map(|old| repair(names, old)),
         fix: old.fix.as_ref().map(|old| fix(names, old)),
+        comparison: old.comparison.as_ref().map(|old| comparison(names, old)),
         hunt: old.hunt.as_ref().map(|old| hunt(names, old)),
         files: old.files.iter().map(|old| file_check(names, old)).collect(),
         ..*old
@@ -92,6 +100,7 @@ fn stage(names: &mut Names, old: &Stage) -> Stage {
 fn fix(names: &mut Names, old: &Fix) -> Fix {
     Fix {
         remedy: names.name(&old.remedy),
+        change: old.change.as_ref().map(|old| change(names, old)),
         file: names.optional(&old.file),
         commands: old.commands.iter().map(|words| names.command(words)).collect(),
         ..*old
@@ -119,7 +128,7 @@ fn setup(names: &mut Names, old: &Setup) -> Setup {
         weights: old.weights.iter().map(|old| weights(names, old)).collect(),
         ollama_store: None,
         files: old.files.iter().map(|name| names.typed(name)).collect(),
-        overrides: old.overrides.iter().map(|old| Override { name: names.name(&old.name), of: old.of }).collect(),
+        overrides: overrides(names, &old.overrides),
         ..*old
     }
 }

@@ -4,7 +4,7 @@ use vdiag_record::guard::{GuardRun, Incident};
 
 use super::facts;
 use super::names::Names;
-use super::runs::origin;
+use super::servers::origin;
 
 pub(super) fn guard(names: &mut Names, old: &GuardRun) -> GuardRun {
     let incident = |names: &mut Names, old: &Incident| Incident {

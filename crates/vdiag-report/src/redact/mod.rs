@@ -1,6 +1,7 @@
 //! Takes what is private out of results before they are shown.
 
 mod by_look;
+mod comparison;
 mod diagnosis;
 mod facts;
 mod guard;
@@ -57,6 +58,7 @@ fn strictly(names: &mut Names, record: &Record) -> Record {
         Record::Scan(old) => Record::Scan(runs::scan(names, old)),
         Record::Repair(old) => Record::Repair(runs::repair(names, old)),
         Record::Diagnosis(old) => Record::Diagnosis(diagnosis::diagnosis(names, old)),
+        Record::Comparison(old) => Record::Comparison(comparison::comparison(names, old)),
         Record::Guard(old) => Record::Guard(guard::guard(names, old)),
     }
 }

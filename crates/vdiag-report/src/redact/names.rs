@@ -51,7 +51,7 @@ impl Names {
         if is_known(label) { label.into() } else { self.numbered(label) }
     }
 
-    fn numbered(&mut self, name: &str) -> String {
+    pub(super) fn numbered(&mut self, name: &str) -> String {
         let number = self.others.len() + 1;
         self.others.entry(name.into()).or_insert_with(|| format!("name-{number}")).clone()
     }

@@ -4,19 +4,16 @@
 //! booleans and enums, so a field that holds text does not compile until a line says what becomes of it.
 
 use vdiag_record::{
-    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Lowered, Matrix, Origin, Reduced, ReducedRequest, Repair,
-    RequestSize, Rescaled, ScaledEpsilon, ScaledTensor, Scan, Scanned, Subject, Trial,
+    Bisect, Boundary, Candidate, Cell, Effect, Hunt, Lowered, Matrix, Reduced, ReducedRequest, Repair, RequestSize,
+    Rescaled, ScaledEpsilon, ScaledTensor, Scan, Scanned, Subject, Trial,
 };
 
+use super::comparison::comparison;
 use super::facts;
 use super::names::{Names, time};
+use super::servers::origin;
 use super::servers::{attempt, server, tracing};
 use super::towers::{activations, predicting_tower, risk};
-
-/// It comes last in each result, so that the images in its command have their names.
-pub(super) fn origin(names: &mut Names, old: &Origin) -> Origin {
-    Origin { version: names.name(&old.version), started: time(&old.started), command: names.command(&old.command) }
-}
 
 pub(super) fn matrix(names: &mut Names, old: &Matrix) -> Matrix {
     let title = match old.command.get(1).map(String::as_str) {
@@ -49,6 +46,7 @@ fn cell(names: &mut Names, old: &Cell) -> Cell {
         prediction: old.prediction.as_ref().map(|old| attempt(names, old)),
         axes: names.keys(&old.axes, Names::axis_value),
         rates: old.rates.clone(),
+        comparison: old.comparison.as_ref().map(|old| comparison(names, old)),
         expect: old.expect.clone(),
     }
 }

@@ -1,11 +1,13 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
+use vdiag_record::Origin;
 use vdiag_record::{
     Attempt, CheckResult, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing,
 };
 
 use super::facts::{self, WITHHELD};
 use super::names::Names;
+use super::names::time;
 use super::towers::predicting_tower;
 use super::vocabulary::is_known;
 use crate::faults;
@@ -85,7 +87,7 @@ fn version_of(names: &mut Names, version: &str) -> String {
     }
 }
 
-fn step(names: &mut Names, old: &Step) -> Step {
+pub(super) fn step(names: &mut Names, old: &Step) -> Step {
     let is_a_run = old.outcome == Outcome::GlyphRun;
     let reply = |names: &mut Names, old: &Reply| Reply {
         text: facts::reply(&old.text, is_a_run),
@@ -105,6 +107,7 @@ fn step(names: &mut Names, old: &Step) -> Step {
         name: names.name(&old.name),
         reason,
         request: request(names, &old.request),
+        tokens: Vec::new(),
         reply: old.reply.as_ref().map(|old| reply(names, old)),
         trace: old.trace.as_ref().map(|old| trace(names, old)),
         text_alone: old.text_alone.as_ref().map(|old| step(names, old).into()),
@@ -146,4 +149,9 @@ fn trace(names: &mut Names, old: &Trace) -> Trace {
         products: old.products.iter().map(|old| product(names, old)).collect(),
         ..*old
     }
+}
+
+/// It comes last in each result, so that the images in its command have their names.
+pub(super) fn origin(names: &mut Names, old: &Origin) -> Origin {
+    Origin { version: names.name(&old.version), started: time(&old.started), command: names.command(&old.command) }
 }

@@ -24,7 +24,7 @@ const WORDS: [&str; 8] = [
      diagnose overflow was traced verbose garbage when under too every language bad poisoned earlier fixed \
      stored encoder reload larger smaller shorter other limit compare counts by stop one time part right newest restart wider \
      only untraced fusion graphs optimize reordering coopmat block known answers answer requests fact copy depth top \
-     bottom history together second own higher parser tokenizer attachment route overrides theta slow fast beta",
+     bottom setting differs against bicycle train capital history together second own higher parser tokenizer attachment route overrides theta slow fast beta",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \
      downsample pooled input deepstack projector weight bias mm fc ln norm pre post proj merger visual vision enc dec exps shexp inp ssm conv \
@@ -45,7 +45,7 @@ const WORDS: [&str; 8] = [
      mmap mlock numa freq base scaling yarn orig ts sm mg ot override tensor op kvo nkvo kvu cram cb batching swa full slots \
      slot sps similarity reuse shift checkpoints ctxcp idle cmoe ncmoe draft spec md ngld ngram lora scaled repack dio io tb \
      lv verbosity temp samplers dry xtc mirostat typical embedding embeddings pooling webui metrics mode memory utilization \
-     quantization tp chunked prefill seqs batched trust remote code mem fraction static models loaded sched spread",
+     disabled enabled decode running speculative quantization tp chunked prefill seqs batched trust remote code mem fraction static models loaded sched spread",
     // Architectures and projectors, as llama.cpp and transformers name them.
     "afmoe apertus arcee arctic baichuan bailingmoe bert bitnet bloom chameleon chatglm cogvlm cohere coder dbrx deci dense \
      dots dream eagle ernie eurobert exaone falcon gpt gptj gptneox granitehybrid granitemoe grok hunyuan internlm jais jamba \

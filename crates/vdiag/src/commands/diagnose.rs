@@ -8,11 +8,13 @@ use indicatif::HumanDuration;
 use vdiag_diagnose::{Diagnoser, DiagnosisEvent};
 use vdiag_experiment::{Probe, RunOptions};
 use vdiag_probe::Timeouts;
+use vdiag_record::Ending;
 use vdiag_record::Record;
-use vdiag_record::diagnosis::{Diagnosis, Ending};
+use vdiag_record::diagnosis::Diagnosis;
 use vdiag_report::{Format, Redactor, render};
 
 use super::address_args::AddressArgs;
+use super::against_args::AgainstArgs;
 use super::model_name::NamedModel;
 use super::page_args::PageArgs;
 use super::trace_permit::TracePermit;
@@ -61,6 +63,8 @@ pub struct Args {
     #[command(flatten)]
     server: AddressArgs,
     #[command(flatten)]
+    against: AgainstArgs,
+    #[command(flatten)]
     pages: PageArgs,
 }
 
@@ -76,8 +80,8 @@ impl Args {
     }
 }
 
-/// The server and the requests of the command that began the `saved` diagnosis.
-fn as_it_was_saved(saved: Option<&Diagnosis>, invocation: &Invocation) -> Result<Probe, Failure> {
+/// The arguments of the command that began the `saved` diagnosis.
+fn as_it_was_saved(saved: Option<&Diagnosis>, invocation: &Invocation) -> Result<Args, Failure> {
     let refused = |why: &str| Failure::bad_input(format!("{why}. Give the whole command again, with --resume added"));
     let is_of_the_budget = |word: &String| word.starts_with("--budget") || word.parse::<f64>().is_ok();
     if !invocation.command.iter().skip(2).all(is_of_the_budget) {
@@ -91,8 +95,9 @@ fn as_it_was_saved(saved: Option<&Diagnosis>, invocation: &Invocation) -> Result
     }
 
     let matches = Args::augment_args(clap::Command::new("diagnose")).try_get_matches_from(command.iter().skip(1));
-    let args = matches.and_then(|matches| Args::from_arg_matches(&matches)).ok();
-    args.and_then(|args| args.probe()).ok_or_else(|| refused("the saved command cannot be read"))
+    matches
+        .and_then(|matches| Args::from_arg_matches(&matches))
+        .map_err(|_| refused("the saved command cannot be read"))
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
@@ -101,11 +106,11 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         (Some(folder), Some(_)) => return Err(Failure::bad_file(&folder, "this is not the result of a diagnosis")),
         (folder, _) => (folder, None),
     };
-    let probe = match args.probe() {
-        Some(probe) => probe,
-        None => as_it_was_saved(saved.as_ref(), invocation)?,
-    };
-    let mut diagnoser = Diagnoser::new(probe, args.budget)?;
+    let earlier = if args.probe().is_none() { Some(as_it_was_saved(saved.as_ref(), invocation)?) } else { None };
+    let given = earlier.as_ref().unwrap_or(args);
+    let probe = given.probe().ok_or_else(|| Failure::bad_input("the saved command names no server"))?;
+    let others = given.against.others(&probe)?;
+    let mut diagnoser = Diagnoser::new(probe, others, args.budget)?;
     match saved {
         Some(saved) => diagnoser.resume(saved)?,
         None => TracePermit::grant(&invocation.command),

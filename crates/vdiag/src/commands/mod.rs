@@ -1,8 +1,10 @@
 pub mod activations;
 mod address_args;
+mod against_args;
 pub mod bisect;
 mod cells;
 pub mod classify;
+pub mod compare;
 pub mod completions;
 pub mod diagnose;
 pub mod doctor;

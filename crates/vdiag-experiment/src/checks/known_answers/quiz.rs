@@ -20,8 +20,8 @@ const TEMPLATE_MARKERS: [&str; 10] = [
     "<|assistant|>",
     "<|user|>",
 ];
-const HOW_TO_SETTLE_IT: &str = "Run this check on the same model with another engine or release, or on the CPU alone, or \
-    with its unquantized file. If the answers are right there, this set-up is at fault, and if not, the model is.";
+const HOW_TO_SETTLE_IT: &str = "`vdiag compare` holds the server to its plainest settings, and with --against-url to \
+    another engine or release. If it agrees with those, the model itself gets them wrong.";
 
 const FEWEST_TO_CONDEMN: usize = 4;
 

@@ -20,8 +20,8 @@ use crate::script::sequence::{self, DEFAULT_SEQUENCE, Sequence, SequenceStep};
 use crate::script::{self, Script, ScriptBuilder};
 use crate::takes_a_suspect;
 
-pub(super) const TOP_KEYS: [&str; 10] =
-    ["title", "sequence", "repeats", "expect", "images", "server", "tower", "request", "axes", "rows"];
+pub(super) const TOP_KEYS: [&str; 11] =
+    ["title", "reference", "sequence", "repeats", "expect", "images", "server", "tower", "request", "axes", "rows"];
 const REQUEST_KEYS: [&str; 7] =
     ["prompt", "expect", "max_tokens", "temperature", "options", "timeout", "first_token_timeout"];
 
@@ -103,6 +103,7 @@ impl<'a> CellReader<'a> {
                 tower: tower.clone(),
                 expect: expect.clone(),
                 repeats,
+                reference: None,
             });
         }
         self.warnings.extend(self.images.reader.take_warnings());

@@ -9,6 +9,7 @@ use vdiag_record::Warning;
 
 use super::cell::{CellReader, TOP_KEYS};
 use super::placeholders::Bindings;
+use super::reference;
 use crate::config::{ConfigError, Fields, Kind, Node, did_you_mean};
 use crate::matrix::Plan;
 use crate::requests::names::SUSPECT;
@@ -81,7 +82,8 @@ pub(super) fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan
     {
         return Err(node.error(format!("the name {name} is taken by an axis, or by the rows themselves")));
     }
-    let body = root.entries()?.iter().filter(|(key, _)| !["title", "axes", "rows"].contains(&key.as_str()));
+    let body =
+        root.entries()?.iter().filter(|(key, _)| !["title", "reference", "axes", "rows"].contains(&key.as_str()));
     let body = table(root.line, body.cloned());
     let port = Node { line: root.line, kind: Kind::Text(ServerConfig::PORT.into()) };
 
@@ -124,6 +126,9 @@ pub(super) fn expand(root: &Node, folder: &Path, file_name: &str) -> Result<Plan
 
     let mut names: Vec<String> = axes.iter().map(|axis| axis.0.clone()).chain(has_rows.then(|| ROW.into())).collect();
     names.extend((reader.lists_suspects && !names.iter().any(|name| name == SUSPECT)).then(|| SUSPECT.into()));
+    if let Some(node) = top.get("reference") {
+        reference::link(node, &names, &mut cells)?;
+    }
     let idle = axes.iter().filter(|axis| !used.contains(axis.0.as_str()));
     Ok(Plan {
         title: top.text("title")?.unwrap_or(file_name.into()),

@@ -4,6 +4,7 @@ mod cell;
 mod expand;
 mod images;
 mod placeholders;
+mod reference;
 mod targets;
 
 use std::path::Path;

@@ -1,10 +1,12 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
-use vdiag_record::diagnosis::Overridden;
-use vdiag_record::diagnosis::{Cause, Diagnosis, Ending, Fix, Stage, Task};
+use vdiag_record::Ending;
+use vdiag_record::SettingId;
+use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Stage, Task};
 use vdiag_record::{ApiRoute, Attempt, Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
+use super::settings;
 use super::stages::{self, ruled_out};
 use super::{files, no_fault};
 use crate::document::{Block, Conclusion, Tone};
@@ -27,7 +29,18 @@ pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
             (Tone::Bad, format!("A file of weights is damaged{place}."))
         }
         Some(cause) => {
-            (Tone::Bad, format!("The {}cause is {}{fix}.", if cause.likely { "likely " } else { "" }, name_of(cause)))
+            let setting = diagnosis
+                .stages
+                .get(cause.stage)
+                .filter(|_| cause.kind == FaultId::Setting)
+                .and_then(settings::culprit);
+            let name = setting.unwrap_or_else(|| name_of(cause));
+            (Tone::Bad, format!("The {}cause is {name}{fix}.", if cause.likely { "likely " } else { "" }))
+        }
+        None if is_finished
+            && diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Differs) =>
+        {
+            (Tone::Bad, "Cause not found: the server differs from its reference, and no setting shows why.".into())
         }
         None if diagnosis.symptom.is_some() && is_finished && diagnosis.comes_and_goes() => {
             (Tone::Bad, "Cause not found: the failure comes and goes, and no step shows why.".into())
@@ -72,6 +85,9 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         Some(cause) => (format!("Why ({})", certainty(cause)), why(diagnosis, cause)),
         None => ("Why (not found)".into(), what_is_known(diagnosis)),
     });
+    if diagnosis.cause.as_ref().is_none_or(|cause| cause.kind != FaultId::Setting) {
+        points.extend(settings::points(diagnosis));
+    }
     let fix = |fix: &Fix| {
         (if fix.confirmed { "Fix (confirmed)" } else { "Fix (not confirmed)" }.into(), the_fix(diagnosis, fix))
     };
@@ -79,8 +95,14 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
     let is_open = diagnosis.cause.as_ref().is_none_or(|cause| cause.evidence == Evidence::Observed)
         && !diagnosis.fix.iter().any(|fix| fix.confirmed);
     if is_open {
-        let may_be_to_blame = diagnosis.setup.overrides.iter().any(|setting| setting.of != Overridden::Context);
-        let advice = if may_be_to_blame { " Try the server without such settings." } else { "" };
+        let is_tried =
+            diagnosis.stages.iter().any(|stage| matches!(stage.task, Task::Without { .. }) && stage.passes().is_some());
+        let may_be_to_blame = diagnosis.setup.overrides.iter().any(|setting| setting.of != SettingId::Context);
+        let advice = match may_be_to_blame {
+            _ if is_tried => " The server fails without that too.",
+            true => " Try the server without such settings.",
+            false => "",
+        };
         let text = |settings: String| format!("In place of what the model's files say, {}.{advice}", plain(&settings));
         points.extend(files::overrides(&diagnosis.setup).map(|settings| ("Overridden".into(), text(settings))));
     }
@@ -118,7 +140,9 @@ fn failure_in_words(step: &Step) -> String {
 }
 
 fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
-    let Some(attempt) = &stage.attempt else { return String::new() };
+    let Some(attempt) = &stage.attempt else {
+        return stage.comparison.as_ref().map(settings::what_happens).unwrap_or_default();
+    };
     let name = diagnosis.suspect().map_or("The request".into(), |suspect| {
         if suspect.is_a_prompt { "The prompt".into() } else { plain(&suspect.name) }
     });
@@ -184,7 +208,9 @@ fn what_happens(diagnosis: &Diagnosis, stage: &Stage) -> String {
 fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
     let Some(stage) = diagnosis.stages.get(cause.stage) else { return String::new() };
     let attempt = stage.attempt.as_ref();
-    if let Some(damage) = files::damage(stage) {
+    if cause.kind == FaultId::Setting {
+        return settings::why(diagnosis, stage);
+    } else if let Some(damage) = files::damage(stage) {
         return plain(&damage);
     } else if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {
         return plain(&trace::in_brief(fault));
@@ -220,7 +246,10 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
         FaultId::LanguageModel if cause.fault == FaultId::FiniteGarbage && cause.likely => {
             "Even a short question fails. vdiag did not start this server, so it could try no other setting.".into()
         }
-        FaultId::TooLong => "The server says so.".into(),
+        FaultId::TooLong => match &cause.setting {
+            Some(setting) => format!("The server says so, and its context is set by `{}`.", plain(setting)),
+            None => "The server says so.".into(),
+        },
         FaultId::CutPrompt => match stage.failure().and_then(|step| step.reply.as_ref()?.prompt_tokens) {
             Some(tokens) => format!("The server counted {} tokens, and that count or its log points to a prompt that was cut.", count(tokens)),
             None => "The server's log says that it cut a prompt.".into(),
@@ -319,6 +348,9 @@ pub(super) fn fitting_remedies(diagnosis: &Diagnosis, situation: &Situation) -> 
 }
 
 fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
+    if let Some(change) = &fix.change {
+        return settings::the_fix(diagnosis, fix, change);
+    }
     let stage = diagnosis.stages.iter().find(|stage| stage.fix.as_ref() == Some(fix) && fix.confirmed);
     let situation = Situation::of_diagnosis(diagnosis);
     let fitting = fitting_remedies(diagnosis, &if fix.confirmed { situation.for_trying() } else { situation });

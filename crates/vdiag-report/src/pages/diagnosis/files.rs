@@ -1,9 +1,10 @@
 //! What reading the files of weights has shown, and the settings that override them.
 
-use vdiag_record::diagnosis::{Overridden, Setup, Stage};
+use vdiag_record::diagnosis::{Setup, Stage};
 use vdiag_record::{Damage, FileCheck};
 
 use crate::document::{Block, Cell};
+use crate::pages::comparison::words::subject;
 use crate::pages::shared::table;
 
 use crate::format::{count, count_of, listed};
@@ -69,14 +70,7 @@ pub(super) fn table_of(stage: &Stage) -> Option<Block> {
 
 /// `None` if no setting overrides anything.
 pub(super) fn overrides(setup: &Setup) -> Option<String> {
-    let what = |of: Overridden| match of {
-        Overridden::Template => "the chat template",
-        Overridden::Rope => "RoPE",
-        Overridden::Context => "the context",
-        Overridden::Cache => "the type of the KV cache",
-        Overridden::Metadata => "the model's metadata",
-    };
     let each =
-        Vec::from_iter(setup.overrides.iter().map(|setting| format!("{} sets {}", setting.name, what(setting.of))));
+        Vec::from_iter(setup.overrides.iter().map(|setting| format!("{} sets {}", setting.name, subject(setting.of))));
     (!each.is_empty()).then(|| listed(&Vec::from_iter(each.iter().map(String::as_str))))
 }

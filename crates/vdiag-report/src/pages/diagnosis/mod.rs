@@ -5,6 +5,7 @@ mod files;
 mod for_a_maintainer;
 mod next_steps;
 mod no_fault;
+mod settings;
 pub(crate) mod stages;
 
 use vdiag_record::diagnosis::{Diagnosis, Task};
@@ -53,6 +54,7 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
         Block::Only(Forms::FILES, opening.into_iter().flatten().collect()),
         Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(diagnosis))]),
         Block::Only(Forms::MARKDOWN, [server(), failure(), reproduction()].into_iter().flatten().collect()),
+        Block::Only(Forms::FILES, settings::evidence(diagnosis)),
         Block::Only(Forms::HTML, chart(diagnosis)),
         Block::Only(Forms::FILES, vec![Block::Heading("The steps".into())]),
         Block::LetterGrid(stages::grid(diagnosis), diagnosis.stages.iter().map(stages::details).collect()),

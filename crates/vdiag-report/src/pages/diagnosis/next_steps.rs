@@ -1,12 +1,14 @@
 //! What to type after a diagnosis.
 
-use vdiag_record::diagnosis::{Diagnosis, Ending, Task};
+use vdiag_record::Ending;
+use vdiag_record::diagnosis::{Diagnosis, Task};
 use vdiag_record::{FaultId, Grade, Outcome, Product, Server, Step};
 use vdiag_remedy::Situation;
 
 use super::answer::fitting_remedies;
 use crate::document::Block;
 use crate::format::command_line;
+use crate::pages::next_command::without;
 use crate::pages::next_command::{not_an_option, on_the_same_server};
 
 const MOST_REMEDIES: usize = 4;
@@ -88,7 +90,11 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         (Some(fix), _) if fix.confirmed => {
             let with_its_variables = |words: &Vec<String>| {
                 let name_in = |word: &String| word.split_once('=').map(|(name, _)| name.to_owned());
-                let is_kept = |variable: &&String| words.iter().all(|word| name_in(word) != name_in(variable));
+                let left_out = fix.change.iter().flat_map(|change| change.left_out.iter().chain(&change.replaced));
+                let is_kept = |variable: &&String| {
+                    words.iter().all(|word| name_in(word) != name_in(variable))
+                        && left_out.clone().all(|name| Some(name) != name_in(variable).as_ref())
+                };
                 diagnosis.setup.variables.iter().filter(is_kept).chain(words).cloned().collect()
             };
             Some(("To use the fix, start the server with:", fix.commands.iter().map(with_its_variables).collect()))
@@ -105,6 +111,7 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         (_, None | Some(FaultId::RequestText | FaultId::Schema | FaultId::Tools | FaultId::History)) if is_captured => {
             Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
         }
+        (_, Some(FaultId::Setting)) => None,
         _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
             let purpose = "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:";
             Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))
@@ -128,19 +135,6 @@ fn was_traced_on_a_cpu(diagnosis: &Diagnosis) -> bool {
     let attempts = diagnosis.stage(&Task::Trace).into_iter().flat_map(|stage| &stage.attempt);
     let mut products = attempts.flat_map(|attempt| &attempt.steps).flat_map(Step::products).peekable();
     products.peek().is_some() && products.all(Product::ran_on_the_cpu)
-}
-
-/// `command` without those of vdiag's own `options`, and their values.
-fn without(command: &[String], options: &[&str]) -> Vec<String> {
-    let (mut kept, mut words) = (Vec::new(), command.iter());
-    while let Some(word) = words.next() {
-        match word.split('=').next().unwrap_or_default() {
-            "--" => kept.extend([word].into_iter().chain(words.by_ref()).cloned()),
-            name if options.contains(&name) => _ = (name == word).then(|| words.next()),
-            _ => kept.push(word.clone()),
-        }
-    }
-    kept
 }
 
 /// The same diagnosis with the command that starts such a server. Capitals stand for what vdiag cannot know.

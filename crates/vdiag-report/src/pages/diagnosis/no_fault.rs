@@ -3,6 +3,7 @@
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{ApiRoute, CheckId, Outcome, Reason};
 
+use super::settings;
 use super::stages;
 use crate::format::{count_of, listed, listed_briefly, plain};
 
@@ -16,6 +17,7 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         ));
     }
     points.extend(known_answers(diagnosis).map(|text| ("Known answers (observed)".into(), text)));
+    points.extend(settings::points(diagnosis));
     let read = diagnosis.stage(&Task::ReadFiles).filter(|stage| !stage.files.is_empty());
     points
         .extend(read.map(|stage| ("Files (measured)".into(), format!("They have {}.", plain(&stages::answer(stage))))));
@@ -31,7 +33,10 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
             temperature 0 too, run this again with `--option temperature=0`.";
         points.push(("Also found".into(), text.into()));
     }
-    let open = diagnosis.stages.iter().filter(|stage| stage.passes().is_none() && stage.task != Task::ReadFiles);
+    let open = diagnosis
+        .stages
+        .iter()
+        .filter(|stage| stage.passes().is_none() && stage.task != Task::ReadFiles && stage.comparison.is_none());
     let said = |stage: &Stage| {
         let why = stages::why_not_measured(stage).unwrap_or_else(|| stages::answer(stage));
         plain(&format!("{}: {why:.300}.", stages::title(diagnosis, &stage.task)))
@@ -88,8 +93,8 @@ pub(super) fn known_answers(diagnosis: &Diagnosis) -> Option<String> {
         }
         0 => format!("The model got all {right} of vdiag's questions right."),
         wrong => format!(
-            "The model got {right} of {} of vdiag's questions right. Its errors have no pattern, so it may only be weak. To settle that, run \
-             `vdiag probe --sequence known-answers` on the same model with another engine, on the CPU alone, or with its unquantized file.",
+            "The model got {right} of {} of vdiag's questions right. Its errors have no pattern, so it may only be weak. To settle that, give \
+             `--against-url` or `--against-command` the same model on another engine, or its unquantized file.",
             right + wrong
         ),
     })
@@ -107,7 +112,7 @@ fn what_is_unchecked(diagnosis: &Diagnosis) -> Option<&'static str> {
         _ if suspect.has_an_expectation => Some("Anything in the answer but the expected text, which it has."),
         Some(ApiRoute::Embedding) => Some("Whether your embedding is right. It is finite, and not all zero."),
         _ => Some(
-            "Whether the answer to your request is right. It reads as text. Say what it must contain with `--expect TEXT`.",
+            "Whether the answer to your request is right. It reads as text. Say what it must contain with `--expect TEXT`, or name another server with `--against-url`.",
         ),
     }
 }

@@ -4,7 +4,10 @@ use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{Attempt, Cure, Outcome, Reason, Risk, Worded};
 
 use super::files;
+use super::settings;
 use crate::document::{Block, Cell, Table, Tone};
+use crate::format::plain;
+use crate::pages::comparison;
 use crate::pages::matrix::attempt;
 use crate::pages::matrix::words::reading;
 use crate::pages::shared::table;
@@ -41,6 +44,10 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::Check { name } => format!("The check {name}"),
         Task::Trace => "A trace inside the server".into(),
         Task::Predict => "A prediction on vdiag's copy of the tower".into(),
+        Task::Without { settings } => format!("Without {}", settings.join(" and ")),
+        Task::Compare => "A comparison with plainer settings".into(),
+        Task::CompareWithOthers => "A comparison with your references".into(),
+        Task::Fix { .. } if *task == Task::try_the_setting() => "The failing request with that change".into(),
         Task::Fix { remedy, weights } if weights.is_empty() => format!("The remedy {remedy}"),
         Task::Fix { remedy, .. } => format!("The remedy {remedy}, with more weights"),
         Task::Hunt => "A search for an image to share".into(),
@@ -61,11 +68,15 @@ pub(super) fn why_not_measured(stage: &Stage) -> Option<String> {
 fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
     let fault = trace::first_fault_in_brief(attempt).text;
     match (&stage.task, stage.passes(), stage.failure()) {
-        (Task::Fix { .. }, ..) if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) => "heals it".into(),
+        (Task::Fix { .. } | Task::Without { .. }, ..) if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) => {
+            "heals it".into()
+        }
         (Task::Trace, ..) if attempt.first_fault().is_some() => format!("first fault: {fault}"),
         (_, None, _) => format!("not measured: {}", why_not_measured(stage).unwrap_or_default()),
-        (Task::Fix { .. }, ..) if attempt.first_fault().is_some() => format!("is not enough; first fault: {fault}"),
-        (Task::Fix { .. }, ..) => "does not help".into(),
+        (Task::Fix { .. } | Task::Without { .. }, ..) if attempt.first_fault().is_some() => {
+            format!("is not enough; first fault: {fault}")
+        }
+        (Task::Fix { .. } | Task::Without { .. }, ..) => "does not help".into(),
         (Task::Trace, ..) if attempt.fails_only_untraced() => reading(attempt),
         (Task::Trace, ..) => "no overflow".into(),
         (Task::Send { .. } | Task::LongerReply { .. } | Task::Again | Task::Check { .. }, ..) => reading(attempt),
@@ -77,6 +88,8 @@ fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
 pub(crate) fn answer(stage: &Stage) -> String {
     if let Some(attempt) = &stage.attempt {
         return of_an_attempt(stage, attempt);
+    } else if let Some(comparison) = &stage.comparison {
+        return settings::in_brief(comparison);
     } else if !stage.files.is_empty() {
         return files::in_brief(stage);
     } else if let Some(hunt) = &stage.hunt {
@@ -111,6 +124,7 @@ pub(crate) fn grid(diagnosis: &Diagnosis) -> Table {
 pub(super) fn details(stage: &Stage) -> Vec<Block> {
     let mut blocks = vec![Block::Caption(format!("It took {:.1} s.", stage.seconds))];
     blocks.extend(files::table_of(stage));
+    blocks.extend(stage.comparison.iter().flat_map(|run| comparison::brief(run).blocks));
     blocks.extend(stage.repair.iter().flat_map(repair::what_was_done));
     blocks.extend(stage.attempt.iter().flat_map(attempt::blocks));
     blocks.extend(stage.activations.iter().flat_map(|run| activations::brief(run).blocks));
@@ -131,6 +145,7 @@ pub(super) fn ruled_out(diagnosis: &Diagnosis) -> Vec<String> {
             (Task::TextAlone, true) if !is_flaky => "the text alone".into(),
             (Task::NoAttachments, false) => "its audio, video or files".into(),
             (Task::NoTools, false) => "its tools".into(),
+            (Task::Without { settings }, false) if settings.len() == 1 => plain(&settings[0]),
             (Task::NoHistory, false) => "its other messages".into(),
             (Task::AsAChat, false) => "its route".into(),
             (Task::GoodImage, true) if !is_flaky => "the image's size".into(),

@@ -9,7 +9,9 @@ use crate::pages::{trace, words};
 
 /// Every repeat of a cell, and its prediction.
 pub(super) fn all_of(cell: &Cell) -> Vec<Block> {
-    cell.attempts().chain(&cell.prediction).flat_map(blocks).collect()
+    let compared = cell.comparison.iter().filter(|comparison| !comparison.references.is_empty());
+    let comparison = compared.flat_map(|comparison| crate::pages::comparison::brief(comparison).blocks);
+    cell.attempts().chain(&cell.prediction).flat_map(blocks).chain(comparison).collect()
 }
 
 pub(crate) fn blocks(attempt: &Attempt) -> Vec<Block> {

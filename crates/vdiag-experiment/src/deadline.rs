@@ -7,8 +7,8 @@ use vdiag_process::Interrupt;
 
 const LOOKS_EVERY: Duration = Duration::from_millis(20);
 
-pub(crate) struct Deadline {
-    pub(crate) interrupt: Interrupt,
+pub struct Deadline {
+    pub interrupt: Interrupt,
     end: Instant,
     /// Dropping it ends the thread that watches.
     _watching: Sender<()>,
@@ -16,7 +16,7 @@ pub(crate) struct Deadline {
 
 impl Deadline {
     /// It is raised after `time`, or as soon as `parent` is.
-    pub(crate) fn new(time: Duration, parent: &Interrupt) -> Self {
+    pub fn new(time: Duration, parent: &Interrupt) -> Self {
         let interrupt = Interrupt::default();
         let end = Instant::now() + time;
         let (watching, dropped) = mpsc::channel();
@@ -32,7 +32,7 @@ impl Deadline {
         Self { interrupt, end, _watching: watching }
     }
 
-    pub(crate) fn left(&self) -> Duration {
+    pub fn left(&self) -> Duration {
         self.end.saturating_duration_since(Instant::now())
     }
 }

@@ -1,0 +1,92 @@
+//! Which settings a diagnosis tries, and when one of them is the cause.
+
+use vdiag_experiment::compare::ways_to_leave_out;
+use vdiag_probe::servers;
+use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Stage, Task};
+use vdiag_record::{ApiRoute, Evidence, FaultId, Outcome, Reason, Step};
+
+/// Whether `failure` comes of finite but wrong numbers, as far as its looks tell.
+pub(crate) fn is_finite(failure: &Step) -> bool {
+    let is_unparsable = failure.why().has(&|reason| *reason == Reason::UnparsableReply);
+    (failure.outcome.is_garbage() && !failure.may_be_nan()) || failure.outcome == Outcome::WrongAnswer || is_unparsable
+}
+
+fn has_text_to_compare(diagnosis: &Diagnosis) -> bool {
+    diagnosis.suspect().is_none_or(|suspect| suspect.route != Some(ApiRoute::Embedding))
+}
+
+/// `None` unless vdiag can change a setting of this server.
+pub(crate) fn against_itself(diagnosis: &Diagnosis) -> Option<Task> {
+    let server = diagnosis.server()?;
+    let has_settings = !servers::of(server.kind?).settings().is_empty();
+    (has_settings && (diagnosis.setup.is_started || server.is_ollama()) && has_text_to_compare(diagnosis))
+        .then_some(Task::Compare)
+}
+
+pub(crate) fn against_others(diagnosis: &Diagnosis) -> Option<Task> {
+    (diagnosis.setup.has_references && has_text_to_compare(diagnosis)).then_some(Task::CompareWithOthers)
+}
+
+/// For a request that fails. The user's own overrides are likelier than a kernel, and quicker to try.
+pub(crate) fn to_try(diagnosis: &Diagnosis) -> Vec<Task> {
+    let mut tasks = Vec::new();
+    if diagnosis.setup.is_started {
+        tasks.extend(
+            ways_to_leave_out(&diagnosis.setup.overrides).into_iter().map(|settings| Task::Without { settings }),
+        );
+    }
+    tasks.extend(against_itself(diagnosis));
+    if diagnosis.blamed_setting().is_some() {
+        tasks.push(Task::try_the_setting());
+    }
+    tasks.extend(against_others(diagnosis));
+    tasks
+}
+
+/// A setting explains a failure only if that goes away with it.
+pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
+    let of = |stage: usize, setting: &String, likely: bool| Cause {
+        kind: FaultId::Setting,
+        fault: FaultId::Setting,
+        evidence: Evidence::Observed,
+        setting: Some(setting.clone()),
+        likely,
+        stage,
+        ..Cause::default()
+    };
+    for (index, stage) in diagnosis.stages.iter().enumerate() {
+        if let Task::Without { settings } = &stage.task
+            && is_healed_in(stage)
+        {
+            return Some(of(index, settings.first()?, false));
+        }
+    }
+    let blamed = diagnosis.blamed_setting()?;
+    let index = diagnosis.stages.iter().rposition(|stage| stage.task == Task::Compare)?;
+    match diagnosis.stage(&Task::try_the_setting()) {
+        Some(tried) if tried.passes().is_some() => is_healed_in(tried).then(|| of(index, &blamed.setting, false)),
+        _ => Some(of(index, &blamed.setting, !is_shown_by_a_comparison(diagnosis) || !blamed.confirmed)),
+    }
+}
+
+/// The change that a comparison has found. It is confirmed by that alone only where nothing else has failed.
+pub(crate) fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
+    let blamed = diagnosis
+        .blamed_setting()
+        .filter(|_| diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::Setting))?;
+    Some(Fix {
+        remedy: Fix::OF_A_SETTING.into(),
+        confirmed: blamed.confirmed && is_shown_by_a_comparison(diagnosis),
+        commands: if blamed.command.is_empty() { Vec::new() } else { vec![blamed.command.clone()] },
+        change: Some(blamed.change.clone()),
+        file: None,
+    })
+}
+
+pub(crate) fn is_shown_by_a_comparison(diagnosis: &Diagnosis) -> bool {
+    diagnosis.symptom_stage().is_some_and(|stage| stage.comparison.is_some())
+}
+
+fn is_healed_in(stage: &Stage) -> bool {
+    stage.fix.as_ref().is_some_and(|fix| fix.confirmed)
+}

@@ -1,0 +1,158 @@
+//! From two sides' replies to a verdict. A difference is not yet a fault.
+
+use vdiag_record::comparison::Agreement::{self, Differs, Same, Unsure};
+use vdiag_record::comparison::{Difference, Grounds, RequestDistances, Sample, Side};
+use vdiag_record::{Number, Outcome, SettingId};
+
+use super::distance::{self, all_of, largest, mean};
+use super::limits::Limits;
+
+/// One side must get so many more of the built-in questions right. Garbage counts twice.
+const CLEAR_LEAD: i32 = 3;
+
+type Pair<'a> = (&'a Sample, &'a Sample);
+
+/// `expected` says why the two need not compute the same, if they need not.
+pub(super) fn difference(own: &Side, other: &Side, limits: &Limits, expected: Option<Grounds>) -> Difference {
+    let pairs = pairs(own, other);
+    let mut ranked: Vec<(Pair, RequestDistances)> =
+        pairs.iter().map(|&pair| (pair, distance::between(pair.0, pair.1))).collect();
+    ranked.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
+    let requests: Vec<RequestDistances> = ranked.into_iter().map(|(_, request)| request).collect();
+
+    let (mut verdict, mut grounds) = verdict(&pairs, &requests, limits, expected);
+    let is_lost = |sample: &Sample| !sample.is_built_in && pairs.iter().all(|(own, _)| own.key != sample.key);
+    if verdict == Same && (other.error.is_some() || other.samples.iter().any(is_lost)) {
+        (verdict, grounds) = (Unsure, Grounds::NotMeasured);
+    }
+    let all = all_of(&requests);
+    let if_measured = |value: f32| (!all.is_empty()).then_some(Number(value));
+    Difference {
+        verdict,
+        grounds,
+        distance: if_measured(largest(&all)),
+        mean_distance: if_measured(mean(&all)),
+        limit: if_measured(limits.for_a_mean(all.len())),
+        tokens: all.len(),
+        prompts_differ: prompts_differ(own, other),
+        requests,
+    }
+}
+
+fn pairs<'a>(own: &'a Side, other: &'a Side) -> Vec<Pair<'a>> {
+    let pairs = other.samples.iter().filter_map(|theirs| Some((own.sample(&theirs.key)?, theirs)));
+    // Another server's error says nothing of the user's answer.
+    let has_a_reply = |sample: &Sample| sample.is_measured() && !is_an_error(sample);
+    pairs.filter(|(ours, theirs)| ours.is_measured() && has_a_reply(theirs)).collect()
+}
+
+pub(super) fn is_an_error(sample: &Sample) -> bool {
+    matches!(sample.step.outcome, Outcome::Crash | Outcome::Hang | Outcome::Rejected) && sample.step.tokens.is_empty()
+}
+
+/// By which the request that shows a difference best is chosen.
+fn weight(((ours, theirs), request): &(Pair, RequestDistances)) -> f32 {
+    let distances = Vec::from_iter(request.measured());
+    let is_healed = !ours.is_built_in && is_healed(&(ours, theirs));
+    // A few tokens say less.
+    let by_distance = distances.iter().sum::<f32>() / (distances.len() + 4) as f32;
+    let by_failure = if is_healed || ours.is_broken() != theirs.is_broken() { 2.0 } else { 0.0 };
+    by_failure
+        + if by_distance.is_nan() { 1.0 } else { by_distance }
+        + if request.texts_are_equal { 0.0 } else { 0.001 }
+}
+
+fn is_healed((ours, theirs): &Pair) -> bool {
+    ours.step.outcome.is_failure() && theirs.step.outcome == Outcome::Healthy
+}
+
+fn verdict(
+    pairs: &[Pair],
+    requests: &[RequestDistances],
+    limits: &Limits,
+    expected: Option<Grounds>,
+) -> (Agreement, Grounds) {
+    if pairs.is_empty() {
+        return (Unsure, Grounds::NotMeasured);
+    }
+    let breaks_alone = |one: &Sample, other: &Sample| one.is_broken() && other.step.outcome.reads_well();
+    let lead = lead_in_known_answers(pairs);
+    // Where the function differs, one healed question of vdiag's own may be luck.
+    let counts = |sample: &Sample| expected.is_none() || !sample.is_built_in;
+    if pairs.iter().any(|(ours, theirs)| counts(ours) && breaks_alone(ours, theirs)) {
+        return (Differs, Grounds::Failure);
+    } else if lead >= CLEAR_LEAD {
+        return (Differs, Grounds::KnownAnswers);
+    } else if lead <= -CLEAR_LEAD || pairs.iter().any(|(ours, theirs)| counts(ours) && breaks_alone(theirs, ours)) {
+        return (Differs, Grounds::ReferenceFails);
+    }
+
+    let has_distances = !all_of(requests).is_empty();
+    let grounds = if has_distances { Grounds::Distance } else { Grounds::Texts };
+    let by_distance = limits.verdict(requests);
+    // A draft model's tokens have no alternatives, and a reply that just ends has no token there.
+    let is_unexplained = |request: &RequestDistances| {
+        !request.texts_are_equal && 2 * request.measured().count() <= request.distances.len()
+    };
+    let is_within_noise = by_distance == Same && !requests.iter().any(is_unexplained);
+    let heals_a_request = pairs.iter().any(|pair| !pair.0.is_built_in && is_healed(pair));
+    match expected {
+        None if heals_a_request && is_within_noise => (Unsure, Grounds::Undecided),
+        _ if heals_a_request => (Differs, Grounds::Failure),
+        _ if is_within_noise => (Same, grounds),
+        Some(why) => (Unsure, why),
+        None if by_distance == Same => (Unsure, Grounds::Texts),
+        None => (by_distance, grounds),
+    }
+}
+
+/// Above 0 if the reference does better.
+fn lead_in_known_answers(pairs: &[Pair]) -> i32 {
+    let penalty = |sample: &Sample| Some(i32::from(!sample.is_right()?) + i32::from(sample.is_broken()));
+    pairs.iter().filter_map(|(ours, theirs)| Some(penalty(ours)? - penalty(theirs)?)).sum()
+}
+
+pub(super) fn prompts_differ(own: &Side, other: &Side) -> bool {
+    let tokens = |sample: &Sample| sample.step.reply.as_ref()?.prompt_tokens;
+    let counts_differ =
+        |(ours, theirs): &Pair| tokens(ours).zip(tokens(theirs)).is_some_and(|(ours, theirs)| ours != theirs);
+    // Engines differ in whether they show the first token.
+    let texts_differ =
+        |(ours, theirs): (&String, &String)| !ours.ends_with(theirs.as_str()) && !theirs.ends_with(ours.as_str());
+    pairs(own, other).iter().any(counts_differ)
+        || own.rendered_prompt.as_ref().zip(other.rendered_prompt.as_ref()).is_some_and(texts_differ)
+}
+
+/// Why another server need not compute what the user's does. `None` if it should.
+pub(super) fn why_a_distance_is_expected(own: &Side, other: &Side) -> Option<Grounds> {
+    let is_one_engine = own.server.kind == other.server.kind;
+    if !own.weights_sha256.is_empty() && !other.weights_sha256.is_empty() {
+        if own.weights_sha256 != other.weights_sha256 {
+            return Some(Grounds::OtherWeights);
+        }
+    } else if contradict(own.is_quantized, other.is_quantized)
+        || (is_one_engine && contradict(own.weights_bytes, other.weights_bytes))
+    {
+        return Some(Grounds::OtherWeights);
+    } else if own.server.model != other.server.model || own.server.model.as_deref() == Some("default") {
+        return Some(Grounds::UnknownWeights);
+    }
+
+    // Some templates write today's date into the prompt.
+    let has_a_year = |word: &str| word.len() == 4 && word.starts_with("20");
+    let has_a_date =
+        own.rendered_prompt.iter().any(|prompt| prompt.split(|c: char| !c.is_ascii_digit()).any(has_a_year));
+    let is_lossy = |cache: &&String| !["f32", "f16", "bf16", "auto"].contains(&cache.as_str());
+    let [ours, theirs] = [own, other].map(|side| side.logged.get(&SettingId::Cache).filter(is_lossy));
+    if prompts_differ(own, other) && (!is_one_engine || has_a_date) {
+        Some(Grounds::OtherPrompts)
+    } else if ours != theirs && [own, other].iter().all(|side| side.logged.contains_key(&SettingId::Cache)) {
+        Some(Grounds::OtherFunction)
+    } else {
+        None
+    }
+}
+
+fn contradict<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| one != other)
+}

@@ -1,0 +1,19 @@
+//! Compares a server's log-probabilities with a reference's: its own under plainer settings, or another server's.
+
+mod candidates;
+mod comparer;
+mod distance;
+mod itself;
+mod job;
+mod judge;
+mod limits;
+mod others;
+mod overrides;
+mod questions;
+mod sampling;
+mod search;
+
+pub use self::comparer::CompareEvent;
+pub use self::job::CompareJob;
+pub use self::others::Other;
+pub use self::overrides::ways_to_leave_out;

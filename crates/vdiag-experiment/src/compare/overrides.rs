@@ -1,0 +1,77 @@
+//! Leaves out the user's own overrides. They change the function, so one is to blame only if a failure goes with it.
+
+use vdiag_probe::setting::Purpose;
+use vdiag_record::comparison::{Agreement, Blamed, Grounds, ReferenceKind, Sample};
+use vdiag_record::{Override, SettingChange, SettingId};
+
+use super::candidates::{Candidate, candidates};
+use super::comparer::Comparer;
+use crate::error::Error;
+
+/// The names of each that can be left out alone, and then of all together.
+pub fn ways_to_leave_out(overrides: &[Override]) -> Vec<Vec<String>> {
+    // The keys and the values of the cache are one setting.
+    let groups = overrides.chunk_by(|one, next| one.of == SettingId::Cache && next.of == SettingId::Cache);
+    let names = |group: &[Override]| Vec::from_iter(group.iter().map(|setting| setting.name.clone()));
+    let mut ways: Vec<Vec<String>> = groups.map(names).collect();
+    if ways.len() > 1 {
+        ways.push(names(overrides));
+    }
+    ways
+}
+
+impl Comparer<'_> {
+    /// Returns whether one is to blame.
+    pub(super) fn blame_an_override(&mut self) -> Result<bool, Error> {
+        let own = &self.result.own;
+        let (right, asked) = own.known_answers();
+        if own.failure().is_none() && asked - right < 2 {
+            return Ok(false);
+        }
+        for names in ways_to_leave_out(&self.result.overrides) {
+            let index = self.leave_out(&names)?;
+            let reference = &self.result.references[index];
+            if matches!(reference.difference.grounds, Grounds::Failure | Grounds::KnownAnswers) {
+                let is_sound =
+                    |sample: &Sample| sample.is_measured() && (sample.is_built_in || !sample.step.outcome.is_failure());
+                let side = &reference.side;
+                self.result.blamed = Some(Blamed {
+                    setting: names[0].clone(),
+                    controls: reference.settings.iter().map(|setting| setting.id).collect(),
+                    change: SettingChange::leaving_out(&names),
+                    confirmed: side.error.is_none() && side.failure().is_none() && side.samples.iter().all(is_sound),
+                    ..Blamed::default()
+                });
+                self.decide_by(index);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Where nothing fails, shows how far those that change the model itself move its output.
+    pub(super) fn size_the_overrides(&mut self) -> Result<(), Error> {
+        let changes_the_model = |setting: &&Override| ![SettingId::Context, SettingId::Cache].contains(&setting.of);
+        let names: Vec<String> =
+            self.result.overrides.iter().filter(changes_the_model).map(|setting| setting.name.clone()).collect();
+        if names.is_empty() { Ok(()) } else { self.leave_out(&names).map(drop) }
+    }
+
+    /// Returns the index of the new reference.
+    fn leave_out(&mut self, names: &[String]) -> Result<usize, Error> {
+        let mut settings: Vec<Candidate> = candidates(&self.config, &self.result.own, Purpose::Override);
+        for candidate in &mut settings {
+            candidate.change.left_out.retain(|name| names.contains(name));
+        }
+        settings.retain(|candidate| candidate.change.needs_a_start());
+        let change = SettingChange::leaving_out(names);
+        let side = self.try_a_change(&change, &self.questions.clone(), self.left() / 3)?;
+        let mut reference =
+            self.reference(ReferenceKind::WithoutOverride, &settings, side, Some(Grounds::OtherFunction));
+        reference.change = change.to_string();
+        if reference.difference.grounds == Grounds::ReferenceFails {
+            reference.difference.verdict = Agreement::Unsure;
+        }
+        Ok(self.add(reference))
+    }
+}

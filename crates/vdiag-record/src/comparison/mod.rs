@@ -1,0 +1,119 @@
+//! The result of comparing a server with itself under other settings, or with other servers.
+
+mod difference;
+mod side;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::difference::{Agreement, Difference, Grounds, Noise, RequestDistances};
+pub use self::side::{Continuation, Sample, Side};
+use crate::{Ending, Origin, Override, Server, SettingChange, SettingId, Warning, Worded};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub verdict: Agreement,
+    pub blamed: Option<Blamed>,
+    /// The index of the reference that the verdict rests on.
+    pub decisive: Option<usize>,
+    pub noise: Option<Noise>,
+    /// How often a server was started, or its model loaded with other options.
+    pub starts: usize,
+    pub overrides: Vec<Override>,
+    pub ending: Ending,
+    /// Where it was saved, for the commands that go on from it.
+    pub folder: Option<String>,
+    #[serde(flatten, with = "crate::worded::warnings")]
+    pub warnings: Vec<Worded<Warning>>,
+    /// Servers that vdiag did not start, and that were still failing when it left them.
+    pub left_broken: Vec<Server>,
+    /// In the order that they were run.
+    pub references: Vec<Reference>,
+    /// The server as the user runs it.
+    pub own: Side,
+}
+
+/// What the user's server was held against.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    /// The settings that were changed, or the other server's address, command or folder.
+    pub change: String,
+    pub kind: ReferenceKind,
+    /// From the user's server.
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// Set for the trials of a search.
+    pub agrees_with_plainest: Option<bool>,
+    /// Where inside the model the two part. It is null, since neither side is traced.
+    #[serde(default)]
+    pub first_divergence: (),
+    pub settings: Vec<TriedSetting>,
+    pub side: Side,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReferenceKind {
+    /// The same server with every optimisation off that could be turned off.
+    #[default]
+    Plainest,
+    /// With some of them off.
+    Trial,
+    /// With fewer layers on the GPU.
+    Layers,
+    WithoutOverride,
+    Url,
+    Command,
+    Run,
+    /// The reference cell of a matrix.
+    Cell,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TriedSetting {
+    pub id: SettingId,
+    pub change: String,
+    /// What the server's log says. `None` if it says nothing of this setting.
+    pub took_effect: Option<bool>,
+}
+
+/// The smallest change that was found to matter.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blamed {
+    /// The name of its flag, variable or option.
+    pub setting: String,
+    pub controls: Vec<SettingId>,
+    pub change: SettingChange,
+    /// Whether every request agreed with the plainest configuration under it, or for an override no longer failed.
+    pub confirmed: bool,
+    /// The user's command with that change. Empty for a request's option.
+    pub command: Vec<String>,
+    pub layer: Option<BlamedLayer>,
+}
+
+/// Where the output begins to differ, as more layers go to the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BlamedLayer {
+    /// With so many layers on the GPU it agrees, and with one more it does not.
+    pub most_that_agree: u32,
+    /// The block that is added then. `None` for the output layer, or if the log does not say.
+    pub block: Option<u32>,
+}
+
+impl ReferenceKind {
+    pub fn is_another_server(self) -> bool {
+        matches!(self, Self::Url | Self::Command | Self::Run | Self::Cell)
+    }
+}
+
+impl Comparison {
+    pub fn decisive_reference(&self) -> Option<&Reference> {
+        self.references.get(self.decisive?)
+    }
+
+    /// A request that fails is a fault, even where it fails on every side.
+    pub fn has_fault(&self) -> bool {
+        self.verdict == Agreement::Differs || self.own.failure().is_some()
+    }
+}
