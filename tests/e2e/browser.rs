@@ -8,7 +8,8 @@ use crate::support::{Ran, Sandbox, oracle, text};
 
 /// No slash and no semicolon, so that it can be a file's name and a setting of the scripted server.
 const MARKUP: &str = "=1+1\"'><img class=planted src=x onerror=alert(1)><b class=planted>";
-const RUNS: [&str; 13] = [
+const RUNS: [&str; 14] = [
+    "comparison",
     "activations",
     "gate",
     "matrix",
@@ -40,8 +41,12 @@ fn hostile_runs() -> Sandbox {
     );
     let server = Scripted::start(&sandbox, "eyes=true; flaw=invents");
     let garbling = Scripted::start(&sandbox, &format!("kind=ollama; suspect=none; heights=1-200; say={MARKUP}"));
+    let [wrong, sound] = ["wrong_unless=--never; prompt_tokens=9", ""].map(|fault| {
+        Scripted::start(&sandbox, &format!("odds=true; kind=llama-server; say={MARKUP} It is fine.; {fault}"))
+    });
     for (run, line, takes_image) in [
-        ("diagnosis", &format!("diagnose -m m.gguf --url {}", garbling.address)[..], true),
+        ("comparison", &format!("compare --url {} --against-url {}", wrong.address, sound.address)[..], true),
+        ("diagnosis", &format!("diagnose -m m.gguf --url {}", garbling.address), true),
         ("activations", "activations page.png -m m.gguf", true),
         ("gate", "activations -m m.gguf --emulate turing,x86 --baseline qwen", true),
         ("matrix", "matrix m.toml", false),

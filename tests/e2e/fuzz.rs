@@ -227,14 +227,15 @@ fn every_kind_of_saved_result_in_every_format() {
     let oldest = files_in("tests/fixtures/schema-1", ".json");
     let oldest = oldest.iter().map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap());
     let released = RELEASES.into_iter().flat_map(|release| saved_runs(release).into_values());
-    let todays = FRESH_RESULTS.iter().map(|(_, result)| result.clone());
+    let todays =
+        FRESH_RESULTS.iter().map(|(_, result)| result.clone()).chain(crate::compare::results_with_a_comparison());
     let mut kinds: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for result in oldest.chain(released).chain(todays).filter(|result| result.get("started").is_some()) {
         let mut pointers = BTreeMap::new();
         add_pointers(&result, "", "", &mut pointers);
         kinds.entry(result["kind"].to_string()).or_default().push((result, Vec::from_iter(pointers.into_values())));
     }
-    assert_eq!(kinds.len(), 8, "{:?}", kinds.keys());
+    assert_eq!(kinds.len(), 9, "{:?}", kinds.keys());
 
     for seeds in kinds.values() {
         fuzz(200, |dice| {

@@ -98,5 +98,5 @@ fn flags_that_override_the_models_files_are_noted() {
     let sandbox = Sandbox::new();
     let server = "kind=llama-server; knows=all; marks=Hello; --rope-freq-base; 10; --chat-template=llama2; -np; 1";
     let ran = Ran::of(&mut with_its_own_server(&sandbox, server, "--prompt Hello")).exits(1);
-    ran.says("--rope-freq-base sets RoPE and --chat-template sets the chat template");
+    ran.says("--chat-template sets the chat template and --rope-freq-base sets RoPE");
 }

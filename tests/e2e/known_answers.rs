@@ -36,7 +36,7 @@ fn a_sound_model_passes_and_scattered_errors_are_only_a_note() {
     assert_eq!(patterns(&result(&sandbox)), ["HHHHHHHHHHH"]);
 
     let ran = probe(&sandbox, "knows=weak", "--sequence known-answers").exits(0);
-    ran.says("4 of 13 known answers were wrong, in no pattern").says("with another engine");
+    ran.says("4 of 13 known answers were wrong, in no pattern").says("--against-url to another engine");
     let ran = on_a_running_server(&sandbox, "knows=weak", "--prompt Hello").exits(0);
     ran.says("though the model got some known answers wrong").says("Whether the answer to your request is right");
 }

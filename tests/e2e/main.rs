@@ -9,6 +9,10 @@ mod browser;
 mod checks;
 mod classify;
 #[cfg(target_os = "linux")]
+mod compare;
+#[cfg(target_os = "linux")]
+mod compare_others;
+#[cfg(target_os = "linux")]
 mod cuda;
 #[cfg(target_os = "linux")]
 mod diagnose;
@@ -53,6 +57,8 @@ mod published;
 #[cfg(target_os = "linux")]
 mod real_answers;
 mod real_checks;
+#[cfg(target_os = "linux")]
+mod real_compare;
 #[cfg(target_os = "linux")]
 mod real_diagnose;
 mod real_engines;

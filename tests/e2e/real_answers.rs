@@ -19,7 +19,7 @@ fn probe(sandbox: &Sandbox, arguments: &str, server: &str) -> Ran {
 }
 
 /// With a store that has the model of that Modelfile alone.
-fn with_an_ollama_model(modelfile: &str) -> Sandbox {
+pub fn with_an_ollama_model(modelfile: &str) -> Sandbox {
     let sandbox = beside_the_rig();
     let matrix = format!(
         "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nstart = ['{OLLAMA}', 'serve']\nurl = '127.0.0.1:{{port}}'

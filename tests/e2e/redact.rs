@@ -61,6 +61,7 @@ fn every_kind_of_result() -> Vec<Value> {
     let mut guard: Value = serde_json::from_str(&guard.to_json()).unwrap();
     ["version", "started", "command"].iter().for_each(|field| guard[field] = diagnosis[field].clone());
     results.extend([gate, rescaled, diagnosis, guard]);
+    results.extend(crate::compare::results_with_a_comparison());
     // Written anew, they have today's fields too.
     results.iter().map(|old| serde_json::from_str(&parse(old).unwrap().to_json()).unwrap()).collect()
 }

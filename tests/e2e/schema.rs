@@ -63,7 +63,8 @@ fn a_newer_schema_is_refused_and_left_as_it_is() {
 }
 
 fn keys(value: &Value, found: &mut BTreeSet<String>) {
-    const NAMED_BY_THE_RUN: [&str; 6] = ["files", "lanes", "stored", "axes", "rates", "env"];
+    const NAMED_BY_THE_RUN: [&str; 9] =
+        ["top_logprobs", "logged", "variables", "files", "lanes", "stored", "axes", "rates", "env"];
     for (key, field) in value.as_object().into_iter().flatten() {
         found.insert(key.clone());
         match field {
@@ -91,6 +92,7 @@ fn the_manual_names_every_field() {
     for (_, result) in FRESH_RESULTS.clone() {
         keys(&result, &mut found);
     }
+    crate::compare::results_with_a_comparison().iter().for_each(|result| keys(result, &mut found));
     // What only a GPU, a loop, the hub, the vectors or a traced server would fill in.
     let rare = json!([
         Gpu::default(),

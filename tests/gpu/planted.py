@@ -132,8 +132,23 @@ def plant_in_the_text(tensors: Tensors, cause: str, channels: int) -> None:
         tensors[TEXT_WEIGHT][-1] = np.resize([32, -32], tensors[TEXT_WEIGHT].shape[1])
 
 
-def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL) -> None:
-    """`cause` is a `block-sum`, a `cache-sum` for a Q4_1 cache, an `attention-sum` or a vector's `partial-sum`."""
+def make_undecided(tensors: Tensors) -> None:
+    """Gives the blocks a say and the other tokens a chance, so that rounding moves the log-probabilities."""
+    random = np.random.default_rng(1)
+    width = len(tensors["output_norm.weight"])
+    for name, values in tensors.items():
+        if name.startswith("blk.") and values.ndim == 2:
+            gain = 0.03 / width**0.5 if "attn_output" in name or "ffn_down" in name else 1
+            tensors[name] = random.normal(0, gain / values.shape[1] ** 0.5, values.shape).astype(np.float16)
+    rivals = random.normal(0, 1.5, tensors["output.weight"].shape)
+    tensors["output.weight"] = (4.2 * tensors["output.weight"] + rivals) / width**0.5
+
+
+def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL, quantized_as: str | None = None) -> None:
+    """`cause` is a `block-sum`, a `cache-sum` for a Q4_1 cache, an `attention-sum` or a vector's `partial-sum`.
+
+    Or it is `undecided`, which is no fault.
+    """
     words = [f"▁{word}" for word in SENTENCE.split()]
     markers = ["<|im_end|>", "<|im_start|>", "<|vision_start|>", "<|vision_end|>", "<unk>"]
     # With NaN for logits a server picks token 0, which is "!" in Qwen's vocabulary too.
@@ -175,13 +190,18 @@ def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL) -> No
         block[f"{name}.weight"] = random.normal(0, 1.28 / width, sizes).astype(np.float16)
     tensors |= {f"blk.{index}.{name}": values for index in range(shape.text_blocks) for name, values in block.items()}
 
-    if cause:
+    if cause == "undecided":
+        make_undecided(tensors)
+    elif cause:
         plant_in_the_text(tensors, cause, 1 + len(words))
+    matrices = [name for name, values in tensors.items() if name.startswith("blk.") and values.ndim == 2]
+    types = dict.fromkeys(matrices, quantized_as) if quantized_as else {}
     if cause == "block-sum":
         # This type's kernels keep such sums on a CPU too.
-        stored = gguf.GGMLQuantizationType.Q4_1
-        quantized = gguf.quants.quantize(tensors.pop(TEXT_WEIGHT).astype(np.float32), stored)
-        writer.add_tensor(TEXT_WEIGHT, quantized, raw_dtype=stored)
+        types[TEXT_WEIGHT] = "Q4_1"
+    for name, type_name in types.items():
+        stored = gguf.GGMLQuantizationType[type_name]
+        writer.add_tensor(name, gguf.quants.quantize(tensors.pop(name).astype(np.float32), stored), raw_dtype=stored)
     save(writer, tensors)
 
 

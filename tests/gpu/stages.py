@@ -86,6 +86,7 @@ STAGES = [
     Stage("story", "A matrix, `trace` and `diagnose` on an overflow", lambda *on: on_the_server("story.py", *on), True),
     Stage("traces", "Each cause of an overflow, and each remedy", lambda *on: on_the_server("servers.py", *on), True),
     Stage("emulation", "Each emulated verdict beside the GPU's own", emulation, True),
+    Stage("noise", "`compare` on healthy settings", lambda *on: on_the_server("noise.py", *on), True),
     Stage("lanes", "The time of three lanes, against transformers", lanes),
     Stage("tracing", "The cost of tracing", tracing, True),
 ]

@@ -3,10 +3,11 @@
 //! It fails as `fault` says on the bytes of the file `suspect`, on prompts of so many `words`, on oblong images of some
 //! `heights`, on `blue`, on a body that has all the `marks`, or on so many `images`. An image with `magenta` is answered
 //! well and poisons it. `schema` says what a schema makes of a fault. It appends each POST to `requests.jsonl`. With `eyes` it looks at images, as sight.rs says,
-//! with `wordy` it speaks as wordy.rs says, with `busy` as busy.rs says, and with `knows` as quiz.rs says. All its paths lie `under` a prefix.
+//! with `wordy` it speaks as wordy.rs says, with `busy` as busy.rs says, with `knows` as quiz.rs says, and with `odds` as odds.rs says. All its paths lie `under` a prefix.
 //! With `every`, only each so-manyth suspect fails. With `pause`, a suspect's reply waits, and the file `paused` says so. A prompt of `heals` words heals it.
 
 mod busy;
+mod odds;
 mod quiz;
 mod several;
 mod sight;
@@ -47,6 +48,9 @@ fn main() -> Result<()> {
     let listener = TcpListener::bind(format!("127.0.0.1:{}", server.get("port")))?;
     println!("{}", listener.local_addr()?);
     eprintln!("{}", server.get("log"));
+    if server.has("odds") {
+        server.log_its_settings();
+    }
     (0..server.get("chatter").parse().unwrap_or(0) << 4).for_each(|_| eprintln!("{}", "a".repeat(1 << 16)));
     if server.has("exit") {
         std::process::exit(3);
@@ -136,6 +140,7 @@ impl Server {
             (_, "/v1/chat/completions" | "/api/chat") if self.has("busy") => {
                 return self.work(&stream, &body, path, header("accept-encoding: "));
             }
+            (_, "/v1/chat/completions" | "/api/chat") if self.has("odds") => return self.give_the_odds(&stream, &body),
             (_, route) if self.has("knows") && body.is_object() => return self.take_the_quiz(&stream, &body, route),
             (_, "/v1/chat/completions") if self.has("wordy") => return self.speak(&stream, &body),
             (_, "/v1/chat/completions")

@@ -35,6 +35,10 @@ pub(crate) fn to_try(diagnosis: &Diagnosis) -> Vec<Task> {
             ways_to_leave_out(&diagnosis.setup.overrides).into_iter().map(|settings| Task::Without { settings }),
         );
     }
+    if diagnosis.setup.is_started {
+        // An overflow that is clamped gives finite garbage too, and has a better fix than the CPU.
+        tasks.push(Task::Trace);
+    }
     tasks.extend(against_itself(diagnosis));
     if diagnosis.blamed_setting().is_some() {
         tasks.push(Task::try_the_setting());

@@ -250,7 +250,7 @@ fn a_late_loop_counts_unless_it_needs_the_temperature_that_vdiag_chose() {
     let diagnosis = diagnosed(STARTED, &[page()], &always);
     assert_eq!(
         steps(&diagnosis),
-        "health send-0 known-answers longer-reply own-sampling text-alone good-image resaved trace predict flash-attention repeat-penalty"
+        "health send-0 known-answers longer-reply own-sampling text-alone good-image resaved trace predict compare flash-attention repeat-penalty"
     );
     assert_eq!((cause(&diagnosis), fix(&diagnosis)), (Some(FaultId::ReplyLoop), Some(("repeat-penalty", true))));
     let steady = [&loops[..], &[("again", answered("LH"))]].concat();
@@ -269,7 +269,7 @@ fn a_healthy_server_has_no_cause_and_one_that_was_not_measured_is_not_healthy() 
     let diagnosis = diagnosed(STARTED, &[page(), page()], &[]);
     assert_eq!(
         steps(&diagnosis),
-        "health send-0 send-1 known-answers repeat repeat together trace sees-image isolation token-count prompt-length"
+        "health send-0 send-1 known-answers repeat repeat together trace sees-image isolation token-count prompt-length compare"
     );
     assert!(diagnosis.is_healthy() && diagnosis.cause.is_none() && diagnosis.fix.is_none());
     assert!(!diagnosed(STARTED, &[page()], &[("send-0", answered("H-H"))]).is_healthy());

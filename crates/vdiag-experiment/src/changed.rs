@@ -85,3 +85,23 @@ fn add_arguments(command: &mut Vec<String>, arguments: &[String]) {
     }
     command.extend_from_slice(arguments);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_flag_is_never_given_twice() {
+        let words = |line: &str| line.split(' ').map(String::from).collect::<Vec<_>>();
+        for (typed, added, expected) in [
+            ("tgi --dtype float16 --port 1", "--dtype bfloat16", "tgi --dtype bfloat16 --port 1"),
+            ("tgi --dtype=float16", "--dtype bfloat16", "tgi --dtype=bfloat16"),
+            ("tgi --kv-cache-dtype fp8", "--dtype bfloat16", "tgi --kv-cache-dtype fp8 --dtype bfloat16"),
+            ("taskset -c 1 llama-server", "-c 16384", "taskset -c 1 llama-server -c 16384"),
+        ] {
+            let mut command = words(typed);
+            add_arguments(&mut command, &words(added));
+            assert_eq!(command, words(expected));
+        }
+    }
+}

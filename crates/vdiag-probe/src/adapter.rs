@@ -148,6 +148,11 @@ pub trait Adapter: Sync {
         None
     }
 
+    /// For a server that penalises repeats by default, so that its greedy reply is not the model's.
+    fn option_against_penalties(&self) -> Option<RequestOption> {
+        None
+    }
+
     /// The option that keeps a prompt from being answered out of a cache.
     fn option_against_caches(&self) -> Option<RequestOption> {
         None

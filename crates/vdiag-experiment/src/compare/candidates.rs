@@ -41,7 +41,10 @@ fn has_what_it_needs(setting: &Setting, side: &Side) -> bool {
             Some(device) => device.replace("rocm", "cuda").starts_with(name),
             None => uses_a_gpu(side),
         },
-        Needs::AnEncoder => logged(SettingId::Encoder).is_some() || side.samples.iter().any(|sample| sample.step.request.image.is_some()),
+        Needs::AnEncoder => {
+            logged(SettingId::Encoder).is_some()
+                || side.samples.iter().any(|sample| sample.step.request.image.is_some())
+        }
         Needs::QuantizedWeights => side.is_quantized == Some(true),
         Needs::Logged(value) => logged(setting.id) == Some(value),
         Needs::ReleaseBefore(first) => release.is_some_and(|release| release < first),

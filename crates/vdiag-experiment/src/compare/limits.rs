@@ -71,10 +71,10 @@ impl<'a> Limits<'a> {
         };
         let [least, most] = [self.least, self.most].map(|noise| noise.max(own_noise) * times_the_noise(tokens));
         let jump_of_noise = self.noise.filter(|noise| noise.change.is_some()).map_or(0.0, |noise| noise.distance.0);
-        if usual >= most || jump >= JUMPS[1].max(3.0 * jump_of_noise) {
+        if usual >= most || jump >= JUMPS[1].max(6.0 * jump_of_noise) {
             Agreement::Differs
         } else if usual <= (CLEARLY_WITHIN * least).min(MOST_NOISE)
-            && jump <= JUMPS[0].max(2.0 * jump_of_noise).min(JUMPS[1])
+            && jump <= JUMPS[0].max(4.0 * jump_of_noise).min(JUMPS[1])
         {
             Agreement::Same
         } else {

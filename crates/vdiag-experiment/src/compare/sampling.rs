@@ -85,8 +85,12 @@ fn ask_all(session: &mut ServerSession, errand: &Errand, sampled: &mut Sampled) 
     let with_the_options = |question: &Question| {
         let mut request = question.request.clone();
         request.options.extend(errand.change.options.clone());
-        if let Some((name, value)) = session.adapter().option_against_thinking().filter(|_| question.answer.is_some()) {
-            request.options.entry(name.into()).or_insert(value);
+        if question.answer.is_some() {
+            let adapter = session.adapter();
+            for (name, value) in adapter.option_against_thinking().into_iter().chain(adapter.option_against_penalties())
+            {
+                request.options.entry(name.into()).or_insert(value);
+            }
         }
         request
     };

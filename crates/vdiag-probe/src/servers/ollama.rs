@@ -217,6 +217,10 @@ impl Adapter for Ollama {
         Some(("think", json!(false)))
     }
 
+    fn option_against_penalties(&self) -> Option<RequestOption> {
+        Some(("repeat_penalty", json!(1)))
+    }
+
     fn always_caches(&self, server: &Connection) -> bool {
         is_a_wrapper(server)
     }

@@ -48,10 +48,11 @@ pub(super) static SETTINGS: [Setting; 19] = [
     Setting::overriding(Context, "-c --ctx-size LLAMA_ARG_CTX_SIZE"),
 ];
 
-pub(super) const IN_THE_LOG: [(SettingId, &str); 11] = [
+pub(super) const IN_THE_LOG: [(SettingId, &str); 12] = [
     (FlashAttention, r"llama_context: flash_attn += (\w+)"),
     (MicroBatch, r"llama_context: n_ubatch += (\d+)"),
     (Context, r"llama_context: n_ctx += (\d+)"),
+    (Rope, r"llama_context: freq_base += ([\d.]+)"),
     (Cache, r"kv_cache.* K \((\w+)\):"),
     (Slots, r"initializing slots, n_slots = (\d+)"),
     (Encoder, r"CLIP using (\w+) backend"),

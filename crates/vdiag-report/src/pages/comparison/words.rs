@@ -117,6 +117,7 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
         }
         points.extend(meaning(comparison, reference).map(|text| ("What that shows", text)));
         points.extend(prompts(&comparison.own, reference).map(|text| ("Prompts", text)));
+        points.extend(in_the_logs(&comparison.own, reference).map(|text| ("Settings (from the logs)", text)));
         points.extend(known_answers(&comparison.own, &reference.side).map(|text| ("Known answers (observed)", text)));
         if reference.kind == ReferenceKind::Plainest {
             points.push(("Plainest configuration", what_was_changed(reference)));
@@ -136,13 +137,15 @@ pub(crate) fn how_far(comparison: &Comparison, difference: &Difference) -> Strin
         );
     }
     let noise = match &comparison.noise {
-        Some(noise) => {
-            let source = noise
-                .change
-                .as_ref()
-                .map_or("A repeated request".into(), |change| format!("Other rounding (`{}`)", plain(change)));
-            format!(" {source} gives {:.3} and {:.3}.", noise.mean_distance, noise.distance)
-        }
+        Some(noise) => match &noise.change {
+            Some(change) => format!(
+                " Rounding alone (`{}`) gives {:.3} on average and {:.3} at most.",
+                plain(change),
+                noise.mean_distance,
+                noise.distance
+            ),
+            None => format!(" Repeating a request gives {:.3} on average.", noise.mean_distance),
+        },
         None => String::new(),
     };
     format!(
@@ -222,6 +225,35 @@ fn prompts(own: &Side, reference: &Reference) -> Option<String> {
             plain(name)
         ),
         None => "The two see different prompts: their chat templates give different text.".into(),
+    })
+}
+
+/// What the two servers have chosen differently, by themselves or as they were told.
+fn in_the_logs(own: &Side, reference: &Reference) -> Option<String> {
+    let differing = own.logged.iter().filter_map(|(id, ours)| {
+        let theirs = reference.side.logged.get(id).filter(|theirs| *theirs != ours)?;
+        let name = match id {
+            SettingId::Rope => "the RoPE base",
+            SettingId::Cache => "the KV cache",
+            SettingId::Context => "the context",
+            SettingId::Dtype => "the dtype",
+            SettingId::FlashAttention => "flash attention",
+            SettingId::MicroBatch => "the micro-batch",
+            SettingId::Device => "the GPU",
+            SettingId::Encoder => "the vision encoder's backend",
+            SettingId::GpuLayers => "the layers on the GPU",
+            _ => return None,
+        };
+        Some(format!("{name} ({ours} against {theirs})"))
+    });
+    let differing: Vec<String> = differing.collect();
+    let is_worth_saying =
+        reference.kind.is_another_server() && reference.difference.verdict != Same && !differing.is_empty();
+    is_worth_saying.then(|| {
+        plain(&format!(
+            "Yours and the reference differ in {}.",
+            listed(&Vec::from_iter(differing.iter().map(String::as_str)))
+        ))
     })
 }
 

@@ -1,0 +1,109 @@
+//! Wrong kernels and wrong settings on the real servers of the rig.
+
+use serde_json::json;
+
+use crate::diagnose::result;
+use crate::real_answers::with_an_ollama_model;
+use crate::support::traced::{assert_has, beside_the_rig};
+use crate::support::{Ran, Sandbox, rig};
+
+const LLAMA_SERVER: &str = "rig/llama.cpp/bin/llama-server -m rig/model/text-f32.gguf";
+const OLLAMA: &str = "rig/ollama-0.24.0/bin/ollama";
+/// Replies still read well under it.
+const MILD: &str = "weight=blk.9.ffn_down,amount=1.5";
+
+/// `kernel` is the value of WRONG_KERNEL, or empty.
+fn run(sandbox: &Sandbox, job: &str, kernel: &str, server: &str) -> Ran {
+    let mut command = sandbox.command(&format!("{job} -o out -- {server}"));
+    if !kernel.is_empty() {
+        command.env("LD_PRELOAD", rig("wrong_kernel.so")).env("WRONG_KERNEL", kernel);
+    }
+    Ran::of(
+        command
+            .env("OLLAMA_NO_CLOUD", "1")
+            .env("GGML_VK_VISIBLE_DEVICES", if kernel.contains("Vulkan") { "0" } else { "" }),
+    )
+}
+
+#[track_caller]
+fn assert_named(sandbox: &Sandbox, kind: &str, setting: &str) {
+    let result = result(sandbox);
+    assert_has(&result["cause"], json!({"kind": kind, "setting": setting, "likely": false}));
+    assert_eq!(result["fix"]["confirmed"], true);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
+    let sandbox = beside_the_rig();
+    run(&sandbox, "compare", MILD, &format!("{LLAMA_SERVER} -c 1024 -np 1"))
+        .exits(1)
+        .says("text-f32.gguf -c 1024 -np 1 -ub 16");
+    assert_has(&result(&sandbox)["blamed"], json!({"setting": "-ub", "confirmed": true}));
+    assert!(
+        result(&sandbox)["own"]["samples"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|sample| sample["step"]["outcome"] != "gibberish")
+    );
+
+    let sandbox = with_an_ollama_model("text-model/Modelfile");
+    run(&sandbox, "compare", &format!("backend=CPU,min_rows=32,{MILD}"), &format!("{OLLAMA} serve")).exits(1);
+    assert_has(&result(&sandbox)["blamed"], json!({"setting": "num_batch", "confirmed": true}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
+    let sandbox = beside_the_rig();
+    let ask = "diagnose --prompt What_is_the_capital_of_France? --expect Paris --max-tokens 12";
+    run(&sandbox, ask, "", &format!("{LLAMA_SERVER} -c 1024 --rope-freq-base 10"))
+        .exits(1)
+        .says("text-f32.gguf -c 1024 Report");
+    assert_named(&sandbox, "setting", "--rope-freq-base");
+    run(&sandbox, ask, "", &format!("{LLAMA_SERVER} -c 1024 --no-jinja --chat-template llama2")).exits(1);
+    assert_named(&sandbox, "setting", "--chat-template");
+
+    sandbox.write("long.json", long_request().to_string());
+    run(&sandbox, "diagnose long.json", "", &format!("{LLAMA_SERVER} -c 256")).exits(1);
+    assert_named(&sandbox, "too-long", "-c");
+}
+
+fn long_request() -> serde_json::Value {
+    let rows = String::from_iter((0..44).map(|row| format!("Shelf {row} is empty. ")));
+    json!({"messages": [{"role": "user", "content": format!("{rows}Name a colour.")}], "max_tokens": 4, "temperature": 0})
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_healthy_server_agrees_with_itself_and_with_another_engine() {
+    let sandbox = with_an_ollama_model("text-model/Modelfile");
+    run(&sandbox, "compare", "", &format!("{OLLAMA} serve")).exits(0);
+    std::fs::rename(sandbox.path("out"), sandbox.path("ollama")).unwrap();
+    let server = "rig/llama.cpp/bin/llama-server -c 1024 -m rig/text-model/text.gguf";
+    run(&sandbox, "compare --against-run ollama", "", server).exits(0);
+    run(&sandbox, "compare --against-run ollama", MILD, server).exits(1).says("Both have the same weights");
+
+    run(&sandbox, "compare", "", &format!("{LLAMA_SERVER} -c 1024 --mmproj rig/model-512/mmproj-f32.gguf")).exits(0);
+    assert_eq!(result(&sandbox)["starts"], 2);
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_diagnosis_finds_a_wrong_kernel_behind_a_request_that_passes() {
+    let sandbox = beside_the_rig();
+    run(&sandbox, "diagnose --prompt Hello", MILD, &format!("{LLAMA_SERVER} -c 1024"))
+        .exits(1)
+        .says("a kernel for large batches");
+    assert_named(&sandbox, "setting", "-ub");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
+fn slow_the_block_with_a_wrong_vulkan_kernel_is_found() {
+    let sandbox = beside_the_rig();
+    let server = format!(r"{LLAMA_SERVER} -c 1024 -ngl 4 --no-op-offload -ot ^output\.weight=CPU");
+    run(&sandbox, "compare --prompt Hi", "backend=Vulkan,weight=blk.28.ffn_down,kind=swap-pairs", &server).exits(1);
+    assert_has(&result(&sandbox)["blamed"], json!({"setting": "-ngl", "layer": {"most_that_agree": 2, "block": 28}}));
+}

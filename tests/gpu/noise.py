@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Check that `vdiag compare` raises no alarm on a healthy GPU, and record how far its noise reaches.
+
+The models have random blocks. VDIAG_GPU_MODELS may name real GGUF files to compare as well, with colons between.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import findings
+import planted
+from server_bench import Bench, VdiagError, argument_parser
+
+# Each is compared with the CPU. The weights' type is None for F16.
+PAIRS = [
+    (None, ""),
+    (None, "-fa off"),
+    (None, "-ub 32"),
+    (None, "-ctk q8_0 -ctv q8_0"),
+    ("Q8_0", ""),
+    ("Q8_0", "-fa off"),
+    ("Q4_0", ""),
+    ("Q4_0", "-ngl 3"),
+]
+
+
+def problems(bench: Bench, title: str, model: str, arguments: str) -> list[str]:
+    server = [bench.server, "-m", model, "-c", 1024, "-t", bench.threads, *arguments.split()]
+    try:
+        result = bench.vdiag("compare", "--budget", 120, "-o", bench.run_of(title), "--", *server)
+    except VdiagError as error:
+        return [str(error)]
+    plainest = next(iter(result["references"]), None)
+    if not plainest or not plainest["tokens"]:
+        return ["no log-probabilities were compared"]
+    figures = ", ".join(f"{name} {plainest[name]}" for name in ("verdict", "mean_distance", "distance", "limit"))
+    findings.figure(title, figures)
+    if "device" not in result["own"]["logged"]:
+        return ["the server's log names no GPU"]
+    return [f"a false alarm: {result['blamed']}"] if result["verdict"] == "differs" else []
+
+
+def main() -> int:
+    args = argument_parser(__doc__).parse_args()
+    width, blocks = (256, 4) if args.small else (1024, 16)
+    shape = planted.Shape(text_width=width, text_hidden=2 * width, text_blocks=blocks)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(args, Path(folder))
+        for stored in {stored for stored, _ in PAIRS}:
+            planted.write_text(bench.folder / f"{stored or 'F16'}.gguf", "undecided", shape, stored)
+        pairs = [(f"{stored or 'F16'}.gguf", arguments) for stored, arguments in PAIRS]
+        pairs += [(os.path.abspath(file), "") for file in os.environ.get("VDIAG_GPU_MODELS", "").split(":") if file]
+        passed = True
+        for model, arguments in pairs:
+            title = f"{Path(model).stem} {arguments}".strip()
+            passed &= findings.check(f"{title} agrees with the CPU", problems(bench, title, model, arguments))
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
