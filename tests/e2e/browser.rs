@@ -80,7 +80,7 @@ fn no_csv_cell_is_a_formula() {
     for run in RUNS {
         let rows = sandbox.run(&format!("report {run} --format csv")).exits(0).stdout;
         assert!(
-            ["hunt", "size", "layers", "repair", "diagnosis"].contains(&run) || rows.contains("'=1+1"),
+            ["hunt", "size", "layers", "repair", "diagnosis", "comparison"].contains(&run) || rows.contains("'=1+1"),
             "{run}: {rows}"
         );
         for row in csv::Reader::from_reader(rows.as_bytes()).into_records().map(Result::unwrap) {

@@ -98,8 +98,20 @@ mod tests {
     #[test]
     fn every_fault_has_a_remedy_or_is_known_to_have_none() {
         use FaultId::*;
-        // These are a broader name for others, an outcome that nothing explains, or a fault whose cause is not known.
-        let without = [F16Overflow, ComesAndGoes, Empty, Gibberish, GlyphRun, Loop, Miscounted, Truncated, WrongImage];
+        // These are a broader name for others, their own fix, an outcome that nothing explains, or a fault whose cause is not known.
+        let without = [
+            F16Overflow,
+            Setting,
+            ComesAndGoes,
+            Differs,
+            Empty,
+            Gibberish,
+            GlyphRun,
+            Loop,
+            Miscounted,
+            Truncated,
+            WrongImage,
+        ];
         for fault in FaultId::VARIANTS {
             assert_ne!(
                 TABLE.remedy.iter().any(|remedy| remedy.faults.contains(fault)),

@@ -3,8 +3,9 @@ use std::collections::BTreeSet;
 use vdiag_record::{Answer, Bisect, Boundary, FaultId, Outcome, Subject, Trial};
 use vdiag_remedy::{Remedy, Situation, remedies};
 
-use super::matrix::words::{left_broken, reading};
+use super::matrix::words::reading;
 use super::reduced_request;
+use super::requests::left_broken;
 use super::shared::{distinct, server_name, table, tower_basis};
 use crate::document::{Block, Cell, Document, Forms, Stop, Table, Tone};
 use crate::format::listed;

@@ -1,6 +1,7 @@
 use vdiag_record::{Attempt, Candidate, Hunt, Reading, Verdict};
 
-use super::matrix::words::{left_broken, reading};
+use super::matrix::words::reading;
+use super::requests::left_broken;
 use super::shared::{risk_cells, server_name, share, table, tower_basis};
 use crate::document::{Block, Cell, Document, Table, Tone};
 use crate::format::{command_line, count_of};

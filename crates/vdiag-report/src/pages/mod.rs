@@ -15,6 +15,7 @@ mod next_command;
 pub(crate) mod printed;
 mod reduced_request;
 pub(crate) mod repair;
+mod requests;
 pub(crate) mod scan;
 pub(crate) mod server_scan;
 mod shared;

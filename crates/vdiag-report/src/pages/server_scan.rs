@@ -2,7 +2,7 @@
 
 use vdiag_record::{Counts, Scan, Scanned, Server};
 
-use super::matrix::words::left_broken;
+use super::requests::left_broken;
 use super::shared::{name_of, risk_cells, table};
 use crate::document::{Block, Cell, Table, Tone};
 use crate::format::{count, count_of, listed};

@@ -6,11 +6,11 @@ use vdiag_record::comparison::{Agreement, Comparison, Reference, ReferenceKind, 
 use vdiag_record::{Attempt, Ending};
 
 use self::words::figure;
-use super::matrix::attempt;
 use super::next_command::not_an_option;
 use super::shared::{self, table, texts};
 use crate::document::{Block, Cell, Chart, Conclusion, Document, Forms, Quantity, Series, Table, Tone};
 use crate::format::{command_line, plain, printable};
+use crate::pages::requests;
 
 /// In characters, on either side of the token that differs.
 const AROUND_THE_MARK: usize = 300;
@@ -27,7 +27,7 @@ pub(super) fn page(comparison: &Comparison) -> Document {
     blocks.push(Block::Details("Your server's requests".into(), side(&comparison.own)));
     blocks.push(Block::Only(
         Forms::MARKDOWN,
-        vec![Block::Heading("Your server".into()), Block::Facts(attempt::facts(&as_an_attempt(&comparison.own)))],
+        vec![Block::Heading("Your server".into()), Block::Facts(requests::facts(&as_an_attempt(&comparison.own)))],
     ));
     blocks.push(Block::Only(
         Forms::TERMINAL,
@@ -200,17 +200,17 @@ fn as_an_attempt(side: &Side) -> Attempt {
 
 fn side(side: &Side) -> Vec<Block> {
     let attempt = as_an_attempt(side);
-    let mut blocks = vec![Block::Facts(attempt::facts(&attempt))];
+    let mut blocks = vec![Block::Facts(requests::facts(&attempt))];
     blocks
         .extend(side.error.iter().map(|error| Block::notice(format!("It did not get to all its requests: {error}."))));
     for step in &attempt.steps {
         blocks.push(Block::Step {
             letter: step.outcome.grade().letter(),
             name: step.name.clone(),
-            outcome: attempt::outcome(&attempt, step),
-            details: vec![attempt::request(step)],
+            outcome: requests::outcome(&attempt, step),
+            details: vec![requests::request(step)],
         });
-        blocks.extend(attempt::quotes(step));
+        blocks.extend(requests::quotes(step));
     }
     blocks
 }
@@ -218,7 +218,7 @@ fn side(side: &Side) -> Vec<Block> {
 fn end_of_the_log(comparison: &Comparison) -> Vec<Block> {
     let sides = [&comparison.own].into_iter().chain(comparison.decisive_reference().map(|reference| &reference.side));
     let log =
-        sides.filter(|side| side.samples.is_empty()).find_map(|side| attempt::end_of_the_log(&as_an_attempt(side), 6));
+        sides.filter(|side| side.samples.is_empty()).find_map(|side| requests::end_of_the_log(&as_an_attempt(side), 6));
     log.into_iter().flat_map(|log| [Block::Heading("The end of the server's log".into()), Block::Code(log)]).collect()
 }
 
@@ -228,7 +228,7 @@ fn notices(comparison: &Comparison) -> Vec<Block> {
         Ending::OutOfTime => Some("The budget ran out before the last step. Raise --budget.".to_owned()),
         Ending::Unfinished | Ending::Interrupted => Some("The run was stopped before its last step.".to_owned()),
     };
-    let left = comparison.left_broken.iter().map(super::matrix::words::left_broken);
+    let left = comparison.left_broken.iter().map(requests::left_broken);
     left.chain(ending).chain(texts(&comparison.warnings)).map(Block::notice).collect()
 }
 

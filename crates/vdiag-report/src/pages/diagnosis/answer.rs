@@ -13,6 +13,7 @@ use crate::document::{Block, Conclusion, Tone};
 use crate::faults::name_of;
 use crate::format::{count, count_of, listed, listed_briefly, plain, size};
 use crate::pages::activations::verdict_in_words;
+use crate::pages::requests;
 use crate::pages::shared::{distinct, texts};
 use crate::pages::trace;
 
@@ -382,7 +383,7 @@ pub(super) fn notices(diagnosis: &Diagnosis) -> Vec<Block> {
         _ => Some("The run was stopped before its last step.".into()),
     };
     let server = diagnosis.server().filter(|_| diagnosis.is_left_broken());
-    let left = server.map(crate::pages::matrix::words::left_broken);
+    let left = server.map(requests::left_broken);
     // A reply that passes with a warning, such as one that has only thinking, may be the user's whole complaint.
     let sent = diagnosis
         .stages

@@ -8,7 +8,7 @@ use vdiag_record::{ApiRoute, Attempt, Processor, Reading, Reason, Step};
 use super::files;
 use crate::document::{Block, Forms};
 use crate::format::{command_line, count_of, size};
-use crate::pages::matrix::attempt;
+use crate::pages::requests;
 use crate::pages::trace::part_of_the_model;
 
 const LOG_LINES: usize = 20;
@@ -97,7 +97,7 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
         (false, true) => ", at the server's own temperature",
         (false, false) => ", at temperature 0",
     };
-    let mut facts = vec![("Request", format!("{}{temperature}", attempt::request(&step)))];
+    let mut facts = vec![("Request", format!("{}{temperature}", requests::request(&step)))];
     let dimensions =
         diagnosis.suspect().filter(|_| step.is_suspect() && attempt.check.is_none()).and_then(|suspect| suspect.size);
     facts.extend(dimensions.map(|sides| ("Image size", size(sides))));
@@ -107,10 +107,10 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
         facts.push(("Length of its text", count_of(suspect.words as u64, "word")));
     }
     let reason = step.reason.clone().filter(|_| step.why() != Reason::Withheld);
-    facts.push(("Outcome", attempt::outcome(attempt, &Step { reason, ..step.clone() })));
+    facts.push(("Outcome", requests::outcome(attempt, &Step { reason, ..step.clone() })));
     let mut blocks = vec![Block::Heading("The request that fails".into()), Block::Facts(facts)];
     // A reply that reads well would describe a private image.
-    for quote in attempt::quotes(&step).into_iter().filter(|_| failure.is_some()) {
+    for quote in requests::quotes(&step).into_iter().filter(|_| failure.is_some()) {
         blocks.push(if let Block::Quote(label, text) = quote { Block::Quote(label, shortened(&text)) } else { quote });
     }
     let around = attempt
@@ -124,7 +124,7 @@ pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     let end = || {
         Some((
             "The end of the server's log, which covers the later requests too:",
-            attempt::end_of_the_log(attempt, LOG_LINES)?,
+            requests::end_of_the_log(attempt, LOG_LINES)?,
         ))
     };
     if let Some((caption, log)) = around.or_else(end) {

@@ -15,6 +15,7 @@ pub use self::next_steps::trace_command;
 use super::shared::distinct;
 use super::{activations, trace};
 use crate::document::{Block, Conclusion, Document, Forms};
+use crate::pages::requests;
 use crate::pages::shared::texts;
 
 const LEGEND: &str = "Each letter is one request: H healthy, X failed, - not measured.";
@@ -103,6 +104,6 @@ fn why_it_never_answered(diagnosis: &Diagnosis) -> Vec<Block> {
         .stage(&Task::Health)
         .filter(|stage| stage.passes().is_none())
         .and_then(|stage| stage.attempt.as_ref());
-    let log = first.and_then(|attempt| super::matrix::attempt::end_of_the_log(attempt, 6));
+    let log = first.and_then(|attempt| requests::end_of_the_log(attempt, 6));
     log.into_iter().flat_map(|log| [Block::Heading("The end of the server's log".into()), Block::Code(log)]).collect()
 }

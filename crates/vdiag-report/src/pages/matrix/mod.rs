@@ -16,6 +16,7 @@ use super::shared::with_origin;
 use super::trace;
 use crate::document::{Block, Conclusion, Document, Forms, Tone};
 use crate::format::count_of;
+use crate::pages::requests;
 
 /// A bug report has room for the replies of so many cells.
 const DETAILED_CELLS: usize = 20;
@@ -85,11 +86,11 @@ pub(super) fn brief(matrix: &Matrix) -> Document {
     }
     let failure = matrix.cells.iter().find_map(|cell| Some((cell, cell.shown.first_failure()?)));
     if let Some((cell, step)) = failure {
-        let outcome = attempt::outcome(&cell.shown, step);
+        let outcome = requests::outcome(&cell.shown, step);
         blocks.push(Block::Text(format!("The first failure, at {}: {outcome}", words::cell_name(matrix, cell))));
-        blocks.extend(attempt::quotes(step));
-        blocks.push(Block::Facts(attempt::facts(&cell.shown)));
-        if let Some(log) = attempt::end_of_the_log(&cell.shown, LOG_LINES_IN_BRIEF) {
+        blocks.extend(requests::quotes(step));
+        blocks.push(Block::Facts(requests::facts(&cell.shown)));
+        if let Some(log) = requests::end_of_the_log(&cell.shown, LOG_LINES_IN_BRIEF) {
             blocks.extend([Block::Text("The end of its log:".into()), Block::Code(log)]);
         }
     }
@@ -138,7 +139,7 @@ fn why_a_server_never_answered(matrix: &Matrix) -> Vec<Block> {
             && (attempt.steps.iter().all(|step| step.reply.is_none()) || has_failed_to_run(attempt))
     };
     let Some(cell) = matrix.cells.iter().find(never_answered) else { return Vec::new() };
-    let Some(log) = attempt::end_of_the_log(&cell.shown, LOG_LINES_ON_A_TERMINAL) else { return Vec::new() };
+    let Some(log) = requests::end_of_the_log(&cell.shown, LOG_LINES_ON_A_TERMINAL) else { return Vec::new() };
     vec![Block::Heading(format!("The end of the log of {}", words::cell_name(matrix, cell))), Block::Code(log)]
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vdiag_record::{
-    Attempt, Cell, Change, Effect, Evidence, Grade, Matrix, Outcome, Reading, Reply, Server, ServerKind, Step, Verdict,
-};
+use vdiag_record::{Attempt, Cell, Change, Effect, Evidence, Grade, Matrix, Outcome, Reading, Reply, Step, Verdict};
 
 use super::checks;
-use crate::format::{command_line, count, listed};
+use crate::format::{count, listed};
+use crate::pages::requests::left_broken;
 use crate::pages::shared::texts;
 use crate::pages::words::hardware;
 
@@ -224,17 +223,6 @@ fn by_cell<'a>(matrix: &'a Matrix, texts: impl Fn(&'a Attempt) -> Vec<String>) -
     let mut cells: Vec<_> = cells.into_iter().collect();
     cells.sort_by_key(|(_, (place, _))| *place);
     cells.into_iter().map(line).collect()
-}
-
-pub(crate) fn left_broken(server: &Server) -> String {
-    let cure = match (server.kind, &server.model) {
-        (Some(ServerKind::Ollama), Some(model)) => {
-            format!("Unload the model: {}", command_line(&["ollama".into(), "stop".into(), model.clone()]))
-        }
-        (Some(ServerKind::LmStudio), _) => "Eject the model and load it again, or restart the server.".into(),
-        _ => "Restart the server to reset it.".into(),
-    };
-    format!("{} was still failing when vdiag left it, and may garble other people's requests. {cure}", server.url)
 }
 
 fn was_cut(attempt: &Attempt) -> Option<String> {
