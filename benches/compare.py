@@ -149,9 +149,15 @@ def run(case: Case, vdiag: str, out: Path) -> Any:
     return json.loads((folder / "result.json").read_text())
 
 
+def reference_of(result: Any) -> Any:
+    """The plainest configuration, the saved run, or else the override that was left out."""
+    others = (reference for reference in result["references"] if reference["kind"] != "without-override")
+    return next(others, result["references"][result["decisive"]])
+
+
 def tokens_needed(result: Any) -> int:
     """After how many tokens, in the order that they were asked for, the mean is first past the limit for so many."""
-    reference = result["references"][0]
+    reference = reference_of(result)
     by_key = {request["key"]: request["distances"] for request in reference["requests"]}
     asked = (by_key.get(sample["key"], []) for sample in result["own"]["samples"])
     distances = [distance for request in asked for distance in request if distance is not None]
@@ -168,7 +174,7 @@ def main(vdiag: str, out: Path, parts: list[str]) -> None:
             continue
         result = run(case, vdiag, out)
         results.append((case, result))
-        first = next(iter(result["references"]), {})
+        first = reference_of(result)
         figures = " ".join(f"{first.get(name) or 0:.3f}" for name in ("mean_distance", "limit", "distance"))
         named = (result["blamed"] or {}).get("setting", "")
         seconds = (out / case.name / "seconds").read_text()
@@ -185,6 +191,8 @@ def main(vdiag: str, out: Path, parts: list[str]) -> None:
     needed = [tokens_needed(result) for case, result in results if case.is_faulty and result["verdict"] == "differs"]
     if needed:
         print(f"tokens needed for a fault: {median(needed):.0f} in the median, and {max(needed)} at the most")
+    compared = [reference_of(result)["tokens"] for _, result in results]
+    print(f"tokens compared: {median(compared):.0f} in the median, and {max(compared)} at the most")
     starts = [result["starts"] for case, result in results if not case.is_faulty]
     print(f"a healthy server took at most {max(starts, default=0)} starts")
 

@@ -69,7 +69,7 @@ fn replies_are_compared_past_the_token_at_which_they_part_and_past_every_cache()
     ran.says("Your server: [[ IT]] IS GREEN").says("The reference: [[ It]] is green");
     let result = result(&sandbox);
     let distances = result["references"][0]["requests"][0]["distances"].as_array().unwrap();
-    assert_eq!(Vec::from_iter((0..distances.len()).filter(|&place| distances[place].is_number())), [0, 7, 14]);
+    assert_eq!(Vec::from_iter((0..distances.len()).filter(|&place| distances[place].is_number())), [0, 7, 15]);
     assert!(chats(&sandbox).iter().all(|body| body["cache_prompt"] == false && body["temperature"] == 0));
     let html = String::from_utf8(sandbox.read("out/report.html")).unwrap();
     assert!(
@@ -83,7 +83,7 @@ fn what_was_not_really_compared_is_not_called_the_same() {
         .0
         .says("The server's log shows that -fa off did not take effect");
     compare("kind=tgi", "", 125).0.says("vdiag knows no setting of this server");
-    compare("garbles_with=-fa off", "", 125).0.says("The reference fails where your server does not");
+    compare("garbles_with=-fa off", "", 125).0.says("The reference fails, or is wrong, where your server is not");
     on_a_new_server(&Sandbox::new(), "compare", "exit=true", "").exits(125).says("The server could not be tested");
     compare("no_logprobs=true", "", 0).0.says("which shows little");
 
@@ -102,8 +102,15 @@ fn a_setting_that_the_model_cannot_run_with_is_dropped_and_the_rest_are_searched
 #[test]
 fn a_server_that_differs_from_itself_gets_no_setting_blamed() {
     let (ran, result) = compare("erratic=true; wrong_unless=-fa off", "", 1);
-    ran.says("gets other log-probabilities the second time");
+    ran.says("The fault comes and goes");
     assert_eq!(result["blamed"], Value::Null);
+
+    for (job, flags) in [("compare", ""), ("compare", "-c 512"), ("diagnose", "-c 512")] {
+        let ran =
+            on_a_new_server(&Sandbox::new(), &format!("{job} page.png --prompt Read"), "garbles_once=Read", flags)
+                .exits(1);
+        assert!(!ran.says("comes and goes").stdout.contains("fix is confirmed"));
+    }
 }
 
 #[test]
@@ -130,7 +137,8 @@ fn a_running_ollama_is_compared_by_options_and_left_without_them() {
         .exits(1)
         .says("Add the option num_gpu=0 to your requests");
     let is_left_unloaded = || {
-        String::from_utf8(sandbox.read("requests.jsonl")).unwrap().lines().last().unwrap().contains("\"keep_alive\":0")
+        let requests = String::from_utf8(sandbox.read("requests.jsonl")).unwrap();
+        requests.rsplit_once("num_gpu").unwrap().1.contains("\"keep_alive\":0")
     };
     assert!(is_left_unloaded());
 
@@ -162,7 +170,7 @@ fn a_diagnosis_leaves_out_the_users_overrides_one_at_a_time() {
     ran.says("The cause is the setting --rope-freq-base, and the fix is confirmed")
         .says("10' --chat-template chatml Report");
     let result = result(&sandbox);
-    assert_eq!(steps(&result), "health send without without");
+    assert_eq!(steps(&result), "health send without without again");
     assert_has(&result["cause"], json!({"kind": "setting", "setting": "--rope-freq-base"}));
 }
 
@@ -173,6 +181,12 @@ fn a_setting_that_leaves_the_failure_is_not_its_cause() {
         .exits(1)
         .says("Cause not found");
     assert_eq!(result(&sandbox)["cause"], Value::Null);
+    for (expected, settings) in
+        [("--expect purple", "wrong_unless=-fa off"), ("", "wrong_unless=-fa off; fails_on=Hello")]
+    {
+        let ran = on_a_new_server(&sandbox, &format!("compare --prompt Hello {expected}"), settings, "").exits(1);
+        ran.says("The answer changes with -fa off, and a request still fails then").says("The fix is not confirmed");
+    }
 }
 
 /// A comparison with every part filled in, and a diagnosis and a matrix that hold one.

@@ -18,6 +18,10 @@ fn against(own: &str, other: &str, job: &str) -> Ran {
 #[test]
 fn a_distance_blames_only_the_same_weights_with_the_same_prompts() {
     let wrong = "wrong_unless=--never";
+    against("", "fails_on=Oslo", "compare").exits(125).says("The reference did not answer train");
+    against("", "say=It is green and red, near a lighthouse between Oslo and Paris,", "compare")
+        .exits(125)
+        .says("stop strings");
     against("", "", "compare").exits(0).says("The server agrees with http://127.0.0.1");
     against(wrong, "", "compare").exits(1).says("by more than noise explains");
     against(wrong, "kind=ollama", "compare")
@@ -42,6 +46,15 @@ fn a_diagnosis_takes_a_reference_too() {
         .exits(1)
         .says("the server differs from its reference");
     against("", "", "diagnose --prompt Hello").exits(0);
+    against("", "garbles_unless=--never", "diagnose --prompt Hello").exits(125).says("it is no measure of yours");
+
+    // The setting is a fault of its own, and the server is unlike the reference without it too.
+    let sandbox = Sandbox::new();
+    for (reference, says) in [("off_by=0", "the fix is confirmed"), ("off_by=-0.18", "the fix is not confirmed")] {
+        let other = Scripted::start(&sandbox, &format!("{SOUND}; wrong_unless=--never; {reference}"));
+        let job = format!("diagnose --prompt Hello --against-url {}", other.address);
+        on_a_new_server(&sandbox, &job, "wrong_unless=-fa off", "").exits(1).says(says);
+    }
     against("", "key=another-secret", "diagnose --prompt Hello").exits(125);
 }
 
@@ -79,6 +92,7 @@ fn a_saved_run_stands_for_its_server() {
     on_a_new_server(&sandbox, "compare --against-run before", upgraded, "").exits(0).says("not given now");
     on_a_new_server(&sandbox, "compare a.png --against-run before", "", "").fails(2, "it has no reply to a.png");
 
+    sandbox.run("compare --url 127.0.0.1:1 --against-run before -o before").fails(2, "over its own reference");
     sandbox.write("redacted/result.json", sandbox.run("report before --redact --json").stdout);
     on_a_new_server(&sandbox, "compare --against-run redacted", "", "").fails(2, "holds no replies");
 }

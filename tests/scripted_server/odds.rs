@@ -3,6 +3,7 @@
 //! With `odds`, it is `off_by` so much (0.2 by default) until it has all of `wrong_unless`, and it garbles until it has
 //! `garbles_unless` or while it has `garbles_with`. Layers from `wrong_layer` down are wrong on its GPU, and every start rounds by its own `noise`.
 //! It exits with `exits_with`, and is slow with `slow_with`. If `deaf` it ignores its flags, and if `erratic` no two replies are alike.
+//! It garbles the first request that has `garbles_once` in it, and fails on all that have `fails_on`.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Result;
@@ -102,6 +103,11 @@ impl Server {
         let start = given.map_or(0, |given| given.split(' ').count());
         let is_garbled = self.is_given("garbles_with", body)
             || (self.has("garbles_unless") && !self.is_given("garbles_unless", body));
+        let holds = |name: &str| self.has(name) && body.to_string().contains(self.get(name));
+        if holds("fails_on") {
+            return whole(stream, 500, json!({"error": "it failed"}));
+        }
+        let is_garbled = is_garbled || (holds("garbles_once") && std::fs::File::create_new("garbled").is_ok());
         let salad = "harbour ицы _idx 窗口 }); quil μέν Ledger ación 률 =>{ tarn وقت Vex .fetch ครั้ง 模块 osph ßen ]]; wick ицы μέν _idx";
         let text = if is_garbled { salad } else { self.settings.get("say").map_or(ANSWER, String::as_str) };
         let erratic = if self.has("erratic") { (self.suspects.fetch_add(1, SeqCst) % 2) as f64 * 0.2 } else { 0.0 };

@@ -22,7 +22,9 @@ pub(crate) fn conclude(diagnosis: &mut Diagnosis) {
 
 /// The one that was confirmed, or else the first that has not been seen to fail.
 fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
-    if let Some(fix) = diagnosis.stages.iter().flat_map(|stage| &stage.fix).find(|fix| fix.confirmed) {
+    // Any setting may seem to heal a failure that comes and goes.
+    let is_proven = |fix: &&Fix| fix.confirmed && (fix.change.is_none() || !diagnosis.comes_and_goes());
+    if let Some(fix) = diagnosis.stages.iter().flat_map(|stage| &stage.fix).find(is_proven) {
         return Some(fix.clone());
     } else if let Some(fix) = settings::fix(diagnosis) {
         return Some(fix);

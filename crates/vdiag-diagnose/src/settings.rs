@@ -1,7 +1,8 @@
 //! Which settings a diagnosis tries, and when one of them is the cause.
 
-use vdiag_experiment::compare::ways_to_leave_out;
+use vdiag_experiment::compare::{still_differs, ways_to_leave_out};
 use vdiag_probe::servers;
+use vdiag_record::comparison::Blamed;
 use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Stage, Task};
 use vdiag_record::{ApiRoute, Evidence, FaultId, Outcome, Reason, Step};
 
@@ -31,9 +32,13 @@ pub(crate) fn against_others(diagnosis: &Diagnosis) -> Option<Task> {
 pub(crate) fn to_try(diagnosis: &Diagnosis) -> Vec<Task> {
     let mut tasks = Vec::new();
     if diagnosis.setup.is_started {
-        tasks.extend(
-            ways_to_leave_out(&diagnosis.setup.overrides).into_iter().map(|settings| Task::Without { settings }),
-        );
+        for settings in ways_to_leave_out(&diagnosis.setup.overrides) {
+            let task = Task::Without { settings };
+            if diagnosis.stage(&task).is_some_and(is_healed_in) {
+                return vec![Task::Again];
+            }
+            tasks.push(task);
+        }
     }
     if diagnosis.setup.is_started {
         // An overflow that is clamped gives finite garbage too, and has a better fix than the CPU.
@@ -43,12 +48,19 @@ pub(crate) fn to_try(diagnosis: &Diagnosis) -> Vec<Task> {
     if diagnosis.blamed_setting().is_some() {
         tasks.push(Task::try_the_setting());
     }
+    if diagnosis.stage(&Task::try_the_setting()).is_some_and(is_healed_in) {
+        tasks.push(Task::Again);
+    }
     tasks.extend(against_others(diagnosis));
     tasks
 }
 
-/// A setting explains a failure only if that goes away with it.
+/// A setting explains a failure only if that goes away with it, and comes back without.
 pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
+    if diagnosis.comes_and_goes() {
+        return None;
+    }
+    let has_come_back = diagnosis.stage(&Task::Again).and_then(Stage::passes) == Some(false);
     let of = |stage: usize, setting: &String, likely: bool| Cause {
         kind: FaultId::Setting,
         fault: FaultId::Setting,
@@ -62,14 +74,16 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
         if let Task::Without { settings } = &stage.task
             && is_healed_in(stage)
         {
-            return Some(of(index, settings.first()?, false));
+            return Some(of(index, settings.first()?, !has_come_back));
         }
     }
     let blamed = diagnosis.blamed_setting()?;
     let index = diagnosis.stages.iter().rposition(|stage| stage.task == Task::Compare)?;
     match diagnosis.stage(&Task::try_the_setting()) {
-        Some(tried) if tried.passes().is_some() => is_healed_in(tried).then(|| of(index, &blamed.setting, false)),
-        _ => Some(of(index, &blamed.setting, !is_shown_by_a_comparison(diagnosis) || !blamed.confirmed)),
+        Some(tried) if tried.passes().is_some() => {
+            is_healed_in(tried).then(|| of(index, &blamed.setting, !has_come_back))
+        }
+        _ => Some(of(index, &blamed.setting, !removes_the_difference(diagnosis, blamed))),
     }
 }
 
@@ -80,11 +94,27 @@ pub(crate) fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
         .filter(|_| diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::Setting))?;
     Some(Fix {
         remedy: Fix::OF_A_SETTING.into(),
-        confirmed: blamed.confirmed && is_shown_by_a_comparison(diagnosis),
+        confirmed: removes_the_difference(diagnosis, blamed),
         commands: if blamed.command.is_empty() { Vec::new() } else { vec![blamed.command.clone()] },
         change: Some(blamed.change.clone()),
         file: None,
     })
+}
+
+/// Whether the symptom is only a difference from some reference, and has gone under that change.
+fn removes_the_difference(diagnosis: &Diagnosis, blamed: &Blamed) -> bool {
+    let Some((task, symptom)) =
+        diagnosis.symptom_stage().and_then(|stage| Some((&stage.task, stage.comparison.as_ref()?)))
+    else {
+        return false;
+    };
+    let trials = diagnosis
+        .stage(&Task::Compare)
+        .into_iter()
+        .flat_map(|stage| &stage.comparison)
+        .flat_map(|comparison| &comparison.references);
+    let fixed = trials.rev().find(|reference| reference.change == blamed.change.to_string());
+    blamed.confirmed && (*task == Task::Compare || fixed.is_some_and(|fixed| !still_differs(&fixed.side, symptom)))
 }
 
 pub(crate) fn is_shown_by_a_comparison(diagnosis: &Diagnosis) -> bool {

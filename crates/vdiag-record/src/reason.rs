@@ -67,7 +67,7 @@ sentences! {
         DiffersFrom { reference: String } => "it differs from the reference, {reference}",
         UnsureAgainst { reference: String } => "it is unsure whether it differs from the reference, {reference}",
         DistanceOf { mean: Number, limit: Number } => "the mean distance is {mean:.3}, and the limit {limit:.3}",
-        OutOfItsTime { seconds: u64 } => "it did not finish in the {seconds} s that the budget had for it",
+        OutOfItsTime { seconds: u64 } => "it did not finish in the {seconds} s that the budget had for it; raise --budget",
 
         // How the exchange ended.
         Interrupted => "interrupted",

@@ -98,8 +98,9 @@ sentences! {
         SettingsDropped { change: String } => "The server did not work with {change}, so that was not compared.",
         SettingIgnored { change: String } => "The server's log shows that {change} did not take effect.",
         DiffersFromItself =>
-            "The same request gets other log-probabilities the second time, by more than rounding explains. So one \
-             start with a setting would prove nothing, and no setting is blamed.",
+            "The fault comes and goes: the unchanged server answers the same request differently another time, by \
+             more than rounding explains. So one start with a setting proves nothing, and no setting is blamed.",
+        SavedRunIsShorter => "The saved run had a lower token limit, so the end of your reply was not compared.",
         NoSingleChange => "No small change makes the server agree with its plainest configuration.",
         SearchUnfinished => "The budget ran out before the smallest change was found. Raise --budget.",
         SavedRunHasMore => "The saved run also has replies to requests that were not given now, and so not compared.",

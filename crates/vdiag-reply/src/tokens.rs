@@ -29,10 +29,12 @@ fn spelling(item: &Value) -> String {
 }
 
 fn token<'a>(text: String, alternatives: impl Iterator<Item = (String, &'a Value)>) -> Token {
+    let text = without_markers(text);
     let mut top_logprobs = BTreeMap::<String, Number>::new();
     for (other, logprob) in alternatives {
+        let other = without_markers(other);
         let logprob = logprob.as_f64().unwrap_or(f64::NAN) as f32;
-        // Special tokens may all be spelt as nothing.
+
         let together = top_logprobs.get(&other).map_or(logprob, |earlier| (earlier.0.exp() + logprob.exp()).ln());
         top_logprobs.insert(other, Number(together));
     }
@@ -41,6 +43,12 @@ fn token<'a>(text: String, alternatives: impl Iterator<Item = (String, &'a Value
         top_logprobs.clear();
     }
     Token { token: text, top_logprobs }
+}
+
+/// llama-server spells a special token such as `<|im_end|>` as nothing, and other servers spell it out.
+fn without_markers(token: String) -> String {
+    let is_special = token.len() > 2 && token.starts_with('<') && token.ends_with('>') && !token.contains(' ');
+    if is_special { String::new() } else { token }
 }
 
 #[cfg(test)]
@@ -58,7 +66,8 @@ mod tests {
         assert_eq!(Vec::from_iter(read.top_logprobs.keys()), [r"\xe6", r"\xe7"]);
 
         let special = json!({"token": "", "bytes": [], "logprob": half});
-        let read = of_a_chat(&json!({"token": "", "top_logprobs": [special, special]}));
+        let read =
+            of_a_chat(&json!({"token": "", "top_logprobs": [special, {"token": "<|im_end|>", "logprob": half}]}));
         assert!(read.top_logprobs[""].0.abs() < 1e-6);
 
         assert!(of_a_chat(&json!({"token": "日", "top_logprobs": [part(165)]})).top_logprobs.is_empty());

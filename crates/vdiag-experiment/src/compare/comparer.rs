@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use vdiag_probe::setting::{Purpose, overrides};
 use vdiag_probe::{ServerConfig, ServerPool, servers};
-use vdiag_record::comparison::{Comparison, Difference, Grounds, Reference, ReferenceKind, Sample, Side};
+use vdiag_record::comparison::{Agreement, Comparison, Difference, Grounds, Reference, ReferenceKind, Sample, Side};
 use vdiag_record::{Ending, Reason, SettingChange, SettingId, Warning};
 
 use super::candidates::{self, Candidate, candidates};
@@ -162,6 +162,32 @@ impl Comparer<'_> {
     ) -> Result<Side, Error> {
         let own = self.result.own.clone();
         self.sample_with((&self.config.clone(), &own), change, questions, time)
+    }
+
+    /// Starts the unchanged server again, and returns whether it still differs from `healed`, which has a change.
+    ///
+    /// If it does not, the fault comes and goes, and any change may have seemed to help.
+    pub(super) fn is_steady(
+        &mut self,
+        healed: &Side,
+        questions: &[Question],
+        expected: Option<Grounds>,
+    ) -> Result<bool, Error> {
+        let again = self.try_a_change(&SettingChange::default(), questions, self.left())?;
+        if is_out_of_time(&again) {
+            self.result.ending = Ending::OutOfTime;
+            self.warn(Warning::SearchUnfinished);
+            return Ok(false);
+        }
+        let mut healed = healed.clone();
+        healed.samples.retain(|sample| again.sample(&sample.key).is_some());
+        let is_steady = self.difference(&again, &healed, expected).verdict != Agreement::Same
+            && (self.result.own.failure().is_none_or(|failure| again.sample(&failure.key).is_none())
+                || again.failure().is_some());
+        if !is_steady {
+            self.warn(Warning::DiffersFromItself);
+        }
+        Ok(is_steady)
     }
 
     /// Runs `side` again with a setting that only rounds differently. `base` is the change that gave it.

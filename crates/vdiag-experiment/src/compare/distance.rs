@@ -23,7 +23,7 @@ pub(super) fn between(one: &Sample, other: &Sample) -> RequestDistances {
         key: one.key.clone(),
         distances,
         first_different_token,
-        texts_are_equal: one.text() == other.text(),
+        texts_are_equal: one.text().trim() == other.text().trim(),
     }
 }
 

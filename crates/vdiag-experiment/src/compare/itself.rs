@@ -2,13 +2,13 @@
 
 use vdiag_probe::ThisMachine;
 use vdiag_probe::setting::{Needs, Purpose};
-use vdiag_record::comparison::{Agreement, Grounds, Reference, ReferenceKind, Sample, Side};
+use vdiag_record::comparison::{Agreement, Difference, Grounds, Reference, ReferenceKind, Sample, Side};
 use vdiag_record::{SettingId, Warning};
 
 use super::candidates::{Candidate, all_of, candidates};
 use super::comparer::{Comparer, is_out_of_time};
 use super::judge;
-use super::limits::Limits;
+
 use super::search::Search;
 use crate::error::Error;
 
@@ -42,7 +42,7 @@ impl Comparer<'_> {
         let difference = &self.result.references[index].difference;
         let has_a_lossy_cache = settings.iter().any(|candidate| candidate.setting.purpose == Purpose::Override);
         match difference.verdict {
-            Agreement::Differs if self.differs_from_itself() => self.warn(Warning::DiffersFromItself),
+            Agreement::Differs if self.differs_from_itself(difference) => self.warn(Warning::DiffersFromItself),
             Agreement::Differs => Search::new(self, index).run(settings)?,
             Agreement::Unsure if has_a_lossy_cache && difference.grounds == Grounds::Distance => {
                 self.result.references[index].difference.grounds = Grounds::OtherFunction;
@@ -72,6 +72,7 @@ impl Comparer<'_> {
         }
 
         let mut last = None;
+        let mut dropped = Vec::new();
         while !settings.is_empty() {
             let time = self.left() / 2;
             let side = self.try_a_change(&all_of(&settings), &self.questions.clone(), time)?;
@@ -81,16 +82,21 @@ impl Comparer<'_> {
             let may_fail = |candidate: &Candidate| candidate.setting.may_fail;
             last = Some(Plainest { settings: settings.clone(), side, lacks_the_cpu });
             if has_failed && settings.iter().any(may_fail) {
-                let dropped: Vec<Candidate> = settings.extract_if(.., |candidate| may_fail(candidate)).collect();
-                self.warn(Warning::SettingsDropped { change: all_of(&dropped).to_string() });
+                dropped = settings.extract_if(.., |candidate| may_fail(candidate)).collect();
             } else if (is_unfinished || has_failed) && settings.iter().any(is_the_cpu) {
-                let dropped: Vec<Candidate> = settings.extract_if(.., |candidate| is_the_cpu(candidate)).collect();
-                self.warn(match is_unfinished {
-                    true => Warning::TooSlowOnTheCpu { seconds: time.as_secs() },
-                    false => Warning::SettingsDropped { change: all_of(&dropped).to_string() },
-                });
+                let cpu = settings.extract_if(.., |candidate| is_the_cpu(candidate));
+                if is_unfinished {
+                    cpu.for_each(drop);
+                    self.warn(Warning::TooSlowOnTheCpu { seconds: time.as_secs() });
+                } else {
+                    dropped.extend(cpu);
+                }
                 lacks_the_cpu = true;
             } else {
+                // If it still fails, nothing shows that those were why.
+                if !has_failed && !dropped.is_empty() {
+                    self.warn(Warning::SettingsDropped { change: all_of(&dropped).to_string() });
+                }
                 break;
             }
         }
@@ -111,8 +117,8 @@ impl Comparer<'_> {
     fn works(&self, side: &Side) -> bool {
         let own = &self.result.own;
         let is_a_new_error = |sample: &Sample| {
-            (judge::is_an_error(sample) || !sample.is_measured())
-                && own.sample(&sample.key).is_some_and(|own| !judge::is_an_error(own))
+            (sample.is_an_error() || !sample.is_measured())
+                && own.sample(&sample.key).is_some_and(|own| !own.is_an_error())
         };
         (side.error.is_none() || own.error.is_some())
             && !side.samples.is_empty()
@@ -124,7 +130,11 @@ impl Comparer<'_> {
     fn with_its_doubts(&mut self, mut reference: Reference, lacks_the_cpu: bool) -> Reference {
         let difference = &mut reference.difference;
         let with = |effect: bool| reference.settings.iter().filter(move |setting| setting.took_effect == Some(effect));
-        let is_ignored = with(false).next().is_some() && with(true).next().is_none();
+        // Only the log of a whole load, which has the micro-batch, is sure to be about the language model.
+        let is_doubtful =
+            |id: SettingId| id == SettingId::GpuLayers && !reference.side.logged.contains_key(&SettingId::MicroBatch);
+        let is_ignored = with(false).any(|setting| !is_doubtful(setting.id));
+        let [own, plainest] = [&self.result.own, &reference.side].map(|side| side.known_answers().0);
         match difference.verdict {
             Agreement::Same => {
                 with(false).for_each(|setting| self.warn(Warning::SettingIgnored { change: setting.change.clone() }));
@@ -136,6 +146,10 @@ impl Comparer<'_> {
             Agreement::Differs if difference.grounds == Grounds::ReferenceFails => {
                 difference.verdict = Agreement::Unsure
             }
+            Agreement::Differs if difference.grounds == Grounds::Distance && own >= plainest + 2 => {
+                difference.verdict = Agreement::Unsure;
+                difference.grounds = Grounds::ReferenceFails;
+            }
             Agreement::Differs if difference.grounds == Grounds::Distance && difference.prompts_differ => {
                 difference.verdict = Agreement::Unsure;
                 difference.grounds = Grounds::OtherPrompts;
@@ -145,9 +159,11 @@ impl Comparer<'_> {
         reference
     }
 
-    fn differs_from_itself(&self) -> bool {
+    /// Whether a repeat is so far off that it would account for `difference`.
+    fn differs_from_itself(&self, difference: &Difference) -> bool {
         let own = &self.result.own;
         let again = Side { samples: own.repeat.iter().cloned().collect(), ..Side::default() };
-        judge::difference(own, &again, &Limits::new(None, &Side::default()), None).verdict == Agreement::Differs
+        let means = self.difference(own, &again, None).mean_distance.zip(difference.mean_distance);
+        difference.grounds == Grounds::Distance && means.is_some_and(|(repeat, plainest)| 2.0 * repeat.0 >= plainest.0)
     }
 }

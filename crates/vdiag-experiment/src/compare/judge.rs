@@ -1,11 +1,12 @@
 //! From two sides' replies to a verdict. A difference is not yet a fault.
 
 use vdiag_record::comparison::Agreement::{self, Differs, Same, Unsure};
-use vdiag_record::comparison::{Difference, Grounds, RequestDistances, Sample, Side};
+use vdiag_record::comparison::{Comparison, Difference, Grounds, RequestDistances, Sample, Side};
 use vdiag_record::{Number, Outcome, SettingId};
 
 use super::distance::{self, all_of, largest, mean};
 use super::limits::Limits;
+use super::parting::{Parting, is_penalised, parting};
 
 /// One side must get so many more of the built-in questions right. Garbage counts twice.
 const CLEAR_LEAD: i32 = 3;
@@ -18,10 +19,21 @@ pub(super) fn difference(own: &Side, other: &Side, limits: &Limits, expected: Op
     let mut ranked: Vec<(Pair, RequestDistances)> =
         pairs.iter().map(|&pair| (pair, distance::between(pair.0, pair.1))).collect();
     ranked.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
+    let are_penalised = is_penalised(own) && is_penalised(other);
+    let partings: Vec<Parting> =
+        ranked.iter().map(|((ours, theirs), request)| parting(ours, theirs, request, are_penalised)).collect();
+    if let Some(place) = partings.iter().position(|&parting| parting == Parting::Unexplained)
+        && limits.verdict(&Vec::from_iter(ranked.iter().map(|(_, request)| request.clone()))) == Same
+    {
+        ranked[..=place].rotate_right(1);
+    }
     let requests: Vec<RequestDistances> = ranked.into_iter().map(|(_, request)| request).collect();
 
-    let (mut verdict, mut grounds) = verdict(&pairs, &requests, limits, expected);
-    let is_lost = |sample: &Sample| !sample.is_built_in && pairs.iter().all(|(own, _)| own.key != sample.key);
+    let (mut verdict, mut grounds) = verdict(&pairs, &requests, &partings, limits, expected);
+    let is_lost = |theirs: &Sample| {
+        let is_answered = own.sample(&theirs.key).is_some_and(|ours| ours.is_measured() && !ours.is_an_error());
+        is_answered && pairs.iter().all(|(ours, _)| ours.key != theirs.key)
+    };
     if verdict == Same && (other.error.is_some() || other.samples.iter().any(is_lost)) {
         (verdict, grounds) = (Unsure, Grounds::NotMeasured);
     }
@@ -39,15 +51,19 @@ pub(super) fn difference(own: &Side, other: &Side, limits: &Limits, expected: Op
     }
 }
 
+/// Whether `fixed`, a server with a change, is still unlike the reference that `earlier` found it to differ from.
+pub fn still_differs(fixed: &Side, earlier: &Comparison) -> bool {
+    let Some(reference) = earlier.decisive_reference() else { return false };
+    let limits = Limits::new(earlier.noise.as_ref(), &earlier.own);
+    let expected = why_a_distance_is_expected(&earlier.own, &reference.side);
+    difference(fixed, &reference.side, &limits, expected).verdict == Differs
+}
+
 fn pairs<'a>(own: &'a Side, other: &'a Side) -> Vec<Pair<'a>> {
     let pairs = other.samples.iter().filter_map(|theirs| Some((own.sample(&theirs.key)?, theirs)));
     // Another server's error says nothing of the user's answer.
-    let has_a_reply = |sample: &Sample| sample.is_measured() && !is_an_error(sample);
+    let has_a_reply = |sample: &Sample| sample.is_measured() && !sample.is_an_error();
     pairs.filter(|(ours, theirs)| ours.is_measured() && has_a_reply(theirs)).collect()
-}
-
-pub(super) fn is_an_error(sample: &Sample) -> bool {
-    matches!(sample.step.outcome, Outcome::Crash | Outcome::Hang | Outcome::Rejected) && sample.step.tokens.is_empty()
 }
 
 /// By which the request that shows a difference best is chosen.
@@ -69,6 +85,7 @@ fn is_healed((ours, theirs): &Pair) -> bool {
 fn verdict(
     pairs: &[Pair],
     requests: &[RequestDistances],
+    partings: &[Parting],
     limits: &Limits,
     expected: Option<Grounds>,
 ) -> (Agreement, Grounds) {
@@ -90,17 +107,14 @@ fn verdict(
     let has_distances = !all_of(requests).is_empty();
     let grounds = if has_distances { Grounds::Distance } else { Grounds::Texts };
     let by_distance = limits.verdict(requests);
-    // A draft model's tokens have no alternatives, and a reply that just ends has no token there.
-    let is_unexplained = |request: &RequestDistances| {
-        !request.texts_are_equal && 2 * request.measured().count() <= request.distances.len()
-    };
-    let is_within_noise = by_distance == Same && !requests.iter().any(is_unexplained);
+    let is_within_noise = by_distance == Same && partings.iter().all(|&parting| parting == Parting::Harmless);
     let heals_a_request = pairs.iter().any(|pair| !pair.0.is_built_in && is_healed(pair));
     match expected {
         None if heals_a_request && is_within_noise => (Unsure, Grounds::Undecided),
         _ if heals_a_request => (Differs, Grounds::Failure),
         _ if is_within_noise => (Same, grounds),
         Some(why) => (Unsure, why),
+        None if by_distance == Same && partings.contains(&Parting::Unexplained) => (Unsure, Grounds::Sampling),
         None if by_distance == Same => (Unsure, Grounds::Texts),
         None => (by_distance, grounds),
     }

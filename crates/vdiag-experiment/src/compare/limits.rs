@@ -50,9 +50,14 @@ impl<'a> Limits<'a> {
 
     /// The worst of all the tokens together and of each request, since a fault may need an image or a length.
     pub(super) fn verdict(&self, requests: &[RequestDistances]) -> Agreement {
-        let alone = requests.iter().filter(|request| request.measured().count() >= ENOUGH_TOKENS / 2);
-        let verdicts = alone.map(|request| self.of(&Vec::from_iter(request.measured()), self.of_a_request(request)));
-        verdicts.fold(self.of(&all_of(requests), 0.0), Agreement::max)
+        let alone = |request: &RequestDistances| {
+            let distances = Vec::from_iter(request.measured());
+            let verdict = self.of(&distances, self.of_a_request(request));
+            // A few tokens may all be near ties.
+            let is_telling = distances.len() >= ENOUGH_TOKENS / 2 || largest(&distances) >= JUMPS[1];
+            if is_telling { verdict } else { verdict.min(Agreement::Unsure) }
+        };
+        requests.iter().map(alone).fold(self.of(&all_of(requests), 0.0), Agreement::max)
     }
 
     /// A reply in which the model is often undecided has more noise than the others.

@@ -9,11 +9,13 @@ mod judge;
 mod limits;
 mod others;
 mod overrides;
+mod parting;
 mod questions;
 mod sampling;
 mod search;
 
 pub use self::comparer::CompareEvent;
 pub use self::job::CompareJob;
+pub use self::judge::still_differs;
 pub use self::others::Other;
 pub use self::overrides::ways_to_leave_out;

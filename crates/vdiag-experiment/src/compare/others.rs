@@ -2,8 +2,8 @@
 
 use vdiag_probe::{ServerConfig, ServerPool};
 use vdiag_process::Secrets;
-use vdiag_record::comparison::{Agreement, Comparison, Grounds, Reference, ReferenceKind, Side};
-use vdiag_record::{Reason, SettingChange, Warning};
+use vdiag_record::comparison::{Agreement, Comparison, Grounds, Reference, ReferenceKind, Sample, Side};
+use vdiag_record::{Reason, Reply, SettingChange, Warning};
 
 use super::comparer::Comparer;
 use super::judge::why_a_distance_is_expected;
@@ -153,6 +153,18 @@ impl Comparer<'_> {
                     .any(|sample| !sample.is_built_in && self.result.own.sample(&sample.key).is_none())
                 {
                     self.warn(Warning::SavedRunHasMore);
+                }
+                let is_shorter = |theirs: &Sample| {
+                    let was_cut = theirs.step.reply.as_ref().is_some_and(Reply::was_cut);
+                    was_cut
+                        && self
+                            .result
+                            .own
+                            .sample(&theirs.key)
+                            .is_some_and(|ours| ours.step.request.max_tokens > theirs.step.request.max_tokens)
+                };
+                if saved.own.samples.iter().any(is_shorter) {
+                    self.warn(Warning::SavedRunIsShorter);
                 }
                 let mut side = saved.own.clone();
                 side.samples.retain(|sample| self.result.own.sample(&sample.key).is_some());

@@ -21,7 +21,7 @@ pub fn ways_to_leave_out(overrides: &[Override]) -> Vec<Vec<String>> {
 }
 
 impl Comparer<'_> {
-    /// Returns whether one is to blame.
+    /// Returns whether a failure has gone with one. That is to blame, unless the failure goes by itself too.
     pub(super) fn blame_an_override(&mut self) -> Result<bool, Error> {
         let own = &self.result.own;
         let (right, asked) = own.known_answers();
@@ -32,17 +32,20 @@ impl Comparer<'_> {
             let index = self.leave_out(&names)?;
             let reference = &self.result.references[index];
             if matches!(reference.difference.grounds, Grounds::Failure | Grounds::KnownAnswers) {
-                let is_sound =
-                    |sample: &Sample| sample.is_measured() && (sample.is_built_in || !sample.step.outcome.is_failure());
-                let side = &reference.side;
-                self.result.blamed = Some(Blamed {
-                    setting: names[0].clone(),
-                    controls: reference.settings.iter().map(|setting| setting.id).collect(),
-                    change: SettingChange::leaving_out(&names),
-                    confirmed: side.error.is_none() && side.failure().is_none() && side.samples.iter().all(is_sound),
-                    ..Blamed::default()
-                });
+                let controls = reference.settings.iter().map(|setting| setting.id).collect();
+                let side = reference.side.clone();
                 self.decide_by(index);
+                if self.is_steady(&side, &self.questions.clone(), Some(Grounds::OtherFunction))? {
+                    self.result.blamed = Some(Blamed {
+                        setting: names[0].clone(),
+                        controls,
+                        change: SettingChange::leaving_out(&names),
+                        confirmed: side.error.is_none()
+                            && side.failure().is_none()
+                            && side.samples.iter().all(Sample::is_measured),
+                        ..Blamed::default()
+                    });
+                }
                 return Ok(true);
             }
         }

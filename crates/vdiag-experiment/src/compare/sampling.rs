@@ -156,8 +156,7 @@ fn go_on(
         Some(guide) => {
             guide.continuations.iter().map(|own| (own.given.clone(), own.position, own.tokens.len())).collect()
         }
-        // An image's pass is dear, and the text questions have tokens enough.
-        None if sample.is_built_in && request.images().next().is_some() => Vec::new(),
+
         None => starts_in(&sample.step, if sample.is_built_in { 2 } else { 3 }),
     };
     for (given, position, length) in starts {

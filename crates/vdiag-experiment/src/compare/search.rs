@@ -45,6 +45,10 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
     }
 
     fn search(&mut self, mut open: Vec<Candidate>) -> Result<(), Stop> {
+        let plainest = self.plainest_side().clone();
+        if !self.comparer.is_steady(&plainest, &self.the_worst(), None).map_err(Stop::Failed)? {
+            return Ok(());
+        }
         let mut needed: Vec<Candidate> = Vec::new();
         // A quantized cache is further off than noise without any fault, so it would hide what else matters.
         if open[0].setting.purpose == Purpose::Override {
@@ -106,7 +110,7 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
                 (Agreement::Same, _) => true,
                 (Agreement::Unsure, Grounds::Distance) => is_far_nearer,
                 // There was a failure, or nothing would be searched for, and it has gone.
-                (Agreement::Unsure, Grounds::Texts) => {
+                (Agreement::Unsure, Grounds::Texts | Grounds::Sampling) => {
                     self.to_explain.grounds != Grounds::Distance && side.failure().is_none()
                 }
                 _ => false,
@@ -142,7 +146,7 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
             setting: first_plainer.change.name().cloned().unwrap_or_default(),
             controls: settings.iter().map(|candidate| candidate.setting.id).collect(),
             change: all_of(settings),
-            confirmed: true,
+            confirmed: result.references[last].side.failure().is_none(),
             ..Blamed::default()
         });
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use vdiag_probe::{ChatRequest, ServerPool};
-use vdiag_record::comparison::{Agreement, Comparison, Grounds};
+use vdiag_record::comparison::{Agreement, Comparison};
 use vdiag_record::{Attempt, Ending, Outcome, Reason, Role, Step};
 
 use super::plan::CellPlan;
@@ -38,14 +38,10 @@ pub(super) fn compare(
 /// The requests that were compared fail if the two differ, and are not measured if that is unsure.
 pub(super) fn judge(attempt: &mut Attempt, comparison: &Comparison, reference: &str) {
     let difference = comparison.decisive_reference().map(|decisive| decisive.difference.clone()).unwrap_or_default();
-    let (outcome, mut reason) = match comparison.verdict {
+    let (outcome, mut reason) = match comparison.verdict_on_its_own() {
         Agreement::Same => return,
-        Agreement::Differs if difference.grounds != Grounds::ReferenceFails => {
-            (Outcome::Differs, Reason::DiffersFrom { reference: reference.into() })
-        }
-        Agreement::Differs | Agreement::Unsure => {
-            (Outcome::NotMeasured, Reason::UnsureAgainst { reference: reference.into() })
-        }
+        Agreement::Differs => (Outcome::Differs, Reason::DiffersFrom { reference: reference.into() }),
+        Agreement::Unsure => (Outcome::NotMeasured, Reason::UnsureAgainst { reference: reference.into() }),
     };
     if let Some((mean, limit)) = difference.mean_distance.zip(difference.limit) {
         reason = reason.and(Reason::DistanceOf { mean, limit });

@@ -24,6 +24,8 @@ pub enum Grounds {
     Distance,
     /// The texts alone, for want of log-probabilities.
     Texts,
+    /// The log-probabilities agree, and the texts differ in a way that no near tie explains.
+    Sampling,
     /// A request fails on the user's server, and not on the reference.
     Failure,
     ReferenceFails,

@@ -85,7 +85,7 @@ pub struct Blamed {
     pub setting: String,
     pub controls: Vec<SettingId>,
     pub change: SettingChange,
-    /// Whether every request agreed with the plainest configuration under it, or for an override no longer failed.
+    /// Whether no request fails under it, and all agree with the plainest configuration unless it is an override.
     pub confirmed: bool,
     /// The user's command with that change. Empty for a request's option.
     pub command: Vec<String>,
@@ -110,6 +110,13 @@ impl ReferenceKind {
 impl Comparison {
     pub fn decisive_reference(&self) -> Option<&Reference> {
         self.references.get(self.decisive?)
+    }
+
+    /// The verdict on the user's server, which a reference that fails says nothing about.
+    pub fn verdict_on_its_own(&self) -> Agreement {
+        let is_no_measure =
+            self.decisive_reference().is_some_and(|reference| reference.difference.grounds == Grounds::ReferenceFails);
+        if is_no_measure { Agreement::Unsure } else { self.verdict }
     }
 
     /// A request that fails is a fault, even where it fails on every side.

@@ -72,6 +72,11 @@ impl Sample {
         !self.step.tokens.is_empty() || (self.step.outcome != Outcome::NotMeasured && !is_declined)
     }
 
+    /// Whether the server gave no reply to it.
+    pub fn is_an_error(&self) -> bool {
+        matches!(self.step.outcome, Outcome::Crash | Outcome::Hang | Outcome::Rejected) && self.step.tokens.is_empty()
+    }
+
     /// Whether it fails in a way that no rounding explains, as it may a loop or a wrong word.
     pub fn is_broken(&self) -> bool {
         match self.step.outcome {
@@ -85,7 +90,7 @@ impl Sample {
     /// `None` unless it is a built-in question that got an answer to judge.
     pub fn is_right(&self) -> Option<bool> {
         let has_an_answer = self.step.reply.as_ref().is_some_and(|reply| !reply.has_only_thinking());
-        let is_judged = self.is_built_in && has_an_answer && self.is_measured();
+        let is_judged = self.is_built_in && has_an_answer && self.is_measured() && !self.is_an_error();
         is_judged.then_some(self.step.outcome == Outcome::Healthy)
     }
 

@@ -253,10 +253,10 @@ impl Stage {
     pub fn passes(&self) -> Option<bool> {
         if let Some(comparison) = &self.comparison {
             let breaks = comparison.own.samples.iter().any(|sample| !sample.is_built_in && sample.is_broken());
-            return if breaks {
-                Some(false)
-            } else {
-                (comparison.verdict != Agreement::Unsure).then_some(comparison.verdict == Agreement::Same)
+            return match comparison.verdict_on_its_own() {
+                _ if breaks => Some(false),
+                Agreement::Unsure => None,
+                verdict => Some(verdict == Agreement::Same),
             };
         }
         let attempt = self.attempt.as_ref()?;

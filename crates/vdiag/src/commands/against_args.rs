@@ -27,10 +27,18 @@ pub struct AgainstArgs {
 }
 
 impl AgainstArgs {
-    pub fn others(&self, own: &Probe) -> Result<Vec<Other>, Failure> {
+    /// `out` is where this run will be saved.
+    pub fn others(&self, own: &Probe, out: Option<&Path>) -> Result<Vec<Other>, Failure> {
         let model = || self.against_served_model.clone();
         if model().is_some() && self.against_url.is_empty() && self.against_command.is_empty() {
             return Err(Failure::bad_input("--against-served-model needs --against-url or --against-command"));
+        }
+        let whole = |path: &Path| {
+            if path.is_file() { path.canonicalize() } else { path.join("result.json").canonicalize() }.ok()
+        };
+        if let Some(run) = self.against_run.iter().find(|run| whole(run).is_some() && whole(run) == out.and_then(whole))
+        {
+            return Err(Failure::bad_file(run, "this run would be saved over its own reference; choose another --out"));
         }
         let mut others = self.against_run.iter().map(|run| saved(run)).collect::<Result<Vec<_>, _>>()?;
         for url in &self.against_url {

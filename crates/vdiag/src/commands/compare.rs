@@ -53,7 +53,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         args.server.probe().ok_or_else(|| Failure::bad_input("name a server with --url or `-- COMMAND`"))?;
     probe.requests.suspects = args.images.clone();
     probe.requests.resolution = args.pages.resolution();
-    let job = CompareJob::new(&probe, args.against.others(&probe)?)?;
+    let job = CompareJob::new(&probe, args.against.others(&probe, args.out.as_deref())?)?;
 
     let folder = RunFolder::create(args.out.as_deref(), "compare")?;
     let mut options = RunOptions::new(folder.path());

@@ -109,7 +109,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let earlier = if args.probe().is_none() { Some(as_it_was_saved(saved.as_ref(), invocation)?) } else { None };
     let given = earlier.as_ref().unwrap_or(args);
     let probe = given.probe().ok_or_else(|| Failure::bad_input("the saved command names no server"))?;
-    let others = given.against.others(&probe)?;
+    let others = given.against.others(&probe, args.out.as_deref())?;
     let mut diagnoser = Diagnoser::new(probe, others, args.budget)?;
     match saved {
         Some(saved) => diagnoser.resume(saved)?,

@@ -268,7 +268,7 @@ fn next_step(comparison: &Comparison) -> Vec<Block> {
             command[1] = "diagnose".into();
             with("To look for other causes, run:", &command)
         }
-        None if has_others => Vec::new(),
+        None if has_others || comparison.ending != Ending::Finished || comparison.own.error.is_some() => Vec::new(),
         None => {
             let mut command = super::next_command::without(own, &["-o", "--out"]);
             let folder = comparison.folder.as_deref().map_or("RUN".into(), not_an_option);

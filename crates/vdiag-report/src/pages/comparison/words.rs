@@ -5,7 +5,7 @@ use vdiag_record::comparison::{Blamed, Comparison, Difference, Grounds, Referenc
 use vdiag_record::{Ending, Number, SettingId};
 
 use crate::document::{Conclusion, Tone};
-use crate::format::{count_of, listed, plain};
+use crate::format::{count_of, listed, listed_briefly, plain};
 
 /// What a setting controls, as it follows "The cause is".
 pub(crate) fn subject(id: SettingId) -> &'static str {
@@ -67,6 +67,9 @@ pub(crate) fn headline(comparison: &Comparison) -> Conclusion {
     let grounds = reference.map(|reference| reference.difference.grounds);
     let fails = comparison.own.failure().is_some();
     let headline = match (&comparison.blamed, comparison.verdict, grounds) {
+        (Some(blamed), ..) if !blamed.confirmed && fails => {
+            format!("The answer changes {}, and a request still fails then.", with(&blamed.change.to_string()))
+        }
         (Some(blamed), ..) => {
             format!("The answer changes {}, so the cause is {}.", with(&blamed.change.to_string()), culprit(blamed))
         }
@@ -109,9 +112,7 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
         ));
     }
     if let Some(reference) = comparison.decisive_reference() {
-        points.extend(
-            reference.side.error.iter().map(|error| ("Not measured", plain(&format!("The reference: {error}.")))),
-        );
+        points.extend(gaps(reference).map(|text| ("Not measured", text)));
         if !reference.difference.requests.is_empty() {
             points.push(("How far (observed)", how_far(comparison, &reference.difference)));
         }
@@ -126,6 +127,18 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
     points.extend(comparison.blamed.iter().flat_map(layer).map(|text| ("Layer (observed)", text)));
     points.extend(overrides(comparison).map(|text| ("Overridden", text)));
     points.into_iter().map(|(label, text)| (label.into(), text)).collect()
+}
+
+/// What kept the reference from answering.
+pub(crate) fn gaps(reference: &Reference) -> Option<String> {
+    let side = &reference.side;
+    let unanswered = side.samples.iter().find(|sample| sample.is_an_error() || !sample.is_measured());
+    let of_a_request = || {
+        unanswered.map(|sample| {
+            format!("The reference did not answer {}: {:.200}.", sample.step.name, sample.step.why().to_string())
+        })
+    };
+    side.error.as_ref().map(|error| format!("The reference: {error}.")).or_else(of_a_request).map(|text| plain(&text))
 }
 
 pub(crate) fn how_far(comparison: &Comparison, difference: &Difference) -> String {
@@ -148,9 +161,17 @@ pub(crate) fn how_far(comparison: &Comparison, difference: &Difference) -> Strin
         },
         None => String::new(),
     };
+    let without = difference.requests.iter().filter(|request| request.measured().next().is_none());
+    let names =
+        Vec::from_iter(without.filter_map(|request| Some(comparison.own.sample(&request.key)?.step.name.as_str())));
+    let by_text = if names.is_empty() {
+        String::new()
+    } else {
+        plain(&format!(" For {}, only the texts could be compared.", listed_briefly(&names)))
+    };
     format!(
         "Over {}, the distance between the two sides' next-token probabilities (0 equal, 1 disjoint) is {} on average \
-         and {} at most.{noise} The limit for the average is {}.",
+         and {} at most.{noise} The limit for the average is {}.{by_text}",
         count_of(difference.tokens as u64, "token"),
         figure(difference.mean_distance),
         figure(difference.distance),
@@ -173,7 +194,8 @@ pub(crate) fn meaning(comparison: &Comparison, reference: &Reference) -> Option<
             "Both name the same model, though vdiag could not check their files. The distance does not show which is right."
         }
         (Grounds::Distance, Differs) => {
-            "That change should leave the result as it is, so one of the two ways computes wrongly."
+            "That change should leave the result as it is, so one of the two ways computes wrongly. The distance does \
+             not show which, and vdiag trusts the plainer one."
         }
         (Grounds::Distance, Same) if is_another => return None,
         (Grounds::Distance, Same) => "A fault that both have, as one in the model's files, does not show in this way.",
@@ -184,8 +206,14 @@ pub(crate) fn meaning(comparison: &Comparison, reference: &Reference) -> Option<
         (Grounds::Texts, _) => {
             "Different texts show little: rounding alone changes a reply where two tokens are about as likely."
         }
+        (Grounds::Sampling, _) => {
+            "The two agree on the probabilities, and their texts differ by more than a near tie. So their sampling \
+             settings, stop strings or decoding of tokens differ."
+        }
         (Grounds::Failure, _) => "A request fails on your server, and not on the reference.",
-        (Grounds::ReferenceFails, _) => "The reference fails where your server does not, so it is no measure of yours.",
+        (Grounds::ReferenceFails, _) => {
+            "The reference fails, or is wrong, where your server is not. So it is no measure of yours."
+        }
         (Grounds::KnownAnswers, _) => "The reference gets known answers right that your server gets wrong.",
         (Grounds::Undecided, _) => {
             "The reference passes a request that yours fails, and yet the two agree as far as they could be compared. \
@@ -257,7 +285,7 @@ fn in_the_logs(own: &Side, reference: &Reference) -> Option<String> {
     })
 }
 
-fn known_answers(own: &Side, other: &Side) -> Option<String> {
+pub(crate) fn known_answers(own: &Side, other: &Side) -> Option<String> {
     let [(ours, asked), (theirs, their_share)] = [own, other].map(Side::known_answers);
     (asked > 0 && their_share > 0)
         .then(|| format!("Your server got {ours} of {asked} right, and the reference {theirs} of {their_share}."))

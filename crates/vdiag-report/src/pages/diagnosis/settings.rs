@@ -29,9 +29,13 @@ pub(super) fn why(diagnosis: &Diagnosis, stage: &Stage) -> String {
         .iter()
         .map(|blamed| plain(&format!("The answer changes {}.", words::with(&blamed.change.to_string()))));
     let found = comparison.decisive_reference().into_iter().flat_map(|reference| {
-        [Some(words::how_far(comparison, &reference.difference)), words::meaning(comparison, reference)]
-            .into_iter()
-            .flatten()
+        [
+            Some(words::how_far(comparison, &reference.difference)),
+            words::meaning(comparison, reference),
+            words::known_answers(&comparison.own, &reference.side),
+        ]
+        .into_iter()
+        .flatten()
     });
     Vec::from_iter(change.chain(found).chain(comparison.blamed.iter().flat_map(words::layer))).join(" ")
 }
@@ -83,7 +87,14 @@ pub(super) fn in_brief(comparison: &Comparison) -> String {
 pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
     let point = |comparison: &Comparison| {
         let reference = comparison.decisive_reference();
-        let mut sentences = vec![plain(&words::headline(comparison).headline)];
+        let mut sentences = vec![plain(&match &comparison.blamed {
+            Some(blamed) => format!(
+                "The answer changes {}, which was not shown to cure the failure.",
+                words::with(&blamed.change.to_string())
+            ),
+            None => words::headline(comparison).headline,
+        })];
+        sentences.extend(reference.and_then(words::gaps));
         sentences.extend(reference.and_then(|reference| words::meaning(comparison, reference)));
         sentences.extend(comparison.warnings.iter().map(|warning| plain(warning)));
         ("Compared (observed)".into(), sentences.join(" "))
