@@ -142,6 +142,11 @@ fn a_running_ollama_is_compared_by_options_and_left_without_them() {
     };
     assert!(is_left_unloaded());
 
+    let part = json!({"type": "text", "text": "Hello"});
+    sandbox.write("v1.json", json!({"messages": [{"role": "user", "content": [part]}], "max_tokens": 30}).to_string());
+    sandbox.run(&format!("compare v1.json --url {}", server.address)).exits(1).says("were compared on /api/chat");
+    assert!(!String::from_utf8(sandbox.read("requests.jsonl")).unwrap().contains("/v1/chat"));
+
     let server = Scripted::start(&sandbox, "kind=ollama; odds=true; vram=100; garbles_unless=num_gpu=0");
     let ran = sandbox.run(&format!("diagnose --prompt Hello --url {} -o out", server.address)).exits(1);
     ran.says("The cause is the GPU backend, and the fix is confirmed");

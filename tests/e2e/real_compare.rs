@@ -12,6 +12,10 @@ const OLLAMA: &str = "rig/ollama-0.24.0/bin/ollama";
 /// Replies still read well under it.
 const MILD: &str = "weight=blk.9.ffn_down,amount=1.5";
 
+/// Each with the setting that is to blame.
+const OVERRIDES: [(&str, &str); 2] =
+    [("--rope-freq-base 10", "--rope-freq-base"), ("--no-jinja --chat-template llama2", "--chat-template")];
+
 /// `kernel` is the value of WRONG_KERNEL, or empty.
 fn run(sandbox: &Sandbox, job: &str, kernel: &str, server: &str) -> Ran {
     let mut command = sandbox.command(&format!("{job} -o out -- {server}"));
@@ -36,9 +40,9 @@ fn assert_named(sandbox: &Sandbox, kind: &str, setting: &str) {
 #[ignore = "needs matrices/rig/prepare"]
 fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
     let sandbox = beside_the_rig();
-    run(&sandbox, "compare", MILD, &format!("{LLAMA_SERVER} -c 1024 -np 1"))
+    run(&sandbox, "compare", MILD, &format!("{LLAMA_SERVER} -c 1024 -np 1 -fa off"))
         .exits(1)
-        .says("text-f32.gguf -c 1024 -np 1 -ub 16");
+        .says("-c 1024 -np 1 -fa off -ub 16");
     assert_has(&result(&sandbox)["blamed"], json!({"setting": "-ub", "confirmed": true}));
     assert!(
         result(&sandbox)["own"]["samples"]
@@ -49,7 +53,13 @@ fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
     );
 
     let sandbox = with_an_ollama_model("text-model/Modelfile");
-    run(&sandbox, "compare", &format!("backend=CPU,min_rows=32,{MILD}"), &format!("{OLLAMA} serve")).exits(1);
+    run(
+        &sandbox,
+        "compare --option num_thread=2",
+        &format!("backend=CPU,min_rows=32,{MILD}"),
+        &format!("{OLLAMA} serve"),
+    )
+    .exits(1);
     assert_has(&result(&sandbox)["blamed"], json!({"setting": "num_batch", "confirmed": true}));
 }
 
@@ -57,13 +67,10 @@ fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
 #[ignore = "needs matrices/rig/prepare"]
 fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
     let sandbox = beside_the_rig();
-    let ask = "diagnose --prompt What_is_the_capital_of_France? --expect Paris --max-tokens 12";
-    run(&sandbox, ask, "", &format!("{LLAMA_SERVER} -c 1024 --rope-freq-base 10"))
-        .exits(1)
-        .says("text-f32.gguf -c 1024 Report");
-    assert_named(&sandbox, "setting", "--rope-freq-base");
-    run(&sandbox, ask, "", &format!("{LLAMA_SERVER} -c 1024 --no-jinja --chat-template llama2")).exits(1);
-    assert_named(&sandbox, "setting", "--chat-template");
+    for (flags, setting) in OVERRIDES {
+        run(&sandbox, "compare", "", &format!("{LLAMA_SERVER} -c 1024 {flags}")).exits(1);
+        assert_has(&result(&sandbox)["blamed"], json!({"setting": setting, "confirmed": true}));
+    }
 
     sandbox.write("long.json", long_request().to_string());
     run(&sandbox, "diagnose long.json", "", &format!("{LLAMA_SERVER} -c 256")).exits(1);
@@ -106,4 +113,15 @@ fn slow_the_block_with_a_wrong_vulkan_kernel_is_found() {
     let server = format!(r"{LLAMA_SERVER} -c 1024 -ngl 4 --no-op-offload -ot ^output\.weight=CPU");
     run(&sandbox, "compare --prompt Hi", "backend=Vulkan,weight=blk.28.ffn_down,kind=swap-pairs", &server).exits(1);
     assert_has(&result(&sandbox)["blamed"], json!({"setting": "-ngl", "layer": {"most_that_agree": 2, "block": 28}}));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_check_up_names_a_wrong_rope_base_and_a_wrong_template() {
+    for (flags, setting) in OVERRIDES {
+        let sandbox = beside_the_rig();
+        run(&sandbox, "diagnose", "", &format!("{LLAMA_SERVER} -c 1024 --mmproj rig/model/mmproj-f32.gguf {flags}"))
+            .exits(1);
+        assert_named(&sandbox, "setting", setting);
+    }
 }

@@ -32,7 +32,7 @@ def problems(bench: Bench, title: str, model: str, arguments: str) -> list[str]:
         result = bench.vdiag("compare", "--budget", 120, "-o", bench.run_of(title), "--", *server)
     except VdiagError as error:
         return [str(error)]
-    plainest = next(iter(result["references"]), None)
+    plainest = next((one for one in result["references"] if one["kind"] == "plainest"), None)
     if not plainest or not plainest["tokens"]:
         return ["no log-probabilities were compared"]
     figures = ", ".join(f"{name} {plainest[name]}" for name in ("verdict", "mean_distance", "distance", "limit"))

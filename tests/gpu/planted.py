@@ -132,16 +132,17 @@ def plant_in_the_text(tensors: Tensors, cause: str, channels: int) -> None:
         tensors[TEXT_WEIGHT][-1] = np.resize([32, -32], tensors[TEXT_WEIGHT].shape[1])
 
 
-def make_undecided(tensors: Tensors) -> None:
+def make_undecided(tensors: Tensors, blocks: int) -> None:
     """Gives the blocks a say and the other tokens a chance, so that rounding moves the log-probabilities."""
     random = np.random.default_rng(1)
     width = len(tensors["output_norm.weight"])
     for name, values in tensors.items():
         if name.startswith("blk.") and values.ndim == 2:
-            gain = 0.03 / width**0.5 if "attn_output" in name or "ffn_down" in name else 1
+            gain = 0.8 / (2 * blocks) ** 0.5 if "attn_output" in name or "ffn_down" in name else 1
             tensors[name] = random.normal(0, gain / values.shape[1] ** 0.5, values.shape).astype(np.float16)
+    tensors["token_embd.weight"] *= width**0.5
     rivals = random.normal(0, 1.5, tensors["output.weight"].shape)
-    tensors["output.weight"] = (4.2 * tensors["output.weight"] + rivals) / width**0.5
+    tensors["output.weight"] = (5 * tensors["output.weight"] + rivals) / width**0.5
 
 
 def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL, quantized_as: str | None = None) -> None:
@@ -191,7 +192,7 @@ def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL, quant
     tensors |= {f"blk.{index}.{name}": values for index in range(shape.text_blocks) for name, values in block.items()}
 
     if cause == "undecided":
-        make_undecided(tensors)
+        make_undecided(tensors, shape.text_blocks)
     elif cause:
         plant_in_the_text(tensors, cause, 1 + len(words))
     matrices = [name for name, values in tensors.items() if name.startswith("blk.") and values.ndim == 2]

@@ -176,6 +176,11 @@ pub trait Adapter: Sync {
         None
     }
 
+    /// Whether `request` goes to a route that ignores the options by which a model is loaded.
+    fn ignores_options_of(&self, _request: &ChatRequest) -> bool {
+        false
+    }
+
     /// Takes the last prompt out of its cache without loading the model again. Returns whether that serves for `next`.
     fn evict_the_last_prompt(&self, _server: &Connection, _next: &ChatRequest) -> bool {
         false

@@ -101,6 +101,9 @@ sentences! {
             "The fault comes and goes: the unchanged server answers the same request differently another time, by \
              more than rounding explains. So one start with a setting proves nothing, and no setting is blamed.",
         SavedRunIsShorter => "The saved run had a lower token limit, so the end of your reply was not compared.",
+        SentAsAPlainChat =>
+            "Ollama's /v1 routes ignore its options, so your request's texts and images were compared on /api/chat. \
+             For a client of /v1, an option belongs in the Modelfile.",
         NoSingleChange => "No small change makes the server agree with its plainest configuration.",
         SearchUnfinished => "The budget ran out before the smallest change was found. Raise --budget.",
         SavedRunHasMore => "The saved run also has replies to requests that were not given now, and so not compared.",

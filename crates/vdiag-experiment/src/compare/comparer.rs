@@ -38,6 +38,7 @@ pub(super) struct Comparer<'a> {
     /// Those of the user's weights.
     pub(super) files: Vec<PathBuf>,
     pub(super) hashes: HashMap<PathBuf, Option<String>>,
+    pub(super) is_against_itself: bool,
     pub(super) end: Instant,
     /// The logs are named after it.
     pub(super) name: &'a str,
@@ -97,6 +98,7 @@ impl Comparer<'_> {
                 questions: &questions,
                 guide,
                 is_thorough: true,
+                needs_options: self.is_against_itself,
                 time,
                 name: String::new(),
             },
@@ -147,6 +149,7 @@ impl Comparer<'_> {
             questions,
             guide: Some(&own),
             is_thorough: false,
+            needs_options: self.is_against_itself,
             time,
             name: String::new(),
         };

@@ -120,6 +120,7 @@ impl CompareJob {
             },
             files: Vec::new(),
             hashes: Default::default(),
+            is_against_itself: matches!(self.references, References::Itself { .. }),
             end: Instant::now() + budget,
             name,
             notify,

@@ -28,14 +28,20 @@ impl Comparer<'_> {
         if own.failure().is_none() && asked - right < 2 {
             return Ok(false);
         }
-        for names in ways_to_leave_out(&self.result.overrides) {
+        let mut overrides = self.result.overrides.clone();
+        // The built-in questions fit any context.
+        overrides.retain(|setting| setting.of != SettingId::Context || own.failure().is_some());
+        for names in ways_to_leave_out(&overrides) {
             let index = self.leave_out(&names)?;
             let reference = &self.result.references[index];
             if matches!(reference.difference.grounds, Grounds::Failure | Grounds::KnownAnswers) {
                 let controls = reference.settings.iter().map(|setting| setting.id).collect();
                 let side = reference.side.clone();
                 self.decide_by(index);
-                if self.is_steady(&side, &self.questions.clone(), Some(Grounds::OtherFunction))? {
+                let mut questions = self.questions.clone();
+                questions
+                    .retain(|question| self.result.own.failure().is_none_or(|failure| failure.key == question.key));
+                if self.is_steady(&side, &questions, Some(Grounds::OtherFunction))? {
                     self.result.blamed = Some(Blamed {
                         setting: names[0].clone(),
                         controls,

@@ -23,6 +23,8 @@ pub(super) struct Errand<'a> {
     pub(super) guide: Option<&'a Side>,
     /// Whether to note its weights and its template, and to repeat a request.
     pub(super) is_thorough: bool,
+    /// Whether this side or a later one has other options, which must then reach the server.
+    pub(super) needs_options: bool,
     pub(super) time: Duration,
     /// It names the log.
     pub(super) name: String,
@@ -84,6 +86,10 @@ pub(super) fn sample(pool: &mut ServerPool, errand: &Errand, notify: &mut dyn Fn
 fn ask_all(session: &mut ServerSession, errand: &Errand, sampled: &mut Sampled) -> Result<(), vdiag_probe::Error> {
     let with_the_options = |question: &Question| {
         let mut request = question.request.clone();
+        if errand.needs_options && session.adapter().ignores_options_of(&request) {
+            sampled.warnings.push(Warning::SentAsAPlainChat);
+            request = request.as_a_chat();
+        }
         request.options.extend(errand.change.options.clone());
         if question.answer.is_some() {
             let adapter = session.adapter();

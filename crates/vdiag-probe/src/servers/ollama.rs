@@ -64,6 +64,10 @@ impl Adapter for Ollama {
         Some(Vec::new())
     }
 
+    fn ignores_options_of(&self, request: &ChatRequest) -> bool {
+        request.captured.as_ref().is_some_and(|captured| !captured.path(true).starts_with("/api/"))
+    }
+
     /// An idle runner gives its first slot to a prompt that no slot has. Only unloading clears its cache of images.
     fn evict_the_last_prompt(&self, server: &Connection, next: &ChatRequest) -> bool {
         if is_a_wrapper(server) || next.images().next().is_some() {

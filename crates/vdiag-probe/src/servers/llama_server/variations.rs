@@ -54,7 +54,7 @@ pub(super) const IN_THE_LOG: [(SettingId, &str); 12] = [
     (Context, r"llama_context: n_ctx += (\d+)"),
     (Rope, r"llama_context: freq_base += ([\d.]+)"),
     (Cache, r"kv_cache.* K \((\w+)\):"),
-    (Slots, r"initializing slots, n_slots = (\d+)"),
+    (Slots, r"initializing(?: slots)?, n_slots = (\d+)"),
     (Encoder, r"CLIP using (\w+) backend"),
     (Encoder, r"mtmd_backends: using (\w+)"),
     (Device, r"using device (\w+)"),

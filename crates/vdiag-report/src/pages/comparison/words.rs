@@ -87,6 +87,9 @@ pub(crate) fn headline(comparison: &Comparison) -> Conclusion {
         (_, Differs, _) if reference.is_some_and(|reference| reference.difference.prompts_differ) => {
             format!("The server differs from {name}, and the two see different prompts.")
         }
+        (_, Differs, Some(Grounds::Failure | Grounds::KnownAnswers)) => {
+            format!("The server goes wrong where {name} does not.")
+        }
         (_, Differs, _) => format!("The server differs from {name} by more than noise explains."),
         _ if fails => format!("A request fails, and {name} does not show why."),
         (_, Same, Some(Grounds::Texts)) => format!("The server writes the same text as {name}, which shows little."),
