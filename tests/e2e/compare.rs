@@ -121,7 +121,8 @@ fn an_override_is_to_blame_only_if_a_failure_goes_with_it() {
     assert_has(&result["blamed"], json!({"setting": "--rope-freq-base", "confirmed": true}));
 
     compare("", "--rope-freq-base 10000", 0).0.says("Leaving that out changes nothing");
-    compare("wrong_unless=-ctk bf16", "", 0);
+    compare("wrong_with=-ctk q4_0", "-ctk q4_0", 125).0.says("no failure goes away without it");
+    compare("wrong_with=-ctk q4_0; wrong_unless=-fa off", "-ctk q4_0", 1).0.says("changes with -fa off without -ctk");
     compare("garbles_with=-ctk q4_0", "-ctk q4_0 -ctv q4_0", 1).0.says("the cause is the setting -ctk with -ctv");
     compare("garbles_unless=--never", "", 1)
         .0

@@ -21,13 +21,17 @@ fn probe(sandbox: &Sandbox, arguments: &str, server: &str) -> Ran {
 /// With a store that has the model of that Modelfile alone.
 pub fn with_an_ollama_model(modelfile: &str) -> Sandbox {
     let sandbox = beside_the_rig();
+    create_in_ollama(&sandbox, "small", &format!("rig/{modelfile}"));
+    sandbox
+}
+
+pub fn create_in_ollama(sandbox: &Sandbox, name: &str, modelfile: &str) {
     let matrix = format!(
-        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nstart = ['{OLLAMA}', 'serve']\nurl = '127.0.0.1:{{port}}'
-         env.OLLAMA_HOST = '127.0.0.1:{{port}}'\nsetup = [['{OLLAMA}', 'create', 'small', '-f', 'rig/{modelfile}']]"
+        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nmodel = '{name}'\nstart = ['{OLLAMA}', 'serve']\nurl = '127.0.0.1:{{port}}'
+         env.OLLAMA_HOST = '127.0.0.1:{{port}}'\nsetup = [['{OLLAMA}', 'create', '{name}', '-f', '{modelfile}']]"
     );
     sandbox.write("create.toml", matrix);
     assert!(sandbox.run("matrix create.toml").status <= Some(1));
-    sandbox
 }
 
 fn bodies() -> [Value; 4] {
@@ -108,7 +112,7 @@ fn slow_a_sound_text_model_raises_no_alarm() {
         [(beside_the_rig(), format!("{LLAMA_SERVER} {SOUND}")), (on_ollama, format!("{OLLAMA} serve"))]
     {
         diagnose(&sandbox, "", &server).exits(0).says("No fault was found in what was checked");
-        assert!(steps(&result(&sandbox)).ends_with("known-answers text-requests"));
+        assert!(steps(&result(&sandbox)).ends_with("known-answers text-requests compare"));
         diagnose(&sandbox, "--prompt Hello", &server).exits(0);
     }
 }

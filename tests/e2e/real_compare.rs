@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::diagnose::result;
-use crate::real_answers::with_an_ollama_model;
+use crate::real_answers::{create_in_ollama, with_an_ollama_model};
 use crate::support::traced::{assert_has, beside_the_rig};
 use crate::support::{Ran, Sandbox, rig};
 
@@ -75,6 +75,39 @@ fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
     sandbox.write("long.json", long_request().to_string());
     run(&sandbox, "diagnose long.json", "", &format!("{LLAMA_SERVER} -c 256")).exits(1);
     assert_named(&sandbox, "too-long", "-c");
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_on_ollama_a_sound_model_shows_a_wrong_template_and_a_wrong_rope_base() {
+    let sandbox = with_an_ollama_model("text-model/Modelfile");
+    run(&sandbox, "compare", "", &format!("{OLLAMA} serve")).exits(0);
+    std::fs::rename(sandbox.path("out"), sandbox.path("sound")).unwrap();
+
+    let mut weights = std::fs::read(rig("text-model/text.gguf")).unwrap();
+    let key = b"rope.freq_base";
+    // The value's type comes between the two.
+    let value = weights.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() + 4;
+    weights[value..value + 4].copy_from_slice(&10f32.to_le_bytes());
+    sandbox.write("text.gguf", weights);
+    let wrong_rope = std::fs::read_to_string(rig("text-model/Modelfile")).unwrap();
+    let wrong_template = "FROM small\nTEMPLATE \"[INST] {{ .Prompt }} [/INST]\"\n";
+    for (modelfile, sign) in [(wrong_template, "The two see different prompts"), (&wrong_rope, "the RoPE base (10")] {
+        sandbox.write("Modelfile", modelfile);
+        create_in_ollama(&sandbox, "wrong", "Modelfile");
+        let job = "compare --served-model wrong --against-run sound";
+        run(&sandbox, job, "", &format!("{OLLAMA} serve")).exits(1).says(sign);
+    }
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn on_ollama_a_small_context_is_named() {
+    let sandbox = with_an_ollama_model("text-model/Modelfile");
+    sandbox.write("long.json", long_request().to_string());
+    let mut command = sandbox.command(&format!("diagnose long.json -o out -- {OLLAMA} serve"));
+    Ran::of(command.env("OLLAMA_NO_CLOUD", "1").env("OLLAMA_CONTEXT_LENGTH", "256")).exits(1);
+    assert_named(&sandbox, "too-long", "OLLAMA_CONTEXT_LENGTH");
 }
 
 fn long_request() -> serde_json::Value {

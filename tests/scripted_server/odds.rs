@@ -1,6 +1,6 @@
 //! A model with log-probabilities, which obeys the flags, variables and options of its `kind` and logs them.
 //!
-//! With `odds`, it is `off_by` so much (0.2 by default) until it has all of `wrong_unless`, and it garbles until it has
+//! With `odds`, it is `off_by` so much (0.2 by default) until it has all of `wrong_unless` or while it has `wrong_with`, and it garbles until it has
 //! `garbles_unless` or while it has `garbles_with`. Layers from `wrong_layer` down are wrong on its GPU, and every start rounds by its own `noise`.
 //! It exits with `exits_with`, and is slow with `slow_with`. If `deaf` it ignores its flags, and if `erratic` no two replies are alike.
 //! It garbles the first request that has `garbles_once` in it, and fails on all that have `fails_on`.
@@ -82,6 +82,7 @@ impl Server {
         let has_a_wrong_layer =
             self.get("wrong_layer").parse::<u32>().is_ok_and(|block| self.gpu_layers() > BLOCKS - block);
         let is_wrong = has_a_wrong_layer || (self.has("wrong_unless") && !self.is_given("wrong_unless", body));
+        let is_wrong = is_wrong || self.is_given("wrong_with", body);
         let is_spared = self.has("images_only") && images_in(body).is_empty();
         let fault = if is_wrong && !is_spared { self.get("off_by").parse().unwrap_or(0.2) } else { 0.0 };
         let flags = Vec::from_iter(std::env::args().filter(|word| !word.starts_with("port=")));

@@ -17,6 +17,7 @@ mod symptom;
 #[cfg(test)]
 mod tests;
 mod tower;
+mod trials;
 
 pub use run::DiagnosisEvent;
 pub use stages::Diagnoser;

@@ -8,9 +8,8 @@ use vdiag_experiment::{Error, Probe, SHORT_REPLY, Script, ScriptBuilder, asks_ab
 use vdiag_image::{Filter, resize};
 use vdiag_predict::PatternSpec;
 use vdiag_probe::{ChatImage, ChatRequest, Message, MessagePart, Speaker};
-use vdiag_record::ApiRoute;
 use vdiag_record::diagnosis::{self, Diagnosis, Task};
-use vdiag_record::{Attempt, Outcome, Step, Warning};
+use vdiag_record::{ApiRoute, Attempt, Outcome, Step, Warning};
 
 use crate::cause::{failing_control, passing_control};
 use crate::symptom::{has_worked, is_healed};

@@ -1,10 +1,8 @@
 //! Goes on from a saved diagnosis, as far as its stages still hold.
 
 use vdiag_experiment::Error;
-use vdiag_record::Ending;
-use vdiag_record::Request;
-use vdiag_record::ServerKind;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::{Ending, Request, ServerKind};
 
 use crate::Diagnoser;
 use crate::conclusion::conclude;

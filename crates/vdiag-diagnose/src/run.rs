@@ -3,16 +3,14 @@
 use std::time::{Duration, Instant};
 
 use vdiag_experiment::compare::Other;
-use vdiag_experiment::{Activity, Error, RunOptions};
+use vdiag_experiment::{Activity, Deadline, Error, RunOptions};
 use vdiag_probe::{Notice, SessionEvent};
 use vdiag_process::Interrupt;
-use vdiag_record::Ending;
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{Origin, Reason, Warning};
+use vdiag_record::{Ending, Origin, Reason, Warning};
 
 use crate::conclusion::conclude;
 use crate::{Diagnoser, planner};
-use vdiag_experiment::Deadline;
 
 const GOOD_REQUESTS_TO_HEAL: u32 = 4;
 /// The least and the most time that hashing the weights gets.

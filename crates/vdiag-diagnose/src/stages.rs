@@ -1,29 +1,22 @@
 //! Carries out the planner's tasks.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::Value;
-use vdiag_experiment::compare::{CompareEvent, CompareJob, Other};
-use vdiag_experiment::hash_of;
+use vdiag_experiment::compare::{CompareJob, Other};
 use vdiag_experiment::{
-    Activity, Error, HuntEvent, Probe, RunOptions, Runner, Script, Tester, TraceOptions, find_trigger, unless_raised,
+    Activity, Deadline, Error, HuntEvent, Probe, RunOptions, Runner, Script, Tester, TraceOptions, find_trigger,
+    hash_of, unless_raised,
 };
 use vdiag_predict::{Budget, TowerOptions, TowerSession};
 use vdiag_probe::{ChatImage, ServerConfig, ServerDescription, Timeouts, describe_server};
 use vdiag_process::Interrupt;
-use vdiag_record::diagnosis::Fix;
-use vdiag_record::diagnosis::{Diagnosis, Reproduction, Setup, Stage, Task};
-use vdiag_record::{Attempt, Outcome, RepairMethod, Worded};
-use vdiag_record::{Ending, SettingChange};
-use vdiag_remedy::{Situation, remedies};
+use vdiag_record::diagnosis::{Diagnosis, Fix, Reproduction, Setup, Stage, Task};
+use vdiag_record::{Attempt, Outcome, SettingChange, Worded};
 
-use crate::fix::{self, FixTrial, Source};
 use crate::requests::StageRequests;
 use crate::tower::{self, ImageFiles};
 use crate::{files, reproduction, setup};
-use vdiag_experiment::Deadline;
 
 /// A trigger is a courtesy, and the user is waiting for the answer.
 const LONGEST_HUNT: Duration = Duration::from_secs(90);
@@ -100,7 +93,7 @@ impl Diagnoser {
         self.runner.servers.interrupt = self.deadline.interrupt.clone();
     }
 
-    fn out(&self) -> &Path {
+    pub(crate) fn out(&self) -> &Path {
         &self.runner.servers.out
     }
 
@@ -164,7 +157,7 @@ impl Diagnoser {
     }
 
     /// Returns whether a running server was left failing too.
-    fn send(
+    pub(crate) fn send(
         &mut self,
         mut config: ServerConfig,
         script: &Script,
@@ -185,7 +178,7 @@ impl Diagnoser {
     }
 
     /// The usual five minutes for a hang would spend the budget, so the good image's time sets the deadline.
-    fn patience(&self, task: &Task, diagnosis: &Diagnosis) -> Timeouts {
+    pub(crate) fn patience(&self, task: &Task, diagnosis: &Diagnosis) -> Timeouts {
         let usual = self.probe.server.timeouts;
         let good = diagnosis.stages.iter().filter(|stage| matches!(stage.task, Task::Health | Task::Reset));
         let replies =
@@ -230,100 +223,12 @@ impl Diagnoser {
         Ok(())
     }
 
-    fn tower(&self, diagnosis: &Diagnosis) -> Result<TowerOptions, Error> {
+    pub(crate) fn tower(&self, diagnosis: &Diagnosis) -> Result<TowerOptions, Error> {
         tower::options(diagnosis, self.probe.requests.weights.model.as_deref(), self.description.as_ref())
     }
 
-    fn failing_images(&self, diagnosis: &Diagnosis) -> Result<ImageFiles, Error> {
+    pub(crate) fn failing_images(&self, diagnosis: &Diagnosis) -> Result<ImageFiles, Error> {
         ImageFiles::of(self.stage_requests.failing_request(diagnosis)?.as_ref())
-    }
-
-    fn try_a_fix(
-        &mut self,
-        id: &str,
-        weights: &[String],
-        diagnosis: &Diagnosis,
-        notify: &mut dyn FnMut(Activity),
-    ) -> Result<Stage, Error> {
-        let situation = Situation::of_diagnosis(diagnosis).for_trying();
-        let mut fitting = diagnosis.cause.iter().flat_map(|cause| remedies(cause.fault, &situation));
-        let remedy = fitting.find(|remedy| remedy.id == id).expect("the planner names a remedy that fits");
-        let trial = match remedy.repair {
-            None => FixTrial::of_a_remedy(&self.probe, remedy)?,
-            Some(method) => {
-                notify(Activity::Computing);
-                let source = match diagnosis.blaming_trace() {
-                    Some(attempt) if method == RepairMethod::Promote => Source::Trace(attempt, weights),
-                    _ => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
-                };
-                let repair = fix::repair(diagnosis, method, source, self.out(), &self.deadline.interrupt)?;
-                let version = diagnosis.server().and_then(|server| server.version.as_deref());
-                FixTrial::of_new_weights(&self.probe, remedy, repair, version, self.out())?
-            }
-        };
-
-        self.run_the_trial(trial, &remedy.options, diagnosis, notify)
-    }
-
-    fn try_a_change(
-        &mut self,
-        change: &SettingChange,
-        diagnosis: &Diagnosis,
-        notify: &mut dyn FnMut(Activity),
-    ) -> Result<Stage, Error> {
-        self.run_the_trial(FixTrial::of_a_change(&self.probe, change)?, &change.options, diagnosis, notify)
-    }
-
-    /// Sends the failing requests, with more `options`, to the server of `trial`.
-    fn run_the_trial(
-        &mut self,
-        trial: FixTrial,
-        options: &BTreeMap<String, Value>,
-        diagnosis: &Diagnosis,
-        notify: &mut dyn FnMut(Activity),
-    ) -> Result<Stage, Error> {
-        let mut config = trial.probe.config()?;
-        if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::Hang) {
-            config.timeouts = self.patience(&Task::Again, diagnosis);
-        }
-        // A reply can read well over a clamp, and the next product to overflow must be named.
-        let evidence = diagnosis.cause.as_ref().and_then(|cause| diagnosis.stages[cause.stage].attempt.as_ref());
-        let is_traced = evidence.is_some_and(|attempt| attempt.first_fault().is_some());
-        let script = if is_traced { StageRequests::failing_script } else { StageRequests::insistent_script };
-        let script = script(&self.stage_requests, diagnosis)?.with_options(options);
-        let secrets = config.secrets();
-        self.runner.servers.unloads_after_a_session = !options.is_empty();
-        let sent = self.send(config, &script, is_traced, diagnosis, notify);
-        self.runner.servers.unloads_after_a_session = false;
-        let mut stage = trial.into_stage(sent.map(|(attempt, _)| attempt))?;
-        stage.fix.iter_mut().flat_map(|fix| &mut fix.commands).for_each(|words| *words = secrets.hide_in_words(words));
-        Ok(stage)
-    }
-
-    fn compare(
-        &mut self,
-        others: Vec<Other>,
-        diagnosis: &Diagnosis,
-        notify: &mut dyn FnMut(Activity),
-    ) -> Result<Stage, Error> {
-        let mut probe = self.probe.clone();
-        probe.server.model = diagnosis.server().and_then(|server| server.model.clone());
-        let mut job = CompareJob::of_requests(&probe, &self.stage_requests.to_compare(diagnosis)?, others)?;
-        if diagnosis.stages.iter().any(|stage| matches!(stage.task, Task::Without { .. })) {
-            job.keep_the_overrides();
-        }
-        let name = format!("stage-{}", diagnosis.stages.len() + 1);
-        // The rest is for trying what it finds.
-        let budget = self.deadline.left() * 3 / 4;
-        let comparison = job.run_in(&mut self.runner.servers, budget, &name, &mut |event| {
-            if let CompareEvent::Waiting { activity, .. } = event {
-                notify(activity);
-            }
-        });
-        if comparison.ending == Ending::Interrupted {
-            return Err(Error::Interrupted);
-        }
-        Ok(Stage { comparison: Some(comparison), left_broken: self.has_left_it_broken(), ..Stage::default() })
     }
 
     fn hunt(&mut self, diagnosis: &Diagnosis, notify: &mut dyn FnMut(Activity)) -> Result<Stage, Error> {

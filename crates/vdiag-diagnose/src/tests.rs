@@ -1,11 +1,10 @@
 //! The planner against servers that are only a table of answers. Nothing is started or sent.
 
 use proptest::prelude::*;
-use vdiag_record::Ending;
 use vdiag_record::diagnosis::{Diagnosis, Fix, Setup, Stage, Suspect, Task};
 use vdiag_record::{
-    Attempt, Candidate, CheckResult, Damage, Evidence, Fault, FaultCause, FaultId, FileCheck, Finding, Hunt, ModelPart,
-    Outcome, Processor, Product, Repetition, Reply, Role, Server, ServerKind, Step, Trace,
+    Attempt, Candidate, CheckResult, Damage, Ending, Evidence, Fault, FaultCause, FaultId, FileCheck, Finding, Hunt,
+    ModelPart, Outcome, Processor, Product, Repetition, Reply, Role, Server, ServerKind, Step, Trace,
 };
 
 use crate::conclusion::conclude;

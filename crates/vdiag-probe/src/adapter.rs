@@ -1,15 +1,13 @@
 //! All that differs between kinds of server. Each default is right for a plain server with OpenAI's chat API.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, is_program};
-use vdiag_record::{SettingChange, SettingId};
+use vdiag_record::{ApiRoute, Cure, ServerKind, SettingChange, SettingId, Step, Warning};
 
-use vdiag_record::{ApiRoute, Cure, ServerKind, Step, Warning};
 use vdiag_reply::{Judgement, ReplyParser, TransferEnd};
 
 use crate::api::ChatApi;

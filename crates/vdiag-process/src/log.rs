@@ -1,7 +1,6 @@
 //! What a server's log says.
 
-use std::collections::BTreeMap;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -9,8 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use vdiag_record::SettingId;
-use vdiag_record::{Hardware, excerpt};
+use vdiag_record::{Hardware, SettingId, excerpt};
 
 use crate::Secrets;
 

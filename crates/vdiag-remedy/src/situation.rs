@@ -1,8 +1,9 @@
 //! What is known of a server, as far as its remedies depend on that.
 
-use vdiag_record::SettingId;
 use vdiag_record::diagnosis::{Diagnosis, Setup, Task};
-use vdiag_record::{Attempt, Evidence, Hardware, ModelPart, Server, ServerKind, Step, VariantArray, build_number};
+use vdiag_record::{
+    Attempt, Evidence, Hardware, ModelPart, Server, ServerKind, SettingId, Step, VariantArray, build_number,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Situation {

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
-use vdiag_record::SettingId;
-use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind};
+use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind, SettingId};
 
 use crate::Situation;
 

@@ -6,8 +6,7 @@ use serde_json::Value;
 use vdiag_record::{Outcome, Reply, label};
 
 use crate::classify::{Judgement, examine_reply, runs_away};
-use crate::python_json;
-use crate::tokens;
+use crate::{python_json, tokens};
 
 /// The finish reasons of a reply that the server gave up, and of one that it censored.
 pub(crate) const BROKEN_OFF: [&str; 3] = ["abort", "aborted", "error"];

@@ -8,7 +8,6 @@ use vdiag_record::{SettingId, Warning};
 use super::candidates::{Candidate, all_of, candidates};
 use super::comparer::{Comparer, is_out_of_time};
 use super::judge;
-
 use super::search::Search;
 use crate::error::Error;
 
@@ -44,13 +43,23 @@ impl Comparer<'_> {
         match difference.verdict {
             Agreement::Differs if self.differs_from_itself(difference) => self.warn(Warning::DiffersFromItself),
             Agreement::Differs => Search::new(self, index).run(settings)?,
-            Agreement::Unsure if has_a_lossy_cache && difference.grounds == Grounds::Distance => {
-                self.result.references[index].difference.grounds = Grounds::OtherFunction;
-            }
             Agreement::Same if leaves_overrides_out && self.result.starts < STARTS_IF_HEALTHY => {
                 self.size_the_overrides()?
             }
             Agreement::Same | Agreement::Unsure => {}
+        }
+
+        // Until a trial has shown otherwise, the quantized cache may account for all of the distance.
+        let has_had_no_trial = index + 1 == self.result.references.len();
+        let difference = &mut self.result.references[index].difference;
+        if has_a_lossy_cache
+            && has_had_no_trial
+            && difference.verdict != Agreement::Same
+            && difference.grounds == Grounds::Distance
+        {
+            difference.verdict = Agreement::Unsure;
+            difference.grounds = Grounds::OtherFunction;
+            self.decide_by(index);
         }
         Ok(())
     }

@@ -22,12 +22,13 @@ pub(super) fn difference(own: &Side, other: &Side, limits: &Limits, expected: Op
     let are_penalised = is_penalised(own) && is_penalised(other);
     let partings: Vec<Parting> =
         ranked.iter().map(|((ours, theirs), request)| parting(ours, theirs, request, are_penalised)).collect();
+    let mut requests: Vec<RequestDistances> = ranked.into_iter().map(|(_, request)| request).collect();
     if let Some(place) = partings.iter().position(|&parting| parting == Parting::Unexplained)
-        && limits.verdict(&Vec::from_iter(ranked.iter().map(|(_, request)| request.clone()))) == Same
+        && limits.verdict(&requests) == Same
     {
-        ranked[..=place].rotate_right(1);
+        // It is then the one to show.
+        requests[..=place].rotate_right(1);
     }
-    let requests: Vec<RequestDistances> = ranked.into_iter().map(|(_, request)| request).collect();
 
     let (mut verdict, mut grounds) = verdict(&pairs, &requests, &partings, limits, expected);
     let is_lost = |theirs: &Sample| {
@@ -73,9 +74,9 @@ fn weight(((ours, theirs), request): &(Pair, RequestDistances)) -> f32 {
     // A few tokens say less.
     let by_distance = distances.iter().sum::<f32>() / (distances.len() + 4) as f32;
     let by_failure = if is_healed || ours.is_broken() != theirs.is_broken() { 2.0 } else { 0.0 };
-    by_failure
-        + if by_distance.is_nan() { 1.0 } else { by_distance }
-        + if request.texts_are_equal { 0.0 } else { 0.001 }
+    let by_text = if request.texts_are_equal { 0.0 } else { 0.001 };
+    // This makes NaN the largest distance.
+    by_failure + by_distance.min(1.0) + by_text
 }
 
 fn is_healed((ours, theirs): &Pair) -> bool {

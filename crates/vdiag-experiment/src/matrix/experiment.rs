@@ -7,10 +7,9 @@ use vdiag_process::Interrupt;
 use vdiag_record::comparison::Comparison;
 use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Origin, Reason, Server, Step, Worded};
 
-use super::effects;
-use super::judged;
 use super::plan::{CellPlan, Plan};
 use super::towers::Towers;
+use super::{effects, judged};
 use crate::compare::Other;
 use crate::{Activity, Error, Runner};
 

@@ -6,20 +6,15 @@ mod variations;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use vdiag_process::LogEvent;
-use vdiag_record::{Server, SettingChange, SettingId};
-
-use vdiag_record::{Cure, Hardware, ServerKind, build_number, excerpt};
+use vdiag_record::{Cure, Hardware, Server, ServerKind, SettingChange, SettingId, build_number, excerpt};
 
 use self::process::LlamaProcess;
-use crate::adapter::ServedWeights;
-use crate::adapter::{RequestOption, Sign, place_of, thinking_off_in_the_template, value_of};
-use crate::connection::SHORT_WAIT;
-use crate::connection::{Connection, items};
+use crate::adapter::{RequestOption, ServedWeights, Sign, place_of, thinking_off_in_the_template, value_of};
+use crate::connection::{Connection, SHORT_WAIT, items};
 use crate::exposure::{CACHE_STEP, Exposed};
 use crate::request::unique_prompt;
 use crate::setting::Setting;

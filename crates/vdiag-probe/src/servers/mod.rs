@@ -11,8 +11,7 @@ mod vllm;
 use regex::Regex;
 use std::sync::LazyLock;
 use vdiag_process::LogEvent;
-use vdiag_record::{ServerKind, VariantArray};
-use vdiag_record::{SettingId, excerpt};
+use vdiag_record::{ServerKind, SettingId, VariantArray, excerpt};
 
 use crate::Adapter;
 

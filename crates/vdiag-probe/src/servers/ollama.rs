@@ -8,13 +8,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vdiag_process::{LogEvent, LogFacts, Program, Wrapper};
-use vdiag_record::{SettingChange, SettingId};
+use vdiag_record::{Outcome, Reason, ServerKind, SettingChange, SettingId, Step, Warning, excerpt};
 
-use vdiag_record::{Outcome, Reason, ServerKind, Step, Warning, excerpt};
 use vdiag_reply::{Judgement, TransferEnd};
 
-use crate::adapter::ServedWeights;
-use crate::adapter::{RequestOption, Residency, place_of};
+use crate::adapter::{RequestOption, Residency, ServedWeights, place_of};
 use crate::api::{ChatApi, ollama_body};
 use crate::connection::{Connection, Identity, Inquiry, NotReady, SHORT_WAIT, items, texts_of};
 use crate::http::Response;

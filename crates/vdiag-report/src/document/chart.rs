@@ -166,7 +166,11 @@ fn draw(canvas: &Canvas, quantity: Quantity, series: &[Series]) -> Drawn<()> {
             |value: f32| if value.is_finite() { f64::from(value).max(10f64.powf(low)) } else { 10f64.powf(top) };
         let points =
             series.values.iter().enumerate().filter_map(|(step, value)| Some((step as f64, height((*value)?))));
-        chart.draw_series(LineSeries::new(points.clone(), colour(series.style).stroke_width(2)))?;
+        let all = Vec::from_iter(points.clone());
+        // No line crosses the tokens that were not compared.
+        for run in all.chunk_by(|one, next| !is_by_token || next.0 - one.0 < 1.5) {
+            chart.draw_series(LineSeries::new(run.iter().copied(), colour(series.style).stroke_width(2)))?;
+        }
         points.into_iter().try_for_each(|point| marker(canvas, chart.backend_coord(&point), series.style))?;
     }
     Ok(())

@@ -1,7 +1,6 @@
 //! Markdown in which no text of a result can become markup, a link or a mention.
 
-use super::blocks::with_its_mark;
-use super::blocks::{code_spans, command_spans};
+use super::blocks::{code_spans, command_spans, with_its_mark};
 use super::{Block, Cell, Conclusion, Document, Table, plots};
 use crate::format::{printable, printable_lines};
 

@@ -9,8 +9,7 @@ use super::comparison::{change, comparison, overrides};
 use super::facts;
 use super::names::{Names, hash, on_loopback};
 use super::runs::{hunt, repair};
-use super::servers::attempt;
-use super::servers::origin;
+use super::servers::{attempt, origin};
 use super::towers::activations;
 
 const ROUTES: [&str; 9] = [

@@ -11,8 +11,7 @@ use vdiag_record::{
 use super::comparison::comparison;
 use super::facts;
 use super::names::{Names, time};
-use super::servers::origin;
-use super::servers::{attempt, server, tracing};
+use super::servers::{attempt, origin, server, tracing};
 use super::towers::{activations, predicting_tower, risk};
 
 pub(super) fn matrix(names: &mut Names, old: &Matrix) -> Matrix {

@@ -1,13 +1,11 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
-use vdiag_record::Origin;
 use vdiag_record::{
-    Attempt, CheckResult, Fault, Finding, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing,
+    Attempt, CheckResult, Fault, Finding, Origin, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing,
 };
 
 use super::facts::{self, WITHHELD};
-use super::names::Names;
-use super::names::time;
+use super::names::{Names, time};
 use super::towers::predicting_tower;
 use super::vocabulary::is_known;
 use crate::faults;

@@ -8,9 +8,8 @@ use indicatif::HumanDuration;
 use vdiag_diagnose::{Diagnoser, DiagnosisEvent};
 use vdiag_experiment::{Probe, RunOptions};
 use vdiag_probe::Timeouts;
-use vdiag_record::Ending;
-use vdiag_record::Record;
 use vdiag_record::diagnosis::Diagnosis;
+use vdiag_record::{Ending, Record};
 use vdiag_report::{Format, Redactor, render};
 
 use super::address_args::AddressArgs;

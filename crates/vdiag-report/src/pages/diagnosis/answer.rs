@@ -1,21 +1,17 @@
 //! What happens, why, the fix, and how sure each is. Settings and commands stand between backticks.
 
-use vdiag_record::Ending;
-use vdiag_record::SettingId;
 use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Stage, Task};
-use vdiag_record::{ApiRoute, Attempt, Evidence, FaultId, Outcome, Reading, Reason, Risk, Step};
+use vdiag_record::{ApiRoute, Attempt, Ending, Evidence, FaultId, Outcome, Reading, Reason, Risk, SettingId, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
-use super::settings;
 use super::stages::{self, ruled_out};
-use super::{files, no_fault};
+use super::{files, no_fault, settings};
 use crate::document::{Block, Conclusion, Tone};
 use crate::faults::name_of;
 use crate::format::{count, count_of, listed, listed_briefly, plain, size};
 use crate::pages::activations::verdict_in_words;
-use crate::pages::requests;
 use crate::pages::shared::{distinct, texts};
-use crate::pages::trace;
+use crate::pages::{requests, trace};
 
 pub(crate) fn headline(diagnosis: &Diagnosis) -> Conclusion {
     let fix = match &diagnosis.fix {

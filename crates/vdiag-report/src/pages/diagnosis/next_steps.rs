@@ -1,15 +1,13 @@
 //! What to type after a diagnosis.
 
-use vdiag_record::Ending;
 use vdiag_record::diagnosis::{Diagnosis, Task};
-use vdiag_record::{FaultId, Grade, Outcome, Product, Server, Step};
+use vdiag_record::{Ending, FaultId, Grade, Outcome, Product, Server, Step};
 use vdiag_remedy::Situation;
 
 use super::answer::fitting_remedies;
 use crate::document::Block;
 use crate::format::command_line;
-use crate::pages::next_command::without;
-use crate::pages::next_command::{not_an_option, on_the_same_server};
+use crate::pages::next_command::{not_an_option, on_the_same_server, without};
 
 const MOST_REMEDIES: usize = 4;
 

@@ -3,8 +3,7 @@
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{ApiRoute, CheckId, Outcome, Reason};
 
-use super::settings;
-use super::stages;
+use super::{settings, stages};
 use crate::format::{count_of, listed, listed_briefly, plain};
 
 pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {

@@ -3,16 +3,14 @@
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
 use vdiag_record::{Attempt, Cure, Outcome, Reason, Risk, Worded};
 
-use super::files;
-use super::settings;
+use super::{files, settings};
 use crate::document::{Block, Cell, Table, Tone};
 use crate::format::plain;
-use crate::pages::comparison;
 use crate::pages::matrix::attempt;
 use crate::pages::matrix::words::reading;
 use crate::pages::shared::table;
 use crate::pages::words::risk_in_words;
-use crate::pages::{activations, hunt, repair, trace};
+use crate::pages::{activations, comparison, hunt, repair, trace};
 
 pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
     let name = |index: &usize| diagnosis.suspects.get(*index).map_or("the suspect", |suspect| &suspect.name);
