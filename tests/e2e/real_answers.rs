@@ -46,7 +46,7 @@ fn bodies() -> [Value; 4] {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn llama_server_answers_on_each_route_and_a_planted_overflow_fails_on_each() {
+fn slow_llama_server_answers_on_each_route_and_a_planted_overflow_fails_on_each() {
     let sandbox = beside_the_rig();
     sandbox.write("all.json", json!(bodies()).to_string());
     probe(&sandbox, "all.json --expect paris --sequence once", &format!("{LLAMA_SERVER} {SOUND}"))

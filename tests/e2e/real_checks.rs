@@ -118,7 +118,7 @@ fn damaged(sandbox: &Sandbox, file: &str, how: &str, tensors: &str) -> String {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and Python with gguf"]
-fn llama_server_with_shuffled_weights_or_a_high_temperature_gives_garbage() {
+fn slow_llama_server_with_shuffled_weights_or_a_high_temperature_gives_garbage() {
     let sandbox = Sandbox::online();
     let hot = "[request.options]\ntemperature = 50\ntop_k = 0\ntop_p = 1\nmin_p = 0\nseed = 1\n";
     for server in [damaged(&sandbox, "model/text-f32.gguf", "shuffle", "ffn_up"), llama_server() + hot] {

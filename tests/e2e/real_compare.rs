@@ -13,8 +13,12 @@ const OLLAMA: &str = "rig/ollama-0.24.0/bin/ollama";
 const MILD: &str = "weight=blk.9.ffn_down,amount=1.5";
 
 /// Each with the setting that is to blame.
-const OVERRIDES: [(&str, &str); 2] =
-    [("--rope-freq-base 10", "--rope-freq-base"), ("--no-jinja --chat-template llama2", "--chat-template")];
+fn overrides(template: &str) -> [(String, &'static str); 2] {
+    [
+        ("--rope-freq-base 10".into(), "--rope-freq-base"),
+        (format!("--no-jinja --chat-template {template}"), "--chat-template"),
+    ]
+}
 
 /// `kernel` is the value of WRONG_KERNEL, or empty.
 fn run(sandbox: &Sandbox, job: &str, kernel: &str, server: &str) -> Ran {
@@ -67,7 +71,7 @@ fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
 #[ignore = "needs matrices/rig/prepare"]
 fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
     let sandbox = beside_the_rig();
-    for (flags, setting) in OVERRIDES {
+    for (flags, setting) in overrides("gemma") {
         run(&sandbox, "compare", "", &format!("{LLAMA_SERVER} -c 1024 {flags}")).exits(1);
         assert_has(&result(&sandbox)["blamed"], json!({"setting": setting, "confirmed": true}));
     }
@@ -107,7 +111,7 @@ fn on_ollama_a_small_context_is_named() {
     sandbox.write("long.json", long_request().to_string());
     let mut command = sandbox.command(&format!("diagnose long.json -o out -- {OLLAMA} serve"));
     Ran::of(command.env("OLLAMA_NO_CLOUD", "1").env("OLLAMA_CONTEXT_LENGTH", "256")).exits(1);
-    assert_named(&sandbox, "too-long", "OLLAMA_CONTEXT_LENGTH");
+    assert_named(&sandbox, "cut-prompt", "OLLAMA_CONTEXT_LENGTH");
 }
 
 fn long_request() -> serde_json::Value {
@@ -151,7 +155,8 @@ fn slow_the_block_with_a_wrong_vulkan_kernel_is_found() {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn slow_a_check_up_names_a_wrong_rope_base_and_a_wrong_template() {
-    for (flags, setting) in OVERRIDES {
+    // This template spoils no answer of `compare` without an image.
+    for (flags, setting) in overrides("llama2") {
         let sandbox = beside_the_rig();
         run(&sandbox, "diagnose", "", &format!("{LLAMA_SERVER} -c 1024 --mmproj rig/model/mmproj-f32.gguf {flags}"))
             .exits(1);

@@ -36,7 +36,7 @@ fn assert_nine_good_replies_and_one_422(sandbox: &Sandbox, guard: Guarded, clien
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, and the clients in VDIAG_TEST_CLIENTS"]
-fn a_running_ollama_is_unloaded() {
+fn slow_a_running_ollama_is_unloaded() {
     let sandbox = with_ollamas_models(&["projector"]);
     let ollama = Server::start(|port| {
         let mut command = Command::new(sandbox.path("rig/ollama-0.9.6/bin/ollama"));

@@ -120,7 +120,7 @@ fn write_pages(sandbox: &Sandbox, count: usize, others: &[&str]) {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn on_an_ollama_that_stays_poisoned_one_page_of_ten_is_blamed() {
+fn slow_on_an_ollama_that_stays_poisoned_one_page_of_ten_is_blamed() {
     let sandbox = beside_the_rig();
     // With this release's pixels, the blue square overflows too.
     write_pages(&sandbox, 10, &["red-circle"]);

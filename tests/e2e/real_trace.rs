@@ -142,7 +142,7 @@ fn slow_a_partial_sum_overflows_only_where_the_gpu_sums_in_f16() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare and Mesa's lavapipe"]
-fn vulkan_really_clamps_and_promoting_heals_it_and_the_emulation_blames_the_same_weight() {
+fn slow_vulkan_really_clamps_and_promoting_heals_it_and_the_emulation_blames_the_same_weight() {
     let sandbox = beside_the_rig();
     let weight = "blk.11.ffn_down.weight";
     let server = format!("{SERVER} -m rig/planted/text-output.gguf -fa off -ngl 0 --no-op-offload -fit off");
