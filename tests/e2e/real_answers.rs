@@ -21,14 +21,14 @@ fn probe(sandbox: &Sandbox, arguments: &str, server: &str) -> Ran {
 /// With a store that has the model of that Modelfile alone.
 pub fn with_an_ollama_model(modelfile: &str) -> Sandbox {
     let sandbox = beside_the_rig();
-    create_in_ollama(&sandbox, "small", &format!("rig/{modelfile}"));
+    create_in_ollama(&sandbox, &format!("rig/{modelfile}"));
     sandbox
 }
 
-pub fn create_in_ollama(sandbox: &Sandbox, name: &str, modelfile: &str) {
+pub fn create_in_ollama(sandbox: &Sandbox, modelfile: &str) {
     let matrix = format!(
-        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nmodel = '{name}'\nstart = ['{OLLAMA}', 'serve']\nurl = '127.0.0.1:{{port}}'
-         env.OLLAMA_HOST = '127.0.0.1:{{port}}'\nsetup = [['{OLLAMA}', 'create', '{name}', '-f', '{modelfile}']]"
+        "sequence = ['text']\nrequest.max_tokens = 1\n[server]\nstart = ['{OLLAMA}', 'serve']\nurl = '127.0.0.1:{{port}}'
+         env.OLLAMA_HOST = '127.0.0.1:{{port}}'\nsetup = [['{OLLAMA}', 'create', 'small', '-f', '{modelfile}']]"
     );
     sandbox.write("create.toml", matrix);
     assert!(sandbox.run("matrix create.toml").status <= Some(1));

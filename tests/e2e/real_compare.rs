@@ -84,23 +84,29 @@ fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
 fn slow_on_ollama_a_sound_model_shows_a_wrong_template_and_a_wrong_rope_base() {
-    let sandbox = with_an_ollama_model("text-model/Modelfile");
-    run(&sandbox, "compare", "", &format!("{OLLAMA} serve")).exits(0);
-    std::fs::rename(sandbox.path("out"), sandbox.path("sound")).unwrap();
+    let server = format!("{OLLAMA} serve");
+    let sound = with_an_ollama_model("text-model/Modelfile");
+    run(&sound, "compare --served-model absent", "", &server).exits(125).says("the server has no such model");
+    run(&sound, "compare", "", &server).exits(0);
 
-    let mut weights = std::fs::read(rig("text-model/text.gguf")).unwrap();
+    let modelfile = std::fs::read_to_string(rig("text-model/Modelfile")).unwrap();
+    let weights = std::fs::read(rig("text-model/text.gguf")).unwrap();
     let key = b"rope.freq_base";
     // The value's type comes between the two.
     let value = weights.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() + 4;
-    weights[value..value + 4].copy_from_slice(&10f32.to_le_bytes());
-    sandbox.write("text.gguf", weights);
-    let wrong_rope = std::fs::read_to_string(rig("text-model/Modelfile")).unwrap();
-    let wrong_template = "FROM small\nTEMPLATE \"[INST] {{ .Prompt }} [/INST]\"\n";
-    for (modelfile, sign) in [(wrong_template, "The two see different prompts"), (&wrong_rope, "the RoPE base (10")] {
+    let mut with_a_wrong_base = weights.clone();
+    with_a_wrong_base[value..value + 4].copy_from_slice(&10f32.to_le_bytes());
+
+    for (modelfile, weights, sign) in [
+        (modelfile.replace("<|im_start|>", "[INST] "), weights, "The two see different prompts"),
+        (modelfile, with_a_wrong_base, "the RoPE base (10"),
+    ] {
+        let sandbox = beside_the_rig();
         sandbox.write("Modelfile", modelfile);
-        create_in_ollama(&sandbox, "wrong", "Modelfile");
-        let job = "compare --served-model wrong --against-run sound";
-        run(&sandbox, job, "", &format!("{OLLAMA} serve")).exits(1).says(sign);
+        sandbox.write("text.gguf", weights);
+        sandbox.write("sound.json", result(&sound).to_string());
+        create_in_ollama(&sandbox, "Modelfile");
+        run(&sandbox, "compare --against-run sound.json", "", &server).exits(1).says(sign);
     }
 }
 

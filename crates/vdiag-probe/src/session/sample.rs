@@ -18,12 +18,12 @@ impl ServerSession<'_> {
         let mut refused: Option<Step> = None;
         for (alternatives, is_streamed) in WAYS_TO_ASK {
             let request = for_a_comparison(request, alternatives, is_streamed);
-            if !self.adapter().evict_the_last_prompt(&self.client.server, &request)
-                && !self.forget_earlier_requests(&request)?
-            {
+            let is_past_the_caches = self.adapter().evict_the_last_prompt(&self.client.server, &request)
+                || self.forget_earlier_requests(&request)?;
+            let mut step = self.send(&request)?;
+            if !is_past_the_caches && (step.outcome != Outcome::NotMeasured || !step.tokens.is_empty()) {
                 self.warn(Warning::CachesStayOn);
             }
-            let mut step = self.send(&request)?;
             step.nan_confirmed = step.nan_confirmed.or(refused.as_ref().and_then(|first| first.nan_confirmed));
             if step.nan_confirmed == Some(true) && !step.outcome.is_failure() {
                 step.overrule(Outcome::Gibberish, Reason::NanOutput);

@@ -252,7 +252,7 @@ fn next_step(comparison: &Comparison) -> Vec<Block> {
             );
             with(&format!("{state}. Start the server with this command{}:", options.concat()), &blamed.command)
         }
-        None if own.len() < 2 || comparison.own.samples.is_empty() => Vec::new(),
+        None if own.len() < 2 || !comparison.own.samples.iter().any(|sample| sample.is_measured()) => Vec::new(),
         None if comparison.verdict == Agreement::Differs
             && has_others
             && (is_started || comparison.own.server.is_ollama()) =>

@@ -1,7 +1,7 @@
 //! What a comparison has found, in sentences. Settings and commands stand between backticks.
 
 use vdiag_record::comparison::Agreement::{Differs, Same, Unsure};
-use vdiag_record::comparison::{Blamed, Comparison, Difference, Grounds, Reference, ReferenceKind, Side};
+use vdiag_record::comparison::{Blamed, Comparison, Difference, Grounds, Reference, ReferenceKind, Sample, Side};
 use vdiag_record::{Ending, Number, SettingId};
 
 use crate::document::{Conclusion, Tone};
@@ -107,6 +107,10 @@ pub(crate) fn headline(comparison: &Comparison) -> Conclusion {
 pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
     let mut points: Vec<(&str, String)> = Vec::new();
     points.extend(comparison.own.error.iter().map(|error| ("Not measured", plain(&format!("Your server: {error}.")))));
+    if let Some(Sample { step, .. }) = comparison.own.samples.iter().find(|sample| !sample.is_measured()) {
+        let text = format!("Your server did not answer {}: {:.200}.", step.name, step.why().to_string());
+        points.push(("Not measured", plain(&text)));
+    }
     if let Some(sample) = comparison.own.failure() {
         let reason = sample.step.reason.as_ref().map_or(String::new(), |reason| format!(": {reason:.200}"));
         points.push((
