@@ -74,7 +74,7 @@ pub trait Adapter: Sync {
         None
     }
 
-    /// Those that a comparison changes, from the cheapest to keep to the dearest, and those that override the model's files.
+    /// Those that a comparison changes, the cheapest to keep first, and those that override the model's files.
     fn settings(&self) -> &'static [Setting] {
         &[]
     }

@@ -182,8 +182,7 @@ impl Comparer<'_> {
             self.warn(Warning::SearchUnfinished);
             return Ok(false);
         }
-        let mut healed = healed.clone();
-        healed.samples.retain(|sample| again.sample(&sample.key).is_some());
+        let healed = narrowed_to(healed, &again);
         let is_steady = self.difference(&again, &healed, expected).verdict != Agreement::Same
             && (self.result.own.failure().is_none_or(|failure| again.sample(&failure.key).is_none())
                 || again.failure().is_some());
@@ -200,17 +199,15 @@ impl Comparer<'_> {
         base: &SettingChange,
         worst: &Difference,
     ) -> Result<(), Error> {
-        let Some(Candidate { change, .. }) =
-            candidates(&config_with(config, base), side, Purpose::Noise).into_iter().next()
-        else {
+        // The new flag must take the place of one that `base` has added.
+        let config = config_with(config, base);
+        let Some(Candidate { change, .. }) = candidates(&config, side, Purpose::Noise).into_iter().next() else {
             return Ok(());
         };
         let keys: Vec<&String> =
             worst.requests.iter().map(|request| &request.key).take(REQUESTS_FOR_THE_NOISE).collect();
         let questions: Vec<Question> =
             self.questions.iter().filter(|question| keys.contains(&&question.key)).cloned().collect();
-        // The new flag must take the place of one that `base` has added.
-        let config = config_with(config, base);
         let with_its_options = SettingChange { options: base.options.clone(), ..SettingChange::default() }.and(&change);
         let other = self.sample_with((&config, side), &with_its_options, &questions, self.left() / 3)?;
         let is_sound = |sample: &&Sample| !sample.is_broken() && !judge::prompts_differ(side, &other);
@@ -270,6 +267,13 @@ impl Comparer<'_> {
         hashes.dedup();
         hashes
     }
+}
+
+/// `side`, with only the requests that `other` was asked too.
+pub(super) fn narrowed_to(side: &Side, other: &Side) -> Side {
+    let mut side = side.clone();
+    side.samples.retain(|sample| other.sample(&sample.key).is_some());
+    side
 }
 
 pub(super) fn is_out_of_time(side: &Side) -> bool {

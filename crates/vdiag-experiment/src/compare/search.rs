@@ -6,7 +6,7 @@ use vdiag_record::comparison::{Agreement, Blamed, BlamedLayer, Difference, Groun
 use vdiag_record::{Ending, SettingId, Warning};
 
 use super::candidates::{Candidate, all_of};
-use super::comparer::{Comparer, is_out_of_time};
+use super::comparer::{Comparer, is_out_of_time, narrowed_to};
 use super::questions::Question;
 use crate::error::Error;
 
@@ -94,9 +94,7 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
     }
 
     fn against_the_plainest(&self, side: &Side) -> Difference {
-        let mut plainest = self.plainest_side().clone();
-        plainest.samples.retain(|sample| side.sample(&sample.key).is_some());
-        plainest.error = None;
+        let plainest = Side { error: None, ..narrowed_to(self.plainest_side(), side) };
         self.comparer.difference(side, &plainest, None)
     }
 
