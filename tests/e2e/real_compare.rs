@@ -1,5 +1,7 @@
 //! Wrong kernels and wrong settings on the real servers of the rig.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::diagnose::result;
@@ -83,31 +85,74 @@ fn a_wrong_rope_base_a_wrong_template_and_a_small_context_are_named() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn slow_on_ollama_a_sound_model_shows_a_wrong_template_and_a_wrong_rope_base() {
+fn on_ollama_a_wrong_template_and_a_wrong_rope_base_are_named() {
     let server = format!("{OLLAMA} serve");
-    let sound = with_an_ollama_model("text-model/Modelfile");
-    run(&sound, "compare --served-model absent", "", &server).exits(125).says("the server has no such model");
-    run(&sound, "compare", "", &server).exits(0);
+    let sandbox = with_a_wrong_template();
+    let blobs = || {
+        let files = std::fs::read_dir(sandbox.path("store/blobs")).unwrap().map(Result::unwrap);
+        BTreeSet::from_iter(files.map(|file| (file.path(), file.metadata().unwrap().modified().unwrap())))
+    };
+    let before = blobs();
+    run(&sandbox, "compare", "", &server).exits(1).says("ollama create small-fixed:latest -f out/fixed.Modelfile");
+    assert_has(&result(&sandbox)["blamed"], json!({"setting": "TEMPLATE", "confirmed": true}));
+    assert_eq!(blobs(), before);
 
-    let modelfile = std::fs::read_to_string(rig("text-model/Modelfile")).unwrap();
-    let weights = std::fs::read(rig("text-model/text.gguf")).unwrap();
+    let sandbox = with_a_wrong_rope_base();
+    create_in_ollama(&sandbox, "Modelfile");
+    run_against_a_sound_file(&sandbox, "compare", &server).exits(1).says("the RoPE base (10");
+    assert_has(&result(&sandbox)["blamed"], json!({"setting": "rope.freq_base", "confirmed": true}));
+    assert!(sandbox.read("out/fixed.gguf") == sandbox.read("rig/text-model/text.gguf"));
+}
+
+#[test]
+#[ignore = "needs matrices/rig/prepare"]
+fn slow_a_diagnosis_names_a_template_or_a_rope_base_that_is_in_the_model() {
+    let server = format!("{OLLAMA} serve");
+    let sandbox = with_a_wrong_template();
+    run(&sandbox, "diagnose", "", &server).exits(1).says("ollama create small-fixed:latest -f out/fixed.Modelfile");
+    assert_named(&sandbox, "setting", "TEMPLATE");
+
+    let sandbox = with_a_wrong_rope_base();
+    let llama_server = "rig/llama.cpp/bin/llama-server -c 1024 -m text.gguf";
+    run_against_a_sound_file(&sandbox, "diagnose", llama_server).exits(1).says("text.gguf --rope-freq-base 100000");
+    assert_named(&sandbox, "setting", "--rope-freq-base");
+
+    // Nothing shows the right base here, and the template is not blamed in its place.
+    let sandbox = with_a_wrong_rope_base();
+    create_in_ollama(&sandbox, "Modelfile");
+    run(&sandbox, "compare --served-model absent", "", &server).exits(125).says("the server has no such model");
+    run(&sandbox, "compare", "", &server).exits(1).says("without TEMPLATE");
+    assert!(result(&sandbox)["blamed"].is_null());
+    assert!(!sandbox.path("out/fixed.Modelfile").exists());
+}
+
+fn run_against_a_sound_file(sandbox: &Sandbox, job: &str, server: &str) -> Ran {
+    let mut command = sandbox.command(&format!("{job} -o out --against-command"));
+    command.arg("rig/llama.cpp/bin/llama-server -c 1024 -m rig/text-model/text.gguf");
+    Ran::of(command.arg("--").args(server.split(' ')).env("OLLAMA_NO_CLOUD", "1"))
+}
+
+/// In Ollama's store, with Gemma's.
+fn with_a_wrong_template() -> Sandbox {
+    let sandbox = beside_the_rig();
+    let template = "<start_of_turn>user\n{{ .Prompt }}<end_of_turn>\n<start_of_turn>model\n";
+    sandbox
+        .write("Modelfile", format!("FROM rig/text-model/text.gguf\nTEMPLATE \"{template}\"\nPARAMETER num_thread 2"));
+    create_in_ollama(&sandbox, "Modelfile");
+    sandbox
+}
+
+/// As `text.gguf`, with a Modelfile.
+fn with_a_wrong_rope_base() -> Sandbox {
+    let sandbox = beside_the_rig();
+    let mut weights = sandbox.read("rig/text-model/text.gguf");
     let key = b"rope.freq_base";
     // The value's type comes between the two.
     let value = weights.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len() + 4;
-    let mut with_a_wrong_base = weights.clone();
-    with_a_wrong_base[value..value + 4].copy_from_slice(&10f32.to_le_bytes());
-
-    for (modelfile, weights, sign) in [
-        (modelfile.replace("<|im_start|>", "[INST] "), weights, "The two see different prompts"),
-        (modelfile, with_a_wrong_base, "the RoPE base (10"),
-    ] {
-        let sandbox = beside_the_rig();
-        sandbox.write("Modelfile", modelfile);
-        sandbox.write("text.gguf", weights);
-        sandbox.write("sound.json", result(&sound).to_string());
-        create_in_ollama(&sandbox, "Modelfile");
-        run(&sandbox, "compare --against-run sound.json", "", &server).exits(1).says(sign);
-    }
+    weights[value..value + 4].copy_from_slice(&10f32.to_le_bytes());
+    sandbox.write("text.gguf", weights);
+    sandbox.write("Modelfile", "FROM text.gguf\nPARAMETER num_thread 2");
+    sandbox
 }
 
 #[test]

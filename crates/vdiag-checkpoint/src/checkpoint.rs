@@ -14,7 +14,7 @@ use crate::header::Wanted;
 use crate::lora::ADAPTER_WEIGHTS;
 use crate::quantized::Quantization;
 use crate::source::{self, Adapter, AdapterPlace, Found, Source, in_ollama};
-use crate::{Draft, Error, Hub, Modelfile, Stored, Tensors, ollama};
+use crate::{Draft, Error, Hub, ModelEdit, Modelfile, OllamaModel, Stored, Tensors, ollama};
 
 /// A model whose settings have been read.
 pub struct Checkpoint(Found);
@@ -115,7 +115,10 @@ impl Checkpoint {
     /// For a model that was named as `ollama:`, the same model with `replacement` in place of this file.
     pub fn modelfile(&self, replacement: &Path) -> Result<Option<Modelfile>, Error> {
         let model = in_ollama(self.name()).zip(self.gguf());
-        model.map(|(name, gguf)| ollama::modelfile(name, &gguf.files[0], replacement)).transpose()
+        let edited = |(name, gguf): (&str, &Gguf)| {
+            OllamaModel::find(name)?.modelfile(ModelEdit::File { replaced: &gguf.files[0], replacement })
+        };
+        model.map(edited).transpose()
     }
 
     /// Fills the empty folder `store` with links, so that Ollama finds that same model there. Returns its name.

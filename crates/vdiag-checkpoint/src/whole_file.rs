@@ -23,3 +23,10 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<
     file.persist(path)?;
     Ok(())
 }
+
+/// `STEM.ending`, or else with a number after the stem, so that nothing in `folder` is written over.
+pub fn free_name(folder: &Path, stem: &str, ending: &str) -> String {
+    let mut names =
+        [format!("{stem}{ending}")].into_iter().chain((2..).map(|number| format!("{stem}-{number}{ending}")));
+    names.find(|name| folder.join(name).symlink_metadata().is_err()).expect("the names are endless")
+}

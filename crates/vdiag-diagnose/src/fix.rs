@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use vdiag_checkpoint::free_name;
 use vdiag_checkpoint::{Draft, Stored};
 use vdiag_experiment::{Error, Probe, command_with, unless_raised};
 use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
@@ -12,7 +13,6 @@ use vdiag_record::diagnosis::{Diagnosis, Fix, Stage};
 use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod, SettingChange};
 use vdiag_remedy::{Remedy, Situation};
 
-use crate::run_files::free_name;
 use crate::tower::ImageFiles;
 
 /// The server as a remedy changes it.
@@ -50,7 +50,8 @@ impl FixTrial {
         let probe = original.with(change);
         let outside = probe.server.env.iter().filter(|(name, _)| !original.server.env.contains_key(*name));
         let is_inherited = |(name, value): (&String, &Option<String>)| std::env::var(name).ok() == *value;
-        if probe.command == original.command
+        if change.import.is_none()
+            && probe.command == original.command
             && probe.requests.options == original.requests.options
             && outside.clone().all(is_inherited)
         {

@@ -121,7 +121,7 @@ fn known_answers(diagnosis: &Diagnosis) -> Option<Task> {
 /// Tries the settings where the numbers are finite but wrong, and the controls unless a setting is the cause.
 fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
     if settings::is_shown_by_a_comparison(diagnosis) {
-        return Vec::from_iter(settings::against_itself(diagnosis));
+        return Vec::from_iter(settings::against_itself(diagnosis).filter(|_| diagnosis.blamed_setting().is_none()));
     } else if diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::Setting && !cause.likely) {
         return Vec::new();
     }
@@ -132,7 +132,7 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
     let is_steady = !diagnosis.comes_and_goes() && !matches!(stage.task, Task::Together { .. });
     let is_explained =
         is_traced_to_its_cause(diagnosis) || shown_by(failure).is_some_and(|fault| fault != FaultId::MissedEnd);
-    if !settings::is_finite(failure) || !is_steady || is_explained {
+    if !failure.is_finite_but_wrong() || !is_steady || is_explained {
         controls
     } else if failure.loops_after_a_good_start()
         || diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::CutPrompt)

@@ -3,14 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
+use vdiag_checkpoint::free_name;
 use vdiag_experiment::Error;
-
-/// `STEM.ending`, or else with a number after the stem.
-pub(crate) fn free_name(folder: &Path, stem: &str, ending: &str) -> String {
-    let mut names =
-        [format!("{stem}{ending}")].into_iter().chain((2..).map(|number| format!("{stem}-{number}{ending}")));
-    names.find(|name| folder.join(name).symlink_metadata().is_err()).expect("the names are endless")
-}
 
 /// Returns the name that it got.
 pub(crate) fn write_new(folder: &Path, stem: &str, ending: &str, bytes: &[u8]) -> Result<String, Error> {

@@ -4,13 +4,7 @@ use vdiag_experiment::compare::{still_differs, ways_to_leave_out};
 use vdiag_probe::servers;
 use vdiag_record::comparison::Blamed;
 use vdiag_record::diagnosis::{Cause, Diagnosis, Fix, Stage, Task};
-use vdiag_record::{ApiRoute, Evidence, FaultId, Outcome, Reason, Step};
-
-/// Whether `failure` comes of finite but wrong numbers, as far as its looks tell.
-pub(crate) fn is_finite(failure: &Step) -> bool {
-    let is_unparsable = failure.why().has(&|reason| *reason == Reason::UnparsableReply);
-    (failure.outcome.is_garbage() && !failure.may_be_nan()) || failure.outcome == Outcome::WrongAnswer || is_unparsable
-}
+use vdiag_record::{ApiRoute, Evidence, FaultId};
 
 fn has_text_to_compare(diagnosis: &Diagnosis) -> bool {
     diagnosis.suspect().is_none_or(|suspect| suspect.route != Some(ApiRoute::Embedding))
@@ -45,8 +39,9 @@ pub(crate) fn to_try(diagnosis: &Diagnosis) -> Vec<Task> {
         tasks.push(Task::Trace);
     }
     tasks.extend(against_itself(diagnosis));
-    if diagnosis.blamed_setting().is_some() {
-        tasks.push(Task::try_the_setting());
+    match diagnosis.blamed_setting() {
+        Some(_) => tasks.push(Task::try_the_setting()),
+        None => tasks.extend(against_others(diagnosis)),
     }
     if diagnosis.stage(&Task::try_the_setting()).is_some_and(is_healed_in) {
         tasks.push(Task::Again);
@@ -77,8 +72,7 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
             return Some(of(index, settings.first()?, !has_come_back));
         }
     }
-    let blamed = diagnosis.blamed_setting()?;
-    let index = diagnosis.stages.iter().rposition(|stage| stage.task == Task::Compare)?;
+    let (index, blamed) = diagnosis.blaming_comparison()?;
     match diagnosis.stage(&Task::try_the_setting()) {
         Some(tried) if tried.passes().is_some() => {
             is_healed_in(tried).then(|| of(index, &blamed.setting, !has_come_back))
@@ -108,11 +102,8 @@ fn removes_the_difference(diagnosis: &Diagnosis, blamed: &Blamed) -> bool {
     else {
         return false;
     };
-    let trials = diagnosis
-        .stage(&Task::Compare)
-        .into_iter()
-        .flat_map(|stage| &stage.comparison)
-        .flat_map(|comparison| &comparison.references);
+    let trials =
+        diagnosis.stages.iter().flat_map(|stage| &stage.comparison).flat_map(|comparison| &comparison.references);
     let fixed = trials.rev().find(|reference| reference.change == blamed.change.to_string());
     blamed.confirmed && (*task == Task::Compare || fixed.is_some_and(|fixed| !still_differs(&fixed.side, symptom)))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use vdiag_probe::ServerConfig;
+use vdiag_probe::servers::ollama::program_in;
 use vdiag_probe::setting::leave_out;
 use vdiag_process::{Program, set_in_command};
 use vdiag_record::SettingChange;
@@ -17,22 +18,34 @@ impl Probe {
         let mut probe = self.clone();
         probe.server.env.extend(apply(change, &mut probe.command));
         probe.requests.options.extend(change.options.clone());
+        add_the_import(change, &self.command, &mut probe.server);
         probe
     }
 }
 
-pub(crate) fn config_with(config: &ServerConfig, change: &SettingChange) -> ServerConfig {
-    let mut config = config.clone();
+pub(crate) fn config_with(original: &ServerConfig, change: &SettingChange) -> ServerConfig {
+    let mut config = original.clone();
+    add_the_import(change, original.command(), &mut config);
     if let Some(Program::Command(words)) = &mut config.program {
         config.env.extend(apply(change, words));
     }
     config
 }
 
-/// `command` with `change`, as a user would type it. Empty if only requests change.
+fn add_the_import(change: &SettingChange, command: &[String], config: &mut ServerConfig) {
+    if let Some((import, ollama)) = change.import.as_ref().zip(program_in(command)) {
+        config.has_an_empty_store = true;
+        config.setup.push(import.command(ollama));
+        config.model = Some(import.model.clone());
+    }
+}
+
+/// `command` with `change`, or what creates the changed model, as a user would type it. Empty if only requests change.
 pub fn command_with(command: &[String], change: &SettingChange) -> Vec<String> {
     if !change.needs_a_start() {
         return Vec::new();
+    } else if let Some(import) = &change.import {
+        return import.command(&["ollama".into()]);
     }
     let mut command = command.to_vec();
     let mut unset = Vec::new();

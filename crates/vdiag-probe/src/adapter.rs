@@ -95,6 +95,11 @@ pub trait Adapter: Sync {
         None
     }
 
+    /// `None` unless a flag sets it.
+    fn with_rope_base(&self, _base: f32) -> Option<SettingChange> {
+        None
+    }
+
     fn read_log_line(&self, _line: &str) -> Option<LogEvent> {
         None
     }

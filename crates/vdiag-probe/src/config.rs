@@ -24,6 +24,8 @@ pub struct ServerConfig {
     pub before: Vec<Vec<String>>,
     /// Commands to run once it is ready.
     pub setup: Vec<Vec<String>>,
+    /// Whether an Ollama gets none of the user's models. `ollama create` would touch their files through the links.
+    pub has_an_empty_store: bool,
     /// Commands to run after the last request.
     pub stop: Vec<Vec<String>>,
     /// Commands that clear a server that vdiag does not start.

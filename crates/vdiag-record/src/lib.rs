@@ -57,7 +57,7 @@ use schema::Versioned;
 pub use search::*;
 use serde::{Deserialize, Serialize};
 pub use server::{Cure, Server, ServerFacts, ServerKind, build_number};
-pub use setting::{Override, SettingChange, SettingId};
+pub use setting::{Import, Override, SettingChange, SettingId};
 pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step, Token};
 pub use strum::VariantArray;
 pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};

@@ -51,6 +51,26 @@ pub struct SettingChange {
     pub variables: BTreeMap<String, String>,
     /// For each request.
     pub options: BTreeMap<String, Value>,
+    pub import: Option<Import>,
+}
+
+/// A model of Ollama's that is created anew with one change, since no flag or option makes that change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    /// The instruction of the Modelfile, or the key of the GGUF file.
+    pub setting: String,
+    /// `None` if it is left out.
+    pub value: Option<f32>,
+    /// The new model's name.
+    pub model: String,
+    pub modelfile: String,
+}
+
+impl Import {
+    /// `ollama` is the words that run Ollama.
+    pub fn command(&self, ollama: &[String]) -> Vec<String> {
+        [ollama, &["create", &self.model, "-f", &self.modelfile].map(String::from)].concat()
+    }
 }
 
 impl SettingChange {
@@ -65,16 +85,18 @@ impl SettingChange {
         self.arguments.extend_from_slice(&other.arguments);
         self.variables.extend(other.variables.clone());
         self.options.extend(other.options.clone());
+        self.import = self.import.or(other.import.clone());
         self
     }
 
     pub fn needs_a_start(&self) -> bool {
-        !self.left_out.is_empty() || !self.arguments.is_empty() || !self.variables.is_empty()
+        !self.left_out.is_empty() || !self.arguments.is_empty() || !self.variables.is_empty() || self.import.is_some()
     }
 
-    /// The name of its first flag, variable or option.
+    /// The name of the first thing that it changes.
     pub fn name(&self) -> Option<&String> {
-        self.arguments.iter().chain(self.variables.keys()).chain(self.options.keys()).chain(&self.left_out).next()
+        let names = self.arguments.iter().chain(self.variables.keys()).chain(self.options.keys());
+        names.chain(&self.left_out).chain(self.import.iter().map(|import| &import.setting)).next()
     }
 }
 
@@ -84,6 +106,10 @@ impl fmt::Display for SettingChange {
         let mut words: Vec<String> = self.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
         words.extend_from_slice(&self.arguments);
         words.extend(self.options.iter().map(|(name, value)| format!("{name}={value}")));
+        words.extend(self.import.iter().map(|Import { setting, value, .. }| match value {
+            Some(value) => format!("{setting}={value}"),
+            None => format!("without {setting}"),
+        }));
         if !self.left_out.is_empty() {
             words.push("without".into());
             words.extend_from_slice(&self.left_out);

@@ -246,6 +246,12 @@ impl Step {
         self.nan_confirmed.unwrap_or(looks_like_it && !self.loops_after_a_good_start())
     }
 
+    /// Whether it has failed by finite but wrong numbers, as far as its looks tell.
+    pub fn is_finite_but_wrong(&self) -> bool {
+        let is_unparsable = self.why().has(&|reason| *reason == Reason::UnparsableReply);
+        (self.outcome.is_garbage() && !self.may_be_nan()) || self.outcome == Outcome::WrongAnswer || is_unparsable
+    }
+
     /// Whether the server said that the request does not fit its context.
     pub fn is_too_long(&self) -> bool {
         matches!(self.refusal, Some(Refusal::TooLong { .. }))

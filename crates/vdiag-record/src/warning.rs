@@ -149,6 +149,7 @@ sentences! {
         ExtraNormInLlamaCpp =>
             "llama.cpp up to b10488 adds a norm after this model's patches, which undoes the scaling of the stream. \
              Do not serve the new weights with it.",
+        ModelNotChanged { error: String } => "A changed model could not be written, so it was not tried: {error}.",
         ModelfileLacks { part: String } => "The Modelfile lacks {part}.",
         NotTracedAgain { why: String } => "The server could not be traced with the new file: {why}",
 

@@ -19,7 +19,7 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 pub(crate) struct Header {
-    pub(super) metadata: Map<String, Value>,
+    pub(crate) metadata: Map<String, Value>,
     /// Where the value of each key lies that is a 32-bit float.
     pub(crate) floats_at: HashMap<String, u64>,
     pub(super) tensors: Vec<Info>,

@@ -1,5 +1,6 @@
 //! Finds a model's vision weights in Ollama's store.
 
+mod model;
 mod modelfile;
 mod renamed;
 mod trial_store;
@@ -9,8 +10,8 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-pub use self::modelfile::Modelfile;
-pub(crate) use self::modelfile::modelfile;
+pub use self::model::OllamaModel;
+pub use self::modelfile::{ModelEdit, Modelfile};
 pub(crate) use self::renamed::names_in_the_file;
 pub(crate) use self::trial_store::write as write_trial_store;
 use crate::Error;
@@ -129,6 +130,11 @@ impl Manifest {
             }
         }
         Err(Error::Lacks { place: format!("ollama:{}", self.name), what: "weights on this machine".into() })
+    }
+
+    fn config(&self) -> Result<Value, Error> {
+        let config = &self.json["config"];
+        Ok(if config.is_object() { read(&self.blob(config)?).unwrap_or_default() } else { Value::Null })
     }
 
     /// Each with its kind, such as `model` or `template`.

@@ -1,13 +1,17 @@
-//! The Modelfile that makes an installed model again, with another file in place of one of its own.
+//! The Modelfile that makes an installed model again, with one change.
 
 use std::fs;
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::Manifest;
 use crate::Error;
 use crate::folder::parse_json;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ModelEdit<'a> {
+    File { replaced: &'a Path, replacement: &'a Path },
+    NoTemplate,
+}
 
 pub struct Modelfile {
     pub text: String,
@@ -31,8 +35,7 @@ impl Modelfile {
     }
 }
 
-pub(crate) fn modelfile(name: &str, replaced: &Path, replacement: &Path) -> Result<Modelfile, Error> {
-    let manifest = Manifest::find(name)?;
+pub(super) fn modelfile(manifest: &Manifest, edit: ModelEdit) -> Result<Modelfile, Error> {
     let (model, tag) = (manifest.parts[2].clone(), manifest.parts[3].clone());
     let mut file = Modelfile { text: String::new(), model, tag, left_out: Vec::new() };
     let read = |path: &Path| fs::read(path).map_err(Error::unreadable(path));
@@ -44,7 +47,11 @@ pub(crate) fn modelfile(name: &str, replaced: &Path, replacement: &Path) -> Resu
     for (kind, layer) in layers {
         let blob = manifest.blob(layer)?;
         match kind {
-            "model" | "projector" => file.add("FROM", &whole(if blob == replaced { replacement } else { &blob })),
+            "model" | "projector" => match edit {
+                ModelEdit::File { replaced, replacement } if blob == replaced => file.add("FROM", &whole(replacement)),
+                _ => file.add("FROM", &whole(&blob)),
+            },
+            "template" if edit == ModelEdit::NoTemplate => {}
             "adapter" => file.add("ADAPTER", &whole(&blob)),
             "template" | "system" | "license" => {
                 file.add(&kind.to_uppercase(), &String::from_utf8_lossy(&read(&blob)?))
@@ -65,8 +72,7 @@ pub(crate) fn modelfile(name: &str, replaced: &Path, replacement: &Path) -> Resu
             other => file.left_out.push(format!("its {other} layer")),
         }
     }
-    let config = &manifest.json["config"];
-    let config = if config.is_object() { json(&manifest.blob(config)?).unwrap_or_default() } else { Value::Null };
+    let config = manifest.config()?;
     for key in ["renderer", "parser"] {
         config[key].as_str().filter(|name| !name.is_empty()).inspect(|name| file.add(&key.to_uppercase(), name));
     }

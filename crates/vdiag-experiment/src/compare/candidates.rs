@@ -9,6 +9,8 @@ use vdiag_record::{SettingChange, SettingId};
 pub(super) struct Candidate {
     pub(super) setting: &'static Setting,
     pub(super) change: SettingChange,
+    /// What the log shows once it holds, if that is not the setting's own value.
+    pub(super) logged_as: Option<String>,
 }
 
 /// `side` is what the server of `config` has shown of itself.
@@ -18,10 +20,9 @@ pub(super) fn candidates(config: &ServerConfig, side: &Side, purpose: Purpose) -
     let is_open = |setting: &&Setting| {
         setting.purpose == purpose && has_what_it_needs(setting, side) && setting.holds_in(&side.logged) != Some(true)
     };
-    let changes = settings
-        .iter()
-        .filter(is_open)
-        .filter_map(|setting| Some(Candidate { setting, change: setting.change(&variables, config.command())? }));
+    let changes = settings.iter().filter(is_open).filter_map(|setting| {
+        Some(Candidate { setting, change: setting.change(&variables, config.command())?, logged_as: None })
+    });
     changes.filter(|candidate| !config.command().is_empty() || !candidate.change.needs_a_start()).collect()
 }
 
@@ -66,8 +67,9 @@ fn uses_a_gpu(side: &Side) -> bool {
 pub(super) fn tried(candidates: &[Candidate], side: &Side) -> Vec<TriedSetting> {
     let is_read =
         |candidate: &&Candidate| candidate.change.variables.keys().all(|name| !side.server.unread_env.contains(name));
-    let one = |Candidate { setting, change }: &Candidate| {
+    let one = |Candidate { setting, change, logged_as }: &Candidate| {
         let took_effect = match setting.holds_in(&side.logged) {
+            _ if logged_as.is_some() => Some(side.logged.get(&setting.id) == logged_as.as_ref()),
             None if setting.needs == Needs::AGpu && !uses_a_gpu(side) => Some(true),
             holds => holds,
         };

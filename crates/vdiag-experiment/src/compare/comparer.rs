@@ -126,14 +126,8 @@ impl Comparer<'_> {
         Ok(())
     }
 
-    /// The server of `config`, which gave `known`, with a change.
-    pub(super) fn sample_with(
-        &mut self,
-        (config, known): (&ServerConfig, &Side),
-        change: &SettingChange,
-        questions: &[Question],
-        time: Duration,
-    ) -> Result<Side, Error> {
+    /// `config`, whose server gave `known`, held to what that chose for itself.
+    fn pinned(&self, config: &ServerConfig, known: &Side) -> ServerConfig {
         let mut config = config.clone();
         let mut logged = known.logged.clone();
         if self.result.overrides.iter().any(|setting| setting.of == SettingId::Context) {
@@ -142,9 +136,19 @@ impl Comparer<'_> {
         config
             .program_env
             .extend(servers::of(known.server.kind.unwrap_or_default()).variables_for_a_comparison(&logged));
+        config
+    }
+
+    fn sample_with(
+        &mut self,
+        config: &ServerConfig,
+        change: &SettingChange,
+        questions: &[Question],
+        time: Duration,
+    ) -> Result<Side, Error> {
         let own = self.result.own.clone();
         let errand = Errand {
-            config: &config,
+            config,
             change,
             questions,
             guide: Some(&own),
@@ -163,8 +167,7 @@ impl Comparer<'_> {
         questions: &[Question],
         time: Duration,
     ) -> Result<Side, Error> {
-        let own = self.result.own.clone();
-        self.sample_with((&self.config.clone(), &own), change, questions, time)
+        self.sample_with(&self.pinned(&self.config, &self.result.own), change, questions, time)
     }
 
     /// Starts the unchanged server again, and returns whether it still differs from `healed`, which has a change.
@@ -209,7 +212,7 @@ impl Comparer<'_> {
         let questions: Vec<Question> =
             self.questions.iter().filter(|question| keys.contains(&&question.key)).cloned().collect();
         let with_its_options = SettingChange { options: base.options.clone(), ..SettingChange::default() }.and(&change);
-        let other = self.sample_with((&config, side), &with_its_options, &questions, self.left() / 3)?;
+        let other = self.sample_with(&self.pinned(&config, side), &with_its_options, &questions, self.left() / 3)?;
         let is_sound = |sample: &&Sample| !sample.is_broken() && !judge::prompts_differ(side, &other);
         let requests = other
             .samples
@@ -227,17 +230,11 @@ impl Comparer<'_> {
     }
 
     /// The user's server with the `settings`, as it differs from that without them.
-    pub(super) fn reference(
-        &self,
-        kind: ReferenceKind,
-        settings: &[Candidate],
-        side: Side,
-        expected: Option<Grounds>,
-    ) -> Reference {
+    pub(super) fn reference(&self, kind: ReferenceKind, settings: &[Candidate], side: Side) -> Reference {
         Reference {
             change: candidates::all_of(settings).to_string(),
             kind,
-            difference: self.difference(&self.result.own, &side, expected),
+            difference: self.difference(&self.result.own, &side, None),
             settings: candidates::tried(settings, &side),
             side,
             ..Reference::default()

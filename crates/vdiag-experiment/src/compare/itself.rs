@@ -33,7 +33,7 @@ impl Comparer<'_> {
         if first_look.verdict != Agreement::Same && first_look.tokens > 0 && first_look.grounds == Grounds::Distance {
             self.measure_the_noise((&self.config.clone(), &side), &all_of(&settings), &first_look)?;
         }
-        let reference = self.reference(ReferenceKind::Plainest, &settings, side, None);
+        let reference = self.reference(ReferenceKind::Plainest, &settings, side);
         let reference = self.with_its_doubts(reference, lacks_the_cpu);
         let index = self.add(reference);
         self.decide_by(index);
@@ -60,6 +60,9 @@ impl Comparer<'_> {
             difference.verdict = Agreement::Unsure;
             difference.grounds = Grounds::OtherFunction;
             self.decide_by(index);
+        }
+        if self.result.verdict != Agreement::Differs {
+            self.try_the_files_own_template()?;
         }
         Ok(())
     }

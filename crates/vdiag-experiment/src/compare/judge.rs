@@ -93,8 +93,12 @@ fn verdict(
     if pairs.is_empty() {
         return (Unsure, Grounds::NotMeasured);
     }
-    let breaks_alone = |one: &Sample, other: &Sample| one.is_broken() && other.step.outcome.reads_well();
-    let lead = lead_in_known_answers(pairs);
+    // Where both write garbage, it is chance which of it passes for text.
+    let is_garbled = |sample: &Sample| sample.is_built_in && sample.is_broken() && sample.step.outcome.is_garbage();
+    let both_garble = pairs.iter().any(|(ours, theirs)| is_garbled(ours) && is_garbled(theirs));
+    let breaks_alone =
+        |one: &Sample, other: &Sample| !both_garble && one.is_broken() && other.step.outcome.reads_well();
+    let lead = lead_in_known_answers(pairs, !both_garble);
     // Where the function differs, one healed question of vdiag's own may be luck.
     let counts = |sample: &Sample| expected.is_none() || !sample.is_built_in;
     if pairs.iter().any(|(ours, theirs)| counts(ours) && breaks_alone(ours, theirs)) {
@@ -122,8 +126,9 @@ fn verdict(
 }
 
 /// Above 0 if the reference does better.
-fn lead_in_known_answers(pairs: &[Pair]) -> i32 {
-    let penalty = |sample: &Sample| Some(i32::from(!sample.is_right()?) + i32::from(sample.is_broken()));
+fn lead_in_known_answers(pairs: &[Pair], counts_garbage: bool) -> i32 {
+    let penalty =
+        |sample: &Sample| Some(i32::from(!sample.is_right()?) + i32::from(counts_garbage && sample.is_broken()));
     pairs.iter().filter_map(|(ours, theirs)| Some(penalty(ours)? - penalty(theirs)?)).sum()
 }
 
@@ -170,4 +175,39 @@ pub(super) fn why_a_distance_is_expected(own: &Side, other: &Side) -> Option<Gro
 
 fn contradict<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
+}
+
+#[cfg(test)]
+mod tests {
+    use vdiag_record::Reply;
+
+    use super::super::distance::tests::token;
+    use super::*;
+
+    /// Its replies have the same log-probabilities whatever their outcomes.
+    fn side(outcomes: [Outcome; 4]) -> Side {
+        let sample = |(index, outcome): (usize, Outcome)| {
+            let mut sample = Sample { key: index.to_string(), is_built_in: true, ..Sample::default() };
+            sample.step.outcome = outcome;
+            sample.step.reply = Some(Reply { text: "aaaaaaaa".into(), ..Reply::default() });
+            sample.step.tokens = vec![token(&[("a", 0.9)]); 8];
+            sample
+        };
+        Side { samples: outcomes.into_iter().enumerate().map(sample).collect(), ..Side::default() }
+    }
+
+    #[test]
+    fn garbage_that_passes_for_text_on_one_side_is_no_difference() {
+        use Outcome::{Gibberish, Healthy, WrongAnswer};
+        let found = |own: [Outcome; 4], other: [Outcome; 4]| {
+            let found = difference(&side(own), &side(other), &Limits::new(None, &Side::default()), None);
+            (found.verdict, found.grounds)
+        };
+        assert_eq!(
+            found([Gibberish; 4], [Gibberish, WrongAnswer, WrongAnswer, WrongAnswer]),
+            (Same, Grounds::Distance)
+        );
+        assert_eq!(found([Gibberish; 4], [Gibberish, Healthy, Healthy, Healthy]), (Differs, Grounds::KnownAnswers));
+        assert_eq!(found([Gibberish, Healthy, Healthy, Healthy], [Healthy; 4]), (Differs, Grounds::Failure));
+    }
 }

@@ -7,6 +7,7 @@ mod itself;
 mod job;
 mod judge;
 mod limits;
+mod model_settings;
 mod others;
 mod overrides;
 mod parting;

@@ -132,7 +132,7 @@ impl Comparer<'_> {
                 self.decide_by(index);
             }
         }
-        Ok(())
+        self.try_the_references_rope_base()
     }
 
     /// With the config that gave it, unless it was saved.

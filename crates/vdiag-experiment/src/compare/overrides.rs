@@ -1,10 +1,10 @@
 //! Leaves out the user's own overrides. They change the function, so one is to blame only if a failure goes with it.
 
 use vdiag_probe::setting::Purpose;
-use vdiag_record::comparison::{Agreement, Blamed, Grounds, ReferenceKind, Sample};
+use vdiag_record::comparison::{Agreement, Blamed, Grounds, Reference, ReferenceKind, Sample, Side, TriedSetting};
 use vdiag_record::{Override, SettingChange, SettingId};
 
-use super::candidates::{Candidate, candidates};
+use super::candidates::{self, Candidate, candidates};
 use super::comparer::Comparer;
 use crate::error::Error;
 
@@ -24,8 +24,7 @@ impl Comparer<'_> {
     /// Returns whether a failure has gone with one. That is to blame, unless the failure goes by itself too.
     pub(super) fn blame_an_override(&mut self) -> Result<bool, Error> {
         let own = &self.result.own;
-        let (right, asked) = own.known_answers();
-        if own.failure().is_none() && asked - right < 2 {
+        if !has_something_to_heal(own) {
             return Ok(false);
         }
         let mut overrides = self.result.overrides.clone();
@@ -33,29 +32,36 @@ impl Comparer<'_> {
         overrides.retain(|setting| setting.of != SettingId::Context || own.failure().is_some());
         for names in ways_to_leave_out(&overrides) {
             let index = self.leave_out(&names)?;
-            let reference = &self.result.references[index];
-            if matches!(reference.difference.grounds, Grounds::Failure | Grounds::KnownAnswers) {
-                let controls = reference.settings.iter().map(|setting| setting.id).collect();
-                let side = reference.side.clone();
-                self.decide_by(index);
-                let mut questions = self.questions.clone();
-                questions
-                    .retain(|question| self.result.own.failure().is_none_or(|failure| failure.key == question.key));
-                if self.is_steady(&side, &questions, Some(Grounds::OtherFunction))? {
-                    self.result.blamed = Some(Blamed {
-                        setting: names[0].clone(),
-                        controls,
-                        change: SettingChange::leaving_out(&names),
-                        confirmed: side.error.is_none()
-                            && side.failure().is_none()
-                            && side.samples.iter().all(Sample::is_measured),
-                        ..Blamed::default()
-                    });
-                }
+            if self.blame_if_it_heals(index, SettingChange::leaving_out(&names))? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Returns whether a failure has gone in the reference at `index`, which has `change`.
+    pub(super) fn blame_if_it_heals(&mut self, index: usize, change: SettingChange) -> Result<bool, Error> {
+        let reference = &self.result.references[index];
+        if !matches!(reference.difference.grounds, Grounds::Failure | Grounds::KnownAnswers) {
+            return Ok(false);
+        }
+        let controls = reference.settings.iter().map(|setting| setting.id).collect();
+        let side = reference.side.clone();
+        self.decide_by(index);
+        let mut questions = self.questions.clone();
+        questions.retain(|question| self.result.own.failure().is_none_or(|failure| failure.key == question.key));
+        if self.is_steady(&side, &questions, Some(Grounds::OtherFunction))? {
+            self.result.blamed = Some(Blamed {
+                setting: change.name().cloned().unwrap_or_default(),
+                controls,
+                change,
+                confirmed: side.error.is_none()
+                    && side.failure().is_none()
+                    && side.samples.iter().all(Sample::is_measured),
+                ..Blamed::default()
+            });
+        }
+        Ok(true)
     }
 
     /// Where nothing fails, shows how far those that change the model itself move its output.
@@ -73,14 +79,35 @@ impl Comparer<'_> {
             candidate.change.left_out.retain(|name| names.contains(name));
         }
         settings.retain(|candidate| candidate.change.needs_a_start());
-        let change = SettingChange::leaving_out(names);
-        let side = self.try_a_change(&change, &self.questions.clone(), self.left() / 3)?;
-        let mut reference =
-            self.reference(ReferenceKind::WithoutOverride, &settings, side, Some(Grounds::OtherFunction));
-        reference.change = change.to_string();
-        if reference.difference.grounds == Grounds::ReferenceFails {
-            reference.difference.verdict = Agreement::Unsure;
-        }
-        Ok(self.add(reference))
+        let tried = |side: &Side| candidates::tried(&settings, side);
+        self.try_another_function(ReferenceKind::WithoutOverride, &SettingChange::leaving_out(names), tried)
     }
+
+    /// Returns the index of the new reference. `tried` says what its log shows of `change`.
+    pub(super) fn try_another_function(
+        &mut self,
+        kind: ReferenceKind,
+        change: &SettingChange,
+        tried: impl Fn(&Side) -> Vec<TriedSetting>,
+    ) -> Result<usize, Error> {
+        let side = self.try_a_change(change, &self.questions.clone(), self.left() / 3)?;
+        let mut difference = self.difference(&self.result.own, &side, Some(Grounds::OtherFunction));
+        if difference.grounds == Grounds::ReferenceFails {
+            difference.verdict = Agreement::Unsure;
+        }
+        Ok(self.add(Reference {
+            change: change.to_string(),
+            kind,
+            difference,
+            settings: tried(&side),
+            side,
+            ..Reference::default()
+        }))
+    }
+}
+
+/// A weak model may miss one known answer.
+pub(super) fn has_something_to_heal(side: &Side) -> bool {
+    let (right, asked) = side.known_answers();
+    side.failure().is_some() || asked - right >= 2
 }

@@ -113,7 +113,7 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
                 }
                 _ => false,
             };
-        let reference = self.comparer.reference(kind, settings, side, None);
+        let reference = self.comparer.reference(kind, settings, side);
         self.comparer.add(Reference { agrees_with_plainest: Some(agrees), ..reference });
         agrees
     }
@@ -181,20 +181,13 @@ impl<'a, 'comparer> Search<'a, 'comparer> {
         while differs.0 - agrees.0 > 1 {
             let middle = agrees.0.midpoint(differs.0);
             let Some(change) = adapter.with_gpu_layers(middle) else { return Ok(()) };
-            let settings = [Candidate { setting: cpu.setting, change }];
+            let settings = [Candidate { setting: cpu.setting, change, logged_as: Some(middle.to_string()) }];
             let side = self.sample(&settings, &self.the_worst())?;
             if logged(&side, SettingId::GpuLayers) != Some(middle) || side.error.is_some() {
                 return Ok(());
             }
             let point = (middle, logged(&side, SettingId::GpuBlocks));
-            if self.add(ReferenceKind::Layers, &settings, side) {
-                agrees = point
-            } else {
-                differs = point
-            }
-            // The log was held to the number above, and not to the CPU's.
-            let added = self.comparer.result.references.last_mut().expect("it has just been added");
-            added.settings.iter_mut().for_each(|setting| setting.took_effect = Some(true));
+            if self.add(ReferenceKind::Layers, &settings, side) { agrees = point } else { differs = point }
         }
         // The last blocks go to the GPU first.
         let block =

@@ -54,6 +54,10 @@ impl Adapter for LlamaServer {
         })
     }
 
+    fn with_rope_base(&self, base: f32) -> Option<SettingChange> {
+        Some(SettingChange { arguments: vec!["--rope-freq-base".into(), base.to_string()], ..SettingChange::default() })
+    }
+
     fn options_to_continue(&self) -> Option<Vec<RequestOption>> {
         Some(Vec::new())
     }

@@ -3,6 +3,8 @@
 mod store;
 mod variations;
 
+use self::store::Contents;
+
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -135,7 +137,12 @@ impl Adapter for Ollama {
     fn protect_files(&self, config: &mut ServerConfig, folder: &Path) -> Result<Option<TempDir>, Error> {
         let launch = config.launch();
         let Some(Program::Command(words)) = &mut config.program else { return Ok(None) };
-        let redirected = store::redirect(words, &launch, !config.setup.is_empty(), folder);
+        let contents = match (config.has_an_empty_store, config.setup.is_empty()) {
+            (true, _) => Contents::Nothing,
+            (false, true) => Contents::Links,
+            (false, false) => Contents::LinksBeforeASetup,
+        };
+        let redirected = store::redirect(words, &launch, contents, folder);
         let store = redirected.map_err(|reason| vdiag_process::Error::Spawn { program: "Ollama".into(), reason })?;
         if let Some(store) = &store {
             config.program_env.insert(store::VARIABLE.into(), store.path().display().to_string());

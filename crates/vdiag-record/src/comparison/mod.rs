@@ -63,6 +63,8 @@ pub enum ReferenceKind {
     /// With fewer layers on the GPU.
     Layers,
     WithoutOverride,
+    /// With the RoPE base of another server.
+    WithItsRopeBase,
     Url,
     Command,
     Run,
@@ -87,7 +89,7 @@ pub struct Blamed {
     pub change: SettingChange,
     /// Whether no request fails under it, and all agree with the plainest configuration unless it is an override.
     pub confirmed: bool,
-    /// The user's command with that change. Empty for a request's option.
+    /// The user's command with that change, or the one that creates the changed model. Empty for a request's option.
     pub command: Vec<String>,
     pub layer: Option<BlamedLayer>,
 }

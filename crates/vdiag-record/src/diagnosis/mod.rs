@@ -307,9 +307,14 @@ impl Diagnosis {
         self.suspects.iter().all(|suspect| suspect.is_pattern)
     }
 
-    /// What a comparison of the server with itself has found to matter.
+    /// The index of the comparison that has found a setting to matter, and that setting.
+    pub fn blaming_comparison(&self) -> Option<(usize, &Blamed)> {
+        let mut stages = self.stages.iter().enumerate();
+        stages.find_map(|(index, stage)| Some((index, stage.comparison.as_ref()?.blamed.as_ref()?)))
+    }
+
     pub fn blamed_setting(&self) -> Option<&Blamed> {
-        self.stage(&Task::Compare)?.comparison.as_ref()?.blamed.as_ref()
+        Some(self.blaming_comparison()?.1)
     }
 
     /// The stage that found a file damaged.

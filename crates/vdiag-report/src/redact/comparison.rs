@@ -1,5 +1,6 @@
 //! A comparison, with only what is known to be safe. Its distances stay, and its tokens go.
 
+use vdiag_record::Import;
 use vdiag_record::comparison::{
     Blamed, Comparison, Difference, Noise, Reference, RequestDistances, Sample, Side, TriedSetting,
 };
@@ -47,6 +48,12 @@ pub(super) fn change(names: &mut Names, old: &SettingChange) -> SettingChange {
         arguments: names.command(&old.arguments),
         variables: names.keys(&old.variables, |names, _, value| names.name(value)),
         options: names.keys(&old.options, Names::setting),
+        import: old.import.as_ref().map(|old| Import {
+            setting: names.name(&old.setting),
+            model: names.typed(&old.model),
+            modelfile: names.typed(&old.modelfile),
+            ..*old
+        }),
     }
 }
 

@@ -13,12 +13,19 @@ use walkdir::WalkDir;
 pub(super) const VARIABLE: &str = "OLLAMA_MODELS";
 const MANIFESTS: [&str; 2] = ["manifests", "manifests-v2"];
 
-/// If `words` may start Ollama, makes a store in `folder`, and points them to it. `has_setup` says whether commands
-/// follow the start.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contents {
+    Links,
+    /// Commands follow the start, which may add a model.
+    LinksBeforeASetup,
+    Nothing,
+}
+
+/// If `words` may start Ollama, makes a store in `folder`, and points them to it.
 pub(super) fn redirect(
     words: &mut [String],
     launch: &Launch,
-    has_setup: bool,
+    contents: Contents,
     folder: &Path,
 ) -> io::Result<Option<TempDir>> {
     if !may_start_ollama(words, launch) {
@@ -28,7 +35,7 @@ pub(super) fn redirect(
     let home = value_of("HOME", words, launch).or_else(env::home_dir).unwrap_or_default();
     let original = std::path::absolute(launch.folder.join(named.clone().unwrap_or(home.join(".ollama/models"))))?;
     // A matrix names an empty store so that its `setup` can fill it, and nothing in that could be harmed.
-    if has_setup && named.is_some() && manifests(&original).next().is_none() {
+    if contents == Contents::LinksBeforeASetup && named.is_some() && manifests(&original).next().is_none() {
         return Ok(None);
     }
 
@@ -37,9 +44,11 @@ pub(super) fn redirect(
     let about = |error: io::Error| {
         io::Error::new(error.kind(), format!("its store {} cannot be mirrored in links ({error})", original.display()))
     };
-    link_the_blobs(&original, store.path())
-        .and_then(|()| copy_the_manifests(&original, store.path()))
-        .map_err(about)?;
+    if contents != Contents::Nothing {
+        link_the_blobs(&original, store.path())
+            .and_then(|()| copy_the_manifests(&original, store.path()))
+            .map_err(about)?;
+    }
     let path = store.path().display().to_string();
     for word in words.iter_mut().filter(|word| assigned(VARIABLE, word).is_some()) {
         *word = format!("{VARIABLE}={path}");

@@ -241,7 +241,15 @@ fn next_step(comparison: &Comparison) -> Vec<Block> {
     match &comparison.blamed {
         Some(blamed) => {
             let state = if blamed.confirmed { "The fix is confirmed" } else { "The fix is not confirmed" };
-            if blamed.command.is_empty() {
+            if let Some(import) = &blamed.change.import {
+                let model = plain(&import.model);
+                return with(
+                    &format!(
+                        "{state}. Your store was not changed. Add the fixed model to it with this command, and ask for {model}:"
+                    ),
+                    &blamed.command,
+                );
+            } else if blamed.command.is_empty() {
                 return vec![Block::Text(format!(
                     "{state}. Add the option {} to your requests, or to the Modelfile.",
                     plain(&blamed.change.to_string())

@@ -35,7 +35,12 @@ pub(crate) fn culprit(blamed: &Blamed) -> String {
     if blamed.change.left_out.contains(&blamed.setting) {
         return format!("the setting {}", blamed.change.left_out.join(" with "));
     }
-    Vec::from_iter(blamed.controls.iter().map(|&id| subject(id))).join(" together with ")
+    let place = match &blamed.change.import {
+        Some(import) if import.value.is_some() => " as the model's GGUF file sets it",
+        Some(_) => " in the model's Modelfile",
+        None => "",
+    };
+    Vec::from_iter(blamed.controls.iter().map(|&id| subject(id))).join(" together with ") + place
 }
 
 pub(super) fn figure(distance: Option<Number>) -> String {
@@ -46,7 +51,10 @@ pub(super) fn figure(distance: Option<Number>) -> String {
 pub(crate) fn name_of(reference: &Reference) -> String {
     match reference.kind {
         ReferenceKind::Plainest => "its plainest configuration".into(),
-        ReferenceKind::Trial | ReferenceKind::Layers | ReferenceKind::WithoutOverride => {
+        ReferenceKind::Trial
+        | ReferenceKind::Layers
+        | ReferenceKind::WithoutOverride
+        | ReferenceKind::WithItsRopeBase => {
             format!("itself {}", with(&reference.change))
         }
         ReferenceKind::Url => reference.change.clone(),
@@ -125,7 +133,7 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
         }
         points.extend(meaning(comparison, reference).map(|text| ("What that shows", text)));
         points.extend(prompts(&comparison.own, reference).map(|text| ("Prompts", text)));
-        points.extend(in_the_logs(&comparison.own, reference).map(|text| ("Settings (from the logs)", text)));
+        points.extend(in_the_logs(comparison).map(|text| ("Settings (from the logs)", text)));
         points.extend(known_answers(&comparison.own, &reference.side).map(|text| ("Known answers (observed)", text)));
         if reference.kind == ReferenceKind::Plainest {
             points.push(("Plainest configuration", what_was_changed(reference)));
@@ -264,8 +272,11 @@ fn prompts(own: &Side, reference: &Reference) -> Option<String> {
 }
 
 /// What the two servers have chosen differently, by themselves or as they were told.
-fn in_the_logs(own: &Side, reference: &Reference) -> Option<String> {
-    let differing = own.logged.iter().filter_map(|(id, ours)| {
+pub(crate) fn in_the_logs(comparison: &Comparison) -> Option<String> {
+    // The first of the worst, whose RoPE base may have been tried since.
+    let others = comparison.references.iter().rev().filter(|reference| reference.kind.is_another_server());
+    let reference = others.max_by_key(|reference| reference.difference.verdict)?;
+    let differing = comparison.own.logged.iter().filter_map(|(id, ours)| {
         let theirs = reference.side.logged.get(id).filter(|theirs| *theirs != ours)?;
         let name = match id {
             SettingId::Rope => "the RoPE base",
@@ -282,11 +293,11 @@ fn in_the_logs(own: &Side, reference: &Reference) -> Option<String> {
         Some(format!("{name} ({ours} against {theirs})"))
     });
     let differing: Vec<String> = differing.collect();
-    let is_worth_saying =
-        reference.kind.is_another_server() && reference.difference.verdict != Same && !differing.is_empty();
+    let is_worth_saying = reference.difference.verdict != Same && !differing.is_empty();
     is_worth_saying.then(|| {
         plain(&format!(
-            "Yours and the reference differ in {}.",
+            "Yours and {} differ in {}.",
+            name_of(reference),
             listed(&Vec::from_iter(differing.iter().map(String::as_str)))
         ))
     })

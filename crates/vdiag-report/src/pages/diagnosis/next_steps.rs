@@ -82,9 +82,14 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop && step.request.image.is_some());
     let is_captured = failure.is_some_and(|step| step.request.captured);
     match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind)) {
-        (Some(fix), _) if fix.confirmed && is_ollama && fix.file.is_some() => {
+        (Some(fix), _)
+            if fix.confirmed
+                && is_ollama
+                && (fix.file.is_some() || fix.change.iter().any(|change| change.import.is_some())) =>
+        {
             Some(("Your store was not changed. To add the repaired model to it, run:", fix.commands.clone()))
         }
+
         (Some(fix), _) if fix.confirmed => {
             let with_its_variables = |words: &Vec<String>| {
                 let name_in = |word: &String| word.split_once('=').map(|(name, _)| name.to_owned());

@@ -37,7 +37,13 @@ pub(super) fn why(diagnosis: &Diagnosis, stage: &Stage) -> String {
         .into_iter()
         .flatten()
     });
-    Vec::from_iter(change.chain(found).chain(comparison.blamed.iter().flat_map(words::layer))).join(" ")
+    Vec::from_iter(
+        change
+            .chain(words::in_the_logs(comparison))
+            .chain(found)
+            .chain(comparison.blamed.iter().flat_map(words::layer)),
+    )
+    .join(" ")
 }
 
 pub(super) fn what_happens(comparison: &Comparison) -> String {
@@ -53,12 +59,15 @@ pub(super) fn what_happens(comparison: &Comparison) -> String {
 }
 
 pub(super) fn the_fix(diagnosis: &Diagnosis, fix: &Fix, change: &SettingChange) -> String {
-    let what = match change.options.is_empty() {
-        true if change.arguments.is_empty() && change.variables.is_empty() => {
+    let what = match (change.options.is_empty(), &change.import) {
+        (_, Some(import)) => {
+            plain(&format!("Create the model anew {}, and ask for {}.", words::with(&change.to_string()), import.model))
+        }
+        (true, _) if change.arguments.is_empty() && change.variables.is_empty() => {
             format!("Leave out `{}`.", plain(&change.left_out.join(" ")))
         }
-        true => format!("Start the server with `{}`.", plain(&change.to_string())),
-        false => format!(
+        (true, _) => format!("Start the server with `{}`.", plain(&change.to_string())),
+        (false, _) => format!(
             "Run it with `{}`. An option belongs in each request, or in the Modelfile.",
             plain(&change.to_string())
         ),
