@@ -3,9 +3,6 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-const SOURCES: &str = "backend channel cuda_kernels emulate fault ggml hidden_sums products scan scheduler scores tensors \
-                       tracer";
-
 fn main() {
     println!("cargo::rerun-if-changed=library");
     let target = |name: &str| env::var(format!("CARGO_CFG_TARGET_{name}")).unwrap_or_default();
@@ -18,7 +15,10 @@ fn main() {
     compiler.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fvisibility=hidden"]);
     // The server may run in a container with an older C library. Linked against none, each symbol takes any version.
     compiler.args(["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-s"]);
-    compiler.args(SOURCES.split(' ').map(|name| format!("library/{name}.c")));
+    let files = fs::read_dir("library").expect("it is part of the crate").flatten().map(|file| file.path());
+    let mut sources = Vec::from_iter(files.filter(|file| file.extension().is_some_and(|ending| ending == "c")));
+    sources.sort();
+    compiler.args(sources);
     // Backends keep pointers to its functions, so it must never be unloaded.
     compiler.args(["-Wl,-Bsymbolic,-z,nodelete,-z,lazy", "-lgcc", "-o"]).arg(library);
     if target("ENV") == "gnu" {

@@ -2,12 +2,13 @@
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Suspect, Task};
 use vdiag_record::{
-    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, ModelPart, Outcome, Server, Step, Verdict, Warning,
+    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, FaultKind, ModelPart, Outcome, Server, Step, Verdict,
+    Warning,
 };
 use vdiag_remedy::{faults_of, shown_by};
 
-use crate::settings;
 use crate::symptom::{check_of, has_worked, is_healed};
+use crate::{kernel, settings};
 
 /// From so many words on, a prompt's length is worth a control.
 pub(crate) const LONG_PROMPT: usize = 50;
@@ -21,8 +22,10 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
     let index = diagnosis.symptom.as_ref()?.stage;
     let symptom = diagnosis.symptom_stage()?;
 
-    if let Some(cause) =
-        traced(diagnosis).or_else(|| settings::cause(diagnosis)).or_else(|| in_the_files(diagnosis, index))
+    if let Some(cause) = traced(diagnosis)
+        .or_else(|| kernel::cause(diagnosis))
+        .or_else(|| settings::cause(diagnosis))
+        .or_else(|| in_the_files(diagnosis, index))
     {
         return Some(cause);
     } else if is_healed(diagnosis) {
@@ -177,8 +180,11 @@ fn observed(kind: FaultId, stage: usize) -> Cause {
 }
 
 fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
-    let (stage, trace) = numbered(diagnosis, &Task::Trace)?;
-    let found = trace.attempt.as_ref()?.first_fault()?;
+    // A wrong result may have hidden it from the first trace.
+    let (stage, found) = [Task::Trace, Task::Recompute].iter().find_map(|task| {
+        let (stage, trace) = numbered(diagnosis, task)?;
+        Some((stage, trace.attempt.as_ref()?.first_fault().filter(|fault| fault.kind != FaultKind::WrongResult)?))
+    })?;
     let fault = FaultId::of_traced(found);
     Some(Cause {
         kind: fault.kind(),

@@ -4,6 +4,7 @@ mod cause;
 mod conclusion;
 mod files;
 mod fix;
+mod kernel;
 mod planner;
 mod reproduction;
 mod requests;

@@ -9,8 +9,8 @@ use vdiag_remedy::{Situation, faults_of, remedies, shown_by};
 use crate::cause::{
     EDGE_ROUNDS, LONG_PROMPT, check, failing_control, part_to_blame, parts_to_leave_out, passes, passing_control,
 };
-use crate::settings;
 use crate::symptom::{check_of, has_worked};
+use crate::{kernel, settings};
 
 /// Each round of promoting writes the file anew.
 const MOST_ROUNDS: usize = 8;
@@ -31,7 +31,14 @@ pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
         return None;
     }
     let is_stuck = has_worked(diagnosis) && diagnosis.is_left_broken();
-    let parts = [finding(diagnosis), explaining(diagnosis), fixing(diagnosis), sharing(diagnosis)];
+    let parts = [
+        finding(diagnosis),
+        kernel::to_confirm(diagnosis),
+        explaining(diagnosis),
+        Vec::from_iter(kernel::to_find(diagnosis)),
+        fixing(diagnosis),
+        sharing(diagnosis),
+    ];
     let is_possible = |task: &Task| !is_stuck || matches!(task, Task::Predict | Task::Hunt);
     parts.into_iter().flatten().find(|task| diagnosis.stage(task).is_none() && is_possible(task))
 }
@@ -145,9 +152,8 @@ fn explaining(diagnosis: &Diagnosis) -> Vec<Task> {
 }
 
 fn is_traced_to_its_cause(diagnosis: &Diagnosis) -> bool {
-    diagnosis
-        .stage(&Task::Trace)
-        .is_some_and(|trace| trace.attempt.iter().any(|attempt| attempt.first_fault().is_some()))
+    let is_a_trace = |stage: &Stage| stage.attempt.as_ref().is_some_and(|attempt| attempt.first_fault().is_some());
+    diagnosis.cause.as_ref().is_some_and(|cause| is_a_trace(&diagnosis.stages[cause.stage]))
 }
 
 /// Splits the causes with controls, and then follows the branch.
@@ -352,7 +358,10 @@ fn fixing(diagnosis: &Diagnosis) -> Vec<Task> {
 
 /// Looks for a pattern that can be shared in place of the user's image.
 fn sharing(diagnosis: &Diagnosis) -> Vec<Task> {
-    let is_in_the_tower = diagnosis.cause.as_ref().is_some_and(|cause| cause.part == Some(ModelPart::Vision));
+    let is_in_the_tower = diagnosis
+        .cause
+        .as_ref()
+        .is_some_and(|cause| cause.part == Some(ModelPart::Vision) && cause.kind != FaultId::WrongKernel);
     let is_garbled = diagnosis.symptom_stage().and_then(Stage::failure).is_some_and(|step| step.outcome.is_garbage());
     if !is_in_the_tower || !is_garbled || !has_worked(diagnosis) || diagnosis.is_a_check_up() {
         return Vec::new();

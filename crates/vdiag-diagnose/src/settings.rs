@@ -83,9 +83,13 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
 
 /// The change that a comparison has found. It is confirmed by that alone only where nothing else has failed.
 pub(crate) fn fix(diagnosis: &Diagnosis) -> Option<Fix> {
-    let blamed = diagnosis
-        .blamed_setting()
-        .filter(|_| diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::Setting))?;
+    let blamed = diagnosis.blamed_setting().filter(|_| {
+        diagnosis.cause.as_ref().is_some_and(|cause| matches!(cause.kind, FaultId::Setting | FaultId::WrongKernel))
+    })?;
+    // It was tried on the failure, and did not heal it.
+    if diagnosis.stage(&Task::try_the_setting()).and_then(Stage::passes).is_some() {
+        return None;
+    }
     Some(Fix {
         remedy: Fix::OF_A_SETTING.into(),
         confirmed: removes_the_difference(diagnosis, blamed),

@@ -130,6 +130,8 @@ impl Diagnoser {
             Task::Compare => self.compare(Vec::new(), diagnosis, notify),
             Task::CompareWithOthers => self.compare(self.others.clone(), diagnosis, notify),
             Task::Fix { remedy, weights } => self.try_a_fix(remedy, weights, diagnosis, notify),
+            Task::TraceTheDifference => self.trace_the_difference(diagnosis, notify),
+            Task::Recompute => self.recompute(diagnosis, notify),
             Task::Hunt => self.hunt(diagnosis, notify),
             Task::ReadFiles => {
                 notify(Activity::Computing);
@@ -143,7 +145,8 @@ impl Diagnoser {
                     config.timeouts = self.patience(task, diagnosis);
                 }
                 let script = self.stage_requests.of(task, diagnosis)?;
-                let (attempt, left_broken) = self.send(config, &script, *task == Task::Trace, diagnosis, notify)?;
+                let (attempt, left_broken) =
+                    self.send(config, &script, (*task == Task::Trace).then(TraceOptions::default), diagnosis, notify)?;
                 let stage = Stage { attempt: Some(attempt), left_broken, ..Stage::default() };
                 if *task == Task::Health && stage.passes().is_none() && !self.stage_requests.is_text_only {
                     self.stage_requests.learn_from(&stage)?;
@@ -161,7 +164,7 @@ impl Diagnoser {
         &mut self,
         mut config: ServerConfig,
         script: &Script,
-        is_traced: bool,
+        trace: Option<TraceOptions>,
         diagnosis: &Diagnosis,
         notify: &mut dyn FnMut(Activity),
     ) -> Result<(Attempt, bool), Error> {
@@ -170,7 +173,7 @@ impl Diagnoser {
             // A server that is down cannot be opened until its command has run.
             config.before = std::mem::take(&mut config.reset);
         }
-        let trace = is_traced.then(TraceOptions::default);
+
         let name = format!("stage-{}", diagnosis.stages.len() + 1);
         let attempt = self.runner.attempt(&config, trace.as_ref(), script, &name, notify)?;
         let has_reached_it = attempt.steps.iter().any(|step| step.outcome != Outcome::NotMeasured);

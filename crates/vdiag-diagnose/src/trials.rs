@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use vdiag_experiment::compare::{CompareEvent, CompareJob, Other};
-use vdiag_experiment::{Activity, Error};
+use vdiag_experiment::{Activity, Checks, Error, Script, TraceOptions};
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{Ending, Outcome, RepairMethod, SettingChange};
+use vdiag_record::{Attempt, FaultId, Ending, Outcome, RepairMethod, SettingChange};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::fix::{self, FixTrial, Source};
@@ -69,11 +69,41 @@ impl Diagnoser {
         let script = script(&self.stage_requests, diagnosis)?.with_options(options);
         let secrets = config.secrets();
         self.runner.servers.unloads_after_a_session = !options.is_empty();
-        let sent = self.send(config, &script, is_traced, diagnosis, notify);
+        let sent = self.send(config, &script, is_traced.then(|| traced_as(evidence)), diagnosis, notify);
         self.runner.servers.unloads_after_a_session = false;
         let mut stage = trial.into_stage(sent.map(|(attempt, _)| attempt))?;
         stage.fix.iter_mut().flat_map(|fix| &mut fix.commands).for_each(|words| *words = secrets.hide_in_words(words));
         Ok(stage)
+    }
+
+    pub(crate) fn recompute(
+        &mut self,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        let (_, trace) = diagnosis.trace_with_a_wrong_result().expect("the planner has seen one");
+        let options = TraceOptions { recompute: trace.to_recompute(), ..traced_as(Some(trace)) };
+        let script = self.stage_requests.failing_script(diagnosis)?;
+        let (attempt, _) = self.send(self.probe.config()?, &script, Some(options), diagnosis, notify)?;
+        Ok(Stage { attempt: Some(attempt), ..Stage::default() })
+    }
+
+    pub(crate) fn trace_the_difference(
+        &mut self,
+        diagnosis: &Diagnosis,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Stage, Error> {
+        let (index, _) = diagnosis.blaming_comparison().expect("the planner has seen one");
+        let job = CompareJob::of_requests(&self.probe, &self.stage_requests.to_compare(diagnosis)?, Vec::new())?;
+        let request =
+            diagnosis.stages[index].comparison.as_ref().and_then(|comparison| job.furthest_apart_in(comparison));
+        let script = request.map_or_else(
+            || self.stage_requests.failing_script(diagnosis),
+            |request| Ok(Script::Fixed(vec![request])),
+        )?;
+        let options = TraceOptions { checks: Checks::InSegments, ..TraceOptions::default() };
+        let (attempt, _) = self.send(self.probe.config()?, &script, Some(options), diagnosis, notify)?;
+        Ok(Stage { attempt: Some(attempt), ..Stage::default() })
     }
 
     pub(crate) fn compare(
@@ -101,4 +131,11 @@ impl Diagnoser {
         }
         Ok(Stage { comparison: Some(comparison), left_broken: self.has_left_it_broken(), ..Stage::default() })
     }
+}
+
+/// A fault of a fused kernel shows only in segments.
+fn traced_as(earlier: Option<&Attempt>) -> TraceOptions {
+    let is_fused =
+        earlier.and_then(Attempt::first_fault).is_some_and(|fault| FaultId::of_traced(fault) == FaultId::WrongFusion);
+    TraceOptions { checks: if is_fused { Checks::InSegments } else { Checks::NodeByNode }, ..TraceOptions::default() }
 }

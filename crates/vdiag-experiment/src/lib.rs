@@ -38,4 +38,5 @@ pub use runner::{Runner, TraceOptions};
 pub use script::{SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle};
 pub use server_scan::scan_server;
 pub use tester::Tester;
+pub use vdiag_trace::Checks;
 pub use weights_hash::hash_of;

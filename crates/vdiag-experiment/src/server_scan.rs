@@ -6,7 +6,7 @@ use vdiag_predict::{Examiner, Notify, ScanOptions, why_unreadable};
 use vdiag_probe::{ChatImage, ChatRequest, Observation, ServerPool, ServerSession, SessionEvent};
 use vdiag_process::Secrets;
 use vdiag_record::{FaultKind, Outcome, Reason, Request, Role, Scan, Scanned, Step, Warning, Worded};
-use vdiag_trace::Tracer;
+use vdiag_trace::{Checks, Tracer};
 
 use crate::job::key_of;
 use crate::requests::names::{GOOD, SUSPECT};
@@ -33,7 +33,9 @@ pub fn scan_server(
     let secrets = config.secrets();
     let mut servers = ServerPool::new(&options.out, &options.interrupt);
     let files = servers.files_of(&config);
-    let tracer = probe.trace.as_ref().map(TraceOptions::start).transpose();
+    // A scan asks which images overflow, and a wrong kernel is none's fault.
+    let start = |trace: &TraceOptions| TraceOptions { checks: Checks::Off, ..trace.clone() }.start(&options.out);
+    let tracer = probe.trace.as_ref().map(start).transpose();
     let tracer = tracer.map_err(|error| Error::Untestable(error.to_string()))?;
     let untestable = |observation: Observation| match observation.stopped_by {
         Some(error) if !options.interrupt.is_raised() => Error::Untestable(secrets.hide(&error.to_string())),

@@ -21,6 +21,9 @@ pub enum FaultId {
     NonFiniteAttention,
     BadWeight,
     FailsOnlyUntraced,
+    WrongKernel,
+    WrongAttention,
+    WrongFusion,
 
     // Found by reading the weights.
     DamagedFile,
@@ -132,6 +135,11 @@ impl FaultId {
         let is_in_flash_attention = fault.op == Fault::FLASH_ATTENTION;
         match (fault.kind, fault.cause) {
             (FaultKind::StaleCache, _) => Self::Poisoned,
+            (FaultKind::WrongResult, _) if fault.wrong_result.iter().any(|wrong| !wrong.fused.is_empty()) => {
+                Self::WrongFusion
+            }
+            (FaultKind::WrongResult, _) if is_in_flash_attention => Self::WrongAttention,
+            (FaultKind::WrongResult, _) => Self::WrongKernel,
             (_, Some(FaultCause::Input)) if is_in_flash_attention => Self::F16Attention,
             (_, Some(FaultCause::BlockSum)) if fault.weight.is_none() => Self::F16CacheSums,
             (_, Some(cause)) => Self::of_cause(cause),
@@ -147,6 +155,7 @@ impl FaultId {
         match self {
             F16Input | F16Sums | F16Stored | F16BlockSums | F16CacheSums | F16Attention => F16Overflow,
             NonFiniteAttention => NonFinite,
+            WrongAttention | WrongFusion => WrongKernel,
             other => other,
         }
     }

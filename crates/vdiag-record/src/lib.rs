@@ -33,6 +33,7 @@ mod step;
 mod trace;
 mod warning;
 mod worded;
+mod wrong_result;
 
 pub use activations::*;
 pub use check::{CheckId, CheckResult, Finding, Repetition};
@@ -63,6 +64,7 @@ pub use strum::VariantArray;
 pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced};
 pub use warning::Warning;
 pub use worded::{Worded, excerpt};
+pub use wrong_result::{Extent, ResultChecks, TensorShape, Unchecked, WhyUnchecked, WrongKernel, WrongResult};
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CheckResult, Evidence, Fault, FaultCause, Grade, Grades, Outcome, Reason, Server, Step, Tracing, Warning, Worded,
+    CheckResult, Evidence, Fault, FaultCause, FaultKind, Grade, Grades, Outcome, Reason, ResultChecks, Server, Step,
+    Tracing, Warning, Worded, WrongKernel,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -151,6 +152,35 @@ impl Attempt {
     /// The earliest that a trace found. A reply can be healthy in spite of one.
     pub fn first_fault(&self) -> Option<&Fault> {
         self.steps.iter().find_map(Step::fault)
+    }
+
+    pub fn result_checks(&self) -> impl Iterator<Item = &ResultChecks> {
+        self.steps.iter().filter_map(|step| step.trace.as_ref()?.checks.as_ref())
+    }
+
+    /// The first fault, if that is a finite but wrong result.
+    pub fn wrong_result(&self) -> Option<&Fault> {
+        self.first_fault().filter(|fault| fault.kind == FaultKind::WrongResult)
+    }
+
+    /// The fewest names for `--recompute` that cover every wrong result.
+    pub fn to_recompute(&self) -> Vec<String> {
+        const MOST_WEIGHTS: usize = 8;
+        let wrong = || self.result_checks().flat_map(|checks| &checks.wrong);
+        let name_of = |kernel: &WrongKernel| {
+            let weights: HashSet<_> = wrong()
+                .filter(|other| other.op == kernel.op)
+                .map(|other| &other.weight)
+                .take(8 * MOST_WEIGHTS)
+                .collect();
+            kernel
+                .weight
+                .clone()
+                .filter(|_| weights.len() <= MOST_WEIGHTS && !weights.contains(&None))
+                .unwrap_or(kernel.op.clone())
+        };
+        let mut seen = HashSet::new();
+        wrong().map(name_of).filter(|name| seen.insert(name.clone())).collect()
     }
 
     /// The weights whose products overflowed or were clamped, and that a wider stored type would take off f16.

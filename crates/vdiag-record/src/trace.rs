@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CEILING, Evidence, F16Value, Grades, Hardware, Number, Risk, Verdict};
+use crate::{CEILING, Evidence, F16Value, Grades, Hardware, Number, ResultChecks, Risk, Verdict, WrongResult};
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -11,6 +11,12 @@ pub struct Tracing {
     pub emulate: Option<String>,
     /// The weights whose products were given the flag for f32.
     pub promote: Vec<String>,
+    /// The weights and ops whose results were replaced by their references.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recompute: Vec<String>,
+    /// Whether its backends got several nodes at once too, so that they could fuse them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_segments: bool,
     /// The same requests on a server that was left alone. `None` if nothing could be traced.
     pub untraced: Option<Untraced>,
 }
@@ -35,6 +41,9 @@ pub struct Trace {
     pub first_fault: Option<Fault>,
     /// One for each weight, in the order of their first use.
     pub products: Vec<Product>,
+    /// `None` if only finiteness was looked at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<ResultChecks>,
 }
 
 /// The first node that went wrong.
@@ -45,7 +54,7 @@ pub struct Fault {
     pub part: ModelPart,
     pub op: String,
     pub node: String,
-    /// Set if the node is a product with a weight.
+    /// Set if the node is a product with a weight, or has a wrong result and any weight.
     pub weight: Option<String>,
     /// The last weight that the graph had used, which places a node that has none.
     pub nearest_weight: Option<String>,
@@ -70,6 +79,11 @@ pub struct Fault {
     pub tensor: Option<String>,
     /// The first and the last non-finite cell of that cache.
     pub cells: Option<[u64; 2]>,
+    /// Of a wrong result: the worst row's squared error, over the energy of its reference.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Number>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrong_result: Option<Box<WrongResult>>,
 }
 
 /// The value that did not fit in f16.
@@ -97,6 +111,8 @@ pub enum FaultKind {
     Clamped,
     /// The node read what an earlier request left in the KV cache or a recurrent state.
     StaleCache,
+    /// Its result is finite, and is not what its operands should give.
+    WrongResult,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,7 +161,7 @@ impl Fault {
 impl Tracing {
     /// Whether the server was meant to compute something else than it does untraced.
     pub fn changes_the_server(&self) -> bool {
-        self.emulate.is_some() || !self.promote.is_empty()
+        self.emulate.is_some() || !self.promote.is_empty() || !self.recompute.is_empty()
     }
 }
 
@@ -156,19 +172,20 @@ impl Trace {
         let peak = |product: &Product| product.input_max.0.abs().to_bits().max(product.output_max.0.abs().to_bits());
         let highest = self.products.iter().filter(|product| !product.is_wide()).max_by_key(|product| peak(product));
         let highest = highest.map(|product| (product.weight.clone(), f32::from_bits(peak(product))));
-        let (verdict, (gemm, peak)) = match (&self.first_fault, highest) {
-            (Some(fault), _) => {
-                let sizes = [fault.partial_sum, fault.true_result, fault.input_max].into_iter().flatten();
-                let known =
-                    sizes.map(|size| size.0).filter(|size| size.is_finite() && *size >= CEILING).reduce(f32::max);
-                let name = fault.weight.as_ref().unwrap_or(&fault.node);
-                (Verdict::Overflows, (name.clone(), known.unwrap_or(fault.output_max.0)))
-            }
-            (None, Some(highest)) if !self.cut_off => {
-                (if highest.1 < margin * CEILING { Verdict::Safe } else { Verdict::Marginal }, highest)
-            }
-            (None, _) => return Risk::default(),
-        };
+        let (verdict, (gemm, peak)) =
+            match (self.first_fault.as_ref().filter(|fault| fault.kind != FaultKind::WrongResult), highest) {
+                (Some(fault), _) => {
+                    let sizes = [fault.partial_sum, fault.true_result, fault.input_max].into_iter().flatten();
+                    let known =
+                        sizes.map(|size| size.0).filter(|size| size.is_finite() && *size >= CEILING).reduce(f32::max);
+                    let name = fault.weight.as_ref().unwrap_or(&fault.node);
+                    (Verdict::Overflows, (name.clone(), known.unwrap_or(fault.output_max.0)))
+                }
+                (None, Some(highest)) if !self.cut_off && self.first_fault.is_none() => {
+                    (if highest.1 < margin * CEILING { Verdict::Safe } else { Verdict::Marginal }, highest)
+                }
+                (None, _) => return Risk::default(),
+            };
         Risk { verdict: Some(verdict), gemm: Some(gemm), share: Some(Number(peak / CEILING)) }
     }
 }

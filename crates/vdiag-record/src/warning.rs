@@ -122,6 +122,9 @@ sentences! {
              for quantized weights are not emulated.",
         PromotedNothing { weight: String, hint: String } =>
             "Promoting {weight} did nothing, since no product with that weight ran; {hint}",
+        RecomputedNothing { name: String } =>
+            "Recomputing {name} did nothing, since no weight or op of that name ran with a reference.",
+        OperandsNotSaved { error: String } => "The operands were not saved: {error}.",
         PromotedOnTheCpu { weight: String } =>
             "Promoting {weight} is useless here: ggml's CPU code ignores the flag. Store that weight as F32 instead.",
         PromotionOverridden { weight: String } =>

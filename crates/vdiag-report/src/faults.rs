@@ -22,6 +22,7 @@ fn wording(fault: FaultId) -> Wording {
             (Some("an f16 overflow"), UNEXPLAINED)
         }
         NonFinite | NonFiniteAttention => (Some("NaN or infinity"), UNEXPLAINED),
+        WrongKernel | WrongAttention | WrongFusion => (Some("a kernel that computes wrong numbers"), UNEXPLAINED),
         BadWeight => (Some("a damaged weight"), UNEXPLAINED),
         FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
         EveryImage | FiniteEveryImage => (Some("in the image path"), UNEXPLAINED),

@@ -1,17 +1,18 @@
 // The way into a program that hides its scheduler and loads its backends at run time, as Ollama does.
 // GGML_BACKEND_PATH loads this library as one more backend, which has no devices and wraps those of the others.
 
+#include "backend.h"
+
 #include <dlfcn.h>
 
 #include "channel.h"
 #include "ggml.h"
+#include "segments.h"
 #include "tensors.h"
 #include "tracer.h"
 
 __attribute__((visibility("default"))) void *ggml_backend_init(void);
 
-// Ollama 0.24 has the third parameter. It is harmless to pass where there is none.
-typedef int graph_compute(void *backend, void *graph, int batch_size);
 typedef void *init_backend(void *device, const char *parameters);
 
 enum { SLOTS = 24, MOST_WRAPPED = 128 };
@@ -51,26 +52,28 @@ static void wrap(void *owner, void **slot, void *wrapper) {
     *slot = wrapper;
 }
 
-static int compute_node_by_node(graph_compute *compute, void *backend, void *graph, int batch_size) {
-    for (int index = 0; index < ggml.graph_n_nodes(graph); index++) {
-        tensor *node = ggml.graph_node(graph, index);
-        if (!is_computed(node)) continue;
-        bool is_measured = before_node(node);
-        int status = compute(backend, graph_of(node), batch_size);
-        if (status != 0) return status;
-        ggml.backend_synchronize(backend);
-        if (is_measured) after_node(node, backend);
-    }
-    return 0;
+// Whether scheduler.c waits for its graph's parts to come by.
+static _Thread_local bool takes_segments;
+
+static bool can_make_segments(void) {
+    if (!ggml.graph_bytes) refuse("%s", "its ggml lays out a graph in a way that this vdiag does not know");
+    return ggml.graph_bytes;
 }
 
 static int traced_compute(void *backend, void *graph, int batch_size) {
-    graph_compute *compute = original_of(ggml.backend_guid(backend));
+    backend_call call = {original_of(ggml.backend_guid(backend)), backend, graph, batch_size};
+    if (takes_segments) {
+        takes_segments = false;
+        int status = compute_in_segments(&call);
+        takes_segments = true;
+        return status;
+    }
     // scheduler.c has this graph already, or the tracer is running a node again.
-    if (!enter()) return compute(backend, graph, batch_size);
+    if (!enter()) return call.compute(backend, graph, batch_size);
     bool is_traced = begin_graph(graph, false);
-    int status =
-        is_traced ? compute_node_by_node(compute, backend, graph, batch_size) : compute(backend, graph, batch_size);
+    int status = !is_traced                                 ? call.compute(backend, graph, batch_size)
+                 : checks_segments() && can_make_segments() ? compute_in_segments(&call)
+                                                            : compute_node_by_node(&call, 0, ggml.graph_n_nodes(graph));
     if (is_traced) end_graph();
     leave();
     return status;
@@ -101,7 +104,22 @@ static bool find_slots(void) {
     void *stubs[SLOTS] = {EACH_SLOT(NAME_STUB)};
     compute_slot = (size_t)ggml.backend_graph_compute_async(stubs, ggml.slice);
     init_slot = (size_t)ggml.backend_dev_init(stubs, NULL);
-    return compute_slot > 0 && compute_slot < SLOTS && init_slot > 0 && init_slot < SLOTS;
+    bool are_found = compute_slot > 0 && compute_slot < SLOTS && init_slot > 0 && init_slot < SLOTS;
+    if (!are_found) refuse("%s", "its ggml lays out a backend in a way that this vdiag does not know");
+    return are_found;
+}
+
+bool begin_segments(void *scheduler) {
+    if (!can_make_segments() || !find_slots()) return false;
+    for (int index = 0; index < ggml.backend_sched_get_n_backends(scheduler); index++) {
+        void **backend = ggml.backend_sched_get_backend(scheduler, index);
+        wrap(ggml.backend_guid(backend), &backend[compute_slot], traced_compute);
+    }
+    return takes_segments = true;
+}
+
+void end_segments(void) {
+    takes_segments = false;
 }
 
 static bool wrap_devices(void *library, void *address) {
@@ -127,9 +145,8 @@ void *ggml_backend_init(void) {
     if (!ggml_symbol("ggml_init")) {
         // A later folder may still bring one.
         announce("\"no-shared-ggml\"\n");
-    } else if (channel_is_open() && ggml_is_as_expected()) {
-        if (find_slots()) for_each_definition("ggml_backend_init", ggml_backend_init, wrap_devices);
-        else refuse("%s", "its ggml lays out a backend in a way that this vdiag does not know");
+    } else if (channel_is_open() && ggml_is_as_expected() && find_slots()) {
+        for_each_definition("ggml_backend_init", ggml_backend_init, wrap_devices);
     }
     // The others give no devices and no extensions.
     for (size_t index = 0; index < 8; index++) registry.functions[index] = index ? (void *)stub_0 : (void *)own_name;

@@ -104,6 +104,13 @@ void put_name(const char *key, const char *name) {
     put_bytes(",", 1);
 }
 
+void put_parameters(const tensor *node) {
+    for (size_t index = 0; index < sizeof node->op_params / sizeof *node->op_params; index++) {
+        put("%s%d", index ? "," : "\"parameters\":[", node->op_params[index]);
+    }
+    put("],");
+}
+
 bool receive(void *bytes, size_t size) {
     flush();
     for (size_t done = 0; done < size && !has_stopped;) {

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "ggml.h"
+
 // Sends one event on a connection that is not kept, since a program may close all its files as it starts.
 void announce(const char *event);
 
@@ -16,6 +18,9 @@ __attribute__((format(printf, 1, 2))) void put(const char *format, ...);
 
 // Adds `"key":"name",` or, for NULL, nothing.
 void put_name(const char *key, const char *name);
+
+// Adds `"parameters":[...],` with the node's op_params.
+void put_parameters(const tensor *node);
 
 void put_bytes(const void *bytes, size_t size);
 

@@ -11,27 +11,6 @@ static void put_bits(const char *key, int32_t bits) {
     if (bits >= 0) put("\"%s\":%d,", key, bits);
 }
 
-// The last weight up to the node, or else the first after it. Its name tells which part of the model this is.
-static bool find_nearest_weight(void *graph, const tensor *node, char name[NAME_BYTES]) {
-    bool is_found = false;
-    bool is_past = false;
-    for (int index = 0; index < ggml.graph_n_nodes(graph) && !(is_found && is_past); index++) {
-        const tensor *other = ggml.graph_node(graph, index);
-        for (int source = 0; source < MAX_SOURCES; source++) {
-            is_found |= other->src[source] && is_from_weight(other->src[source], name);
-        }
-        is_past |= other == node;
-    }
-    return is_found;
-}
-
-static bool shares_memory(const tensor *a, const tensor *b) {
-    const char *start_a = a->data;
-    const char *start_b = b->data;
-    bool is_same_buffer = root_of(a)->buffer == root_of(b)->buffer;
-    return is_same_buffer && start_a < start_b + ggml.nbytes(b) && start_b < start_a + ggml.nbytes(a);
-}
-
 // What a node stores into is no operand.
 static int operand_count(const tensor *node) {
     return kind_of(node) == OP_STORE ? 1 : MAX_SOURCES;

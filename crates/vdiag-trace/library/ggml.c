@@ -66,6 +66,16 @@ static bool is_named(const char *name, const char *expected) {
     return name && strcmp(name, expected) == 0;
 }
 
+static size_t known_bytes_of(graph_head *graph) {
+    // The list of nodes follows the struct. That has gained the counts of uses, and then the id.
+    size_t bytes = (size_t)((char *)ggml.graph_nodes(graph) - (char *)graph);
+    size_t up_to_the_id = offsetof(graph_head, rest);
+    bool is_known = bytes >= up_to_the_id - 8 && bytes <= up_to_the_id + 8;
+    if (!is_known || graph->node_count != ggml.graph_n_nodes(graph) || graph->nodes != ggml.graph_nodes(graph))
+        return 0;
+    return bytes < up_to_the_id ? bytes : up_to_the_id;
+}
+
 // Builds a small graph with ggml's own functions, and reads it back through our struct. Returns what differs, or NULL.
 static const char *check_layout(void) {
     static _Alignas(64) float values[64];
@@ -107,6 +117,7 @@ static const char *check_layout(void) {
     if (ggml.graph_n_nodes(ggml.slice) != 1 || ggml.graph_node(ggml.slice, 0) != product) return "a graph";
     if (product->flags & ~FLAG_COMPUTE) return "a computed node's flags";
     ggml.marks_computed_nodes = product->flags == FLAG_COMPUTE;
+    ggml.graph_bytes = known_bytes_of(ggml.slice);
     return NULL;
 }
 

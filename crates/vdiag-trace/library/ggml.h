@@ -32,6 +32,14 @@ typedef struct {
     bool no_alloc;
 } init_params;
 
+// A graph's first fields, with room for the others. Later releases end in an id, which a part of a graph must not have.
+typedef struct {
+    int size, node_count, leaf_count;
+    tensor **nodes;
+    char up_to_the_id[64];
+    char rest[40];
+} graph_head;
+
 typedef bool eval_callback(tensor *node, bool is_asking, void *user_data);
 
 // The result, the name without `ggml_`, and the parameters.
@@ -59,6 +67,11 @@ typedef bool eval_callback(tensor *node, bool is_asking, void *user_data);
     F(void *, backend_cpu_buffer_from_ptr, (void *, size_t))              \
     F(int, backend_tensor_alloc, (void *, tensor *, void *))              \
     F(void, backend_tensor_get, (const tensor *, void *, size_t, size_t)) \
+    F(void, backend_tensor_set, (tensor *, const void *, size_t, size_t)) \
+    F(void, fp32_to_fp16_row, (const float *, uint16_t *, int64_t))       \
+    F(tensor **, graph_nodes, (void *))                                   \
+    F(int, backend_sched_get_n_backends, (void *))                        \
+    F(void *, backend_sched_get_backend, (void *, int))                   \
     F(bool, backend_buffer_is_host, (void *))                             \
     F(int, backend_buffer_get_usage, (void *))                            \
     F(const char *, backend_buffer_name, (void *))                        \
@@ -79,6 +92,8 @@ struct ggml {
 #undef FIELD
     // Whether nodes without FLAG_COMPUTE are left out.
     bool marks_computed_nodes;
+    // How many bytes of a graph's struct make a part of it. 0 if its layout is not known.
+    size_t graph_bytes;
     // A graph of our own, for running one node.
     void *slice;
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "scan.h"
+#include "vectors.h"
 
 typedef struct {
     int64_t length, block;
@@ -24,19 +25,6 @@ int32_t largest_block_sum(const tensor *product) {
     bool has_short_blocks = strcmp(ggml.type_name(product->src[0]->type), "q2_K") == 0;
     block_sums sums = {.length = product->src[1]->ne[0], .block = has_short_blocks ? 16 : 32};
     return for_each_row(product->src[1], take_in_blocks, &sums) ? sums.largest : -1;
-}
-
-// e to the power of x, for x up to 0. The library links against no libm, and four digits are enough.
-static float exponential(float x) {
-    if (!(x > -80)) return 0;
-    double power = 1 + (double)x / (1 << 24);
-    for (int squarings = 0; squarings < 24; squarings++) power *= power;
-    return (float)power;
-}
-
-static float capped(float score, float cap) {
-    float decay = exponential(-2 * __builtin_fabsf(score) / cap);
-    return __builtin_copysignf(cap * (1 - decay) / (1 + decay), score);
 }
 
 typedef struct {

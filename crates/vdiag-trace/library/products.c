@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "channel.h"
+#include "seen.h"
 
 // A product that finds no room here is sent every time.
 enum { PLACES = 1 << 13, PLACES_TRIED = 8 };
@@ -16,12 +17,6 @@ static reported table[PLACES];
 
 void forget_products(void) {
     memset(table, 0, sizeof table);
-}
-
-// FNV-1a.
-static uint64_t hashed(uint64_t hash, const char *text) {
-    for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 0x100000001B3;
-    return hash;
 }
 
 static bool is_news(uint64_t key, const int32_t peaks[4]) {
@@ -43,7 +38,7 @@ void report_product(const measured_node *measured, const tensor *weight, peak in
     const char *backend = ggml.backend_name(measured->backend);
     uint64_t flags = measured->is_clamped + 2 * measured->is_emulated;
     int32_t peaks[4] = {input.all, input.finite, measured->output.all, measured->output.finite};
-    if (!is_news(hashed(hashed(0xCBF29CE484222325 + flags, measured->weight), backend), peaks)) return;
+    if (!is_news(hash_text(hash_text(flags, measured->weight), backend), peaks)) return;
 
     put("{\"product\":{");
     put_name("weight", measured->weight);

@@ -4,7 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "tensors.h"
+#include "vectors.h"
 
 // Both are multiples of every quantized block.
 enum { FETCHED_AT_ONCE = 1 << 20, DECODED_AT_ONCE = 1 << 12 };
@@ -36,6 +41,27 @@ static decoder *decoder_of(int type) {
     return decoders[type].decode;
 }
 
+#ifdef __x86_64__
+// ggml's own function for this takes one value at a time.
+__attribute__((target("avx,f16c"))) static int64_t widen_with_f16c(const void *stored, float *floats, int64_t count) {
+    for (int64_t at = 0; at + 8 <= count; at += 8) {
+        _mm256_storeu_ps(floats + at,
+                         _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)((const uint16_t *)stored + at))));
+    }
+    return count / 8 * 8;
+}
+#endif
+
+void decode(int type, const void *stored, float *floats, int64_t count) {
+    if (type == TYPE_F32) return (void)memcpy(floats, stored, (size_t)count * sizeof(float));
+    int64_t done = 0;
+#ifdef __x86_64__
+    // Every processor with AVX2 has F16C.
+    if (type == TYPE_F16 && __builtin_cpu_supports("avx2")) done = widen_with_f16c(stored, floats, count);
+#endif
+    if (done < count) decoder_of(type)((const uint16_t *)stored + done, floats + done, count - done);
+}
+
 bool holds_floats(const tensor *values) {
     return values->type == TYPE_F32 || values->type == TYPE_F16 || values->type == TYPE_BF16;
 }
@@ -56,8 +82,12 @@ static bool is_plain_gpu_buffer(const char *name) {
 }
 
 bool can_read(const tensor *values) {
+    return (values->type == TYPE_F32 || decoder_of(values->type)) && can_copy(values);
+}
+
+bool can_copy(const tensor *values) {
     void *buffer = root_of(values)->buffer;
-    if (!buffer || !values->data || (values->type != TYPE_F32 && !decoder_of(values->type))) return false;
+    if (!buffer || !values->data) return false;
     if (ggml.backend_buffer_is_host(buffer) || ggml.backend_buffer_get_usage(buffer) != USAGE_WEIGHTS) return true;
     return is_plain_gpu_buffer(ggml.backend_buffer_name(buffer));
 }
@@ -106,6 +136,10 @@ static void take_in(findings *found, const tensor *values, size_t offset, const 
 
 static uint64_t bytes_read;
 
+void count_as_read(size_t bytes) {
+    bytes_read += bytes;
+}
+
 uint64_t take_bytes_read(uint64_t least) {
     uint64_t taken = bytes_read >= least ? bytes_read : 0;
     bytes_read -= taken;
@@ -146,7 +180,7 @@ static void scan_run(findings *found, const tensor *values, size_t offset, int64
         }
         for (int64_t at = 0; at < part; at += DECODED_AT_ONCE) {
             int64_t length = at_most(part - at, DECODED_AT_ONCE);
-            decoder_of(values->type)(stored + bytes_of(values, at), decoded, length);
+            decode(values->type, stored + bytes_of(values, at), (float *)decoded, length);
             take_in(found, values, start + bytes_of(values, at), decoded, length);
         }
     }
@@ -241,7 +275,7 @@ static float *begin_rows(const tensor *values) {
 static const float *row_at(const tensor *values, size_t offset, float *room) {
     const char *stored = fetch(values, offset, bytes_of(values, values->ne[0]));
     if (values->type == TYPE_F32) return (const float *)stored;
-    decoder_of(values->type)(stored, room, values->ne[0]);
+    decode(values->type, stored, room, values->ne[0]);
     return room;
 }
 
@@ -271,17 +305,8 @@ typedef struct {
 } squared_norms;
 
 static void take_in_norm(void *data, const float *row) {
-    enum { LANES = 8 };
     squared_norms *norms = data;
-    // Separate sums let the compiler use vectors.
-    float lanes[LANES] = {0};
-    float sum = 0;
-    int64_t at = 0;
-    for (; at + LANES <= norms->length; at += LANES) {
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] += row[at + lane] * row[at + lane];
-    }
-    for (; at < norms->length; at++) sum += row[at] * row[at];
-    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    float sum = dot(row, row, norms->length);
     if (bits_of(sum) > norms->largest) norms->largest = bits_of(sum);
 }
 

@@ -18,6 +18,12 @@ bool holds_floats(const tensor *values);
 // Whether ggml can hand over the values without crashing. Repacked weights have no reader.
 bool can_read(const tensor *values);
 
+// The same for its bytes, whatever their type.
+bool can_copy(const tensor *values);
+
+// `type` must be that of a readable tensor.
+void decode(int type, const void *stored, float *floats, int64_t count);
+
 bool is_on_the_host(const tensor *values);
 
 // `values` must be readable, here and below.
@@ -28,6 +34,8 @@ peak peak_of_the_first(const tensor *values, int64_t count);
 
 // The first and the last cell in which `view` of a cache or state is non-finite. False if there is none.
 bool find_non_finite_cells(const tensor *view, bool is_transposed, int64_t cells[2]);
+
+void count_as_read(size_t bytes);
 
 // How many bytes of tensors have been read and not yet taken. 0 while they are fewer than `least`.
 uint64_t take_bytes_read(uint64_t least);

@@ -117,3 +117,62 @@ char *variable_that_forces_f16(void) {
     char *value = getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
     return value && (strcasecmp(value, "f16") == 0 || strcasecmp(value, "fp16") == 0) ? value : NULL;
 }
+
+bool is_op(const tensor *node, const char *name) {
+    return strcmp(ggml.op_name(node->op), name) == 0;
+}
+
+bool is_listed(const char *name, const char *list) {
+    while (list && *list) {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(name) && strncmp(list, name, length) == 0) return true;
+        list += length + (list[length] == ',');
+    }
+    return false;
+}
+
+int find_weight(const tensor *product, char name[NAME_BYTES]) {
+    return is_from_weight(product->src[0], name) ? 0 : is_from_weight(product->src[1], name) ? 1 : -1;
+}
+
+bool find_any_weight(const tensor *node, char name[NAME_BYTES]) {
+    for (int index = 0; index < MAX_SOURCES; index++) {
+        if (node->src[index] && is_from_weight(node->src[index], name)) return true;
+    }
+    return false;
+}
+
+bool find_nearest_weight(void *graph, const tensor *node, char name[NAME_BYTES]) {
+    bool is_found = false;
+    bool is_past = false;
+    for (int index = 0; index < ggml.graph_n_nodes(graph) && !(is_found && is_past); index++) {
+        const tensor *other = ggml.graph_node(graph, index);
+        for (int source = 0; source < MAX_SOURCES; source++) {
+            is_found |= other->src[source] && is_from_weight(other->src[source], name);
+        }
+        is_past |= other == node;
+    }
+    return is_found;
+}
+
+const tensor *values_of(const tensor *node) {
+    return kind_of(node) == OP_STORE ? node->src[0] : node;
+}
+
+static int64_t count_of(const tensor *values) {
+    return values->ne[0] * values->ne[1] * values->ne[2] * values->ne[3];
+}
+
+int64_t written_values_of(const tensor *node) {
+    const tensor *shaped_alike = kind_of(node) == OP_SSM_SCAN    ? node->src[1]
+                                 : kind_of(node) == OP_DELTA_NET ? node->src[2]
+                                                                 : NULL;
+    return shaped_alike && count_of(shaped_alike) <= count_of(node) ? count_of(shaped_alike) : count_of(node);
+}
+
+bool shares_memory(const tensor *a, const tensor *b) {
+    const char *start_a = a->data;
+    const char *start_b = b->data;
+    bool is_same_buffer = root_of(a)->buffer == root_of(b)->buffer;
+    return is_same_buffer && start_a < start_b + ggml.nbytes(b) && start_b < start_a + ggml.nbytes(a);
+}

@@ -61,3 +61,26 @@ bool is_vulkan(const char *backend);
 
 // The value of GGML_CUDA_CUBLAS_COMPUTE_TYPE if it asks for f16, which beats a product's flag for f32. Otherwise NULL.
 char *variable_that_forces_f16(void);
+
+// By the name that ggml_op_name gives.
+bool is_op(const tensor *node, const char *name);
+
+// `list` has whole names, with commas between them.
+bool is_listed(const char *name, const char *list);
+
+// Which operand of a product is the weight, or -1. In a convolution it is the second.
+int find_weight(const tensor *product, char name[NAME_BYTES]);
+
+// Whether any operand of `node` is a weight. If so, `name` gets the name of the first.
+bool find_any_weight(const tensor *node, char name[NAME_BYTES]);
+
+// The last weight up to the node, or else the first after it. Its name tells which part of the model this is.
+bool find_nearest_weight(void *graph, const tensor *node, char name[NAME_BYTES]);
+
+// A store's own result is the whole cache, with its stale cells. This is what it stores, or else the node itself.
+const tensor *values_of(const tensor *node);
+
+// After the outputs of a recurrence come slots for states, of which some stay unwritten. This counts the outputs.
+int64_t written_values_of(const tensor *node);
+
+bool shares_memory(const tensor *a, const tensor *b);

@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "channel.h"
+#include "checks.h"
 #include "emulate.h"
 #include "fault.h"
 #include "products.h"
 #include "scan.h"
 #include "scores.h"
+#include "seen.h"
 #include "tensors.h"
 
 // 1e9. Negative values from there on mean "masked", and are meant to become -inf in f16.
@@ -59,6 +61,7 @@ bool begin_graph(void *graph, bool is_whole) {
     if (is_a_new_request) {
         forget_products();
         forget_norms();
+        forget_what_was_seen();
     }
     return true;
 }
@@ -71,38 +74,29 @@ static void tell_bytes_read(uint64_t least) {
 }
 
 void end_graph(void) {
+    tell_checks();
     tell_bytes_read(0);
     put("\"end\"\n");
     flush();
 }
 
-// Which operand is the weight, or -1. In a convolution it is the second.
-static int find_weight(const tensor *product, char name[NAME_BYTES]) {
-    return is_from_weight(product->src[0], name) ? 0 : is_from_weight(product->src[1], name) ? 1 : -1;
-}
-
-// The variable lists whole names, with commas between them.
 static bool is_promoted(const char *weight) {
     static const char *promoted;
     if (!promoted) promoted = getenv("VDIAG_TRACE_PROMOTE");
-    for (const char *list = promoted; list && *list;) {
-        size_t length = strcspn(list, ",");
-        if (length == strlen(weight) && strncmp(list, weight, length) == 0) return true;
-        list += length + (list[length] == ',');
-    }
-    return false;
+    return is_listed(weight, promoted);
 }
 
-// A store's own result is the whole cache, with its stale cells. So what is stored is measured in its place.
-static const tensor *values_of(const tensor *node) {
-    return kind_of(node) == OP_STORE ? node->src[0] : node;
+// A meta backend spreads each tensor over several GPUs, some as unfinished sums.
+static bool is_readable(void *backend) {
+    return backend && strncmp(ggml.backend_name(backend), "Meta(", 5) != 0;
 }
 
-bool before_node(tensor *node) {
-    if (!is_computed(node) || !holds_floats(values_of(node))) return false;
+void before_node(tensor *node, void *backend) {
     char weight[NAME_BYTES];
     if (is_product(node) && find_weight(node, weight) >= 0 && is_promoted(weight)) node->op_params[0] = PRECISION_F32;
-    return true;
+    // What follows an overflow is computed from values that no kernel is made for.
+    bool is_sound_so_far = !current.has_non_finite && !current.has_clamp;
+    if (checks_results() && is_sound_so_far && channel_is_open() && is_readable(backend)) expect_result(node, backend);
 }
 
 static peak remembered_peak_of(const tensor *operand) {
@@ -112,22 +106,14 @@ static peak remembered_peak_of(const tensor *operand) {
     return peak_of(operand);
 }
 
-static int64_t count_of(const tensor *values) {
-    return values->ne[0] * values->ne[1] * values->ne[2] * values->ne[3];
-}
-
 static peak output_peak_of(const tensor *node) {
     switch (kind_of(node)) {
     case OP_STORE:
         return remembered_peak_of(node->src[0]);
-    // After their outputs come slots for states, of which some stay unwritten. The others are measured as they are
-    // stored.
+    // The states are measured as they are stored.
     case OP_SSM_SCAN:
-    case OP_DELTA_NET: {
-        const tensor *shaped_alike = node->src[kind_of(node) == OP_SSM_SCAN ? 1 : 2];
-        bool is_as_known = shaped_alike && count_of(shaped_alike) <= count_of(node);
-        return is_as_known ? peak_of_the_first(node, count_of(shaped_alike)) : peak_of(node);
-    }
+    case OP_DELTA_NET:
+        return peak_of_the_first(node, written_values_of(node));
     default:
         return peak_of(node);
     }
@@ -224,10 +210,9 @@ static void measure_if_needed(measured_node *measured) {
 }
 
 void after_node(tensor *node, void *backend) {
-    if (!channel_is_open()) return;
+    if (!channel_is_open() || !holds_floats(values_of(node))) return;
     const char *backend_name = backend ? ggml.backend_name(backend) : "an unknown backend";
-    // A meta backend spreads each tensor over several GPUs, some as unfinished sums.
-    if (!backend || strncmp(backend_name, "Meta(", 5) == 0 || !can_read(values_of(node))) {
+    if (!is_readable(backend) || !can_read(values_of(node))) {
         refuse("the tensors of %s cannot be read", backend_name);
         return;
     }
@@ -241,7 +226,12 @@ void after_node(tensor *node, void *backend) {
     int weight_index = is_product(node) ? find_weight(node, measured.weight) : -1;
     measured.is_promoted = weight_index >= 0 && is_promoted(measured.weight);
     if (is_product(node)) emulate(current.at, backend_name, &measured);
+    // A result that is replaced is measured as the server goes on with it.
+    bool is_replaced = is_recomputed(node);
+    if (is_replaced) check_result(&measured);
     if (weight_index >= 0 || reads_every_node()) measure(&measured, weight_index);
     else measure_if_needed(&measured);
+    if (!is_replaced && !current.has_non_finite && !current.has_clamp) check_result(&measured);
+    forget_expected_result();
     tell_bytes_read(BYTES_TOLD_AT_ONCE);
 }

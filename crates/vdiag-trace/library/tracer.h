@@ -10,8 +10,8 @@ void leave(void);
 // Whether to trace the graph. If so, `end_graph` must follow. A graph that is not whole is one backend's part of one.
 bool begin_graph(void *graph, bool is_whole);
 
-// Whether the server must stop after this node, for `after_node`.
-bool before_node(tensor *node);
+// For each node that is computed, with the backend that runs it. All earlier nodes must have run.
+void before_node(tensor *node, void *backend);
 void after_node(tensor *node, void *backend);
 
 void end_graph(void);

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 
 use vdiag_numerics::{Overflow, max_abs};
-use vdiag_record::{Evidence, Fault, FaultKind, ModelPart, Number, Product, Trace};
+use vdiag_record::{Evidence, Fault, FaultKind, ModelPart, Number, Product, ResultChecks, Trace, WrongKernel};
 
-use crate::event::{Bits, FaultEvent, ProductEvent};
+use crate::event::{Bits, FaultEvent, ProductEvent, WrongEvent};
 use crate::fault::judge;
 use crate::part::part_of;
+use crate::wrong_result;
+
+const MOST_WRONG_KERNELS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Collector {
@@ -63,11 +66,44 @@ impl Collector {
         }
     }
 
+    fn part_near(&self, weight: &Option<String>) -> ModelPart {
+        weight.as_ref().map_or(self.running, |weight| self.part_of(weight))
+    }
+
+    pub(crate) fn checks(&mut self) -> &mut ResultChecks {
+        self.trace.checks.get_or_insert_default()
+    }
+
+    /// `saved_in` is where its operands go, if they follow.
+    pub(crate) fn add_wrong_result(&mut self, event: WrongEvent, evidence: Evidence, saved_in: Option<String>) {
+        let (is_replaced, part) = (event.replaced, self.part_near(&event.nearest_weight));
+        let kernel = WrongKernel {
+            op: event.op.clone(),
+            weight: event.weight.clone(),
+            backend: event.backend.clone(),
+            error: event.error.number(),
+        };
+        let mut fault = wrong_result::judge(event, part, evidence);
+        fault.wrong_result.iter_mut().for_each(|wrong| wrong.saved_in = saved_in.clone());
+        if is_replaced {
+            self.checks().recomputed.get_or_insert(fault);
+            return;
+        }
+        self.trace.first_fault.get_or_insert(fault);
+        let wrong = &mut self.checks().wrong;
+        // A very long request reports each again.
+        if wrong.len() < MOST_WRONG_KERNELS
+            && !wrong.iter().any(|known| (&known.op, &known.weight) == (&kernel.op, &kernel.weight))
+        {
+            wrong.push(kernel);
+        }
+    }
+
     pub(crate) fn add_fault(&mut self, event: FaultEvent, overflow: Option<&Overflow>, evidence: Evidence) {
         // A clamp stays on its product's entry, so it may give way to what is worse.
         let gives_way = |first: &Fault| first.kind == FaultKind::Clamped && !event.clamped;
         if self.trace.first_fault.as_ref().is_none_or(gives_way) {
-            let part = event.nearest_weight.as_ref().map_or(self.running, |weight| self.part_of(weight));
+            let part = self.part_near(&event.nearest_weight);
             self.trace.first_fault = Some(judge(event, overflow, part, evidence));
         }
     }

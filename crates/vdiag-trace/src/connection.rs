@@ -1,9 +1,11 @@
 //! Follows one process. It waits for an answer before each graph, so vdiag always knows whether more events will come.
 
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use vdiag_numerics::{CoreGeneration, Overflow};
+use vdiag_numerics::{CoreGeneration, Overflow, max_abs};
 use vdiag_record::Evidence;
 
 use crate::emulate::multiply;
@@ -21,12 +23,22 @@ struct Connection<'a, S> {
     request: Option<u64>,
     /// The worst that an emulated product of this graph had.
     overflow: Option<Overflow>,
+    /// Where the operands that follow a wrong result go.
+    operands_folder: Option<PathBuf>,
 }
 
 /// Returns when the process ends.
 pub(crate) fn follow(stream: impl Read + Write, shared: &Shared, emulated: Option<CoreGeneration>) {
     let stream = BufReader::with_capacity(1 << 16, stream);
-    let mut connection = Connection { stream, shared, emulated, is_in_a_graph: false, request: None, overflow: None };
+    let mut connection = Connection {
+        stream,
+        shared,
+        emulated,
+        is_in_a_graph: false,
+        request: None,
+        overflow: None,
+        operands_folder: None,
+    };
     let has_died = |error: &io::Error| {
         matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
     };
@@ -53,6 +65,8 @@ impl<S: Read + Write> Connection<'_, S> {
     fn take_in(&mut self, event: TraceEvent) -> io::Result<Vec<u8>> {
         let mut state = self.shared.lock();
         state.is_loaded = true;
+        // Whatever follows a replaced product is not what this server would have computed.
+        let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
         match event {
             TraceEvent::Loaded => {}
             TraceEvent::NoSharedGgml => state.has_static_ggml = true,
@@ -74,8 +88,6 @@ impl<S: Read + Write> Connection<'_, S> {
                 state.request.add_product(product);
             }
             TraceEvent::Fault(fault) => {
-                // Whatever follows a replaced product is not what this server would have computed.
-                let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
                 state.request.add_fault(*fault, self.overflow.as_ref(), evidence);
             }
             TraceEvent::Multiply(operands) => {
@@ -84,6 +96,26 @@ impl<S: Read + Write> Connection<'_, S> {
                 return self.emulate(&operands);
             }
             TraceEvent::NotEmulated(obstacle) => state.obstacle = Some(obstacle),
+            TraceEvent::Wrong(wrong) => {
+                self.operands_folder = state.operands_folder.take_if(|_| wrong.fused.is_empty());
+                let saved_in = self.operands_folder.as_ref().map(|folder| folder.display().to_string());
+                state.request.add_wrong_result(*wrong, evidence, saved_in);
+            }
+            TraceEvent::Operand { index, bytes } => {
+                drop(state);
+                self.save_an_operand(index, bytes)?;
+            }
+            TraceEvent::Checked { products, others, closest } => {
+                let checks = state.request.checks();
+                checks.products = checks.products.saturating_add(products);
+                checks.others = checks.others.saturating_add(others);
+                checks.closest.0 = max_abs(checks.closest.0, closest.value());
+            }
+            TraceEvent::Unchecked(unchecked) => {
+                let known = &mut state.request.checks().unchecked;
+                known.extend((!known.contains(&unchecked)).then_some(unchecked));
+            }
+            TraceEvent::Recomputed { op, weight } => state.recomputed.extend(weight.into_iter().chain([op])),
             TraceEvent::Read(bytes) => {
                 let total = state.request.trace.bytes_read.get_or_insert(0);
                 *total = total.saturating_add(bytes);
@@ -96,6 +128,20 @@ impl<S: Read + Write> Connection<'_, S> {
             TraceEvent::Begin { .. } | TraceEvent::End => return Err(io::Error::other("two graphs overlap")),
         }
         Ok(Vec::new())
+    }
+
+    /// The bytes are read even if they cannot be saved, since more events follow them.
+    fn save_an_operand(&mut self, index: i8, bytes: u64) -> io::Result<()> {
+        let mut values = self.stream.by_ref().take(bytes);
+        if let Some(folder) = &self.operands_folder {
+            let name = if index < 0 { "result.bin".into() } else { format!("operand-{index}.bin") };
+            let saved = fs::create_dir_all(folder)
+                .and_then(|()| io::copy(&mut values, &mut File::create_new(folder.join(name))?));
+            if let Err(error) = saved {
+                self.shared.lock().unsaved_operands = Some(error.to_string());
+            }
+        }
+        io::copy(&mut values, &mut io::sink()).map(drop)
     }
 
     fn emulate(&mut self, operands: &Operands) -> io::Result<Vec<u8>> {

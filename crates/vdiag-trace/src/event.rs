@@ -1,7 +1,7 @@
-//! What the library sends: one line of JSON for each event. It holds names, shapes and peaks, and no values of a tensor.
+//! What the library sends: one line of JSON for each event. It holds names, shapes and peaks. Values follow only where they were asked for.
 
 use serde::Deserialize;
-use vdiag_record::Number;
+use vdiag_record::{Number, Unchecked};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -19,6 +19,22 @@ pub(crate) enum TraceEvent {
     Fault(Box<FaultEvent>),
     Multiply(Operands),
     NotEmulated(Obstacle),
+    Wrong(Box<WrongEvent>),
+    /// So many bytes of the last wrong result's operand follow. The index of the result itself is -1.
+    Operand {
+        index: i8,
+        bytes: u64,
+    },
+    Checked {
+        products: u64,
+        others: u64,
+        closest: Bits,
+    },
+    Unchecked(Unchecked),
+    Recomputed {
+        op: String,
+        weight: Option<String>,
+    },
     /// So many more bytes of tensors have been read.
     Read(u64),
     End,
@@ -131,4 +147,42 @@ pub(crate) enum FloatType {
 pub(crate) enum Obstacle {
     NotOnTheCpu,
     Repacked,
+}
+
+/// A result that is further from its reference than the limit. library/deviation.h describes the counts.
+#[derive(Deserialize)]
+pub(crate) struct WrongEvent {
+    pub(crate) op: String,
+    pub(crate) node: String,
+    pub(crate) backend: String,
+    pub(crate) weight: Option<String>,
+    pub(crate) nearest_weight: Option<String>,
+    pub(crate) op_number: u32,
+    pub(crate) parameters: Vec<i32>,
+    pub(crate) result: TensorEvent,
+    pub(crate) operands: Vec<Option<TensorEvent>>,
+    pub(crate) output: Bits,
+    pub(crate) error: Bits,
+    pub(crate) limit: Bits,
+    /// Its size, and whether it is negative.
+    pub(crate) factor: Option<(Bits, bool)>,
+    pub(crate) rows: u64,
+    pub(crate) wrong_rows: u64,
+    pub(crate) first_rows: u64,
+    pub(crate) last_rows: u64,
+    pub(crate) first_columns: u64,
+    pub(crate) last_columns: u64,
+    #[serde(default)]
+    pub(crate) fused: Vec<String>,
+    pub(crate) replaced: bool,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct TensorEvent {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) stored: String,
+    pub(crate) type_number: u32,
+    pub(crate) shape: [u64; 4],
+    pub(crate) strides: [u64; 4],
 }

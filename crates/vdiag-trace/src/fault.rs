@@ -52,6 +52,8 @@ pub(crate) fn judge(event: FaultEvent, overflow: Option<&Overflow>, part: ModelP
         weight: event.weight,
         nearest_weight: event.nearest_weight,
         backend: event.backend,
+        error: None,
+        wrong_result: None,
     }
 }
 

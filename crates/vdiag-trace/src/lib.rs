@@ -1,7 +1,7 @@
 //! Measures the tensors inside a running ggml program. It knows no model family and no HTTP.
 //!
 //! A small C library, in `library/`, is loaded into the program. It stops after each node of a graph and sends that
-//! node's peaks to a [`Tracer`], which works out what went wrong first.
+//! node's peaks, and how far it is from its reference, to a [`Tracer`]. That works out what went wrong first.
 
 mod collector;
 mod connection;
@@ -13,7 +13,8 @@ mod listener;
 mod part;
 mod state;
 mod tracer;
+mod wrong_result;
 
 pub use emulate::Emulation;
 pub use error::Error;
-pub use tracer::Tracer;
+pub use tracer::{Checks, Settings, Tracer};

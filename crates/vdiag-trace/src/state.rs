@@ -1,5 +1,7 @@
 //! What has been heard from all the processes of one program.
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -18,6 +20,11 @@ pub(crate) struct State {
     pub(crate) refusal: Option<String>,
     pub(crate) has_emulated: bool,
     pub(crate) obstacle: Option<Obstacle>,
+    /// The weights and ops whose results have been replaced.
+    pub(crate) recomputed: HashSet<String>,
+    /// Where the operands of the first wrong result are to go. It is taken when that comes.
+    pub(crate) operands_folder: Option<PathBuf>,
+    pub(crate) unsaved_operands: Option<String>,
 }
 
 #[derive(Default)]

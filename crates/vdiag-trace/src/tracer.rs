@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use vdiag_record::{Reason, Trace};
+use vdiag_record::{Reason, Trace, Warning};
 
 use crate::event::Obstacle;
 use crate::listener::Listener;
@@ -20,20 +20,41 @@ const LIBRARY_NAME: &str = "libvdiag-trace.so";
 const QUIET: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// What a trace does besides looking for values that are not finite. A weight's name may leave out `.weight`.
+#[derive(Default)]
+pub struct Settings {
+    /// Products that a GPU would sum in f16 are replaced by those of this one.
+    pub emulated: Option<Emulation>,
+    /// The weights whose products get ggml's flag for f32.
+    pub promoted: Vec<String>,
+    pub checks: Checks,
+    /// The weights and ops whose results are replaced by their references.
+    pub recomputed: Vec<String>,
+    /// A new folder for the operands of the first wrong result.
+    pub operands_folder: Option<PathBuf>,
+}
+
+/// How results are held to their references.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Checks {
+    Off,
+    #[default]
+    NodeByNode,
+    /// Backends also get several nodes at once, so that they fuse them. Everything is then computed twice.
+    InSegments,
+}
+
 /// Its files are removed when it is dropped.
 pub struct Tracer {
     // Fields are dropped in order, and the listener needs its socket to stop.
     listener: Listener,
     folder: TempDir,
     shared: Arc<Shared>,
-    emulated: Option<Emulation>,
-    promoted: Vec<String>,
+    settings: Settings,
 }
 
 impl Tracer {
-    /// Products that a GPU would sum in f16 are replaced by those of the `emulated` one. Those with the
-    /// `promoted` weights get ggml's flag for f32; a name may leave out `.weight`.
-    pub fn start(emulated: Option<Emulation>, promoted: &[String]) -> Result<Self, Error> {
+    pub fn start(settings: Settings) -> Result<Self, Error> {
         if LIBRARY.is_empty() {
             return Err(Error::OtherSystem);
         }
@@ -43,12 +64,16 @@ impl Tracer {
         let folder = builder.prefix("vdiag-trace-").tempdir_in(temporary_folder())?;
         std::fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
         let shared = Arc::<Shared>::default();
+        shared.lock().operands_folder = settings.operands_folder.clone();
         Ok(Self {
-            listener: Listener::start(&folder.path().join("events"), shared.clone(), emulated.map(|gpu| gpu.family))?,
+            listener: Listener::start(
+                &folder.path().join("events"),
+                shared.clone(),
+                settings.emulated.map(|gpu| gpu.family),
+            )?,
             folder,
             shared,
-            emulated,
-            promoted: promoted.iter().flat_map(|name| [name.clone(), format!("{name}.weight")]).collect(),
+            settings,
         })
     }
 
@@ -62,16 +87,25 @@ impl Tracer {
         let inherited = |name: &str| inherited(name).filter(|value| !value.is_empty());
         let library = self.folder().join(LIBRARY_NAME).display().to_string();
         let preloaded: Vec<String> = inherited("LD_PRELOAD").into_iter().chain([library.clone()]).collect();
+        let listed =
+            |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("{name},{name}.weight"))).join(",");
         let mut variables = vec![
             ("LD_PRELOAD", preloaded.join(":")),
             // It has room for one backend, and the program cannot do without its own.
             ("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)),
             ("VDIAG_TRACE_SOCKET", self.listener.path.display().to_string()),
-            ("VDIAG_TRACE_PROMOTE", self.promoted.join(",")),
+            ("VDIAG_TRACE_PROMOTE", listed(&self.settings.promoted)),
+            ("VDIAG_TRACE_RECOMPUTE", listed(&self.settings.recomputed)),
             // CUDA would capture a graph for each node, and keep them all in the GPU's memory.
             ("GGML_CUDA_DISABLE_GRAPHS", "1".into()),
         ];
-        if let Some(gpu) = self.emulated {
+        let switches = [
+            ("VDIAG_TRACE_CHECK", self.settings.checks != Checks::Off),
+            ("VDIAG_TRACE_SEGMENTS", self.settings.checks == Checks::InSegments),
+            ("VDIAG_TRACE_OPERANDS", self.settings.operands_folder.is_some()),
+        ];
+        variables.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "1".into())));
+        if let Some(gpu) = self.settings.emulated {
             let most_vector_rows = if gpu.is_before_ampere { "3" } else { "1" };
             variables.push(("VDIAG_TRACE_EMULATE", most_vector_rows.into()));
         }
@@ -104,6 +138,16 @@ impl Tracer {
             None if state.is_loaded => Err(Error::NoGraph),
             None => Err(Error::NotLoaded),
         }
+    }
+
+    /// What was asked for, and has not been done.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let state = self.shared.lock();
+        let is_done =
+            |name: &&String| state.recomputed.contains(*name) || state.recomputed.contains(&format!("{name}.weight"));
+        let undone = self.settings.recomputed.iter().filter(|name| !is_done(name));
+        let unsaved = state.unsaved_operands.clone().map(|error| Warning::OperandsNotSaved { error });
+        undone.map(|name| Warning::RecomputedNothing { name: name.clone() }).chain(unsaved).collect()
     }
 
     /// Whether any product has been emulated.

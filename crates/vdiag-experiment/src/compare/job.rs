@@ -83,6 +83,12 @@ impl CompareJob {
         })
     }
 
+    /// The request on which the sides of `comparison`, a run of this job, differ most.
+    pub fn furthest_apart_in(&self, comparison: &Comparison) -> Option<ChatRequest> {
+        let key = &comparison.decisive_reference()?.difference.requests.first()?.key;
+        Some(self.questions.iter().find(|question| question.key == *key)?.request.clone())
+    }
+
     /// For a caller that has tried the server without them itself.
     pub fn keep_the_overrides(&mut self) {
         if let References::Itself { leaves_overrides_out } = &mut self.references {

@@ -7,7 +7,7 @@ use vdiag_process::Interrupt;
 use vdiag_record::{Attempt, CheckResult, Evidence, Finding, Outcome, Reason, Server, Step, Worded};
 use vdiag_remedy::{Situation, remedies};
 use vdiag_tower::Engine;
-use vdiag_trace::Tracer;
+use vdiag_trace::{Checks, Tracer};
 
 use super::prediction::not_sent;
 use super::tracing::{self, TraceOptions};
@@ -25,7 +25,8 @@ impl Runner {
         Self { servers: ServerPool::new(out, interrupt) }
     }
 
-    /// `name` is unique to the attempt, and names its log. A traced server is started twice: with the tracer and without.
+    /// `name` is unique to the attempt, and names its log. A traced server is started with the tracer and without,
+    /// and if those two answer differently, once more for its fused kernels.
     pub fn attempt(
         &mut self,
         config: &ServerConfig,
@@ -38,7 +39,27 @@ impl Runner {
             let (observation, findings) = self.observe(config, None, script, name, notify)?;
             return Ok(conclude(observation, script, findings));
         };
-        let tracer = match options.start() {
+        let mut untraced = None;
+        let attempt = self.traced(config, options, script, name, &mut untraced, notify)?;
+        if !untraced.as_ref().is_some_and(|untraced| tracing::may_hide_a_fused_kernel(&attempt, options, untraced)) {
+            return Ok(attempt);
+        }
+        let options = TraceOptions { checks: Checks::InSegments, ..options.clone() };
+        let fused = self.traced(config, &options, script, &format!("{name}-segments"), &mut untraced, notify)?;
+        Ok(if fused.has_gaps() && fused.first_fault().is_none() { attempt } else { fused })
+    }
+
+    /// `untraced` is run if it is still missing, and if anything could be traced.
+    fn traced(
+        &mut self,
+        config: &ServerConfig,
+        options: &TraceOptions,
+        script: &Script,
+        name: &str,
+        untraced: &mut Option<Attempt>,
+        notify: &mut dyn FnMut(Activity),
+    ) -> Result<Attempt, Error> {
+        let tracer = match options.start(&self.servers.out) {
             Ok(tracer) => tracer,
             Err(error) => {
                 let mut steps = Vec::new();
@@ -49,14 +70,12 @@ impl Runner {
         };
         let (mut observation, findings) = self.observe(config, Some(&tracer), script, name, notify)?;
         tracing::review(&mut observation, config, &tracer, options);
-        let mut untraced = None;
-        if tracer.check().is_ok() {
+        if untraced.is_none() && tracer.check().is_ok() {
             // Without a trace, perhaps nothing shows where the tower runs.
             let plain = ServerConfig { require: None, ..config.clone() };
-            let attempt = self.attempt(&plain, None, script, &format!("{name}-untraced"), notify)?;
-            tracing::excuse_slow_steps(&mut observation.steps, &attempt);
-            untraced = Some(attempt);
+            *untraced = Some(self.attempt(&plain, None, script, &format!("{name}-untraced"), notify)?);
         }
+        untraced.iter().for_each(|untraced| tracing::excuse_slow_steps(&mut observation.steps, untraced));
         let mut attempt = conclude(observation, script, findings);
         if tracer.has_emulated() {
             attempt.evidence = Some(Evidence::Emulated);

@@ -1,12 +1,14 @@
 //! How a server is traced, and how far its traces can be trusted.
 
+use std::path::Path;
+use vdiag_checkpoint::free_name;
 use vdiag_probe::{Observation, ServerConfig};
 use vdiag_record::{
     Architecture, Attempt, Grade, Grades, Hardware, ModelPart, Number, Outcome, Product, Reason, Server, Step, Tracing,
     Untraced, Warning,
 };
 use vdiag_tower::core_generation;
-use vdiag_trace::{Emulation, Tracer};
+use vdiag_trace::{Checks, Emulation, Settings, Tracer};
 
 use super::untraceable;
 use crate::config::did_you_mean;
@@ -18,6 +20,11 @@ pub struct TraceOptions {
     pub emulate: Option<Architecture>,
     /// The weights whose products get ggml's flag for f32. A name may leave out `.weight`.
     pub promote: Vec<String>,
+    pub checks: Checks,
+    /// The weights and ops whose results are replaced by their references.
+    pub recompute: Vec<String>,
+    /// Whether the operands of the first wrong result are saved in the run's folder.
+    pub saves_operands: bool,
 }
 
 impl TraceOptions {
@@ -37,22 +44,40 @@ impl TraceOptions {
             _ => {}
         }
         let is_unfit = |name: &&String| name.is_empty() || name.contains(|c: char| c == ',' || !c.is_ascii_graphic());
-        match self.promote.iter().find(is_unfit) {
+        if self.checks == Checks::Off && (self.saves_operands || !self.recompute.is_empty()) {
+            return Err(
+                "without the checks there is no reference to recompute with, and no wrong result to save".into()
+            );
+        }
+        match self.promote.iter().chain(&self.recompute).find(is_unfit) {
             Some(name) => Err(format!("{name:?} is not the name of a weight, such as v.blk.11.ffn_down.weight")),
             None => Ok(()),
         }
     }
 
-    pub(crate) fn start(&self) -> Result<Tracer, vdiag_trace::Error> {
+    /// `out` is the run's folder.
+    pub(crate) fn start(&self, out: &Path) -> Result<Tracer, vdiag_trace::Error> {
         let emulation = |gpu: Architecture| Emulation {
             family: core_generation(gpu),
             is_before_ampere: matches!(gpu, Architecture::Volta | Architecture::Turing),
         };
-        Tracer::start(self.emulate.map(emulation), &self.promote)
+        Tracer::start(Settings {
+            emulated: self.emulate.map(emulation),
+            promoted: self.promote.clone(),
+            checks: self.checks,
+            recomputed: self.recompute.clone(),
+            operands_folder: self.saves_operands.then(|| out.join(free_name(out, "operands", ""))),
+        })
     }
 
     pub(crate) fn record(&self) -> Tracing {
-        Tracing { emulate: self.emulate.map(|gpu| gpu.name().into()), promote: self.promote.clone(), untraced: None }
+        Tracing {
+            emulate: self.emulate.map(|gpu| gpu.name().into()),
+            promote: self.promote.clone(),
+            recompute: self.recompute.clone(),
+            in_segments: self.checks == Checks::InSegments,
+            untraced: None,
+        }
     }
 }
 
@@ -92,6 +117,7 @@ pub(crate) fn review(observation: &mut Observation, config: &ServerConfig, trace
     } else if options.emulate.is_some() && !products(steps).any(|product| product.emulated) {
         warnings.push(Warning::NothingEmulated);
     }
+    warnings.extend(tracer.warnings());
     warnings.extend(options.promote.iter().filter_map(|name| why_promoting_is_useless(name, steps, options)));
 }
 
@@ -186,6 +212,15 @@ pub(crate) fn compare(attempt: &mut Attempt, options: &TraceOptions, untraced: O
         tracing.untraced = Some(Untraced { pattern: untraced.pattern.clone(), same_replies, seconds });
     }
     attempt.tracing = Some(tracing);
+}
+
+/// Whether the untraced server has answered otherwise, and no single node shows why.
+pub(crate) fn may_hide_a_fused_kernel(attempt: &Attempt, options: &TraceOptions, untraced: &Attempt) -> bool {
+    let is_explained =
+        attempt.first_fault().is_some() || attempt.result_checks().any(|checks| checks.recomputed.is_some());
+    let is_meant_to_differ = options.emulate.is_some() || !options.promote.is_empty();
+    let differs = attempt.pattern != untraced.pattern || suspects_replies(attempt) != suspects_replies(untraced);
+    options.checks == Checks::NodeByNode && differs && !is_explained && !is_meant_to_differ && !attempt.has_gaps()
 }
 
 fn suspects_replies(attempt: &Attempt) -> Vec<(&str, &str)> {

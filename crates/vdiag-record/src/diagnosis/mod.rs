@@ -5,11 +5,10 @@ mod bug_report;
 use serde::{Deserialize, Serialize};
 
 pub use self::bug_report::*;
-use crate::Ending;
 use crate::comparison::{Agreement, Blamed, Comparison};
 use crate::{
-    Activations, ApiRoute, Attempt, CheckId, CheckResult, Cure, Damage, Evidence, FaultId, FileCheck, Grade, Grades,
-    Hunt, ModelPart, Origin, Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
+    Activations, ApiRoute, Attempt, CheckId, CheckResult, Cure, Damage, Ending, Evidence, FaultId, FileCheck, Grade,
+    Grades, Hunt, ModelPart, Origin, Outcome, Reading, Reason, Repair, Request, Server, Step, Warning, Worded,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -211,6 +210,10 @@ pub enum Task {
     Compare,
     /// The server against those that the user has named.
     CompareWithOthers,
+    /// A trace in segments, of the request on which a comparison has found a setting to matter most.
+    TraceTheDifference,
+    /// The failing requests, with the reference written over each wrong result.
+    Recompute,
 }
 
 impl Fix {
@@ -324,7 +327,20 @@ impl Diagnosis {
 
     /// The trace whose blame a promotion can follow.
     pub fn blaming_trace(&self) -> Option<&Attempt> {
-        self.stage(&Task::Trace)?.attempt.as_ref().filter(|attempt| !attempt.blamed_weights().is_empty())
+        let attempts = [Task::Trace, Task::Recompute].map(|task| self.stage(&task)?.attempt.as_ref());
+        attempts.into_iter().flatten().find(|attempt| !attempt.blamed_weights().is_empty())
+    }
+
+    /// The index of the first trace that has found a wrong result, and that trace.
+    pub fn trace_with_a_wrong_result(&self) -> Option<(usize, &Attempt)> {
+        let traces = self
+            .stages
+            .iter()
+            .enumerate()
+            .filter(|(_, stage)| matches!(stage.task, Task::Trace | Task::TraceTheDifference));
+        traces
+            .filter_map(|(index, stage)| Some((index, stage.attempt.as_ref()?)))
+            .find(|(_, attempt)| attempt.wrong_result().is_some())
     }
 
     /// The file of [`Diagnosis::suspect`], if the user gave one.

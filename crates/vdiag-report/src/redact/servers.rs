@@ -1,7 +1,8 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
 use vdiag_record::{
-    Attempt, CheckResult, Fault, Finding, Origin, Outcome, Product, Reply, Request, Server, Step, Trace, Tracing,
+    Attempt, CheckResult, Fault, Finding, Origin, Outcome, Product, Reply, Request, ResultChecks, Server, Step,
+    TensorShape, Trace, Tracing, Unchecked, WrongKernel, WrongResult,
 };
 
 use super::facts::{self, WITHHELD};
@@ -37,7 +38,13 @@ pub(super) fn attempt(names: &mut Names, old: &Attempt) -> Attempt {
 }
 
 pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
-    Tracing { emulate: names.optional(&old.emulate), promote: names.all(&old.promote), untraced: old.untraced.clone() }
+    Tracing {
+        emulate: names.optional(&old.emulate),
+        promote: names.all(&old.promote),
+        recompute: names.all(&old.recompute),
+        untraced: old.untraced.clone(),
+        ..*old
+    }
 }
 
 /// Notes are left out, since nothing of them would be left.
@@ -134,6 +141,7 @@ fn trace(names: &mut Names, old: &Trace) -> Trace {
         nearest_weight: names.optional(&old.nearest_weight),
         backend: names.name(&old.backend),
         tensor: names.optional(&old.tensor),
+        wrong_result: old.wrong_result.as_ref().map(|old| wrong_result(names, old).into()),
         ..*old
     };
     let product = |names: &mut Names, old: &Product| Product {
@@ -142,9 +150,43 @@ fn trace(names: &mut Names, old: &Trace) -> Trace {
         backends: names.all(&old.backends),
         ..*old
     };
+    let checks = |names: &mut Names, old: &ResultChecks| ResultChecks {
+        unchecked: old
+            .unchecked
+            .iter()
+            .map(|old| Unchecked { op: names.name(&old.op), backend: names.name(&old.backend), ..*old })
+            .collect(),
+        wrong: old
+            .wrong
+            .iter()
+            .map(|old| WrongKernel {
+                op: names.name(&old.op),
+                weight: names.optional(&old.weight),
+                backend: names.name(&old.backend),
+                ..*old
+            })
+            .collect(),
+        recomputed: old.recomputed.as_ref().map(|old| fault(names, old)),
+        ..*old
+    };
     Trace {
+        checks: old.checks.as_ref().map(|old| checks(names, old)),
         first_fault: old.first_fault.as_ref().map(|old| fault(names, old)),
         products: old.products.iter().map(|old| product(names, old)).collect(),
+        ..*old
+    }
+}
+
+fn wrong_result(names: &mut Names, old: &WrongResult) -> WrongResult {
+    let mut tensor =
+        |old: &TensorShape| TensorShape { name: names.name(&old.name), stored: names.name(&old.stored), ..*old };
+    let is_numbers = |line: &&String| line.bytes().all(|byte| byte.is_ascii_digit() || b" -".contains(&byte));
+    WrongResult {
+        result: tensor(&old.result),
+        operands: old.operands.iter().map(tensor).collect(),
+        fused: names.all(&old.fused),
+        test_line: old.test_line.as_ref().filter(is_numbers).cloned(),
+        saved_in: None,
         ..*old
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use vdiag_experiment::{Plan, Probe, TraceOptions};
+use vdiag_experiment::{Checks, Plan, Probe, TraceOptions};
 use vdiag_record::Architecture;
 
 use super::cells;
@@ -18,7 +18,7 @@ const EXAMPLES: &str = "Examples:
   vdiag trace page.png --emulate ampere --promote v.blk.31.ffn_down -- llama-server -m model.gguf --mmproj mmproj.gguf
   vdiag trace -- llama-completion -m model.gguf -p Hello -n 20";
 
-/// Start llama.cpp or Ollama, send good, suspect, good, and find the first tensor that overflows inside it
+/// Start llama.cpp or Ollama, send good, suspect, good, and find the first tensor that overflows or is wrong inside it
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 pub struct Args {
@@ -35,6 +35,18 @@ pub struct Args {
     /// Run this weight's product in f32, to confirm a fix without writing a file. May be repeated
     #[arg(long, value_name = "WEIGHT", value_delimiter = ',')]
     promote: Vec<String>,
+    /// Replace the result of this weight or op by its reference, to confirm that a wrong kernel is to blame. May be repeated
+    #[arg(long, value_name = "WEIGHT|OP", value_delimiter = ',')]
+    recompute: Vec<String>,
+
+    /// How results are held to their references. By default node by node, and in segments if the untraced server answers otherwise
+    #[arg(long, value_name = "HOW")]
+    check: Option<Check>,
+
+    /// Save the operands of the first wrong result in the run's folder. They are computed from your request
+    #[arg(long)]
+    save_operands: bool,
+
     /// Where the command listens, if it chooses its own address
     #[arg(long)]
     url: Option<String>,
@@ -42,10 +54,28 @@ pub struct Args {
     shared: ProbeArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Check {
+    /// Look only for values that are not finite
+    Off,
+    /// Let the backends fuse nodes too, and compute everything twice
+    Segments,
+}
+
 impl Args {
     pub(super) fn probe(&self) -> Probe {
-        let promote = self.promote.iter().map(|name| name.trim().into()).collect();
-        let trace = Some(TraceOptions { emulate: self.emulate, promote });
+        let trimmed = |names: &[String]| names.iter().map(|name| name.trim().into()).collect();
+        let trace = Some(TraceOptions {
+            emulate: self.emulate,
+            promote: trimmed(&self.promote),
+            checks: match self.check {
+                None => Checks::NodeByNode,
+                Some(Check::Off) => Checks::Off,
+                Some(Check::Segments) => Checks::InSegments,
+            },
+            recompute: trimmed(&self.recompute),
+            saves_operands: self.save_operands,
+        });
         Probe { trace, ..self.shared.probe(&self.images, self.url.as_deref(), &self.command) }
     }
 }

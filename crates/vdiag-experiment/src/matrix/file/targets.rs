@@ -115,12 +115,14 @@ pub(super) fn trace(server: &Node) -> Result<Option<TraceOptions>, ConfigError> 
     let Some(node) = server.get("trace") else { return Ok(None) };
     let mut options = TraceOptions::default();
     if node.entries().is_ok() {
-        let fields = Fields::of(node, "trace", &["emulate", "promote"])?;
+        let fields = Fields::of(node, "trace", &["emulate", "promote", "recompute"])?;
         let is_off = |text: &str| ["", "off", "none", "false"].contains(&text.to_lowercase().as_str());
         let gpu = |text: &str| if is_off(text) { Ok(None) } else { text.parse().map(Some).map_err(Into::into) };
         options.emulate = fields.checked("emulate", gpu)?.flatten();
-        for name in fields.get("promote").map_or(&[][..], Node::one_or_more) {
-            options.promote.extend(name.text()?.split(',').map(str::trim).filter(|name| !is_off(name)).map(Into::into));
+        for (key, names) in [("promote", &mut options.promote), ("recompute", &mut options.recompute)] {
+            for name in fields.get(key).map_or(&[][..], Node::one_or_more) {
+                names.extend(name.text()?.split(',').map(str::trim).filter(|name| !is_off(name)).map(Into::into));
+            }
         }
         options.check().map_err(|reason| node.error(reason))?;
     } else if server.flag("trace")? == Some(false) {

@@ -82,7 +82,17 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         Some(cause) => (format!("Why ({})", certainty(cause)), why(diagnosis, cause)),
         None => ("Why (not found)".into(), what_is_known(diagnosis)),
     });
-    if diagnosis.cause.as_ref().is_none_or(|cause| cause.kind != FaultId::Setting) {
+    let is_the_kernel = diagnosis.cause.as_ref().is_some_and(|cause| cause.kind == FaultId::WrongKernel);
+    let wrong_result =
+        diagnosis.trace_with_a_wrong_result().and_then(|(_, trace)| trace.wrong_result()).filter(|_| !is_the_kernel);
+    points.extend(
+        wrong_result.map(|fault| ("Also found (measured inside the server)".into(), plain(&trace::in_brief(fault)))),
+    );
+    if diagnosis
+        .cause
+        .as_ref()
+        .is_none_or(|cause| cause.setting.is_none() || !matches!(cause.kind, FaultId::Setting | FaultId::WrongKernel))
+    {
         points.extend(settings::points(diagnosis));
     }
     let fix = |fix: &Fix| {
@@ -111,6 +121,9 @@ fn certainty(cause: &Cause) -> &'static str {
         _ if cause.kind == FaultId::DamagedFile => "measured in the file, not in the server",
         Evidence::Observed if cause.likely => "inferred from the replies, not measured",
         Evidence::Observed => "observed",
+        Evidence::Measured if cause.likely && cause.kind == FaultId::WrongKernel => {
+            "measured inside the server, not shown to cause the failure"
+        }
         Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
         Evidence::Measured => "measured inside the server",
         Evidence::Emulated => "emulated",
@@ -210,7 +223,13 @@ fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
     } else if let Some(damage) = files::damage(stage) {
         return plain(&damage);
     } else if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {
-        return plain(&trace::in_brief(fault));
+        let proof = match diagnosis.stage(&Task::Recompute).and_then(Stage::passes) {
+            _ if cause.kind != FaultId::WrongKernel => "",
+            Some(true) => " With the reference written over the wrong results, the request passes.",
+            Some(false) => " With the reference written over the wrong results, the request still fails.",
+            None => "",
+        };
+        return plain(&trace::in_brief(fault)) + proof;
     } else if let Some(run) = &stage.activations {
         let Some(image) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) else { return String::new() };
         let words = verdict_in_words(run, image);

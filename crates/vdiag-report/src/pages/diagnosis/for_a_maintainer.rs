@@ -84,6 +84,14 @@ fn stored_types(attempt: &Attempt) -> Option<String> {
     (!counts.is_empty()).then(|| counts.join(", "))
 }
 
+pub(super) fn the_kernel(diagnosis: &Diagnosis) -> Vec<Block> {
+    diagnosis
+        .trace_with_a_wrong_result()
+        .and_then(|(_, trace)| trace.wrong_result())
+        .map(crate::pages::trace::the_kernel)
+        .unwrap_or_default()
+}
+
 pub(super) fn the_failure(diagnosis: &Diagnosis) -> Vec<Block> {
     let Some(attempt) = diagnosis.symptom_stage().and_then(|stage| stage.attempt.as_ref()) else { return Vec::new() };
     let failure = attempt.first_failure();

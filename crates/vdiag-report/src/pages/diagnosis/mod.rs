@@ -38,15 +38,20 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
         vec![with_its_points()],
         next_steps::next_command(diagnosis),
     ];
-    let [server, failure, reproduction] =
-        [for_a_maintainer::the_server, for_a_maintainer::the_failure, for_a_maintainer::how_to_reproduce]
-            .map(|part| move || part(diagnosis));
+    let [server, kernel, failure, reproduction] = [
+        for_a_maintainer::the_server,
+        for_a_maintainer::the_kernel,
+        for_a_maintainer::the_failure,
+        for_a_maintainer::how_to_reproduce,
+    ]
+    .map(|part| move || part(diagnosis));
     let folded = |summary: &str, blocks: Vec<Block>| {
         let inside = Vec::from_iter(blocks.into_iter().skip(1));
         (!inside.is_empty()).then(|| Block::Details(summary.into(), inside))
     };
     let details = [
         folded("The server", server()),
+        folded("The kernel", kernel()),
         folded("The request that fails", failure()),
         folded("How to reproduce it without vdiag", reproduction()),
     ];
@@ -54,7 +59,7 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
     let mut blocks = vec![
         Block::Only(Forms::FILES, opening.into_iter().flatten().collect()),
         Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(diagnosis))]),
-        Block::Only(Forms::MARKDOWN, [server(), failure(), reproduction()].into_iter().flatten().collect()),
+        Block::Only(Forms::MARKDOWN, [server(), kernel(), failure(), reproduction()].into_iter().flatten().collect()),
         Block::Only(Forms::FILES, settings::evidence(diagnosis)),
         Block::Only(Forms::HTML, chart(diagnosis)),
         Block::Only(Forms::FILES, vec![Block::Heading("The steps".into())]),

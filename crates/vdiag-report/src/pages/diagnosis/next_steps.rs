@@ -114,7 +114,7 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         (_, None | Some(FaultId::RequestText | FaultId::Schema | FaultId::Tools | FaultId::History)) if is_captured => {
             Some(("To find the smallest request that still fails, run:", vec![bisect("request")]))
         }
-        (_, Some(FaultId::Setting)) => None,
+        (_, Some(FaultId::Setting | FaultId::WrongKernel)) => None,
         _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
             let purpose = "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:";
             Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))

@@ -41,6 +41,8 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::Filler => "Filler as long as the prompt".into(),
         Task::Check { name } => format!("The check {name}"),
         Task::Trace => "A trace inside the server".into(),
+        Task::TraceTheDifference => "A trace of the request that differs most".into(),
+        Task::Recompute => "With the wrong results recomputed".into(),
         Task::Predict => "A prediction on vdiag's copy of the tower".into(),
         Task::Without { settings } => format!("Without {}", settings.join(" and ")),
         Task::Compare => "A comparison with plainer settings".into(),
@@ -69,14 +71,21 @@ fn of_an_attempt(stage: &Stage, attempt: &Attempt) -> String {
         (Task::Fix { .. } | Task::Without { .. }, ..) if stage.fix.as_ref().is_some_and(|fix| fix.confirmed) => {
             "heals it".into()
         }
-        (Task::Trace, ..) if attempt.first_fault().is_some() => format!("first fault: {fault}"),
+        (Task::Trace | Task::TraceTheDifference | Task::Recompute, ..) if attempt.first_fault().is_some() => {
+            format!("first fault: {fault}")
+        }
         (_, None, _) => format!("not measured: {}", why_not_measured(stage).unwrap_or_default()),
         (Task::Fix { .. } | Task::Without { .. }, ..) if attempt.first_fault().is_some() => {
             format!("is not enough; first fault: {fault}")
         }
         (Task::Fix { .. } | Task::Without { .. }, ..) => "does not help".into(),
         (Task::Trace, ..) if attempt.fails_only_untraced() => reading(attempt),
-        (Task::Trace, ..) => "no overflow".into(),
+        (Task::Recompute, Some(true), _) => "heals it".into(),
+        (Task::Recompute, ..) => "does not help".into(),
+        (Task::Trace | Task::TraceTheDifference, ..) if attempt.result_checks().next().is_some() => {
+            "no overflow, and no wrong result".into()
+        }
+        (Task::Trace | Task::TraceTheDifference, ..) => "no overflow".into(),
         (Task::Send { .. } | Task::LongerReply { .. } | Task::Again | Task::Check { .. }, ..) => reading(attempt),
         (_, Some(false), Some(step)) => format!("fails ({})", step.outcome.name()),
         _ => "healthy".into(),

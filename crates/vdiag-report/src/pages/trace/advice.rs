@@ -1,6 +1,6 @@
 //! What to do about a trace's findings. Settings stand between backticks.
 
-use vdiag_record::{Attempt, Fault, FaultCause, Product, RepairMethod, Step};
+use vdiag_record::{Attempt, Fault, FaultCause, FaultKind, Product, RepairMethod, Step};
 use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::finding::is_wholly_traced;
@@ -52,10 +52,20 @@ fn repair_step(attempt: &Attempt, fault: &Fault, weight: &str) -> Option<String>
 /// The same `vdiag trace` command with one more option, where that would show more.
 pub(crate) fn next_command(command: &[String], attempt: &Attempt) -> Vec<Block> {
     let ([program, name, rest @ ..], Some(tracing)) = (command, &attempt.tracing) else { return Vec::new() };
-    let is_on_a_cpu =
-        attempt.steps.iter().flat_map(Step::products).all(Product::ran_on_the_cpu) && tracing.emulate.is_none();
+    let is_on_a_cpu = attempt.steps.iter().flat_map(Step::products).all(Product::ran_on_the_cpu)
+        && tracing.emulate.is_none()
+        && tracing.recompute.is_empty();
+    let wrong = attempt.to_recompute().join(",");
     let (purpose, option, value) = match attempt.first_fault() {
         _ if name != "trace" => return Vec::new(),
+        Some(fault) if fault.kind == FaultKind::WrongResult && attempt.pattern.any_failed() => (
+            "To confirm that this is why the request fails, write the reference over it:",
+            "--recompute",
+            wrong.as_str(),
+        ),
+        Some(fault) if fault.kind == FaultKind::WrongResult => {
+            ("To see the reply without it, write the reference over it:", "--recompute", wrong.as_str())
+        }
         Some(Fault { weight: Some(weight), promotion_helps: Some(true), .. }) => {
             ("To confirm that this product alone is to blame, run it in f32:", "--promote", weight.as_str())
         }

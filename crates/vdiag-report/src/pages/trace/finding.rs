@@ -3,8 +3,9 @@
 use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultCause, FaultKind, ModelPart, Number, Outcome, Step};
 
 use super::peaks::{highest_peak, part_of_the_model};
+use super::wrong_result;
 use crate::document::{Block, Conclusion, Tone};
-use crate::format::{amount, count_of, share};
+use crate::format::{amount, count_of, listed_briefly, share};
 use crate::pages::words::part_name;
 
 /// So many requests after the first fault are explained.
@@ -30,7 +31,12 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
     let mut faults = attempt.steps.iter().zip(1..).filter(has_a_fault).map(explained);
     let (tone, label, mut sentences) = match (attempt.first_fault(), faults.next()) {
         (Some(fault), Some(mut sentences)) => {
-            sentences.extend(faults.take(LATER_FAULTS).map(|later| later.join(" ")));
+            // A wrong kernel is wrong in every request.
+            let later = if fault.kind == FaultKind::WrongResult { 0 } else { LATER_FAULTS };
+            let overflows = attempt.steps.iter().zip(1..).filter(|(step, _)| {
+                later == 0 && step.fault().is_some_and(|fault| fault.kind != FaultKind::WrongResult)
+            });
+            sentences.extend(faults.take(later).chain(overflows.map(explained).take(1)).map(|later| later.join(" ")));
             if !attempt.pattern.any_failed() {
                 sentences.push("The replies read well in spite of it, which does not make them right.".into());
             }
@@ -38,7 +44,14 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
         }
         _ => without_a_fault(attempt),
     };
+    let recomputed = attempt.result_checks().find_map(|checks| checks.recomputed.as_ref());
+    sentences.extend(
+        recomputed.map(|fault| {
+            format!("The result of {} was wrong, and the reference was written over it.", place_of(fault))
+        }),
+    );
     sentences.extend(against_the_untraced(attempt));
+    sentences.extend(wrong_result::what_was_not_checked(attempt));
     let evidence = if attempt.evidence() == Evidence::Emulated { "emulated" } else { "measured" };
     let is_traced = attempt.steps.iter().flat_map(|step| &step.trace).any(|trace| trace.graphs > 0);
     Conclusion {
@@ -54,6 +67,7 @@ fn label_of(fault: &Fault) -> &'static str {
     match (fault.kind, fault.cause) {
         (FaultKind::StaleCache, _) => "stale cache",
         (FaultKind::Clamped, _) => "clamped",
+        (FaultKind::WrongResult, _) => "wrong result",
         (_, None | Some(FaultCause::Weight)) => "non-finite",
         _ => "overflow",
     }
@@ -78,6 +92,8 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     let mut tone = Tone::Good;
     let mut sentences =
         vec![format!("No node went non-finite and no product was clamped, in {}.", count_of(graphs, "graph"))];
+    let checked = wrong_result::what_was_checked(attempt);
+    sentences.extend(checked.clone());
     if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
         let place = format!("{} of {}", part_name(part), product.weight);
         sentences.push(format!("The highest peak is the {place}, at {}.", of_the_maximum(peak)));
@@ -88,7 +104,9 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     }
     if attempt.pattern.any_failed() {
         tone = Tone::Warning;
-        sentences.push("A request failed all the same, so its cause is not an overflow in these graphs.".into());
+        let kernels = if checked.is_some() { ", nor a kernel that was checked" } else { "" };
+        sentences
+            .push(format!("A request failed all the same, so its cause is not an overflow in these graphs{kernels}."));
     }
     (tone, "no overflow", sentences)
 }
@@ -96,7 +114,10 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
 fn against_the_untraced(attempt: &Attempt) -> Option<String> {
     let tracing = attempt.tracing.as_ref().filter(|tracing| tracing.changes_the_server())?;
     let gpu = tracing.emulate.iter().map(|gpu| format!("{gpu} emulated"));
-    let changes: Vec<String> = gpu.chain(tracing.promote.iter().map(|weight| format!("{weight} promoted"))).collect();
+    let promoted = tracing.promote.iter().map(|weight| format!("{weight} promoted"));
+    let recomputed =
+        (!tracing.recompute.is_empty()).then(|| format!("{} recomputed", listed_briefly(&tracing.recompute)));
+    let changes: Vec<String> = gpu.chain(promoted).chain(recomputed).collect();
     Some(format!(
         "With {} the letters are {}, and with the server left alone they are {}.",
         changes.join(" and "),
@@ -127,6 +148,15 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
             why(fault),
             "A clamp gives wrong values and no NaN.".into(),
         ],
+        FaultKind::WrongResult => {
+            let first = format!("{subject} first gets a wrong result from {place}.");
+            [first]
+                .into_iter()
+                .chain(wrong_result::types_and_shapes(fault))
+                .chain(wrong_result::what_is_wrong(fault))
+                .chain(wrong_result::the_others(trace))
+                .collect()
+        }
         FaultKind::NonFinite => vec![format!("{subject} first goes non-finite at {place}."), why(fault)],
     };
     let clamped =
@@ -152,6 +182,11 @@ pub(crate) fn in_brief(fault: &Fault) -> String {
             format!("Non-finite values were left in {}, and reach {}.", cache_of(fault), place_of(fault))
         }
         FaultKind::Clamped => format!("A value is clamped to 65,504 at {}. {}", place_of(fault), why(fault)),
+        FaultKind::WrongResult => format!(
+            "The first wrong result comes from {}. {}",
+            place_of(fault),
+            wrong_result::what_is_wrong(fault).join(" ")
+        ),
         FaultKind::NonFinite => format!("The first non-finite value comes from {}. {}", place_of(fault), why(fault)),
     }
 }

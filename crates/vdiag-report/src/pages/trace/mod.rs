@@ -3,6 +3,7 @@
 mod advice;
 mod finding;
 mod peaks;
+mod wrong_result;
 
 use serde_json::json;
 use vdiag_record::{Attempt, FaultCause, FaultKind, Step, label};
@@ -12,6 +13,8 @@ pub(super) use self::finding::{in_brief, verdict};
 pub(super) use self::peaks::{part_of_the_model, peaks_most_at_risk};
 use crate::document::{Block, Cell, Forms, Tone};
 use crate::format::count_of;
+
+pub(super) use self::wrong_result::for_a_maintainer as the_kernel;
 
 pub(super) const CSV_COLUMNS: [&str; 8] = ["graphs", "fault", "evidence", "part", "op", "weight", "cause", "backend"];
 
@@ -38,6 +41,7 @@ pub(super) fn first_fault_in_brief(attempt: &Attempt) -> Cell {
     let what = match (fault.kind, fault.cause) {
         (FaultKind::StaleCache, _) => "stale",
         (FaultKind::Clamped, _) => "clamped",
+        (FaultKind::WrongResult, _) => "wrong result",
         (_, None) => "non-finite",
         (_, Some(FaultCause::Input)) => "input",
         (_, Some(FaultCause::Weight)) => "weight",
@@ -54,6 +58,7 @@ pub(super) fn first_fault_in_brief(attempt: &Attempt) -> Cell {
 pub(super) fn of_a_step(step: &Step) -> Vec<Block> {
     let Some(trace) = &step.trace else { return Vec::new() };
     let mut blocks = vec![Block::Text(finding::of_a_request("It", step).join(" "))];
+    blocks.push(Block::Only(Forms::FILES, trace.first_fault.iter().flat_map(the_kernel).skip(1).collect()));
     if !trace.products.is_empty() {
         let summary = format!("The peaks of its {} with weights", count_of(trace.products.len() as u64, "product"));
         blocks.push(Block::Only(Forms::HTML, vec![Block::Details(summary, peaks::all_peaks(trace))]));
