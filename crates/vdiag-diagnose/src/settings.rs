@@ -72,13 +72,29 @@ pub(crate) fn cause(diagnosis: &Diagnosis) -> Option<Cause> {
             return Some(of(index, settings.first()?, !has_come_back));
         }
     }
-    let (index, blamed) = diagnosis.blaming_comparison()?;
+    let Some((index, blamed)) = diagnosis.blaming_comparison() else { return unlike_the_original(diagnosis) };
     match diagnosis.stage(&Task::try_the_setting()) {
         Some(tried) if tried.passes().is_some() => {
             is_healed_in(tried).then(|| of(index, &blamed.setting, !has_come_back))
         }
         _ => Some(of(index, &blamed.setting, !removes_the_difference(diagnosis, blamed))),
     }
+}
+
+/// Where a request fails, nothing has shown that this is why.
+fn unlike_the_original(diagnosis: &Diagnosis) -> Option<Cause> {
+    let stage = diagnosis.stages.iter().rposition(|stage| stage.task == Task::CompareWithOthers)?;
+    let found = diagnosis.stages[stage].comparison.as_ref()?.departure_from_the_original()?;
+    Some(Cause {
+        kind: FaultId::UnlikeTheOriginal,
+        fault: FaultId::UnlikeTheOriginal,
+        evidence: Evidence::Measured,
+        likely: !is_shown_by_a_comparison(diagnosis),
+        part: Some(found.part),
+        weight: found.weight.clone(),
+        setting: None,
+        stage,
+    })
 }
 
 /// The change that a comparison has found. It is confirmed by that alone only where nothing else has failed.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use vdiag_experiment::compare::{CompareEvent, CompareJob, Other};
 use vdiag_experiment::{Activity, Checks, Error, Script, TraceOptions};
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{Attempt, FaultId, Ending, Outcome, RepairMethod, SettingChange};
+use vdiag_record::{Attempt, Ending, FaultId, Outcome, RepairMethod, SettingChange};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::fix::{self, FixTrial, Source};
@@ -115,9 +115,7 @@ impl Diagnoser {
         let mut probe = self.probe.clone();
         probe.server.model = diagnosis.server().and_then(|server| server.model.clone());
         let mut job = CompareJob::of_requests(&probe, &self.stage_requests.to_compare(diagnosis)?, others)?;
-        if diagnosis.stages.iter().any(|stage| matches!(stage.task, Task::Without { .. })) {
-            job.keep_the_overrides();
-        }
+        job.as_part_of_a_diagnosis(diagnosis.stages.iter().any(|stage| matches!(stage.task, Task::Without { .. })));
         let name = format!("stage-{}", diagnosis.stages.len() + 1);
         // The rest is for trying what it finds.
         let budget = self.deadline.left() * 3 / 4;

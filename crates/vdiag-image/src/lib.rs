@@ -17,6 +17,7 @@ mod resize;
 mod size;
 mod size_input;
 mod sizing;
+mod tile;
 
 pub use decode::{Alpha, Decoding, ImageFile};
 pub use document::Document;
@@ -30,3 +31,4 @@ pub use preprocess::{Changes, Fit, Preprocessor};
 pub use resize::{Filter, resize};
 pub use size::Size;
 pub use sizing::Rounding;
+pub use tile::{Aspect, Tile};

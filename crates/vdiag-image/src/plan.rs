@@ -77,6 +77,11 @@ impl Plan {
         Self { via, canvas, tile: canvas.frame, overview: Overview::None }
     }
 
+    /// For pixels that are ready for the tower.
+    pub fn of_a_tile(size: Size) -> Self {
+        Self::single(None, Placement { frame: size, content: size, filter: Filter::Nearest, bars: [0; 3] })
+    }
+
     /// The size of the resized image, bars included, before it is cut.
     pub fn canvas(&self) -> Size {
         self.canvas.frame

@@ -11,17 +11,17 @@ use crate::{Alpha, Decoding, Error, Filter, Plan, Rounding, Size};
 /// A model's decoding, resizing, tiling and normalisation.
 #[derive(Clone, Debug)]
 pub struct Preprocessor {
-    sizing: Sizing,
-    rounding: Rounding,
-    filter: Filter,
+    pub(crate) sizing: Sizing,
+    pub(crate) rounding: Rounding,
+    pub(crate) filter: Filter,
     /// Without one, the family's own way.
-    fit: Option<Fit>,
-    bars: [u8; 3],
-    overview_filter: Option<Filter>,
-    overview_fit: Fit,
-    decoding: Decoding,
+    pub(crate) fit: Option<Fit>,
+    pub(crate) bars: [u8; 3],
+    pub(crate) overview_filter: Option<Filter>,
+    pub(crate) overview_fit: Fit,
+    pub(crate) decoding: Decoding,
     /// For each channel, the value that the tower gets for each of the 256 levels.
-    levels: [[f32; 256]; 3],
+    pub(crate) levels: [[f32; 256]; 3],
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -30,6 +30,8 @@ pub enum Error {
     AdapterRepair,
     #[error("--type is for --method promote; rescaling keeps every type as it is")]
     TypeForRescaling,
+    #[error("{0}")]
+    NotComparable(String),
     #[error("--from cannot use this run: {0}")]
     NothingToGoBy(&'static str),
     #[error(

@@ -14,6 +14,7 @@ mod hunt;
 mod inputs;
 mod memory;
 mod options;
+pub mod original;
 mod patterns;
 mod prediction;
 mod repair;

@@ -52,6 +52,7 @@ pub enum FaultId {
 
     // Found by a comparison.
     Setting,
+    UnlikeTheOriginal,
     Differs,
 
     // Found by a check.

@@ -209,6 +209,15 @@ impl Product {
     }
 }
 
+/// `v.blk` and 11 for `v.blk.11.ffn_down.weight`.
+pub fn block_of(weight: &str) -> Option<(&str, usize)> {
+    /// A larger number in a weight's name is not taken for that of a block.
+    const MOST_BLOCKS: usize = 1024;
+    let end = weight.find("blk.")? + "blk".len();
+    let number = weight[end + 1..].split('.').next()?.parse().ok().filter(|&number| number < MOST_BLOCKS)?;
+    Some((&weight[..end], number))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -104,6 +104,9 @@ sentences! {
         SentAsAPlainChat =>
             "Ollama's /v1 routes ignore its options, so your request's texts and images were compared on /api/chat. \
              For a client of /v1, an option belongs in the Modelfile.",
+        NotComparedInside { why: String } => "The two were not compared inside the model: {why}.",
+        LanguageModelNotCompared { why: String } => "The language model's file was not compared with the original: {why}.",
+        EncoderNotCompared { why: String } => "The vision encoder was not compared with the original in full: {why}.",
         NoSingleChange => "No small change makes the server agree with its plainest configuration.",
         SearchUnfinished => "The budget ran out before the smallest change was found. Raise --budget.",
         SavedRunHasMore => "The saved run also has replies to requests that were not given now, and so not compared.",

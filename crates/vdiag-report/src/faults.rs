@@ -27,6 +27,7 @@ fn wording(fault: FaultId) -> Wording {
         FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
         EveryImage | FiniteEveryImage => (Some("in the image path"), UNEXPLAINED),
         Setting => (Some("a setting"), UNEXPLAINED),
+        UnlikeTheOriginal => (Some("a model that is not as the original checkpoint"), UNEXPLAINED),
         DamagedFile => (Some("a damaged file of weights"), UNEXPLAINED),
         TooLong => (Some("a context that is too small for the request"), UNEXPLAINED),
         Tokenizer => (Some("the tokenizer, which leaves its tokens undecoded"), UNEXPLAINED),

@@ -172,14 +172,21 @@ impl Layout {
 
     /// Each patch's normalised pixels, ordered by channel, time, y and x.
     pub(crate) fn pixels(&self, image: &RgbImage, preprocessor: &Preprocessor) -> Array2<f32> {
-        let (Geometry { patch: side, frames, .. }, tiles) = (self.geometry, self.plan.cut(image));
+        let tiles = self.plan.cut(image);
+        self.pixels_by(|tile, [channel, y, x]| {
+            preprocessor.normalised(channel, tiles[tile][(x as u32, y as u32)][channel])
+        })
+    }
+
+    /// The same from a function of the tile, and of the channel, y and x in it.
+    pub(crate) fn pixels_by(&self, value_at: impl Fn(usize, [usize; 3]) -> f32) -> Array2<f32> {
+        let Geometry { patch: side, frames, .. } = self.geometry;
         let mut values = Vec::with_capacity(self.patches.len() * 3 * frames * side * side);
         for patch in &self.patches {
-            let (tile, left, top) = (&tiles[patch.tile], patch.column * side, patch.row * side);
+            let (left, top) = (patch.column * side, patch.row * side);
             for channel in (0..3).flat_map(|channel| std::iter::repeat_n(channel, frames)) {
                 for y in top..top + side {
-                    let line = &tile.as_raw().as_chunks::<3>().0[y * tile.width() as usize + left..][..side];
-                    values.extend(line.iter().map(|pixel| preprocessor.normalised(channel, pixel[channel])));
+                    values.extend((left..left + side).map(|x| value_at(patch.tile, [channel, y, x])));
                 }
             }
         }

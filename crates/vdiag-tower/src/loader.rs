@@ -25,12 +25,21 @@ pub(crate) struct Loader<'a> {
     aliases: HashMap<String, String>,
     /// Families load their GEMMs in the order that they run.
     pub(crate) gemms: Vec<Linear>,
+    /// Every tensor that was loaded, with its layer and its part of that.
+    pub(crate) parts: Vec<(String, String, Tensor)>,
     pub(crate) unused: BTreeSet<&'a str>,
 }
 
 impl<'a> Loader<'a> {
     pub(crate) fn new(tensors: &'a Tensors, names: Names) -> Self {
-        Self { tensors, names, aliases: HashMap::new(), gemms: Vec::new(), unused: tensors.names().collect() }
+        Self {
+            tensors,
+            names,
+            aliases: HashMap::new(),
+            gemms: Vec::new(),
+            parts: Vec::new(),
+            unused: tensors.names().collect(),
+        }
     }
 
     pub(crate) fn alias(&mut self, layer: String, stored_as: String) {
@@ -61,6 +70,7 @@ impl<'a> Loader<'a> {
         for name in adapters {
             self.unused.remove(name);
         }
+        self.parts.push((layer.into(), part.into(), tensor.clone()));
         Ok(tensor)
     }
 

@@ -12,7 +12,7 @@ use crate::activation_cache::StageInput;
 use crate::check::RangeCheck;
 use crate::hottest::hottest;
 use crate::lane::{Lane, Meters, Shared, Step};
-use crate::layout::Rows;
+use crate::layout::{Layout, Rows};
 use crate::verdict::judge;
 use crate::{ActivationCache, Backend, Compute, Error, Options, Tower, WeightCache};
 
@@ -114,10 +114,7 @@ impl Tower {
         let setup = self.set_up(backend, options)?;
         self.model.check_size(Size::of(image))?;
         let layout = self.model.layout(Size::of(image), &setup)?;
-        let rotation = match layout.angles() {
-            Some(angles) => Some((backend.upload(angles.cos())?, backend.upload(angles.sin())?)),
-            None => None,
-        };
+        let rotation = rotation_for(backend, &layout)?;
 
         weight_cache.keep_only(&self.identity.sha256);
         let mut shared = Shared {
@@ -130,6 +127,7 @@ impl Tower {
             side_outputs: Vec::new(),
             weight_cache,
             progress,
+            watch: None,
         };
         let latest = if let Shortcut::Activations(cache) = &shortcut { cache.latest(&options.widened) } else { None };
         let (first, mut xs, mut meters) = match latest {
@@ -177,7 +175,7 @@ impl Tower {
     }
 
     /// The patch embedding, the blocks, and the projector.
-    fn stages(&self) -> usize {
+    pub(crate) fn stages(&self) -> usize {
         self.model.design.encoder().depth() + 2
     }
 
@@ -222,7 +220,7 @@ impl Tower {
     }
 
     /// Takes lanes through one stage. Its weights are read once for all of them, and then cached or dropped.
-    fn advance<B: Backend>(
+    pub(crate) fn advance<B: Backend>(
         &self,
         shared: &mut Shared<B>,
         meters: &mut [Meters],
@@ -260,4 +258,9 @@ impl Tower {
 
 fn overflows(meters: &[Meters]) -> usize {
     meters.iter().flat_map(|lane| &lane.checks).filter_map(RangeCheck::overflow).count()
+}
+
+/// The cosines and sines of the rotary angles.
+pub(crate) fn rotation_for<B: Backend>(backend: &B, layout: &Layout) -> Result<Option<[B::Tensor; 2]>, Error> {
+    layout.angles().map(|angles| Ok([backend.upload(angles.cos())?, backend.upload(angles.sin())?])).transpose()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use vdiag_checkpoint::Tensor;
 use vdiag_image::Size;
 use vdiag_record as record;
 use vdiag_record::Architecture;
@@ -19,6 +20,8 @@ pub struct Tower {
     pub(crate) model: Model,
     pub(crate) weights: Box<Weights>,
     pub(crate) gemms: Vec<Linear>,
+    /// Every tensor, with its layer and its part of that.
+    pub(crate) parts: Vec<(String, String, Tensor)>,
     pub(crate) identity: record::Model,
 }
 
@@ -38,7 +41,7 @@ impl Model {
             stored,
             ..self.identity()
         };
-        Ok(Tower { gemms: loader.gemms, model: self, weights, identity })
+        Ok(Tower { gemms: loader.gemms, parts: loader.parts, model: self, weights, identity })
     }
 }
 

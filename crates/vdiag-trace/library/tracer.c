@@ -8,6 +8,7 @@
 #include "checks.h"
 #include "emulate.h"
 #include "fault.h"
+#include "fingerprints.h"
 #include "products.h"
 #include "scan.h"
 #include "scores.h"
@@ -55,6 +56,7 @@ bool begin_graph(void *graph, bool is_whole) {
     if (!channel_is_open() || !ggml_is_as_expected()) return false;
     memset(&current, 0, sizeof current);
     current.at.graph = graph;
+    expect_pixels();
     put("{\"begin\":{\"whole\":%s}}\n", is_whole ? "true" : "false");
     char is_a_new_request;
     if (!receive(&is_a_new_request, 1)) return false;
@@ -96,7 +98,9 @@ void before_node(tensor *node, void *backend) {
     if (is_product(node) && find_weight(node, weight) >= 0 && is_promoted(weight)) node->op_params[0] = PRECISION_F32;
     // What follows an overflow is computed from values that no kernel is made for.
     bool is_sound_so_far = !current.has_non_finite && !current.has_clamp;
-    if (checks_results() && is_sound_so_far && channel_is_open() && is_readable(backend)) expect_result(node, backend);
+    if (!channel_is_open() || !is_readable(backend)) return;
+    send_what_goes_in(node, backend);
+    if (checks_results() && is_sound_so_far) expect_result(node, backend);
 }
 
 static peak remembered_peak_of(const tensor *operand) {
@@ -233,5 +237,6 @@ void after_node(tensor *node, void *backend) {
     else measure_if_needed(&measured);
     if (!is_replaced && !current.has_non_finite && !current.has_clamp) check_result(&measured);
     forget_expected_result();
+    if (weight_index == 0) send_fingerprints_of(node, measured.weight);
     tell_bytes_read(BYTES_TOLD_AT_ONCE);
 }

@@ -7,6 +7,7 @@ use vdiag_record::{Evidence, Fault, FaultKind, ModelPart, Number, Product, Resul
 
 use crate::event::{Bits, FaultEvent, ProductEvent, WrongEvent};
 use crate::fault::judge;
+use crate::fingerprints::Fingerprints;
 use crate::part::part_of;
 use crate::wrong_result;
 
@@ -15,6 +16,7 @@ const MOST_WRONG_KERNELS: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) trace: Trace,
+    pub(crate) fingerprints: Fingerprints,
     /// Each weight's place among the products.
     places: HashMap<String, usize>,
     running: ModelPart,

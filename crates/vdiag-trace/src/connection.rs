@@ -116,11 +116,16 @@ impl<S: Read + Write> Connection<'_, S> {
                 known.extend((!known.contains(&unchecked)).then_some(unchecked));
             }
             TraceEvent::Recomputed { op, weight } => state.recomputed.extend(weight.into_iter().chain([op])),
+            TraceEvent::Tokens(count) => state.request.fingerprints.read_tokens(count, &mut self.stream)?,
+            TraceEvent::Pixels(pixels) => state.request.fingerprints.read_pixels(pixels, &mut self.stream)?,
+            TraceEvent::Parameters { op, parameters } => state.request.fingerprints.add_parameters(&op, parameters),
+            TraceEvent::Fingerprints(product) => state.request.fingerprints.read_product(product, &mut self.stream)?,
             TraceEvent::Read(bytes) => {
                 let total = state.request.trace.bytes_read.get_or_insert(0);
                 *total = total.saturating_add(bytes);
             }
             TraceEvent::End if self.is_in_a_graph => {
+                state.request.fingerprints.end_graph();
                 self.is_in_a_graph = false;
                 state.running_graphs -= 1;
                 state.last_graph_ended = Some(Instant::now());

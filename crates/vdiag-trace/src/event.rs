@@ -31,6 +31,14 @@ pub(crate) enum TraceEvent {
         closest: Bits,
     },
     Unchecked(Unchecked),
+    /// So many ids follow, of 64 bits each.
+    Tokens(u64),
+    Pixels(PixelsEvent),
+    Parameters {
+        op: String,
+        parameters: [i32; 16],
+    },
+    Fingerprints(FingerprintsEvent),
     Recomputed {
         op: String,
         weight: Option<String>,
@@ -185,4 +193,21 @@ pub(crate) struct TensorEvent {
     pub(crate) type_number: u32,
     pub(crate) shape: [u64; 4],
     pub(crate) strides: [u64; 4],
+}
+
+/// Three channels of f32 follow for each tile.
+#[derive(Deserialize)]
+pub(crate) struct PixelsEvent {
+    pub(crate) width: u32,
+    pub(crate) height: u32,
+    pub(crate) tiles: u32,
+}
+
+/// The prints of so many rows of a product's input follow, and then those of its output.
+#[derive(Deserialize)]
+pub(crate) struct FingerprintsEvent {
+    pub(crate) weight: String,
+    pub(crate) stored: String,
+    pub(crate) widths: [usize; 2],
+    pub(crate) rows: u64,
 }

@@ -9,6 +9,7 @@ mod emulate;
 mod error;
 mod event;
 mod fault;
+mod fingerprints;
 mod listener;
 mod part;
 mod state;
@@ -17,4 +18,5 @@ mod wrong_result;
 
 pub use emulate::Emulation;
 pub use error::Error;
+pub use fingerprints::{Fingerprints, Parameter, Pixels, ProductPrints};
 pub use tracer::{Checks, Settings, Tracer};

@@ -7,11 +7,14 @@ use std::time::Instant;
 
 use crate::collector::Collector;
 use crate::event::Obstacle;
+use crate::fingerprints::Fingerprints;
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) request: Collector,
     pub(crate) requests_taken: u64,
+    /// Those of the request that was taken last.
+    pub(crate) fingerprints: Fingerprints,
     pub(crate) running_graphs: usize,
     pub(crate) last_graph_ended: Option<Instant>,
     pub(crate) is_loaded: bool,

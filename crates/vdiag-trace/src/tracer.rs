@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use vdiag_record::{Reason, Trace, Warning};
 
 use crate::event::Obstacle;
+use crate::fingerprints::Fingerprints;
 use crate::listener::Listener;
 use crate::state::Shared;
 use crate::{Emulation, Error};
@@ -32,6 +33,7 @@ pub struct Settings {
     pub recomputed: Vec<String>,
     /// A new folder for the operands of the first wrong result.
     pub operands_folder: Option<PathBuf>,
+    pub takes_fingerprints: bool,
 }
 
 /// How results are held to their references.
@@ -102,6 +104,7 @@ impl Tracer {
         let switches = [
             ("VDIAG_TRACE_CHECK", self.settings.checks != Checks::Off),
             ("VDIAG_TRACE_SEGMENTS", self.settings.checks == Checks::InSegments),
+            ("VDIAG_TRACE_FINGERPRINTS", self.settings.takes_fingerprints),
             ("VDIAG_TRACE_OPERANDS", self.settings.operands_folder.is_some()),
         ];
         variables.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "1".into())));
@@ -120,12 +123,19 @@ impl Tracer {
             let is_quiet = state.running_graphs == 0 && state.last_graph_ended.is_none_or(|at| at.elapsed() >= QUIET);
             if is_quiet || asked.elapsed() >= LONGEST_WAIT || is_interrupted() {
                 state.requests_taken += 1;
-                let trace = std::mem::take(&mut state.request).trace;
+                let request = std::mem::take(&mut state.request);
+                let trace = request.trace;
+                state.fingerprints = request.fingerprints;
                 return Trace { cut_off: trace.cut_off || !is_quiet, ..trace };
             }
             drop(state);
             std::thread::sleep(QUIET / 10);
         }
+    }
+
+    /// Those of the request whose trace was taken last.
+    pub fn take_fingerprints(&self) -> Fingerprints {
+        std::mem::take(&mut self.shared.lock().fingerprints)
     }
 
     /// An error if no graph has been seen, or if a process was not traced to its end.

@@ -126,6 +126,24 @@ impl Stored {
     }
 }
 
+impl Stored {
+    /// By ggml's name or vdiag's.
+    pub fn of_ggml(name: &str) -> Option<Self> {
+        Self::named(&name.to_uppercase())
+    }
+
+    /// About the relative error that storing a matrix in it gives.
+    pub fn usual_error(self) -> f32 {
+        match self {
+            Self::F32 | Self::F16 => 0.0005,
+            Self::Bf16 => 0.004,
+            // Its three bits of mantissa count, and not its size.
+            Self::F8E4M3 => 0.04,
+            _ => 2.0 * 0.5f32.powf(8.0 * self.bytes(self.block_values()) as f32 / self.block_values() as f32),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use half::f16;

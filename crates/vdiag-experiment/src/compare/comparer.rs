@@ -39,6 +39,8 @@ pub(super) struct Comparer<'a> {
     pub(super) files: Vec<PathBuf>,
     pub(super) hashes: HashMap<PathBuf, Option<String>>,
     pub(super) is_against_itself: bool,
+    /// Whether it traces the sides to see where they part.
+    pub(super) looks_inside: bool,
     pub(super) end: Instant,
     /// The logs are named after it.
     pub(super) name: &'a str,
@@ -99,6 +101,7 @@ impl Comparer<'_> {
                 guide,
                 is_thorough: true,
                 needs_options: self.is_against_itself,
+                tracer: None,
                 time,
                 name: String::new(),
             },
@@ -127,7 +130,7 @@ impl Comparer<'_> {
     }
 
     /// `config`, whose server gave `known`, held to what that chose for itself.
-    fn pinned(&self, config: &ServerConfig, known: &Side) -> ServerConfig {
+    pub(super) fn pinned(&self, config: &ServerConfig, known: &Side) -> ServerConfig {
         let mut config = config.clone();
         let mut logged = known.logged.clone();
         if self.result.overrides.iter().any(|setting| setting.of == SettingId::Context) {
@@ -154,6 +157,7 @@ impl Comparer<'_> {
             guide: Some(&own),
             is_thorough: false,
             needs_options: self.is_against_itself,
+            tracer: None,
             time,
             name: String::new(),
         };

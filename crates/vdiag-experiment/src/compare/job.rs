@@ -30,6 +30,8 @@ pub struct CompareJob {
 enum References {
     Itself {
         leaves_overrides_out: bool,
+        /// That looks for the kernel itself.
+        is_in_a_diagnosis: bool,
     },
     /// With none, the replies are only gathered.
     Others(Vec<Other>),
@@ -59,7 +61,7 @@ impl CompareJob {
         let mut job = Self::of_a_server(probe.config()?, requests, requests.first().unwrap_or(&blank), others)?;
         job.command = probe.command.clone();
         if matches!(&job.references, References::Others(others) if others.is_empty()) {
-            job.references = References::Itself { leaves_overrides_out: true };
+            job.references = References::Itself { leaves_overrides_out: true, is_in_a_diagnosis: false };
         }
         Ok(job)
     }
@@ -89,10 +91,10 @@ impl CompareJob {
         Some(self.questions.iter().find(|question| question.key == *key)?.request.clone())
     }
 
-    /// For a caller that has tried the server without them itself.
-    pub fn keep_the_overrides(&mut self) {
-        if let References::Itself { leaves_overrides_out } = &mut self.references {
-            *leaves_overrides_out = false;
+    /// A diagnosis may have tried the server without its overrides already.
+    pub fn as_part_of_a_diagnosis(&mut self, has_left_them_out: bool) {
+        if let References::Itself { .. } = self.references {
+            self.references = References::Itself { leaves_overrides_out: !has_left_them_out, is_in_a_diagnosis: true };
         }
     }
 
@@ -127,6 +129,7 @@ impl CompareJob {
             files: Vec::new(),
             hashes: Default::default(),
             is_against_itself: matches!(self.references, References::Itself { .. }),
+            looks_inside: !matches!(self.references, References::Itself { is_in_a_diagnosis: true, .. }),
             end: Instant::now() + budget,
             name,
             notify,
@@ -163,7 +166,22 @@ fn compare(comparer: &mut Comparer, references: &References) -> Result<(), Error
     comparer.sample_the_users_server(saved)?;
     match references {
         _ if !comparer.result.own.samples.iter().any(Sample::is_measured) => Ok(()),
-        References::Itself { leaves_overrides_out } => comparer.against_itself(*leaves_overrides_out),
+        References::Itself { leaves_overrides_out, .. } => {
+            comparer.against_itself(*leaves_overrides_out)?;
+            let blamed = comparer
+                .result
+                .blamed
+                .as_ref()
+                .map(|blamed| blamed.change.clone())
+                .filter(|change| change.import.is_none());
+            let is_with_it = |index: &usize| {
+                blamed.as_ref().is_some_and(|change| comparer.result.references[*index].change == change.to_string())
+            };
+            match comparer.result.decisive.filter(is_with_it).zip(blamed) {
+                Some((index, change)) => comparer.look_inside(index, &comparer.config.clone(), &change),
+                None => Ok(()),
+            }
+        }
         References::Others(others) => comparer.against_others(others),
     }
 }

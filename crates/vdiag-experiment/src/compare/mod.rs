@@ -3,11 +3,14 @@
 mod candidates;
 mod comparer;
 mod distance;
+mod divergence;
+mod inside;
 mod itself;
 mod job;
 mod judge;
 mod limits;
 mod model_settings;
+mod original;
 mod others;
 mod overrides;
 mod parting;

@@ -1,11 +1,13 @@
 //! Holds a server to another one, or to a saved run.
 
+use std::sync::Arc;
+use vdiag_predict::original::Original;
 use vdiag_probe::{ServerConfig, ServerPool};
 use vdiag_process::Secrets;
 use vdiag_record::comparison::{Agreement, Comparison, Grounds, Reference, ReferenceKind, Sample, Side};
-use vdiag_record::{Reason, Reply, SettingChange, Warning};
+use vdiag_record::{Reason, Reply, SettingChange, SettingId, Warning};
 
-use super::comparer::Comparer;
+use super::comparer::{CompareEvent, Comparer};
 use super::judge::why_a_distance_is_expected;
 use super::questions::Question;
 use crate::error::Error;
@@ -24,6 +26,7 @@ pub struct Other {
 enum Source {
     Server(Box<ServerConfig>),
     Saved(Box<Comparison>),
+    Checkpoint(Arc<Original>),
 }
 
 impl Other {
@@ -61,6 +64,15 @@ impl Other {
         Self { label: label.into(), kind: ReferenceKind::Run, source: Source::Saved(saved.into()) }
     }
 
+    /// Only its settings are read so far.
+    pub fn model(name: &str) -> Result<Self, Error> {
+        Ok(Self {
+            label: name.into(),
+            kind: ReferenceKind::Model,
+            source: Source::Checkpoint(Original::find(name)?.into()),
+        })
+    }
+
     pub(crate) fn cell(label: &str, saved: Comparison) -> Self {
         Self { kind: ReferenceKind::Cell, ..Self::run(label, saved) }
     }
@@ -74,7 +86,7 @@ impl Other {
     pub fn add_secrets(own: Secrets, others: &[Self]) -> Secrets {
         others.iter().fold(own, |all, other| match &other.source {
             Source::Server(config) => all.and(config.secrets()),
-            Source::Saved(_) => all,
+            Source::Saved(_) | Source::Checkpoint(_) => all,
         })
     }
 
@@ -104,73 +116,91 @@ impl Comparer<'_> {
     pub(super) fn against_others(&mut self, others: &[Other]) -> Result<(), Error> {
         self.result.own.weights_sha256 = self.hashes_of(&self.files.clone(), self.left() / 4);
         for other in others {
-            let (side, config) = self.side_of(other)?;
-            let expected = why_a_distance_is_expected(&self.result.own, &side);
-            let first_look = self.difference(&self.result.own, &side, expected);
-            let is_measured = self.result.noise.as_ref().is_some_and(|noise| noise.change.is_some());
-            if first_look.verdict != Agreement::Same
-                && first_look.grounds == Grounds::Distance
-                && !first_look.prompts_differ
-                && !is_measured
+            let index = match &other.source {
+                Source::Checkpoint(original) => self.against_the_original(&other.label, original)?,
+                Source::Saved(saved) => {
+                    let side = self.saved_side(other, saved);
+                    self.against_a_server(other, side, None)?
+                }
+                Source::Server(config) => {
+                    let (side, config) = self.sample_another(other, (**config).clone())?;
+                    self.against_a_server(other, side, Some(config))?
+                }
+            };
+            if self.result.decisive.is_none() || self.result.references[index].difference.verdict > self.result.verdict
             {
-                // A fault could make the user's own server noisier.
-                let own = (self.config.clone(), self.result.own.clone());
-                let (config, known) =
-                    config.filter(|config| config.program.is_some()).map_or(own, |config| (config, side.clone()));
-                self.measure_the_noise((&config, &known), &SettingChange::default(), &first_look)?;
-            }
-            let difference = self.difference(&self.result.own, &side, expected);
-            let is_the_worst = self.result.decisive.is_none() || difference.verdict > self.result.verdict;
-            let index = self.add(Reference {
-                change: other.label.clone(),
-                kind: other.kind,
-                difference,
-                side,
-                ..Reference::default()
-            });
-            if is_the_worst {
                 self.decide_by(index);
             }
         }
         self.try_the_references_rope_base()
     }
 
-    /// With the config that gave it, unless it was saved.
-    fn side_of(&mut self, other: &Other) -> Result<(Side, Option<ServerConfig>), Error> {
-        let mut config = match &other.source {
-            Source::Server(config) => (**config).clone(),
-            Source::Saved(saved) => {
-                if other.kind == ReferenceKind::Run
-                    && saved.has_fault()
-                    && saved.references.iter().all(|reference| !reference.kind.is_another_server())
-                {
-                    self.warn(Warning::SavedRunHadAFault);
-                }
-                if saved
+    /// `config` gave its `side`, unless that was saved. Returns the index of the new reference.
+    fn against_a_server(&mut self, other: &Other, side: Side, config: Option<ServerConfig>) -> Result<usize, Error> {
+        let config = config.filter(|config| config.program.is_some());
+        let expected = why_a_distance_is_expected(&self.result.own, &side);
+        let first_look = self.difference(&self.result.own, &side, expected);
+        let is_measured = self.result.noise.as_ref().is_some_and(|noise| noise.change.is_some());
+        if first_look.verdict != Agreement::Same
+            && first_look.grounds == Grounds::Distance
+            && !first_look.prompts_differ
+            && !is_measured
+        {
+            // A fault could make the user's own server noisier.
+            let (config, known) = config
+                .clone()
+                .map_or_else(|| (self.config.clone(), self.result.own.clone()), |config| (config, side.clone()));
+            self.measure_the_noise((&config, &known), &SettingChange::default(), &first_look)?;
+        }
+        let difference = self.difference(&self.result.own, &side, expected);
+        // A wrong epsilon hardly moves the answer.
+        let is_settled = difference.verdict == Agreement::Same
+            && expected.is_none()
+            && self.result.overrides.iter().all(|setting| setting.of == SettingId::Context);
+        let index = self.result.references.len();
+        self.result.references.push(Reference {
+            change: other.label.clone(),
+            kind: other.kind,
+            difference,
+            side,
+            ..Reference::default()
+        });
+        if let Some(config) = config.filter(|_| !is_settled) {
+            self.look_inside(index, &config, &SettingChange::default())?;
+        }
+        (self.notify)(CompareEvent::Compared(&self.result));
+        Ok(index)
+    }
+
+    fn saved_side(&mut self, other: &Other, saved: &Comparison) -> Side {
+        if other.kind == ReferenceKind::Run
+            && saved.has_fault()
+            && saved.references.iter().all(|reference| !reference.kind.is_another_server())
+        {
+            self.warn(Warning::SavedRunHadAFault);
+        }
+        if saved.own.samples.iter().any(|sample| !sample.is_built_in && self.result.own.sample(&sample.key).is_none()) {
+            self.warn(Warning::SavedRunHasMore);
+        }
+        let is_shorter = |theirs: &Sample| {
+            let was_cut = theirs.step.reply.as_ref().is_some_and(Reply::was_cut);
+            was_cut
+                && self
+                    .result
                     .own
-                    .samples
-                    .iter()
-                    .any(|sample| !sample.is_built_in && self.result.own.sample(&sample.key).is_none())
-                {
-                    self.warn(Warning::SavedRunHasMore);
-                }
-                let is_shorter = |theirs: &Sample| {
-                    let was_cut = theirs.step.reply.as_ref().is_some_and(Reply::was_cut);
-                    was_cut
-                        && self
-                            .result
-                            .own
-                            .sample(&theirs.key)
-                            .is_some_and(|ours| ours.step.request.max_tokens > theirs.step.request.max_tokens)
-                };
-                if saved.own.samples.iter().any(is_shorter) {
-                    self.warn(Warning::SavedRunIsShorter);
-                }
-                let mut side = saved.own.clone();
-                side.samples.retain(|sample| self.result.own.sample(&sample.key).is_some());
-                return Ok((side, None));
-            }
+                    .sample(&theirs.key)
+                    .is_some_and(|ours| ours.step.request.max_tokens > theirs.step.request.max_tokens)
         };
+        if saved.own.samples.iter().any(is_shorter) {
+            self.warn(Warning::SavedRunIsShorter);
+        }
+        let mut side = saved.own.clone();
+        side.samples.retain(|sample| self.result.own.sample(&sample.key).is_some());
+        side
+    }
+
+    /// With the config that gave it.
+    fn sample_another(&mut self, other: &Other, mut config: ServerConfig) -> Result<(Side, ServerConfig), Error> {
         // What happens to that server says nothing of how the user's was left.
         let mut pool = ServerPool::new(&self.pool.out, &self.pool.interrupt);
         std::mem::swap(self.pool, &mut pool);
@@ -188,6 +218,6 @@ impl Comparer<'_> {
         let mut sampled = sampled?;
         sampled.side.weights_sha256 = self.hashes_of(&sampled.files, self.left() / 4);
         config.model = sampled.side.server.model.clone();
-        Ok((sampled.side, Some(config)))
+        Ok((sampled.side, config))
     }
 }

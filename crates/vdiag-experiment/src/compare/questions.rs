@@ -84,6 +84,18 @@ impl Question {
         Self { key, request, answer }
     }
 
+    /// Two replies may part at any token, so only the prompt is compared inside.
+    pub(super) fn for_its_prompt(&self) -> Self {
+        Self { request: self.request.limited_to(1), ..self.clone() }
+    }
+
+    /// A short question about that image alone.
+    pub(super) fn with_its_first_image(&self) -> Option<(Self, ChatImage)> {
+        let image = self.request.images().find(|image| image.has_pixels())?.clone();
+        let request = self.request.plain_control(Some(image.clone()), USUAL_PROMPT).as_a_chat().limited_to(1);
+        Some((Self { request, ..self.clone() }, image))
+    }
+
     pub(super) fn has_an_image(&self) -> bool {
         self.request.images().next().is_some()
     }

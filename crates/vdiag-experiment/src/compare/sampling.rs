@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use vdiag_probe::{ChatRequest, ServerConfig, ServerPool, ServerSession, SessionEvent};
 use vdiag_record::comparison::{Continuation, Sample, Side};
 use vdiag_record::{Outcome, Reason, Reply, SettingChange, SettingId, Step, Warning, Worded};
+use vdiag_trace::{Fingerprints, Tracer};
 
 use super::distance;
 use super::questions::Question;
@@ -25,6 +26,7 @@ pub(super) struct Errand<'a> {
     pub(super) is_thorough: bool,
     /// Whether this side or a later one has other options, which must then reach the server.
     pub(super) needs_options: bool,
+    pub(super) tracer: Option<&'a Tracer>,
     pub(super) time: Duration,
     /// It names the log.
     pub(super) name: String,
@@ -35,6 +37,8 @@ pub(super) struct Sampled {
     pub(super) side: Side,
     pub(super) files: Vec<PathBuf>,
     pub(super) warnings: Vec<Warning>,
+    /// For each sample, if it was traced.
+    pub(super) fingerprints: Vec<Fingerprints>,
 }
 
 /// It ends early when its time is over, or when the pool's interrupt is raised.
@@ -44,7 +48,7 @@ pub(super) fn sample(pool: &mut ServerPool, errand: &Errand, notify: &mut dyn Fn
     let interrupt = std::mem::replace(&mut pool.interrupt, deadline.interrupt.clone());
     pool.unloads_after_a_session = !errand.change.options.is_empty();
     let mut sampled = Sampled::default();
-    let observation = match pool.open(&config_with(errand.config, errand.change), None, &errand.name, notify) {
+    let observation = match pool.open(&config_with(errand.config, errand.change), errand.tracer, &errand.name, notify) {
         Ok(mut session) => {
             let ended = ask_all(&mut session, errand, &mut sampled);
             session.close(ended)
@@ -118,6 +122,7 @@ fn ask_all(session: &mut ServerSession, errand: &Errand, sampled: &mut Sampled) 
             continue;
         }
         let sample = ask(session, question, request)?;
+        sampled.fingerprints.extend(errand.tracer.map(Tracer::take_fingerprints));
         if sample.step.reply.as_ref().is_some_and(Reply::was_mostly_cached) {
             sampled.warnings.push(Warning::CachesStayOn);
         }

@@ -67,6 +67,7 @@ impl TraceOptions {
             checks: self.checks,
             recomputed: self.recompute.clone(),
             operands_folder: self.saves_operands.then(|| out.join(free_name(out, "operands", ""))),
+            takes_fingerprints: false,
         })
     }
 

@@ -33,6 +33,10 @@ pub enum Grounds {
     KnownAnswers,
     /// One fails and the other passes, though their log-probabilities agree as far as they could be compared.
     Undecided,
+    /// What was measured inside the two, or read in their files.
+    Inside,
+    /// The server prepares an image otherwise than the original does, as its engine is known to.
+    Preprocessing,
     /// The next four make a distance expected, so it blames nothing.
     OtherWeights,
     UnknownWeights,

@@ -1,11 +1,13 @@
 //! The result of comparing a server with itself under other settings, or with other servers.
 
 mod difference;
+mod inside;
 mod side;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::difference::{Agreement, Difference, Grounds, Noise, RequestDistances};
+pub use self::inside::{BlockErrors, Departure, DepartureKind, Divergence, DivergenceStage};
 pub use self::side::{Continuation, Sample, Side};
 use crate::{Ending, Origin, Override, Server, SettingChange, SettingId, Warning, Worded};
 
@@ -45,9 +47,14 @@ pub struct Reference {
     pub difference: Difference,
     /// Set for the trials of a search.
     pub agrees_with_plainest: Option<bool>,
-    /// Where inside the model the two part. It is null, since neither side is traced.
+    /// Where inside the model the two part. `None` too if they were not traced, and `by_block` is then empty.
     #[serde(default)]
-    pub first_divergence: (),
+    pub first_divergence: Option<Divergence>,
+    #[serde(default)]
+    pub by_block: Vec<BlockErrors>,
+    /// From the original checkpoint, the gravest first.
+    #[serde(default)]
+    pub departures: Vec<Departure>,
     pub settings: Vec<TriedSetting>,
     pub side: Side,
 }
@@ -70,6 +77,8 @@ pub enum ReferenceKind {
     Run,
     /// The reference cell of a matrix.
     Cell,
+    /// The original checkpoint. Its side is empty.
+    Model,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +128,14 @@ impl Comparison {
         let is_no_measure =
             self.decisive_reference().is_some_and(|reference| reference.difference.grounds == Grounds::ReferenceFails);
         if is_no_measure { Agreement::Unsure } else { self.verdict }
+    }
+
+    /// Where the server first departs from the original checkpoint by a fault.
+    pub fn departure_from_the_original(&self) -> Option<&Divergence> {
+        let is_faulty = |reference: &&Reference| {
+            reference.kind == ReferenceKind::Model && reference.difference.verdict == Agreement::Differs
+        };
+        self.references.iter().find(is_faulty)?.first_divergence.as_ref()
     }
 
     /// A request that fails is a fault, even where it fails on every side.

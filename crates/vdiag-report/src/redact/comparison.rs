@@ -1,10 +1,10 @@
 //! A comparison, with only what is known to be safe. Its distances stay, and its tokens go.
 
-use vdiag_record::Import;
 use vdiag_record::comparison::{
-    Blamed, Comparison, Difference, Noise, Reference, RequestDistances, Sample, Side, TriedSetting,
+    Blamed, Comparison, Departure, Difference, Divergence, Noise, Reference, RequestDistances, Sample, Side,
+    TriedSetting,
 };
-use vdiag_record::{Override, SettingChange};
+use vdiag_record::{Import, Override, SettingChange};
 
 use super::facts;
 use super::names::{Names, hash};
@@ -67,8 +67,28 @@ fn reference(names: &mut Names, old: &Reference) -> Reference {
         difference: Difference { requests: requests(names, &old.difference.requests), ..old.difference },
         settings: old.settings.iter().map(|old| TriedSetting { change: words(names, &old.change), ..*old }).collect(),
         side: side(names, &old.side),
+        first_divergence: old.first_divergence.as_ref().map(|old| Divergence {
+            weight: names.optional(&old.weight),
+            name: old.name.as_deref().map(|name| words(names, name)),
+            values: values(names, &old.values),
+            ..*old
+        }),
+        by_block: old.by_block.clone(),
+        departures: old
+            .departures
+            .iter()
+            .map(|old| Departure {
+                name: old.name.as_deref().map(|name| words(names, name)),
+                values: values(names, &old.values),
+                ..*old
+            })
+            .collect(),
         ..*old
     }
+}
+
+fn values(names: &mut Names, old: &Option<[String; 2]>) -> Option<[String; 2]> {
+    old.as_ref().map(|both| both.each_ref().map(|value| words(names, value)))
 }
 
 fn requests(names: &mut Names, old: &[RequestDistances]) -> Vec<RequestDistances> {

@@ -33,8 +33,8 @@ impl<B: Backend> Lane<'_, '_, B> {
     pub(crate) fn rotate(&self, x: B::Tensor) -> Result<B::Tensor, Error> {
         let Shared { backend, layout, width, .. } = *self.shared;
         match (&self.shared.rotation, layout.rotated_width()) {
-            (Some((cos, sin)), None) => backend.rotate(x, cos, sin),
-            (Some((cos, sin)), Some(part)) => {
+            (Some([cos, sin]), None) => backend.rotate(x, cos, sin),
+            (Some([cos, sin]), Some(part)) => {
                 backend.reshape(backend.rotate(backend.reshape(x, part)?, cos, sin)?, width)
             }
             (None, _) => Ok(x),

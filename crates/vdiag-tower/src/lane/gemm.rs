@@ -63,6 +63,9 @@ impl<B: Backend> Lane<'_, '_, B> {
             };
 
         let saturates_in = |lane| maths.saturates() && arithmetic_in(lane) == Arithmetic::F16;
+        if let Some(watch) = &mut self.shared.watch {
+            watch(&layer.name, [x, &product]);
+        }
         let product = if saturates_in(compute) { backend.clamp(product, CEILING)? } else { product };
         let output = self.add_bias(product, layer.bias.as_ref())?;
         if judged_as.and_then(|lane| maths.stream(lane)) == Some(Narrow::F16) {

@@ -20,12 +20,16 @@ pub(crate) struct Shared<'a, B: Backend> {
     pub(crate) layout: &'a Layout,
     pub(crate) width: usize,
     /// The cosines and sines of the rotary angles.
-    pub(crate) rotation: Option<(B::Tensor, B::Tensor)>,
+    pub(crate) rotation: Option<[B::Tensor; 2]>,
     /// What the f32 lane has handed to the language model beside the tower's output.
     pub(crate) side_outputs: Vec<B::Tensor>,
     pub(crate) weight_cache: &'a mut WeightCache<B>,
     pub(crate) progress: &'a mut dyn FnMut(f64) -> ControlFlow<()>,
+    pub(crate) watch: Option<&'a mut Watch<'a, B>>,
 }
+
+/// Gets each GEMM's name, its input, and its product before the bias.
+pub(crate) type Watch<'a, B> = dyn FnMut(&str, [&<B as Backend>::Tensor; 2]) + 'a;
 
 impl<B: Backend> Shared<'_, B> {
     /// Reports a finished product, in the units of [`gemm_work`](super::gemm_work). The caller may stop the run.

@@ -21,6 +21,10 @@ pub struct AgainstArgs {
     /// A saved run of `vdiag compare`, or of a diagnosis that compared. It needs the same images and requests
     #[arg(long, value_name = "RUN")]
     against_run: Vec<PathBuf>,
+    /// The original checkpoint, as a folder or a hub id. The server's files, pixels and vision encoder are held to it
+    #[arg(long, value_name = "CHECKPOINT")]
+    against_model: Vec<String>,
+
     /// The model's name on those servers [default: the only one, or else the same name]
     #[arg(long, value_name = "NAME")]
     against_served_model: Option<String>,
@@ -46,6 +50,9 @@ impl AgainstArgs {
         }
         for line in &self.against_command {
             others.push(Other::command(line, model(), own)?);
+        }
+        for name in &self.against_model {
+            others.push(Other::model(name)?);
         }
         Ok(others)
     }

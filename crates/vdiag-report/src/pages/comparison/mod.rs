@@ -1,8 +1,11 @@
 //! The page of a comparison: the change that matters, both replies, the distance by token, and every reference.
 
+pub(crate) mod inside;
 pub(crate) mod words;
 
-use vdiag_record::comparison::{Agreement, Comparison, Reference, ReferenceKind, RequestDistances, Sample, Side};
+use vdiag_record::comparison::{
+    Agreement, Comparison, Grounds, Reference, ReferenceKind, RequestDistances, Sample, Side,
+};
 use vdiag_record::{Attempt, Ending};
 
 use self::words::figure;
@@ -58,12 +61,10 @@ pub(super) fn evidence(comparison: &Comparison) -> Vec<Block> {
         blocks.extend(replies(&comparison.own, reference, request));
         blocks.push(Block::Only(Forms::HTML, chart(comparison, reference, request)));
     }
+    blocks.push(Block::Only(Forms::HTML, comparison.references.iter().flat_map(inside::charts).collect()));
     if !comparison.references.is_empty() {
         blocks.push(Block::Subheading("What your server was compared with".into()));
-        blocks.push(Block::LetterGrid(
-            references(comparison),
-            comparison.references.iter().map(|reference| side(&reference.side)).collect(),
-        ));
+        blocks.push(Block::LetterGrid(references(comparison), comparison.references.iter().map(details).collect()));
     }
     blocks
 }
@@ -177,6 +178,7 @@ pub(crate) fn references(comparison: &Comparison) -> Table {
 
 fn label(reference: &Reference) -> String {
     let note = match reference.agrees_with_plainest {
+        _ if reference.kind == ReferenceKind::Model => " (the original checkpoint)",
         _ if reference.side.samples.is_empty() => " (it did not answer)",
         _ if reference.kind == ReferenceKind::Plainest => " (the plainest)",
         Some(true) => " (agrees with the plainest)",
@@ -198,6 +200,13 @@ fn as_an_attempt(side: &Side) -> Attempt {
     Attempt { server: Some(side.server.clone()), steps, ..Attempt::default() }
 }
 
+fn details(reference: &Reference) -> Vec<Block> {
+    match reference.kind {
+        ReferenceKind::Model => Vec::from_iter(inside::departures(reference).into_iter().map(Block::Text)),
+        _ => side(&reference.side),
+    }
+}
+
 fn side(side: &Side) -> Vec<Block> {
     let attempt = as_an_attempt(side);
     let mut blocks = vec![Block::Facts(requests::facts(&attempt))];
@@ -216,7 +225,12 @@ fn side(side: &Side) -> Vec<Block> {
 }
 
 fn end_of_the_log(comparison: &Comparison) -> Vec<Block> {
-    let sides = [&comparison.own].into_iter().chain(comparison.decisive_reference().map(|reference| &reference.side));
+    let sides = [&comparison.own].into_iter().chain(
+        comparison
+            .decisive_reference()
+            .filter(|reference| reference.kind != ReferenceKind::Model)
+            .map(|reference| &reference.side),
+    );
     let log =
         sides.filter(|side| side.samples.is_empty()).find_map(|side| requests::end_of_the_log(&as_an_attempt(side), 6));
     log.into_iter().flat_map(|log| [Block::Heading("The end of the server's log".into()), Block::Code(log)]).collect()
@@ -236,7 +250,12 @@ fn next_step(comparison: &Comparison) -> Vec<Block> {
     let with =
         |purpose: &str, command: &[String]| vec![Block::Text(purpose.into()), Block::Code(command_line(command))];
     let own = &comparison.origin.command;
-    let has_others = comparison.references.iter().any(|reference| reference.kind.is_another_server());
+    let has_others = comparison
+        .references
+        .iter()
+        .any(|reference| reference.kind.is_another_server() || reference.kind == ReferenceKind::Model);
+    let is_placed =
+        comparison.decisive_reference().is_some_and(|reference| reference.difference.grounds == Grounds::Inside);
     let is_started = !comparison.own.server.command.is_empty();
     match &comparison.blamed {
         Some(blamed) => {
@@ -263,9 +282,11 @@ fn next_step(comparison: &Comparison) -> Vec<Block> {
         None if own.len() < 2 || !comparison.own.samples.iter().any(|sample| sample.is_measured()) => Vec::new(),
         None if comparison.verdict == Agreement::Differs
             && has_others
+            && !is_placed
             && (is_started || comparison.own.server.is_ollama()) =>
         {
-            let against = ["--against-url", "--against-command", "--against-run", "--against-served-model"];
+            let against =
+                ["--against-url", "--against-command", "--against-run", "--against-model", "--against-served-model"];
             with(
                 "To see whether a setting of your server is the cause, run:",
                 &super::next_command::without(own, &against),

@@ -4,6 +4,7 @@ use vdiag_record::comparison::Agreement::{Differs, Same, Unsure};
 use vdiag_record::comparison::{Blamed, Comparison, Difference, Grounds, Reference, ReferenceKind, Sample, Side};
 use vdiag_record::{Ending, Number, SettingId};
 
+use super::inside;
 use crate::document::{Conclusion, Tone};
 use crate::format::{count_of, listed, listed_briefly, plain};
 
@@ -59,6 +60,7 @@ pub(crate) fn name_of(reference: &Reference) -> String {
         }
         ReferenceKind::Url => reference.change.clone(),
         ReferenceKind::Command => "the other command's server".into(),
+        ReferenceKind::Model => format!("the original checkpoint {}", reference.change),
         ReferenceKind::Run => format!("the saved run {}", reference.change),
         ReferenceKind::Cell => format!("the reference cell {}", reference.change),
     }
@@ -89,6 +91,10 @@ pub(crate) fn headline(comparison: &Comparison) -> Conclusion {
             "The run was stopped before anything was compared.".into()
         }
         (_, _, None) => "The server's replies are saved, and there was nothing to compare them with.".into(),
+        (_, Differs, Some(Grounds::Inside)) => format!("The server differs from {name}, inside the model."),
+        (_, Unsure, Some(Grounds::Preprocessing)) if !fails => {
+            format!("The server prepares an image otherwise than {name} does, and no fault was found.")
+        }
         (_, Differs, Some(Grounds::ReferenceFails)) => {
             format!("The server differs from {name}, and it is the reference that fails.")
         }
@@ -131,6 +137,9 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
         if !reference.difference.requests.is_empty() {
             points.push(("How far (observed)", how_far(comparison, &reference.difference)));
         }
+        if reference.departures.is_empty() {
+            points.extend(inside::where_they_part(reference).map(|text| ("Where (measured)", text)));
+        }
         points.extend(meaning(comparison, reference).map(|text| ("What that shows", text)));
         points.extend(prompts(&comparison.own, reference).map(|text| ("Prompts", text)));
         points.extend(in_the_logs(comparison).map(|text| ("Settings (from the logs)", text)));
@@ -139,6 +148,9 @@ pub(crate) fn points(comparison: &Comparison) -> Vec<(String, String)> {
             points.push(("Plainest configuration", what_was_changed(reference)));
         }
     }
+    points.extend(
+        comparison.references.iter().flat_map(inside::departures).map(|text| ("Unlike the original (measured)", text)),
+    );
     points.extend(comparison.blamed.iter().flat_map(layer).map(|text| ("Layer (observed)", text)));
     points.extend(overrides(comparison).map(|text| ("Overridden", text)));
     points.into_iter().map(|(label, text)| (label.into(), text)).collect()
@@ -246,6 +258,15 @@ pub(crate) fn meaning(comparison: &Comparison, reference: &Reference) -> Option<
         (Grounds::OtherFunction, _) => {
             "A quantized KV cache or an override changes what is computed, and no failure goes away without it. So the \
              distance blames nothing."
+        }
+        (Grounds::Inside, Same) => {
+            "Its settings and tensors are the original's, and so are its pixels and its vision encoder's products if it has one. \
+             What the language model computes was not compared."
+        }
+        (Grounds::Inside, _) => return None,
+        (Grounds::Preprocessing, _) => {
+            "That is how this release of the server is known to work, or how the file sizes an image. It can still cost accuracy, and \
+             another release or engine may be nearer."
         }
         (Grounds::NotMeasured, _) => "Not everything that should have been compared was.",
     };

@@ -121,8 +121,10 @@ fn certainty(cause: &Cause) -> &'static str {
         _ if cause.kind == FaultId::DamagedFile => "measured in the file, not in the server",
         Evidence::Observed if cause.likely => "inferred from the replies, not measured",
         Evidence::Observed => "observed",
-        Evidence::Measured if cause.likely && cause.kind == FaultId::WrongKernel => {
-            "measured inside the server, not shown to cause the failure"
+        Evidence::Measured
+            if cause.likely && matches!(cause.kind, FaultId::WrongKernel | FaultId::UnlikeTheOriginal) =>
+        {
+            "measured, not shown to cause the failure"
         }
         Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
         Evidence::Measured => "measured inside the server",
@@ -220,6 +222,11 @@ fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
     let attempt = stage.attempt.as_ref();
     if cause.kind == FaultId::Setting {
         return settings::why(diagnosis, stage);
+    } else if let Some(comparison) = stage.comparison.as_ref().filter(|_| cause.kind == FaultId::UnlikeTheOriginal) {
+        return Vec::from_iter(
+            comparison.references.iter().flat_map(crate::pages::comparison::inside::departures).take(3),
+        )
+        .join(" ");
     } else if let Some(damage) = files::damage(stage) {
         return plain(&damage);
     } else if let Some(fault) = attempt.and_then(|attempt| attempt.first_fault()) {

@@ -6,7 +6,7 @@ use vdiag_record::diagnosis::{Diagnosis, Fix, Stage, Task};
 
 use crate::document::Block;
 use crate::format::plain;
-use crate::pages::comparison::{self, words};
+use crate::pages::comparison::{self, inside, words};
 
 /// As it follows "The cause is". `stage` is that of a cause of the kind `setting`.
 pub(super) fn culprit(stage: &Stage) -> Option<String> {
@@ -105,6 +105,9 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         })];
         sentences.extend(reference.and_then(words::gaps));
         sentences.extend(reference.and_then(|reference| words::meaning(comparison, reference)));
+        sentences
+            .extend(reference.filter(|reference| reference.departures.is_empty()).and_then(inside::where_they_part));
+        sentences.extend(comparison.references.iter().flat_map(inside::departures));
         sentences.extend(comparison.warnings.iter().map(|warning| plain(warning)));
         ("Compared (observed)".into(), sentences.join(" "))
     };

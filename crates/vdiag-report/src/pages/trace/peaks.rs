@@ -1,14 +1,13 @@
 //! The peaks of a request's products, block by block.
 
-use vdiag_record::{Attempt, F16Value, FaultCause, ModelPart, Number, Product, Step, Trace};
+use vdiag_record::{Attempt, F16Value, FaultCause, ModelPart, Number, Product, Step, Trace, block_of};
 
 use crate::document::{Block, Cell, Chart, Forms, Quantity, Series, Table, Tone};
 use crate::pages::shared::table;
 
 /// From this fraction of the f16 maximum on, a peak is marked.
 const MARGIN: f32 = 0.75;
-/// A larger number in a weight's name is not taken for that of a block.
-const MOST_BLOCKS: usize = 1024;
+
 const PRODUCTS_LISTED: usize = 12;
 
 pub(crate) fn part_of_the_model(part: ModelPart) -> &'static str {
@@ -41,13 +40,6 @@ struct Stack {
     before: Vec<Product>,
     blocks: Vec<Vec<Product>>,
     after: Vec<Product>,
-}
-
-/// `v.blk` and 11 for `v.blk.11.ffn_down.weight`.
-fn block_of(weight: &str) -> Option<(&str, usize)> {
-    let end = weight.find("blk.")? + "blk".len();
-    let number = weight[end + 1..].split('.').next()?.parse().ok().filter(|&number| number < MOST_BLOCKS)?;
-    Some((&weight[..end], number))
 }
 
 /// The blamed product's output is given as it would be in f32, where that is known.

@@ -1,0 +1,104 @@
+//! Starts both sides once more under the tracer, to see where inside the model they part.
+
+use vdiag_probe::ServerConfig;
+use vdiag_record::comparison::{Agreement, DivergenceStage, Grounds, Side};
+use vdiag_record::{ServerKind, SettingChange, Warning, block_of};
+use vdiag_trace::{Checks, Fingerprints, Settings, Tracer};
+
+use super::comparer::Comparer;
+use super::divergence;
+use super::questions::Question;
+use super::sampling::Errand;
+use crate::error::Error;
+
+/// Whether it may have a ggml that the tracer can follow.
+pub(super) fn may_be_traced(config: &ServerConfig, side: &Side) -> bool {
+    config.program.is_some() && matches!(side.server.kind, Some(ServerKind::LlamaServer | ServerKind::Ollama))
+}
+
+impl Comparer<'_> {
+    /// The reference at `index` is the server of `config`, with `change`.
+    pub(super) fn look_inside(
+        &mut self,
+        index: usize,
+        config: &ServerConfig,
+        change: &SettingChange,
+    ) -> Result<(), Error> {
+        let (own, reference) = (&self.result.own, &self.result.references[index]);
+        if !self.looks_inside || !may_be_traced(&self.config, own) || !may_be_traced(config, &reference.side) {
+            return Ok(());
+        }
+        let keys = Vec::from_iter(reference.difference.requests.iter().map(|request| &request.key));
+        let mut ranked = keys.iter().filter_map(|key| self.questions.iter().find(|question| question.key == **key));
+        let worst = ranked.next();
+        let with_an_image =
+            ranked.find(|question| question.has_an_image()).filter(|_| !worst.is_some_and(Question::has_an_image));
+        let questions = Vec::from_iter(worst.into_iter().chain(with_an_image).map(Question::for_its_prompt));
+        let configs = [self.pinned(&self.config, own), self.pinned(config, &reference.side)];
+
+        let ours = self.fingerprints(&configs[0], &SettingChange::default(), &questions)?;
+        let theirs = if ours.is_ok() { self.fingerprints(&configs[1], change, &questions)? } else { Ok(Vec::new()) };
+        let (ours, theirs) = match ours.and_then(|ours| Ok((ours, theirs?))) {
+            Ok(both) => both,
+            Err(why) => {
+                self.warn(Warning::NotComparedInside { why });
+                return Ok(());
+            }
+        };
+        let found = ours.iter().zip(&theirs).map(|(ours, theirs)| divergence::between(ours, theirs));
+        let reference = &mut self.result.references[index];
+        (reference.first_divergence, reference.by_block) =
+            found.min_by_key(|(first, parts)| (first.is_none(), usize::MAX - parts.len())).unwrap_or_default();
+
+        // Another model parts at its first product, and another quantization nowhere.
+        let is_local = reference.first_divergence.as_ref().is_some_and(|found| match found.stage {
+            DivergenceStage::Parameters => true,
+            DivergenceStage::Input | DivergenceStage::Output => {
+                reference.side.weights_sha256 != self.result.own.weights_sha256
+                    && found.weight.as_deref().and_then(block_of).is_some_and(|(_, block)| block > 0)
+            }
+            _ => false,
+        });
+        let is_open = matches!(reference.difference.grounds, Grounds::Distance | Grounds::OtherWeights)
+            && reference.difference.verdict != Agreement::Differs;
+        if is_local && is_open && reference.side.server.kind == self.result.own.server.kind {
+            (reference.difference.verdict, reference.difference.grounds) = (Agreement::Differs, Grounds::Inside);
+        }
+        Ok(())
+    }
+
+    /// One for each of `questions`, or else why there are none.
+    pub(super) fn fingerprints(
+        &mut self,
+        config: &ServerConfig,
+        change: &SettingChange,
+        questions: &[Question],
+    ) -> Result<Result<Vec<Fingerprints>, String>, Error> {
+        let tracer =
+            match Tracer::start(Settings { checks: Checks::Off, takes_fingerprints: true, ..Settings::default() }) {
+                Ok(tracer) => tracer,
+                Err(error) => return Ok(Err(error.to_string())),
+            };
+        let errand = Errand {
+            config,
+            change,
+            questions,
+            guide: None,
+            is_thorough: false,
+            needs_options: self.is_against_itself,
+            tracer: Some(&tracer),
+            time: self.left() / 2,
+            name: String::new(),
+        };
+        let sampled = self.sample("a trace", errand)?;
+        let is_whole = |prints: &Fingerprints| !prints.products.is_empty();
+        Ok(match (sampled.side.error, tracer.check()) {
+            (Some(error), _) => Err(error.to_string()),
+            (_, Err(error)) => Err(error.to_string()),
+            _ if sampled.fingerprints.len() < questions.len() || !sampled.fingerprints.iter().all(is_whole) => {
+                Err("a request ran no product".into())
+            }
+            _ => Ok(sampled.fingerprints),
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! What one request can be compared with another run by. It is never saved, since it comes from a private request.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+
+use vdiag_numerics::{Fingerprint, RowPrint};
+use vdiag_record::ModelPart;
+
+use crate::event::{FingerprintsEvent, PixelsEvent};
+use crate::part::part_of;
+
+/// So many rows of a weight's first product are kept as they are.
+const SAMPLED_ROWS: u64 = 48;
+const MOST_TOKENS: usize = 1 << 22;
+/// Twice the pixels that the largest tower takes.
+const MOST_PIXEL_VALUES: u64 = 80 << 20;
+const MOST_WEIGHTS: usize = 1 << 14;
+
+#[derive(Default)]
+pub struct Fingerprints {
+    pub tokens: Vec<i64>,
+    /// Those of each graph of the vision encoder, as long as there is room.
+    pub pixels: Vec<Pixels>,
+    /// One for each weight, in the order of their first use.
+    pub products: Vec<ProductPrints>,
+    /// Each value once for each part of the model.
+    pub parameters: Vec<Parameter>,
+    places: HashMap<String, usize>,
+    /// Those since the last product. The next one shows which part they belong to.
+    waiting: Vec<(&'static str, String)>,
+    last: Option<usize>,
+}
+
+/// Normalised, by tile, channel and row.
+pub struct Pixels {
+    pub width: u32,
+    pub height: u32,
+    pub values: Vec<f32>,
+}
+
+pub struct ProductPrints {
+    pub weight: String,
+    pub part: ModelPart,
+    /// ggml's name of the weight's type.
+    pub stored: String,
+    /// Of its input and of its output, here and below.
+    pub widths: [usize; 2],
+    pub all_rows: [Fingerprint; 2],
+    pub first_rows: [Vec<RowPrint>; 2],
+}
+
+#[derive(PartialEq)]
+pub struct Parameter {
+    pub part: ModelPart,
+    pub name: &'static str,
+    pub value: String,
+    /// The place among the products of the last one before it, if that is of the same part.
+    pub after: Option<usize>,
+}
+
+impl Fingerprints {
+    pub(crate) fn read_tokens(&mut self, count: u64, from: &mut impl Read) -> io::Result<()> {
+        for _ in 0..count {
+            let id = i64::from_ne_bytes(read_array(from)?);
+            self.tokens.extend((self.tokens.len() < MOST_TOKENS).then_some(id));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_pixels(
+        &mut self,
+        PixelsEvent { width, height, tiles }: PixelsEvent,
+        from: &mut impl Read,
+    ) -> io::Result<()> {
+        let count = [width, height, tiles].into_iter().fold(3u64, |count, size| count.saturating_mul(size.into()));
+        let kept: usize = self.pixels.iter().map(|pixels| pixels.values.len()).sum();
+        if count == 0 || count > MOST_PIXEL_VALUES - kept as u64 {
+            return io::copy(&mut from.take(count.saturating_mul(4)), &mut io::sink()).map(drop);
+        }
+        let values = (0..count).map(|_| read_array(from).map(f32::from_ne_bytes)).collect::<io::Result<_>>()?;
+        self.pixels.push(Pixels { width, height, values });
+        Ok(())
+    }
+
+    pub(crate) fn read_product(&mut self, event: FingerprintsEvent, from: &mut impl Read) -> io::Result<()> {
+        let FingerprintsEvent { weight, stored, widths, rows } = event;
+        let is_new = !self.places.contains_key(&weight);
+        if is_new && self.products.len() == MOST_WEIGHTS {
+            return Err(io::Error::other("it has too many weights"));
+        }
+        let running = self.last.map_or(ModelPart::Language, |last| self.products[last].part);
+        let place = *self.places.entry(weight).or_insert_with_key(|weight| {
+            let (all_rows, first_rows) = Default::default();
+            self.products.push(ProductPrints {
+                weight: weight.clone(),
+                part: part_of(weight, running),
+                stored,
+                widths,
+                all_rows,
+                first_rows,
+            });
+            self.products.len() - 1
+        });
+        self.place_the_parameters(place);
+
+        let product = &mut self.products[place];
+        for (all, first) in product.all_rows.iter_mut().zip(&mut product.first_rows) {
+            for row in 0..rows {
+                let bytes: [u8; 4 * RowPrint::NUMBERS] = read_array(from)?;
+                let print =
+                    RowPrint::from_numbers(std::array::from_fn(|index| f32::from_ne_bytes(bytes.as_chunks().0[index])));
+                all.add_row(print);
+                // An odd step does not keep to one column of the image.
+                first.extend((is_new && row % (rows.div_ceil(SAMPLED_ROWS) | 1) == 0).then_some(print));
+            }
+        }
+        Ok(())
+    }
+
+    fn place_the_parameters(&mut self, next: usize) {
+        let part = self.products[next].part;
+        let after = self.last.replace(next).filter(|&last| self.products[last].part == part);
+        for (name, value) in self.waiting.drain(..) {
+            if !self.parameters.iter().any(|known| (known.part, known.name, &known.value) == (part, name, &value)) {
+                self.parameters.push(Parameter { part, name, value, after });
+            }
+        }
+    }
+
+    /// What ends a graph belongs to no later one.
+    pub(crate) fn end_graph(&mut self) {
+        if let Some(last) = self.last {
+            self.place_the_parameters(last);
+        }
+    }
+
+    /// Keeps those that say the same in every build, whichever kernels it takes.
+    pub(crate) fn add_parameters(&mut self, op: &str, parameters: [i32; 16]) {
+        let float = |index: usize| {
+            let value = f32::from_bits(parameters[index].cast_unsigned());
+            if value.abs() < 1e-3 { format!("{value:e}") } else { value.to_string() }
+        };
+        let activation = |name: &str| vec![("activation", name.to_owned())];
+        self.waiting.extend(match op {
+            "NORM" | "RMS_NORM" => vec![("norm epsilon", float(0))],
+            "ROPE" => {
+                vec![("RoPE base", float(5)), ("RoPE scale", float(6)), ("RoPE dimensions", parameters[1].to_string())]
+            }
+            "SILU" | "SWIGLU" => activation("SiLU"),
+            "GELU" | "GEGLU" | "GELU_ERF" | "GEGLU_ERF" => activation("GELU"),
+            "GELU_QUICK" | "GEGLU_QUICK" => activation("quick GELU"),
+            "RELU" | "REGLU" => activation("ReLU"),
+            _ => Vec::new(),
+        });
+    }
+}
+
+fn read_array<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    from.read_exact(&mut bytes).map(|()| bytes)
+}
