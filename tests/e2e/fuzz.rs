@@ -333,18 +333,39 @@ fn ollamas_manifests() {
 #[test]
 fn trace_events() {
     let (large, infinite) = (7e4f32.to_bits(), f32::INFINITY.to_bits());
-    let seeds = [json!([
-        "loaded",
+    let tensor =
+        json!({"name": "n", "type": "f32", "type_number": 0, "shape": [8, 2, 1, 1], "strides": [4, 32, 64, 64]});
+    let parameters = [0; 16];
+    let of_checks = json!([
         {"begin": {"whole": true}},
-        {"product": {"weight": "v.blk.0.up", "stored": "f16", "backend": "CPU", "input": [large, large],
-                     "output": [infinite, 0], "clamped": false, "emulated": false}},
-        {"fault": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": "v.blk.0.up", "output_type": "f32",
-                   "product_type": "f16", "input": large, "output": infinite, "wide_output": large, "clamped": false,
-                   "emulated": false, "source": {"tensor": "cache_k_l0", "origin": "state", "cells": [3, 4]}}},
-        {"read": 4096},
+        {"wrong": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": "blk.0.up", "op_number": 29, "parameters": [0],
+                   "result": tensor, "operands": [tensor, null], "output": large, "error": large, "limit": 0,
+                   "factor": [large, true], "rows": 2, "wrong_rows": 1, "first_rows": 0, "last_rows": 1,
+                   "first_columns": 8, "last_columns": 2, "replaced": false}},
+        {"unchecked": {"op": "ARGSORT", "backend": "CPU", "why": "no-reference"}},
+        {"checked": {"products": 1, "others": 2, "closest": 0}},
+        {"parameters": {"op": "ROPE", "parameters": parameters}},
+        {"fingerprints": {"weight": "blk.0.up", "stored": "f16", "widths": [8, 8], "rows": 0}},
+        {"tokens": 0},
+        {"operand": {"index": 0, "bytes": 0}},
         "end",
-        {"multiply": {"k": 2, "columns": 2, "rows": 1, "input_type": "f16", "kernel": "cublas"}},
-    ])];
+        {"pixels": {"width": 1, "height": 1, "tiles": 1}},
+    ]);
+    let seeds = [
+        of_checks,
+        json!([
+            "loaded",
+            {"begin": {"whole": true}},
+            {"product": {"weight": "v.blk.0.up", "stored": "f16", "backend": "CPU", "input": [large, large],
+                         "output": [infinite, 0], "clamped": false, "emulated": false}},
+            {"fault": {"op": "MUL_MAT", "node": "n", "backend": "CPU", "weight": "v.blk.0.up", "output_type": "f32",
+                       "product_type": "f16", "input": large, "output": infinite, "wide_output": large, "clamped": false,
+                       "emulated": false, "source": {"tensor": "cache_k_l0", "origin": "state", "cells": [3, 4]}}},
+            {"read": 4096},
+            "end",
+            {"multiply": {"k": 2, "columns": 2, "rows": 1, "input_type": "f16", "kernel": "cublas"}},
+        ]),
+    ];
     fuzz(1000, |dice| {
         let events = String::from_utf8_lossy(&dice.mutated_json(&seeds)).into_owned();
         let lines = match serde_json::from_str::<Vec<Value>>(&events) {
@@ -352,7 +373,8 @@ fn trace_events() {
             Err(_) => events + "\n",
         };
         let gpu = vdiag_trace::Emulation { family: vdiag_numerics::CoreGeneration::Ampere, is_before_ampere: false };
-        let tracer = vdiag_trace::Tracer::start(Some(gpu), &[]).unwrap();
+        let tracer =
+            vdiag_trace::Tracer::start(vdiag_trace::Settings { emulated: Some(gpu), ..Default::default() }).unwrap();
         let socket = &tracer.variables(|_| None)["VDIAG_TRACE_SOCKET"];
         let mut library = std::os::unix::net::UnixStream::connect(socket).unwrap();
         let sent = library.write_all(&[lines.as_bytes(), &[0x3C; 12]].concat());

@@ -80,6 +80,10 @@ mod real_servers;
 #[cfg(target_os = "linux")]
 mod real_trace;
 #[cfg(target_os = "linux")]
+mod real_wrong_files;
+#[cfg(target_os = "linux")]
+mod real_wrong_kernels;
+#[cfg(target_os = "linux")]
 mod redact;
 #[cfg(unix)]
 mod released;

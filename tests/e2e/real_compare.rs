@@ -50,6 +50,11 @@ fn a_wrong_kernel_under_which_replies_read_well_is_named_on_both_servers() {
         .exits(1)
         .says("-c 1024 -np 1 -fa off -ub 16");
     assert_has(&result(&sandbox)["blamed"], json!({"setting": "-ub", "confirmed": true}));
+    let decisive = result(&sandbox)["decisive"].as_u64().unwrap() as usize;
+    assert_has(
+        &result(&sandbox)["references"][decisive]["first_divergence"],
+        json!({"stage": "output", "weight": "blk.9.ffn_down.weight"}),
+    );
     assert!(
         result(&sandbox)["own"]["samples"]
             .as_array()
@@ -190,8 +195,9 @@ fn slow_a_diagnosis_finds_a_wrong_kernel_behind_a_request_that_passes() {
     let sandbox = beside_the_rig();
     run(&sandbox, "diagnose --prompt Hello", MILD, &format!("{LLAMA_SERVER} -c 1024"))
         .exits(1)
-        .says("a kernel for large batches");
-    assert_named(&sandbox, "setting", "-ub");
+        .says("1.50 times what they should be");
+    assert_named(&sandbox, "wrong-kernel", "-ub");
+    assert_eq!(result(&sandbox)["cause"]["weight"], "blk.9.ffn_down.weight");
 }
 
 #[test]

@@ -82,9 +82,11 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
 #[test]
 fn the_manual_names_every_field() {
     use vdiag_record::{
-        Baseline, Counts, Gate, Image, Lowered, Outcome, ReducedRequest, Request, Rescaled, ScaledEpsilon,
-        ScaledTensor, Scanned, Shift, Step,
+        Baseline, Counts, Gate, Image, Lowered, Number, Outcome, ReducedRequest, Request, Rescaled, ResultChecks,
+        ScaledEpsilon, ScaledTensor, Scanned, Shift, Step,
     };
+
+    use vdiag_record::comparison::{BlockErrors, Departure, Divergence};
 
     use crate::released::FRESH_RESULTS;
     let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
@@ -103,10 +105,13 @@ fn the_manual_names_every_field() {
         GpuObservations::default(),
         VectorReplay::default(),
         VectorFile::default(),
-        Tracing::default(),
         Untraced::default(),
-        Trace::default(),
-        Fault::default(),
+        Fault { error: Some(Number(1.0)), wrong_result: Some(Box::default()), ..Fault::default() },
+        Tracing { recompute: vec![String::new()], in_segments: true, ..Tracing::default() },
+        Trace { checks: Some(ResultChecks::default()), ..Trace::default() },
+        Divergence::default(),
+        Departure::default(),
+        BlockErrors::default(),
         Product::default(),
         ReducedRequest::default(),
         Gate::default(),

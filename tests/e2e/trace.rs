@@ -120,6 +120,7 @@ fn mistakes_are_refused_before_anything_starts() {
         ("probe -- llama-completion", "Put {port}"),
         ("trace --emulate x86 -- llama-server", "x86 is none"),
         ("trace --promote a,,b -- llama-server", "is not the name of a weight"),
+        ("trace --check off --recompute ROPE -- llama-server", "no reference to recompute with"),
         ("trace absent.png -- llama-server", "absent.png"),
         ("trace --log a.log -- llama-server", "for a running server"),
     ] {
@@ -152,7 +153,7 @@ fn probe_starts_a_server_too_and_keeps_all_of_its_command() {
     assert!(patterns(&result) == ["HHH"] && chats(&sandbox).len() >= 3);
 }
 
-/// A saved run in which a product was clamped and every reply reads well. `name` stands wherever a server chooses one.
+/// A saved run with a clamp, then a wrong result, and replies that read well. `name` stands wherever a server chooses one.
 pub fn clamped_run(sandbox: &Sandbox, name: &str) -> Value {
     let server = format!("{} port={{port}}", program().display());
     let mut result = sandbox.run(&format!("probe a.png --json -- {server}")).exits(0).json();
@@ -171,6 +172,17 @@ pub fn clamped_run(sandbox: &Sandbox, name: &str) -> Value {
     result["cells"][0]["tracing"] = json!({"promote": []});
     result["cells"][0]["steps"][1]["trace"] =
         json!({"graphs": 3, "cut_off": false, "first_fault": fault, "products": products});
+    let tensor = json!({"name": name, "stored": name, "shape": [576, 41, 1, 1]});
+    let wrong = json!({"kind": "wrong-result", "evidence": "measured", "part": "language", "op": name, "node": name,
+        "weight": name, "backend": name, "output_max": 9.0, "error": 1.9,
+        "wrong_result": {"limit": 0.01, "result": tensor, "operands": [tensor], "rows_compared": 41,
+            "wrong_rows": {"kind": "all"}, "wrong_columns": {"kind": "last", "count": 64}, "fused": [name],
+            "test_line": name, "saved_in": name}});
+    let checks = json!({"products": 3, "others": 1, "closest": 0.1,
+        "unchecked": [{"op": name, "backend": name, "why": "no-reference"}],
+        "wrong": [{"op": name, "weight": name, "backend": name, "error": 1.9}]});
+    result["cells"][0]["steps"][2]["trace"] =
+        json!({"graphs": 1, "cut_off": false, "first_fault": wrong, "products": [], "checks": checks});
     result
 }
 
@@ -180,7 +192,9 @@ fn a_clamp_is_a_fault_in_every_form_of_the_report() {
     sandbox.write("run/result.json", clamped_run(&sandbox, "ffn_down").to_string());
     let markdown = sandbox.run("report run --format markdown --redact").exits(0);
     let markdown = markdown.says("1 with a fault inside the server.").says("98,256 (1.500 of the f16 maximum)");
-    markdown.says("vdiag trace --promote v.blk.1.ffn_down image-1 --");
+    markdown
+        .says("vdiag trace --promote v.blk.1.ffn_down image-1 --")
+        .says("The last 64 of 576 columns are wrong in all 41 rows");
     sandbox
         .run("report run --format csv")
         .exits(0)

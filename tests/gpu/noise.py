@@ -7,6 +7,7 @@ The models have random blocks. VDIAG_GPU_MODELS may name real GGUF files to comp
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import findings
@@ -26,8 +27,20 @@ PAIRS = [
 ]
 
 
-def problems(bench: Bench, title: str, model: str, arguments: str) -> list[str]:
-    server = [bench.server, "-m", model, "-c", 1024, "-t", bench.threads, *arguments.split()]
+def healthy_servers(bench: Bench, are_small: bool) -> Iterator[tuple[str, list[object]]]:
+    """Writes the models, and gives each server's title and command."""
+    width, blocks = (256, 4) if are_small else (1024, 16)
+    shape = planted.Shape(text_width=width, text_hidden=2 * width, text_blocks=blocks)
+    for stored in {stored for stored, _ in PAIRS}:
+        planted.write_text(bench.folder / f"{stored or 'F16'}.gguf", "undecided", shape, stored)
+    pairs = [(f"{stored or 'F16'}.gguf", arguments) for stored, arguments in PAIRS]
+    pairs += [(os.path.abspath(file), "") for file in os.environ.get("VDIAG_GPU_MODELS", "").split(":") if file]
+    for model, arguments in pairs:
+        server = [bench.server, "-m", model, "-c", 1024, "-t", bench.threads, *arguments.split()]
+        yield f"{Path(model).stem} {arguments}".strip(), server
+
+
+def problems(bench: Bench, title: str, server: list[object]) -> list[str]:
     try:
         result = bench.vdiag("compare", "--budget", 120, "-o", bench.run_of(title), "--", *server)
     except VdiagError as error:
@@ -44,18 +57,11 @@ def problems(bench: Bench, title: str, model: str, arguments: str) -> list[str]:
 
 def main() -> int:
     args = argument_parser(__doc__).parse_args()
-    width, blocks = (256, 4) if args.small else (1024, 16)
-    shape = planted.Shape(text_width=width, text_hidden=2 * width, text_blocks=blocks)
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, Path(folder))
-        for stored in {stored for stored, _ in PAIRS}:
-            planted.write_text(bench.folder / f"{stored or 'F16'}.gguf", "undecided", shape, stored)
-        pairs = [(f"{stored or 'F16'}.gguf", arguments) for stored, arguments in PAIRS]
-        pairs += [(os.path.abspath(file), "") for file in os.environ.get("VDIAG_GPU_MODELS", "").split(":") if file]
         passed = True
-        for model, arguments in pairs:
-            title = f"{Path(model).stem} {arguments}".strip()
-            passed &= findings.check(f"{title} agrees with the CPU", problems(bench, title, model, arguments))
+        for title, server in healthy_servers(bench, args.small):
+            passed &= findings.check(f"{title} agrees with the CPU", problems(bench, title, server))
     return 0 if passed else 1
 
 

@@ -81,17 +81,13 @@ impl Preprocessor {
                 _ => "stretching",
             }
             .into(),
-            Aspect::Filter => match self.filter {
-                Filter::Nearest => "nearest",
-                Filter::Lanczos => "Lanczos",
-                Filter::Bilinear | Filter::GoBilinear => "bilinear",
-                Filter::Bicubic | Filter::GoCatmullRom => "bicubic",
-                Filter::Box => "box",
-                Filter::Hamming => "Hamming",
-                Filter::MtmdBilinear => "bilinear without antialiasing",
-                Filter::MtmdBicubic => "bicubic without antialiasing",
-            }
-            .into(),
+            Aspect::Filter => match self
+                .overview_filter
+                .filter(|&filter| filter != self.filter && matches!(self.sizing, Sizing::Tiles { .. }))
+            {
+                Some(overview) => format!("{} ({} for tiles)", name_of(overview), name_of(self.filter)),
+                None => name_of(self.filter).into(),
+            },
             Aspect::Decoding => {
                 let turned = if self.decoding.upright { "turned" } else { "not turned" };
                 let alpha = if self.decoding.alpha == crate::Decoding::default().alpha {
@@ -102,5 +98,18 @@ impl Preprocessor {
                 format!("{turned} by EXIF, transparency {alpha}")
             }
         }
+    }
+}
+
+fn name_of(filter: Filter) -> &'static str {
+    match filter {
+        Filter::Nearest => "nearest",
+        Filter::Lanczos => "Lanczos",
+        Filter::Bilinear | Filter::GoBilinear => "bilinear",
+        Filter::Bicubic | Filter::GoCatmullRom => "bicubic",
+        Filter::Box => "box",
+        Filter::Hamming => "Hamming",
+        Filter::MtmdBilinear => "bilinear without antialiasing",
+        Filter::MtmdBicubic => "bicubic without antialiasing",
     }
 }

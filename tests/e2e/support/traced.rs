@@ -123,3 +123,8 @@ pub fn assert_the_language_model_overflows(cell: &Value) {
     assert_near(&product(cell, 0, "blk.11.ffn_down.weight")["input_max"], 64.0 * 2543.0);
     assert_eq!(cell["pattern"], "X");
 }
+
+pub fn quantize(sandbox: &Sandbox, from: &str, to: &str, stored: &str) {
+    let mut command = Command::new(rig("llama.cpp/bin/llama-quantize"));
+    Ran::of(command.args([from, to, stored]).current_dir(sandbox.path(""))).exits(0);
+}

@@ -45,8 +45,7 @@ pub(super) fn between<'a>(own: &'a Fingerprints, other: &Fingerprints) -> (Optio
         let errors = [0, 1].map(|side| all_rows[side].distance(&theirs.all_rows[side]));
         Some(Measured { product, errors, expected: explained_by_the_types(stored, Some(&theirs.stored)) })
     };
-    let mut products: Vec<Measured> =
-        own.products.iter().filter_map(measured).collect();
+    let mut products: Vec<Measured> = own.products.iter().filter_map(measured).collect();
     products.sort_by_key(|measured| measured.product.part == ModelPart::Language);
 
     let jump = first_jump(&products);
@@ -74,8 +73,9 @@ fn in_the_pixels(own: &[Pixels], other: &[Pixels]) -> Option<Divergence> {
         return Some(Divergence { values: Some([ours, theirs]), ..found });
     }
     let pairs = own.iter().flat_map(tiles_in).zip(other.iter().flat_map(tiles_in));
-    let error = pairs.filter_map(|(own, other)| own.distance(&other)).reduce(f32::max)?;
-    (error > JUMP * LEAST_ERROR).then_some(Divergence { error: Some(Number(error)), ..found })
+    let error =
+        pairs.filter_map(|(own, other)| own.distance(&other)).max_by(|one, other| one.abs().total_cmp(&other.abs()))?;
+    (error.is_nan() || error > JUMP * LEAST_ERROR).then_some(Divergence { error: Some(Number(error)), ..found })
 }
 
 /// Only one that both have, and where each has a value that the other lacks.

@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::job::{Activity, unless_raised};
 
 /// Of a checkpoint that is another model's, every tensor would be listed.
-const MOST_DEPARTURES: usize = 64;
+const MOST_OF_A_KIND: usize = 32;
 
 impl Comparer<'_> {
     /// Returns the index of the new reference.
@@ -141,7 +141,8 @@ fn conclude(reference: &mut Reference, is_all_compared: bool) {
         false => (DepartureKind::Fit, Reverse(one.effect.map_or(0, |effect| effect.0.to_bits()))),
     };
     reference.departures.sort_by_key(rank);
-    reference.departures.truncate(MOST_DEPARTURES);
+    let kinds = reference.departures.chunk_by(|one, next| (one.kind, one.part) == (next.kind, next.part));
+    reference.departures = kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND)).cloned().collect();
     let gravest = reference.departures.first();
     let (verdict, grounds) = match gravest {
         Some(one) if one.kind.is_a_fault() => (Agreement::Differs, Grounds::Inside),

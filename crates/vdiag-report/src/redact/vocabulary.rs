@@ -24,7 +24,7 @@ const WORDS: [&str; 8] = [
      diagnose overflow was traced verbose garbage when under too every language bad poisoned earlier fixed \
      stored encoder reload larger smaller shorter other limit compare counts by stop one time part right newest restart wider \
      only untraced fusion graphs optimize reordering coopmat block known answers answer requests fact copy depth top \
-     bottom recompute segments operands save fattn swiglu geglu erf argsort bars stretching cropping lanczos bilinear bicubic antialiasing mean std tiles heads dimensions quick relu exif turned transparency \
+     bottom recompute segments operands save nearest hamming fattn swiglu geglu erf argsort bars stretching cropping lanczos bilinear bicubic antialiasing mean std tiles heads dimensions quick relu exif turned transparency \
      original setting differs against bicycle train capital history together second own higher parser tokenizer attachment route overrides theta slow fast beta",
     // Tensors and ggml's operations.
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \

@@ -7,7 +7,7 @@ use crate::document::{Block, Chart, Quantity, Series};
 use crate::format::{count, percent, plain};
 use crate::pages::trace::part_of_the_model;
 
-const DEPARTURES_LISTED: usize = 8;
+const LISTED_OF_A_KIND: usize = 6;
 
 fn share(error: Option<Number>) -> String {
     error.map_or("an unknown share".into(), percent)
@@ -51,14 +51,20 @@ pub(crate) fn where_they_part(reference: &Reference) -> Option<String> {
 
 /// A sentence for each, the gravest first.
 pub(crate) fn departures(reference: &Reference) -> Vec<String> {
-    let mut sentences = Vec::from_iter(reference.departures.iter().take(DEPARTURES_LISTED).map(departure));
-    if reference.departures.len() > DEPARTURES_LISTED {
-        sentences.push(
-            "There are more, which result.json lists. So many suggest that the model was made from another checkpoint."
-                .into(),
-        );
-    }
-    sentences
+    let in_words = |alike: &[Departure]| {
+        let more = (alike.len() > LISTED_OF_A_KIND).then(|| {
+            format!(
+                "More of the {} model differs so, which suggests that it was made from another checkpoint.",
+                part_of_the_model(alike[0].part)
+            )
+        });
+        Vec::from_iter(alike.iter().take(LISTED_OF_A_KIND).map(departure).chain(more))
+    };
+    reference
+        .departures
+        .chunk_by(|one, next| (one.kind, one.part) == (next.kind, next.part))
+        .flat_map(in_words)
+        .collect()
 }
 
 fn departure(Departure { kind, part, name, values, error, wrong_rows, effect }: &Departure) -> String {

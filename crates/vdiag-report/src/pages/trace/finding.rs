@@ -31,12 +31,15 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
     let mut faults = attempt.steps.iter().zip(1..).filter(has_a_fault).map(explained);
     let (tone, label, mut sentences) = match (attempt.first_fault(), faults.next()) {
         (Some(fault), Some(mut sentences)) => {
-            // A wrong kernel is wrong in every request.
-            let later = if fault.kind == FaultKind::WrongResult { 0 } else { LATER_FAULTS };
-            let overflows = attempt.steps.iter().zip(1..).filter(|(step, _)| {
-                later == 0 && step.fault().is_some_and(|fault| fault.kind != FaultKind::WrongResult)
-            });
-            sentences.extend(faults.take(later).chain(overflows.map(explained).take(1)).map(|later| later.join(" ")));
+            if fault.kind == FaultKind::WrongResult {
+                // A wrong kernel is wrong in every request, so only another kind of fault is news.
+                let is_news = |step: &Step| step.fault().is_some_and(|fault| fault.kind != FaultKind::WrongResult);
+                sentences.extend(
+                    attempt.steps.iter().zip(1..).find(|(step, _)| is_news(step)).into_iter().flat_map(explained),
+                );
+            } else {
+                sentences.extend(faults.take(LATER_FAULTS).map(|later| later.join(" ")));
+            }
             if !attempt.pattern.any_failed() {
                 sentences.push("The replies read well in spite of it, which does not make them right.".into());
             }
@@ -46,9 +49,7 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
     };
     let recomputed = attempt.result_checks().find_map(|checks| checks.recomputed.as_ref());
     sentences.extend(
-        recomputed.map(|fault| {
-            format!("The result of {} was wrong, and the reference was written over it.", place_of(fault))
-        }),
+        recomputed.map(|fault| format!("The reference was written over a wrong result of {}.", place_of(fault))),
     );
     sentences.extend(against_the_untraced(attempt));
     sentences.extend(wrong_result::what_was_not_checked(attempt));
