@@ -110,7 +110,11 @@ fn slow_what_is_wrong_with_a_result_is_described_for_any_op() {
             "MUL_MAT",
             json!({"wrong_rows": {"kind": "last", "count": 3}, "factor": 0.0}),
         ),
-        ("weight=blk.4.attn_v,amount=1.5", "MUL_MAT", json!({"wrong_rows": {"kind": "all"}})),
+        (
+            "weight=blk.4.attn_v,amount=1.5",
+            "MUL_MAT",
+            json!({"wrong_rows": {"kind": "some", "count": 37}, "factor": 1.5}),
+        ),
         ("backend=CPU,op=ROPE,kind=swap-pairs", "ROPE", json!({"factor": null})),
         ("backend=CPU,op=SWIGLU,amount=0.5", "SWIGLU", json!({"factor": 0.5})),
         ("backend=CPU,op=FLASH_ATTN_EXT,kind=swap-pairs", "FLASH_ATTN_EXT", json!({"factor": null})),
@@ -175,7 +179,8 @@ fn slow_ggmls_own_test_program_runs_the_line() {
     sandbox.write("op.txt", format!("{}\n", wrong["test_line"].as_str().unwrap()));
     let script = "source=rig/llama.cpp-1.0-source/llama.cpp libraries=$PWD/rig/llama.cpp-1.0/bin
         c++ -std=c++17 -w -I$source/ggml/include -I$source/ggml/src $source/tests/test-backend-ops.cpp -o test-backend-ops \
-            -L$libraries -Wl,-rpath,$libraries -lggml -lggml-base && ./test-backend-ops test -b CPU --test-file op.txt";
+            -L$libraries -Wl,-rpath,$libraries -lggml -lggml-base &&
+        GGML_BACKEND_PATH=$libraries/libggml-cpu.so ./test-backend-ops test -b CPU --test-file op.txt";
     let ran = Ran::of(Command::new("/bin/sh").args(["-c", script]).current_dir(sandbox.path(""))).exits(0);
     ran.says("MUL_MAT").says("1536,576,1,1").says("1/1 tests passed");
 }

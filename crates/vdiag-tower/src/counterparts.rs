@@ -44,7 +44,10 @@ impl Tower {
             original.model.design.geometry().channels_last && !self.model.design.geometry().channels_last;
         let by_channel = |values: Array2<f32>, layer: &str| {
             let pixels = values.ncols() / 3;
-            match has_channels_last && ["patch_embed", "pixel_norm"].contains(&layer) && values.ncols() % 3 == 0 {
+            match has_channels_last
+                && ["patch_embed", "pixel_norm"].contains(&layer)
+                && values.ncols().is_multiple_of(3)
+            {
                 true => Array2::from_shape_fn(values.dim(), |(row, at)| values[(row, at % pixels * 3 + at / pixels)]),
                 false => values,
             }

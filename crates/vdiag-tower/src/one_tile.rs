@@ -34,7 +34,7 @@ impl Tower {
         progress: &mut dyn FnMut(f64) -> ControlFlow<()>,
     ) -> Result<ArcArray2<f32>, Error> {
         let geometry = self.model.design.geometry();
-        let fits = |side: u32| self.sides().1 == Some(side) || (side > 0 && side % geometry.token_side() == 0);
+        let fits = |side: u32| self.sides().1 == Some(side) || (side > 0 && side.is_multiple_of(geometry.token_side()));
         if !fits(tile.size.width) || !fits(tile.size.height) {
             return Err(Error::Unsupported(format!("a tile of {} makes no whole tokens", tile.size)));
         }

@@ -42,6 +42,8 @@ pub(crate) fn judge(event: WrongEvent, part: ModelPart, evidence: Evidence) -> F
 fn wrong_rows(event: &WrongEvent) -> Extent {
     match event.wrong_rows {
         count if count == event.rows => Extent::All,
+        // The first tokens may have too little energy to show a fault that every row has.
+        count if count > event.rows - event.rows / 8 => Extent::Some(count),
         count if count == event.last_rows => Extent::Last(count),
         count if count == event.first_rows => Extent::First(count),
         count => Extent::Some(count),

@@ -127,7 +127,7 @@ fn matrix_of(tensor: &Tensor) -> Result<Array2<f32>, Error> {
 fn interleaved(values: Array2<f32>, heads: usize) -> Array2<f32> {
     let axis = Axis(usize::from(values.nrows() == 1));
     let size = values.len_of(axis) / heads.max(1);
-    if size == 0 || size % 2 != 0 || size * heads != values.len_of(axis) {
+    if size == 0 || !size.is_multiple_of(2) || size * heads != values.len_of(axis) {
         return values;
     }
     let order = (0..values.len_of(axis)).map(|row| row / size * size + row % 2 * (size / 2) + row % size / 2);
