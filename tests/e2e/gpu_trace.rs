@@ -51,7 +51,9 @@ fn slow_the_variable_that_forces_f16_is_named_and_its_scores_are_read() {
 
     let (forced, _) = with_and_without_shortcuts(&mut command("scores", &[(VARIABLE, "f16")]));
     assert_has(fault(&forced, 0), json!({"op": "MUL_MAT", "weight": null, "cause": "output", "backend": "CUDA0"}));
-    let (in_f32, share) = with_and_without_shortcuts(&mut command("scores", &[]));
+    // The checks read as much either way, which in so small a model hides what the shortcuts save.
+    let unchecked = trace(&sandbox, "checks.png --sequence once --check off", &with_tower("scores"));
+    let (in_f32, share) = with_and_without_shortcuts(&mut on_the_gpu(unchecked, &[]));
     assert!(fault(&in_f32, 0).is_null() && share < 0.8, "{share}");
 }
 

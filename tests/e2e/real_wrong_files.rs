@@ -1,9 +1,11 @@
 //! Where `compare` places a converter's mistake on a real llama-server: against a sound run, and against the original.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::support::traced::{SERVER, assert_has, beside_the_rig, quantize};
-use crate::support::{FAMILIES, Ran, SMOLVLM, Sandbox, fixture, number, oracle, text};
+use crate::support::{FAMILIES, Ran, SMOLVLM, Sandbox, fixture, number, oracle, rig, text};
 
 const SOUND: &str = "rig/model/text-f32.gguf";
 const EPSILON: &str = "llama.attention.layer_norm_rms_epsilon";
@@ -45,7 +47,7 @@ fn every_mistake_in_both_files_is_placed_against_the_original() {
     miswrite(&sandbox, "rig/model-512/mmproj-f32.gguf", "mmproj.gguf", &in_settings);
 
     let server = format!("{SERVER} -m text.gguf --mmproj mmproj.gguf");
-    let reference = compare(&sandbox, &["red-circle.png", "--against-model", SMOLVLM], &server);
+    let reference = compare(&sandbox, &["--prompt", "Hello", "--against-model", SMOLVLM], &server);
     let expected = [
         "normalisation",
         "setting activation",
@@ -110,13 +112,15 @@ fn slow_two_runs_part_at_each_wrong_tensor_and_nowhere_for_a_quantization() {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare, SmolVLM from the hub, and the gguf package in VDIAG_TEST_PYTHON"]
-fn slow_damage_shows_through_the_noise_of_a_quantization() {
+fn slow_damage_shows_under_a_quantization_and_in_any_part_and_a_draft_model_is_left_alone() {
     let sandbox = beside_the_rig();
     quantize(&sandbox, SOUND, "q4.gguf", "Q4_K_M");
     miswrite(&sandbox, "q4.gguf", "damaged.gguf", "damaged:blk.7.ffn_down");
-    let against_the_original = |file| compare(&sandbox, &["--against-model", SMOLVLM], &format!("{SERVER} -m {file}"));
-    assert_has(&against_the_original("q4.gguf"), json!({"verdict": "same", "departures": []}));
-    assert_eq!(departures(&against_the_original("damaged.gguf")), ["weights blk.7.ffn_down.weight"]);
+    let against_the_original = |files| compare(&sandbox, &["--against-model", SMOLVLM], &format!("{SERVER} {files}"));
+    assert_has(&against_the_original("-md damaged.gguf -m q4.gguf"), json!({"verdict": "same", "departures": []}));
+    let mut split = Command::new(rig("llama.cpp/bin/llama-gguf-split"));
+    Ran::of(split.args(["--split-max-tensors", "40", "damaged.gguf", "part"]).current_dir(sandbox.path(""))).exits(0);
+    assert_eq!(departures(&against_the_original("-m part-00001-of-00007.gguf")), ["weights blk.7.ffn_down.weight"]);
 }
 
 #[test]

@@ -36,7 +36,8 @@ QWEN_3B = Shape(blocks=32, text_width=2048, text_hidden=11_008, text_blocks=36)
 PATCH, TEXT_HEAD = 14, 128
 # The planted product, as the file and as `vdiag activations` name it, and that of the text model.
 WEIGHT, GEMM, TEXT_WEIGHT = "v.blk.1.ffn_down.weight", "blocks.1.mlp.down", "blk.0.ffn_down.weight"
-SENTENCE = "This is a simple picture with flat colours and clear edges."
+# It must fit the good image, or a healthy server would count as wrong.
+SENTENCE = "This is a simple picture with one red circle and clear edges."
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

@@ -32,6 +32,11 @@ impl Checkpoint {
         Ok(source::holding(name, tensors, hub)?.map(Self))
     }
 
+    /// Any GGUF file with its other parts, and the names of the tensors in them that cannot be read.
+    pub fn whole_gguf(path: &std::path::Path) -> Result<(Self, Vec<String>), Error> {
+        source::whole_gguf(path).map(|(found, unreadable)| (Self(found), unreadable))
+    }
+
     /// For each of the weights that a server has `loaded` from the model `name`, the tensors in its file. Ollama renames
     /// and joins some. A name that no file has stays as it is.
     pub fn stored_names(name: &str, loaded: &[String]) -> Result<Vec<Vec<String>>, Error> {

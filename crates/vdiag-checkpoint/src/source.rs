@@ -121,6 +121,11 @@ pub(crate) fn holding(name: &str, tensors: &[String], hub: &Hub) -> Result<Optio
     Ok(gguf.map(|gguf| Found::gguf(name.into(), gguf, None, false)))
 }
 
+pub(crate) fn whole_gguf(path: &Path) -> Result<(Found, Vec<String>), Error> {
+    let (gguf, unreadable) = Gguf::whole(path)?;
+    Ok((Found::gguf(path.display().to_string(), gguf, None, false), unreadable))
+}
+
 pub(crate) fn stored_names(name: &str, loaded: &[String]) -> Result<Vec<Vec<String>>, Error> {
     let files = gguf_files(name)?.unwrap_or_default();
     let files = files.iter().map(|file| contents(file)).collect::<Result<Vec<_>, _>>()?;

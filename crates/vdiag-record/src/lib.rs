@@ -61,10 +61,10 @@ pub use server::{Cure, Server, ServerFacts, ServerKind, build_number};
 pub use setting::{Import, Override, SettingChange, SettingId};
 pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step, Token};
 pub use strum::VariantArray;
-pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, Trace, Tracing, Untraced, block_of};
+pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, ResultChecks, Trace, Tracing, Untraced, block_of};
 pub use warning::Warning;
 pub use worded::{Worded, excerpt};
-pub use wrong_result::{Extent, ResultChecks, TensorShape, Unchecked, WhyUnchecked, WrongKernel, WrongResult};
+pub use wrong_result::{Extent, TensorShape, Unchecked, WhyUnchecked, WrongKernel, WrongResult};
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CEILING, Evidence, F16Value, Grades, Hardware, Number, ResultChecks, Risk, Verdict, WrongResult};
+use crate::{
+    CEILING, Evidence, F16Value, Grades, Hardware, Number, Risk, Unchecked, Verdict, WrongKernel, WrongResult,
+};
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -216,6 +218,21 @@ pub fn block_of(weight: &str) -> Option<(&str, usize)> {
     let end = weight.find("blk.")? + "blk".len();
     let number = weight[end + 1..].split('.').next()?.parse().ok().filter(|&number| number < MOST_BLOCKS)?;
     Some((&weight[..end], number))
+}
+
+/// The checks of one request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResultChecks {
+    /// How many products with a weight were checked, and how many other nodes.
+    pub products: u64,
+    pub others: u64,
+    /// The largest share of its limit that the error of a sound result has reached, where that was worked out exactly.
+    pub closest: Number,
+    pub unchecked: Vec<Unchecked>,
+    /// Each op and weight that had a wrong result, in the order in which they ran. Those that were recomputed are left out.
+    pub wrong: Vec<WrongKernel>,
+    /// The first wrong result that the reference was written over.
+    pub recomputed: Option<Fault>,
 }
 
 #[cfg(test)]

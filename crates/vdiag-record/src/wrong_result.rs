@@ -2,22 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Number};
-
-/// The checks of one request.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ResultChecks {
-    /// How many products with a weight were checked, and how many other nodes.
-    pub products: u64,
-    pub others: u64,
-    /// The largest share of its limit that the error of a sound result has reached, where that was worked out exactly.
-    pub closest: Number,
-    pub unchecked: Vec<Unchecked>,
-    /// Each op and weight that had a wrong result, in the order in which they ran. Those that were recomputed are left out.
-    pub wrong: Vec<WrongKernel>,
-    /// The first wrong result that the reference was written over.
-    pub recomputed: Option<Fault>,
-}
+use crate::Number;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unchecked {

@@ -161,6 +161,16 @@ static int64_t values_in_all(const tensor *node) {
     return count;
 }
 
+// A GPU sums in f32, so its mean is a little off. Where a row is nearly flat, that is most of the result.
+static double allowance_for_the_mean(const tensor *norm, const float *input, int64_t width) {
+    float epsilon;
+    memcpy(&epsilon, norm->op_params, sizeof epsilon);
+    double mean = 0, variance = 0;
+    for (int64_t at = 0; at < width; at++) mean += (double)input[at] / width;
+    for (int64_t at = 0; at < width; at++) variance += (input[at] - mean) * (input[at] - mean) / width;
+    return width * (0x1p-18 * mean) * (0x1p-18 * mean) / (variance + epsilon + 1e-30);
+}
+
 obstacle compute_on_the_cpu(const tensor *node, int64_t most, sample *reference) {
     *reference = (sample){0};
     bool is_whole = !works_row_by_row(node);
@@ -189,6 +199,8 @@ obstacle compute_on_the_cpu(const tensor *node, int64_t most, sample *reference)
         // The CPU looks GELU up in a table of f16 values, and a result may be stored as f16 or bf16.
         bool is_rounded = node->type != TYPE_F32 || is_one_of(node, "UNARY,GLU");
         if (is_rounded) reference->allowance[index] += rounding_energy(row, width, 1, 128, NULL);
+        if (!is_whole && is_op(node, "NORM"))
+            reference->allowance[index] += allowance_for_the_mean(node, twin_row(operands, index), width);
     }
     for (int index = 0; index < MAX_SOURCES; index++) free(operands[index].values.data);
     free(result.values.data);

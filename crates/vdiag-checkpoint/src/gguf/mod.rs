@@ -121,6 +121,23 @@ impl Gguf {
         Ok(None)
     }
 
+    /// Every part of the model at `path`, and the names of the tensors that are left out since they cannot be read.
+    pub(crate) fn whole(path: &Path) -> Result<(Self, Vec<String>), Error> {
+        let files = parts(path, &header_on_disk(path)?.0)?;
+        let mut gguf = Self { metadata: Value::Null, files: files.clone(), entries: BTreeMap::new() };
+        let mut unreadable = Vec::new();
+        for (index, file) in files.iter().enumerate() {
+            let (header, length) = header_on_disk(file)?;
+            let is_unreadable = |info: &&Info| checked(info, index, |why| Error::damaged(file.display(), why)).is_err();
+            unreadable.extend(header.tensors.iter().filter(is_unreadable).map(|info| info.name.clone()));
+            gguf.add(index, &header.tensors, length, |name| !unreadable.iter().any(|other| other == name))?;
+            if index == 0 {
+                gguf.metadata = header.metadata.into();
+            }
+        }
+        Ok((gguf, unreadable))
+    }
+
     fn add(
         &mut self,
         file: usize,

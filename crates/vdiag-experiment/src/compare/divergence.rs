@@ -33,7 +33,11 @@ pub(super) fn explained_by_the_types(own: &str, other: Option<&str>) -> f32 {
 }
 
 /// With the errors by block. An image's rows reach the language model, so the vision encoder comes first.
-pub(super) fn between<'a>(own: &'a Fingerprints, other: &Fingerprints) -> (Option<Divergence>, Vec<BlockErrors>) {
+pub(super) fn between<'a>(
+    own: &'a Fingerprints,
+    other: &Fingerprints,
+    is_the_same_file: bool,
+) -> (Option<Divergence>, Vec<BlockErrors>) {
     if let Some(place) = own.tokens.iter().zip(&other.tokens).position(|(own, other)| own != other) {
         // Later stages have other inputs, and say nothing.
         let name = Some((place + 1).to_string());
@@ -48,11 +52,31 @@ pub(super) fn between<'a>(own: &'a Fingerprints, other: &Fingerprints) -> (Optio
     let mut products: Vec<Measured> = own.products.iter().filter_map(measured).collect();
     products.sort_by_key(|measured| measured.product.part == ModelPart::Language);
 
+    if !is_the_same_file {
+        products.chunk_by_mut(|one, next| one.product.part == next.product.part).for_each(allow_for_another_quantizer);
+    }
+
     let jump = first_jump(&products);
     let place_of = |weight: &String| products.iter().position(|measured| measured.product.weight == *weight);
     let order = |found: &Divergence| (found.part == ModelPart::Language, found.weight.as_ref().and_then(place_of));
     let in_the_model = jump.into_iter().chain(first_other_parameter(own, other)).min_by_key(order);
     (in_the_pixels(&own.pixels, &other.pixels).or(in_the_model), by_block(&products))
+}
+
+/// Two files of one type have other values if they were quantized apart, which shows in the first such product.
+fn allow_for_another_quantizer(products: &mut [Measured]) {
+    let is_quantized =
+        |measured: &&Measured| Stored::of_ggml(&measured.product.stored).is_some_and(Stored::is_quantized);
+    if products
+        .iter()
+        .find(is_quantized)
+        .and_then(|first| first.errors[1])
+        .is_some_and(|error| error > 3.0 * ERROR_IF_QUANTIZED)
+    {
+        for measured in products {
+            measured.expected = measured.expected.max(explained_by_the_types(&measured.product.stored, None));
+        }
+    }
 }
 
 pub(super) fn tiles_in(pixels: &Pixels) -> impl Iterator<Item = Tile> {

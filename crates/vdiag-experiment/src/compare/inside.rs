@@ -1,14 +1,15 @@
 //! Starts both sides once more under the tracer, to see where inside the model they part.
 
-use vdiag_probe::ServerConfig;
+use vdiag_probe::{ServerConfig, servers};
 use vdiag_record::comparison::{Agreement, DivergenceStage, Grounds, Side};
-use vdiag_record::{ServerKind, SettingChange, Warning, block_of};
+use vdiag_record::{ServerKind, SettingChange, SettingId, Warning, block_of};
 use vdiag_trace::{Checks, Fingerprints, Settings, Tracer};
 
 use super::comparer::Comparer;
 use super::divergence;
 use super::questions::Question;
 use super::sampling::Errand;
+use crate::changed::config_with;
 use crate::error::Error;
 
 /// Whether it may have a ggml that the tracer can follow.
@@ -34,7 +35,8 @@ impl Comparer<'_> {
         let with_an_image =
             ranked.find(|question| question.has_an_image()).filter(|_| !worst.is_some_and(Question::has_an_image));
         let questions = Vec::from_iter(worst.into_iter().chain(with_an_image).map(Question::for_its_prompt));
-        let configs = [self.pinned(&self.config, own), self.pinned(config, &reference.side)];
+        let configs = [self.for_a_trace(&self.config, own), self.for_a_trace(config, &reference.side)];
+        let is_the_same_file = own.weights_sha256 == reference.side.weights_sha256;
 
         let ours = self.fingerprints(&configs[0], &SettingChange::default(), &questions)?;
         let theirs = if ours.is_ok() { self.fingerprints(&configs[1], change, &questions)? } else { Ok(Vec::new()) };
@@ -45,7 +47,7 @@ impl Comparer<'_> {
                 return Ok(());
             }
         };
-        let found = ours.iter().zip(&theirs).map(|(ours, theirs)| divergence::between(ours, theirs));
+        let found = ours.iter().zip(&theirs).map(|(ours, theirs)| divergence::between(ours, theirs, is_the_same_file));
         let reference = &mut self.result.references[index];
         (reference.first_divergence, reference.by_block) =
             found.min_by_key(|(first, parts)| (first.is_none(), usize::MAX - parts.len())).unwrap_or_default();
@@ -54,8 +56,7 @@ impl Comparer<'_> {
         let is_local = reference.first_divergence.as_ref().is_some_and(|found| match found.stage {
             DivergenceStage::Parameters => true,
             DivergenceStage::Input | DivergenceStage::Output => {
-                reference.side.weights_sha256 != self.result.own.weights_sha256
-                    && found.weight.as_deref().and_then(block_of).is_some_and(|(_, block)| block > 0)
+                !is_the_same_file && found.weight.as_deref().and_then(block_of).is_some_and(|(_, block)| block > 0)
             }
             _ => false,
         });
@@ -65,6 +66,14 @@ impl Comparer<'_> {
             (reference.difference.verdict, reference.difference.grounds) = (Agreement::Differs, Grounds::Inside);
         }
         Ok(())
+    }
+
+    /// A draft model has no part in the prompt's result, and its weights have the same names as the model's.
+    pub(super) fn for_a_trace(&self, config: &ServerConfig, side: &Side) -> ServerConfig {
+        let settings = servers::of(side.server.kind.unwrap_or_default()).settings();
+        let draft = settings.iter().find(|setting| setting.id == SettingId::DraftModel);
+        let without_it = draft.and_then(|draft| draft.change(&config.settings_in_variables(), config.command()));
+        config_with(&self.pinned(config, side), &without_it.unwrap_or_default())
     }
 
     /// One for each of `questions`, or else why there are none.

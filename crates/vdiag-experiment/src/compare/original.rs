@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use vdiag_image::Tile;
-use vdiag_predict::original::{Original, ServersProduct, Towers};
+use vdiag_predict::original::{ComparedFile, Original, ServersProduct, Towers};
 use vdiag_probe::ChatImage;
 use vdiag_record::comparison::{
     Agreement, Departure, DepartureKind, Difference, Divergence, DivergenceStage, Grounds, Reference, ReferenceKind,
@@ -14,12 +14,14 @@ use vdiag_trace::Fingerprints;
 use super::comparer::{CompareEvent, Comparer};
 use super::divergence::{self, Measured};
 use super::inside::may_be_traced;
+use super::questions::about_one_image;
 use crate::deadline::Deadline;
 use crate::error::Error;
 use crate::job::{Activity, unless_raised};
 
 /// Of a checkpoint that is another model's, every tensor would be listed.
 const MOST_OF_A_KIND: usize = 32;
+const NAMES_LISTED: usize = 4;
 
 impl Comparer<'_> {
     /// Returns the index of the new reference.
@@ -27,11 +29,11 @@ impl Comparer<'_> {
         let mut reference = Reference { change: label.into(), kind: ReferenceKind::Model, ..Reference::default() };
         let files = self.files.clone();
         let mut compared = Vec::new();
-        let with_an_image = self.questions.iter().find_map(|question| question.with_its_first_image());
-        if let Some((question, image)) = with_an_image {
+        if !self.result.own.server.is_text_only {
+            let (question, image) = about_one_image(&self.questions)?;
             let traced = match may_be_traced(&self.config, &self.result.own) {
                 true => self.fingerprints(
-                    &self.pinned(&self.config, &self.result.own),
+                    &self.for_a_trace(&self.config, &self.result.own),
                     &SettingChange::default(),
                     &[question],
                 )?,
@@ -55,13 +57,22 @@ impl Comparer<'_> {
             compared.push(ended.map_err(|why| self.warn(Warning::EncoderNotCompared { why })).is_ok());
         }
         match self.computing(label, |notify| original.compare_the_language_model(&files, notify))? {
-            Ok(departures) => {
+            Ok(ComparedFile { departures, left_out }) => {
                 reference.departures.extend(departures);
-                compared.push(true);
+                compared.push(left_out.is_empty());
+                if !left_out.is_empty() {
+                    let more = if left_out.len() > NAMES_LISTED { " and more" } else { "" };
+                    self.warn(Warning::TensorsNotCompared {
+                        names: left_out[..left_out.len().min(NAMES_LISTED)].join(", ") + more,
+                    });
+                }
             }
-            Err(why) => self.warn(Warning::LanguageModelNotCompared { why }),
+            Err(why) => {
+                self.warn(Warning::LanguageModelNotCompared { why });
+                compared.push(false);
+            }
         }
-        conclude(&mut reference, !compared.is_empty() && !compared.contains(&false));
+        conclude(&mut reference, !compared.contains(&false));
         Ok(self.add(reference))
     }
 

@@ -76,6 +76,14 @@ pub(super) fn questions(users: &[ChatRequest], plain: &ChatRequest) -> Result<Ve
     Ok(all)
 }
 
+/// A short question about the first image of `questions`, which are not empty, or else about a red circle.
+pub(super) fn about_one_image(questions: &[Question]) -> Result<(Question, ChatImage), Error> {
+    let own = questions.iter().flat_map(|question| question.request.images()).find(|image| image.has_pixels());
+    let image = own.cloned().map_or_else(ChatImage::red_circle, Ok)?;
+    let request = questions[0].request.plain_control(Some(image.clone()), USUAL_PROMPT).as_a_chat().limited_to(1);
+    Ok((Question::new(request, None), image))
+}
+
 impl Question {
     fn new(request: ChatRequest, answer: Option<&'static str>) -> Self {
         let content = request.unsent().request;
@@ -87,13 +95,6 @@ impl Question {
     /// Two replies may part at any token, so only the prompt is compared inside.
     pub(super) fn for_its_prompt(&self) -> Self {
         Self { request: self.request.limited_to(1), ..self.clone() }
-    }
-
-    /// A short question about that image alone.
-    pub(super) fn with_its_first_image(&self) -> Option<(Self, ChatImage)> {
-        let image = self.request.images().find(|image| image.has_pixels())?.clone();
-        let request = self.request.plain_control(Some(image.clone()), USUAL_PROMPT).as_a_chat().limited_to(1);
-        Some((Self { request, ..self.clone() }, image))
     }
 
     pub(super) fn has_an_image(&self) -> bool {

@@ -1,5 +1,6 @@
-//! Holds a language model's GGUF file to the checkpoint, for architectures whose converters change no values.
+//! Holds a language model's GGUF file to the checkpoint, for architectures whose converters change little.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use ndarray::{Array2, Axis};
@@ -32,6 +33,13 @@ const IN_A_BLOCK: [(&str, &str); 11] = [
     ("ffn_down", "mlp.down_proj"),
 ];
 
+/// These take the place of `ffn_norm`.
+const IN_GEMMAS_BLOCK: [(&str, &str); 3] = [
+    ("post_attention_norm", "post_attention_layernorm"),
+    ("ffn_norm", "pre_feedforward_layernorm"),
+    ("post_ffw_norm", "post_feedforward_layernorm"),
+];
+
 /// Each with its key in GGUF after the architecture, and where a config may have it.
 const SETTINGS: [(&str, &[&str]); 5] = [
     ("block_count", &["/num_hidden_layers"]),
@@ -41,14 +49,27 @@ const SETTINGS: [(&str, &[&str]); 5] = [
     ("rope.freq_base", &["/rope_theta", "/rope_parameters/rope_theta"]),
 ];
 
-pub(super) fn compare(original: &Checkpoint, files: &[PathBuf], notify: &mut Notify) -> Result<Vec<Departure>, Error> {
+pub struct ComparedFile {
+    pub departures: Vec<Departure>,
+    /// The server's tensors that have no counterpart, or cannot be read.
+    pub left_out: Vec<String>,
+}
+
+/// The first of `files` that has a language model is the server's own.
+pub(super) fn compare(original: &Checkpoint, files: &[PathBuf], notify: &mut Notify) -> Result<ComparedFile, Error> {
     let hub = Hub::from_env();
-    let holding =
-        |names: &[String]| files.iter().find_map(|file| Checkpoint::holding(file.to_str()?, names, &hub).ok()?);
     let unknown = |why: &str| Error::NotComparable(why.into());
-    let settings =
-        holding(&[EMBEDDINGS.into()]).ok_or_else(|| unknown("vdiag finds no GGUF file of it on this machine"))?;
-    let metadata = settings.config();
+    let mut opened = Vec::new();
+    for (file, unreadable) in files.iter().filter_map(|file| Checkpoint::whole_gguf(file).ok()) {
+        let tensors = file.tensors(&[], &mut |_, _| {})?;
+        let names = Vec::from_iter(tensors.names().map(String::from).chain(unreadable));
+        opened.push((file, tensors, names));
+    }
+    let (file, own, all_names) = opened
+        .iter()
+        .find(|(.., names)| names.iter().any(|name| name == EMBEDDINGS))
+        .ok_or_else(|| unknown("vdiag finds no GGUF file of it on this machine"))?;
+    let metadata = file.config();
     let architecture = metadata["general.architecture"].as_str().unwrap_or_default();
     if !ARCHITECTURES.contains(&architecture) || original.is_gguf() {
         return Err(unknown(&format!(
@@ -61,9 +82,7 @@ pub(super) fn compare(original: &Checkpoint, files: &[PathBuf], notify: &mut Not
 
     let count = |name: &str| metadata[key(name)].as_u64().unwrap_or(0).min(1024) as usize;
     let names = names_in_both(count("block_count"), architecture);
-    let file = holding(&Vec::from_iter(names.iter().map(|(own, _)| own.clone())))
-        .ok_or_else(|| unknown("its file has a type that vdiag cannot read"))?;
-    let own = file.tensors(&[], &mut |_, _| {})?;
+
     let wanted =
         Vec::from_iter(PREFIXES.iter().flat_map(|prefix| {
             ["layers.", "embed_tokens.", "norm.", "lm_head."].map(|name| format!("{prefix}{name}"))
@@ -72,10 +91,17 @@ pub(super) fn compare(original: &Checkpoint, files: &[PathBuf], notify: &mut Not
         let _ = notify(Event::DownloadingTheRest { model: original.name(), cache: hub.cache(), fetched, total });
     })?;
 
-    let mut compared = 0;
+    let mut compared = HashSet::new();
     for (name, its_name) in &names {
         tell(notify, Event::Progress { task: name, done: 0.0 })?;
-        let its_names = PREFIXES.map(|prefix| format!("{prefix}{its_name}"));
+        // A checkpoint with tied weights has only the embeddings.
+        let tied = (name == "output.weight").then_some("embed_tokens.weight");
+        let its_names = Vec::from_iter(
+            [its_name.as_str()]
+                .into_iter()
+                .chain(tied)
+                .flat_map(|name| PREFIXES.map(|prefix| format!("{prefix}{name}"))),
+        );
         let found = its_names.iter().find_map(|name| theirs.get(name, theirs.shape(name)?).ok());
         let Some((tensor, other)) = own.shape(name).and_then(|shape| own.get(name, shape).ok()).zip(found) else {
             continue;
@@ -84,11 +110,22 @@ pub(super) fn compare(original: &Checkpoint, files: &[PathBuf], notify: &mut Not
         let heads = [(".attn_q.", "attention.head_count"), (".attn_k.", "attention.head_count_kv")];
         if let Some((_, heads)) = heads.iter().find(|(part, _)| architecture == "llama" && name.contains(part)) {
             values = interleaved(values, count(heads));
+        } else if architecture.starts_with("gemma") && name.ends_with("norm.weight") {
+            // The converter adds the 1 that these norms add to their weights.
+            values += 1.0;
         }
         departures.extend(tensors::compare(ModelPart::Language, &tensor, [matrix_of(&tensor)?, values]));
-        compared += 1;
+        compared.insert(name);
     }
-    if compared == 0 { Err(unknown("the checkpoint has none of its tensors")) } else { Ok(departures) }
+    if compared.is_empty() {
+        return Err(unknown("the checkpoint has none of its tensors"));
+    }
+    // Ollama keeps the encoders in the same file.
+    let is_left_out =
+        |name: &&String| !compared.contains(name) && !["v.", "a.", "mm."].iter().any(|start| name.starts_with(start));
+    let of_adapters = opened.iter().flat_map(|(.., names)| names).filter(|name| name.ends_with(".lora_a"));
+    let left_out = all_names.iter().filter(is_left_out).chain(of_adapters).cloned().collect();
+    Ok(ComparedFile { departures, left_out })
 }
 
 fn differing_settings(metadata: &Value, config: &Value, key: &dyn Fn(&str) -> String) -> Vec<Departure> {
@@ -105,14 +142,18 @@ fn differing_settings(metadata: &Value, config: &Value, key: &dyn Fn(&str) -> St
 
 /// In the order in which they run, and the embeddings first.
 fn names_in_both(blocks: usize, architecture: &str) -> Vec<(String, String)> {
+    let mut parts = IN_A_BLOCK.to_vec();
+    if architecture.starts_with("gemma") {
+        parts.retain(|(own, _)| *own != "ffn_norm");
+        parts.extend(IN_GEMMAS_BLOCK);
+    }
     let in_a_block = |block: usize| {
-        IN_A_BLOCK.map(|(own, theirs)| (format!("blk.{block}.{own}"), format!("layers.{block}.{theirs}")))
+        parts.iter().map(move |(own, theirs)| (format!("blk.{block}.{own}"), format!("layers.{block}.{theirs}")))
     };
     let outside = |own: &str, theirs: &str| (own.to_owned(), theirs.to_owned());
     let layers = [outside("token_embd", "embed_tokens")].into_iter().chain((0..blocks).flat_map(in_a_block));
     let layers = layers.chain([outside("output_norm", "norm"), outside("output", "lm_head")]);
-    // Gemma's converter adds 1 to each norm, and gives them other names.
-    let layers = layers.filter(|(own, _)| !(architecture.starts_with("gemma") && own.ends_with("norm")));
+
     layers
         .flat_map(|(own, theirs)| ["weight", "bias"].map(|part| (format!("{own}.{part}"), format!("{theirs}.{part}"))))
         .collect()

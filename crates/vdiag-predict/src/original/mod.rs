@@ -14,6 +14,7 @@ use vdiag_record::comparison::Departure;
 use vdiag_tower::{Model, Tower};
 
 pub use self::blocks::{ProductError, ServersProduct};
+pub use self::language::ComparedFile;
 use crate::error::Error;
 use crate::event::{Notify, Progress};
 use crate::options::load;
@@ -36,7 +37,7 @@ impl Original {
     }
 
     /// How the language model among a server's `files` departs from it.
-    pub fn compare_the_language_model(&self, files: &[PathBuf], notify: &mut Notify) -> Result<Vec<Departure>, Error> {
+    pub fn compare_the_language_model(&self, files: &[PathBuf], notify: &mut Notify) -> Result<ComparedFile, Error> {
         language::compare(&self.checkpoint, files, notify)
     }
 

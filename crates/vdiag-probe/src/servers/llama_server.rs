@@ -82,6 +82,8 @@ impl Adapter for LlamaServer {
         if !files.iter().any(is_the_model) || !files.iter().all(|file| file.is_file()) {
             files.clear();
         }
+        // A draft model may be named before it.
+        files.sort_by_key(|file| !is_the_model(file));
         let meta = server.entry_in(&server.get("/v1/models").unwrap_or_default())["meta"].clone();
         let bytes = meta["size"].as_u64();
         let bits_per_weight =

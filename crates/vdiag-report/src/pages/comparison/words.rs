@@ -260,8 +260,8 @@ pub(crate) fn meaning(comparison: &Comparison, reference: &Reference) -> Option<
              distance blames nothing."
         }
         (Grounds::Inside, Same) => {
-            "Its settings and tensors are the original's, and so are its pixels and its vision encoder's products if it has one. \
-             What the language model computes was not compared."
+            "Its tensors and main settings are the original's, and so are its pixels and its vision encoder's products if it \
+             takes images. What the language model computes, its tokenizer and its RoPE scaling were not compared."
         }
         (Grounds::Inside, _) => return None,
         (Grounds::Preprocessing, _) => {
