@@ -45,12 +45,15 @@ static size_t span_of_a_row(const tensor *values) {
 }
 
 bool open_rows(row_reader *reader, const tensor *values, bool reads_ahead) {
-    *reader = (row_reader){.values = values, .reads_ahead = reads_ahead};
+    *reader = (row_reader){.values = values, .ahead = reads_ahead ? READ_AHEAD : 0};
+    // The rows of a transposed tensor begin in each other's first gap, so one fetch serves them all.
+    if (has_gaps_in_a_row(values) && values->nb[0] > reader->ahead) reader->ahead = values->nb[0];
+
     if (!can_read(values) || values->ne[0] < 1 || values->ne[0] % ggml.blck_size(values->type) != 0) return false;
     if (has_gaps_in_a_row(values) && !holds_floats(values)) return false;
     bool is_fetched = !is_on_the_host(values);
     if ((is_fetched ? span_of_a_row(values) : (size_t)values->ne[0] * sizeof(float)) > LONGEST_ROW) return false;
-    if (is_fetched) reader->fetched = malloc(span_of_a_row(values) + (reads_ahead ? READ_AHEAD : 0));
+    if (is_fetched) reader->fetched = malloc(span_of_a_row(values) + reader->ahead);
     reader->decoded = malloc((size_t)values->ne[0] * sizeof(float));
     return reader->decoded && (reader->fetched || !is_fetched);
 }
@@ -66,11 +69,11 @@ static const char *stored_row(row_reader *reader, int64_t row) {
     size_t start = start_of(values, row);
     size_t span = span_of_a_row(values);
     if (!reader->fetched) {
-        count_as_read(span);
+        count_as_read((size_t)(values->ne[0] / ggml.blck_size(values->type)) * ggml.type_size(values->type));
         return (const char *)values->data + start;
     }
     if (start < reader->start || start + span > reader->end) {
-        size_t end = start + span + (reader->reads_ahead ? READ_AHEAD : 0);
+        size_t end = start + span + reader->ahead;
         reader->start = start;
         reader->end = end < ggml.nbytes(values) ? end : ggml.nbytes(values);
         ggml.backend_tensor_get(values, reader->fetched, start, reader->end - start);

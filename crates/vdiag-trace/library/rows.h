@@ -5,8 +5,8 @@
 
 typedef struct {
     const tensor *values;
-    // Each fetch waits for the GPU, so a reader that goes through all rows fetches the next ones too.
-    bool reads_ahead;
+    // Each fetch waits for the GPU, so a reader that goes through all rows fetches so many more bytes.
+    size_t ahead;
     char *fetched;
     size_t start, end;
     float *decoded;
