@@ -49,8 +49,26 @@ GOOD_IMAGE = {
 }
 
 
-def without_ports(value: Any) -> Any:
-    return re.sub(r"(^|:)\d{5}$", r"\1PORT", value) if isinstance(value, str) else value
+
+# A trace now comes before these stages of a diagnosis, and makes them needless if it finds the cause.
+CONTROLS = {"text-alone", "good-image", "resaved"}
+# Words that the release had in a sentence for people.
+DROPPED_WORDS = ", which alone does not show whether anything overflowed"
+
+
+def with_stages_by_kind(diagnosis: dict[str, Any]) -> None:
+    """The changelog has programs find a stage by its kind, and not by its place."""
+    kinds = [stage["task"]["kind"] for stage in diagnosis["stages"]]
+    assert len(set(kinds)) == len(kinds), kinds
+    for finding in ("symptom", "cause"):
+        diagnosis[finding]["stage"] = kinds[diagnosis[finding]["stage"]]
+    stages = zip(kinds, diagnosis["stages"], strict=True)
+    diagnosis["stages"] = {kind: stage for kind, stage in stages if kind not in CONTROLS}
+
+
+def without_numbering(value: Any) -> Any:
+    """Without a port, or the place of a stage in the name of its log."""
+    return re.sub(r"(^|:)\d{5}$|(?<=^logs/stage-)\d+", r"\1N", value) if isinstance(value, str) else value
 
 
 def pairs(old: Any, new: Any, place: str, ignored: set[str]) -> Iterator[tuple[str, Any, Any]]:
@@ -64,7 +82,7 @@ def pairs(old: Any, new: Any, place: str, ignored: set[str]) -> Iterator[tuple[s
         for index, (old_item, new_item) in enumerate(zip(old, new, strict=True)):
             yield from pairs(old_item, new_item, f"{place}[{index}]", ignored)
     else:
-        yield place, without_ports(old), without_ports(new)
+        yield place, without_numbering(old), without_numbering(new)
 
 
 def run(binary: str, command: str) -> dict[str, Any]:
@@ -76,7 +94,10 @@ def run(binary: str, command: str) -> dict[str, Any]:
         ran = subprocess.run(arguments, cwd=ROOT, env=env, capture_output=True, text=True)
     if ran.returncode not in (0, 1):
         sys.exit(f"{binary} could not measure `{command}`:\n{ran.stderr}")
-    return {"status": ran.returncode, "result": json.loads(ran.stdout.replace(out, "OUT"))}
+        result = json.loads(ran.stdout.replace(out, "OUT").replace(DROPPED_WORDS, ""))
+    if name == "diagnose":
+        with_stages_by_kind(result)
+    return {"status": ran.returncode, "result": result}
 
 
 def main() -> None:
