@@ -49,7 +49,6 @@ GOOD_IMAGE = {
 }
 
 
-
 # A trace now comes before these stages of a diagnosis, and makes them needless if it finds the cause.
 CONTROLS = {"text-alone", "good-image", "resaved"}
 # Words that the release had in a sentence for people.
