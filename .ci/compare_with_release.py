@@ -93,7 +93,7 @@ def run(binary: str, command: str) -> dict[str, Any]:
         ran = subprocess.run(arguments, cwd=ROOT, env=env, capture_output=True, text=True)
     if ran.returncode not in (0, 1):
         sys.exit(f"{binary} could not measure `{command}`:\n{ran.stderr}")
-        result = json.loads(ran.stdout.replace(out, "OUT").replace(DROPPED_WORDS, ""))
+    result = json.loads(ran.stdout.replace(out, "OUT").replace(DROPPED_WORDS, ""))
     if name == "diagnose":
         with_stages_by_kind(result)
     return {"status": ran.returncode, "result": result}
