@@ -88,6 +88,10 @@ fn what_was_not_really_compared_is_not_called_the_same() {
     compare("no_logprobs=true", "", 0).0.says("which shows little");
 
     let sandbox = Sandbox::new();
+    on_a_new_server(&sandbox, "compare --prompt Hello", "fails_on=Hello", "").exits(1);
+    assert_eq!(result(&sandbox)["verdict"], "unsure");
+
+    let sandbox = Sandbox::new();
     let ran = on_a_new_server(&sandbox, "compare --budget 16", "slow_with=-ngl 0", "").exits(125);
     ran.says("The model is too large for the CPU within this budget");
 }
@@ -178,6 +182,16 @@ fn a_diagnosis_leaves_out_the_users_overrides_one_at_a_time() {
     let result = result(&sandbox);
     assert_eq!(steps(&result), "health send without without again");
     assert_has(&result["cause"], json!({"kind": "setting", "setting": "--rope-freq-base"}));
+}
+
+#[test]
+fn a_wrong_answer_without_a_cause_names_what_is_quantized() {
+    let diagnose =
+        |flags| on_a_new_server(&Sandbox::new(), "diagnose --prompt Hello --expect purple", "", flags).exits(1);
+    diagnose("-ctk q4_0 -ctv q4_0")
+        .says("-ctk with -ctv sets the type")
+        .says("The KV cache is stored as q4_0. Few bits");
+    assert!(!diagnose("-ctk f16").stdout.contains("Few bits"));
 }
 
 #[test]

@@ -155,7 +155,7 @@ fn slow_each_familys_encoder_agrees_with_its_original_block_by_block() {
             "rig/llama.cpp-1.0/bin/llama-server -c 4096 -m {family}/text.gguf --mmproj {family}/mmproj.gguf --no-jinja --chat-template vicuna"
         );
         let reference = compare(&sandbox, &["small.png", "--against-model", text(&original)], &server);
-        // The language model is a random stand-in.
+        // The language model has random weights.
         let is_a_fault = |one: &&Value| {
             one["part"] == "vision" && !["fit", "filter", "size"].contains(&one["kind"].as_str().unwrap())
         };

@@ -135,9 +135,9 @@ mod tests {
     #[test]
     fn nan_on_one_side_is_as_far_as_can_be() {
         let sound = noise(3, 1);
-        let mut spoilt = sound.clone();
-        spoilt[(1, 1)] = f32::NAN;
-        assert_eq!(of(sound.view()).distance(&of(spoilt.view())), Some(f32::INFINITY));
+        let mut with_nan = sound.clone();
+        with_nan[(1, 1)] = f32::NAN;
+        assert_eq!(of(sound.view()).distance(&of(with_nan.view())), Some(f32::INFINITY));
     }
 
     #[test]

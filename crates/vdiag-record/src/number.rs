@@ -9,6 +9,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Number(pub f32);
 
+impl Number {
+    /// As a model's settings are written, such as 10000 or 1e-6.
+    pub fn as_a_setting(self) -> String {
+        if self.0.abs() < 1e-3 { format!("{:e}", self.0) } else { self.0.to_string() }
+    }
+}
+
 impl PartialEq for Number {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0 || (self.0.is_nan() && other.0.is_nan())

@@ -107,7 +107,7 @@ sentences! {
         NotComparedInside { why: String } => "The two were not compared inside the model: {why}.",
         LanguageModelNotCompared { why: String } => "The language model's file was not compared with the original: {why}.",
         TensorsNotCompared { names: String } => "These were not compared with the original: {names}.",
-    EncoderNotCompared { why: String } => "The vision encoder was not compared with the original in full: {why}.",
+        EncoderNotCompared { why: String } => "The vision encoder was not compared with the original in full: {why}.",
         NoSingleChange => "No small change makes the server agree with its plainest configuration.",
         SearchUnfinished => "The budget ran out before the smallest change was found. Raise --budget.",
         SavedRunHasMore => "The saved run also has replies to requests that were not given now, and so not compared.",

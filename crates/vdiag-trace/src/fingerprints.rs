@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 
 use vdiag_numerics::{Fingerprint, RowPrint};
-use vdiag_record::ModelPart;
+use vdiag_record::{ModelPart, Number};
 
 use crate::event::{FingerprintsEvent, PixelsEvent};
 use crate::part::part_of;
@@ -136,10 +136,7 @@ impl Fingerprints {
 
     /// Keeps those that say the same in every build, whichever kernels it takes.
     pub(crate) fn add_parameters(&mut self, op: &str, parameters: [i32; 16]) {
-        let float = |index: usize| {
-            let value = f32::from_bits(parameters[index].cast_unsigned());
-            if value.abs() < 1e-3 { format!("{value:e}") } else { value.to_string() }
-        };
+        let float = |index: usize| Number(f32::from_bits(parameters[index].cast_unsigned())).as_a_setting();
         let activation = |name: &str| vec![("activation", name.to_owned())];
         self.waiting.extend(match op {
             "NORM" | "RMS_NORM" => vec![("norm epsilon", float(0))],

@@ -125,17 +125,17 @@ impl Gguf {
     pub(crate) fn whole(path: &Path) -> Result<(Self, Vec<String>), Error> {
         let files = parts(path, &header_on_disk(path)?.0)?;
         let mut gguf = Self { metadata: Value::Null, files: files.clone(), entries: BTreeMap::new() };
-        let mut unreadable = Vec::new();
+        let mut unreadable = BTreeSet::new();
         for (index, file) in files.iter().enumerate() {
             let (header, length) = header_on_disk(file)?;
             let is_unreadable = |info: &&Info| checked(info, index, |why| Error::damaged(file.display(), why)).is_err();
             unreadable.extend(header.tensors.iter().filter(is_unreadable).map(|info| info.name.clone()));
-            gguf.add(index, &header.tensors, length, |name| !unreadable.iter().any(|other| other == name))?;
+            gguf.add(index, &header.tensors, length, |name| !unreadable.contains(name))?;
             if index == 0 {
                 gguf.metadata = header.metadata.into();
             }
         }
-        Ok((gguf, unreadable))
+        Ok((gguf, Vec::from_iter(unreadable)))
     }
 
     fn add(

@@ -124,9 +124,7 @@ impl Stored {
             }
         }
     }
-}
 
-impl Stored {
     /// By ggml's name or vdiag's.
     pub fn of_ggml(name: &str) -> Option<Self> {
         Self::named(&name.to_uppercase())

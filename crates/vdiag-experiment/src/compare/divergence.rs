@@ -87,8 +87,7 @@ pub(super) fn tiles_in(pixels: &Pixels) -> impl Iterator<Item = Tile> {
 /// `None` also where one side's pixels were not seen.
 fn in_the_pixels(own: &[Pixels], other: &[Pixels]) -> Option<Divergence> {
     let sizes = [own, other].map(|all| {
-        let count: usize =
-            all.iter().map(|pixels| pixels.values.len() / (3 * pixels.width as usize * pixels.height as usize)).sum();
+        let count = all.iter().flat_map(tiles_in).count();
         Some(format!("{count} x {}x{}", all.first()?.width, all[0].height))
     });
     let found = Divergence { stage: DivergenceStage::Pixels, part: ModelPart::Vision, ..Divergence::default() };

@@ -30,11 +30,17 @@ impl Comparer<'_> {
             return Ok(());
         }
         let keys = Vec::from_iter(reference.difference.requests.iter().map(|request| &request.key));
-        let mut ranked = keys.iter().filter_map(|key| self.questions.iter().find(|question| question.key == **key));
-        let worst = ranked.next();
-        let with_an_image =
-            ranked.find(|question| question.has_an_image()).filter(|_| !worst.is_some_and(Question::has_an_image));
-        let questions = Vec::from_iter(worst.into_iter().chain(with_an_image).map(Question::for_its_prompt));
+        let ranked = keys.iter().filter_map(|key| self.questions.iter().find(|question| question.key == **key));
+        // Of all the requests, of the user's own, and of those with an image, the one that differs most.
+        let kinds: [fn(&Question) -> bool; 3] =
+            [|_| true, |question| question.answer.is_none(), Question::has_an_image];
+        let mut questions: Vec<Question> = Vec::new();
+        for is_of_the_kind in kinds {
+            if !questions.iter().any(is_of_the_kind) {
+                questions
+                    .extend(ranked.clone().find(|question| is_of_the_kind(question)).map(Question::for_its_prompt));
+            }
+        }
         let configs = [self.for_a_trace(&self.config, own), self.for_a_trace(config, &reference.side)];
         let is_the_same_file = own.weights_sha256 == reference.side.weights_sha256;
 

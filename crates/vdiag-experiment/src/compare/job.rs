@@ -146,7 +146,12 @@ impl CompareJob {
         } else if result.ending == Ending::Unfinished {
             result.ending = Ending::Finished;
         }
-        let answered = result.own.samples.iter().filter(|sample| !sample.is_built_in && sample.is_measured()).count();
+        let answered = result
+            .own
+            .samples
+            .iter()
+            .filter(|sample| !sample.is_built_in && sample.is_measured() && !sample.is_an_error())
+            .count();
         if result.verdict == Agreement::Same && (answered < asked || result.own.error.is_some() || ended.is_err()) {
             result.verdict = Agreement::Unsure;
         }

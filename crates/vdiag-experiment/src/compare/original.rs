@@ -108,7 +108,7 @@ fn compare_the_encoder(
     progress: &mut vdiag_predict::Progress,
 ) -> Result<(), vdiag_predict::Error> {
     let all: Vec<Tile> = traced.pixels.iter().flat_map(divergence::tiles_in).collect();
-    if all.is_empty() || !all.iter().all(|tile| towers.takes(tile)) {
+    if all.is_empty() || !towers.takes(&all) {
         return Err(vdiag_predict::Error::NotComparable(
             "the server's pixels were not seen in a form that the original takes".into(),
         ));
@@ -152,7 +152,7 @@ fn conclude(reference: &mut Reference, is_all_compared: bool) {
         false => (DepartureKind::Fit, Reverse(one.effect.map_or(0, |effect| effect.0.to_bits()))),
     };
     reference.departures.sort_by_key(rank);
-    let kinds = reference.departures.chunk_by(|one, next| (one.kind, one.part) == (next.kind, next.part));
+    let kinds = reference.departures.chunk_by(Departure::is_like);
     reference.departures = kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND)).cloned().collect();
     let gravest = reference.departures.first();
     let (verdict, grounds) = match gravest {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use ndarray::{Array2, Axis};
 use serde_json::Value;
 use vdiag_checkpoint::{Checkpoint, Hub, Tensor};
-use vdiag_record::ModelPart;
 use vdiag_record::comparison::Departure;
+use vdiag_record::{ModelPart, Number};
 
 use super::tensors;
 use crate::error::Error;
@@ -134,7 +134,7 @@ fn differing_settings(metadata: &Value, config: &Value, key: &dyn Fn(&str) -> St
             .into_iter()
             .flat_map(|config| pointers.iter().filter_map(|pointer| config.pointer(pointer)?.as_f64()));
         let values = [metadata[key(name)].as_f64()?, stated.into_iter().next()?].map(|value| value as f32);
-        let in_words = |value: f32| if value < 1e-3 { format!("{value:e}") } else { value.to_string() };
+        let in_words = |value: f32| Number(value).as_a_setting();
         (values[0] != values[1]).then(|| tensors::of_a_setting(ModelPart::Language, &key(name), values.map(in_words)))
     };
     SETTINGS.iter().filter_map(differing).collect()

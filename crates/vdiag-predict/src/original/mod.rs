@@ -67,11 +67,11 @@ impl Towers {
         Ok(Some(departures))
     }
 
-    /// Whether the original can run on `tile`. Some engines cut an image into patches before their first operation.
-    pub fn takes(&self, tile: &Tile) -> bool {
+    /// Whether the original can run on all of `tiles`. Some engines cut an image into patches before their first operation.
+    pub fn takes(&self, tiles: &[Tile]) -> bool {
         let (patch, side) = self.original.sides();
-        side.map_or(tile.size.width.max(tile.size.height) > patch, |side| {
-            [tile.size.width, tile.size.height] == [side; 2]
+        tiles.iter().all(|Tile { size, .. }| {
+            side.map_or(size.width.max(size.height) > patch, |side| [size.width, size.height] == [side; 2])
         })
     }
 

@@ -83,3 +83,10 @@ impl DepartureKind {
         self <= Self::Pixels
     }
 }
+
+impl Departure {
+    /// Whether the two are of one kind, and in one part of the model.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.kind, self.part) == (other.kind, other.part)
+    }
+}

@@ -60,11 +60,7 @@ pub(crate) fn departures(reference: &Reference) -> Vec<String> {
         });
         Vec::from_iter(alike.iter().take(LISTED_OF_A_KIND).map(departure).chain(more))
     };
-    reference
-        .departures
-        .chunk_by(|one, next| (one.kind, one.part) == (next.kind, next.part))
-        .flat_map(in_words)
-        .collect()
+    reference.departures.chunk_by(Departure::is_like).flat_map(in_words).collect()
 }
 
 fn departure(Departure { kind, part, name, values, error, wrong_rows, effect }: &Departure) -> String {

@@ -112,6 +112,9 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         };
         let text = |settings: String| format!("In place of what the model's files say, {}.{advice}", plain(&settings));
         points.extend(files::overrides(&diagnosis.setup).map(|settings| ("Overridden".into(), text(settings))));
+        if stage.failure().is_some_and(Step::is_finite_but_wrong) {
+            points.extend(files::quantization(&diagnosis.setup));
+        }
     }
     points
 }
@@ -346,9 +349,6 @@ fn what_is_known(diagnosis: &Diagnosis) -> String {
     }
     if diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.outcome == Outcome::WrongAnswer) {
         sentences.extend(no_fault::known_answers(diagnosis));
-        let types = distinct(diagnosis.setup.weights.iter().flat_map(|weights| weights.quantization.clone()));
-        sentences
-            .extend((!types.is_empty()).then(|| format!("The weights are stored as {}.", plain(&types.join(" and ")))));
     }
     sentences.push(match &Vec::from_iter(causes.iter().map(String::as_str))[..] {
         [] => "Nothing could be ruled out.".into(),

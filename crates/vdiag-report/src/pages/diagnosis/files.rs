@@ -1,13 +1,13 @@
 //! What reading the files of weights has shown, and the settings that override them.
 
 use vdiag_record::diagnosis::{Setup, Stage};
-use vdiag_record::{Damage, FileCheck};
+use vdiag_record::{Damage, FileCheck, Override, SettingId};
 
 use crate::document::{Block, Cell};
 use crate::pages::comparison::words::subject;
-use crate::pages::shared::table;
+use crate::pages::shared::{distinct, table};
 
-use crate::format::{count, count_of, listed};
+use crate::format::{count, count_of, listed, plain};
 
 /// As it follows the name of the file.
 fn in_words(damage: &Damage) -> String {
@@ -70,7 +70,39 @@ pub(super) fn table_of(stage: &Stage) -> Option<Block> {
 
 /// `None` if no setting overrides anything.
 pub(super) fn overrides(setup: &Setup) -> Option<String> {
-    let each =
-        Vec::from_iter(setup.overrides.iter().map(|setting| format!("{} sets {}", setting.name, subject(setting.of))));
+    let of_one_kind = |alike: &[Override]| {
+        let names = Vec::from_iter(alike.iter().map(|setting| setting.name.as_str()));
+        format!("{} sets {}", names.join(" with "), subject(alike[0].of))
+    };
+    let each = Vec::from_iter(setup.overrides.chunk_by(|one, next| one.of == next.of).map(of_one_kind));
     (!each.is_empty()).then(|| listed(&Vec::from_iter(each.iter().map(String::as_str))))
+}
+
+/// A point for wrong answers that nothing else explains. `None` unless the weights or the KV cache are quantized.
+pub(super) fn quantization(setup: &Setup) -> Option<(String, String)> {
+    let is_quantized = |name: &String| {
+        let unquantized = ["f32", "f16", "bf16", "float32", "float16", "bfloat16", "auto", "unknown"];
+        !unquantized.contains(&name.to_lowercase().as_str())
+    };
+    let words = [&setup.variables[..], &setup.command].concat();
+    let value_of = |setting: &Override| {
+        (0..words.len()).rev().find_map(|at| match words[at].strip_prefix(&setting.name)? {
+            "" => words.get(at + 1).cloned(),
+            rest => rest.strip_prefix('=').map(String::from),
+        })
+    };
+    let weights = distinct(setup.weights.iter().flat_map(|weights| weights.quantization.clone()).filter(is_quantized));
+    let caches = setup.overrides.iter().filter(|setting| setting.of == SettingId::Cache);
+    let cache = distinct(caches.filter_map(value_of).filter(is_quantized));
+    let stored = match (weights.join(" and "), cache.join(" and ")) {
+        _ if weights.is_empty() && cache.is_empty() => return None,
+        (weights, cache) if cache.is_empty() => format!("The weights are stored as {weights}"),
+        (weights, cache) if weights.is_empty() => format!("The KV cache is stored as {cache}"),
+        (weights, cache) => format!("The weights are stored as {weights}, and the KV cache as {cache}"),
+    };
+    let text = format!(
+        "{}. Few bits alone can cause wrong answers and loops. To test that, give `--against-command` the same model with more bits.",
+        plain(&stored)
+    );
+    Some(("Quantization (not shown to be the cause)".into(), text))
 }

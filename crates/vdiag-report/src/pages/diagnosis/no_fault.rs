@@ -1,9 +1,9 @@
 //! What a diagnosis without a symptom has checked, and what it has not.
 
 use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
-use vdiag_record::{ApiRoute, CheckId, Outcome, Reason};
+use vdiag_record::{ApiRoute, Attempt, CheckId, Outcome, Reason};
 
-use super::{settings, stages};
+use super::{files, settings, stages};
 use crate::format::{count_of, listed, listed_briefly, plain};
 
 pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
@@ -16,6 +16,9 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         ));
     }
     points.extend(known_answers(diagnosis).map(|text| ("Known answers (observed)".into(), text)));
+    if diagnosis.stages.iter().flat_map(|stage| &stage.attempt).any(Attempt::has_scattered_errors) {
+        points.extend(files::quantization(&diagnosis.setup));
+    }
     points.extend(settings::points(diagnosis));
     let read = diagnosis.stage(&Task::ReadFiles).filter(|stage| !stage.files.is_empty());
     points
