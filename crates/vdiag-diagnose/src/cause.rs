@@ -2,8 +2,8 @@
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Suspect, Task};
 use vdiag_record::{
-    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, FaultKind, ModelPart, Outcome, Server, Step, Verdict,
-    Warning,
+    ApiRoute, CheckId, Damage, Evidence, FaultCause, FaultId, FaultKind, ModelPart, Outcome, Reply, Server, Step,
+    Verdict, Warning,
 };
 use vdiag_remedy::{faults_of, shown_by};
 
@@ -317,7 +317,9 @@ fn by_the_controls(diagnosis: &Diagnosis, failure: &Step, symptom: usize) -> Opt
     // A good image in a long request fails for its text, unless a short prompt shows otherwise.
     let is_the_text_cleared = suspect.is_plain || with(Task::ShortPrompt, false).is_some();
 
-    let looks_like_nan = failure.outcome == Outcome::GlyphRun && failure.may_be_nan();
+    // In Python servers NaN gives the first token of the vocabulary, which is a special one and is not shown.
+    let is_unseen_run = failure.outcome == Outcome::Empty && failure.reply.as_ref().is_some_and(Reply::was_cut);
+    let looks_like_nan = (failure.outcome == Outcome::GlyphRun || is_unseen_run) && failure.may_be_nan();
     // One good image has passed, and as many as the request has, in its shape, have not.
     let by_the_good_images = || {
         let is_untold = !failure.is_suspect()

@@ -13,7 +13,9 @@ use crate::setup::weights_of;
 
 /// Those that the server's command and the model's name give away.
 pub(crate) fn before_the_start(probe: &Probe) -> Vec<String> {
-    let kind = servers::ollama::program_in(&probe.command).map(|_| ServerKind::Ollama);
+    let kind = servers::ollama::program_in(&probe.command)
+        .map(|_| ServerKind::Ollama)
+        .or(servers::python_server_in(&probe.command));
     of_a_server(
         probe,
         &Server { kind, command: probe.command.clone(), model: probe.server.model.clone(), ..Server::default() },

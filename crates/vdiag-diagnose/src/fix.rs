@@ -4,13 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use vdiag_checkpoint::free_name;
-use vdiag_checkpoint::{Draft, Stored};
-use vdiag_experiment::{Error, Probe, command_with, unless_raised};
+use vdiag_checkpoint::{Checkpoint, Draft, Hub, Stored, free_name};
+use vdiag_experiment::{Error, Probe, checkpoint_folder, command_with, unless_raised, without_a_free_port};
 use vdiag_predict::{RepairCheck, RepairOptions, TowerOptions};
 use vdiag_process::{Interrupt, Wrapper};
 use vdiag_record::diagnosis::{Diagnosis, Fix, Stage};
-use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod, SettingChange};
+use vdiag_record::{Attempt, Cell, FaultId, Grade, Matrix, Record, Repair, RepairMethod, Server, SettingChange};
 use vdiag_remedy::{Remedy, Situation};
 
 use crate::tower::ImageFiles;
@@ -22,6 +21,8 @@ pub(crate) struct FixTrial {
     pub(crate) repair: Option<Repair>,
     /// Why the remedy may not have reached the server.
     doubt: Option<String>,
+    /// The new weights.
+    written: Option<PathBuf>,
     /// A store for Ollama that has the repaired model alone.
     _store: Option<TempDir>,
 }
@@ -68,31 +69,49 @@ impl FixTrial {
             change: Some(change.clone()),
             ..Fix::default()
         };
-        Ok(Self { probe, fix, repair: None, doubt, _store: None })
+        Ok(Self { probe, fix, repair: None, doubt, written: None, _store: None })
     }
 
-    /// The new weights go into `out`. `version` is the server's.
+    /// The new weights go into `out`. `server` is as the user runs it.
     pub(crate) fn of_new_weights(
         probe: &Probe,
         remedy: &Remedy,
         repair: Repair,
-        version: Option<&str>,
+        server: &Server,
         out: &Path,
     ) -> Result<Self, Error> {
         let output = PathBuf::from(repair.output.as_ref().expect("only a repair that wrote something gets here"));
         let mut probe = probe.clone();
-        let store = probe.serve_in_ollama(&repair, version, out).inspect_err(|_| remove(&output))?;
+        let store = probe.serve_in_ollama(&repair, server.version.as_deref(), out).inspect_err(|_| remove(&output))?;
         if store.is_none() {
-            probe.command =
-                with_file(&probe.command, &repair.before.model.name, &output).inspect_err(|_| remove(&output))?;
+            serve_instead(&mut probe, server, &repair.before.model.name, &output)?;
         }
+        let mut trial = Self { _store: store, ..Self::of_written(probe, remedy, output) };
+        trial.fix.commands = repair.ollama_create.clone().map_or(trial.fix.commands, |create| vec![create]);
+        Ok(Self { repair: Some(repair), ..trial })
+    }
+
+    /// Writes the server's checkpoint into `out` anew, in bfloat16.
+    pub(crate) fn in_bfloat16(probe: &Probe, remedy: &Remedy, server: &Server, out: &Path) -> Result<Self, Error> {
+        let folder = server.checkpoint().and_then(|name| checkpoint_folder(name, &server.command));
+        let folder = folder
+            .ok_or_else(|| Error::Invalid("vdiag does not find the server's checkpoint on this machine".into()))?;
+        let (old, output) = (folder.display().to_string(), out.join(free_name(out, "fixed", "")));
+        let write = || Checkpoint::find(&old, &Hub::from_env())?.draft(&output, &mut |_, _| {})?.publish_in_bfloat16();
+        write().map_err(vdiag_tower::Error::from)?;
+        let mut probe = probe.clone();
+        serve_instead(&mut probe, server, &old, &output)?;
+        Ok(Self::of_written(probe, remedy, output))
+    }
+
+    fn of_written(probe: Probe, remedy: &Remedy, output: PathBuf) -> Self {
         let fix = Fix {
             remedy: remedy.id.clone(),
             file: output.file_name().map(|name| name.to_string_lossy().into_owned()),
-            commands: vec![repair.ollama_create.clone().unwrap_or(probe.command.clone())],
+            commands: vec![without_a_free_port(&probe.command)],
             ..Fix::default()
         };
-        Ok(Self { probe, fix, repair: Some(repair), doubt: None, _store: store })
+        Self { probe, fix, repair: None, doubt: None, written: Some(output), _store: None }
     }
 
     /// Weights that did not help are deleted, since they are large and look like a fix.
@@ -110,7 +129,7 @@ impl FixTrial {
         };
         self.fix.confirmed = attempt.as_ref().is_ok_and(is_healed);
         if !self.fix.confirmed {
-            self.repair.iter().flat_map(|repair| &repair.output).for_each(|output| remove(output.as_ref()));
+            self.written.iter().for_each(|output| remove(output));
             self.fix = Fix { remedy: self.fix.remedy, change: self.fix.change, ..Fix::default() };
         }
         let attempt = attempt?;
@@ -130,6 +149,17 @@ fn remove(output: &Path) {
     [output.with_added_extension("Modelfile"), Draft::note_beside(output)]
         .iter()
         .for_each(|file| _ = fs::remove_file(file));
+}
+
+/// Gives the server the weights `new` in place of `old`. They are deleted if that cannot be done.
+fn serve_instead(probe: &mut Probe, server: &Server, old: &str, new: &Path) -> Result<(), Error> {
+    // Its command may name the model by its id on the hub.
+    let given = server.checkpoint();
+    probe.command = with_file(&probe.command, given.unwrap_or(old), new).inspect_err(|_| remove(new))?;
+    if given.is_some() && given == server.model.as_deref() {
+        probe.server.model = Some(new.display().to_string());
+    }
+    Ok(())
 }
 
 /// `command` with `new` wherever it names `old`.

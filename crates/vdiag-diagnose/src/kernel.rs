@@ -1,7 +1,7 @@
 //! From the setting that matters to the kernel behind it, and when a wrong result is the cause.
 
 use vdiag_record::diagnosis::{Cause, Diagnosis, Stage, Task};
-use vdiag_record::{FaultId, SettingId, Step};
+use vdiag_record::{FaultId, Server, SettingId, Step};
 
 use crate::settings;
 
@@ -13,7 +13,10 @@ pub(crate) fn to_find(diagnosis: &Diagnosis) -> Option<Task> {
     let has_seen_graphs = |stage: &Stage| {
         stage.attempt.iter().flat_map(|attempt| &attempt.steps).any(|step| !Step::products(step).is_empty())
     };
-    let may_be_traced = diagnosis.setup.is_started && diagnosis.stage(&Task::Trace).is_none_or(has_seen_graphs);
+    // Only ggml's results are held to references.
+    let is_in_python = diagnosis.server().is_some_and(Server::is_in_python);
+    let may_be_traced =
+        diagnosis.setup.is_started && !is_in_python && diagnosis.stage(&Task::Trace).is_none_or(has_seen_graphs);
     (may_be_traced && diagnosis.trace_with_a_wrong_result().is_none()).then_some(Task::TraceTheDifference)
 }
 

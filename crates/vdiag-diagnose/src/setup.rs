@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use vdiag_checkpoint::{Checkpoint, Hub};
+use vdiag_experiment::checkpoint_folder;
 use vdiag_probe::setting::overrides;
 use vdiag_probe::{BaseUrl, ServerConfig, ServerDescription, ThisMachine, servers};
 use vdiag_record::Server;
@@ -37,6 +38,9 @@ pub(crate) fn fill_in(
         setup.ollama_store = blob.and_then(|blob| Some(blob.parent()?.parent()?.display().to_string()));
         names =
             Server { command: description.command.clone(), ..Server::default() }.gguf_files().map(Into::into).collect();
+        if server.is_in_python() && !description.command.is_empty() {
+            names = weights_of(&Server { command: description.command.clone(), ..server.clone() });
+        }
         if description.quantization.is_some() {
             let quantization = description.quantization.clone();
             let weights = Weights { name: description.model.clone(), quantization, ..Weights::default() };
@@ -63,6 +67,9 @@ pub(crate) fn fill_in(
 pub(crate) fn weights_of(server: &Server) -> Vec<String> {
     if let Some(name) = server.name_in_store() {
         return vec![name];
+    }
+    if let Some(folder) = server.checkpoint().and_then(|name| checkpoint_folder(name, &server.command)) {
+        return vec![folder.display().to_string()];
     }
     let files = server.gguf_files().filter(|file| Path::new(file).is_file());
     // A server such as vLLM is given a folder.

@@ -187,7 +187,7 @@ impl Diagnoser {
         let replies =
             good.flat_map(|stage| &stage.attempt).flat_map(|attempt| &attempt.steps).flat_map(|step| &step.reply);
         let seconds = replies.filter_map(|reply| reply.first_token_seconds).reduce(f64::max);
-        if usual != Timeouts::default() {
+        if usual != (Timeouts { startup: usual.startup, ..Timeouts::default() }) {
             return usual;
         }
         let Some(seconds) = seconds else { return usual };

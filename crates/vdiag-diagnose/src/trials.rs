@@ -24,7 +24,12 @@ impl Diagnoser {
         let situation = Situation::of_diagnosis(diagnosis).for_trying();
         let mut fitting = diagnosis.cause.iter().flat_map(|cause| remedies(cause.fault, &situation));
         let remedy = fitting.find(|remedy| remedy.id == id).expect("the planner names a remedy that fits");
+        let server = diagnosis.server().cloned().unwrap_or_default();
         let trial = match remedy.repair {
+            None if remedy.stores_bfloat16 => {
+                notify(Activity::Computing);
+                FixTrial::in_bfloat16(&self.probe, remedy, &server, self.out())?
+            }
             None => FixTrial::of_a_remedy(&self.probe, remedy)?,
             Some(method) => {
                 notify(Activity::Computing);
@@ -33,8 +38,7 @@ impl Diagnoser {
                     _ => Source::Tower(self.tower(diagnosis)?.into(), self.failing_images(diagnosis)?),
                 };
                 let repair = fix::repair(diagnosis, method, source, self.out(), &self.deadline.interrupt)?;
-                let version = diagnosis.server().and_then(|server| server.version.as_deref());
-                FixTrial::of_new_weights(&self.probe, remedy, repair, version, self.out())?
+                FixTrial::of_new_weights(&self.probe, remedy, repair, &server, self.out())?
             }
         };
 

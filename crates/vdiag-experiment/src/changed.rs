@@ -47,7 +47,7 @@ pub fn command_with(command: &[String], change: &SettingChange) -> Vec<String> {
     } else if let Some(import) = &change.import {
         return import.command(&["ollama".into()]);
     }
-    let mut command = command.to_vec();
+    let mut command = without_a_free_port(command);
     let mut unset = Vec::new();
     let mut set = Vec::new();
     for (name, value) in apply(change, &mut command) {
@@ -97,6 +97,16 @@ fn add_arguments(command: &mut Vec<String>, arguments: &[String]) {
         return;
     }
     command.extend_from_slice(arguments);
+}
+
+/// `command` as a user would run it without vdiag, where `{port}` means nothing.
+pub fn without_a_free_port(command: &[String]) -> Vec<String> {
+    let mut command = command.to_vec();
+    if let Some(at) = command.windows(2).position(|pair| pair == ["--port", "{port}"]) {
+        command.drain(at..at + 2);
+    }
+    command.retain(|word| word != "--port={port}");
+    command
 }
 
 #[cfg(test)]

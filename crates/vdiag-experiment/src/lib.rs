@@ -21,10 +21,10 @@ mod script;
 mod sending;
 mod server_scan;
 mod tester;
-mod weights_hash;
+mod weights;
 
 pub use bisect::{BisectSubject, Effort, Follow, Reduction, SearchEvent, SearchRange, bisect};
-pub use changed::command_with;
+pub use changed::{command_with, without_a_free_port};
 pub use checks::{Weights, takes_a_suspect};
 pub use config::read_text;
 pub use deadline::Deadline;
@@ -39,4 +39,4 @@ pub use script::{SHORT_REPLY, Script, ScriptBuilder, asks_about_the_red_circle};
 pub use server_scan::scan_server;
 pub use tester::Tester;
 pub use vdiag_trace::Checks;
-pub use weights_hash::hash_of;
+pub use weights::{checkpoint_folder, hash_of};

@@ -3,10 +3,12 @@
 //! The tracer's library makes the same numbers inside a server.
 
 use ndarray::ArrayView2;
+use std::collections::VecDeque;
 
 const BUCKETS: usize = 8;
 /// Later rows are added onto these, so the size does not grow with a prompt.
 const SLOTS: usize = 64;
+const LAST_ROWS: usize = 4;
 
 /// A row's values, each with a seeded sign, summed by their place modulo 8. The distance between two of these
 /// estimates that between their rows.
@@ -22,6 +24,9 @@ pub struct RowPrint {
 pub struct Fingerprint {
     rows: u64,
     slots: Vec<RowPrint>,
+    /// Of all rows, with no signs.
+    sum: RowPrint,
+    last_rows: VecDeque<RowPrint>,
 }
 
 /// By SplitMix64's finaliser.
@@ -90,7 +95,33 @@ impl Fingerprint {
             Some(slot) => slot.add(&row, sign_at(!self.rows)),
             None => self.slots.push(row),
         }
+        self.sum.add(&row, 1.0);
+        if self.last_rows.len() == LAST_ROWS {
+            self.last_rows.pop_front();
+        }
+        self.last_rows.push_back(row);
         self.rows += 1;
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// A rougher estimate, for the same rows in any order.
+    pub fn distance_in_any_order(&self, other: &Self) -> Option<f32> {
+        // Rows that are alike add up to more than their energies do.
+        let [own, theirs] = [self.sum, other.sum].map(|sum| {
+            let of_the_buckets: f32 = sum.buckets.iter().map(|bucket| bucket * bucket).sum();
+            RowPrint { energy: if of_the_buckets > sum.energy { of_the_buckets } else { sum.energy }, ..sum }
+        });
+        (self.rows == other.rows && self.rows > 0).then(|| own.squared_distance(&theirs).sqrt())
+    }
+
+    /// For an engine that computes only the rows that it samples from. `None` unless one of the two has so few.
+    pub fn distance_at_the_end(&self, other: &Self) -> Option<f32> {
+        let [fewer, more] = if self.rows <= other.rows { [self, other] } else { [other, self] };
+        let first = fewer.last_rows.front().filter(|_| fewer.rows <= LAST_ROWS as u64)?;
+        RowPrint::distance_to_the_nearest(&[*first], &Vec::from(more.last_rows.clone()))
     }
 
     /// The root mean square of the rows' relative errors. A few rows that only one has at its end are left out.

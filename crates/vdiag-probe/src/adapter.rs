@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use vdiag_process::{LogEvent, LogFacts, is_program};
+use vdiag_process::{LogEvent, LogFacts, Wrapper, is_program};
 use vdiag_record::{ApiRoute, Cure, ServerKind, SettingChange, SettingId, Step, Warning};
 
 use vdiag_reply::{Judgement, ReplyParser, TransferEnd};
@@ -44,6 +44,8 @@ pub struct ServedWeights {
     /// Of the language model.
     pub bytes: Option<u64>,
     pub is_quantized: Option<bool>,
+    /// The folder or the hub's id of a Python server's model. `files` is then empty.
+    pub checkpoint: Option<String>,
 }
 
 pub trait Adapter: Sync {
@@ -51,8 +53,18 @@ pub trait Adapter: Sync {
 
     // Starting it.
 
+    /// Whether `words` start this server, and it takes `--host` and `--port`.
+    fn is_started_by(&self, _words: &[String]) -> bool {
+        false
+    }
+
     /// If the `words` that a user typed start this server, adds what it needs and fills in an empty `config.url`.
-    fn complete_command(&self, _words: &mut Vec<String>, _config: &mut ServerConfig) -> Result<(), Error> {
+    fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {
+        // Inside a container, loopback and the port are not this machine's.
+        let is_in_a_container = Wrapper::of(words, &config.folder) == Some(Wrapper::ContainerEngine);
+        if config.url.is_empty() && self.is_started_by(words) && !is_in_a_container {
+            listen_on_loopback(words, config);
+        }
         Ok(())
     }
 
@@ -108,6 +120,16 @@ pub trait Adapter: Sync {
 
     /// For a server that need not have OpenAI's routes. `version` is the answer to `/api/version`.
     fn identify(&self, _inquiry: &Inquiry, _version: &Response, _is_named: bool) -> Result<Option<Identity>, NotReady> {
+        Ok(None)
+    }
+
+    /// For a server that its answers to `/v1/models` and `/health` give away.
+    fn identify_by(
+        &self,
+        _inquiry: &Inquiry,
+        _listing: &Response,
+        _health: &Response,
+    ) -> Result<Option<Identity>, NotReady> {
         Ok(None)
     }
 
@@ -335,4 +357,27 @@ pub(crate) fn value_of<'a>(words: &'a [String], flag: &str) -> Option<&'a str> {
         "" => words.get(at + 1).map(String::as_str),
         rest => rest.strip_prefix('='),
     })
+}
+
+/// Unless the user has chosen an address.
+pub(crate) fn listen_on_loopback(words: &mut Vec<String>, config: &mut ServerConfig) {
+    let host = given_or_added(words, "--host", ServerConfig::LOOPBACK);
+    let port = given_or_added(words, "--port", ServerConfig::PORT);
+    config.url = format!("http://{}:{port}", in_a_url(&host));
+}
+
+fn given_or_added(words: &mut Vec<String>, flag: &str, usual: &str) -> String {
+    value_of(words, flag).map(Into::into).unwrap_or_else(|| {
+        words.extend([flag.into(), usual.into()]);
+        usual.into()
+    })
+}
+
+fn in_a_url(host: &str) -> String {
+    match host {
+        "0.0.0.0" => ServerConfig::LOOPBACK.into(),
+        "::" => "[::1]".into(),
+        _ if host.contains(':') => format!("[{host}]"),
+        _ => host.into(),
+    }
 }

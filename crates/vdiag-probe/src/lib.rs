@@ -16,6 +16,7 @@ mod exposure;
 mod http;
 mod image;
 mod image_host;
+mod local_process;
 mod machine;
 mod message;
 mod recognise;

@@ -21,7 +21,12 @@ pub(crate) fn recognise(inquiry: &Inquiry, named: Option<ServerKind>) -> Result<
     if listing.wants_a_key() {
         return Err(NotReady::WrongKey);
     }
-    inquiry.get("/health")?;
+    let health = inquiry.get("/health")?;
+    for server in candidates(named) {
+        if let Some(identity) = server.identify_by(inquiry, &listing, &health)? {
+            return Ok((server.kind(), identity));
+        }
+    }
     let models = texts_of(&listing.body["data"], "id");
     // A gateway may name Ollama as the owner of a model, and yet have only OpenAI's API.
     let owner = listing.body["data"][0]["owned_by"].as_str().and_then(|owner| owner.parse().ok());

@@ -168,7 +168,8 @@ pub fn leave_out(command: &mut Vec<String>, name: &str) {
         let Some(at) = (start..command.len()).find(|&at| name_in(&command[at]) == name) else { return };
         let word = command.remove(at);
         let is_a_switch =
-            ["--no-", "--enable-", "--disable-", "--enforce-"].iter().any(|start| name.starts_with(start));
+            ["--no-", "--enable-", "--disable-", "--enforce-"].iter().any(|start| name.starts_with(start))
+                || ["--compile", "--continuous-batching"].contains(&name);
         let is_a_value = |next: &String| !next.starts_with('-') || next.parse::<f64>().is_ok();
         if is_a_flag && !is_a_switch && !word.contains('=') && command.get(at).is_some_and(is_a_value) {
             command.remove(at);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use tempfile::TempDir;
-use vdiag_process::{Launch, Program, Running};
+use vdiag_process::{Container, Launch, Program, Running};
 use vdiag_record::Reason;
 use vdiag_record::printed::{PlannedCell, PlannedCommand};
 use vdiag_trace::Tracer;
@@ -49,7 +49,7 @@ impl ServerConfig {
         servers::settings_among(variables.iter().map(|(name, value)| format!("{name}={value}")))
     }
 
-    /// The same server with the tracer's library loaded into it.
+    /// The same server with the tracers loaded into it.
     pub(crate) fn traced_by(&self, tracer: &Tracer) -> Self {
         let mut traced = self.clone();
         let is_a_container = matches!(self.program, Some(Program::Container(_)));
@@ -58,6 +58,12 @@ impl ServerConfig {
             None if is_a_container => None,
             None => std::env::var(name).ok(),
         });
+        // A command such as `env PYTHONPATH=src python` would drop the tracer.
+        if let Some(Program::Command(words) | Program::Container(Container { args: words, .. })) = &mut traced.program {
+            for word in words.iter_mut().filter(|word| word.starts_with("PYTHONPATH=")) {
+                word.insert_str("PYTHONPATH=".len(), &format!("{}:", tracer.python_folder().display()));
+            }
+        }
         if let Some(Program::Container(container)) = &mut traced.program {
             let folder = tracer.folder().display();
             container.args.extend(["-v".into(), format!("{folder}:{folder}:ro")]);
@@ -100,6 +106,12 @@ impl ServerConfig {
             folders.extend(server.protect_files(&mut config, log_file.parent().unwrap_or(log_file))?);
         }
         let program = config.program.expect("only a server with a program is started");
+        if let (Program::Container(container), Some(path)) = (&program, config.program_env.get_mut("PYTHONPATH"))
+            && !self.env.contains_key("PYTHONPATH")
+            && let Some(of_the_image) = container.variable("PYTHONPATH", launch)
+        {
+            *path += &format!(":{of_the_image}");
+        }
         let running = program.start(launch, &config.program_env, log_file, servers::read_log_line)?;
         Ok(StartedServer { running, _folders: folders })
     }

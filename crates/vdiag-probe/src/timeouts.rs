@@ -19,6 +19,9 @@ impl Default for Timeouts {
 }
 
 impl Timeouts {
+    /// Such a server compiles its model, and may download it first.
+    pub const PYTHON_STARTUP: Duration = Duration::from_secs(1200);
+
     /// Reads a deadline as users write it.
     pub fn parse_seconds(text: &str) -> Result<Duration, String> {
         let seconds =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::command::output_of;
+use crate::one_shot::run_once;
 use crate::variable_name::must_end_a_string;
 use crate::{Error, Interrupt, Launch, run_command};
 
@@ -59,6 +60,17 @@ impl Container {
         let inspect = self.engine_command(launch, &["image", "inspect", &self.image]);
         let pulled = run_command(&self.pull_command(launch), &outside(launch), PULL_LIMIT);
         pulled.or_else(|error| run_command(&inspect, &outside(launch), ENGINE_LIMIT).map_err(|_| error))
+    }
+
+    /// The value that the image gives the variable `name`.
+    pub fn variable(&self, name: &str, launch: &Launch) -> Option<String> {
+        let command = self.engine_command(
+            launch,
+            &["image", "inspect", "--format", "{{range .Config.Env}}{{println .}}{{end}}", &self.image],
+        );
+        let log = tempfile::NamedTempFile::new().ok()?;
+        let listed = run_once(&command, &outside(launch), log.path(), |_| Vec::new(), ENGINE_LIMIT).ok()?.output;
+        listed.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
     }
 
     pub fn remove(&self, launch: &Launch) {

@@ -8,6 +8,7 @@ pub mod diagnosis;
 mod evidence;
 mod fault_id;
 mod file_check;
+mod framework;
 mod gate;
 mod grade;
 pub mod guard;
@@ -40,6 +41,7 @@ pub use check::{CheckId, CheckResult, Finding, Repetition};
 pub use evidence::{Basis, Evidence};
 pub use fault_id::FaultId;
 pub use file_check::{Damage, FileCheck};
+pub use framework::Framework;
 pub use gate::{Baseline, Gate, Shift};
 pub use grade::{Grade, Grades};
 pub use hardware::{Architecture, Hardware, Processor};
@@ -61,7 +63,9 @@ pub use server::{Cure, Server, ServerFacts, ServerKind, build_number};
 pub use setting::{Import, Override, SettingChange, SettingId};
 pub use step::{ApiRoute, Refusal, Reply, Request, Role, Step, Token};
 pub use strum::VariantArray;
-pub use trace::{Fault, FaultCause, FaultKind, ModelPart, Product, ResultChecks, Trace, Tracing, Untraced, block_of};
+pub use trace::{
+    BeyondF16, Fault, FaultCause, FaultKind, ModelPart, Product, ResultChecks, Trace, Tracing, Untraced, block_of,
+};
 pub use warning::Warning;
 pub use worded::{Worded, excerpt};
 pub use wrong_result::{Extent, TensorShape, Unchecked, WhyUnchecked, WrongKernel, WrongResult};

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CheckResult, Evidence, Fault, FaultCause, FaultKind, Grade, Grades, Outcome, Reason, ResultChecks, Server, Step,
-    Tracing, Warning, Worded, WrongKernel,
+    CheckResult, Evidence, Fault, FaultCause, FaultKind, Framework, Grade, Grades, Outcome, Reason, ResultChecks,
+    Server, Step, Tracing, Warning, Worded, WrongKernel,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -154,6 +154,16 @@ impl Attempt {
         self.steps.iter().find_map(Step::fault)
     }
 
+    /// That of the tracer which saw it compute.
+    pub fn framework(&self) -> Option<Framework> {
+        self.steps.iter().flat_map(|step| &step.trace).find(|trace| trace.graphs > 0).map(|trace| trace.framework)
+    }
+
+    /// Whether it was traced in PyTorch or MLX.
+    pub fn ran_in_python(&self) -> bool {
+        self.framework().is_some_and(|framework| !framework.is_ggml())
+    }
+
     pub fn result_checks(&self) -> impl Iterator<Item = &ResultChecks> {
         self.steps.iter().filter_map(|step| step.trace.as_ref()?.checks.as_ref())
     }
@@ -187,7 +197,9 @@ impl Attempt {
     pub fn blamed_weights(&self) -> Vec<&str> {
         let is_in_a_product = |fault: &&Fault| {
             use FaultCause::{BlockSum, Input, Output, PartialSum};
-            matches!(fault.cause, Some(Input | PartialSum | Output | BlockSum)) && !fault.forced_to_f16
+            matches!(fault.cause, Some(Input | PartialSum | Output | BlockSum))
+                && !fault.forced_to_f16
+                && fault.framework.is_ggml()
         };
         let of_faults = self
             .steps

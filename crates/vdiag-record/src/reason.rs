@@ -89,6 +89,7 @@ sentences! {
         CommandTooSlow { limit: Duration } => "the command did not end within {limit:?}",
         CommandFailed { status: String } => "the command ended with {status}",
         CommandSilent => "the command printed no reply",
+        NanPrinted => "it prints NaN, and does not when it is traced",
 
         // What a server's error means.
         ServerFailed => "the server failed",
@@ -204,6 +205,7 @@ sentences! {
         NoVisionGraph => "no vision graph ran, so its image was cached or dropped",
         GpuNotEmulated => "products that ran on a GPU were not emulated; run the server on the CPU alone",
         RepackedNotEmulated => "products with repacked weights were not emulated; start llama.cpp with --no-repack",
+        PackedNotEmulated => "products with packed or quantized weights were not emulated",
         SlowUnderTheTracer { gigabytes: Number } =>
             "it was answered untraced, and ran out of time under the tracer, which had read {gigabytes:.1} GB by \
              then. Raise --timeout, or trace a smaller image",

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use crate::{Hardware, Processor};
+use crate::{Framework, Hardware, Processor};
 
 /// As `--api` names it, and in the order in which an unknown server is compared with them. How to talk to each is in
 /// `vdiag-probe/src/servers`.
@@ -20,6 +20,9 @@ pub enum ServerKind {
     LmStudio,
     Sglang,
     Vllm,
+    /// `transformers serve`.
+    Transformers,
+    MlxVlm,
     /// Any other server with OpenAI's chat API.
     #[default]
     Openai,
@@ -39,6 +42,8 @@ pub struct ServerFacts {
     /// How the names of its engine's profiles begin.
     pub engine: Option<&'static str>,
     pub usual_port: u16,
+    /// `None` if it may have any.
+    pub framework: Option<Framework>,
     /// What follows `vdiag diagnose` to start one. `{model}` stands for the model's name.
     pub start: &'static str,
     /// The one that every release of it has.
@@ -49,25 +54,36 @@ pub struct ServerFacts {
 
 impl ServerKind {
     pub fn facts(self) -> ServerFacts {
-        let plain = |engine, start| ServerFacts { engine, start, usual_port: 8000, cure: None, store: None };
+        let plain =
+            |engine, start| ServerFacts { engine, start, usual_port: 8000, framework: None, cure: None, store: None };
         let llama_server = plain(Some("llama.cpp"), "-- llama-server -m MODEL.gguf --mmproj MMPROJ.gguf");
+        let on_pytorch = |engine, start| ServerFacts { framework: Some(Framework::Pytorch), ..plain(engine, start) };
         match self {
             Self::Ollama => ServerFacts {
                 usual_port: 11434,
+                framework: Some(Framework::Ggml),
                 cure: Some(Cure::Unload),
                 store: Some("ollama"),
                 ..plain(Some("ollama"), "--served-model {model} -- ollama serve")
             },
-            Self::LlamaServer => ServerFacts { usual_port: 8080, cure: Some(Cure::Overwrite), ..llama_server },
-            Self::Vllm => ServerFacts {
+            Self::LlamaServer => ServerFacts {
+                usual_port: 8080,
+                framework: Some(Framework::Ggml),
                 cure: Some(Cure::Overwrite),
-                ..plain(Some("vllm"), "-- vllm serve {model} --port {port}")
+                ..llama_server
             },
-            Self::Sglang => {
-                plain(Some("sglang"), "-- python -m sglang.launch_server --model-path {model} --port {port}")
+            Self::Vllm => {
+                ServerFacts { cure: Some(Cure::Overwrite), ..on_pytorch(Some("vllm"), "-- vllm serve {model}") }
             }
+            Self::Sglang => on_pytorch(Some("sglang"), "-- python -m sglang.launch_server --model-path {model}"),
+            Self::Transformers => on_pytorch(Some("transformers"), "-- transformers serve {model}"),
+            Self::MlxVlm => ServerFacts {
+                usual_port: 8080,
+                framework: Some(Framework::Mlx),
+                ..plain(Some("mlx"), "-- mlx_vlm.server --model {model}")
+            },
             Self::LmStudio => llama_server,
-            Self::Tgi => plain(None, "-- text-generation-launcher --model-id {model} --port {port}"),
+            Self::Tgi => on_pytorch(None, "-- text-generation-launcher --model-id {model} --port {port}"),
             Self::Openai => plain(None, "-- SERVER --port {port}"),
         }
     }
@@ -141,6 +157,10 @@ impl Server {
         self.kind == Some(ServerKind::Ollama)
     }
 
+    pub fn is_in_python(&self) -> bool {
+        self.kind.and_then(|kind| kind.facts().framework).is_some_and(|framework| !framework.is_ggml())
+    }
+
     pub fn name_in_store(&self) -> Option<String> {
         self.kind?.name_in_store(self.model.as_ref()?)
     }
@@ -165,6 +185,26 @@ impl Server {
     fn backend_of_70c6063(&self) -> Option<Hardware> {
         let mut backends = self.tower_evidence.as_ref()?.split([' ', ']', ';']).map(Hardware::of_backend);
         backends.find(|backend| backend.processor() == Some(Processor::Gpu))
+    }
+
+    /// The folder or the hub's id that the command of a Python server gives it.
+    pub fn checkpoint(&self) -> Option<&str> {
+        if !self.is_in_python() {
+            return None;
+        }
+        let words = Vec::from_iter(
+            self.command.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '=')),
+        );
+        let names_it = |pair: &&[&str]| {
+            ["serve", "--model", "--model-path", "--model-id", "--force-model"].contains(&pair[0])
+                && !pair[1].starts_with('-')
+        };
+        // It may come after the options too.
+        words
+            .windows(2)
+            .rfind(names_it)
+            .map(|pair| pair[1])
+            .or(self.model.as_deref().filter(|model| words.contains(model)))
     }
 
     /// The GGUF files that its command and its variables name, as they are written there.

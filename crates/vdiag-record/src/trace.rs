@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CEILING, Evidence, F16Value, Grades, Hardware, Number, Risk, Unchecked, Verdict, WrongKernel, WrongResult,
+    CEILING, Evidence, F16Value, Framework, Grades, Hardware, Number, Risk, Unchecked, Verdict, WrongKernel,
+    WrongResult,
 };
 
 /// How an attempt was traced.
@@ -35,6 +36,9 @@ pub struct Untraced {
 /// The graphs of one request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
+    #[serde(default, skip_serializing_if = "Framework::is_ggml")]
+    pub framework: Framework,
+    /// In Python, the outermost calls of modules.
     pub graphs: u64,
     /// Set if a graph did not come to its end, so that a fault may have been missed.
     pub cut_off: bool,
@@ -46,6 +50,18 @@ pub struct Trace {
     /// `None` if only finiteness was looked at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checks: Option<ResultChecks>,
+    /// Only the Python tracer looks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub beyond_f16: Option<BeyondF16>,
+}
+
+/// The first finite value that would not fit in f16.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BeyondF16 {
+    /// A product's weight, or the path of any other module.
+    pub name: String,
+    pub value: F16Value,
+    pub peak: Number,
 }
 
 /// The first node that went wrong.
@@ -53,9 +69,19 @@ pub struct Trace {
 pub struct Fault {
     pub kind: FaultKind,
     pub evidence: Evidence,
+    #[serde(default, skip_serializing_if = "Framework::is_ggml")]
+    pub framework: Framework,
     pub part: ModelPart,
+    /// In Python, an operation or the class of a module.
     pub op: String,
+    /// In Python, the path of a module.
     pub node: String,
+    /// Of a program that has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// Set while its cause can be found only by another run, which looks inside the module `node`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_a_closer_look: bool,
     /// Set if the node is a product with a weight, or has a wrong result and any weight.
     pub weight: Option<String>,
     /// The last weight that the graph had used, which places a node that has none.
@@ -131,7 +157,7 @@ pub enum ModelPart {
 pub struct Product {
     pub weight: String,
     pub part: ModelPart,
-    /// ggml's name of the weight's type.
+    /// ggml's name of the weight's type. In Python, that of the type which the product is computed in.
     pub stored: String,
     pub backends: Vec<String>,
     pub input_max: Number,
@@ -172,7 +198,8 @@ impl Trace {
     pub fn risk(&self, margin: f32) -> Risk {
         // NaN ranks above infinity in these bits.
         let peak = |product: &Product| product.input_max.0.abs().to_bits().max(product.output_max.0.abs().to_bits());
-        let highest = self.products.iter().filter(|product| !product.is_wide()).max_by_key(|product| peak(product));
+        let highest =
+            self.products.iter().filter(|product| !product.is_wide(self.framework)).max_by_key(|product| peak(product));
         let highest = highest.map(|product| (product.weight.clone(), f32::from_bits(peak(product))));
         let (verdict, (gemm, peak)) =
             match (self.first_fault.as_ref().filter(|fault| fault.kind != FaultKind::WrongResult), highest) {
@@ -198,10 +225,10 @@ impl Product {
         self.backends.iter().all(|backend| Hardware::of_backend(backend) == Hardware::Cpu)
     }
 
-    /// Whether none of its values must fit in f16. Vulkan and Metal round to f16 whatever the stored type.
-    fn is_wide(&self) -> bool {
+    /// Whether none of its values must fit in f16. ggml's Vulkan and Metal kernels round to f16 whatever the stored type.
+    fn is_wide(&self, framework: Framework) -> bool {
         let is_on_cublas = |backend: &String| matches!(Hardware::of_backend(backend), Hardware::Cuda | Hardware::Rocm);
-        let follows_the_type = self.ran_on_the_cpu() || self.backends.iter().all(is_on_cublas);
+        let follows_the_type = !framework.is_ggml() || self.ran_on_the_cpu() || self.backends.iter().all(is_on_cublas);
         follows_the_type && ["f32", "bf16"].contains(&self.stored.to_lowercase().as_str())
     }
 
@@ -211,13 +238,15 @@ impl Product {
     }
 }
 
-/// `v.blk` and 11 for `v.blk.11.ffn_down.weight`.
+/// `v.blk` and 11 for `v.blk.11.ffn_down.weight`, and `model.layers` and 3 for `model.layers.3.mlp.up_proj.weight`.
 pub fn block_of(weight: &str) -> Option<(&str, usize)> {
     /// A larger number in a weight's name is not taken for that of a block.
     const MOST_BLOCKS: usize = 1024;
-    let end = weight.find("blk.")? + "blk".len();
-    let number = weight[end + 1..].split('.').next()?.parse().ok().filter(|&number| number < MOST_BLOCKS)?;
-    Some((&weight[..end], number))
+    const LISTS_OF_BLOCKS: [&str; 7] = ["blk", "layers", "layer", "blocks", "block", "resblocks", "h"];
+    weight.match_indices('.').find_map(|(end, _)| {
+        let number = weight[end + 1..].split('.').next()?.parse().ok().filter(|&number| number < MOST_BLOCKS)?;
+        LISTS_OF_BLOCKS.contains(&weight[..end].rsplit('.').next()?).then_some((&weight[..end], number))
+    })
 }
 
 /// The checks of one request.

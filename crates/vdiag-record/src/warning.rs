@@ -128,6 +128,7 @@ sentences! {
             "Promoting {weight} did nothing, since no product with that weight ran; {hint}",
         RecomputedNothing { name: String } =>
             "Recomputing {name} did nothing, since no weight or op of that name ran with a reference.",
+        OnlyForGgml { option: String } => "{option} did nothing, since it works only in llama.cpp and Ollama.",
         OperandsNotSaved { error: String } => "The operands were not saved: {error}.",
         PromotedOnTheCpu { weight: String } =>
             "Promoting {weight} is useless here: ggml's CPU code ignores the flag. Store that weight as F32 instead.",
@@ -139,11 +140,11 @@ sentences! {
             "Promoting {weight} is useless here: it is not stored as F16, so the emulated GPU would not sum it in \
              f16.",
         OtherGradesUntraced { untraced: String, traced: String } =>
-            "Untraced, the server gave {untraced} and not {traced}. Tracing turns off fused kernels and CUDA graphs, \
+            "Untraced, the server gave {untraced} and not {traced}. Tracing turns off compilation, fused kernels and CUDA graphs, \
              so the trace may not show what the server usually does.",
         OtherWordsUntraced =>
             "Untraced, the letters were the same and the suspect's reply was worded differently. Tracing prevents \
-             fused kernels, which can change the rounding; so can sampling without a seed.",
+             compilation and fused kernels, which can change the rounding; so can sampling without a seed.",
 
         // A repair.
         TensorRenamed { loaded: String, stored: String } => "What the server calls {loaded} is {stored} in the file.",

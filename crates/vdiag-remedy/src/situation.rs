@@ -2,7 +2,7 @@
 
 use vdiag_record::diagnosis::{Diagnosis, Setup, Task};
 use vdiag_record::{
-    Attempt, Evidence, Hardware, ModelPart, Server, ServerKind, SettingId, Step, VariantArray, build_number,
+    Attempt, Evidence, Framework, Hardware, ModelPart, Server, ServerKind, SettingId, Step, VariantArray, build_number,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,9 @@ pub struct Situation {
     /// Empty unless vdiag started the server.
     pub command: Vec<String>,
     pub hardware: Hardware,
+    pub framework: Framework,
+    /// Whether a trace has seen no product in f16.
+    pub(crate) is_without_float16: bool,
     /// Only a diagnosis knows these.
     pub(crate) overridden: Vec<SettingId>,
     /// Whether the fault is known to lie outside the vision encoder.
@@ -32,6 +35,7 @@ impl Situation {
             build: server.version.as_deref().and_then(build_number),
             command: server.command.clone(),
             hardware: server.hardware(),
+            framework: framework_of(server.kind),
             ..Self::default()
         }
     }
@@ -65,8 +69,10 @@ impl Situation {
     /// For a prediction under the profile `engine`, on hardware as `--emulate` names it.
     pub fn of_engine(engine: &str, hardware: &str) -> Self {
         let is_its_server = |kind: &ServerKind| kind.facts().engine.is_some_and(|program| engine.starts_with(program));
+        let server = ServerKind::VARIANTS.iter().copied().find(is_its_server);
         Self {
-            server: ServerKind::VARIANTS.iter().copied().find(is_its_server),
+            server,
+            framework: framework_of(server),
             engine: Some(engine.into()),
             hardware: Hardware::of_product(hardware).or(Hardware::Cuda),
             ..Self::default()
@@ -81,8 +87,12 @@ impl Situation {
     /// A traced fault shows the hardware better than the log does.
     pub fn of(attempt: &Attempt) -> Self {
         let mut situation = attempt.server.as_ref().map(Self::of_server).unwrap_or_default();
-        // A program that is no server can be traced only if it is one of llama.cpp's, which share their settings.
-        if attempt.steps.iter().any(|step| !step.products().is_empty()) {
+        situation.framework = attempt.framework().unwrap_or(situation.framework);
+        let products = || attempt.steps.iter().flat_map(Step::products);
+        if attempt.ran_in_python() {
+            situation.is_without_float16 = products().all(|product| product.stored != "f16" && !product.emulated);
+        } else if products().next().is_some() {
+            // A program of ggml that is no server is one of llama.cpp's, which share their settings.
             situation.server.get_or_insert(ServerKind::LlamaServer);
         }
         situation.is_in_the_language_model = attempt.first_failure().is_some_and(|step| step.request.image.is_none());
@@ -100,4 +110,8 @@ impl Situation {
         }
         situation
     }
+}
+
+fn framework_of(server: Option<ServerKind>) -> Framework {
+    server.and_then(|kind| kind.facts().framework).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
-use vdiag_record::{FaultId, Hardware, RepairMethod, ServerKind, SettingId};
+use vdiag_record::{FaultId, Framework, Hardware, RepairMethod, ServerKind, SettingId};
 
 use crate::Situation;
 
@@ -23,13 +23,17 @@ pub struct Remedy {
     pub options: BTreeMap<String, Value>,
     /// How the weights are written anew.
     pub repair: Option<RepairMethod>,
+    /// The checkpoint is copied with its F16 tensors in BF16.
+    pub stores_bfloat16: bool,
 
     faults: Vec<FaultId>,
-    /// An empty list here, and in the next three, rules nothing out.
+    /// An empty list here, and in the next four, rules nothing out.
     servers: Vec<ServerKind>,
     engines: Vec<String>,
     except_engines: Vec<String>,
     hardware: Vec<Hardware>,
+    /// A server whose framework is not known counts as one of ggml.
+    frameworks: Vec<Framework>,
     /// The first build of llama-server that may have it.
     from_build: u64,
     /// A flag that the server's command must have.
@@ -40,6 +44,8 @@ pub struct Remedy {
     needs_an_image: bool,
     /// It changes only the products that go to cuBLAS.
     needs_cublas: bool,
+    /// It changes nothing for a model that is known to run in a wider type.
+    needs_float16: bool,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +59,11 @@ static TABLE: LazyLock<Table> =
 impl Remedy {
     /// Whether vdiag can apply it to a server that it starts.
     pub fn can_be_tried(&self) -> bool {
-        !self.arguments.is_empty() || !self.env.is_empty() || !self.options.is_empty() || self.repair.is_some()
+        !self.arguments.is_empty()
+            || !self.env.is_empty()
+            || !self.options.is_empty()
+            || self.repair.is_some()
+            || self.stores_bfloat16
     }
 
     fn fits(&self, fault: FaultId, situation: &Situation) -> bool {
@@ -64,6 +74,8 @@ impl Remedy {
             && (self.engines.is_empty() || lists(&self.engines, &situation.engine))
             && !lists(&self.except_engines, &situation.engine)
             && (self.hardware.is_empty() || self.hardware.contains(&situation.hardware))
+            && (self.frameworks.is_empty() || self.frameworks.contains(&situation.framework))
+            && !(self.needs_float16 && situation.is_without_float16)
             && situation.build.is_none_or(|build| build >= self.from_build)
             && self.needs_argument.as_ref().is_none_or(has_argument)
             && self.needs_override.is_none_or(|needed| situation.overridden.contains(&needed))

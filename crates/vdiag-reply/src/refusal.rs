@@ -111,10 +111,13 @@ impl<'a> ServerError<'a> {
             "context overflow",
         ]) || self.says(&["overflows the context", "maximum model length"])
             || (self.says(&["prompt", "input"]) && self.says(&["too long"]));
+        // vLLM lowers the limit to what the context has left.
+        let leaves_no_room =
+            self.says(&["max_tokens must be at least 1, got 0", "max_tokens must be at least 1, got -"]);
         // In a failure of the server, such words may be about anything.
         let may_mean_it = self.says(&["too many tokens", "token limit"])
             || (self.says(&["exceed", "overflows"]) && self.says(&["tokens", "input length", "prompt length"]));
-        names_the_context || (may_mean_it && self.status < Some(500))
+        names_the_context || leaves_no_room || (may_mean_it && self.status < Some(500))
     }
 
     /// Under 200, only its words can show that an error is a refusal and not a failure.

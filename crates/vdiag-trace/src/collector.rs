@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use vdiag_numerics::{Overflow, max_abs};
-use vdiag_record::{Evidence, Fault, FaultKind, ModelPart, Number, Product, ResultChecks, Trace, WrongKernel};
+use vdiag_record::{
+    Evidence, Fault, FaultKind, Framework, ModelPart, Number, Product, ResultChecks, Trace, WrongKernel,
+};
 
-use crate::event::{Bits, FaultEvent, ProductEvent, WrongEvent};
+use crate::event::{Bits, FaultEvent, Origin, ProductEvent, WrongEvent};
 use crate::fault::judge;
 use crate::fingerprints::Fingerprints;
-use crate::part::part_of;
-use crate::wrong_result;
+use crate::ggml::part::part_of;
+use crate::ggml::wrong_result;
 
 const MOST_WRONG_KERNELS: usize = 1024;
 
@@ -20,10 +22,13 @@ pub(crate) struct Collector {
     /// Each weight's place among the products.
     places: HashMap<String, usize>,
     running: ModelPart,
+    /// Of the first fault.
+    place: [u64; 2],
 }
 
 impl Collector {
-    pub(crate) fn begin_graph(&mut self, is_whole: bool) {
+    pub(crate) fn begin_graph(&mut self, framework: Framework, is_whole: bool) {
+        (self.trace.framework, self.fingerprints.framework) = (framework, framework);
         self.trace.graphs += 1;
         if is_whole {
             self.running = ModelPart::Language;
@@ -35,7 +40,7 @@ impl Collector {
     }
 
     pub(crate) fn add_product(&mut self, event: ProductEvent) {
-        self.running = self.part_of(&event.weight);
+        self.running = event.part.unwrap_or_else(|| self.part_of(&event.weight));
         // From then on its input is the NaN that it made itself, which would hide the value that did not fit.
         let is_blamed =
             self.trace.first_fault.as_ref().is_some_and(|fault| {
@@ -104,9 +109,14 @@ impl Collector {
     pub(crate) fn add_fault(&mut self, event: FaultEvent, overflow: Option<&Overflow>, evidence: Evidence) {
         // A clamp stays on its product's entry, so it may give way to what is worse.
         let gives_way = |first: &Fault| first.kind == FaultKind::Clamped && !event.clamped;
-        if self.trace.first_fault.as_ref().is_none_or(gives_way) {
-            let part = self.part_near(&event.nearest_weight);
-            self.trace.first_fault = Some(judge(event, overflow, part, evidence));
+        // Ranks report in any order, and one may only have been handed another's NaN.
+        let is_handed_in = event.source.as_ref().is_some_and(|source| source.origin == Origin::Input);
+        let place = if is_handed_in { [u64::MAX; 2] } else { event.place };
+        let is_later = |first: &Fault| first.rank != event.rank && (place, event.rank) < (self.place, first.rank);
+        if self.trace.first_fault.as_ref().is_none_or(|first| gives_way(first) || is_later(first)) {
+            let part = event.part.unwrap_or_else(|| self.part_near(&event.nearest_weight));
+            self.place = place;
+            self.trace.first_fault = Some(judge(event, self.trace.framework, overflow, part, evidence));
         }
     }
 }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use vdiag_numerics::{CoreGeneration, Overflow, max_abs};
-use vdiag_record::Evidence;
+use vdiag_record::{Evidence, Framework, Number};
 
 use crate::emulate::multiply;
 use crate::event::{Operands, TraceEvent};
+use crate::ggml;
 use crate::state::Shared;
 
 const MAX_EVENT_BYTES: u64 = 1 << 16;
@@ -18,6 +19,7 @@ struct Connection<'a, S> {
     stream: BufReader<S>,
     shared: &'a Shared,
     emulated: Option<CoreGeneration>,
+    framework: Framework,
     is_in_a_graph: bool,
     /// The number of the request that its last graph belonged to.
     request: Option<u64>,
@@ -34,6 +36,7 @@ pub(crate) fn follow(stream: impl Read + Write, shared: &Shared, emulated: Optio
         stream,
         shared,
         emulated,
+        framework: Framework::Ggml,
         is_in_a_graph: false,
         request: None,
         overflow: None,
@@ -69,6 +72,7 @@ impl<S: Read + Write> Connection<'_, S> {
         let evidence = if state.has_emulated { Evidence::Emulated } else { Evidence::Measured };
         match event {
             TraceEvent::Loaded => {}
+            TraceEvent::Attached { framework } => self.framework = framework,
             TraceEvent::NoSharedGgml => state.has_static_ggml = true,
             TraceEvent::Refused(reason) => {
                 state.refusal.get_or_insert(reason);
@@ -78,7 +82,7 @@ impl<S: Read + Write> Connection<'_, S> {
                 self.is_in_a_graph = true;
                 self.overflow = None;
                 state.running_graphs += 1;
-                state.request.begin_graph(whole);
+                state.request.begin_graph(self.framework, whole);
                 // Within a request, the library sends a product again only if one of its peaks has risen.
                 let is_a_new_request = self.request.replace(state.requests_taken) != Some(state.requests_taken);
                 return Ok(vec![is_a_new_request.into()]);
@@ -118,7 +122,13 @@ impl<S: Read + Write> Connection<'_, S> {
             TraceEvent::Recomputed { op, weight } => state.recomputed.extend(weight.into_iter().chain([op])),
             TraceEvent::Tokens(count) => state.request.fingerprints.read_tokens(count, &mut self.stream)?,
             TraceEvent::Pixels(pixels) => state.request.fingerprints.read_pixels(pixels, &mut self.stream)?,
-            TraceEvent::Parameters { op, parameters } => state.request.fingerprints.add_parameters(&op, parameters),
+            TraceEvent::Parameters { op, parameters } => {
+                state.request.fingerprints.add_parameters(ggml::parameters::of(&op, parameters))
+            }
+            TraceEvent::Parameter { name, value } => {
+                state.request.fingerprints.add_parameters([(name.into(), Number(value).as_a_setting())])
+            }
+            TraceEvent::BeyondF16(value) => _ = state.request.trace.beyond_f16.get_or_insert(value),
             TraceEvent::Fingerprints(product) => state.request.fingerprints.read_product(product, &mut self.stream)?,
             TraceEvent::Read(bytes) => {
                 let total = state.request.trace.bytes_read.get_or_insert(0);
@@ -177,7 +187,6 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use serde_json::{Value, json};
-    use vdiag_record::Number;
 
     use super::*;
 

@@ -41,7 +41,7 @@ pub(crate) fn multiply(
         Kernel::Vector => vector_kernel(input.view(), weights.view()),
         // ggml asks cuBLAS for an f32 accumulator on Volta. The operands are f16 all the same.
         Kernel::Cublas if family == CoreGeneration::Volta => with_f32_sums(weights, Some(Narrow::F16)),
-        Kernel::Cublas => {
+        Kernel::Cublas | Kernel::F16Sums => {
             let (output, meter) = HalfWeights::new(weights, family).multiply(input.view(), F16_OVERFLOW, false);
             (output, meter.overflow)
         }

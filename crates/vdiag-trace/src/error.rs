@@ -1,7 +1,10 @@
 /// Why a program was not traced.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("tracing needs 64-bit Linux, and this is {}", std::env::consts::OS)]
+    #[error(
+        "tracing llama.cpp and Ollama needs 64-bit Linux, and tracing Python needs Linux or macOS; this is {}",
+        std::env::consts::OS
+    )]
     OtherSystem,
     #[error("the trace library cannot be set up in the temporary folder ({0}); TMPDIR names another")]
     Folder(#[from] std::io::Error),
@@ -15,8 +18,8 @@ pub enum Error {
     #[error("no graph was seen, since the program's ggml is a static build; one with libggml-base.so can be traced")]
     StaticBuild,
     #[error(
-        "no graph was seen, although the trace library was loaded. The program is a static build of ggml, or another \
-         engine such as vLLM, or it computed nothing"
+        "no graph was seen, although the trace library was loaded. The program is a static build of ggml, or runs \
+         no module of PyTorch or MLX under Python 3.10 or later, or it computed nothing"
     )]
     NoGraph,
 }

@@ -1,7 +1,7 @@
-//! What the library sends: one line of JSON for each event. It holds names, shapes and peaks. Values follow only where they were asked for.
+//! What both tracers send: one line of JSON for each event. It holds names, shapes and peaks. Values follow only where they were asked for.
 
 use serde::Deserialize;
-use vdiag_record::{Number, Unchecked};
+use vdiag_record::{BeyondF16, Framework, ModelPart, Number, Unchecked};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -11,6 +11,10 @@ pub(crate) enum TraceEvent {
     /// A ggml has loaded it as a backend, and is itself no shared library.
     NoSharedGgml,
     Refused(String),
+    /// The first event of the Python tracer on each connection.
+    Attached {
+        framework: Framework,
+    },
     /// A graph that is not `whole` is one backend's part of one.
     Begin {
         whole: bool,
@@ -38,7 +42,12 @@ pub(crate) enum TraceEvent {
         op: String,
         parameters: [i32; 16],
     },
+    Parameter {
+        name: ParameterName,
+        value: f32,
+    },
     Fingerprints(FingerprintsEvent),
+    BeyondF16(BeyondF16),
     Recomputed {
         op: String,
         weight: Option<String>,
@@ -65,6 +74,8 @@ impl Bits {
 #[derive(Deserialize)]
 pub(crate) struct ProductEvent {
     pub(crate) weight: String,
+    /// Where it is missing, here and in other events, the weight's name in GGUF shows it.
+    pub(crate) part: Option<ModelPart>,
     pub(crate) stored: String,
     pub(crate) backend: String,
     /// The peak of all values, and that of the finite ones.
@@ -78,6 +89,13 @@ pub(crate) struct ProductEvent {
 #[derive(Deserialize)]
 pub(crate) struct FaultEvent {
     pub(crate) op: String,
+    pub(crate) part: Option<ModelPart>,
+    pub(crate) rank: Option<u32>,
+    /// Its pass in the request and its place in that, by which the faults of several ranks are ordered.
+    #[serde(default)]
+    pub(crate) place: [u64; 2],
+    #[serde(default)]
+    pub(crate) needs_a_closer_look: bool,
     pub(crate) node: String,
     pub(crate) backend: String,
     pub(crate) weight: Option<String>,
@@ -87,7 +105,7 @@ pub(crate) struct FaultEvent {
     pub(crate) product_type: Option<String>,
     pub(crate) input: Option<Bits>,
     pub(crate) output: Bits,
-    /// A product's peak when it was run again with the f32 precision flag.
+    /// Its peak when it was run again without the limit of f16.
     pub(crate) wide_output: Option<Bits>,
     /// Whether that run was finite only once CUDA's variable, which beats the flag, no longer asked for f16.
     #[serde(default)]
@@ -140,6 +158,8 @@ pub(crate) enum Kernel {
     Vector,
     SmallBatch,
     F32,
+    /// No choice of ggml's: cuBLAS with an f16 accumulator, on any GPU.
+    F16Sums,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -155,6 +175,8 @@ pub(crate) enum FloatType {
 pub(crate) enum Obstacle {
     NotOnTheCpu,
     Repacked,
+    /// In Python.
+    Packed,
 }
 
 /// A result that is further from its reference than the limit. library/deviation.h describes the counts.
@@ -210,4 +232,25 @@ pub(crate) struct FingerprintsEvent {
     pub(crate) stored: String,
     pub(crate) widths: [usize; 2],
     pub(crate) rows: u64,
+    pub(crate) part: Option<ModelPart>,
+    /// Whether the output follows once more, in the order that GGUF gives Llama's heads.
+    #[serde(default)]
+    pub(crate) is_interleaved_too: bool,
+}
+
+/// The settings that both tracers report.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ParameterName {
+    NormEpsilon,
+    RopeBase,
+}
+
+impl From<ParameterName> for &'static str {
+    fn from(name: ParameterName) -> Self {
+        match name {
+            ParameterName::NormEpsilon => "norm epsilon",
+            ParameterName::RopeBase => "RoPE base",
+        }
+    }
 }

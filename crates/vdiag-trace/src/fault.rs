@@ -1,103 +1,50 @@
 //! From the facts about a node to what is to blame. It is a pure function.
 
-use vdiag_numerics::{Cause, F16_MAX, F16_OVERFLOW, Overflow};
-use vdiag_record::{Evidence, Fault, FaultCause, FaultKind, Hardware, ModelPart, Number};
+use vdiag_numerics::{Cause, Overflow};
+use vdiag_record::{Evidence, Fault, FaultKind, Framework, ModelPart, Number};
 
 use crate::event::{Bits, FaultEvent, Origin};
-
-/// The weights whose GPU kernels store the sum of each block of the input in f16.
-const KEEP_SUMS_ON_A_GPU: [&str; 8] = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_K", "q4_K", "q5_K", "iq1_s"];
-const KEEP_SUMS_ON_THE_CPU: [&str; 2] = ["q4_1", "q5_1"];
-/// A kernel adds up rounded values, so its sum can overflow where the exact one falls just short.
-const SUM_THAT_MAY_OVERFLOW: f32 = 0.97 * F16_MAX;
+use crate::{ggml, python};
 
 /// `overflow` is what the emulation of this node found.
-pub(crate) fn judge(event: FaultEvent, overflow: Option<&Overflow>, part: ModelPart, evidence: Evidence) -> Fault {
+pub(crate) fn judge(
+    event: FaultEvent,
+    framework: Framework,
+    overflow: Option<&Overflow>,
+    part: ModelPart,
+    evidence: Evidence,
+) -> Fault {
     let overflow = overflow.filter(|_| event.emulated);
-    // With the flag set, a backend that honours it neither overflows nor clamps.
-    let wide_output = event.wide_output.map(Bits::value).filter(|wide| wide.is_finite() && *wide != F16_MAX);
+    let explained = match framework {
+        Framework::Ggml => ggml::fault::explain(&event, overflow),
+        Framework::Pytorch | Framework::Mlx => python::explain(&event, overflow),
+    };
     let kind = match &event.source {
         Some(source) if source.origin == Origin::State => FaultKind::StaleCache,
         _ if event.clamped => FaultKind::Clamped,
         _ => FaultKind::NonFinite,
     };
-    let cause = cause_of(&event, overflow, wide_output);
-    let promotion_helps = match (&event.weight, &event.source) {
-        (None, _) => None,
-        (Some(_), Some(_)) => Some(false),
-        (Some(_), None) if event.emulated => Some(cause.is_some() && !event.ignores_the_flag),
-        (Some(_), None) => event.wide_output.map(|_| wide_output.is_some() && !event.forced_to_f16),
-    };
-    let partial_sum = match cause {
-        Some(FaultCause::BlockSum | FaultCause::AttentionSum) => event.hidden_sum.map(Bits::value),
-        _ => overflow.filter(|overflow| overflow.cause == Cause::PartialSum).map(|overflow| overflow.size),
-    };
+    let emulated_sum =
+        overflow.filter(|overflow| overflow.cause == Cause::PartialSum).map(|overflow| Number(overflow.size));
     Fault {
         kind,
         evidence,
+        framework,
         part,
-        cause,
         input_max: event.input.map(Bits::number),
         output_max: event.output.number(),
-        true_result: overflow.and_then(|overflow| overflow.result).or(wide_output).map(Number),
-        partial_sum: partial_sum.map(Number),
-        promotion_helps,
-        forced_to_f16: event.forced_to_f16,
-        avoids_cublas: event.avoids_cublas
-            && (event.emulated || Hardware::of_backend(&event.backend) == Hardware::Cuda),
+        true_result: overflow.and_then(|overflow| overflow.result).map(Number).or(explained.true_result),
+        partial_sum: explained.partial_sum.or(emulated_sum),
         cells: event.source.as_ref().and_then(|source| source.cells),
         tensor: event.source.map(|source| source.tensor),
         op: event.op,
         node: event.node,
+        rank: event.rank,
+        needs_a_closer_look: event.needs_a_closer_look,
         weight: event.weight,
         nearest_weight: event.nearest_weight,
         backend: event.backend,
-        error: None,
-        wrong_result: None,
-    }
-}
-
-fn cause_of(event: &FaultEvent, overflow: Option<&Overflow>, wide_output: Option<f32>) -> Option<FaultCause> {
-    if let Some(source) = &event.source {
-        return (source.origin == Origin::Weight).then_some(FaultCause::Weight);
-    }
-    let has_a_large_sum = event.hidden_sum.is_some_and(|sum| (SUM_THAT_MAY_OVERFLOW..=f32::MAX).contains(&sum.value()));
-    // A quantized product that the flag cures has gone to cuBLAS, which keeps no such sums.
-    if has_a_large_sum && wide_output.is_none() && keeps_block_sums(event) {
-        return Some(FaultCause::BlockSum);
-    }
-    if event.input.is_some_and(|input| input.value() >= F16_OVERFLOW) && may_round_its_input_to_f16(event) {
-        let is_a_conversion = event.output_type == "f16" && event.product_type.is_none();
-        return Some(if is_a_conversion { FaultCause::Stored } else { FaultCause::Input });
-    }
-    if has_a_large_sum && event.op == Fault::FLASH_ATTENTION {
-        return Some(FaultCause::AttentionSum);
-    }
-    match (overflow.map(|overflow| overflow.cause), wide_output) {
-        (Some(Cause::Output), _) | (None, Some(F16_MAX..)) => Some(FaultCause::Output),
-        (Some(Cause::PartialSum), _) | (None, Some(_)) => Some(FaultCause::PartialSum),
-        // The input fits, and in a convolution the kernel takes its place in the product.
-        (Some(Cause::Input | Cause::Weight), _) => Some(FaultCause::Weight),
-        (None, None) => None,
-    }
-}
-
-fn keeps_block_sums(event: &FaultEvent) -> bool {
-    let is_on_the_cpu = Hardware::of_backend(&event.backend) == Hardware::Cpu;
-    let types: &[&str] = if is_on_the_cpu { &KEEP_SUMS_ON_THE_CPU } else { &KEEP_SUMS_ON_A_GPU };
-    event.product_type.as_deref().is_some_and(|stored| types.contains(&stored))
-}
-
-/// In f32 and bf16 a large input is harmless, and some models have one in every block.
-fn may_round_its_input_to_f16(event: &FaultEvent) -> bool {
-    match event.product_type.as_deref() {
-        _ if event.forced_to_f16 => true,
-        Some("bf16") => false,
-        // CUDA's TF32 has the range of f32.
-        Some("f32") => ["Vulkan", "Metal", "MTL"].iter().any(|name| event.backend.starts_with(name)),
-        Some(_) => true,
-        // On the CPU, quick GELU looks its input up in a table of f16 values.
-        None => event.output_type == "f16" || event.op == Fault::FLASH_ATTENTION || event.op.ends_with("_QUICK"),
+        ..explained
     }
 }
 
@@ -106,6 +53,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use vdiag_record::FaultCause;
 
     fn judged(facts: Value) -> (FaultKind, Option<FaultCause>, Option<bool>) {
         let mut event = json!({
@@ -114,7 +62,13 @@ mod tests {
             "clamped": false, "emulated": false,
         });
         event.as_object_mut().unwrap().extend(facts.as_object().unwrap().clone());
-        let fault = judge(serde_json::from_value(event).unwrap(), None, ModelPart::Language, Evidence::Measured);
+        let fault = judge(
+            serde_json::from_value(event).unwrap(),
+            Framework::Ggml,
+            None,
+            ModelPart::Language,
+            Evidence::Measured,
+        );
         (fault.kind, fault.cause, fault.promotion_helps)
     }
 

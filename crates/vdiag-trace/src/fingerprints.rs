@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 
 use vdiag_numerics::{Fingerprint, RowPrint};
-use vdiag_record::{ModelPart, Number};
+use vdiag_record::{Framework, ModelPart};
 
 use crate::event::{FingerprintsEvent, PixelsEvent};
-use crate::part::part_of;
+use crate::ggml::part::part_of;
 
 /// So many rows of a weight's first product are kept as they are.
 const SAMPLED_ROWS: u64 = 48;
@@ -18,6 +18,7 @@ const MOST_WEIGHTS: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct Fingerprints {
+    pub framework: Framework,
     pub tokens: Vec<i64>,
     /// Those of each graph of the vision encoder, as long as there is room.
     pub pixels: Vec<Pixels>,
@@ -47,6 +48,8 @@ pub struct ProductPrints {
     pub widths: [usize; 2],
     pub all_rows: [Fingerprint; 2],
     pub first_rows: [Vec<RowPrint>; 2],
+    /// Of the output of a query or key product, in the order that GGUF gives Llama's heads.
+    pub interleaved: Option<Fingerprint>,
 }
 
 #[derive(PartialEq)]
@@ -83,7 +86,7 @@ impl Fingerprints {
     }
 
     pub(crate) fn read_product(&mut self, event: FingerprintsEvent, from: &mut impl Read) -> io::Result<()> {
-        let FingerprintsEvent { weight, stored, widths, rows } = event;
+        let FingerprintsEvent { weight, part, stored, widths, rows, is_interleaved_too } = event;
         let is_new = !self.places.contains_key(&weight);
         if is_new && self.products.len() == MOST_WEIGHTS {
             return Err(io::Error::other("it has too many weights"));
@@ -93,7 +96,8 @@ impl Fingerprints {
             let (all_rows, first_rows) = Default::default();
             self.products.push(ProductPrints {
                 weight: weight.clone(),
-                part: part_of(weight, running),
+                part: part.unwrap_or_else(|| part_of(weight, running)),
+                interleaved: None,
                 stored,
                 widths,
                 all_rows,
@@ -106,13 +110,14 @@ impl Fingerprints {
         let product = &mut self.products[place];
         for (all, first) in product.all_rows.iter_mut().zip(&mut product.first_rows) {
             for row in 0..rows {
-                let bytes: [u8; 4 * RowPrint::NUMBERS] = read_array(from)?;
-                let print =
-                    RowPrint::from_numbers(std::array::from_fn(|index| f32::from_ne_bytes(bytes.as_chunks().0[index])));
+                let print = read_a_row(from)?;
                 all.add_row(print);
                 // An odd step does not keep to one column of the image.
                 first.extend((is_new && row % (rows.div_ceil(SAMPLED_ROWS) | 1) == 0).then_some(print));
             }
+        }
+        for _ in 0..if is_interleaved_too { rows } else { 0 } {
+            product.interleaved.get_or_insert_default().add_row(read_a_row(from)?);
         }
         Ok(())
     }
@@ -134,25 +139,17 @@ impl Fingerprints {
         }
     }
 
-    /// Keeps those that say the same in every build, whichever kernels it takes.
-    pub(crate) fn add_parameters(&mut self, op: &str, parameters: [i32; 16]) {
-        let float = |index: usize| Number(f32::from_bits(parameters[index].cast_unsigned())).as_a_setting();
-        let activation = |name: &str| vec![("activation", name.to_owned())];
-        self.waiting.extend(match op {
-            "NORM" | "RMS_NORM" => vec![("norm epsilon", float(0))],
-            "ROPE" => {
-                vec![("RoPE base", float(5)), ("RoPE scale", float(6)), ("RoPE dimensions", parameters[1].to_string())]
-            }
-            "SILU" | "SWIGLU" => activation("SiLU"),
-            "GELU" | "GEGLU" | "GELU_ERF" | "GEGLU_ERF" => activation("GELU"),
-            "GELU_QUICK" | "GEGLU_QUICK" => activation("quick GELU"),
-            "RELU" | "REGLU" => activation("ReLU"),
-            _ => Vec::new(),
-        });
+    pub(crate) fn add_parameters(&mut self, parameters: impl IntoIterator<Item = (&'static str, String)>) {
+        self.waiting.extend(parameters);
     }
 }
 
 fn read_array<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     from.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn read_a_row(from: &mut impl Read) -> io::Result<RowPrint> {
+    let bytes: [u8; 4 * RowPrint::NUMBERS] = read_array(from)?;
+    Ok(RowPrint::from_numbers(std::array::from_fn(|index| f32::from_ne_bytes(bytes.as_chunks().0[index]))))
 }

@@ -1,7 +1,7 @@
-//! Measures the tensors inside a running ggml program. It knows no model family and no HTTP.
+//! Measures the tensors inside a running program. It knows no model family and no HTTP.
 //!
-//! A small C library, in `library/`, is loaded into the program. It stops after each node of a graph and sends that
-//! node's peaks, and how far it is from its reference, to a [`Tracer`]. That works out what went wrong first.
+//! There are two tracers: a C library for ggml, in `library/`, and a package for PyTorch and MLX, in `python/`. Both
+//! are loaded into the program, and send peaks to a [`Tracer`]. That works out what went wrong first.
 
 mod collector;
 mod connection;
@@ -10,13 +10,14 @@ mod error;
 mod event;
 mod fault;
 mod fingerprints;
+mod ggml;
 mod listener;
-mod part;
+mod python;
 mod state;
 mod tracer;
-mod wrong_result;
 
 pub use emulate::Emulation;
 pub use error::Error;
 pub use fingerprints::{Fingerprints, Parameter, Pixels, ProductPrints};
 pub use tracer::{Checks, Settings, Tracer};
+pub use vdiag_numerics::Fingerprint;

@@ -1,10 +1,11 @@
-//! One traced run of a program: the library on disk, the socket beside it, and what has come through that.
+//! One traced run of a program: the tracers on disk, the socket beside them, and what has come through that.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use tempfile::TempDir;
 use vdiag_record::{Reason, Trace, Warning};
 
@@ -12,10 +13,11 @@ use crate::event::Obstacle;
 use crate::fingerprints::Fingerprints;
 use crate::listener::Listener;
 use crate::state::Shared;
-use crate::{Emulation, Error};
+use crate::{Emulation, Error, python};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libvdiag-trace.so"));
 const LIBRARY_NAME: &str = "libvdiag-trace.so";
+const PYTHON_FOLDER: &str = "python";
 
 /// A server may compute a few more tokens after its reply has ended. It is done once it has been quiet for this long.
 const QUIET: Duration = Duration::from_millis(250);
@@ -34,6 +36,8 @@ pub struct Settings {
     /// A new folder for the operands of the first wrong result.
     pub operands_folder: Option<PathBuf>,
     pub takes_fingerprints: bool,
+    /// The path of a Python module, each of whose operations is looked at.
+    pub inside: Option<String>,
 }
 
 /// How results are held to their references.
@@ -57,7 +61,7 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        if LIBRARY.is_empty() {
+        if cfg!(not(unix)) {
             return Err(Error::OtherSystem);
         }
         let mut builder = tempfile::Builder::new();
@@ -65,6 +69,7 @@ impl Tracer {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = builder.prefix("vdiag-trace-").tempdir_in(temporary_folder())?;
         std::fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
+        python::write_into(&folder.path().join(PYTHON_FOLDER))?;
         let shared = Arc::<Shared>::default();
         shared.lock().operands_folder = settings.operands_folder.clone();
         Ok(Self {
@@ -79,9 +84,14 @@ impl Tracer {
         })
     }
 
-    /// It holds the library and the socket, and only this user can enter it. A container needs it under the same path.
+    /// It holds the tracers and the socket, and only this user can enter it. A container needs it under the same path.
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// It must come first on Python's path.
+    pub fn python_folder(&self) -> PathBuf {
+        self.folder().join(PYTHON_FOLDER)
     }
 
     /// The variables to start the program with. `inherited` gives those that it would have had.
@@ -91,16 +101,24 @@ impl Tracer {
         let preloaded: Vec<String> = inherited("LD_PRELOAD").into_iter().chain([library.clone()]).collect();
         let listed =
             |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("{name},{name}.weight"))).join(",");
+        let python_path = [self.python_folder().display().to_string()].into_iter().chain(inherited("PYTHONPATH"));
         let mut variables = vec![
-            ("LD_PRELOAD", preloaded.join(":")),
-            // It has room for one backend, and the program cannot do without its own.
-            ("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)),
+            ("PYTHONPATH", Vec::from_iter(python_path).join(":")),
+            // Compiled code runs no module that could be seen.
+            ("TORCH_COMPILE_DISABLE", "1".into()),
+            ("MLX_DISABLE_COMPILE", "1".into()),
             ("VDIAG_TRACE_SOCKET", self.listener.path.display().to_string()),
             ("VDIAG_TRACE_PROMOTE", listed(&self.settings.promoted)),
             ("VDIAG_TRACE_RECOMPUTE", listed(&self.settings.recomputed)),
             // CUDA would capture a graph for each node, and keep them all in the GPU's memory.
             ("GGML_CUDA_DISABLE_GRAPHS", "1".into()),
         ];
+        if !LIBRARY.is_empty() {
+            variables.push(("LD_PRELOAD", preloaded.join(":")));
+            // It has room for one backend, and the program cannot do without its own.
+            variables.push(("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)));
+        }
+        variables.extend(self.settings.inside.as_ref().map(|path| ("VDIAG_TRACE_INSIDE", json!(path).to_string())));
         let switches = [
             ("VDIAG_TRACE_CHECK", self.settings.checks != Checks::Off),
             ("VDIAG_TRACE_SEGMENTS", self.settings.checks == Checks::InSegments),
@@ -146,6 +164,7 @@ impl Tracer {
             None if state.last_graph_ended.is_some() || state.running_graphs > 0 => Ok(()),
             None if state.has_static_ggml => Err(Error::StaticBuild),
             None if state.is_loaded => Err(Error::NoGraph),
+            None if LIBRARY.is_empty() => Err(Error::OtherSystem),
             None => Err(Error::NotLoaded),
         }
     }
@@ -170,6 +189,7 @@ impl Tracer {
         self.shared.lock().obstacle.map(|obstacle| match obstacle {
             Obstacle::NotOnTheCpu => Reason::GpuNotEmulated,
             Obstacle::Repacked => Reason::RepackedNotEmulated,
+            Obstacle::Packed => Reason::PackedNotEmulated,
         })
     }
 }

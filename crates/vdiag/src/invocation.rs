@@ -1,7 +1,9 @@
 //! What every command is given besides its own arguments.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
+use vdiag_probe::servers;
 use vdiag_report::Terminal;
 
 use crate::output;
@@ -33,6 +35,13 @@ impl Invocation {
             }
         }
         Self { command, json, verbose }
+    }
+
+    /// `given` may be the default, which has no room for the many slow starts of a Python server.
+    pub fn budget(&self, given: Duration, server: &[String]) -> Duration {
+        let is_the_default =
+            !self.command.iter().take_while(|word| *word != "--").any(|word| word.starts_with("--budget"));
+        if is_the_default && servers::python_server_in(server).is_some() { Duration::from_secs(3600) } else { given }
     }
 
     /// For results, whose quiet rows are folded unless it is verbose.

@@ -1,5 +1,6 @@
 //! A copy of a checkpoint that is changed where nobody sees it, and then appears whole.
 
+mod bfloat16;
 mod config;
 
 use std::collections::{BTreeMap, HashMap};
@@ -153,6 +154,14 @@ impl Draft {
             .and_then(|()| files.values().try_for_each(sync))
             .and_then(|()| self.replace_the_folder());
         published.map(|()| self.output.join(name)).map_err(Error::Unwritable)
+    }
+
+    /// Puts a folder in the output's place, with its F16 tensors in BF16.
+    pub fn publish_in_bfloat16(self) -> Result<(), Error> {
+        if bfloat16::convert(&self.path)? == 0 {
+            return Err(Error::Lacks { place: "the checkpoint".into(), what: "tensor in F16".into() });
+        }
+        self.replace_the_folder().map_err(Error::Unwritable)
     }
 
     /// A folder cannot be renamed over one that holds files.

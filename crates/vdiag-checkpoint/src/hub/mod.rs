@@ -55,6 +55,19 @@ impl Hub {
         }
     }
 
+    /// The checkpoint's folder, if `name` is one, or an id whose files Hugging Face's own tools have downloaded.
+    pub fn folder_of(&self, name: &str) -> Option<PathBuf> {
+        let downloaded = || {
+            let repository = Repository::parse(name)?;
+            let commit =
+                fs::read_to_string(repository.folder(&self.shared_cache).join("refs").join(&repository.revision));
+            let commit = commit.map_or(repository.revision.clone(), |commit| commit.trim().into());
+            is_plain(&commit).then(|| repository.snapshot(&self.shared_cache, &commit))
+        };
+        let folder: PathBuf = if Path::new(name).exists() { name.into() } else { downloaded()? };
+        folder.join(crate::folder::CONFIG).is_file().then_some(folder)
+    }
+
     /// The folder that downloads go to.
     pub fn cache(&self) -> &Path {
         &self.own_cache

@@ -18,7 +18,7 @@ use crate::changed::config_with;
 use crate::deadline::Deadline;
 use crate::error::Error;
 use crate::job::Activity;
-use crate::weights_hash::hash_of;
+use crate::weights::hash_of;
 
 /// The noise is measured on so many requests at the most.
 const REQUESTS_FOR_THE_NOISE: usize = 3;

@@ -1,5 +1,6 @@
 //! Finds where two runs part: by their token ids, their pixels, their ops' parameters, and their products.
 
+use super::counterparts::{self, Pair};
 use vdiag_checkpoint::Stored;
 use vdiag_image::{Size, Tile};
 use vdiag_record::comparison::{BlockErrors, Divergence, DivergenceStage};
@@ -12,6 +13,8 @@ const JUMP: f32 = 10.0;
 const LEAST_ERROR: f32 = 0.001;
 /// What kernels give that round their input to 8 bits.
 const ERROR_IF_QUANTIZED: f32 = 0.01;
+/// For a weight of a Python server, of which it is only known that it is quantized.
+const ERROR_OF_FOUR_BITS: f32 = 0.1;
 
 /// How far one product is from the reference's.
 pub(super) struct Measured<'a> {
@@ -27,6 +30,7 @@ pub(super) fn explained_by_the_types(own: &str, other: Option<&str>) -> f32 {
     let of = |name: &str| match Stored::of_ggml(name) {
         Some(stored) if other == Some(own) && stored.is_quantized() => ERROR_IF_QUANTIZED,
         Some(stored) => stored.usual_error(),
+        None if name == "quantized" => ERROR_OF_FOUR_BITS,
         None => ERROR_IF_QUANTIZED,
     };
     of(own).max(other.map_or(0.0, of))
@@ -38,18 +42,22 @@ pub(super) fn between<'a>(
     other: &Fingerprints,
     is_the_same_file: bool,
 ) -> (Option<Divergence>, Vec<BlockErrors>) {
-    if let Some(place) = own.tokens.iter().zip(&other.tokens).position(|(own, other)| own != other) {
+    // Python servers look up a token for each row of an image too, each in its own way.
+    let has_an_image = own.products.iter().any(|product| product.part != ModelPart::Language);
+    let are_tokens_alike = !has_an_image || (own.framework.is_ggml() && other.framework.is_ggml());
+    if let Some(place) =
+        own.tokens.iter().zip(&other.tokens).position(|(own, other)| own != other).filter(|_| are_tokens_alike)
+    {
         // Later stages have other inputs, and say nothing.
         let name = Some((place + 1).to_string());
         return (Some(Divergence { stage: DivergenceStage::Tokens, name, ..Divergence::default() }), Vec::new());
     }
-    let measured = |product: &'a ProductPrints| {
-        let ProductPrints { weight, widths, all_rows, stored, .. } = product;
-        let theirs = other.products.iter().find(|theirs| theirs.weight == *weight && theirs.widths == *widths)?;
-        let errors = [0, 1].map(|side| all_rows[side].distance(&theirs.all_rows[side]));
-        Some(Measured { product, errors, expected: explained_by_the_types(stored, Some(&theirs.stored)) })
+    let measured = |(product, theirs, errors): Pair<'a, '_>| Measured {
+        product,
+        errors,
+        expected: explained_by_the_types(&product.stored, Some(&theirs.stored)),
     };
-    let mut products: Vec<Measured> = own.products.iter().filter_map(measured).collect();
+    let mut products: Vec<Measured> = counterparts::pairs(own, other).into_iter().map(measured).collect();
     products.sort_by_key(|measured| measured.product.part == ModelPart::Language);
 
     if !is_the_same_file {

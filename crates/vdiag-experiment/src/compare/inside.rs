@@ -1,8 +1,8 @@
 //! Starts both sides once more under the tracer, to see where inside the model they part.
 
 use vdiag_probe::{ServerConfig, servers};
-use vdiag_record::comparison::{Agreement, DivergenceStage, Grounds, Side};
-use vdiag_record::{ServerKind, SettingChange, SettingId, Warning, block_of};
+use vdiag_record::comparison::{Agreement, Divergence, DivergenceStage, Grounds, Side};
+use vdiag_record::{ModelPart, SettingChange, SettingId, Warning, block_of};
 use vdiag_trace::{Checks, Fingerprints, Settings, Tracer};
 
 use super::comparer::Comparer;
@@ -12,9 +12,9 @@ use super::sampling::Errand;
 use crate::changed::config_with;
 use crate::error::Error;
 
-/// Whether it may have a ggml that the tracer can follow.
+/// Whether it has a framework that a tracer can follow.
 pub(super) fn may_be_traced(config: &ServerConfig, side: &Side) -> bool {
-    config.program.is_some() && matches!(side.server.kind, Some(ServerKind::LlamaServer | ServerKind::Ollama))
+    config.program.is_some() && side.server.kind.is_some_and(|kind| kind.facts().framework.is_some())
 }
 
 impl Comparer<'_> {
@@ -31,9 +31,13 @@ impl Comparer<'_> {
         }
         let keys = Vec::from_iter(reference.difference.requests.iter().map(|request| &request.key));
         let ranked = keys.iter().filter_map(|key| self.questions.iter().find(|question| question.key == **key));
-        // Of all the requests, of the user's own, and of those with an image, the one that differs most.
-        let kinds: [fn(&Question) -> bool; 3] =
-            [|_| true, |question| question.answer.is_none(), Question::has_an_image];
+        // The one that differs most of all, of the user's own, with an image, and without.
+        let kinds: [fn(&Question) -> bool; 4] = [
+            |_| true,
+            |question| question.answer.is_none(),
+            Question::has_an_image,
+            |question| !question.has_an_image(),
+        ];
         let mut questions: Vec<Question> = Vec::new();
         for is_of_the_kind in kinds {
             if !questions.iter().any(is_of_the_kind) {
@@ -44,6 +48,8 @@ impl Comparer<'_> {
         let configs = [self.for_a_trace(&self.config, own), self.for_a_trace(config, &reference.side)];
         let is_the_same_file = own.weights_sha256 == reference.side.weights_sha256;
 
+        let is_across_engines = own.server.kind != reference.side.server.kind;
+        let has_python = own.server.is_in_python() || reference.side.server.is_in_python();
         let ours = self.fingerprints(&configs[0], &SettingChange::default(), &questions)?;
         let theirs = if ours.is_ok() { self.fingerprints(&configs[1], change, &questions)? } else { Ok(Vec::new()) };
         let (ours, theirs) = match ours.and_then(|ours| Ok((ours, theirs?))) {
@@ -54,9 +60,14 @@ impl Comparer<'_> {
             }
         };
         let found = ours.iter().zip(&theirs).map(|(ours, theirs)| divergence::between(ours, theirs, is_the_same_file));
+        // Engines prepare an image in their own ways, which must not hide a fault of the language model.
+        let may_be_usual = |first: &Divergence| is_across_engines && first.part == ModelPart::Vision;
         let reference = &mut self.result.references[index];
-        (reference.first_divergence, reference.by_block) =
-            found.min_by_key(|(first, parts)| (first.is_none(), usize::MAX - parts.len())).unwrap_or_default();
+        (reference.first_divergence, reference.by_block) = found
+            .min_by_key(|(first, parts)| {
+                (first.is_none(), first.as_ref().is_some_and(may_be_usual), usize::MAX - parts.len())
+            })
+            .unwrap_or_default();
 
         // Another model parts at its first product, and another quantization nowhere.
         let is_local = reference.first_divergence.as_ref().is_some_and(|found| match found.stage {
@@ -66,9 +77,11 @@ impl Comparer<'_> {
             }
             _ => false,
         });
-        let is_open = matches!(reference.difference.grounds, Grounds::Distance | Grounds::OtherWeights)
-            && reference.difference.verdict != Agreement::Differs;
-        if is_local && is_open && reference.side.server.kind == self.result.own.server.kind {
+        let is_open = matches!(
+            reference.difference.grounds,
+            Grounds::Distance | Grounds::OtherWeights | Grounds::Texts | Grounds::UnknownWeights
+        ) && reference.difference.verdict != Agreement::Differs;
+        if is_local && is_open && (!is_across_engines || has_python) {
             (reference.difference.verdict, reference.difference.grounds) = (Agreement::Differs, Grounds::Inside);
         }
         Ok(())

@@ -30,7 +30,10 @@ impl Comparer<'_> {
         }
         let Some(Plainest { settings, side, lacks_the_cpu }) = self.plainest()? else { return Ok(()) };
         let first_look = self.difference(&self.result.own, &side, None);
-        if first_look.verdict != Agreement::Same && first_look.tokens > 0 && first_look.grounds == Grounds::Distance {
+        if first_look.verdict != Agreement::Same
+            && first_look.tokens > 0
+            && matches!(first_look.grounds, Grounds::Distance | Grounds::Undecided)
+        {
             self.measure_the_noise((&self.config.clone(), &side), &all_of(&settings), &first_look)?;
         }
         let reference = self.reference(ReferenceKind::Plainest, &settings, side);

@@ -115,7 +115,10 @@ fn verdict(
     let is_within_noise = by_distance == Same && partings.iter().all(|&parting| parting == Parting::Harmless);
     let heals_a_request = pairs.iter().any(|pair| !pair.0.is_built_in && is_healed(pair));
     match expected {
-        None if heals_a_request && is_within_noise => (Unsure, Grounds::Undecided),
+        // Rounding alone can end a loop or change a word, above all in a model with few bits.
+        None if heals_a_request && (is_within_noise || by_distance == Unsure && has_distances) => {
+            (Unsure, Grounds::Undecided)
+        }
         _ if heals_a_request => (Differs, Grounds::Failure),
         _ if is_within_noise => (Same, grounds),
         Some(why) => (Unsure, why),

@@ -2,6 +2,7 @@
 
 mod candidates;
 mod comparer;
+mod counterparts;
 mod distance;
 mod divergence;
 mod inside;

@@ -31,7 +31,7 @@ impl Comparer<'_> {
         let mut compared = Vec::new();
         if !self.result.own.server.is_text_only {
             let (question, image) = about_one_image(&self.questions)?;
-            let traced = match may_be_traced(&self.config, &self.result.own) {
+            let traced = match may_be_traced(&self.config, &self.result.own) && !self.result.own.server.is_in_python() {
                 true => self.fingerprints(
                     &self.for_a_trace(&self.config, &self.result.own),
                     &SettingChange::default(),

@@ -155,6 +155,7 @@ impl Comparer<'_> {
         let difference = self.difference(&self.result.own, &side, expected);
         // A wrong epsilon hardly moves the answer.
         let is_settled = difference.verdict == Agreement::Same
+            && difference.grounds != Grounds::Texts
             && expected.is_none()
             && self.result.overrides.iter().all(|setting| setting.of == SettingId::Context);
         let index = self.result.references.len();

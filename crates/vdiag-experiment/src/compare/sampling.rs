@@ -1,6 +1,6 @@
 //! Takes the questions to one server, and brings back its side of the comparison.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use vdiag_probe::{ChatRequest, ServerConfig, ServerPool, ServerSession, SessionEvent};
@@ -12,6 +12,7 @@ use super::distance;
 use super::questions::Question;
 use crate::changed::config_with;
 use crate::deadline::Deadline;
+use crate::weights::checkpoint_folder;
 
 /// A stretch of a reply that is shorter is not worth another pass over the prompt.
 const SHORTEST_STRETCH: usize = 6;
@@ -110,7 +111,8 @@ fn ask_all(session: &mut ServerSession, errand: &Errand, sampled: &mut Sampled) 
     let side = &mut sampled.side;
     if errand.is_thorough {
         let weights = session.served_weights();
-        sampled.files = weights.files;
+        let folder = weights.checkpoint.and_then(|name| checkpoint_folder(&name, errand.config.command()));
+        sampled.files = folder.map_or(weights.files, |folder| safetensors_in(&folder));
         side.weights_bytes = weights.bytes;
         side.is_quantized = weights.is_quantized;
         side.rendered_prompt = session.render_prompt(&first.plain_text_control());
@@ -201,4 +203,9 @@ fn starts_in(step: &Step, stretches: usize) -> Vec<(String, usize, usize)> {
     places.retain(|&place| reply.text.trim_start().starts_with(before(place).trim_start()));
     let ends = places.iter().skip(1).copied().chain([tokens.len()]);
     places.iter().zip(ends).map(|(&place, end)| (before(place), place, end - place)).collect()
+}
+
+fn safetensors_in(folder: &Path) -> Vec<PathBuf> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    files.filter(|file| file.extension().is_some_and(|ending| ending == "safetensors")).collect()
 }

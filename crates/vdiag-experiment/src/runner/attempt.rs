@@ -26,7 +26,8 @@ impl Runner {
     }
 
     /// `name` is unique to the attempt, and names its log. A traced server is started with the tracer and without,
-    /// and if those two answer differently, once more for its fused kernels.
+    /// and if those two answer differently, once more for its fused kernels. So is one in which only a Python
+    /// module is blamed, to look inside that.
     pub fn attempt(
         &mut self,
         config: &ServerConfig,
@@ -41,6 +42,15 @@ impl Runner {
         };
         let mut untraced = None;
         let attempt = self.traced(config, options, script, name, &mut untraced, notify)?;
+        if let Some(fault) = attempt.first_fault().filter(|fault| fault.needs_a_closer_look) {
+            let options = TraceOptions { inside: Some(fault.node.clone()), ..options.clone() };
+            let closer = self.traced(config, &options, script, &format!("{name}-inside"), &mut untraced, notify)?;
+            return Ok(if closer.first_fault().is_some() && closer.pattern == attempt.pattern {
+                closer
+            } else {
+                attempt
+            });
+        }
         if !untraced.as_ref().is_some_and(|untraced| tracing::may_hide_a_fused_kernel(&attempt, options, untraced)) {
             return Ok(attempt);
         }
@@ -75,7 +85,12 @@ impl Runner {
             let plain = ServerConfig { require: None, ..config.clone() };
             *untraced = Some(self.attempt(&plain, None, script, &format!("{name}-untraced"), notify)?);
         }
-        untraced.iter().for_each(|untraced| tracing::excuse_slow_steps(&mut observation.steps, untraced));
+        if let Some(untraced) = untraced {
+            tracing::excuse_slow_steps(&mut observation.steps, untraced);
+            if matches!(script, Script::Command) {
+                tracing::note_printed_nan(&observation.steps, untraced);
+            }
+        }
         let mut attempt = conclude(observation, script, findings);
         if tracer.has_emulated() {
             attempt.evidence = Some(Evidence::Emulated);

@@ -25,6 +25,8 @@ pub struct TraceOptions {
     pub recompute: Vec<String>,
     /// Whether the operands of the first wrong result are saved in the run's folder.
     pub saves_operands: bool,
+    /// The Python module to look inside, which an earlier run has blamed.
+    pub inside: Option<String>,
 }
 
 impl TraceOptions {
@@ -68,6 +70,7 @@ impl TraceOptions {
             recomputed: self.recompute.clone(),
             operands_folder: self.saves_operands.then(|| out.join(free_name(out, "operands", ""))),
             takes_fingerprints: false,
+            inside: self.inside.clone(),
         })
     }
 
@@ -117,6 +120,16 @@ pub(crate) fn review(observation: &mut Observation, config: &ServerConfig, trace
         warnings.push(Warning::EmulationIncomplete { gap });
     } else if options.emulate.is_some() && !products(steps).any(|product| product.emulated) {
         warnings.push(Warning::NothingEmulated);
+    }
+    if steps.iter().flat_map(|step| &step.trace).any(|trace| !trace.framework.is_ggml()) {
+        let asked = [
+            ("--promote", !options.promote.is_empty()),
+            ("--recompute", !options.recompute.is_empty()),
+            ("--check segments", options.checks == Checks::InSegments),
+            ("--save-operands", options.saves_operands),
+        ];
+        let useless = asked.into_iter().filter(|(_, is_asked)| *is_asked);
+        return warnings.extend(useless.map(|(option, _)| Warning::OnlyForGgml { option: option.into() }));
     }
     warnings.extend(tracer.warnings());
     warnings.extend(options.promote.iter().filter_map(|name| why_promoting_is_useless(name, steps, options)));
@@ -221,10 +234,29 @@ pub(crate) fn may_hide_a_fused_kernel(attempt: &Attempt, options: &TraceOptions,
         attempt.first_fault().is_some() || attempt.result_checks().any(|checks| checks.recomputed.is_some());
     let is_meant_to_differ = options.emulate.is_some() || !options.promote.is_empty();
     let differs = attempt.pattern != untraced.pattern || suspects_replies(attempt) != suspects_replies(untraced);
-    options.checks == Checks::NodeByNode && differs && !is_explained && !is_meant_to_differ && !attempt.has_gaps()
+    options.checks == Checks::NodeByNode
+        && !attempt.ran_in_python()
+        && differs
+        && !is_explained
+        && !is_meant_to_differ
+        && !attempt.has_gaps()
 }
 
 fn suspects_replies(attempt: &Attempt) -> Vec<(&str, &str)> {
     let replies = attempt.steps.iter().filter(|step| step.is_suspect()).flat_map(|step| &step.reply);
     replies.map(|reply| (reply.thinking.as_str(), reply.text.as_str())).collect()
+}
+
+/// A script's output need be no reply, so NaN in it is a sign only where the traced run prints less of it.
+pub(crate) fn note_printed_nan(traced: &[Step], untraced: &mut Attempt) {
+    let count = |steps: &[Step]| {
+        let words =
+            steps.iter().flat_map(|step| &step.reply).flat_map(|reply| reply.text.split(|c: char| !c.is_alphabetic()));
+        words.filter(|word| word.eq_ignore_ascii_case("nan")).count()
+    };
+    if count(&untraced.steps) > count(traced) && !untraced.pattern.any_failed() {
+        let mut steps = std::mem::take(&mut untraced.steps);
+        steps.iter_mut().for_each(|step| step.overrule(Outcome::Gibberish, Reason::NanPrinted));
+        *untraced = Attempt::observed(steps, None);
+    }
 }

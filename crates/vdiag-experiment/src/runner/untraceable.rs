@@ -1,5 +1,6 @@
 //! Says why no graph was seen, and the way round, where the server's command shows that.
 
+use std::path::Path;
 use vdiag_probe::{ServerConfig, servers};
 use vdiag_process::{Program, Wrapper};
 use vdiag_trace::Error;
@@ -14,6 +15,8 @@ const BEHIND_AN_ENGINE: &str = "the command starts a container, which gets neith
 const BEHIND_SUDO: &str = "sudo drops LD_PRELOAD, which loads the trace library. Leave sudo out of the server's command, \
     and run vdiag itself as that user: `sudo vdiag trace ...`";
 
+const ISOLATED_PYTHON: &str = "with -E, -I or -S, Python does not load the tracer. Leave that flag out of the command";
+
 pub(crate) fn reason(error: &Error, config: &ServerConfig) -> String {
     if !matches!(error, Error::NotLoaded | Error::StaticBuild | Error::NoGraph) {
         return error.to_string();
@@ -22,10 +25,20 @@ pub(crate) fn reason(error: &Error, config: &ServerConfig) -> String {
         (Some(Program::Container(_)), _) if matches!(error, Error::NotLoaded) => IN_A_CONTAINER,
         (_, Some(Wrapper::ContainerEngine)) => BEHIND_AN_ENGINE,
         (_, Some(Wrapper::Sudo)) => BEHIND_SUDO,
+        _ if ignores_pythons_path(config.command()) => ISOLATED_PYTHON,
         _ => match servers::all().find_map(|server| server.why_untraceable(config.command())) {
             Some(why) => why,
             None => return error.to_string(),
         },
     };
     format!("no graph was seen, since {why}")
+}
+
+fn ignores_pythons_path(command: &[String]) -> bool {
+    let is_python =
+        |word: &&String| Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
+    let mut flags = command.iter().skip_while(|word| !is_python(word)).skip(1).take_while(|word| word.starts_with('-'));
+    flags.any(|flag| {
+        !flag.starts_with("--") && !flag.starts_with("-W") && !flag.starts_with("-X") && flag.contains(['E', 'I', 'S'])
+    })
 }

@@ -200,7 +200,7 @@ fn models_of(server: &Server, command: &[String]) -> Vec<String> {
 }
 
 /// Without `--promote`, which would hide whether the file is enough.
-fn trace_again(command: &[String], old: &str, new: &str) -> Option<Vec<String>> {
+pub(super) fn trace_again(command: &[String], old: &str, new: &str) -> Option<Vec<String>> {
     let is_in_ollama = old.starts_with("ollama:");
     let old = old.trim_start_matches("ollama:").trim_end_matches(":latest");
     let (mut words, mut again, mut is_replaced) = (command.iter(), Vec::new(), false);

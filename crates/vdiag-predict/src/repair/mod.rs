@@ -8,6 +8,7 @@ mod output;
 mod promote;
 mod rescale;
 mod scanned;
+mod traced_in_python;
 mod trial;
 
 use vdiag_checkpoint::Stored;
@@ -28,6 +29,15 @@ pub fn repair(tower: &TowerOptions, options: &RepairOptions, notify: &mut Notify
         return Err(Error::ScaledRepair);
     }
     let options = &RepairOptions { output: output::resolved(&options.output)?, ..options.clone() };
+    if let Some(Record::Matrix(run)) = &options.from
+        && let Some(attempt) = traced_in_python::faulty_attempt(run)
+    {
+        let rescale = |tower, options: &RepairOptions| on_the_tower(tower, None, options, notify);
+        return Ok(Repair {
+            origin,
+            ..traced_in_python::repair((run, attempt), tower.clone(), options.clone(), rescale)?
+        });
+    }
     let (blame, scan) = match &options.from {
         None => (None, None),
         Some(Record::Scan(scan)) => {

@@ -13,7 +13,7 @@ use vdiag_process::LogEvent;
 use vdiag_record::{Cure, Hardware, Server, ServerKind, SettingChange, SettingId, build_number, excerpt};
 
 use self::process::LlamaProcess;
-use crate::adapter::{RequestOption, ServedWeights, Sign, place_of, thinking_off_in_the_template, value_of};
+use crate::adapter::{RequestOption, ServedWeights, Sign, listen_on_loopback, place_of, thinking_off_in_the_template};
 use crate::connection::{Connection, SHORT_WAIT, items};
 use crate::exposure::{CACHE_STEP, Exposed};
 use crate::request::unique_prompt;
@@ -74,7 +74,7 @@ impl Adapter for LlamaServer {
             && url.is_local()
             && let Some(process) = LlamaProcess::find(url.port(), model_path)
         {
-            command = process.command();
+            command = process.0.command();
         }
         let mut files: Vec<PathBuf> = Server { command, ..Server::default() }.gguf_files().map(Into::into).collect();
         // It may have fetched its model itself, or be in a container.
@@ -88,7 +88,7 @@ impl Adapter for LlamaServer {
         let bytes = meta["size"].as_u64();
         let bits_per_weight =
             meta["size"].as_f64().zip(meta["n_params"].as_f64()).map(|(bytes, count)| 8.0 * bytes / count);
-        ServedWeights { files, bytes, is_quantized: bits_per_weight.map(|bits| bits < 15.0) }
+        ServedWeights { files, bytes, is_quantized: bits_per_weight.map(|bits| bits < 15.0), checkpoint: None }
     }
 
     fn complete_command(&self, words: &mut Vec<String>, config: &mut ServerConfig) -> Result<(), Error> {
@@ -96,9 +96,7 @@ impl Adapter for LlamaServer {
             return Ok(());
         }
         if place_of(words, "llama-server", None).is_some() || runs_llama_serve(words) {
-            let host = given_or_added(words, "--host", ServerConfig::LOOPBACK);
-            let port = given_or_added(words, "--port", ServerConfig::PORT);
-            config.url = format!("http://{}:{port}", in_a_url(&host));
+            listen_on_loopback(words, config);
         } else if place_of(words, "llama-completion", None).is_some()
             && !words.iter().any(|word| word.ends_with("-warmup"))
         {
@@ -181,9 +179,9 @@ impl Adapter for LlamaServer {
             description.weights.extend(process.projector());
             description.hardware = process.hardware();
             description.settings = process.settings();
-            description.command = process.command();
-            description.variables = process.variables().into();
-            folder = process.resolve(model_path).parent().map(Path::to_path_buf);
+            description.command = process.0.command();
+            description.variables = process.0.variables.clone();
+            folder = process.0.resolve(model_path).parent().map(Path::to_path_buf);
         }
         if description.weights.is_empty() {
             description.is_projector_assumed = true;
@@ -276,22 +274,6 @@ impl Adapter for LlamaServer {
 /// That is what llama.cpp's installer gives.
 fn runs_llama_serve(words: &[String]) -> bool {
     place_of(words, "llama", Some("serve")).is_some()
-}
-
-fn given_or_added(words: &mut Vec<String>, flag: &str, usual: &str) -> String {
-    value_of(words, flag).map(Into::into).unwrap_or_else(|| {
-        words.extend([flag.into(), usual.into()]);
-        usual.into()
-    })
-}
-
-fn in_a_url(host: &str) -> String {
-    match host {
-        "0.0.0.0" => ServerConfig::LOOPBACK.into(),
-        "::" => "[::1]".into(),
-        _ if host.contains(':') => format!("[{host}]"),
-        _ => host.into(),
-    }
 }
 
 fn build_of(server: &Connection) -> Option<u64> {

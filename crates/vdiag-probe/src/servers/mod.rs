@@ -2,10 +2,13 @@
 
 mod llama_server;
 mod lm_studio;
+mod mlx_vlm;
 pub mod ollama;
 mod openai;
+mod python;
 mod sglang;
 mod tgi;
+mod transformers;
 mod vllm;
 
 use regex::Regex;
@@ -26,12 +29,19 @@ pub fn of(kind: ServerKind) -> &'static dyn Adapter {
         ServerKind::LmStudio => &lm_studio::LmStudio,
         ServerKind::Sglang => &sglang::Sglang,
         ServerKind::Vllm => &vllm::Vllm,
+        ServerKind::Transformers => &transformers::Transformers,
+        ServerKind::MlxVlm => &mlx_vlm::MlxVlm,
         ServerKind::Openai => &openai::OpenAi,
     }
 }
 
 pub fn all() -> impl Iterator<Item = &'static dyn Adapter> {
     ServerKind::VARIANTS.iter().map(|&kind| of(kind))
+}
+
+/// The Python server that `command` starts. Such a one may take minutes for that.
+pub fn python_server_in(command: &[String]) -> Option<ServerKind> {
+    all().find(|server| server.is_started_by(command)).map(Adapter::kind)
 }
 
 /// Whether the variable `name` configures a server, and is no credential.

@@ -98,6 +98,7 @@ impl Adapter for Ollama {
                 .find(|entry| has_our_name(server, entry))
                 .and_then(|entry| entry["size"].as_u64()),
             is_quantized: stored_as.map(|name| !["F32", "F16", "BF16"].contains(&name)),
+            checkpoint: None,
         }
     }
 

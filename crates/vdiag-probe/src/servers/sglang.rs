@@ -3,7 +3,8 @@
 use vdiag_record::ServerKind;
 use vdiag_record::SettingId::{self, *};
 
-use crate::adapter::{RequestOption, Sign, listed_root, thinking_off_in_the_template};
+use super::python;
+use crate::adapter::{RequestOption, ServedWeights, Sign, place_of, thinking_off_in_the_template};
 use crate::api::unique_name;
 use crate::connection::Connection;
 use crate::setting::{Needs, Setting};
@@ -47,6 +48,14 @@ impl Adapter for Sglang {
         ServerKind::Sglang
     }
 
+    fn is_started_by(&self, words: &[String]) -> bool {
+        place_of(words, "sglang", Some("serve")).is_some() || python::runs_one_of(words, &["sglang.launch_server"])
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["SGLANG_"]
+    }
+
     fn settings(&self) -> &'static [Setting] {
         &SETTINGS
     }
@@ -66,11 +75,14 @@ impl Adapter for Sglang {
         ]
     }
 
-    fn describe(&self, server: &Connection, _url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {
-        description.add_weights(&listed_root(server));
+    fn describe(&self, server: &Connection, url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {
+        python::describe(self, server, url, description);
         description.add_weights(&server.identity.about["model_path"]);
-        description.note_the_dtype(&server.identity.about["dtype"]);
         Ok(())
+    }
+
+    fn served_weights(&self, server: &Connection, url: &BaseUrl, command: &[String]) -> ServedWeights {
+        python::served_weights(self, server, url, command)
     }
 
     fn option_against_thinking(&self) -> Option<RequestOption> {

@@ -4,7 +4,8 @@ use serde_json::Value;
 use vdiag_record::ServerKind;
 use vdiag_record::SettingId::{self, *};
 
-use crate::adapter::{RequestOption, Sign, listed_root, thinking_off_in_the_template};
+use super::python;
+use crate::adapter::{RequestOption, ServedWeights, Sign, place_of, thinking_off_in_the_template};
 use crate::api::unique_name;
 use crate::connection::Connection;
 use crate::setting::Setting;
@@ -46,6 +47,15 @@ impl Adapter for Vllm {
         ServerKind::Vllm
     }
 
+    fn is_started_by(&self, words: &[String]) -> bool {
+        place_of(words, "vllm", Some("serve")).is_some()
+            || python::runs_one_of(words, &["vllm.entrypoints.openai.api_server"])
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["VLLM_"]
+    }
+
     fn settings(&self) -> &'static [Setting] {
         &SETTINGS
     }
@@ -62,10 +72,17 @@ impl Adapter for Vllm {
         &[Sign { path: "/version", proves_it: |about| !about["version"].is_null(), version: "version" }]
     }
 
-    fn describe(&self, server: &Connection, _url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {
-        description.add_weights(&listed_root(server));
-        description.note_the_dtype(&server.identity.about["dtype"]);
+    fn describe(&self, server: &Connection, url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {
+        python::describe(self, server, url, description);
         Ok(())
+    }
+
+    fn served_weights(&self, server: &Connection, url: &BaseUrl, command: &[String]) -> ServedWeights {
+        python::served_weights(self, server, url, command)
+    }
+
+    fn context_length(&self, server: &Connection) -> Option<u64> {
+        server.entry_in(&server.get("/v1/models")?)["max_model_len"].as_u64()
     }
 
     fn option_against_thinking(&self) -> Option<RequestOption> {
@@ -79,7 +96,7 @@ impl Adapter for Vllm {
 
     /// It keeps what its encoder made of an image whatever the salt. It knows an image by its `uuid`, if that has one.
     fn adapt_body(&self, body: &mut Value, request: &ChatRequest) {
-        if request.send.caches != Caches::Off {
+        if request.send.caches == Caches::Allowed || (request.send.caches != Caches::Off && request.is_captured()) {
             return;
         }
         let messages = body.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten();

@@ -144,6 +144,10 @@ impl<'a> Lifecycle<'a> {
     /// Looks for variables that the server cannot have read. Its libraries are loaded only once its model has run.
     pub(super) fn find_unread_variables(&mut self) {
         let Some(started) = &self.started else { return };
+        // Python's modules are not among the files that a process has mapped.
+        if self.record.is_in_python() && !self.config.command().is_empty() {
+            return self.warnings.extend(self.config.set_variables().next().map(|_| Warning::VariablesNotChecked));
+        }
         match self.pool.mentions.unread(&started.running) {
             Some(unread) => self.record.unread_env = unread,
             None => self.warnings.push(Warning::VariablesNotChecked),

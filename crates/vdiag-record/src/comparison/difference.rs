@@ -31,7 +31,7 @@ pub enum Grounds {
     ReferenceFails,
     /// The reference gets far more of the built-in questions right.
     KnownAnswers,
-    /// One fails and the other passes, though their log-probabilities agree as far as they could be compared.
+    /// One fails and the other passes, though rounding may explain their distance.
     Undecided,
     /// What was measured inside the two, or read in their files.
     Inside,

@@ -1,8 +1,8 @@
 //! What was sent to a server and what came back, with only what is known to be safe.
 
 use vdiag_record::{
-    Attempt, CheckResult, Fault, Finding, Origin, Outcome, Product, Reply, Request, ResultChecks, Server, Step,
-    TensorShape, Trace, Tracing, Unchecked, WrongKernel, WrongResult,
+    Attempt, BeyondF16, CheckResult, Fault, Finding, Origin, Outcome, Product, Reply, Request, ResultChecks, Server,
+    Step, TensorShape, Trace, Tracing, Unchecked, WrongKernel, WrongResult,
 };
 
 use super::facts::{self, WITHHELD};
@@ -170,6 +170,7 @@ fn trace(names: &mut Names, old: &Trace) -> Trace {
         ..*old
     };
     Trace {
+        beyond_f16: old.beyond_f16.as_ref().map(|old| BeyondF16 { name: names.name(&old.name), ..*old }),
         checks: old.checks.as_ref().map(|old| checks(names, old)),
         first_fault: old.first_fault.as_ref().map(|old| fault(names, old)),
         products: old.products.iter().map(|old| product(names, old)).collect(),

@@ -30,13 +30,15 @@ const WORDS: [&str; 8] = [
     "blocks blk patch embed embd position positions attn mlp ffn qkv gate up down scores mix inputs activation residual \
      downsample pooled input deepstack projector weight bias mm fc ln norm pre post proj merger visual vision enc dec exps shexp inp ssm conv \
      mul mat id add sub div rms soft flash ext glu unary gelu silu rope cpy cont get set rows im col kq kqv node leaf \
-     cur qcur kcur vcur view reshaped permuted transposed result config clip layer eps epsilon",
+     cur qcur kcur vcur view reshaped permuted transposed result config clip layer eps epsilon \
+     aten mx addmm bmm matmul linear pow softmax self lm head embeds connector modality projection modal decoder wi wo \
+     layernorm rotary emb rowparallellinear columnparallellinear qkvparallellinear mergedcolumnparallellinear",
     // Number formats, hardware and platforms.
     "cdna rdna tq nvfp bf tf fp iq xs xxs nl mxfp awq gptq cpu gpu cuda blas vulkan metal mtl rocm hip sycl opencl musa avx neon portable \
      linux macos windows aarch arm volta turing ampere ada hopper blackwell pascal nvidia geforce rtx gtx ti super \
      tesla quadro laptop generation sxm pcie hbm gb nvl pro amd epyc ryzen intel xeon core processor apple tm gold platinum",
     // Servers.
-    "mlx ollama llama cpp server cli mtmd completion serve create vllm sglang lm studio tgi openai transformers python sh \
+    "mlx vlm ollama llama cpp server cli mtmd completion serve create vllm sglang lm studio tgi openai transformers python sh \
      docker podman modelfile gguf safetensors toml rc dev",
     // Their settings.
     "ggml mmq mmproj ctx ngl np fa ub ubatch batch parallel threads port host jinja warmup offload keep alive kv ctk ctv \

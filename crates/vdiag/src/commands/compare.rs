@@ -34,7 +34,7 @@ pub struct Args {
     /// What to ask, besides four built-in questions: images, PDFs, folders, or captured requests in JSON
     #[arg(value_name = "IMAGE|REQUEST")]
     images: Vec<PathBuf>,
-    /// How long it may take. It then reports what it has
+    /// How long it may take. It then reports what it has. For a Python server the default is an hour
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = Timeouts::parse_seconds)]
     budget: Duration,
     /// Where to save result.json, report.html and the servers' logs [default: a new folder under reports/]
@@ -62,12 +62,13 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut progress = Progress::new(0.0);
     let mut notices = Notices::new(&options.interrupt);
     let terminal = invocation.terminal();
-    let result = job.run(args.budget, &options, &mut |event| match event {
+    let budget = invocation.budget(args.budget, &probe.command);
+    let result = job.run(budget, &options, &mut |event| match event {
         CompareEvent::Waiting { change, activity, left } => {
             if let Some(notice) = notices.in_activity(&activity) {
                 progress.aside(|| note(&notice));
             }
-            progress.count_down(if change.is_empty() { "your server" } else { change }, left, args.budget);
+            progress.count_down(if change.is_empty() { "your server" } else { change }, left, budget);
         }
         CompareEvent::Compared(so_far) => progress.aside(|| note(&terminal.last_reference(so_far))),
     });

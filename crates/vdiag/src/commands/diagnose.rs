@@ -49,7 +49,7 @@ pub struct Args {
     /// The model's weights, if vdiag cannot find them and cannot trace the server. A plain name is its name on the server
     #[arg(long, short, value_name = "WEIGHTS")]
     model: Option<String>,
-    /// How long it may take. It then reports what it has
+    /// How long it may take. It then reports what it has. For a Python server the default is an hour
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = Timeouts::parse_seconds)]
     budget: Duration,
     /// Where to save the report, issue.md and any repaired weights [default: a new folder under reports/]
@@ -109,7 +109,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let given = earlier.as_ref().unwrap_or(args);
     let probe = given.probe().ok_or_else(|| Failure::bad_input("the saved command names no server"))?;
     let others = given.against.others(&probe, args.out.as_deref())?;
-    let mut diagnoser = Diagnoser::new(probe, others, args.budget)?;
+    let budget = invocation.budget(args.budget, &probe.command);
+    let mut diagnoser = Diagnoser::new(probe, others, budget)?;
     match saved {
         Some(saved) => diagnoser.resume(saved)?,
         None => TracePermit::grant(&invocation.command),
@@ -126,7 +127,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             if let Some(notice) = notices.in_activity(&activity) {
                 progress.aside(|| note(&notice));
             }
-            progress.count_down(&terminal.task(diagnosis, task), left, args.budget);
+            progress.count_down(&terminal.task(diagnosis, task), left, budget);
         }
         DiagnosisEvent::StageDone { diagnosis, left } => {
             progress

@@ -13,7 +13,13 @@ pub(super) fn take_over(
     options: &mut RepairOptions,
     tower: &mut TowerOptions,
 ) -> Result<Option<TracePermit>, Failure> {
-    if let Some(attempt) = diagnosis.blaming_trace().filter(|_| options.method != Some(RepairMethod::Rescale)) {
+    let in_python = diagnosis
+        .stage(&Task::Trace)
+        .and_then(|stage| stage.attempt.as_ref())
+        .filter(|trace| trace.ran_in_python() && trace.first_fault().is_some());
+    if let Some(attempt) =
+        diagnosis.blaming_trace().filter(|_| options.method != Some(RepairMethod::Rescale)).or(in_python)
+    {
         // A trace sees nothing after a NaN, so the fixes that were tried may have found more.
         let tried = diagnosis.stages.iter().filter(|stage| stage.repair.is_some()).flat_map(|stage| &stage.attempt);
         options.more_weights = tried.flat_map(|attempt| attempt.blamed_weights()).map(String::from).collect();

@@ -177,7 +177,11 @@ impl Job<'_> {
         };
         let mut result = self.repair(&options)?;
         for round in 1.. {
-            let Some(command) = result.trace_again.as_ref().filter(|_| result.before.images.is_empty()) else { break };
+            let Some(command) =
+                result.trace_again.as_ref().filter(|_| result.before.images.is_empty() || result.rescaled.is_some())
+            else {
+                break;
+            };
             note("Tracing the server with the new file");
             let traced =
                 trace_again(permit, command, &result, version.as_deref(), self.folder().path(), &self.interrupt);

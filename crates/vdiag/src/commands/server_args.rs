@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use vdiag_experiment::{Probe, RequestOptions};
-use vdiag_probe::{ServerConfig, Timeouts};
+use vdiag_probe::{ServerConfig, Timeouts, servers};
 use vdiag_record::ServerKind;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct ServerArgs {
     /// text-requests, sees-image, token-count, isolation, delivery, sizes, multi-image, prompt-length, reply-loop
     #[arg(long, value_name = "NAME|FILE")]
     sequence: Option<String>,
-    /// ollama, llama-server, vllm, sglang, lm-studio, tgi or openai [default: told by its replies]
+    /// ollama, llama-server, vllm, sglang, transformers, mlx-vlm, lm-studio, tgi or openai [default: told by its replies]
     #[arg(long, value_name = "KIND")]
     api: Option<ServerKind>,
     /// The variable that holds the API key [default: VDIAG_API_KEY]
@@ -46,7 +46,7 @@ pub struct ServerArgs {
     /// The deadline for the first token [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
     first_token_timeout: Option<Duration>,
-    /// The deadline for the server to be ready and its model loaded [default: 300]
+    /// The deadline for the server to be ready and its model loaded [default: 300, and 1200 for a Python server]
     #[arg(long, value_name = "SECONDS", value_parser = Timeouts::parse_seconds)]
     startup_timeout: Option<Duration>,
     /// A shell command that clears the server between two suspects, or after a crash. Ollama, llama-server and LM Studio need none
@@ -56,7 +56,10 @@ pub struct ServerArgs {
 
 impl ServerArgs {
     pub fn probe(&self, url: Option<&str>, command: &[String], model: Option<String>) -> Probe {
-        let usual = Timeouts::default();
+        let mut usual = Timeouts::default();
+        if servers::python_server_in(command).is_some() {
+            usual.startup = Timeouts::PYTHON_STARTUP;
+        }
         let server = ServerConfig {
             url: url.unwrap_or_default().into(),
             model,

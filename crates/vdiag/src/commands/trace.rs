@@ -16,20 +16,22 @@ const EXAMPLES: &str = "Examples:
   vdiag trace page.png -- llama-server -m model.gguf --mmproj mmproj.gguf
   vdiag trace page.png --served-model qwen2.5vl:3b -- ollama serve
   vdiag trace page.png --emulate ampere --promote v.blk.31.ffn_down -- llama-server -m model.gguf --mmproj mmproj.gguf
-  vdiag trace -- llama-completion -m model.gguf -p Hello -n 20";
+  vdiag trace -- llama-completion -m model.gguf -p Hello -n 20
+  vdiag trace page.png -- vllm serve MODEL --dtype float16
+  vdiag trace -- python caption.py";
 
-/// Start llama.cpp or Ollama, send good, suspect, good, and find the first tensor that overflows or is wrong inside it
+/// Start a server, send good, suspect, good, and find the first tensor that overflows or is wrong inside it
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 pub struct Args {
     /// The suspects: images, PDFs, folders, or captured requests in JSON. Without one, the prompt is sent alone
     #[arg(value_name = "IMAGE|REQUEST")]
     images: Vec<PathBuf>,
-    /// The server to start. vdiag gives llama-server and `ollama serve` a port, and fills in {port} for others. Any
+    /// The server to start. vdiag gives the servers that it knows a port, and fills in {port} for others. Any
     /// other command is traced until it ends
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<String>,
-    /// On a CPU server, compute f16 products as this GPU would: volta, turing, ampere, ada, hopper or blackwell
+    /// On a CPU server or in Python, compute f16 products as this GPU would: volta, turing, ampere, ada, hopper or blackwell
     #[arg(long, value_name = "GPU")]
     emulate: Option<Architecture>,
     /// Run this weight's product in f32, to confirm a fix without writing a file. May be repeated
@@ -75,6 +77,7 @@ impl Args {
             },
             recompute: trimmed(&self.recompute),
             saves_operands: self.save_operands,
+            inside: None,
         });
         Probe { trace, ..self.shared.probe(&self.images, self.url.as_deref(), &self.command) }
     }
@@ -85,7 +88,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let plan = Plan::probe(&probe)?;
     if probe.runs_once() {
         note(&format!(
-            "Running {} to its end, once traced and once not. If it is a server, put {{port}} where it takes its port.",
+            "Running {} to its end, once traced, once not, and again if a fault needs a closer look. If it is a server, put {{port}} where it takes its port.",
             args.command[0]
         ));
     }

@@ -243,7 +243,7 @@ pub(crate) fn meaning(comparison: &Comparison, reference: &Reference) -> Option<
         }
         (Grounds::KnownAnswers, _) => "The reference gets known answers right that your server gets wrong.",
         (Grounds::Undecided, _) => {
-            "The reference passes a request that yours fails, and yet the two agree as far as they could be compared. \
+            "The reference passes a request that yours fails, and yet the two are no further apart than rounding may explain. \
              The model may be undecided there."
         }
         (Grounds::OtherWeights, _) => {

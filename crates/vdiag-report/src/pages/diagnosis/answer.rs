@@ -112,9 +112,13 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         };
         let text = |settings: String| format!("In place of what the model's files say, {}.{advice}", plain(&settings));
         points.extend(files::overrides(&diagnosis.setup).map(|settings| ("Overridden".into(), text(settings))));
-        if stage.failure().is_some_and(Step::is_finite_but_wrong) {
-            points.extend(files::quantization(&diagnosis.setup));
-        }
+    }
+    let is_unexplained = diagnosis
+        .cause
+        .as_ref()
+        .is_none_or(|cause| matches!(cause.fault, FaultId::ReplyLoop | FaultId::FiniteGarbage | FaultId::WrongAnswer));
+    if is_unexplained && stage.failure().is_some_and(Step::is_finite_but_wrong) {
+        points.extend(files::quantization(&diagnosis.setup));
     }
     points
 }
@@ -302,6 +306,9 @@ fn by_the_controls(diagnosis: &Diagnosis, cause: &Cause, stage: &Stage) -> Strin
             "A reset healed it. What vdiag sent afterwards did not break it again, so the trigger is another request."
                 .into()
         }
+        FaultId::FailsOnlyUntraced if stage.attempt.as_ref().is_some_and(Attempt::ran_in_python) => {
+            "The failure disappears with compilation and CUDA graphs off, as they are under the tracer, and comes back with them.".into()
+        }
         FaultId::FailsOnlyUntraced => "The failure disappears when the server runs one operation at a time, as it does under \
                                   the tracer, and comes back without that."
             .into(),
@@ -384,6 +391,7 @@ fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
         (Some(repair), Some(file)) => {
             format!("{file} has {} stored as {}.", plain(&listed_briefly(&repair.tensors)), repair.stored_as)
         }
+        (None, Some(file)) => format!("{file} is a copy of the checkpoint that is stored in bfloat16."),
         _ => fitting
             .iter()
             .find(|remedy| remedy.id == fix.remedy)

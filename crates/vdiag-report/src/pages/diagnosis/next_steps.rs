@@ -1,7 +1,7 @@
 //! What to type after a diagnosis.
 
-use vdiag_record::diagnosis::{Diagnosis, Task};
-use vdiag_record::{Ending, FaultId, Grade, Outcome, Product, Server, Step};
+use vdiag_record::diagnosis::{Diagnosis, Stage, Task};
+use vdiag_record::{Ending, FaultId, Framework, Grade, Outcome, Product, Server, Step};
 use vdiag_remedy::Situation;
 
 use super::answer::fitting_remedies;
@@ -80,6 +80,7 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         diagnosis.symptom.as_ref().is_some_and(|symptom| symptom.pattern.starts_with(&[Grade::Passed, Grade::Failed]));
     let may_be_its_size =
         is_of_this_image && failure.is_some_and(|step| step.outcome != Outcome::Loop && step.request.image.is_some());
+    let is_its_size_ruled_out = diagnosis.stage(&Task::GoodImage).and_then(Stage::passes) == Some(true);
     let is_captured = failure.is_some_and(|step| step.request.captured);
     match (&diagnosis.fix, diagnosis.cause.as_ref().map(|cause| cause.kind)) {
         (Some(fix), _)
@@ -122,7 +123,9 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         (_, Some(FaultId::FailsAtLength)) => {
             Some(("To find the length at which it fails, run:", vec![bisect("prompt")]))
         }
-        (_, None | Some(FaultId::FailsAtSize | FaultId::F16Overflow)) if may_be_its_size && suspect.is_some() => {
+        (_, None | Some(FaultId::FailsAtSize | FaultId::F16Overflow))
+            if may_be_its_size && !is_its_size_ruled_out && suspect.is_some() =>
+        {
             Some(("To find the sizes at which it fails, run:", vec![bisect("size")]))
         }
         _ if diagnosis.is_healthy() && was_traced_on_a_cpu(diagnosis) => {
@@ -137,7 +140,9 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
 fn was_traced_on_a_cpu(diagnosis: &Diagnosis) -> bool {
     let attempts = diagnosis.stage(&Task::Trace).into_iter().flat_map(|stage| &stage.attempt);
     let mut products = attempts.flat_map(|attempt| &attempt.steps).flat_map(Step::products).peekable();
-    products.peek().is_some() && products.all(Product::ran_on_the_cpu)
+    products.peek().is_some()
+        && products.all(Product::ran_on_the_cpu)
+        && Situation::of_diagnosis(diagnosis).framework.is_ggml()
 }
 
 /// The same diagnosis with the command that starts such a server. Capitals stand for what vdiag cannot know.
@@ -152,5 +157,11 @@ fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<V
     let start = if diagnosis.is_about_images() { start } else { start.trim_end_matches(" --mmproj MMPROJ.gguf") };
     command.extend(start.split(' ').map(|word| word.replace("{model}", &not_an_option(model))));
     command.extend_from_slice(&diagnosis.setup.command);
+    // Left to itself it may choose bfloat16, which would hide the fault.
+    let takes_a_dtype =
+        server.kind?.facts().framework == Some(Framework::Pytorch) && diagnosis.setup.command.is_empty();
+    if takes_a_dtype && diagnosis.symptom_stage().and_then(Stage::failure).is_some_and(Step::may_be_nan) {
+        command.extend(["--dtype", "float16"].map(String::from));
+    }
     Some(command)
 }

@@ -1,11 +1,14 @@
 //! A trace's verdict in plain words.
 
-use vdiag_record::{Attempt, CEILING, Evidence, Fault, FaultCause, FaultKind, ModelPart, Number, Outcome, Step};
+use vdiag_record::{
+    Attempt, BeyondF16, CEILING, Evidence, Fault, FaultCause, FaultKind, ModelPart, Number, Outcome, Product, Step,
+};
 
 use super::peaks::{highest_peak, part_of_the_model};
 use super::wrong_result;
 use crate::document::{Block, Conclusion, Tone};
-use crate::format::{amount, count_of, listed_briefly, share};
+use crate::format::{amount, count, count_of, listed_briefly, share};
+use crate::pages::shared::distinct;
 use crate::pages::words::part_name;
 
 /// So many requests after the first fault are explained.
@@ -85,14 +88,24 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     }
 
     if attempt.fails_only_untraced() {
-        let text = "The failure disappears when tracing is on, so this trace rules nothing out. Tracing turns off fused \
-                    kernels and CUDA graphs, which makes those the first suspects.";
+        let text = match attempt.ran_in_python() {
+            true => {
+                "The failure disappears when tracing is on, which turns compilation and CUDA graphs off. So the fault \
+                     is likely in the compiled path, and this trace rules nothing out there."
+            }
+            false => {
+                "The failure disappears when tracing is on, so this trace rules nothing out. Tracing turns off fused \
+                      kernels and CUDA graphs, which makes those the first suspects."
+            }
+        };
         return (Tone::Bad, "fails only untraced", vec![text.into()]);
     }
 
     let mut tone = Tone::Good;
-    let mut sentences =
-        vec![format!("No node went non-finite and no product was clamped, in {}.", count_of(graphs, "graph"))];
+    let mut sentences = vec![match attempt.ran_in_python() {
+        true => format!("No module went non-finite, in {}.", forward_passes(graphs)),
+        false => format!("No node went non-finite and no product was clamped, in {}.", count_of(graphs, "graph")),
+    }];
     let checked = wrong_result::what_was_checked(attempt);
     sentences.extend(checked.clone());
     if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
@@ -103,11 +116,28 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
             sentences.push("It fits here only because it is kept in a wider type than f16.".into());
         }
     }
+    if let Some(BeyondF16 { name, value, peak }) = traces().find_map(|trace| trace.beyond_f16.as_ref()) {
+        tone = Tone::Warning;
+        sentences.push(format!(
+            "In float16 the first value not to fit would be the {} of {name}, at {}.",
+            part_name(*value),
+            of_the_maximum(*peak)
+        ));
+        let is_beyond = |product: &&Product| product.finite_input_max.0.max(product.finite_output_max.0) > CEILING;
+        let weights = distinct(
+            attempt.steps.iter().flat_map(Step::products).filter(is_beyond).map(|product| product.weight.clone()),
+        );
+        sentences.extend(
+            (weights.len() > 1).then(|| format!("These products would not fit: {}.", listed_briefly(&weights))),
+        );
+    }
     if attempt.pattern.any_failed() {
         tone = Tone::Warning;
         let kernels = if checked.is_some() { ", nor a kernel that was checked" } else { "" };
-        sentences
-            .push(format!("A request failed all the same, so its cause is not an overflow in these graphs{kernels}."));
+        let graphs = if attempt.ran_in_python() { "passes" } else { "graphs" };
+        sentences.push(format!(
+            "A request failed all the same, so its cause is not an overflow in these {graphs}{kernels}."
+        ));
     }
     (tone, "no overflow", sentences)
 }
@@ -134,6 +164,7 @@ pub(super) fn of_a_request(subject: &str, step: &Step) -> Vec<String> {
         return vec![match trace.graphs {
             0 => format!("{subject} ran no graph that could be traced."),
             _ if trace.cut_off => format!("{subject} was finite until a graph was cut off."),
+            graphs if !trace.framework.is_ggml() => format!("{subject} stays finite in {}.", forward_passes(graphs)),
             graphs => format!("{subject} stays finite and unclamped in {}.", count_of(graphs, "graph")),
         }];
     };
@@ -194,6 +225,17 @@ pub(crate) fn in_brief(fault: &Fault) -> String {
 
 fn place_of(fault: &Fault) -> String {
     let Fault { op, node, backend, .. } = fault;
+    if !fault.framework.is_ggml() {
+        let what = match &fault.weight {
+            Some(weight) => format!("the {op} with {weight}"),
+            None if node.is_empty() => format!("{op}, at the top of the model"),
+            None if op.contains('.') => format!("{op} inside {node}"),
+            None => format!("the {op} {node}"),
+        };
+        let part = if fault.part == ModelPart::Language { "model" } else { "encoder" };
+        let rank = fault.rank.map_or(String::new(), |rank| format!(" of rank {rank}"));
+        return format!("{what}, in the {} {part}, on {backend}{rank}", part_of_the_model(fault.part));
+    }
     let what = match (&fault.weight, &fault.nearest_weight) {
         (Some(weight), _) => format!("the {op} with {weight}"),
         (None, Some(nearest)) if fault.kind != FaultKind::StaleCache => format!("the {op} {node:?}, near {nearest}"),
@@ -238,6 +280,9 @@ fn why(fault: &Fault) -> String {
         },
         (Some(FaultCause::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
         (Some(FaultCause::Weight), None) => "A weight does not fit in f16.".into(),
+        (None, Some(tensor)) if !fault.framework.is_ggml() => {
+            format!("The program handed it NaN or infinity in {tensor}, so no module is to blame.")
+        }
         (None, Some(tensor)) if fault.part == ModelPart::Language => {
             format!("Its input {tensor:?} was non-finite when the server handed it in, as a cached image can be.")
         }
@@ -245,10 +290,17 @@ fn why(fault: &Fault) -> String {
         (None, None) if fault.input_max.is_some() => {
             format!("Its input reaches {input}, and nothing shows that f16 is to blame.")
         }
+        (None, None) if !fault.framework.is_ggml() => {
+            "What went into it was finite, and the operation inside it was not found.".into()
+        }
         (None, None) => "It has overwritten its input, so nothing shows whether f16 is to blame.".into(),
     };
     match fault.forced_to_f16 {
         true => format!("{reason} The server's GGML_CUDA_CUBLAS_COMPUTE_TYPE holds this product in f16."),
         false => reason,
     }
+}
+
+fn forward_passes(passes: u64) -> String {
+    if passes == 1 { "1 forward pass".into() } else { format!("{} forward passes", count(passes)) }
 }

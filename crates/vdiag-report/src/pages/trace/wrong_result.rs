@@ -95,6 +95,11 @@ pub(super) fn what_was_checked(attempt: &Attempt) -> Option<String> {
 }
 
 pub(super) fn what_was_not_checked(attempt: &Attempt) -> Option<String> {
+    if attempt.ran_in_python() && attempt.first_fault().is_none() {
+        return Some(
+            "Not checked: whether the finite values are right. vdiag compare holds a server to another.".into(),
+        );
+    }
     let unchecked = || attempt.result_checks().flat_map(|checks| &checks.unchecked);
     let group = |why: WhyUnchecked| {
         let ops =
