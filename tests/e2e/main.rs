@@ -55,6 +55,8 @@ mod pixels;
 mod probe;
 mod published;
 #[cfg(target_os = "linux")]
+mod python_scripts;
+#[cfg(target_os = "linux")]
 mod real_answers;
 mod real_checks;
 #[cfg(target_os = "linux")]
@@ -74,6 +76,8 @@ mod real_healing;
 mod real_kernels;
 #[cfg(unix)]
 mod real_ollama;
+#[cfg(target_os = "linux")]
+mod real_python;
 #[cfg(target_os = "linux")]
 mod real_requests;
 mod real_servers;

@@ -1,9 +1,10 @@
 """Save SmolVLM for Python servers, in F16 and with one small tile for each image.
 
-    plant_for_python.py FOLDER SIDE
+    plant_for_python.py FOLDER
 
-FOLDER/healthy has no fault. In FOLDER/tower the last MLP of the tower overflows for some images. In FOLDER/language,
-`gate * up` of block 11 does for every prompt. In FOLDER/wrong one weight of block 7 is finite and wrong.
+In FOLDER/tower the last MLP of the tower overflows for some images. In FOLDER/language, `gate * up` of block 11 does for
+every prompt. In FOLDER/wrong one weight of block 7 is finite and wrong. FOLDER/healthy has no fault, and FOLDER/healthy-512
+also has a tile that is large enough for the model to see an image.
 """
 
 import json
@@ -20,14 +21,14 @@ COPIED = ["tokenizer.json", "tokenizer_config.json", "chat_template.json"]
 LAST_MLP, BLOCKS = "model.vision_model.encoder.layers.11.mlp.fc2", "model.text_model.layers"
 GAINS = {
     "healthy": {},
+    "healthy-512": {},
     "tower": {f"{LAST_MLP}.weight": 768, f"{LAST_MLP}.bias": 768},
     "language": {f"{BLOCKS}.11.mlp.up_proj.weight": 64, f"{BLOCKS}.11.mlp.down_proj.weight": 1 / 64},
     "wrong": {f"{BLOCKS}.7.self_attn.o_proj.weight": -1},
 }
 
 
-def main() -> None:
-    out, side = Path(sys.argv[1]), int(sys.argv[2])
+def save(folder: Path, gains: dict[str, float], side: int) -> None:
     names = ["config.json", "preprocessor_config.json", "processor_config.json"]
     config, images, processor = (json.loads(Path(hf_hub_download(MODEL, name)).read_text()) for name in names)
     size = {"longest_edge": side}
@@ -40,15 +41,16 @@ def main() -> None:
     table = "model.vision_model.embeddings.position_embedding.weight"
     kept = torch.arange(side // 16) * 512 // side
     tensors[table] = tensors[table].view(32, 32, -1)[kept][:, kept].flatten(0, 1)
-    for kind, gains in GAINS.items():
-        (out / kind).mkdir(parents=True, exist_ok=True)
-        planted = {name: (tensor.float() * gains.get(name, 1)).half() for name, tensor in tensors.items()}
-        save_file(planted, out / kind / "model.safetensors", {"format": "pt"})
-        for name, settings in zip(names, [config, images, processor], strict=True):
-            (out / kind / name).write_text(json.dumps(settings, indent=2))
-        for name in COPIED:
-            shutil.copyfile(hf_hub_download(MODEL, name), out / kind / name)
+    planted = {name: (tensor.float() * gains.get(name, 1)).half() for name, tensor in tensors.items()}
+
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(planted, folder / "model.safetensors", {"format": "pt"})
+    for name, settings in zip(names, [config, images, processor], strict=True):
+        (folder / name).write_text(json.dumps(settings, indent=2))
+    for name in COPIED:
+        shutil.copyfile(hf_hub_download(MODEL, name), folder / name)
 
 
 if __name__ == "__main__":
-    main()
+    for kind, gains in GAINS.items():
+        save(Path(sys.argv[1], kind), gains, 512 if kind.endswith("512") else 64)

@@ -164,6 +164,11 @@ impl Attempt {
         self.framework().is_some_and(|framework| !framework.is_ggml())
     }
 
+    /// Whether it is a Python program that was traced to its end, and no server.
+    pub fn is_of_a_script(&self) -> bool {
+        self.ran_in_python() && self.server.as_ref().is_some_and(|server| server.url.is_empty())
+    }
+
     pub fn result_checks(&self) -> impl Iterator<Item = &ResultChecks> {
         self.steps.iter().filter_map(|step| step.trace.as_ref()?.checks.as_ref())
     }

@@ -89,6 +89,7 @@ sentences! {
         CommandTooSlow { limit: Duration } => "the command did not end within {limit:?}",
         CommandFailed { status: String } => "the command ended with {status}",
         CommandSilent => "the command printed no reply",
+        MayBeNoReply => "what the program printed may be no reply",
         NanPrinted => "it prints NaN, and does not when it is traced",
 
         // What a server's error means.

@@ -128,6 +128,8 @@ sentences! {
             "Promoting {weight} did nothing, since no product with that weight ran; {hint}",
         RecomputedNothing { name: String } =>
             "Recomputing {name} did nothing, since no weight or op of that name ran with a reference.",
+        OutputNotJudged => "What the program printed does not read as a reply, and was not judged. If it is the model's answer, the cause is no \
+             overflow; vdiag compare looks for others.",
         OnlyForGgml { option: String } => "{option} did nothing, since it works only in llama.cpp and Ollama.",
         OperandsNotSaved { error: String } => "The operands were not saved: {error}.",
         PromotedOnTheCpu { weight: String } =>

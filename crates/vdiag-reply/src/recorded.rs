@@ -68,7 +68,10 @@ fn each_recording_gets_its_outcome() {
             {
                 Outcome::NotMeasured
             }
-            () if has(&["0.24.0-error-bad-image", "bad-json"]) => Outcome::Crash,
+            () if has(&["0.24.0-error-bad-image", "bad-json", "engine-dead"]) => Outcome::Crash,
+            () if has(&["error-nan"]) => Outcome::Gibberish,
+            () if has(&["mlx-vlm-0.8.6-chat-nan"]) => Outcome::Gibberish,
+            () if has(&["chat-nan"]) => Outcome::Empty,
             () if has(&["error"]) => Outcome::Rejected,
             () if has(&["sticky", "0.9.6-chat-good-after", "0.12.10-chat-good-after", "without-nan"]) => {
                 Outcome::GlyphRun
@@ -93,6 +96,10 @@ fn counts_and_log_probabilities_are_read() {
     assert_eq!(recorded("llama-b9222-chat-healthy-logprobs").nan_logprob, Some(false));
     assert!(blames_nan(&recorded("ollama-0.24.0-chat-poison-logprobs").reply.error.unwrap()));
     assert_eq!(recorded("ollama-0.24.0-generate-repeat-abort-without-nan").nan_logprob, Some(false));
+    for (server, says) in [("vllm-0.32.0", true), ("mlx-vlm-0.8.6", true), ("transformers-5.27.1", false)] {
+        let nan = |kind: &str| recorded(&format!("{server}-chat-{kind}-logprobs-stream")).nan_logprob;
+        assert_eq!([nan("nan"), nan("healthy")], [says.then_some(true), says.then_some(false)], "{server}");
+    }
 }
 
 #[test]
@@ -106,6 +113,7 @@ fn errors_that_say_nothing_about_the_image_are_not_measured() {
         (422, &tgi(5_000), Outcome::NotMeasured),
         (424, r#"{"error":"CUDA out of memory"}"#, Outcome::Crash),
         (429, "slow down", Outcome::NotMeasured),
+        (400, r#"{"error":{"message":"max_tokens must be at least 1, got -3."}}"#, Outcome::NotMeasured),
         (401, "", Outcome::NotMeasured),
         (402, "no credit", Outcome::NotMeasured),
         (400, r#"{"error":"Input prompt (5000 tokens) is too long"}"#, Outcome::NotMeasured),

@@ -200,6 +200,19 @@ mod tests {
     }
 
     #[test]
+    fn a_loop_that_ends_under_a_small_distance_blames_nothing() {
+        let verdict = |probability: f32| {
+            let [mut own, mut other] = [Outcome::Loop, Outcome::Healthy].map(|outcome| side([outcome; 4]));
+            own.samples.iter_mut().chain(&mut other.samples).for_each(|sample| sample.is_built_in = false);
+            for sample in &mut other.samples {
+                sample.step.tokens = vec![token(&[("a", probability), ("b", 1.0 - probability)]); 8];
+            }
+            difference(&own, &other, &Limits::new(None, &own), None).verdict
+        };
+        assert_eq!([verdict(0.86), verdict(0.55)], [Unsure, Differs]);
+    }
+
+    #[test]
     fn garbage_that_passes_for_text_on_one_side_is_no_difference() {
         use Outcome::{Gibberish, Healthy, WrongAnswer};
         let found = |own: [Outcome; 4], other: [Outcome; 4]| {

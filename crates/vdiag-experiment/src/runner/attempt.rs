@@ -88,7 +88,7 @@ impl Runner {
         if let Some(untraced) = untraced {
             tracing::excuse_slow_steps(&mut observation.steps, untraced);
             if matches!(script, Script::Command) {
-                tracing::note_printed_nan(&observation.steps, untraced);
+                tracing::review_a_scripts_output(&mut observation, untraced);
             }
         }
         let mut attempt = conclude(observation, script, findings);

@@ -219,7 +219,7 @@ pub(crate) fn compare(attempt: &mut Attempt, options: &TraceOptions, untraced: O
                 traced: attempt.pattern.to_string(),
             };
             attempt.warnings.push(warning.into());
-        } else if !tracing.changes_the_server() && !same_replies {
+        } else if !tracing.changes_the_server() && !same_replies && !attempt.is_of_a_script() {
             attempt.warnings.push(Warning::OtherWordsUntraced.into());
         }
         let seconds = untraced.steps.iter().flat_map(|step| &step.reply).map(|reply| reply.seconds).sum();
@@ -247,16 +247,27 @@ fn suspects_replies(attempt: &Attempt) -> Vec<(&str, &str)> {
     replies.map(|reply| (reply.thinking.as_str(), reply.text.as_str())).collect()
 }
 
-/// A script's output need be no reply, so NaN in it is a sign only where the traced run prints less of it.
-pub(crate) fn note_printed_nan(traced: &[Step], untraced: &mut Attempt) {
-    let count = |steps: &[Step]| {
-        let words =
-            steps.iter().flat_map(|step| &step.reply).flat_map(|reply| reply.text.split(|c: char| !c.is_alphabetic()));
+/// A script may print logs and tensors, which look like garbage. So its output counts only where a fault was traced,
+/// or where the untraced run's is worse.
+pub(crate) fn review_a_scripts_output(traced: &mut Observation, untraced: &mut Attempt) {
+    let ([ours], [theirs]) = (&mut traced.steps[..], &untraced.steps[..]) else { return };
+    if ours.trace.as_ref().is_none_or(|trace| trace.framework.is_ggml() || trace.first_fault.is_some()) {
+        return;
+    }
+    let mut theirs = theirs.clone();
+    if ours.outcome.is_garbage() {
+        traced.warnings.push(Warning::OutputNotJudged);
+        for step in [&mut *ours, &mut theirs].into_iter().filter(|step| step.outcome.is_garbage()) {
+            step.leave_open(Reason::MayBeNoReply);
+            step.excused = true;
+        }
+    }
+    let count_nan = |step: &Step| {
+        let words = step.reply.iter().flat_map(|reply| reply.text.split(|c: char| !c.is_alphabetic()));
         words.filter(|word| word.eq_ignore_ascii_case("nan")).count()
     };
-    if count(&untraced.steps) > count(traced) && !untraced.pattern.any_failed() {
-        let mut steps = std::mem::take(&mut untraced.steps);
-        steps.iter_mut().for_each(|step| step.overrule(Outcome::Gibberish, Reason::NanPrinted));
-        *untraced = Attempt::observed(steps, None);
+    if count_nan(&theirs) > count_nan(ours) && !theirs.outcome.is_failure() {
+        theirs.overrule(Outcome::Gibberish, Reason::NanPrinted);
     }
+    *untraced = Attempt::observed(vec![theirs], None);
 }

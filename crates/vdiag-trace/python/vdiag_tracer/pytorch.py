@@ -131,6 +131,14 @@ def attach(torch: Any) -> None:
         return call(self, *args, **kwargs) if is_compiling() else tracer.call(self, call, args, kwargs)
 
     module.__call__ = traced
+    compile = torch.compile
+
+    @functools.wraps(compile)
+    def tolerant(*args: object, **kwargs: object) -> object:
+        # With compilation off, `fullgraph=True` fails for want of a graph.
+        return compile(*args, **kwargs | {"fullgraph": False})
+
+    torch.compile = tolerant
     # A copy of a module, or one from a pickle, is made by the second.
     for method in ("__init__", "__setstate__"):
         tracer.layers.note_those_made_by(module, method)

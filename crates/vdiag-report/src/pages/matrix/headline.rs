@@ -56,6 +56,7 @@ fn of_one(matrix: &Matrix, cell: &Cell) -> String {
     let suspect =
         if matrix.axes == ["suspect"] { cell.label("suspect") } else { suspect.unwrap_or("the request").into() };
     match (&attempt.check, attempt.reading) {
+        _ if attempt.is_of_a_script() && !attempt.has_gaps() => format!("The program {}.", cell_reading(cell)),
         (_, Reading::NotMeasured) if attempt.pattern.any_passed() => "The server was only partly measured.".into(),
         (_, Reading::NotMeasured) => "Nothing could be measured.".into(),
         (Some(_), Reading::Healthy) if attempt.has_scattered_errors() => {

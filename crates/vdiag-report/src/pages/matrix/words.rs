@@ -36,9 +36,13 @@ pub(crate) fn reading(attempt: &Attempt) -> String {
     if let Some(check) = &attempt.check {
         return checks::verdict(attempt, check);
     }
+    let has_run_to_its_end = attempt.is_of_a_script() && !attempt.pattern.any_failed() && !attempt.has_gaps();
     let is_predicted = attempt.is_from_a_tower();
     let is_down = attempt.steps.last().is_some_and(|step| matches!(step.outcome, Outcome::Crash | Outcome::Hang));
     let mut words = match attempt.reading {
+        _ if has_run_to_its_end && attempt.first_fault().is_some() => "runs to its end, with a fault inside",
+        _ if has_run_to_its_end && attempt.fails_only_untraced() => "fails, but only untraced",
+        _ if has_run_to_its_end => "runs to its end, and its model stays finite",
         Reading::Healthy if attempt.first_fault().is_some() => "replies read well, with a fault inside",
         Reading::Healthy if attempt.fails_only_untraced() => "fails, but only untraced",
         Reading::Healthy => "healthy",

@@ -43,7 +43,7 @@ pub(crate) fn verdict(attempt: &Attempt) -> Conclusion {
             } else {
                 sentences.extend(faults.take(LATER_FAULTS).map(|later| later.join(" ")));
             }
-            if !attempt.pattern.any_failed() {
+            if !attempt.pattern.any_failed() && !attempt.is_of_a_script() {
                 sentences.push("The replies read well in spite of it, which does not make them right.".into());
             }
             (Tone::Bad, label_of(fault), sentences)
@@ -111,7 +111,7 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
         let place = format!("{} of {}", part_name(part), product.weight);
         sentences.push(format!("The highest peak is the {place}, at {}.", of_the_maximum(peak)));
-        if peak.0 > CEILING {
+        if peak.0 > CEILING && !attempt.ran_in_python() {
             tone = Tone::Warning;
             sentences.push("It fits here only because it is kept in a wider type than f16.".into());
         }
@@ -119,7 +119,7 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     if let Some(BeyondF16 { name, value, peak }) = traces().find_map(|trace| trace.beyond_f16.as_ref()) {
         tone = Tone::Warning;
         sentences.push(format!(
-            "In float16 the first value not to fit would be the {} of {name}, at {}.",
+            "In float16 it would overflow: the first value not to fit is the {} of {name}, at {}.",
             part_name(*value),
             of_the_maximum(*peak)
         ));

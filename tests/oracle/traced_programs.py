@@ -1,0 +1,207 @@
+"""Small PyTorch programs for the Python tracer, each with one fault or one trap. The argument names one."""
+
+import copy
+import os
+import sys
+import tempfile
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+WIDTH = 64
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(WIDTH)
+        self.gate, self.up, self.down = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm(x)
+        # Neither mask is a fault.
+        scores = normed @ normed.mT / WIDTH
+        ahead = torch.ones_like(scores, dtype=torch.bool).triu(1)
+        weights = (scores.masked_fill(ahead, -torch.inf) + ahead.to(x.dtype) * torch.finfo(x.dtype).min).softmax(-1)
+        x = x + weights @ normed
+        x += self.down(self.gate(normed).relu() * self.up(normed))
+        return x
+
+
+class Model(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.ModuleList(Block() for _ in range(3))
+
+    def forward(self, x: Tensor, attention_mask: Tensor | None = None, positions: Tensor | None = None) -> Tensor:
+        # A slice registers the blocks again, under a parent with no name.
+        for layer in self.layers[:3]:
+            x = layer(x)
+        return x
+
+
+def planted(dtype: torch.dtype = torch.float16, **biases: float) -> Model:
+    """Block 1's layers of those names give just that value."""
+    model = Model()
+    for name, value in biases.items():
+        layer = getattr(model.layers[1], name)
+        layer.weight.data.zero_()
+        layer.bias.data.fill_(value)
+    return model.to(dtype)
+
+
+def with_a_large_output() -> Model:
+    """The output of layers.1.down is 64 x 40 x 40."""
+    model = planted(gate=40, up=1, down=0)
+    model.layers[1].down.weight.data.fill_(40)
+    return model
+
+
+def run(model: nn.Module, *shape: int, **more: Any) -> None:
+    with torch.inference_mode():
+        output = model(torch.randn(*(shape or (1, 8)), WIDTH).to(next(model.parameters()).dtype), **more)
+    print(f"The first values are {output.flatten()[:2].tolist()}.")
+
+
+def healthy() -> None:
+    class Biased(nn.Linear):
+        def forward(self, x: Tensor) -> Tensor:
+            return super().forward(x) + torch.zeros(())
+
+    class WithAMask(Model):
+        def forward(self, x: Tensor) -> Tensor:
+            return super().forward(x).masked_fill(x > 0, -torch.inf)
+
+    run(copy.deepcopy(Model().half()))
+    run(WithAMask().half())
+    run(Model().half(), 0, 8)
+    model = nn.Sequential(Biased(WIDTH, WIDTH), nn.ReLU(inplace=True), Model())
+    with torch.autocast("cpu", torch.bfloat16):
+        nn.MSELoss()(model(torch.randn(2, 8, WIDTH)), torch.zeros(2, 8, WIDTH)).backward()
+    torch.jit.trace(nn.Linear(2, 2), torch.ones(2))
+    torch.vmap(nn.Linear(2, 2))(torch.ones(3, 2))
+    torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2)))(torch.ones(2))
+    Model().to("meta")(torch.ones(1, 8, WIDTH, device="meta"))
+    try:
+        model(torch.ones(3))
+    except RuntimeError:
+        run(model)
+    if os.fork() == 0:
+        nn.Linear(2, 2)(torch.ones(2))
+        os._exit(0)
+    os.wait()
+    print(torch.zeros(12, 12), *(f"step {step}: loss 0.6931, lr 0.0001" for step in range(50)), sep="\n")
+
+
+def damaged() -> None:
+    model = planted()
+    model.layers[2].norm.weight.data[5] = torch.nan
+    run(model)
+
+
+def handed_in() -> None:
+    planted()(torch.full((1, 8, WIDTH), torch.nan).half())
+
+
+def crash() -> None:
+    torch.multinomial(with_a_large_output()(torch.randn(8, WIDTH).half()).softmax(-1), 1)
+
+
+def cancelling_sums() -> None:
+    """Its result is near 0, after a sum of 32 x 4,096."""
+    model = planted(torch.bfloat16, gate=64, up=1, down=0)
+    model.layers[1].down.weight.data[0] = torch.tensor([64.0, -64.0]).repeat_interleave(WIDTH // 2)
+    run(model)
+
+
+def large_input() -> None:
+    """Its inputs are more than the tracer keeps."""
+    model = nn.Sequential(nn.Linear(4096, 1), nn.Linear(1, 1)).half()
+    model[0].weight.data.fill_(25)
+    model(torch.ones(1, 4096).half().expand(33_000, -1))
+
+
+def padded_batch() -> None:
+    class Rows(nn.Sequential):
+        def forward(self, x: Tensor, attention_mask: Tensor) -> Tensor:
+            return super().forward(x.masked_fill(attention_mask[..., None] == 0, torch.nan))[:, -1]
+
+    run(Rows(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)).half(), 2, 3, attention_mask=torch.ones(2, 3).triu())
+
+
+def compiled() -> None:
+    def broken_compiler(graph: Callable[..., list[Tensor]], _: object) -> Callable[..., list[Tensor]]:
+        return lambda *inputs: [output * torch.nan for output in graph(*inputs)]
+
+    run(torch.compile(Model(), backend=broken_compiler, fullgraph=True))
+
+
+def one_rank(rank: int, store: str) -> None:
+    class Shard(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.part, self.norm = (with_a_large_output() if rank else planted()), nn.LayerNorm(WIDTH).half()
+
+        def forward(self, x: Tensor) -> Tensor:
+            x = self.part(x)
+            torch.distributed.all_reduce(x)
+            return self.norm(x)
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    run(Shard())
+    torch.distributed.destroy_process_group()
+
+
+def ranks() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(one_rank, (f"{folder}/store",), 2)
+
+
+def mock_engine(module: str, source: str) -> Any:
+    """A module with that name and those classes, which the tracer sees being imported."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, *module.split(".")).with_suffix(".py")
+        path.parent.mkdir(parents=True)
+        path.write_text(source)
+        sys.path.insert(0, folder)
+        return __import__(module, fromlist=["*"])
+
+
+def warm_up_and_padding() -> None:
+    """What vLLM does only on a GPU: it warms up on any values, and leaves the rows of its padding unwritten."""
+    source = "class WorkerWrapperBase:\n def init_worker(self): pass\n def execute_model(self, batch): batch.run()"
+    worker, model = mock_engine("vllm.v1.worker.worker_base", source).WorkerWrapperBase(), nn.Linear(4, 4).half()
+    model.forward = lambda x, positions: nn.functional.linear(x, model.weight, model.bias)
+    rows = torch.ones(8, 4).half().index_fill(0, torch.arange(5, 8), torch.nan)
+    worker.init_worker()
+    model(rows * torch.nan, positions=torch.arange(8))
+    step = types.SimpleNamespace(total_num_scheduled_tokens=5, run=lambda: model(rows, positions=torch.arange(8)))
+    worker.execute_model(step)
+
+
+def flan_t5(to_half: bool) -> None:
+    from transformers import AutoTokenizer, T5ForConditionalGeneration
+
+    name = "google/flan-t5-small"
+    tokenizer, model = AutoTokenizer.from_pretrained(name), T5ForConditionalGeneration.from_pretrained(name)
+    model = model.half() if to_half else model.bfloat16()
+    prompt = tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
+    print(tokenizer.decode(model.generate(**prompt, max_new_tokens=8)[0], skip_special_tokens=True))
+
+
+PROGRAMS: dict[str, Callable[[], None]] = {
+    "output": lambda: run(with_a_large_output()),
+    "gate-times-up": lambda: run(planted(gate=300, up=300)),
+    "residual": lambda: run(nn.Sequential(planted(down=-4e4), planted(down=-4e4))),
+    "flan-t5-half": lambda: flan_t5(True),
+    "flan-t5-bfloat16": lambda: flan_t5(False),
+}
+
+if __name__ == "__main__":
+    (PROGRAMS.get(sys.argv[1]) or globals()[sys.argv[1].replace("-", "_")])()
