@@ -1,10 +1,13 @@
 //! Real Python servers, on the models of tests/oracle/plant_for_python.py.
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::diagnose::{issue, result, steps};
+use crate::real_for_server::Server;
+use crate::support::guarded::{Answer, Guarded, send};
 use crate::support::traced::{assert_has, assert_near, beside_the_rig, fault, product};
 use crate::support::{Ran, Sandbox};
 
@@ -77,7 +80,7 @@ fn mend_the_tower(engine: Engine, kind: &str) -> Value {
     // An engine that multiplies by several weights at once still has each under its name in the checkpoint.
     assert_eq!(product(trace, 0, "model.text_model.layers.3.self_attn.k_proj.weight")["part"], "language");
     let issue = issue(&sandbox);
-    assert!(issue.contains(&format!("Tensor: {LAST_MLP}")) && !issue.contains("rig/"), "{issue}");
+    assert!(issue.replace('\\', "").contains(&format!("Tensor: {LAST_MLP}")) && !issue.contains("rig/"), "{issue}");
     trace.clone()
 }
 
@@ -138,6 +141,63 @@ fn slow_the_language_model_and_a_healthy_one_on_mlx() {
     trace_a_healthy_model(Engine::Mlx);
 }
 
+/// As a user would have started it, before vdiag runs.
+fn running(sandbox: &Sandbox, engine: Engine, model: &str) -> Server {
+    Server::start(|port| {
+        let mut command = Command::new("env");
+        command.args(engine.command(model).split_whitespace()).args([
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+        ]);
+        command.current_dir(sandbox.path(""));
+        command
+    })
+}
+
+#[test]
+#[ignore = "needs VDIAG_TEST_PYTHON, VDIAG_TEST_MLX and the rig"]
+fn slow_a_running_server_is_recognised_and_its_overflow_is_predicted_and_guarded_against() {
+    for (engine, kind, rest) in [
+        (Engine::Transformers, "transformers", "tower --dtype float16"),
+        (Engine::Mlx, "mlx-vlm", "mlx_vlm.server --model"),
+    ] {
+        let sandbox = sandbox();
+        let server = running(&sandbox, engine, "tower");
+        let ran = sandbox.run(&format!("diagnose checker.png --max-tokens 8 -o out --url {}", server.url)).exits(1);
+        let ran = ran.says(&format!("Diagnosis of {kind} with tower")).says("bfloat16").says(rest);
+        assert!(!ran.stdout.contains("bisect size"), "{}", ran.stdout);
+        assert_has(
+            &result(&sandbox)["cause"],
+            json!({"kind": "f16-overflow", "evidence": "predicted", "weight": LAST_MLP}),
+        );
+
+        let trigger = String::from_utf8(sandbox.read("out/request.json")).unwrap();
+        std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+        let guard = Guarded::start(&sandbox, &format!("--url {}", server.url));
+        let answer =
+            Answer::of(send(&guard.address, "/v1/chat/completions", "Content-Type: application/json\r\n", &trigger));
+        assert_eq!((answer.status, &answer.error["code"]), (422, &json!("garbled_reply")), "{answer:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs VDIAG_TEST_MLX and the rig"]
+fn slow_a_server_that_runs_on_without_its_model_is_not_tested() {
+    let sandbox = sandbox();
+    sandbox.write("broken/config.json", "{}");
+    let command = Engine::Mlx.command("healthy").replace("rig/for-python/healthy", "broken");
+    run(&sandbox, "probe checker.png", &command).exits(125).says("could not load its model");
+}
+
+#[test]
+#[ignore = "needs VDIAG_TEST_VLLM and the rig"]
+fn slow_the_length_of_prompts_is_checked_up_to_the_end_of_vllms_context() {
+    let command = format!("probe --sequence prompt-length -o out -- {}", Engine::Vllm.command("healthy"));
+    sandbox().run(&command).exits(0);
+}
+
 #[test]
 #[ignore = "needs VDIAG_TEST_PYTHON and the rig"]
 fn slow_hardware_without_bfloat16_gets_a_rescaled_folder() {
@@ -156,7 +216,9 @@ fn slow_hardware_without_bfloat16_gets_a_rescaled_folder() {
 #[ignore = "needs VDIAG_TEST_PYTHON and the rig"]
 fn slow_a_whole_diagnosis_of_a_healthy_transformers_finds_nothing() {
     let command = Engine::Transformers.command("healthy-512").replace("float16", "float32 --max-model-len 700");
-    sandbox().run(&format!("diagnose red-circle.png -o out -- {command}")).exits(0).says("No fault was found");
+    // So small a model loops when it is asked to describe an image.
+    let asked = "--prompt Colour? --expect red";
+    sandbox().run(&format!("diagnose red-circle.png {asked} -o out -- {command}")).exits(0).says("No fault was found");
 }
 
 #[test]

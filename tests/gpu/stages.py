@@ -74,6 +74,10 @@ def lanes(machine: Machine, _: Path) -> list[Command]:
     return [script("timing.py", "lanes", VDIAG, *scale)]
 
 
+def pytorch(machine: Machine, out: Path) -> list[Command]:
+    return [script("pytorch_trace.py", VDIAG, "--out", out, *machine.if_rehearsed("--device", "cpu"))]
+
+
 def tracing(machine: Machine, out: Path) -> list[Command]:
     scale = machine.if_rehearsed("--blocks", 2, "--size", "224x224")
     return [script("timing.py", "tracing", VDIAG, "--server", SERVER, "--out", out, *scale)]
@@ -88,6 +92,7 @@ STAGES = [
     Stage("emulation", "Each emulated verdict beside the GPU's own", emulation, True),
     Stage("noise", "`compare` on healthy settings", lambda *on: on_the_server("noise.py", *on), True),
     Stage("results", "`trace` on healthy kernels", lambda *on: on_the_server("results.py", *on), True),
+    Stage("pytorch", "`trace` inside transformers", pytorch),
     Stage("lanes", "The time of three lanes, against transformers", lanes),
     Stage("tracing", "The cost of tracing", tracing, True),
 ]

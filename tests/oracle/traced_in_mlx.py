@@ -8,13 +8,18 @@ from mlx import nn
 WIDTH = 64
 
 
+@mx.compile
+def gated(gate: mx.array, up: mx.array) -> mx.array:
+    return gate * up
+
+
 class Mlp(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.gate, self.up, self.down = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
 
     def __call__(self, x: mx.array) -> mx.array:
-        return self.down(self.gate(x) * self.up(x))
+        return self.down(gated(self.gate(x), self.up(x)))
 
 
 model = nn.Sequential(Mlp(), Mlp())

@@ -252,6 +252,11 @@ fn a_late_loop_counts_unless_it_needs_the_temperature_that_vdiag_chose() {
         "health send-0 known-answers longer-reply own-sampling text-alone good-image resaved trace predict compare flash-attention repeat-penalty"
     );
     assert_eq!((cause(&diagnosis), fix(&diagnosis)), (Some(FaultId::ReplyLoop), Some(("repeat-penalty", true))));
+    // The trace sends the request with the room that it looped with, so it is not the one that passed.
+    let mut trace = answered("LH");
+    trace.attempt.as_mut().unwrap().steps[0].request.max_tokens = 1024;
+    let diagnosis = diagnosed(STARTED, &[page()], &[&always[..], &[("trace", trace)]].concat());
+    assert!(!diagnosis.comes_and_goes() && cause(&diagnosis) == Some(FaultId::ReplyLoop));
     let steady = [&loops[..], &[("again", answered("LH"))]].concat();
     let diagnosis = diagnosed(RUNNING, &[captured()], &steady);
     assert_eq!(

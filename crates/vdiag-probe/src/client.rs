@@ -84,6 +84,7 @@ impl Client {
             let exit_status = wait.process.as_mut().and_then(|process| process.running.exit_status());
             match (not_ready, exit_status) {
                 (NotReady::WrongKey, _) => Some(Err(Error::WrongKey)),
+                (NotReady::FailedToLoad(why), _) => Some(Err(Error::NotReady(Reason::FailedToLoad.quoting(why)))),
                 (_, Some(status)) => Some(Err(Error::NotReady(Reason::ServerExited { status: status.to_string() }))),
                 (NotReady::Silent(why), None) if started.elapsed() >= wait.patience => {
                     Some(Err(Error::NotReady(Reason::NoServer { url: url.to_string() }.quoting(why))))

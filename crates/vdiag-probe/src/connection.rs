@@ -35,6 +35,8 @@ pub enum NotReady {
     /// Nothing answers, which may change only if the server is starting.
     Silent(String),
     Loading,
+    /// It runs on without the model that it was started with, for this reason.
+    FailedToLoad(String),
     WrongKey,
 }
 

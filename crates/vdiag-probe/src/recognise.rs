@@ -17,11 +17,12 @@ pub(crate) fn recognise(inquiry: &Inquiry, named: Option<ServerKind>) -> Result<
         }
     }
 
+    // First, since what it lists while it loads is not what it will serve.
+    let health = inquiry.get("/health")?;
     let listing = inquiry.get("/v1/models")?;
     if listing.wants_a_key() {
         return Err(NotReady::WrongKey);
     }
-    let health = inquiry.get("/health")?;
     for server in candidates(named) {
         if let Some(identity) = server.identify_by(inquiry, &listing, &health)? {
             return Ok((server.kind(), identity));

@@ -112,6 +112,7 @@ sentences! {
         // A server that cannot be tested.
         NoServer { url: String } => "no server answers at {url}",
         NotReady { limit: Duration } => "the server was not ready within {limit:?}",
+        FailedToLoad => "the server could not load its model",
         ServerExited { status: String } => "the server exited with {status}",
         AddressTaken { url: String } => "another server is at {url} already; use {{port}} for a free port",
         NoVision { model: String } => "{model} takes no images, so none was sent",

@@ -65,8 +65,11 @@ impl Plan {
             None => "Probe",
         };
         let program = probe.command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+        let program = vdiag_probe::servers::python_server_in(&probe.command)
+            .map(|kind| kind.to_string())
+            .or(program.map(Into::into));
         Ok(Self {
-            title: format!("{job} of {}", program.unwrap_or(probe.server.url.trim())),
+            title: format!("{job} of {}", program.as_deref().unwrap_or(probe.server.url.trim())),
             axes: vec![axis.into()],
             cells: scripts.into_iter().enumerate().map(cell).collect(),
             warnings,

@@ -55,6 +55,10 @@ impl Adapter for MlxVlm {
         if health.body["preload_in_progress"] == true {
             return Err(NotReady::Loading);
         }
+        let failure = health.body["preload_failures"]["text_generation"]["error"].as_str();
+        if let Some(why) = failure.filter(|_| health.body["loaded_model"].is_null()) {
+            return Err(NotReady::FailedToLoad(why.into()));
+        }
         let models = python::loaded_or_else_all(items(&listing.body["data"]), |entry| entry["loaded"] == true);
         Ok(Some(Identity { version: Some(version.into()), models, ..Identity::default() }))
     }

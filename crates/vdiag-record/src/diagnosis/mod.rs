@@ -393,8 +393,13 @@ impl Diagnosis {
             Task::SameControl | Task::Repeat { .. } => stage.passes() == Some(false),
             _ => {
                 let mut faults = stage.attempt.iter().flat_map(|attempt| &attempt.check).flat_map(CheckResult::faults);
-                let is_the_same =
-                    |step: &Step| self.passed_request().is_some_and(|own| own.prompt == step.request.prompt);
+                let is_the_same = |step: &Step| {
+                    self.passed_request().is_some_and(|own| {
+                        let had_room_to_loop =
+                            step.loops_after_a_good_start() && step.request.max_tokens > own.max_tokens;
+                        own.prompt == step.request.prompt && !had_room_to_loop
+                    })
+                };
                 faults.any(|fault| fault == FaultId::ComesAndGoes) || self.late_failure(stage).is_some_and(is_the_same)
             }
         })

@@ -63,6 +63,10 @@ class Framework(ABC):
     def identity_of(self, array: Array) -> int:
         """The same for arrays that share their values."""
 
+    def is_another_handle_to(self, array: Array, other: Array) -> bool:
+        """Whether they are one array, although their identities differ."""
+        return False
+
     @abstractmethod
     def converted(self, array: Array, dtype: str) -> Array:
         """`dtype` is spelt as in float32."""

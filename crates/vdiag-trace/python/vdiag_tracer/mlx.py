@@ -48,6 +48,10 @@ class Mlx(Framework):
     def identity_of(self, array: Array) -> int:
         return id(array)
 
+    def is_another_handle_to(self, array: Array, other: Array) -> bool:
+        # `mx.compile` hands out new objects, even while it is turned off.
+        return array.dtype == other.dtype and bool(self.mx.array_equal(array, other, equal_nan=True))
+
     def converted(self, array: Array, dtype: str) -> Array:
         return self.mx.array(array, dtype=getattr(self.mx, dtype))
 

@@ -65,7 +65,13 @@ class Watcher:
         self.is_paused = False
 
     def origin_of(self, array: Array) -> Origin | None:
-        return self.origins.get(self.framework.identity_of(array), (None, None))[1]
+        known = self.known_of(array)
+        return known[1] if known else None
+
+    def known_of(self, array: Array) -> tuple[Array, Origin | None] | None:
+        framework = self.framework
+        alike = (known for known in self.origins.values() if framework.is_another_handle_to(array, known[0]))
+        return self.origins.get(framework.identity_of(array)) or next(alike, None)
 
     def run(
         self,
@@ -101,7 +107,7 @@ class Watcher:
         framework = self.framework
         operands = [one for one in flattened([args, kwargs]) if framework.can_measure(one)]
         identities = [framework.identity_of(one) for one in operands]
-        inherited = [self.origins[one][1] for one in identities if one in self.origins]
+        inherited = [known[1] for known in map(self.known_of, operands) if known]
         written = [one for one in flattened(operation.written) if framework.can_measure(one)]
         # In MLX, `+=` gives the same object new values.
         overwritten = operands[:1] if operation.name in ("mx.iadd", "mx.imul") else written
