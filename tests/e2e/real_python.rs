@@ -194,8 +194,8 @@ fn slow_a_server_that_runs_on_without_its_model_is_not_tested() {
 #[test]
 #[ignore = "needs VDIAG_TEST_VLLM and the rig"]
 fn slow_the_length_of_prompts_is_checked_up_to_the_end_of_vllms_context() {
-    let command = format!("probe --sequence prompt-length -o out -- {}", Engine::Vllm.command("healthy"));
-    sandbox().run(&command).exits(0);
+    let command = format!("probe --sequence prompt-length -o out -- {}", Engine::Vllm.command("healthy-512"));
+    sandbox().run(&command).exits(0).says("Prompts of up to 1023 tokens were answered");
 }
 
 #[test]
@@ -217,8 +217,10 @@ fn slow_hardware_without_bfloat16_gets_a_rescaled_folder() {
 fn slow_a_whole_diagnosis_of_a_healthy_transformers_finds_nothing() {
     let command = Engine::Transformers.command("healthy-512").replace("float16", "float32 --max-model-len 700");
     // So small a model loops when it is asked to describe an image.
-    let asked = "--prompt Colour? --expect red";
-    sandbox().run(&format!("diagnose red-circle.png {asked} -o out -- {command}")).exits(0).says("No fault was found");
+    let sandbox = sandbox();
+    let mut diagnose = sandbox.command("diagnose red-circle.png --expect red -o out --prompt");
+    diagnose.args(["What color is the circle?", "--"]).args(command.split_whitespace());
+    Ran::of(&mut diagnose).exits(0).says("No fault was found");
 }
 
 #[test]

@@ -29,7 +29,10 @@ fn another_engine_is_never_called_clean_or_faulty() {
     let server = format!("{} port={{port}} suspect=page.png fault=glyphs", program().display());
     for (image, replies) in [("a.png", "HHH"), ("page.png", "HXH")] {
         let ran = sandbox.run(&format!("trace {image} -o out -- {server}")).exits(125);
-        let ran = ran.says("NOT TRACED").says("another engine").says(&format!("Its replies alone were {replies}"));
+        let ran = ran
+            .says("NOT TRACED")
+            .says("no module of PyTorch or MLX")
+            .says(&format!("Its replies alone were {replies}"));
         assert!(!ran.stdout.contains("NO OVERFLOW") && !ran.stdout.contains("--emulate"), "{}", ran.stdout);
         assert_eq!(patterns(&sandbox.run("report out --json").json()), ["---"]);
     }

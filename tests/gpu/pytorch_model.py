@@ -52,7 +52,9 @@ def main(case: str, dtype: str, device: str, file: str) -> None:
 
     def seconds_of_a_reply() -> float:
         began = time.perf_counter()
-        model.generate(tokens, attention_mask=mask, min_new_tokens=TOKENS, max_new_tokens=TOKENS, pad_token_id=0).tolist()
+        model.generate(
+            tokens, attention_mask=mask, min_new_tokens=TOKENS, max_new_tokens=TOKENS, pad_token_id=0
+        ).tolist()
         return time.perf_counter() - began
 
     seconds = min(seconds_of_a_reply() for _ in range(3))

@@ -2,9 +2,9 @@
 
     plant_for_python.py FOLDER
 
-In FOLDER/tower the last MLP of the tower overflows for some images. In FOLDER/language, `gate * up` of block 11 does for
-every prompt. In FOLDER/wrong one weight of block 7 is finite and wrong. FOLDER/healthy has no fault, and FOLDER/healthy-512
-also has a tile that is large enough for the model to see an image.
+In FOLDER/tower the last MLP of the tower overflows for some images. In FOLDER/language, `gate * up` of block 11 does
+for every prompt. In FOLDER/wrong one weight of block 7 is finite and wrong. FOLDER/healthy has no fault, and
+FOLDER/healthy-512 also has a tile that is large enough for the model to see an image.
 """
 
 import json

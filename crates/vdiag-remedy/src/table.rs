@@ -154,8 +154,9 @@ mod tests {
         ];
         for (fault, server) in each_fault_on_each_server() {
             let text = texts(fault, server, None, Hardware::Cuda);
+            let is_its_own_too = |word: &str| server == ServerKind::Transformers && word == "--max-model-len";
             for (_, words) in own.iter().filter(|(other, _)| *other != server) {
-                assert!(!words.iter().any(|word| text.contains(word)), "{server}: {text}");
+                assert!(!words.iter().any(|word| text.contains(word) && !is_its_own_too(word)), "{server}: {text}");
             }
         }
     }

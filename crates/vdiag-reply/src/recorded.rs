@@ -70,7 +70,7 @@ fn each_recording_gets_its_outcome() {
             }
             () if has(&["0.24.0-error-bad-image", "bad-json", "engine-dead"]) => Outcome::Crash,
             () if has(&["error-nan"]) => Outcome::Gibberish,
-            () if has(&["mlx-vlm-0.8.6-chat-nan"]) => Outcome::Gibberish,
+            () if has(&["mlx-vlm-0.8.6-chat-nan"]) => Outcome::GlyphRun,
             () if has(&["chat-nan"]) => Outcome::Empty,
             () if has(&["error"]) => Outcome::Rejected,
             () if has(&["sticky", "0.9.6-chat-good-after", "0.12.10-chat-good-after", "without-nan"]) => {

@@ -64,7 +64,9 @@ def run_sglang_eagerly(module: Any) -> None:
 def follow_sglangs_requests(module: Any) -> None:
     def forward(_: object, batch: object = None, *__: object) -> None:
         # Release 1.0 has the first name.
-        begin_a_batch(getattr(batch, "global_num_token_non_padded_cpu", getattr(batch, "num_token_non_padded_cpu", None)))
+        begin_a_batch(
+            getattr(batch, "global_num_token_non_padded_cpu", getattr(batch, "num_token_non_padded_cpu", None))
+        )
 
     before(module.ModelRunner, "forward", forward)
     before(module.ModelRunner, "__init__", warm_up)

@@ -226,7 +226,12 @@ class Tracer:
         highest = list(map(max, peaks, known or peaks))
         if highest != known:
             self.thread.request.peaks[weight] = highest
-            event: blame.Json = {"weight": weight, "part": sample.call.layer.part, "stored": sample.dtype, "backend": sample.device}
+            event: blame.Json = {
+                "weight": weight,
+                "part": sample.call.layer.part,
+                "stored": sample.dtype,
+                "backend": sample.device,
+            }
             event |= {"input": peaks[:2], "output": peaks[2:], "clamped": False, "emulated": sample.call.is_emulated}
             self.channel().put({"product": event})
 
