@@ -44,7 +44,7 @@ fn the_overflow_of_flan_t5_small_is_found() {
 #[ignore = "needs VDIAG_TEST_PYTHON"]
 fn masks_copies_training_and_logs_raise_no_alarm() {
     let (ran, cell) = trace("", "healthy", 0);
-    ran.says("No module went non-finite, in 10 forward passes").says("was not judged");
+    ran.says("No module went non-finite, in 16 forward passes").says("was not judged");
     assert_has(product(&cell, 0, "layers.2.down.weight"), json!({"stored": "f16", "backends": ["CPU"]}));
 }
 
@@ -57,6 +57,10 @@ fn slow_each_overflow_is_placed_at_its_weight_or_operation() {
     assert_overflows("large-input", json!({"weight": "0.weight"}), 102_400.0);
     assert_overflows("gate-times-up", json!({"op": "aten.mul", "node": "layers.1", "weight": null}), 90_000.0);
     assert_overflows("residual", json!({"op": "aten.add_", "node": "1.layers.1"}), 80_000.0);
+    assert_overflows("downwards", json!({"op": "aten.add"}), 80_000.0);
+    assert_overflows("with-a-loss", json!({"op": "aten.mul"}), 80_000.0);
+    assert_overflows("encoder-layer", json!({"weight": "linear2.weight"}), 102_400.0);
+    assert_has(fault(&trace("", "hooked", 1).1, 0), json!({"op": "forward hook of", "cause": null}));
     assert_overflows("ranks", json!({"weight": "part.layers.1.down.weight", "rank": 1}), 102_400.0);
 }
 

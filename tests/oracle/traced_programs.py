@@ -68,6 +68,53 @@ def run(model: nn.Module, *shape: int, **more: Any) -> None:
     print(f"The first values are {output.flatten()[:2].tolist()}.")
 
 
+class Around(nn.Module):
+    def __init__(self, inner: nn.Module, compute: Callable[[Any, Tensor], object]) -> None:
+        super().__init__()
+        self.inner, self.compute = inner, compute
+
+    def forward(self, x: Tensor) -> object:
+        return self.compute(self.inner, x)
+
+
+def constant(value: float) -> nn.Module:
+    layer = nn.Linear(WIDTH, WIDTH)
+    layer.weight.data.zero_()
+    layer.bias.data.fill_(value)
+    return layer.half()
+
+
+def dropping_nan() -> None:
+    padding, ahead = torch.tensor([[True, True, False, False]]), torch.ones(4, 4).triu(1).bool()
+    attention = nn.MultiheadAttention(WIDTH, 2, batch_first=True)
+    run(Around(attention, lambda inner, x: inner(x, x, x, padding, attn_mask=ahead)[0][:, -1]), 1, 4)
+    Around(constant(1), lambda inner, x: inner(x.nan_to_num()))(torch.full((1, WIDTH), torch.nan).half())
+    run(Around(nn.Linear(WIDTH, WIDTH), lambda inner, x: torch.vmap(inner)(x)))
+
+    # Each use of this weight moves its estimate on.
+    normed = nn.utils.parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH), n_power_iterations=1)
+    twin, x = copy.deepcopy(normed), torch.ones(WIDTH)
+    assert torch.equal(normed(x), twin.forward(x))
+
+
+def hooked() -> None:
+    layer = constant(8)
+    layer.register_forward_hook(lambda _, __, output: output * 1e4)
+    run(layer)
+
+
+def encoder_layer() -> None:
+    layer = nn.TransformerEncoderLayer(WIDTH, 2, WIDTH, batch_first=True).eval()
+    layer.linear1 = constant(40)
+    layer.linear2.weight.data.fill_(40)
+    run(layer.half())
+
+
+def with_a_loss() -> None:
+    model = Around(constant(8), lambda inner, x: {"loss": x.mean(), "logits": inner(x) * 1e4})
+    model(torch.ones(1, WIDTH).half())
+
+
 def healthy() -> None:
     class Biased(nn.Linear):
         def forward(self, x: Tensor) -> Tensor:
@@ -87,6 +134,7 @@ def healthy() -> None:
     torch.vmap(nn.Linear(2, 2))(torch.ones(3, 2))
     torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2)))(torch.ones(2))
     Model().to("meta")(torch.ones(1, 8, WIDTH, device="meta"))
+    dropping_nan()
     try:
         model(torch.ones(3))
     except RuntimeError:
@@ -199,6 +247,7 @@ PROGRAMS: dict[str, Callable[[], None]] = {
     "output": lambda: run(with_a_large_output()),
     "gate-times-up": lambda: run(planted(gate=300, up=300)),
     "residual": lambda: run(nn.Sequential(planted(down=-4e4), planted(down=-4e4))),
+    "downwards": lambda: run(Around(constant(-4e4), lambda inner, x: inner(x) + inner(x))),
     "flan-t5-half": lambda: flan_t5(True),
     "flan-t5-bfloat16": lambda: flan_t5(False),
 }

@@ -38,7 +38,11 @@ impl ServerPool {
         let Judgement { outcome, reason } = match status {
             None => Judgement::new(Outcome::Hang, Reason::CommandTooSlow { limit }),
             Some(status) if !status.success() => {
-                Judgement::new(Outcome::Crash, Reason::CommandFailed { status: status.to_string() })
+                let failed = Reason::CommandFailed { status: status.to_string() };
+                Judgement::new(
+                    Outcome::Crash,
+                    log.tail.back().map_or(failed.clone(), |line| failed.quoting(line.clone())),
+                )
             }
             Some(_) if output.trim().is_empty() => Judgement::new(Outcome::NotMeasured, Reason::CommandSilent),
             Some(_) => classify(&output, None),

@@ -20,9 +20,23 @@ PRODUCTS = ("mm", "matmul", "linear", "einsum", "conv")
 def first_fault(run: Pass, earlier_parts: set[str], inside: str | None) -> Json | None:
     """`earlier_parts` went non-finite in earlier requests. `inside` is the module that is being looked into."""
 
-    def is_a_fault(sample: Sample, place: int) -> bool:
+    def is_a_result(sample: Sample) -> bool:
+        return sample.role is Role.OUTPUT and sample.call.parent is None
+
+    def is_broken(sample: Sample, place: int) -> bool:
         found = run.extremes[place]
-        return found.is_broken or (not found.is_finite and sample.weight is not None)
+        is_no_mask = sample.weight is not None or (is_a_result(sample) and found.high == -math.inf)
+        return found.is_broken or (not found.is_finite and is_no_mask)
+
+    results = list(filter(is_a_result, run.samples))
+    has_recovered = bool(results) and not any(is_broken(sample, sample.real) for sample in results)
+
+    def is_a_fault(sample: Sample, place: int) -> bool:
+        if not is_broken(sample, place):
+            return False
+        # A model may drop NaN on purpose, as that of masked rows. An overflow that it clamps still gives wrong numbers.
+        is_an_overflow = sample.dtype == "f16" and run.extremes[place].peak == math.inf
+        return not has_recovered or (is_an_overflow and sample.role is not Role.HANDED_IN)
 
     if not any(is_a_fault(sample, sample.real) for sample in run.samples):
         return None
@@ -69,12 +83,22 @@ def of_a_product(run: Pass, sample: Sample, input_peak: float, inside: str | Non
         return facts
     if not call.arguments:
         return facts | {"needs_a_closer_look": inside is None}
+    if is_from_a_hook(run.framework, call):
+        return {"op": "forward hook of"}
     result = true_result(run.framework, call)
     if result is not None:
         result = run.without_the_engines_padding(call, result)
         peak = run.framework.measure(result[..., weight.columns] if weight.columns else result).peak
         facts["wide_output"] = bits(peak) if math.isfinite(peak) else None
     return facts
+
+
+def is_from_a_hook(framework: Framework, call: Call) -> bool:
+    """A product's output is measured after the program's own hooks, which may have changed it."""
+    if not call.arguments or not vars(call.module).get("_forward_hooks") or framework.rank() is not None:
+        return False
+    bare = framework.forward(call.module, *call.arguments[0], **call.arguments[1])
+    return framework.measure(next(flattened(bare))).is_finite
 
 
 def true_result(framework: Framework, call: Call) -> Array | None:

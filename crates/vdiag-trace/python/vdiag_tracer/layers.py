@@ -131,10 +131,11 @@ class Layers:
 
     def weights_of(self, module: Module, layer: Layer) -> list[Weight]:
         is_a_product = any(PRODUCT.search(kind.__name__) for kind in type(module).__mro__)
-        # Quantizers have names of their own for it.
-        name = next((name for name in ("weight", "qweight", "weight_packed") if hasattr(module, name)), None)
+        # Quantizers have names of their own for it. It is not read, since that would run a parametrization.
+        held = [*dir(module), *self.framework.weights_of(module)] if is_a_product else []
+        name = next((name for name in ("weight", "qweight", "weight_packed") if name in held), None)
         has_layers = any(name != "parametrizations" for name, _ in self.framework.children_of(module))
-        if not is_a_product or not name or has_layers:
+        if not name or has_layers:
             return []
         parent, _, own = layer.path.rpartition(".")
         checkpoint = layer.model.checkpoint

@@ -12,7 +12,8 @@ from .framework import Array, Extremes, Framework, Module
 from .operations import Operation, Watcher
 from .tracer import Tracer
 
-OPERATORS = ["__add__", "__iadd__", "__sub__", "__mul__", "__imul__", "__matmul__", "__pow__", "astype"]
+OPERATORS = [f"__{name}__" for name in "add iadd radd sub mul imul rmul truediv matmul pow".split()] + ["astype"]
+FUNCTIONS = "add subtract multiply divide power square exp sum mean matmul addmm".split()
 
 
 class Mlx(Framework):
@@ -93,6 +94,7 @@ class Mlx(Framework):
             return lambda *args, **kwargs: watcher.run(operation, function, args, kwargs)
 
         places = [(self.mx.array, name) for name in OPERATORS] + [(self.mx.fast, "scaled_dot_product_attention")]
+        places += [(self.mx, name) for name in FUNCTIONS]
         originals = [(owner, name, getattr(owner, name)) for owner, name in places]
         for owner, name, function in originals:
             setattr(owner, name, watched(name, function))

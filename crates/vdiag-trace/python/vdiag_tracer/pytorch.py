@@ -29,6 +29,8 @@ class PyTorch(Framework):
     def can_measure(self, value: Any) -> bool:
         if not isinstance(value, self.torch.Tensor) or value.dtype not in self.floats or value.is_meta:
             return False
+        if self.torch._C._functorch.is_functorch_wrapped_tensor(value):
+            return False
         # Subclasses with operations of their own, such as a fake or a quantized tensor, may have no plain values.
         is_plain = type(value).__torch_dispatch__ is self.torch.Tensor.__torch_dispatch__ or hasattr(value, "to_local")
         return is_plain and value.layout is self.torch.strided and not value.is_nested and value.numel() > 0
@@ -139,6 +141,9 @@ def attach(torch: Any) -> None:
         return compile(*args, **kwargs | {"fullgraph": False})
 
     torch.compile = tolerant
+    if hasattr(torch.backends, "mha"):
+        # It runs a whole TransformerEncoderLayer as one kernel.
+        torch.backends.mha.set_fastpath_enabled(False)
     # A copy of a module, or one from a pickle, is made by the second.
     for method in ("__init__", "__setstate__"):
         tracer.layers.note_those_made_by(module, method)

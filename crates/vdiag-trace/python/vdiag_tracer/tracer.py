@@ -188,7 +188,8 @@ class Tracer:
         else:
             values = [getattr(result, name, None) for name in ("logits", "next_token_logits")]
         arrays = [value for value in values if framework.can_measure(value)]
-        return [array for array in arrays if array.ndim == arrays[0].ndim]
+        # A loss comes before the logits.
+        return [array for array in arrays if arrays[0].ndim in (0, array.ndim)]
 
     def end(self, run: Pass) -> None:
         request, events = self.thread.request, self.channel()

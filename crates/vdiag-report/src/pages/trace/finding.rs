@@ -232,9 +232,13 @@ fn place_of(fault: &Fault) -> String {
             None if op.contains('.') => format!("{op} inside {node}"),
             None => format!("the {op} {node}"),
         };
-        let part = if fault.part == ModelPart::Language { "model" } else { "encoder" };
+        // Whatever is no encoder counts as the language model, which a script's model need not be.
+        let part = match fault.part {
+            ModelPart::Language => String::new(),
+            part => format!(" in the {} encoder,", part_of_the_model(part)),
+        };
         let rank = fault.rank.map_or(String::new(), |rank| format!(" of rank {rank}"));
-        return format!("{what}, in the {} {part}, on {backend}{rank}", part_of_the_model(fault.part));
+        return format!("{what},{part} on {backend}{rank}");
     }
     let what = match (&fault.weight, &fault.nearest_weight) {
         (Some(weight), _) => format!("the {op} with {weight}"),
@@ -281,7 +285,9 @@ fn why(fault: &Fault) -> String {
         (Some(FaultCause::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
         (Some(FaultCause::Weight), None) => "A weight does not fit in f16.".into(),
         (None, Some(tensor)) if !fault.framework.is_ggml() => {
-            format!("The program handed it NaN or infinity in {tensor}, so no module is to blame.")
+            format!(
+                "The program handed it NaN or infinity in {tensor}. If it calls `model.forward(x)`, call `model(x)`, so that the steps before are seen too."
+            )
         }
         (None, Some(tensor)) if fault.part == ModelPart::Language => {
             format!("Its input {tensor:?} was non-finite when the server handed it in, as a cached image can be.")

@@ -97,7 +97,7 @@ pub(super) fn what_was_checked(attempt: &Attempt) -> Option<String> {
 pub(super) fn what_was_not_checked(attempt: &Attempt) -> Option<String> {
     if attempt.ran_in_python() && attempt.first_fault().is_none() {
         return Some(
-            "Not checked: whether the finite values are right. vdiag compare holds a server to another.".into(),
+            "Not checked: whether the finite values are right, as after an overflow that a module hides by dividing by it. vdiag compare holds a server to another.".into(),
         );
     }
     let unchecked = || attempt.result_checks().flat_map(|checks| &checks.unchecked);
