@@ -46,3 +46,16 @@ jobs:
       - run: .ci/run
       - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
         run: .ci/full
+
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [windows-2025, macos-15]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: cargo test --locked --workspace --no-fail-fast

@@ -68,7 +68,7 @@ fn hostile_runs() -> Sandbox {
     assert_eq!(Answer::of(send(&guard.address, "/api/chat", "", &request.to_string())).status, 422);
     guard.stop();
     std::fs::rename(sandbox.path("out"), sandbox.path("guard")).unwrap();
-    sandbox.write("trace/result.json", crate::trace::clamped_run(&sandbox, MARKUP).to_string());
+    sandbox.write("trace/result.json", crate::support::traced::clamped_run(&sandbox, MARKUP).to_string());
     sandbox.run("report trace").exits(0);
     sandbox.run(&format!("report {} -o joined", RUNS.join(" "))).exits(0);
     sandbox

@@ -160,7 +160,7 @@ fn sizes_go_on_after_a_crash_if_the_server_can_be_reset() {
     let sandbox = Sandbox::new();
     let server = Scripted::start(&sandbox, "eyes=true; flaw=poisoned-by-narrow");
     let mut command = sandbox.command(&format!("probe --json --url {} --sequence sizes --reset", server.address));
-    let result = Ran::of(command.arg("touch reset")).exits(1).json();
+    let result = Ran::of(command.arg("echo>reset")).exits(1).json();
     assert!(patterns(&result) == ["HHHXHHHH"] && result["left_broken"] == json!([]), "{result:#}");
 
     sandbox.write(

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::checkpoint::Tiny;
 use crate::support::server::{Scripted, chats, program, running};
 use crate::support::traced::assert_has;
-use crate::support::{Ran, Sandbox, read_json, text};
+use crate::support::{Ran, Sandbox, read_json, signals, text};
 
 /// The run is saved in `out`.
 pub fn on_a_running_server(sandbox: &Sandbox, settings: &str, arguments: &str) -> Ran {
@@ -152,7 +152,7 @@ fn a_server_that_is_already_poisoned_is_reset_before_anything_else() {
     // Only the second can see, so the checks find another fault in the first.
     for (settings, option, cause) in [
         ("kind=ollama; sticky=true", "", "ignored-image"),
-        ("eyes=true; flaw=poisoned-by-patterns", "--reset :>reset", "poisoned"),
+        ("eyes=true; flaw=poisoned-by-patterns", "--reset echo>reset", "poisoned"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.run("pattern checker --size 1350x1800 -o page.png").exits(0);
@@ -260,7 +260,7 @@ fn the_budget_and_an_interrupt_each_leave_a_report_and_no_server() {
     let mut vdiag = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let mut tries = (0..600).inspect(|_| std::thread::sleep(Duration::from_millis(50)));
     assert!(tries.any(|_| sandbox.path("hanging").exists()));
-    Command::new("kill").args(["-INT", &vdiag.id().to_string()]).status().unwrap();
+    signals::send("INT", &vdiag);
     assert_eq!(vdiag.wait().unwrap().code(), Some(130));
     let result = result(&sandbox);
     assert!(result["ending"] == "interrupted" && result["symptom"]["pattern"] == "HXH", "{result:#}");
@@ -322,7 +322,7 @@ fn the_bug_report_holds_no_private_input_and_no_file_holds_a_credential() {
         {"role": "user", "content": [{"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{image}")}}, {"type": "text", "text": "ZebraText"}]},
     ]);
     sandbox.write("ZebraRequest.json", json!({"model": "eye", "user": "ZebraUser", "messages": messages}).to_string());
-    let reset = "/usr/bin/touch reset; : curl -u admin:Hunter2One -H 'X-Api-Key: Hunter2Two' https://u:Hunter2Three@example.invalid/?token=Hunter2Four";
+    let reset = "echo>reset || echo curl -u admin:Hunter2One -H 'X-Api-Key: Hunter2Two' https://u:Hunter2Three@example.invalid/?token=Hunter2Four";
     for suspect in ["ZebraDir/ZebraImage.png --prompt ZebraPrompt --option stop=ZebraStop", "ZebraRequest.json"] {
         let server = Scripted::start(&sandbox, "kind=llama-server; sticky=true; say=ZebraReply; log=ZebraLog");
         let common = format!("diagnose {suspect} --good ZebraDir/ZebraGood.png -m ZebraDir/ZebraModel --budget 8");
@@ -340,9 +340,18 @@ fn the_bug_report_holds_no_private_input_and_no_file_holds_a_credential() {
             Ran::of(command.env("GGML_NOTE", "ZebraVariable").env("HF_TOKEN", "Hunter2Seven")).exits(1);
             let report = String::from_utf8(sandbox.read(&format!("{folder}/issue.md"))).unwrap();
             assert!(!report.contains("Zebra") && !report.contains(&image[200..240]), "{report}");
-            assert!(!report.contains(text(&sandbox.path(""))) && report.contains("--data-binary @request"), "{report}");
-            let found = Command::new("grep").args(["-r", "Hunter2"]).arg(sandbox.path(folder)).output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&found.stdout), "");
+            assert!(
+                !report.contains(text(&sandbox.path("")))
+                    && report.replace('\'', "").contains("--data-binary @request"),
+                "{report}"
+            );
+            for file in walkdir::WalkDir::new(sandbox.path(folder))
+                .into_iter()
+                .map(Result::unwrap)
+                .filter(|file| file.path().is_file())
+            {
+                assert!(!String::from_utf8_lossy(&std::fs::read(file.path()).unwrap()).contains("Hunter2"), "{file:?}");
+            }
         }
     }
 }

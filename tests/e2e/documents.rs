@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use vdiag_image::{Document, ImageFile, Resolution, RgbImage};
 
-use crate::support::pdf::{Page, deflated, in_colours, pdf_in, pdf_with, stream};
+use crate::support::pdf::{Page, in_colours, pdf_in, pdf_with, stream};
 use crate::support::server::{Scripted, patterns};
-use crate::support::{Ran, Sandbox, fixture, oracle, text};
+use crate::support::{Ran, Sandbox, fixture, native, oracle, text};
 
 fn with_documents() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -33,7 +33,7 @@ fn a_file_a_page_or_a_folder_stands_for_its_pages() {
     let result = ran.json();
     assert_eq!(
         field(&result["images"], "path"),
-        json!(["c/book.pdf#1", "c/book.pdf#2", "c/book.pdf#3", "c/fax.tiff#2"])
+        json!(["c/book.pdf#1", "c/book.pdf#2", "c/book.pdf#3", "c/fax.tiff#2"].map(native))
     );
     assert_eq!(field(&result["images"], "dpi"), json!([144.0, 144.0, 144.0, null]));
     assert!(
@@ -41,7 +41,7 @@ fn a_file_a_page_or_a_folder_stands_for_its_pages() {
     );
 
     let images = sandbox.run("tokens c -m qwen --longest-side 200 --json").exits(0).json()["images"].take();
-    assert!(images[2]["size"] == json!([150, 200]) && images[5]["path"] == "c/fax.tiff#3", "{images:#}");
+    assert!(images[2]["size"] == json!([150, 200]) && images[5]["path"] == native("c/fax.tiff#3"), "{images:#}");
     sandbox.write("named#2", sandbox.read("a.png"));
     sandbox.run("tokens named#2 -m qwen").exits(0);
     sandbox.write("film.gif", std::fs::read(fixture("pillow/animated.gif")).unwrap());
@@ -128,7 +128,7 @@ fn past_a_limit_a_document_is_refused_within_a_cap_on_memory() {
     let image = "/Subtype /Image /Width 60000 /Height 60000 /BitsPerComponent 8 /ColorSpace /DeviceRGB";
     let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     std::io::copy(&mut std::io::Read::take(std::io::repeat(b' '), 700 << 20), &mut packer).unwrap();
-    let packed = deflated(&packer.finish().unwrap());
+    let packed = crate::support::pdf::deflated(&packer.finish().unwrap());
     let bomb = |kind: &str| stream(&format!("{kind} /Filter [/FlateDecode /FlateDecode]"), &packed);
     // Without a table of its objects, a reader looks for them in every object stream.
     let mut without_a_table = pdf_with(&drawn, bomb("/Type /ObjStm /N 1 /First 4"));

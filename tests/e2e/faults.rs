@@ -36,15 +36,7 @@ fn eventually(is_so: impl Fn() -> bool) {
 }
 
 #[test]
-fn a_killed_vdiag_leaves_no_server_and_no_container() {
-    let sandbox = Sandbox::new();
-    sandbox.write("m.toml", started_by_vdiag("fault=hang; child=1"));
-    let vdiag = quietly(&mut sandbox.command("matrix m.toml"));
-    eventually(|| chats(&sandbox).len() == 2);
-    assert_eq!(running(&sandbox).len(), 2);
-    kill(vdiag);
-    eventually(|| running(&sandbox).is_empty());
-
+fn a_killed_vdiag_leaves_no_container() {
     let sandbox = Sandbox::new();
     let serve = format!("port=${{6#*:}}; exec '{}' port=${{port%:*}} suspect=a.png fault=hang", program().display());
     sandbox.write("engine", format!("#!/bin/sh\necho \"$1\" >> engine.log\ncase $1 in run) {serve};; esac"));

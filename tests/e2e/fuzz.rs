@@ -219,7 +219,6 @@ fn add_pointers(value: &Value, field: &str, pointer: &str, found: &mut BTreeMap<
     }
 }
 
-#[cfg(unix)]
 #[test]
 fn every_kind_of_saved_result_in_every_format() {
     use crate::released::{FRESH_RESULTS, RELEASES, saved_runs};

@@ -49,6 +49,7 @@ fn the_repair_that_a_gate_prints_clears_it() {
     sandbox
         .run(
             advice
+                .replace('\'', "")
                 .lines()
                 .find_map(|line| line.trim().strip_prefix("vdiag ").filter(|line| line.starts_with("repair")))
                 .unwrap(),

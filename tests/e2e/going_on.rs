@@ -74,7 +74,7 @@ fn the_report_of_a_poisoned_server_has_the_second_request() {
     Ran::of(&mut with_its_own_server(&sandbox, "fault=glyphs; sticky=true", "page.png")).exits(1);
     let second: serde_json::Value = serde_json::from_slice(&sandbox.read("out/second-request.json")).unwrap();
     assert_eq!(second["messages"][0]["content"][1]["text"], "Describe the image.");
-    assert!(issue(&sandbox).contains("--data-binary @second-request.json"), "{}", issue(&sandbox));
+    assert!(issue(&sandbox).replace('\'', "").contains("--data-binary @second-request.json"), "{}", issue(&sandbox));
 
     let sandbox = Sandbox::new();
     Ran::of(&mut with_its_own_server(&sandbox, "fault=glyphs", "page.png")).exits(1);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -225,7 +226,7 @@ fn a_request_that_ran_out_of_memory_may_be_sent_later() {
 #[test]
 fn resets_past_the_limit_wait() {
     let sandbox = Sandbox::new();
-    let (_server, guard) = both(&sandbox, "", "--max-resets 1 --reset :>reset;echo>>resets");
+    let (_server, guard) = both(&sandbox, "", "--max-resets 1 --reset echo>reset&&echo>>resets");
     let _waiting = send(&guard.address, ROUTES[1], "", &chat("a poison", true).to_string());
     let good_requests = || chats(&sandbox).len() - times_sent(&sandbox, "a poison");
     wait_until(|| good_requests() == 3);
@@ -254,9 +255,18 @@ fn the_evidence_is_private_has_no_key_and_keeps_to_its_size() {
     assert!(lines_of(&sandbox, "stdout").concat().contains("vdiag diagnose out/incidents/request-000003.json --url"));
 
     assert!(!sandbox.path("out/incidents/request-000001.json").exists());
-    let mode = |name: &str| sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777;
     let saved = "out/incidents/request-000003.json";
-    assert_eq!(["out/incidents", saved, "out/journal.jsonl"].map(mode), [0o700, 0o600, 0o600]);
+    #[cfg(unix)]
+    assert_eq!(
+        ["out/incidents", saved, "out/journal.jsonl"].map(|name| sandbox
+            .path(name)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777),
+        [0o700, 0o600, 0o600]
+    );
     for file in [saved, "out/journal.jsonl", "out/result.json", "stderr"] {
         let text = lines_of(&sandbox, file).concat();
         assert!(!["secret-key", "second-key", "key=third"].iter().any(|key| text.contains(key)), "{file}");
@@ -316,9 +326,15 @@ fn bad_arguments_and_a_request_past_the_limit_are_refused() {
 }
 
 /// In KiB.
+#[cfg(target_os = "linux")]
 fn resident(guard: &Guarded) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", guard.child.id())).unwrap();
     status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn resident(guard: &Guarded) -> u64 {
+    sysinfo::System::new_all().process(sysinfo::Pid::from_u32(guard.child.id())).unwrap().memory() >> 10
 }
 
 #[test]

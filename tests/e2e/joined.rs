@@ -29,7 +29,8 @@ fn investigation() -> Sandbox {
 #[test]
 fn runs_join_into_an_issue_and_redaction_covers_every_format() {
     let sandbox = investigation();
-    let report = |line: &str| Ran::of(sandbox.command(line).env("HOME", sandbox.path(""))).exits(0).stdout;
+    let report =
+        |line: &str| Ran::of(sandbox.command(line).env(crate::support::HOME, sandbox.path(""))).exits(0).stdout;
     let home = text(sandbox.path("a").parent().unwrap()).to_owned();
     let issue = report(&format!("{RUNS} --format markdown"));
     let mut rest = issue.as_str();

@@ -1,12 +1,12 @@
 //! However a run on someone else's server ends, that server works afterwards. real_healing.rs has a real one.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::Value;
 
 use crate::support::guarded::{Answer, send, wait_until};
 use crate::support::server::{Scripted, chats};
-use crate::support::{Ran, Sandbox};
+use crate::support::{Ran, Sandbox, signals};
 
 const SERVERS: [&str; 2] = ["kind=ollama; sticky=true", "kind=llama-server; sticky=true; heals=200"];
 const JOBS: [&str; 3] = ["probe page.png", "scan pages", "diagnose page.png"];
@@ -35,20 +35,21 @@ fn after_a_run_that_ends_by_itself() {
 
 #[test]
 fn after_a_signal_that_comes_before_the_garbage() {
-    for (settings, signal) in SERVERS.into_iter().zip(["-INT", "-TERM"]) {
+    for (settings, signal) in SERVERS.into_iter().zip(["INT", "TERM"]) {
         for job in JOBS {
             let sandbox = with_pages();
             let server = Scripted::start(&sandbox, &format!("{settings}; pause=true"));
             let mut command = sandbox.command(&format!("{job} --url {}", server.address));
             let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             wait_until(|| sandbox.path("paused").exists());
-            Command::new("kill").args([signal, &child.id().to_string()]).status().unwrap();
+            signals::send(signal, &child);
             assert_eq!(child.wait().unwrap().code(), Some(130));
             assert_is_healed(&sandbox, &server, &format!("{job} on {settings}"));
         }
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn after_the_budget_and_with_a_full_disk() {
     for settings in SERVERS {
@@ -80,10 +81,11 @@ fn where_there_is_no_way_to_heal_that_is_said_first() {
         let mut notes = ran.stderr.lines().filter(|line| line.contains("no way to heal") || line.contains("page.png"));
         assert!(notes.next().is_some_and(|first| first.contains("no way to heal")), "{}", ran.stderr);
     }
-    let ran = sandbox.run(&format!("probe page.png --reset true --url {}", server.address));
+    let ran = sandbox.run(&format!("probe page.png --reset cd --url {}", server.address));
     assert!(!ran.stderr.contains("no way to heal"));
 }
 
+#[cfg(unix)]
 #[test]
 fn an_ollama_that_vdiag_starts_cannot_write_the_users_store() {
     use std::os::unix::fs::PermissionsExt;
@@ -111,8 +113,10 @@ fn a_reset_command_that_fails_is_named_without_its_password() {
     let sandbox = with_pages();
     let server = Scripted::start(&sandbox, "kind=tgi; sticky=true");
     sandbox.write("reset.sh", "echo \"the password $1 is wrong\"; exit 1");
+    sandbox.write("reset.cmd", "@echo the password %1 is wrong\r\n@exit 1");
+    let reset = if cfg!(windows) { "reset.cmd swordfish" } else { "/bin/sh reset.sh swordfish" };
     let mut command = sandbox.command(&format!("diagnose page.png -o out --url {}", server.address));
-    let ran = Ran::of(command.args(["--reset", "/bin/sh reset.sh swordfish"])).exits(1);
+    let ran = Ran::of(command.args(["--reset", reset])).exits(1);
     let saved = String::from_utf8(sandbox.read("out/result.json")).unwrap();
     assert!(saved.contains("the password [hidden] is wrong") && !(saved + &ran.stdout).contains("swordfish"));
 }

@@ -2,19 +2,16 @@
 
 mod backends;
 mod bad_input;
-#[cfg(unix)]
 mod bisect;
 #[cfg(target_os = "linux")]
 mod browser;
 mod checks;
 mod classify;
-#[cfg(target_os = "linux")]
 mod compare;
-#[cfg(target_os = "linux")]
 mod compare_others;
 #[cfg(target_os = "linux")]
 mod cuda;
-#[cfg(target_os = "linux")]
+mod desktop;
 mod diagnose;
 mod doctor;
 mod documents;
@@ -25,30 +22,25 @@ mod for_server;
 mod fuzz;
 mod gate;
 mod gguf;
-#[cfg(target_os = "linux")]
 mod going_on;
 #[cfg(target_os = "linux")]
 mod gpu_trace;
-#[cfg(target_os = "linux")]
 mod guard;
-#[cfg(target_os = "linux")]
 mod guard_judging;
 mod hub;
 mod hunt;
 mod joined;
-#[cfg(target_os = "linux")]
 mod known_answers;
 mod lanes;
-#[cfg(target_os = "linux")]
 mod left_working;
 #[cfg(target_os = "linux")]
 mod limits;
 mod manual;
-#[cfg(unix)]
 mod matrix;
 mod matrix_file;
 mod newer_servers;
 mod ollama_store;
+mod on_any_system;
 mod overflow;
 mod pattern;
 mod pixels;
@@ -58,11 +50,13 @@ mod published;
 mod python_scripts;
 #[cfg(target_os = "linux")]
 mod real_answers;
+#[cfg(target_os = "linux")]
 mod real_checks;
 #[cfg(target_os = "linux")]
 mod real_compare;
 #[cfg(target_os = "linux")]
 mod real_diagnose;
+#[cfg(target_os = "linux")]
 mod real_engines;
 #[cfg(target_os = "linux")]
 mod real_fixes;
@@ -80,35 +74,32 @@ mod real_ollama;
 mod real_python;
 #[cfg(target_os = "linux")]
 mod real_requests;
+#[cfg(target_os = "linux")]
 mod real_servers;
 #[cfg(target_os = "linux")]
 mod real_trace;
+#[cfg(windows)]
+mod real_windows;
 #[cfg(target_os = "linux")]
 mod real_wrong_files;
 #[cfg(target_os = "linux")]
 mod real_wrong_kernels;
-#[cfg(target_os = "linux")]
 mod redact;
-#[cfg(unix)]
 mod released;
 mod repair;
-#[cfg(target_os = "linux")]
 mod repair_from;
 mod replay;
 mod replies;
 mod report;
 mod rescale;
-#[cfg(unix)]
 mod resume;
 mod scan;
 mod schema;
-#[cfg(unix)]
 mod server_scan;
 mod session;
 #[cfg(unix)]
 mod stranger;
 mod support;
-#[cfg(target_os = "linux")]
 mod text;
 mod tokens;
 mod towers;

@@ -1,17 +1,22 @@
 //! `vdiag matrix` with servers that it starts.
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::server::{chats, patterns, program, running, started_by_vdiag};
-use crate::support::{Ran, Sandbox, read_json};
+use crate::support::server::{chats, patterns, running, started_by_vdiag};
+use crate::support::{Ran, Sandbox, read_json, signals};
 
 fn command(sandbox: &Sandbox, flags: &str) -> Command {
     let mut command = sandbox.command(&format!("matrix m.toml {flags}"));
-    command.env("PATH", format!("{}:/usr/bin:/bin", sandbox.path("bin").display()));
+    let system = if cfg!(windows) { r"C:\Windows\System32" } else { "/usr/bin:/bin" };
+    command.env(
+        "PATH",
+        std::env::join_paths([sandbox.path("bin")].into_iter().chain(std::env::split_paths(system))).unwrap(),
+    );
     command
 }
 
@@ -135,7 +140,7 @@ fn ctrl_c_stops_the_servers_and_the_run_can_be_resumed() {
         std::thread::sleep(Duration::from_millis(10));
     }
     assert_eq!(patterns(&read_json(sandbox.path("out/result.json"))), ["HXH"]);
-    Command::new("sh").args(["-c", &format!("kill -INT {}", vdiag.id())]).status().unwrap();
+    signals::send("INT", &vdiag);
     assert_eq!(vdiag.wait().unwrap().code(), Some(130));
     assert_all_stopped(&sandbox);
     sandbox.run("report out --format markdown").says("1 not run");
@@ -147,13 +152,14 @@ fn ctrl_c_stops_the_servers_and_the_run_can_be_resumed() {
     assert_eq!(saved(&sandbox, "pids").lines().count(), 3);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_container_is_pulled_first_published_on_loopback_and_always_removed() {
     let sandbox = Sandbox::new();
     let engine = format!(
         "#!/bin/sh\necho \"$*$SETTING\" >> engine.log\ncase $1 in\nrun) port=${{6#*:}}; exec '{}' port=${{port%:*}} \"$(echo \"$*\" | grep -o exit=1)\";;
          exec) case \"$*\" in *' PATH '*) echo /bin/sh;; esac;;\nesac",
-        program().display()
+        crate::support::server::program().display()
     );
     sandbox.write("bin/docker", engine);
     std::fs::set_permissions(sandbox.path("bin/docker"), std::fs::Permissions::from_mode(0o755)).unwrap();

@@ -29,8 +29,13 @@ fn the_usual_store_is_in_the_home_folder() {
     sandbox.write(".ollama/keep", "");
     std::fs::rename(sandbox.path("store"), sandbox.path(".ollama/models")).unwrap();
     let mut command = sandbox.command("tokens a.png --model ollama:split");
-    Ran::of(command.env_remove("OLLAMA_MODELS").env("HOME", sandbox.path("")).env("USERPROFILE", sandbox.path("")))
-        .exits(0);
+    Ran::of(
+        command
+            .env_remove("OLLAMA_MODELS")
+            .env(crate::support::HOME, sandbox.path(""))
+            .env("USERPROFILE", sandbox.path("")),
+    )
+    .exits(0);
 }
 
 #[test]

@@ -112,7 +112,9 @@ fn a_poisoned_server_is_reset_or_not_trusted_again() {
 
     let sandbox = Sandbox::new();
     let server = Scripted::start(&sandbox, "sticky=1");
-    for (reset, want) in [("['/usr/bin/touch', 'reset']", "HHH"), ("['/usr/bin/true']", "---")] {
+    for (reset, want) in [("echo>reset", "HHH"), ("echo", "---")]
+        .map(|(line, want)| (serde_json::json!(vdiag_system::in_a_shell(line)), want))
+    {
         sandbox.write(
             "m.toml",
             format!("images.suspect = ['page.png', 'a.png']\n[server]\nurl = '{}'\nreset = {reset}", server.address),
@@ -149,7 +151,7 @@ fn a_key_on_the_command_line_is_not_saved() {
 fn sequences_are_built_in_or_files() {
     assert_eq!(patterns(&probe("sticky=1", "--sequence text-after", 1).2), ["HXXX"]);
     assert_eq!(patterns(&probe("", "--sequence flaky", 1).2), ["HXXXH"]);
-    let once = crate::support::root().join("probes/once.toml");
+    let once = crate::support::root().join("crates/vdiag-experiment/probes/once.toml");
     assert_eq!(patterns(&probe("", &format!("--sequence {}", once.display()), 1).2), ["X"]);
     Sandbox::new().run("probe page.png --url 127.0.0.1:1 --sequence posion").fails(2, "did you mean \"poison\"");
 }

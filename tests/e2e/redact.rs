@@ -10,8 +10,8 @@ use vdiag_report::{Format, Redactor, join, render};
 use crate::checks::faults;
 use crate::support::checkpoint::Tiny;
 use crate::support::server::Scripted;
+use crate::support::traced::clamped_run;
 use crate::support::{Sandbox, fixture, read_json};
-use crate::trace::clamped_run;
 
 /// A surname as a word, as a path, inside a tensor's name, and in another script.
 const MARKERS: [&str; 4] = ["Quillfeather", "/mnt/c/Users/Quillfeather/a.gguf", "blocks.1.Quillfeather", "欧阳"];

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{F16, F32, Gguf, Q8_0};
+use crate::support::traced::clamped_run;
 use crate::support::{Sandbox, fixture, read_json};
-use crate::trace::clamped_run;
 
 const WEIGHT: &str = "blk.1.ffn_down.weight";
 

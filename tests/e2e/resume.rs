@@ -1,5 +1,6 @@
 //! A resumed run trusts nothing that has changed, and two runs keep out of each other's way.
 
+#[cfg(target_os = "linux")]
 use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vdiag_image::{Pattern, Size, encode};
 
-use crate::support::{Ran, Sandbox, fixture, number};
+use crate::support::{Sandbox, fixture, number};
 
 const COUNT: usize = 24;
 
@@ -181,7 +181,9 @@ fn an_image_that_exhausts_memory_is_one_failed_row() {
     sandbox.write("c/a.png", sandbox.read("a.png"));
     sandbox.run("pattern checker --size 4000x4000 -o c/large.png").exits(0);
     let line = "scan c -m qwen --max-pixels 12845056 --resume out --json";
-    let result = Ran::of(sandbox.limited("ulimit -d 500000", line).env("RAYON_NUM_THREADS", "2")).exits(125).json();
+    let result = crate::support::Ran::of(sandbox.limited("ulimit -d 500000", line).env("RAYON_NUM_THREADS", "2"))
+        .exits(125)
+        .json();
     assert!(result["counts"]["safe"] == 1 && result["unreadable"][0]["error"].as_str().unwrap().contains("of memory"));
 
     // This is what two runs leave that the kernel has killed at that image.

@@ -78,7 +78,6 @@ fn keys(value: &Value, found: &mut BTreeSet<String>) {
     value.as_array().into_iter().flatten().for_each(|item| keys(item, found));
 }
 
-#[cfg(unix)]
 #[test]
 fn the_manual_names_every_field() {
     use vdiag_record::{

@@ -154,11 +154,10 @@ fn a_job_that_is_stopped_gives_what_it_had_finished() {
     assert_eq!(result.not_measured, [text(&images[1]), text(&images[2])]);
 }
 
-#[cfg(unix)]
 #[test]
 fn ctrl_c_in_a_long_run_loses_no_image_that_was_shown() {
     use std::io::{BufRead, BufReader};
-    use std::process::{Command, Stdio};
+    use std::process::Stdio;
 
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(&format!("activations {} -m qwen -o out", "a.png ".repeat(2000)));
@@ -167,7 +166,7 @@ fn ctrl_c_in_a_long_run_loses_no_image_that_was_shown() {
     let mut verdicts = lines.filter(|line| line.starts_with("SAFE:"));
     // By then the result is too large to be saved after every image.
     assert_eq!(verdicts.by_ref().take(150).count(), 150);
-    Command::new("sh").args(["-c", &format!("kill -INT {}", vdiag.id())]).status().unwrap();
+    crate::support::signals::send("INT", &vdiag);
     let shown = 150 + verdicts.count();
     assert_eq!(vdiag.wait().unwrap().code(), Some(130));
 

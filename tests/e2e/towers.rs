@@ -9,8 +9,7 @@ use vdiag_record::Architecture;
 use vdiag_tower::{Backend, Compute, Cpu, Model, Options};
 
 use crate::support::{
-    FAMILIES, Ran, SMOLVLM, Sandbox, assert_cases_match, assert_peaks_match, fixture, named, number, oracle, read_json,
-    text,
+    FAMILIES, Ran, SMOLVLM, Sandbox, assert_cases_match, assert_peaks_match, fixture, named, number, oracle, text,
 };
 
 const TOLERANCE: f64 = 1e-3;
@@ -146,7 +145,7 @@ fn full_attention_never_holds_the_square_of_the_patches() {
         peak_kilobytes = peak.unwrap_or(peak_kilobytes);
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    assert_eq!(read_json(sandbox.path("out/result.json"))["images"][0]["patches"], 12_288);
+    assert_eq!(crate::support::read_json(sandbox.path("out/result.json"))["images"][0]["patches"], 12_288);
     // One head's scores would take 604 MB.
     assert!((50_000..300_000).contains(&peak_kilobytes), "{peak_kilobytes} kB");
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::server::{chats, patterns, program, started_by_vdiag};
+use crate::support::traced::clamped_run;
 use crate::support::{Ran, Sandbox, root, text};
 
 fn step(result: &Value) -> &Value {
@@ -154,39 +155,6 @@ fn probe_starts_a_server_too_and_keeps_all_of_its_command() {
     let result = Ran::of(sandbox.command("probe a.png --json -o out --").args(&server)).exits(0).json();
     assert_eq!(result["command"], json!([&["vdiag", "probe", "a.png", "--"].map(String::from)[..], &server].concat()));
     assert!(patterns(&result) == ["HHH"] && chats(&sandbox).len() >= 3);
-}
-
-/// A saved run with a clamp, then a wrong result, and replies that read well. `name` stands wherever a server chooses one.
-pub fn clamped_run(sandbox: &Sandbox, name: &str) -> Value {
-    let server = format!("{} port={{port}}", program().display());
-    let mut result = sandbox.run(&format!("probe a.png --json -- {server}")).exits(0).json();
-    let weight = format!("v.blk.1.{name}");
-    let product = |weight: &str, output: f32, clamped: bool| {
-        json!({"weight": weight, "part": "vision", "stored": name, "backends": [name], "input_max": 9.0,
-               "output_max": output, "finite_input_max": 9.0, "finite_output_max": output, "clamped": clamped,
-               "emulated": false})
-    };
-    let products =
-        [product(name, 5.0, false), product("v.blk.99999999.a", 1.0, false), product(&weight, 65504.0, true)];
-    let fault = json!({"kind": "clamped", "evidence": "measured", "part": "vision", "op": name, "node": name,
-                       "weight": weight, "cause": "output", "backend": name, "input_max": 9.0, "output_max": 65504.0,
-                       "true_result": 98256.0, "promotion_helps": true});
-    result["command"][1] = json!("trace");
-    result["cells"][0]["tracing"] = json!({"promote": []});
-    result["cells"][0]["steps"][1]["trace"] =
-        json!({"graphs": 3, "cut_off": false, "first_fault": fault, "products": products});
-    let tensor = json!({"name": name, "stored": name, "shape": [576, 41, 1, 1]});
-    let wrong = json!({"kind": "wrong-result", "evidence": "measured", "part": "language", "op": name, "node": name,
-        "weight": name, "backend": name, "output_max": 9.0, "error": 1.9,
-        "wrong_result": {"limit": 0.01, "result": tensor, "operands": [tensor], "rows_compared": 41,
-            "wrong_rows": {"kind": "all"}, "wrong_columns": {"kind": "last", "count": 64}, "fused": [name],
-            "test_line": name, "saved_in": name}});
-    let checks = json!({"products": 3, "others": 1, "closest": 0.1,
-        "unchecked": [{"op": name, "backend": name, "why": "no-reference"}],
-        "wrong": [{"op": name, "weight": name, "backend": name, "error": 1.9}]});
-    result["cells"][0]["steps"][2]["trace"] =
-        json!({"graphs": 1, "cut_off": false, "first_fault": wrong, "products": [], "checks": checks});
-    result
 }
 
 #[test]

@@ -17,6 +17,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -36,8 +37,10 @@ struct Server {
 }
 
 fn main() -> Result<()> {
-    let settings =
-        std::env::args().filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into())));
+    // These are for a test in which its command must look like a real server's.
+    let in_a_variable = std::env::var("SCRIPTED").unwrap_or_default();
+    let words = in_a_variable.split(' ').map(String::from).chain(std::env::args());
+    let settings = words.filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into())));
     let server = Arc::new(Server {
         settings: settings.collect(),
         poisoned: false.into(),
@@ -45,6 +48,14 @@ fn main() -> Result<()> {
         unloads_at: None.into(),
         memory: Mutex::default(),
     });
+    if server.has("runner") {
+        // As Ollama starts its runner on a GPU: the words after `serve`, with another backend in this variable.
+        let words = Vec::from_iter(std::env::args().skip(2));
+        return Command::new(&words[0]).args(&words[1..]).env("GGML_BACKEND_PATH", "ggml-cuda.dll").status().map(drop);
+    } else if server.has("idle") {
+        std::thread::sleep(Duration::from_secs(60));
+        return Ok(());
+    }
     let listener = TcpListener::bind(format!("127.0.0.1:{}", server.get("port")))?;
     println!("{}", listener.local_addr()?);
     eprintln!("{}", server.get("log"));
@@ -55,9 +66,11 @@ fn main() -> Result<()> {
     if server.has("exit") {
         std::process::exit(3);
     }
-    let child = server
-        .has("child")
-        .then(|| std::process::Command::new("sh").args(["-c", "trap '' TERM; exec sleep 60"]).spawn());
+    let stubborn_child = || match cfg!(windows) {
+        true => Command::new(std::env::current_exe()?).arg("idle=1").spawn(),
+        false => Command::new("sh").args(["-c", "trap '' TERM; exec sleep 60"]).spawn(),
+    };
+    let child = server.has("child").then(stubborn_child);
     append(
         "pids",
         &format!("{} {}", std::process::id(), child.transpose()?.map_or(String::new(), |child| child.id().to_string())),

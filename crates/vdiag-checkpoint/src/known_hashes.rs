@@ -56,7 +56,7 @@ impl<'a> KnownHashes<'a> {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::Stored;

@@ -51,34 +51,14 @@ impl Shard {
     }
 
     /// It changes with every write to the file. `None` if the last was less than `least_age` ago.
-    #[cfg(unix)]
     pub(crate) fn stamp(&self, least_age: Duration) -> Option<String> {
-        use std::os::unix::fs::MetadataExt;
-        let about = self.file.metadata().ok()?;
-        // Unlike the time of modification, this one cannot be set back.
-        let changed = Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
-        let age = std::time::UNIX_EPOCH.elapsed().ok()?.checked_sub(changed)?;
-        let identity = (self.path.canonicalize().ok()?, about.ino(), about.len(), about.modified().ok()?, changed);
-        (age >= least_age).then(|| format!("{identity:?}"))
-    }
-
-    #[cfg(not(unix))]
-    pub(crate) fn stamp(&self, _least_age: Duration) -> Option<String> {
-        None
+        let (about, (number, changed)) = (self.file.metadata().ok()?, vdiag_system::last_change(&self.file)?);
+        let identity = (self.path.canonicalize().ok()?, number, about.len(), about.modified().ok()?, changed);
+        (changed.elapsed().ok()? >= least_age).then(|| format!("{identity:?}"))
     }
 
     /// Any number of threads may read at once.
-    #[cfg(unix)]
     pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
-        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset).map_err(Error::unreadable(&self.path))
-    }
-
-    #[cfg(windows)]
-    pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
-        // On a file, a read comes up short only at the end.
-        let whole = bytes.len();
-        let read = std::os::windows::fs::FileExt::seek_read(&self.file, bytes, offset);
-        let checked = |length| if length == whole { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) };
-        read.and_then(checked).map_err(Error::unreadable(&self.path))
+        vdiag_system::read_exact_at(&self.file, bytes, offset).map_err(Error::unreadable(&self.path))
     }
 }

@@ -37,6 +37,7 @@ pub(crate) fn next_task(diagnosis: &Diagnosis) -> Option<Task> {
         explaining(diagnosis),
         Vec::from_iter(kernel::to_find(diagnosis)),
         fixing(diagnosis),
+        without_a_trace(diagnosis),
         sharing(diagnosis),
     ];
     let is_possible = |task: &Task| !is_stuck || matches!(task, Task::Predict | Task::Hunt);
@@ -326,6 +327,16 @@ fn remaining_checks(diagnosis: &Diagnosis) -> Vec<Task> {
         None => return Vec::new(),
     };
     vec![check(name)]
+}
+
+/// For NaN in a server that cannot be traced, such as a hardened one. Where no remedy helps, a plainer setting may.
+fn without_a_trace(diagnosis: &Diagnosis) -> Vec<Task> {
+    let trace = diagnosis.stage(&Task::Trace);
+    let is_untraceable =
+        trace.is_some_and(|stage| stage.passes().is_none()) && steps(trace).all(|step| step.products().is_empty());
+    let is_nan = diagnosis.symptom_stage().and_then(Stage::failure).is_some_and(Step::may_be_nan);
+    let is_open = !diagnosis.fix.as_ref().is_some_and(|fix| fix.confirmed) && !diagnosis.comes_and_goes();
+    if is_untraceable && is_nan && is_open { settings::to_try(diagnosis) } else { Vec::new() }
 }
 
 /// Tries each remedy that fits, until one is confirmed.

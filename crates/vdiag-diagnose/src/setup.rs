@@ -31,6 +31,7 @@ pub(crate) fn fill_in(
     let mut names = weights_of(server);
     if let Some(description) = description {
         setup.command = config.secrets().hide_in_words(&description.command);
+        setup.likely_command = description.likely_command.clone();
         setup.variables =
             config.secrets().hide_in_words(&servers::settings_among(description.variables.iter().cloned()));
         setup.hardware = description.hardware.as_ref().map(|(name, _)| name.clone());

@@ -29,7 +29,7 @@ pub fn predict_as_described(server: &ServerDescription, options: &mut TowerOptio
     if options.model.is_none() {
         let weights = options.model.insert(weights(server)?);
         notes.push(if server.is_projector_assumed {
-            format!("llama-server does not name its projector, so the one beside its model is assumed, in {weights}.")
+            format!("The server does not name its projector, so the one beside its model is assumed, in {weights}.")
         } else {
             format!("Its vision weights are {weights}.")
         });

@@ -1,7 +1,7 @@
 //! The journal, and the saved requests. Only their owner can read them, and neither grows without end.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -27,10 +27,7 @@ fn file_of(number: u64) -> String {
 
 impl Evidence {
     pub(crate) fn open(out: &Path, most_bytes: u64) -> io::Result<Self> {
-        let mut folder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(out.join("incidents"))?;
+        vdiag_system::create_private_folder(&out.join("incidents"))?;
         let mut saved = BTreeMap::new();
         for entry in out.join("incidents").read_dir()? {
             let entry = entry?;
@@ -83,9 +80,6 @@ impl Evidence {
         if path.metadata().is_ok_and(|journal| journal.len() > limits::JOURNAL_BYTES) {
             fs::rename(&path, self.out.join(OLD_JOURNAL))?;
         }
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        options.create(true).append(true).open(path)?.write_all((serde_json::to_string(incident)? + "\n").as_bytes())
+        vdiag_system::append_privately(&path)?.write_all((serde_json::to_string(incident)? + "\n").as_bytes())
     }
 }

@@ -17,7 +17,7 @@ pub(crate) fn budget_on_the_cpu() -> u64 {
 
 /// What may be taken only to save time.
 pub(crate) fn spare() -> u64 {
-    process_limits().fold(available(false).unwrap_or(0), u64::min) / ONE_PART_IN
+    vdiag_system::memory_limits().into_iter().fold(available(false).unwrap_or(0), u64::min) / ONE_PART_IN
 }
 
 /// A failed allocation ends the process, so large ones are asked about first.
@@ -44,16 +44,4 @@ fn available(with_swap: bool) -> Option<u64> {
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     let swap = if with_swap { system.free_swap() } else { 0 };
     Some(system.available_memory().min(in_container.unwrap_or(u64::MAX)) + swap)
-}
-
-/// As `ulimit` sets them.
-#[cfg(target_os = "linux")]
-fn process_limits() -> impl Iterator<Item = u64> {
-    use rustix::process::{Resource, getrlimit};
-    [Resource::Data, Resource::As, Resource::Rss].into_iter().filter_map(|resource| getrlimit(resource).current)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn process_limits() -> impl Iterator<Item = u64> {
-    std::iter::empty()
 }

@@ -14,6 +14,7 @@ use crate::api::ChatApi;
 use crate::connection::{Connection, Identity, Inquiry, NotReady};
 use crate::exposure::Exposed;
 use crate::http::Response;
+use crate::local_process::LocalProcess;
 use crate::setting::Setting;
 use crate::{BaseUrl, Caches, ChatRequest, Error, ServerConfig, ServerDescription};
 
@@ -81,6 +82,12 @@ pub trait Adapter: Sync {
         &[]
     }
 
+    /// For a program that its app would have told where they are.
+    fn find_its_libraries(&self, _config: &mut ServerConfig) {}
+
+    /// Where there is no `LD_PRELOAD`, makes sure that this server loads the library in `folder`.
+    fn let_the_tracer_in(&self, _config: &mut ServerConfig, _folder: &Path) {}
+
     /// Why the tracer cannot be loaded into `command`, and the way round, if that starts such a build of this server.
     fn why_untraceable(&self, _command: &[String]) -> Option<&'static str> {
         None
@@ -131,6 +138,13 @@ pub trait Adapter: Sync {
         _health: &Response,
     ) -> Result<Option<Identity>, NotReady> {
         Ok(None)
+    }
+
+    /// The port that `process` listens on, if it is this server.
+    fn port_of(&self, process: &LocalProcess) -> Option<u16> {
+        let usual = self.kind().facts().usual_port;
+        self.is_started_by(&process.arguments)
+            .then(|| value_of(&process.arguments, "--port").map_or(Some(usual), |port| port.parse().ok()))?
     }
 
     fn signs(&self) -> &'static [Sign] {

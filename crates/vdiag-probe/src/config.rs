@@ -20,6 +20,8 @@ pub struct ServerConfig {
     pub env: BTreeMap<String, Option<String>>,
     /// More variables, for the server's own program and none of the commands below. Results leave them out.
     pub program_env: BTreeMap<String, String>,
+    /// That of the tracer, if it is traced.
+    pub tracer_folder: Option<PathBuf>,
     /// Commands to run before the server starts.
     pub before: Vec<Vec<String>>,
     /// Commands to run once it is ready.

@@ -26,8 +26,10 @@ pub struct ServerDescription {
     pub hardware: Option<(String, String)>,
     /// Settings of llama-server that change a tower's pixels or arithmetic, by flag or variable.
     pub settings: BTreeMap<String, String>,
-    /// That of a llama-server on this machine, without its address and key, and with its files by their whole paths.
+    /// That of a server on this machine, without its address and key, and with its files by their whole paths.
     pub command: Vec<String>,
+    /// Where no process shows one, a command that would run the same files.
+    pub likely_command: Vec<String>,
     /// The environment of that process, as `NAME=VALUE`. It may hold secrets.
     pub variables: Vec<String>,
     /// As Ollama names it.

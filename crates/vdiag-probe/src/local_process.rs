@@ -1,31 +1,45 @@
 //! The process of a server on this machine, which shows what its API does not.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
-pub(crate) struct LocalProcess {
+/// One of these is in the name of every server's process.
+const NAMES: [&str; 9] =
+    ["llama", "python", "vllm", "sglang", "transformers", "mlx", "lm studio", "lm-studio", "llmster"];
+
+pub struct LocalProcess {
+    id: u32,
     pub(crate) arguments: Vec<String>,
-    /// Each is `NAME=VALUE`.
+    /// Each is `NAME=VALUE`. Empty for another user's process.
     pub(crate) variables: Vec<String>,
     folder: PathBuf,
-    /// The files that it has mapped, where Linux lets vdiag see them.
-    pub(crate) maps: Option<String>,
+    /// Where the system shows it.
+    program: Option<PathBuf>,
 }
 
 impl LocalProcess {
-    /// The only one that `fits`, among those with one of `words` in their name.
-    pub(crate) fn find(words: &[&str], fits: impl Fn(&Self) -> bool) -> Option<Self> {
+    /// The only one that `fits`.
+    pub(crate) fn find(fits: impl Fn(&Self) -> bool) -> Option<Self> {
+        let mut found = Self::all().into_iter().filter(fits);
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    /// Those that may be a server.
+    pub(crate) fn all() -> Vec<Self> {
         let mut system = System::new();
         let names = ProcessRefreshKind::nothing().without_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, names);
         // Other programs' arguments and variables may hold secrets, so they are never read.
         let may_be_it = |process: &&Process| {
-            words.iter().any(|word| process.name().to_string_lossy().to_lowercase().contains(word))
+            NAMES.iter().any(|word| process.name().to_string_lossy().to_lowercase().contains(word))
         };
         let ids: Vec<Pid> = system.processes().values().filter(may_be_it).map(Process::pid).collect();
-        let details = names.with_cmd(UpdateKind::Always).with_environ(UpdateKind::Always).with_cwd(UpdateKind::Always);
+        let details = names
+            .with_cmd(UpdateKind::Always)
+            .with_environ(UpdateKind::Always)
+            .with_cwd(UpdateKind::Always)
+            .with_exe(UpdateKind::Always);
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&ids), true, details);
         let texts = |all: &[std::ffi::OsString]| all.iter().map(|text| text.to_string_lossy().into_owned()).collect();
         let described = |&id: &Pid| {
@@ -34,12 +48,23 @@ impl LocalProcess {
                 arguments: texts(process.cmd()),
                 variables: texts(process.environ()),
                 folder: process.cwd().map(Path::to_path_buf).unwrap_or_default(),
-                maps: fs::read_to_string(format!("/proc/{id}/maps")).ok(),
+                id: id.as_u32(),
+                program: process.exe().map(Path::to_path_buf),
             })
         };
-        let mut found = ids.iter().filter_map(described).filter(fits);
-        let first = found.next();
-        if found.next().is_none() { first } else { None }
+        ids.iter().filter_map(described).collect()
+    }
+
+    /// `None` where the system does not show them.
+    pub(crate) fn libraries(&self) -> Option<Vec<String>> {
+        Some(vdiag_system::libraries_of(self.id)?.iter().map(|path| path.display().to_string()).collect())
+    }
+
+    /// By its whole path, if that is known.
+    pub(crate) fn program(&self) -> String {
+        let found =
+            self.program.as_ref().filter(|program| program.is_file()).map(|program| program.display().to_string());
+        found.or(self.arguments.first().cloned()).unwrap_or_default()
     }
 
     /// `spellings` are a setting's flags, and then its variable. The last flag wins, and any flag beats the variable.

@@ -1,11 +1,10 @@
 //! The hardware of this machine, as its drivers list it. No GPU is opened.
 
 use std::env::consts;
-use std::fs;
-use std::path::Path;
 
 use sysinfo::{CpuRefreshKind, System};
 use vdiag_record::diagnosis::Setup;
+use vdiag_system::{has_no_gpu, nvidia_gpus};
 
 /// The hardware here, as a bug report names it.
 #[derive(Debug)]
@@ -36,21 +35,10 @@ impl ThisMachine {
 }
 
 const IS_APPLE_SILICON: bool = cfg!(all(target_os = "macos", target_arch = "aarch64"));
-/// The devices of NVIDIA's driver, of ROCm, of any GPU that Vulkan could use, and of a GPU under WSL.
-const DEVICES: [&str; 4] = ["/dev/nvidiactl", "/dev/kfd", "/dev/dri", "/dev/dxg"];
-
-/// Only Linux can tell.
-pub(crate) fn has_no_gpu() -> bool {
-    cfg!(target_os = "linux") && !DEVICES.iter().any(|device| Path::new(device).exists())
-}
 
 /// The name of its NVIDIA GPUs, if they are all alike.
 pub(crate) fn nvidia_gpu() -> Option<String> {
-    let name = |gpu: fs::DirEntry| {
-        let information = fs::read_to_string(gpu.path().join("information")).ok()?;
-        information.lines().find_map(|line| Some(line.strip_prefix("Model:")?.trim().to_owned()))
-    };
-    let mut names: Vec<String> = fs::read_dir("/proc/driver/nvidia/gpus").ok()?.flatten().filter_map(name).collect();
+    let mut names = nvidia_gpus();
     names.dedup();
     if names.len() == 1 { names.pop() } else { None }
 }

@@ -61,9 +61,11 @@ impl ServerConfig {
         // A command such as `env PYTHONPATH=src python` would drop the tracer.
         if let Some(Program::Command(words) | Program::Container(Container { args: words, .. })) = &mut traced.program {
             for word in words.iter_mut().filter(|word| word.starts_with("PYTHONPATH=")) {
-                word.insert_str("PYTHONPATH=".len(), &format!("{}:", tracer.python_folder().display()));
+                let own = word.split_off("PYTHONPATH=".len());
+                *word += &tracer.python_path(Some(own));
             }
         }
+        traced.tracer_folder = Some(tracer.folder().into());
         if let Some(Program::Container(container)) = &mut traced.program {
             let folder = tracer.folder().display();
             container.args.extend(["-v".into(), format!("{folder}:{folder}:ro")]);
@@ -104,7 +106,10 @@ impl ServerConfig {
         let mut folders = Vec::new();
         for server in servers::all() {
             folders.extend(server.protect_files(&mut config, log_file.parent().unwrap_or(log_file))?);
+            server.find_its_libraries(&mut config);
+            self.tracer_folder.iter().for_each(|folder| server.let_the_tracer_in(&mut config, folder));
         }
+        let launch = &Launch { folder: config.folder, ..launch.clone() };
         let program = config.program.expect("only a server with a program is started");
         if let (Program::Container(container), Some(path)) = (&program, config.program_env.get_mut("PYTHONPATH"))
             && !self.env.contains_key("PYTHONPATH")

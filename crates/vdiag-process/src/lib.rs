@@ -3,7 +3,6 @@
 mod command;
 mod container;
 mod credentials;
-mod descendants;
 mod error;
 mod fingerprints;
 mod group;
@@ -16,7 +15,6 @@ mod program;
 mod script;
 mod secrets;
 mod variable_name;
-mod watchdog;
 mod wrapper;
 
 pub use command::run_command;
@@ -26,7 +24,7 @@ pub use fingerprints::Fingerprints;
 pub use interrupt::Interrupt;
 pub use launch::Launch;
 pub use log::{LineReader, LogEvent, LogFacts};
-pub use mentions::Mentions;
+pub use mentions::{Mentions, is_mentioned_by};
 pub use one_shot::{Finished, run_once};
 pub use program::{Program, Running, free_port};
 pub use script::script_at;

@@ -1,10 +1,11 @@
 //! Whether a server could read an environment variable at all. A name that is nowhere in its code is inert.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use vdiag_system::libraries_of;
 use walkdir::WalkDir;
 
 use crate::variable_name::must_end_a_string;
@@ -33,7 +34,7 @@ impl Mentions {
             return Some(names);
         }
         let files = match &server.program {
-            Program::Command(command) => code_files(command, server),
+            Program::Command(command) => code_files(command, server)?,
             Program::Container(container) => vec![container.image.clone().into()],
         };
         let mut is_mentioned = |word: &str| {
@@ -58,32 +59,32 @@ impl Mentions {
 }
 
 /// The program, the scripts among its arguments, all code that its processes have mapped, and Ollama's backends.
-fn code_files(command: &[String], server: &Running) -> Vec<PathBuf> {
+/// `None` where the system does not show that code.
+fn code_files(command: &[String], server: &Running) -> Option<Vec<PathBuf>> {
     let program = server.launch.locate(&command[0]);
     let is_script = |path: &PathBuf| {
         let mut start = [0; 2];
         let has_shebang = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
         has_shebang
-            || path.extension().is_some_and(|extension| ["py", "sh", "js"].iter().any(|known| extension == *known))
+            || path.extension().is_some_and(|extension| {
+                ["py", "sh", "js", "bat", "cmd", "ps1"].iter().any(|known| extension == *known)
+            })
     };
     let arguments = command[1..].iter().map(|argument| server.launch.folder.join(argument));
     let small =
         arguments.filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() < MAX_SCRIPT_BYTES));
     let mut files: BTreeSet<PathBuf> = small.filter(is_script).collect();
-    for id in server.group.members() {
-        let maps = fs::read_to_string(format!("/proc/{id}/maps")).unwrap_or_default();
-        files.extend(
-            maps.lines().filter(|line| line.contains(" r-x")).filter_map(|line| Some(line[line.find('/')?..].into())),
-        );
-    }
+    libraries_of(std::process::id())?;
+    files.extend(server.group.members().into_iter().filter_map(libraries_of).flatten());
     // A runner that crashed has taken its libraries out of sight.
     files.extend(libraries_beside(&program));
-    [program].into_iter().chain(files).filter(|file| file.is_file()).collect()
+    Some([program].into_iter().chain(files).filter(|file| file.is_file()).collect())
 }
 
 /// Those of ggml and llama.cpp that are installed with `program`.
 pub(crate) fn libraries_beside(program: &Path) -> Vec<PathBuf> {
-    let folder = program.canonicalize().ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
+    let folder =
+        dunce::canonicalize(program).ok().and_then(|program| Some(program.parent()?.to_owned())).unwrap_or_default();
     let in_place =
         |place: &str| backends_in(&folder.join(place), if place.contains("ollama") { usize::MAX } else { 1 });
     [".", "../lib", "lib/ollama", "../lib/ollama"].into_iter().flat_map(in_place).collect()
@@ -96,7 +97,7 @@ fn backends_in(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> + u
     };
     let entries = WalkDir::new(folder).min_depth(1).max_depth(depth).into_iter().flatten();
     let backends = entries.filter(move |entry| is_backend(&entry.file_name().to_string_lossy()));
-    backends.filter_map(|entry| entry.path().canonicalize().ok())
+    backends.filter_map(|entry| dunce::canonicalize(entry.path()).ok())
 }
 
 fn holds(path: &Path, word: &str) -> Option<bool> {
@@ -116,6 +117,11 @@ fn holds(path: &Path, word: &str) -> Option<bool> {
     Some(true)
 }
 
+/// Whether `program`, or a library of llama.cpp that is installed with it, has `word` in it.
+pub fn is_mentioned_by(program: &Path, word: &str) -> bool {
+    libraries_beside(program).iter().map(AsRef::as_ref).chain([program]).any(|file| holds(file, word) == Some(true))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,7 +130,7 @@ mod tests {
     fn a_name_in_a_librarys_message_is_not_read() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let is_read = |content: &str, word: &str| {
-            fs::write(&file, content).unwrap();
+            std::fs::write(&file, content).unwrap();
             holds(file.path(), word).unwrap()
         };
         let library = "ELF\0with -DGGML_A to force\0%s: GGML_A:    no\n\0GGML_B_TOO\0GGML_C\0OLLAMA_AOLLAMA_B";

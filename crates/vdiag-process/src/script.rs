@@ -10,6 +10,8 @@ pub fn script_at(path: &Path) -> Option<Vec<String>> {
     path.metadata().ok().filter(|about| about.is_file() && about.len() < MOST_SCRIPT_BYTES)?;
     let text = fs::read_to_string(path).ok()?;
     let name = path.file_name()?.to_string_lossy();
-    let is_a_script = name.contains("Modelfile") || name.ends_with(".sh") || text.lines().next()?.ends_with("sh");
+    let is_a_script = name.contains("Modelfile")
+        || [".sh", ".bat", ".cmd", ".ps1"].iter().any(|ending| name.ends_with(ending))
+        || text.lines().next()?.ends_with("sh");
     is_a_script.then(|| text.lines().filter(|line| !line.starts_with('#')).map(Into::into).collect())
 }

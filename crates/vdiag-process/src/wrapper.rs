@@ -40,7 +40,7 @@ impl Wrapper {
 
 pub fn is_program(word: &str, program: &str) -> bool {
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".exe") == program && !word.contains('=')
+    name.trim_end_matches(".exe").trim_end_matches(".EXE") == program && !word.contains('=')
 }
 
 /// Puts a variable into `command` where it would otherwise be dropped or overridden. Returns whether it did.

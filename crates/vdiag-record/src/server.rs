@@ -46,6 +46,8 @@ pub struct ServerFacts {
     pub framework: Option<Framework>,
     /// What follows `vdiag diagnose` to start one. `{model}` stands for the model's name.
     pub start: &'static str,
+    /// The command that frees its memory and leaves it running.
+    pub unload: Option<&'static str>,
     /// The one that every release of it has.
     pub cure: Option<Cure>,
     /// The prefix by which `--model` names its store of models.
@@ -54,8 +56,15 @@ pub struct ServerFacts {
 
 impl ServerKind {
     pub fn facts(self) -> ServerFacts {
-        let plain =
-            |engine, start| ServerFacts { engine, start, usual_port: 8000, framework: None, cure: None, store: None };
+        let plain = |engine, start| ServerFacts {
+            engine,
+            start,
+            usual_port: 8000,
+            framework: None,
+            unload: None,
+            cure: None,
+            store: None,
+        };
         let llama_server = plain(Some("llama.cpp"), "-- llama-server -m MODEL.gguf --mmproj MMPROJ.gguf");
         let on_pytorch = |engine, start| ServerFacts { framework: Some(Framework::Pytorch), ..plain(engine, start) };
         match self {
@@ -63,6 +72,7 @@ impl ServerKind {
                 usual_port: 11434,
                 framework: Some(Framework::Ggml),
                 cure: Some(Cure::Unload),
+                unload: Some("ollama stop {model}"),
                 store: Some("ollama"),
                 ..plain(Some("ollama"), "--served-model {model} -- ollama serve")
             },
@@ -82,7 +92,7 @@ impl ServerKind {
                 framework: Some(Framework::Mlx),
                 ..plain(Some("mlx"), "-- mlx_vlm.server --model {model}")
             },
-            Self::LmStudio => llama_server,
+            Self::LmStudio => ServerFacts { usual_port: 1234, unload: Some("lms unload --all"), ..llama_server },
             Self::Tgi => on_pytorch(None, "-- text-generation-launcher --model-id {model} --port {port}"),
             Self::Openai => plain(None, "-- SERVER --port {port}"),
         }

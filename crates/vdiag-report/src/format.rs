@@ -18,7 +18,7 @@ pub(crate) fn printable_lines(text: &str) -> String {
         .join("\n")
 }
 
-fn is_unsafe(c: char) -> bool {
+pub(crate) fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -76,29 +76,6 @@ pub(crate) fn listed_briefly(names: &[impl AsRef<str>]) -> String {
     listed(&Vec::from_iter(shown))
 }
 
-/// One line that a shell splits into these arguments.
-pub fn command_line(arguments: &[String]) -> String {
-    let quote = |argument: &str| {
-        if argument.contains(is_unsafe) {
-            let byte = |byte: u8| {
-                if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\x{byte:02x}") }
-            };
-            format!("$'{}'", argument.bytes().map(byte).collect::<String>())
-        } else if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=@:+".contains(c))
-        {
-            argument.into()
-        } else {
-            format!("'{}'", argument.replace('\'', r"'\''"))
-        }
-    };
-    // A bug report has `~` for the home folder, which a shell expands only outside quotes.
-    let word = |argument: &String| match argument.strip_prefix("~/") {
-        Some(rest) if !rest.is_empty() => format!("~/{}", quote(rest)),
-        _ => quote(argument),
-    };
-    arguments.iter().map(word).collect::<Vec<_>>().join(" ")
-}
-
 /// Whether two paths, as people typed them, can be one file. A relative one may be the end of a whole one.
 pub(crate) fn may_be_one_file(one: &str, other: &str) -> bool {
     let [one, other] = [one, other].map(|path| Path::new(path.trim_start_matches("./")));
@@ -130,14 +107,5 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_the_terminal() {
         assert_eq!(printable("a\x1b[2J\n\u{202E}é"), r"a\u{1b}[2J\n\u{202e}é");
-    }
-
-    #[cfg(unix)]
-    #[test]
-    fn a_shell_reads_the_command_back() {
-        let arguments = ["plain.png", "", "a b", "it's", "$(id)`id`;*", "new\nline\x1b", "猫!", "~"].map(String::from);
-        let script = format!(r"printf '%s\0' {}", command_line(&arguments));
-        let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
-        assert_eq!(String::from_utf8(output.stdout).unwrap(), arguments.join("\0") + "\0");
     }
 }

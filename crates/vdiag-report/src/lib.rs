@@ -10,10 +10,12 @@ mod format;
 mod junit;
 mod pages;
 mod redact;
+mod shell;
 mod terminal;
 
 pub use document::Terminal;
 pub use export::{Format, ScanCsv, join, render};
-pub use format::{command_line, printable};
+pub use format::printable;
 pub use pages::diagnosis::trace_command;
 pub use redact::Redactor;
+pub use shell::command_line;

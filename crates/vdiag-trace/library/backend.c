@@ -3,15 +3,15 @@
 
 #include "backend.h"
 
-#include <dlfcn.h>
-
 #include "channel.h"
 #include "ggml.h"
+#include "scheduler.h"
 #include "segments.h"
+#include "system.h"
 #include "tensors.h"
 #include "tracer.h"
 
-__attribute__((visibility("default"))) void *ggml_backend_init(void);
+EXPORTED void *ggml_backend_init(void);
 
 typedef void *init_backend(void *device, const char *parameters);
 
@@ -122,17 +122,26 @@ void end_segments(void) {
     takes_segments = false;
 }
 
-static bool wrap_devices(void *library, void *address) {
-    // A build for another CPU may still be loaded from when ggml compared them, and must not run.
-    int (*score)(void) = dlsym(library, "ggml_backend_score");
-    int *other = score && score() == 0 ? NULL : ((int *(*)(void))address)();
-    if (!other) return false;
+static void wrap_devices(int *other) {
     registry.api_version = *other;
     for (size_t index = 0; index < ggml.backend_reg_dev_count(other); index++) {
         void **device = ggml.backend_reg_dev_get(other, index);
         wrap(device, &device[init_slot], traced_init);
     }
+}
+
+static bool wrap_a_loaded_backend(void *library, void *address) {
+    // A build for another CPU may still be loaded from when ggml compared them, and must not run.
+    int (*score)(void) = symbol_in(library, "ggml_backend_score");
+    int *other = score && score() == 0 ? NULL : ((int *(*)(void))address)();
+    if (other) wrap_devices(other);
     return false;
+}
+
+static bool wrap_the_linked_backends(void *library, void *count) {
+    int *(*get)(size_t) = symbol_in(library, "ggml_backend_reg_get");
+    for (size_t index = 0; get && index < ((size_t(*)(void))count)(); index++) wrap_devices(get(index));
+    return true;
 }
 
 static const char *own_name(void) {
@@ -146,7 +155,10 @@ void *ggml_backend_init(void) {
         // A later folder may still bring one.
         announce("\"no-shared-ggml\"\n");
     } else if (channel_is_open() && ggml_is_as_expected() && find_slots()) {
-        for_each_definition("ggml_backend_init", ggml_backend_init, wrap_devices);
+        redirect_imports("ggml_backend_sched_graph_compute", ggml_backend_sched_graph_compute);
+        redirect_imports("ggml_backend_sched_graph_compute_async", ggml_backend_sched_graph_compute_async);
+        for_each_definition("ggml_backend_init", ggml_backend_init, wrap_a_loaded_backend);
+        if (!registry.api_version) for_each_definition("ggml_backend_reg_count", NULL, wrap_the_linked_backends);
     }
     // The others give no devices and no extensions.
     for (size_t index = 0; index < 8; index++) registry.functions[index] = index ? (void *)stub_0 : (void *)own_name;

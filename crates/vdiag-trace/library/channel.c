@@ -3,37 +3,22 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
-static int channel = -1;
-static pid_t owner;
+#include "system.h"
+
+static connection channel = NO_CONNECTION;
+static int64_t owner;
 static bool has_stopped;
 static char pending[1 << 16];
 static size_t pending_size;
 
-static int connect_to_vdiag(void) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const char *path = getenv("VDIAG_TRACE_SOCKET");
-    if (!path || strlen(path) >= sizeof address.sun_path) return -1;
-    memcpy(address.sun_path, path, strlen(path));
-    int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connection >= 0 && connect(connection, (struct sockaddr *)&address, sizeof address) != 0) {
-        close(connection);
-        return -1;
-    }
-    return connection;
-}
-
 void announce(const char *event) {
     int saved_errno = errno;
-    int connection = connect_to_vdiag();
-    if (connection >= 0) {
-        send(connection, event, strlen(event), MSG_NOSIGNAL);
-        close(connection);
+    connection once = connect_to_vdiag();
+    if (once != NO_CONNECTION) {
+        send_some(once, event, strlen(event));
+        disconnect(once);
     }
     errno = saved_errno;
 }
@@ -45,25 +30,25 @@ __attribute__((constructor)) static void say_loaded(void) {
 
 bool channel_is_open(void) {
     // A forked process must not write into its parent's stream.
-    if (!has_stopped && owner != getpid()) {
-        owner = getpid();
+    if (!has_stopped && owner != process_id()) {
+        owner = process_id();
         channel = connect_to_vdiag();
         pending_size = 0;
-        has_stopped = channel < 0;
+        has_stopped = channel == NO_CONNECTION;
     }
     return !has_stopped;
 }
 
 static void stop(void) {
-    if (!has_stopped) close(channel);
+    if (!has_stopped) disconnect(channel);
     has_stopped = true;
 }
 
 void flush(void) {
     for (size_t done = 0; done < pending_size && !has_stopped;) {
-        ssize_t sent = send(channel, pending + done, pending_size - done, MSG_NOSIGNAL);
-        if (sent > 0) done += (size_t)sent;
-        else if (errno != EINTR) stop();
+        size_t sent = send_some(channel, pending + done, pending_size - done);
+        if (sent == 0) stop();
+        done += sent;
     }
     pending_size = 0;
 }
@@ -114,9 +99,9 @@ void put_parameters(const tensor *node) {
 bool receive(void *bytes, size_t size) {
     flush();
     for (size_t done = 0; done < size && !has_stopped;) {
-        ssize_t received = recv(channel, (char *)bytes + done, size - done, 0);
-        if (received > 0) done += (size_t)received;
-        else if (received == 0 || errno != EINTR) stop();
+        size_t received = receive_some(channel, (char *)bytes + done, size - done);
+        if (received == 0) stop();
+        done += received;
     }
     return !has_stopped;
 }

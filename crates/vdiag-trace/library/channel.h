@@ -1,5 +1,5 @@
-// The socket to vdiag. Events are lines of JSON, which src/event.rs reads. If vdiag goes away, tracing stops and the
-// server goes on.
+// The connection to vdiag. Events are lines of JSON, which src/event.rs reads. If vdiag goes away, tracing stops and
+// the server goes on.
 #pragma once
 
 #include <stdbool.h>
@@ -13,8 +13,11 @@ void announce(const char *event);
 // Connects if need be. False once tracing has stopped.
 bool channel_is_open(void);
 
-// Adds text to an event. A newline ends it.
-__attribute__((format(printf, 1, 2))) void put(const char *format, ...);
+// Adds text to an event. A newline ends it. MinGW would check it against a printf that lacks `%zu`.
+#ifndef __MINGW32__
+__attribute__((format(printf, 1, 2)))
+#endif
+void put(const char *format, ...);
 
 // Adds `"key":"name",` or, for NULL, nothing.
 void put_name(const char *key, const char *name);

@@ -1,42 +1,14 @@
 #include "ggml.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "channel.h"
 #include "scheduler.h"
+#include "system.h"
 
 struct ggml ggml;
 
 static void *ggml_library;
-
-typedef struct {
-    int to_skip;
-    char path[4096];
-} nth_library;
-
-static int copy_path(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size;
-    nth_library *nth = data;
-    if (nth->to_skip-- > 0) return 0;
-    snprintf(nth->path, sizeof nth->path, "%s", info->dlpi_name ? info->dlpi_name : "");
-    return 1;
-}
-
-void for_each_definition(const char *symbol, const void *ours, bool (*visit)(void *library, void *address)) {
-    // dlopen can deadlock inside dl_iterate_phdr, so each path is copied out first. The program itself is number 0.
-    for (int index = 1;; index++) {
-        nth_library nth = {.to_skip = index};
-        if (!dl_iterate_phdr(copy_path, &nth)) return;
-        void *library = nth.path[0] ? dlopen(nth.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-        if (!library) continue;
-        void *address = dlsym(library, symbol);
-        if (address && address != ours && visit(library, address)) return;
-        dlclose(library);
-    }
-}
 
 static bool keep_library(void *library, void *address) {
     (void)address;
@@ -49,7 +21,7 @@ void *ggml_symbol(const char *name) {
     if (!ggml_library) {
         for_each_definition("ggml_backend_sched_graph_compute", ggml_backend_sched_graph_compute, keep_library);
     }
-    return ggml_library ? dlsym(ggml_library, name) : NULL;
+    return ggml_library ? symbol_in(ggml_library, name) : NULL;
 }
 
 // The name of the first that is missing, or NULL.

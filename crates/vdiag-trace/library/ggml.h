@@ -100,9 +100,6 @@ struct ggml {
 
 extern struct ggml ggml;
 
-// Calls `visit` with the address of `symbol` in each loaded library that has one, until it returns true.
-void for_each_definition(const char *symbol, const void *ours, bool (*visit)(void *library, void *address));
-
 // NULL if no shared ggml is loaded, or if it lacks the symbol.
 void *ggml_symbol(const char *name);
 

@@ -1,11 +1,11 @@
 #include "on_the_cpu.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "rows.h"
 #include "scan.h"
+#include "system.h"
 #include "tensors.h"
 #include "vectors.h"
 
@@ -33,10 +33,10 @@ static struct {
 // Not through a backend, which the tracer or a fault may have wrapped.
 static bool keep_the_cpu_code(void *library, void *address) {
     // A build for another CPU may still be loaded from when ggml compared them, and must not run.
-    int (*score)(void) = dlsym(library, "ggml_backend_score");
+    int (*score)(void) = symbol_in(library, "ggml_backend_score");
     if (score && score() == 0) return false;
     cpu.plan = address;
-    cpu.compute = dlsym(library, "ggml_graph_compute");
+    cpu.compute = symbol_in(library, "ggml_graph_compute");
     return cpu.compute;
 }
 

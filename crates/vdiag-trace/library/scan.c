@@ -8,6 +8,7 @@
 #include <immintrin.h>
 #endif
 
+#include "system.h"
 #include "tensors.h"
 #include "vectors.h"
 
@@ -57,7 +58,7 @@ void decode(int type, const void *stored, float *floats, int64_t count) {
     int64_t done = 0;
 #ifdef __x86_64__
     // Every processor with AVX2 has F16C.
-    if (type == TYPE_F16 && __builtin_cpu_supports("avx2")) done = widen_with_f16c(stored, floats, count);
+    if (type == TYPE_F16 && has_avx2()) done = widen_with_f16c(stored, floats, count);
 #endif
     if (done < count) decoder_of(type)((const uint16_t *)stored + done, floats + done, count - done);
 }
@@ -111,7 +112,7 @@ __attribute__((target("avx2"))) static peak raised_with_avx2(peak so_far, const 
 
 static peak raised_quickly(peak so_far, const int32_t *bits, int64_t count) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) return raised_with_avx2(so_far, bits, count);
+    if (has_avx2()) return raised_with_avx2(so_far, bits, count);
 #endif
     return raised(so_far, bits, count);
 }

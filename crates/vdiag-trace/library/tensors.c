@@ -1,8 +1,9 @@
 #include "tensors.h"
 
+#include "system.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 static op_kind kind_by_name(const char *name) {
     static const struct {
@@ -114,8 +115,8 @@ bool is_vulkan(const char *backend) {
 }
 
 char *variable_that_forces_f16(void) {
-    char *value = getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
-    return value && (strcasecmp(value, "f16") == 0 || strcasecmp(value, "fp16") == 0) ? value : NULL;
+    char *value = variable_of_the_program("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
+    return value && is_listed(value, "f16,F16,fp16,FP16,Fp16,fP16") ? value : NULL;
 }
 
 bool is_op(const tensor *node, const char *name) {

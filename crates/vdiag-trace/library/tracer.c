@@ -1,6 +1,5 @@
 #include "tracer.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +12,7 @@
 #include "scan.h"
 #include "scores.h"
 #include "seen.h"
+#include "system.h"
 #include "tensors.h"
 
 // 1e9. Negative values from there on mean "masked", and are meant to become -inf in f16.
@@ -21,7 +21,6 @@ enum { REMEMBERED_PEAKS = 32 };
 // vdiag hears of every so many bytes, so that it knows how far a graph came.
 enum { BYTES_TOLD_AT_ONCE = 1 << 28 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool is_inside;
 
 static struct {
@@ -42,14 +41,14 @@ static struct {
 
 bool enter(void) {
     if (is_inside) return false;
-    pthread_mutex_lock(&lock);
+    lock();
     is_inside = true;
     return true;
 }
 
 void leave(void) {
     is_inside = false;
-    pthread_mutex_unlock(&lock);
+    unlock();
 }
 
 bool begin_graph(void *graph, bool is_whole) {

@@ -4,19 +4,19 @@
 #include <stdlib.h>
 
 #include "seen.h"
+#include "system.h"
 
 enum { LANES = 8 };
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4)));
 
 // Defines `name` from `name_inlined`, with a second build for processors that have AVX2.
 #ifdef __x86_64__
-#define FOR_EACH_PROCESSOR(result, name, parameters, arguments)                          \
-    __attribute__((target("avx2,fma"))) static result name##_with_avx2 parameters {      \
-        return name##_inlined arguments;                                                 \
-    }                                                                                    \
-    result name parameters {                                                             \
-        bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); \
-        return has_avx2 ? name##_with_avx2 arguments : name##_inlined arguments;         \
+#define FOR_EACH_PROCESSOR(result, name, parameters, arguments)                     \
+    __attribute__((target("avx2,fma"))) static result name##_with_avx2 parameters { \
+        return name##_inlined arguments;                                            \
+    }                                                                               \
+    result name parameters {                                                        \
+        return has_avx2() ? name##_with_avx2 arguments : name##_inlined arguments;  \
     }
 #else
 #define FOR_EACH_PROCESSOR(result, name, parameters, arguments) \

@@ -182,19 +182,33 @@ impl<S> Drop for Connection<'_, S> {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
-    use std::os::unix::net::UnixStream;
-
     use serde_json::{Value, json};
 
     use super::*;
 
+    /// A process that has said all, and takes any answer.
+    struct Said(io::Cursor<String>);
+
+    impl Read for Said {
+        fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+            self.0.read(bytes)
+        }
+    }
+
+    impl Write for Said {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
     fn heard(events: &[Value], rest: &str) -> Shared {
-        let (mut library, stream) = UnixStream::pair().unwrap();
-        events.iter().for_each(|event| writeln!(library, "{event}").unwrap());
-        library.write_all(rest.as_bytes()).unwrap();
-        library.shutdown(std::net::Shutdown::Write).unwrap();
+        let stream = Said(io::Cursor::new(String::from_iter(events.iter().map(|event| format!("{event}\n"))) + rest));
         let shared = Shared::default();
         follow(stream, &shared, None);
         shared

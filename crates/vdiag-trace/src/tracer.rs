@@ -15,8 +15,10 @@ use crate::listener::Listener;
 use crate::state::Shared;
 use crate::{Emulation, Error, python};
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libvdiag-trace.so"));
-const LIBRARY_NAME: &str = "libvdiag-trace.so";
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library"));
+/// From its working directory, ggml loads a library that has the name of a backend. No desktop has this one.
+const LIBRARY_NAME: &str = if cfg!(windows) { "ggml-musa.dll" } else { "libvdiag-trace.so" };
+const PATH_SEPARATOR: &str = if cfg!(windows) { ";" } else { ":" };
 const PYTHON_FOLDER: &str = "python";
 
 /// A server may compute a few more tokens after its reply has ended. It is done once it has been quiet for this long.
@@ -61,23 +63,13 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        if cfg!(not(unix)) {
-            return Err(Error::OtherSystem);
-        }
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix("vdiag-trace-").tempdir_in(temporary_folder())?;
+        let folder = vdiag_system::private_temporary_folder("vdiag-trace-")?;
         std::fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
         python::write_into(&folder.path().join(PYTHON_FOLDER))?;
         let shared = Arc::<Shared>::default();
         shared.lock().operands_folder = settings.operands_folder.clone();
         Ok(Self {
-            listener: Listener::start(
-                &folder.path().join("events"),
-                shared.clone(),
-                settings.emulated.map(|gpu| gpu.family),
-            )?,
+            listener: Listener::start(folder.path(), shared.clone(), settings.emulated.map(|gpu| gpu.family))?,
             folder,
             shared,
             settings,
@@ -89,9 +81,10 @@ impl Tracer {
         self.folder.path()
     }
 
-    /// It must come first on Python's path.
-    pub fn python_folder(&self) -> PathBuf {
-        self.folder().join(PYTHON_FOLDER)
+    /// The `PYTHONPATH` that loads the tracer, and then has the folders of `own`.
+    pub fn python_path(&self, own: Option<String>) -> String {
+        let folders = [self.folder().join(PYTHON_FOLDER).display().to_string()].into_iter().chain(own);
+        Vec::from_iter(folders).join(PATH_SEPARATOR)
     }
 
     /// The variables to start the program with. `inherited` gives those that it would have had.
@@ -101,20 +94,20 @@ impl Tracer {
         let preloaded: Vec<String> = inherited("LD_PRELOAD").into_iter().chain([library.clone()]).collect();
         let listed =
             |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("{name},{name}.weight"))).join(",");
-        let python_path = [self.python_folder().display().to_string()].into_iter().chain(inherited("PYTHONPATH"));
+
         let mut variables = vec![
-            ("PYTHONPATH", Vec::from_iter(python_path).join(":")),
+            ("PYTHONPATH", self.python_path(inherited("PYTHONPATH"))),
             // Compiled code runs no module that could be seen.
             ("TORCH_COMPILE_DISABLE", "1".into()),
             ("MLX_DISABLE_COMPILE", "1".into()),
-            ("VDIAG_TRACE_SOCKET", self.listener.path.display().to_string()),
+            ("VDIAG_TRACE_SOCKET", self.listener.address.clone()),
             ("VDIAG_TRACE_PROMOTE", listed(&self.settings.promoted)),
             ("VDIAG_TRACE_RECOMPUTE", listed(&self.settings.recomputed)),
             // CUDA would capture a graph for each node, and keep them all in the GPU's memory.
             ("GGML_CUDA_DISABLE_GRAPHS", "1".into()),
         ];
         if !LIBRARY.is_empty() {
-            variables.push(("LD_PRELOAD", preloaded.join(":")));
+            variables.extend(cfg!(target_os = "linux").then(|| ("LD_PRELOAD", preloaded.join(":"))));
             // It has room for one backend, and the program cannot do without its own.
             variables.push(("GGML_BACKEND_PATH", inherited("GGML_BACKEND_PATH").unwrap_or(library)));
         }
@@ -164,7 +157,7 @@ impl Tracer {
             None if state.last_graph_ended.is_some() || state.running_graphs > 0 => Ok(()),
             None if state.has_static_ggml => Err(Error::StaticBuild),
             None if state.is_loaded => Err(Error::NoGraph),
-            None if LIBRARY.is_empty() => Err(Error::OtherSystem),
+            None if LIBRARY.is_empty() => Err(Error::NoLibrary),
             None => Err(Error::NotLoaded),
         }
     }
@@ -192,11 +185,4 @@ impl Tracer {
             Obstacle::Packed => Reason::PackedNotEmulated,
         })
     }
-}
-
-/// LD_PRELOAD cannot quote a space or a colon, and a socket's path ends at 107 bytes.
-fn temporary_folder() -> PathBuf {
-    let usual = std::env::temp_dir();
-    let fits = usual.to_str().is_some_and(|path| path.len() <= 70 && !path.contains([' ', ':', ',', '$']));
-    if fits { usual } else { "/tmp".into() }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
+use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
@@ -11,6 +12,7 @@ use crate::commands::{
 };
 use crate::exit::{self, Status};
 use crate::invocation::Invocation;
+use crate::no_server;
 use crate::output::note;
 
 /// Finds out why a model server answers garbage or wrongly, down to the f16 matrix product that overflows.
@@ -93,6 +95,12 @@ pub fn run(arguments: Vec<OsString>) -> Status {
     let Cli { command, json, verbose } = match parse(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
+            if error.kind() == ErrorKind::MissingRequiredArgument
+                && let Some(advice) = no_server::advice(&arguments, |words| parse(words).is_ok())
+            {
+                format!("error: {advice}").lines().for_each(note);
+                return Status::BadInput;
+            }
             // There is nowhere left to report a failure to.
             let _ = error.print();
             return if error.use_stderr() { Status::BadInput } else { Status::NothingFound };

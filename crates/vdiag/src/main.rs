@@ -7,6 +7,7 @@ mod commands;
 mod exit;
 mod interrupt;
 mod invocation;
+mod no_server;
 mod notices;
 mod output;
 mod progress;

@@ -72,9 +72,13 @@ const MAY_DIFFER: &str = "started version platform kernels threads features prev
 fn with_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     for file in fixture("released/inputs").read_dir().unwrap().map(Result::unwrap) {
-        sandbox.write(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap());
+        let mut bytes = std::fs::read(file.path()).unwrap();
+        if cfg!(windows) && file.path().extension().is_some_and(|ending| ending == "toml") {
+            bytes = String::from_utf8(bytes).unwrap().replace(r#""/bin/echo""#, r#""cmd", "/C", "echo""#).into();
+        }
+        sandbox.write(file.file_name().to_str().unwrap(), bytes);
     }
-    std::os::unix::fs::symlink(server::program(), sandbox.path("scripted_server")).unwrap();
+    server::copy_to(&sandbox, "scripted_server");
     let hot = Tiny::scaled(&[("visual.blocks.1.mlp.down_proj.weight", 32768.0)]);
     sandbox.write("hot.gguf", Gguf::mmproj(&hot).bytes());
     sandbox.write("pages/a.png", sandbox.read("a.png"));

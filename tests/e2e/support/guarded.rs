@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ impl<'a> Guarded<'a> {
     }
 
     pub fn terminate(&self) {
-        Command::new("kill").arg(self.child.id().to_string()).status().unwrap();
+        super::signals::send("TERM", &self.child);
     }
 
     /// Returns its result.

@@ -2,7 +2,6 @@
 
 pub mod checkpoint;
 pub mod gguf;
-#[cfg(target_os = "linux")]
 pub mod guarded;
 pub mod hub;
 pub mod pdf;
@@ -10,7 +9,8 @@ pub mod pdf;
 pub mod recording;
 pub mod routes;
 pub mod server;
-#[cfg(target_os = "linux")]
+pub mod signals;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "most of it is for the rig"))]
 pub mod traced;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +20,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
+
+const NEEDED_BY_WINDOWS: [&str; 6] = ["SystemRoot", "ComSpec", "PATHEXT", "ProgramData", "TEMP", "TMP"];
+/// The variable that names the user's folder.
+pub const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 
 pub const FAMILIES: [&str; 12] = [
     "qwen2_vl",
@@ -37,7 +41,7 @@ pub const FAMILIES: [&str; 12] = [
 ];
 
 pub fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
+    std::path::absolute(Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()).unwrap()
 }
 
 pub fn fixture(path: &str) -> PathBuf {
@@ -116,6 +120,11 @@ impl Sandbox {
         command.current_dir(self.folder.path()).args(line.split_whitespace());
         if !self.online {
             command.env_clear().env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
+            command.envs(
+                NEEDED_BY_WINDOWS
+                    .iter()
+                    .filter_map(|name| Some((name, std::env::var_os(name).filter(|_| cfg!(windows))?))),
+            );
         }
         // Most tests are of the CPU backend, also on a machine with a GPU.
         command.env("OLLAMA_MODELS", self.path("store")).env("CUDA_VISIBLE_DEVICES", "");
@@ -123,6 +132,7 @@ impl Sandbox {
     }
 
     /// As [`Sandbox::command`], in a shell that first runs `limits`.
+    #[cfg(unix)]
     pub fn limited(&self, limits: &str, line: &str) -> Command {
         let (inner, mut command) = (self.command(line), Command::new("/bin/sh"));
         command.args(["-c", &format!("{limits}; exec \"$@\""), "sh"]).arg(inner.get_program()).args(inner.get_args());
@@ -252,4 +262,9 @@ pub fn assert_cases_match(sandbox: &Sandbox, folder: &Path, model: &str) -> Vec<
         assert_peaks_match(&result["images"][0], case);
     }
     cases
+}
+
+/// `text` with this system's separator in place of each slash.
+pub fn native(text: &str) -> String {
+    text.replace('/', std::path::MAIN_SEPARATOR_STR)
 }

@@ -5,15 +5,29 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::Sandbox;
 
 /// `cargo test` builds it as an example. With `--test e2e` alone it does not.
 pub fn program() -> PathBuf {
-    let examples = PathBuf::from(env!("CARGO_BIN_EXE_vdiag")).with_file_name("examples");
+    let examples = std::path::absolute(env!("CARGO_BIN_EXE_vdiag")).unwrap().with_file_name("examples");
     let program = examples.join(format!("scripted_server{}", std::env::consts::EXE_SUFFIX));
     assert!(program.is_file(), "build it with `cargo build --example scripted_server`");
     program
+}
+
+/// The same under another name. A link would show the old one in the list of processes.
+pub fn copy_to(sandbox: &Sandbox, name: &str) -> PathBuf {
+    let copy = sandbox.path(&format!("{name}{}", std::env::consts::EXE_SUFFIX));
+    std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+    // While this process has a file open for writing, so has each that another test is starting, and it cannot be run.
+    let is_copied = match cfg!(unix) {
+        true => Command::new("/bin/cp").arg(program()).arg(&copy).status().unwrap().success(),
+        false => std::fs::copy(program(), &copy).is_ok(),
+    };
+    assert!(is_copied);
+    copy
 }
 
 /// A `[server]` table that starts it with the words of `settings`, and fails on `page.png`.
@@ -33,6 +47,10 @@ impl Scripted {
     pub fn start(sandbox: &Sandbox, settings: &str) -> Self {
         let mut command = Command::new(program());
         command.args(["port=0", "suspect=page.png", "fault=glyphs"]).args(settings.split(';').map(str::trim));
+        Self::of(sandbox, &mut command)
+    }
+
+    pub fn of(sandbox: &Sandbox, command: &mut Command) -> Self {
         let mut child =
             command.current_dir(sandbox.path("")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let address = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
@@ -63,7 +81,12 @@ pub fn patterns(result: &Value) -> Vec<&str> {
 
 /// The scripted servers of this sandbox, and their children, that are still alive.
 pub fn running(sandbox: &Sandbox) -> Vec<String> {
-    let is_alive =
-        |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    let mut system = System::new();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
+    // Windows soon gives the id to another program.
+    let is_ours = |process: &Process| {
+        process.status() != ProcessStatus::Zombie && (cfg!(unix) || process.name() == "scripted_server.exe")
+    };
+    let is_alive = |pid: &&str| system.process(pid.parse().unwrap()).is_some_and(is_ours);
     String::from_utf8(sandbox.read("pids")).unwrap().split_whitespace().filter(is_alive).map(Into::into).collect()
 }

@@ -189,17 +189,11 @@ fn is_a_note(name: &Path) -> bool {
     name.to_str().is_some_and(|name| name.starts_with(NOTE) && name.ends_with(".json"))
 }
 
-/// Nobody can read the copy who could not read the original, and its owner can write it.
 fn copy(from: &Path, to: &Path) -> Result<(), Error> {
     let mut original = File::open(from).map_err(Error::unreadable(from))?;
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-        options.mode(original.metadata().map_err(Error::unreadable(from))?.mode() & 0o777 | 0o600);
-    }
+
     let folder = fs::create_dir_all(to.parent().expect("it is in the hidden folder"));
-    let new = folder.and_then(|()| options.write(true).create_new(true).open(to));
+    let new = folder.and_then(|()| vdiag_system::create_like(&original, to));
     new.and_then(|mut new| io::copy(&mut original, &mut new)).map(drop).map_err(Error::Unwritable)
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use serde_json::json;
+use vdiag_system::link;
 
 use super::Manifest;
 use crate::{Error, file_sha256};
@@ -38,13 +39,6 @@ pub(crate) fn write(name: &str, replaced: &Path, replacement: &Path, store: &Pat
     new.json["layers"] = layers.into();
     fs::write(folder.join("latest"), new.json.to_string()).map_err(Error::Unwritable)?;
     Ok(MODEL.into())
-}
-
-fn link(file: &Path, link: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    return std::os::unix::fs::symlink(file, link);
-    #[cfg(not(unix))]
-    return fs::hard_link(file, link);
 }
 
 fn hash_and_size(path: &Path) -> io::Result<(String, u64)> {

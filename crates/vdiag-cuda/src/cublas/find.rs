@@ -76,7 +76,7 @@ fn prefixes_of(program: &str) -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let programs = env::split_paths(&path).map(|folder| folder.join(format!("{program}{}", env::consts::EXE_SUFFIX)));
     // A virtual environment's Python is a link to another's, and a link to Ollama leads to its bundle.
-    let programs = programs.filter_map(|program| Some([program.canonicalize().ok()?, program]));
+    let programs = programs.filter_map(|program| Some([dunce::canonicalize(&program).ok()?, program]));
     let folders = programs.flat_map(|[real, linked]| [linked, real]).filter(|program| program.is_absolute());
     folders.flat_map(|program| program.ancestors().skip(1).take(2).map(Path::to_owned).collect::<Vec<_>>()).collect()
 }

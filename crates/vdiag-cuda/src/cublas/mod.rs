@@ -75,7 +75,7 @@ impl Cublas {
             Some(folder) if folder.is_dir() => {
                 find::in_folder(&std::path::absolute(folder).unwrap_or(folder.into()), &[13, 12])
             }
-            Some(file) => Vec::from_iter(file.canonicalize()),
+            Some(file) => Vec::from_iter(dunce::canonicalize(file)),
             None => find::candidates(majors),
         };
         let (mut reasons, mut loaded) = (Vec::new(), Vec::new());

@@ -44,7 +44,10 @@ impl Other {
     /// `line` is split as a shell would, and may begin with variables.
     pub fn command(line: &str, model: Option<String>, own: &Probe) -> Result<Self, Error> {
         let invalid = |why: &str| Error::Invalid(format!("--against-command {why}"));
-        let mut command = shlex::split(line).ok_or_else(|| invalid("has a quote that is not closed"))?;
+        // On Windows a backslash is part of a path.
+        let escaped = if cfg!(windows) { line.replace('\\', "\0") } else { line.into() };
+        let words = shlex::split(&escaped).map(|words| words.iter().map(|word| word.replace('\0', "\\")).collect());
+        let mut command: Vec<String> = words.ok_or_else(|| invalid("has a quote that is not closed"))?;
         let program = command.iter().position(|word| !word.contains('=')).ok_or_else(|| invalid("names no program"))?;
         let mut server = ServerConfig { model, timeouts: own.server.timeouts, ..ServerConfig::default() };
         for assignment in command.drain(..program) {

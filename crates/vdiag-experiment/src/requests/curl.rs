@@ -2,6 +2,7 @@
 
 use vdiag_probe::{ChatRequest, ServerConfig, servers};
 use vdiag_record::Server;
+use vdiag_record::diagnosis::curl_command;
 
 /// The path and the body.
 pub fn post(server: &Server, request: &ChatRequest) -> (&'static str, String) {
@@ -19,6 +20,5 @@ pub fn command(config: &ServerConfig, server: &Server, path: &str, file: &str) -
     let variable = config.key_variable.as_deref().unwrap_or(ServerConfig::KEY_VARIABLE);
     let is_a_name = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let has_a_key = is_a_name && std::env::var_os(variable).is_some();
-    let key = if has_a_key { format!(" -H \"Authorization: Bearer ${variable}\"") } else { String::new() };
-    format!("curl '{url}{path}' -H 'Content-Type: application/json'{key} --data-binary @{file}")
+    curl_command(&format!("{url}{path}"), has_a_key.then_some(variable), file)
 }

@@ -89,7 +89,7 @@ pub(super) fn resolved(output: &Path) -> Result<PathBuf, Error> {
     if !path.is_symlink() || path.is_file() {
         return Ok(path);
     }
-    path.canonicalize().map_err(|_| Error::file(output, "this is a link that leads nowhere; choose another name"))
+    dunce::canonicalize(path).map_err(|_| Error::file(output, "this is a link that leads nowhere; choose another name"))
 }
 
 pub(super) fn folder_of(output: &Path) -> &Path {

@@ -26,7 +26,7 @@ const SUMMARIES_APART: Duration = Duration::from_secs(30);
 
 /// Whether any shard of `folder` has something to measure or to list.
 pub fn has_pictures(folder: &Path) -> bool {
-    let whole = folder.canonicalize().unwrap_or(folder.into());
+    let whole = dunce::canonicalize(folder).unwrap_or(folder.into());
     walk(folder.into()).any(|(_, path)| path.map_or(true, |path| !matches!(read_picture(&whole, &path), Ok(None))))
 }
 

@@ -53,7 +53,7 @@ impl<'a> Scanner<'a> {
             folder.read_dir().map_err(|error| Error::file(folder, error))?;
         }
         // Only its last name goes into the key, since machines may mount it in different places.
-        let whole = folder.canonicalize().unwrap_or(folder.into());
+        let whole = dunce::canonicalize(folder).unwrap_or(folder.into());
         let blank = examiner.blank_result();
         let name = whole.file_name().map_or("None".into(), |name| format!("Some({name:?})"));
         // Saved scans are known by a hash of this spelling.

@@ -9,13 +9,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use vdiag_process::LogEvent;
+use vdiag_process::{LogEvent, Program, is_mentioned_by};
 use vdiag_record::{Cure, Hardware, Server, ServerKind, SettingChange, SettingId, build_number, excerpt};
 
 use self::process::LlamaProcess;
 use crate::adapter::{RequestOption, ServedWeights, Sign, listen_on_loopback, place_of, thinking_off_in_the_template};
 use crate::connection::{Connection, SHORT_WAIT, items};
 use crate::exposure::{CACHE_STEP, Exposed};
+use crate::local_process::LocalProcess;
 use crate::request::unique_prompt;
 use crate::setting::Setting;
 use crate::{Adapter, BaseUrl, Caches, ChatRequest, Error, ServerConfig, ServerDescription};
@@ -110,6 +111,18 @@ impl Adapter for LlamaServer {
         &["GGML_", "LLAMA_ARG_", "MTMD_"]
     }
 
+    fn let_the_tracer_in(&self, config: &mut ServerConfig, _folder: &Path) {
+        // A build whose backends are linked in looks for more only to read such a flag. This one changes nothing else.
+        const FLAG: &str = "--override-tensor-draft";
+        let launch = config.launch();
+        if let Some(Program::Command(words)) = &mut config.program
+            && !cfg!(target_os = "linux")
+            && place_of(words, "llama-server", None).is_some_and(|at| is_mentioned_by(&launch.locate(&words[at]), FLAG))
+        {
+            words.extend([FLAG, "no_such_tensor=CPU"].map(String::from));
+        }
+    }
+
     fn why_untraceable(&self, command: &[String]) -> Option<&'static str> {
         runs_llama_serve(command).then_some(
             "`llama serve` from llama.cpp's installer is a static build, which no library can be loaded into. Trace \
@@ -163,6 +176,16 @@ impl Adapter for LlamaServer {
             None if modalities.is_object() && modalities["video"].is_null() => Some("llama.cpp-b9222".into()),
             None => None,
         }
+    }
+
+    fn port_of(&self, process: &LocalProcess) -> Option<u16> {
+        let is_a_server =
+            place_of(&process.arguments, "llama-server", None) == Some(0) || runs_llama_serve(&process.arguments);
+        // Ollama and LM Studio each run one, which only they are meant to talk to.
+        let program = process.program().to_lowercase().replace(['-', ' ', '\\'], "/");
+        let is_an_apps =
+            ["lib/ollama/", "ollama.app/", "extensions/backends/"].iter().any(|folder| program.contains(folder));
+        process::port_of(process).filter(|_| is_a_server && !is_an_apps)
     }
 
     fn describe(&self, server: &Connection, url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {

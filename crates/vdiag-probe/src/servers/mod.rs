@@ -17,6 +17,7 @@ use vdiag_process::LogEvent;
 use vdiag_record::{ServerKind, SettingId, VariantArray, excerpt};
 
 use crate::Adapter;
+use crate::local_process::LocalProcess;
 
 /// Whatever the server, these change what a GPU computes.
 const SHARED_PREFIXES: [&str; 2] = ["CUDA_VISIBLE_", "HIP_VISIBLE_"];
@@ -75,6 +76,15 @@ pub fn settings_among(variables: impl Iterator<Item = String>) -> Vec<String> {
     let mut settings: Vec<_> = variables.filter(is_wanted).collect();
     settings.sort();
     settings
+}
+
+/// The servers among this machine's processes, with their ports. None of them is sent anything.
+pub fn running_here() -> Vec<(ServerKind, u16)> {
+    let of = |process: &LocalProcess| all().find_map(|server| Some((server.kind(), server.port_of(process)?)));
+    let mut found = Vec::from_iter(LocalProcess::all().iter().filter_map(of));
+    found.sort_by_key(|&(_, port)| port);
+    found.dedup();
+    found
 }
 
 #[cfg(test)]

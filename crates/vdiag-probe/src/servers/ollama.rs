@@ -1,9 +1,11 @@
 //! Ollama, in its native API.
 
+mod app;
 mod store;
 mod variations;
 
 use self::store::Contents;
+use vdiag_system::has_no_gpu;
 
 use std::path::Path;
 
@@ -18,7 +20,8 @@ use crate::adapter::{RequestOption, Residency, ServedWeights, place_of};
 use crate::api::{ChatApi, ollama_body};
 use crate::connection::{Connection, Identity, Inquiry, NotReady, SHORT_WAIT, items, texts_of};
 use crate::http::Response;
-use crate::machine::{first_gpu, has_no_gpu};
+use crate::local_process::LocalProcess;
+use crate::machine::first_gpu;
 use crate::setting::Setting;
 use crate::{Adapter, BaseUrl, ChatRequest, Error, Message, MessagePart, ServerConfig, ServerDescription};
 
@@ -99,6 +102,18 @@ impl Adapter for Ollama {
                 .and_then(|entry| entry["size"].as_u64()),
             is_quantized: stored_as.map(|name| !["F32", "F16", "BF16"].contains(&name)),
             checkpoint: None,
+        }
+    }
+
+    /// From 0.30 it gives its runner a GPU's backend in `GGML_BACKEND_PATH`, and so only the working directory is left.
+    fn let_the_tracer_in(&self, config: &mut ServerConfig, folder: &Path) {
+        let launch = config.launch();
+        if let Some(Program::Command(words)) = &mut config.program
+            && cfg!(windows)
+            && place_of(words, "ollama", Some("serve")) == Some(0)
+            && let Ok(program) = std::path::absolute(launch.locate(&words[0]))
+        {
+            (words[0], config.folder) = (program.display().to_string(), folder.into());
         }
     }
 
@@ -186,6 +201,10 @@ impl Adapter for Ollama {
     }
 
     /// It has the model loaded if nothing else tells where that runs.
+    fn port_of(&self, process: &LocalProcess) -> Option<u16> {
+        app::port_of(process)
+    }
+
     fn describe(&self, server: &Connection, url: &BaseUrl, description: &mut ServerDescription) -> Result<(), Error> {
         let model = &server.model;
         let (status, shown) = show(server, model).map(|shown| (shown.status, shown.body)).unwrap_or_default();
@@ -197,6 +216,9 @@ impl Adapter for Ollama {
         description.weights.reverse();
         description.quantization = shown["details"]["quantization_level"].as_str().map(Into::into);
 
+        if url.is_local() {
+            app::describe(url.port(), description);
+        }
         let is_here = url.is_local() && description.weights.iter().any(|file| Path::new(file).is_file());
         let mut gpu_share = self.residency(server).gpu_share;
         if gpu_share.is_none() && !(is_here && has_no_gpu()) {

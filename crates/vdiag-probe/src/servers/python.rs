@@ -9,8 +9,6 @@ use crate::connection::Connection;
 use crate::description::ServerDescription;
 use crate::local_process::LocalProcess;
 
-const PROCESS_NAMES: [&str; 5] = ["python", "vllm", "sglang", "transformers", "mlx"];
-
 /// Whether `words` have Python run one of `modules`, or a script of that name.
 pub(super) fn runs_one_of(words: &[String], modules: &[&str]) -> bool {
     modules.iter().any(|module| place_of(words, module, None).is_some())
@@ -18,12 +16,7 @@ pub(super) fn runs_one_of(words: &[String], modules: &[&str]) -> bool {
 
 /// `None` unless it is on this machine.
 fn process_of(adapter: &dyn Adapter, url: &BaseUrl) -> Option<LocalProcess> {
-    let usual_port = adapter.kind().facts().usual_port.to_string();
-    let fits = |process: &LocalProcess| {
-        adapter.is_started_by(&process.arguments)
-            && value_of(&process.arguments, "--port").unwrap_or(&usual_port) == url.port().to_string()
-    };
-    url.is_local().then(|| LocalProcess::find(&PROCESS_NAMES, fits))?
+    url.is_local().then(|| LocalProcess::find(|process| adapter.port_of(process) == Some(url.port())))?
 }
 
 /// The folder or the hub's id of its model. `command` is empty unless vdiag has started it.

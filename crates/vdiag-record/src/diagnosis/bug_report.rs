@@ -31,8 +31,11 @@ pub struct Setup {
     /// Whether vdiag starts it.
     pub is_started: bool,
     pub has_reset_command: bool,
-    /// As the user gave it, or as a running llama-server on this machine has it.
+    /// As the user gave it, or as a running server on this machine has it.
     pub command: Vec<String>,
+    /// For an app that shows no command, one that would run the same files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub likely_command: Vec<String>,
     /// Those of ggml, llama.cpp and Ollama that a server which vdiag starts inherits, as `NAME=VALUE`.
     pub variables: Vec<String>,
     /// These three are known only for a server on this machine.
@@ -72,4 +75,12 @@ pub struct Weights {
     /// Of the whole file. It is worked out only for a server that fails.
     #[serde(default)]
     pub sha256: Option<String>,
+}
+
+/// The line that posts `file`, for this system's shell. `url` holds no quote, and `key_variable` is a plain name.
+pub fn curl_command(url: &str, key_variable: Option<&str>, file: &str) -> String {
+    // In PowerShell, `curl` is another command, and `@` is an operator.
+    let (program, scope, quote) = if cfg!(windows) { ("curl.exe", "env:", "'") } else { ("curl", "", "") };
+    let key = key_variable.map_or(String::new(), |name| format!(" -H \"Authorization: Bearer ${scope}{name}\""));
+    format!("{program} '{url}' -H 'Content-Type: application/json'{key} --data-binary {quote}@{file}{quote}")
 }

@@ -7,7 +7,8 @@ use vdiag_record::{Activations, Baseline, CEILING, Device, Gate, Image, Number, 
 use super::shared::{distinct, how_to_repeat, risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
-use crate::format::{amount, command_line, count_of};
+use crate::format::{amount, count_of};
+use crate::shell::command_line;
 
 /// Roundings and quantization alone move a peak by less than this factor.
 const GROWN: f32 = 1.1;

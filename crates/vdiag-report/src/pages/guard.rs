@@ -5,7 +5,8 @@ use vdiag_record::guard::{GuardRun, Handling, Incident};
 use super::next_command::not_an_option;
 use super::shared::table;
 use crate::document::{Bar, Block, Cell, Conclusion, Document, Forms, Table, Tone};
-use crate::format::{command_line, count, count_of};
+use crate::format::{count, count_of};
+use crate::shell::command_line;
 
 const PERIODS: u64 = 12;
 

@@ -4,7 +4,8 @@ use super::matrix::words::reading;
 use super::requests::left_broken;
 use super::shared::{risk_cells, server_name, share, table, tower_basis};
 use crate::document::{Block, Cell, Document, Table, Tone};
-use crate::format::{command_line, count_of};
+use crate::format::count_of;
+use crate::shell::command_line;
 
 pub(super) fn page(result: &Hunt, rows: usize) -> Document {
     let mut blocks = Vec::new();

@@ -7,7 +7,7 @@ use super::cross_check::{self, Bearing};
 use super::shared::{distinct, name_of, server_name};
 use super::{bisect, diagnosis, gate, hunt, matrix, repair, scan, words};
 use crate::document::{Block, Document};
-use crate::format::command_line;
+use crate::shell::command_line;
 
 /// A bug report has room for so many rows of a table.
 const ROWS: usize = 12;

@@ -7,7 +7,8 @@ use vdiag_record::printed::{Doctor, DryRun, GpuObservations, GpuTest, ImageSizes
 use vdiag_record::{Gpu, SCHEMA, label};
 
 use crate::document::{Block, Cell, Document, Table};
-use crate::format::{command_line, count, size};
+use crate::format::{count, size};
+use crate::shell::command_line;
 
 /// The columns that a label of `doctor` takes.
 const LABEL_WIDTH: usize = 9;

@@ -4,7 +4,8 @@ use vdiag_record::{ApiRoute, Attempt, Processor, Server, ServerKind, Step, Verdi
 
 use super::words;
 use crate::document::Block;
-use crate::format::{command_line, count_of};
+use crate::format::count_of;
+use crate::shell::command_line;
 
 /// `None` if there is no line of it.
 pub(crate) fn end_of_the_log(attempt: &Attempt, most_lines: usize) -> Option<String> {

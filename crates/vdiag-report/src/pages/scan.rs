@@ -5,7 +5,8 @@ use super::server_scan;
 use super::shared::{risk_cells, share, table, tower_basis};
 use super::words::{verdict_name, what_safe_covers};
 use crate::document::{Bar, Block, Cell, Document, Forms, Tone};
-use crate::format::{command_line, count, count_of, size};
+use crate::format::{count, count_of, size};
+use crate::shell::command_line;
 
 pub(crate) const COLUMNS: [&str; 7] = ["image", "verdict", "peak", "gemm", "size", "sha256", "error"];
 

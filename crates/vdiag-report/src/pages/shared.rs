@@ -4,7 +4,7 @@ use vdiag_record::{Attempt, Origin, PredictingTower, Risk, Server, Warning, Word
 
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
-use crate::format::command_line;
+use crate::shell::command_line;
 
 pub(super) fn with_origin(mut document: Document, origin: &Origin) -> Document {
     let made_by = Block::Text(format!("vdiag {}, {}", origin.version, origin.started));

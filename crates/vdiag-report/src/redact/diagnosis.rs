@@ -1,7 +1,7 @@
 //! A diagnosis, with only what is known to be safe.
 
 use vdiag_record::diagnosis::{
-    Cause, Diagnosis, Fix, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights,
+    Cause, Diagnosis, Fix, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights, curl_command,
 };
 use vdiag_record::{Damage, FileCheck};
 
@@ -71,8 +71,7 @@ fn curl(line: &str, file: &str) -> Option<String> {
     let url = line.split('\'').nth(1)?;
     let route = ROUTES.into_iter().find(|route| url.ends_with(route))?;
     let server = on_loopback(url).unwrap_or("http://127.0.0.1:8080".into());
-    let key = if line.contains("Authorization") { " -H \"Authorization: Bearer $VDIAG_API_KEY\"" } else { "" };
-    Some(format!("curl '{server}{route}' -H 'Content-Type: application/json'{key} --data-binary @{file}"))
+    Some(curl_command(&format!("{server}{route}"), line.contains("Authorization").then_some("VDIAG_API_KEY"), file))
 }
 
 fn stage(names: &mut Names, old: &Stage) -> Stage {
@@ -119,6 +118,7 @@ fn setup(names: &mut Names, old: &Setup) -> Setup {
     };
     Setup {
         command: names.command(&old.command),
+        likely_command: names.command(&old.likely_command),
         variables: names.command(&old.variables),
         platform: names.optional(&old.platform),
         cpu: names.optional(&old.cpu),

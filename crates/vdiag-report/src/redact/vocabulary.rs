@@ -39,7 +39,7 @@ const WORDS: [&str; 8] = [
      tesla quadro laptop generation sxm pcie hbm gb nvl pro amd epyc ryzen intel xeon core processor apple tm gold platinum",
     // Servers.
     "mlx vlm ollama llama cpp server cli mtmd completion serve create vllm sglang lm studio tgi openai transformers python sh \
-     env docker podman modelfile gguf safetensors toml rc dev",
+     env exe cmd docker podman modelfile gguf safetensors toml rc dev",
     // Their settings.
     "ggml vk omp bind nobind compile compilation mmq mmproj ctx ngl np fa ub ubatch batch parallel threads port host jinja warmup offload keep alive kv ctk ctv \
      num predict attention temperature top min repeat penalty presence frequency last think thinking enable disable \

@@ -1,11 +1,15 @@
 """The connection to vdiag. src/event.rs describes the events."""
 
 import contextlib
+import errno
+import io
 import json
 import math
 import os
 import socket
 import struct
+import sys
+import time
 
 SOCKET = os.environ["VDIAG_TRACE_SOCKET"]
 F32_MAX = 3.4028234e38
@@ -14,16 +18,50 @@ F32_MAX = 3.4028234e38
 has_given_up = False
 
 
+class Pipe:
+    """A named pipe of Windows, with what is used here of a socket."""
+
+    def __init__(self) -> None:
+        # It is busy between one client and the next.
+        for tries_left in reversed(range(500)):
+            try:
+                self.file = io.FileIO(SOCKET, "r+")
+                return
+            except OSError as error:
+                if error.errno != errno.EINVAL or not tries_left:
+                    raise
+                time.sleep(0.01)
+
+    def sendall(self, data: bytes, _flags: int) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self.file.write(rest) :]
+
+    def recv(self, count: int) -> bytes:
+        return self.file.read(count)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def connect() -> Pipe | socket.socket:
+    if sys.platform == "win32":
+        return Pipe()
+    connection = socket.socket(socket.AF_UNIX)
+    # The program may have set a default.
+    connection.settimeout(None)
+    connection.connect(SOCKET)
+    return connection
+
+
 class Channel:
     def __init__(self) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
-        # The program may have set a default.
-        self.socket.settimeout(None)
-        self.socket.connect(SOCKET)
+        self.socket = connect()
         self.waiting: list[bytes] = []
 
     def __del__(self) -> None:
-        self.socket.close()
+        with contextlib.suppress(AttributeError):
+            self.socket.close()
 
     def put(self, event: object, *values: bytes) -> None:
         self.waiting += [json.dumps(event).encode() + b"\n", *values]

@@ -9,8 +9,8 @@ use vdiag_image::ImageFile;
 use vdiag_probe::{ChatImage, ServerConfig, Timeouts};
 use vdiag_process::Interrupt;
 use vdiag_record::Record;
+use vdiag_system::in_a_shell;
 
-use super::server_args::in_a_shell;
 use crate::exit::{Failure, Status};
 use crate::interrupt::Catch;
 use crate::invocation::Invocation;

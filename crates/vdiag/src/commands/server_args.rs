@@ -7,6 +7,7 @@ use serde_json::Value;
 use vdiag_experiment::{Probe, RequestOptions};
 use vdiag_probe::{ServerConfig, Timeouts, servers};
 use vdiag_record::ServerKind;
+use vdiag_system::in_a_shell;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -85,11 +86,6 @@ impl ServerArgs {
         };
         Probe { server, command: command.into(), trace: None, requests }
     }
-}
-
-pub fn in_a_shell(line: &str) -> Vec<String> {
-    let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
-    [shell, flag, line].map(Into::into).into()
 }
 
 /// The value is JSON if it reads as JSON, and else a string.

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 use vdiag_process::{Container, Launch, script_at};
+use vdiag_system::link;
 use walkdir::WalkDir;
 
 pub(super) const VARIABLE: &str = "OLLAMA_MODELS";
@@ -32,7 +33,9 @@ pub(super) fn redirect(
         return Ok(None);
     }
     let named = value_of(VARIABLE, words, launch);
-    let home = value_of("HOME", words, launch).or_else(env::home_dir).unwrap_or_default();
+    let home = value_of(if cfg!(windows) { "USERPROFILE" } else { "HOME" }, words, launch)
+        .or_else(env::home_dir)
+        .unwrap_or_default();
     let original = std::path::absolute(launch.folder.join(named.clone().unwrap_or(home.join(".ollama/models"))))?;
     // A matrix names an empty store so that its `setup` can fill it, and nothing in that could be harmed.
     if contents == Contents::LinksBeforeASetup && named.is_some() && manifests(&original).next().is_none() {
@@ -141,11 +144,4 @@ fn copy_the_manifests(original: &Path, store: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn link(file: &Path, link: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    return std::os::unix::fs::symlink(file, link);
-    #[cfg(not(unix))]
-    return fs::hard_link(file, link);
 }

@@ -12,8 +12,9 @@ use self::words::figure;
 use super::next_command::not_an_option;
 use super::shared::{self, table, texts};
 use crate::document::{Block, Cell, Chart, Conclusion, Document, Forms, Quantity, Series, Table, Tone};
-use crate::format::{command_line, plain, printable};
+use crate::format::{plain, printable};
 use crate::pages::requests;
+use crate::shell::command_line;
 
 /// In characters, on either side of the token that differs.
 const AROUND_THE_MARK: usize = 300;

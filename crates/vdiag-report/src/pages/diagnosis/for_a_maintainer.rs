@@ -7,9 +7,10 @@ use vdiag_record::{ApiRoute, Attempt, Processor, Reading, Reason, Step};
 
 use super::files;
 use crate::document::{Block, Forms};
-use crate::format::{command_line, count_of, size};
+use crate::format::{count_of, size};
 use crate::pages::requests;
 use crate::pages::trace::part_of_the_model;
+use crate::shell::command_line;
 
 const LOG_LINES: usize = 20;
 /// In characters. A reply that fails is alike throughout, and a long prompt is in the saved request.

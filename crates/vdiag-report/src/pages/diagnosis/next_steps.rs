@@ -6,8 +6,8 @@ use vdiag_remedy::Situation;
 
 use super::answer::fitting_remedies;
 use crate::document::Block;
-use crate::format::command_line;
 use crate::pages::next_command::{not_an_option, on_the_same_server, without};
+use crate::shell::command_line;
 
 const MOST_REMEDIES: usize = 4;
 
@@ -117,8 +117,17 @@ fn choose(diagnosis: &Diagnosis) -> Option<(&'static str, Vec<Vec<String>>)> {
         }
         (_, Some(FaultId::Setting | FaultId::WrongKernel)) => None,
         _ if diagnosis.symptom.is_some() && !diagnosis.setup.is_started => {
-            let purpose = "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:";
-            Some((purpose, vec![with_its_own_server(diagnosis, suspect)?]))
+            let (server, command) = (diagnosis.server()?, with_its_own_server(diagnosis, suspect)?);
+            Some(match server.kind?.facts().unload {
+                Some(unload) => (
+                    "To measure the cause and confirm a fix, free the server's memory and let vdiag start it:",
+                    vec![filled_in(unload, server), command],
+                ),
+                None => (
+                    "To measure the cause and confirm a fix, stop the server to free its memory, and let vdiag start it:",
+                    vec![command],
+                ),
+            })
         }
         (_, Some(FaultId::FailsAtLength)) => {
             Some(("To find the length at which it fails, run:", vec![bisect("prompt")]))
@@ -148,15 +157,16 @@ fn was_traced_on_a_cpu(diagnosis: &Diagnosis) -> bool {
 /// The same diagnosis with the command that starts such a server. Capitals stand for what vdiag cannot know.
 fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<Vec<String>> {
     let server = diagnosis.server()?;
-    let model = server.model.as_deref().unwrap_or("MODEL");
+
     let mut command = Vec::from_iter(diagnosis.setup.ollama_store.iter().map(|store| format!("OLLAMA_MODELS={store}")));
     let others = ["--url", "--log", "--reset", "--api", "--served-model", "-m", "--model"];
     command.extend_from_slice(&diagnosis.setup.variables);
     command.extend(on_the_same_server("diagnose", suspect, &without(&diagnosis.origin.command, &others)));
-    let start = if diagnosis.setup.command.is_empty() { server.kind?.facts().start } else { "--" };
+    let (setup, start) = (&diagnosis.setup, server.kind?.facts().start);
+    let known = if setup.command.is_empty() { &setup.likely_command } else { &setup.command };
     let start = if diagnosis.is_about_images() { start } else { start.trim_end_matches(" --mmproj MMPROJ.gguf") };
-    command.extend(start.split(' ').map(|word| word.replace("{model}", &not_an_option(model))));
-    command.extend_from_slice(&diagnosis.setup.command);
+    command.extend(filled_in(if known.is_empty() { start } else { start.split_inclusive("-- ").next()? }, server));
+    command.extend_from_slice(known);
     // Left to itself it may choose bfloat16, which would hide the fault.
     let takes_a_dtype =
         server.kind?.facts().framework == Some(Framework::Pytorch) && diagnosis.setup.command.is_empty();
@@ -164,4 +174,9 @@ fn with_its_own_server(diagnosis: &Diagnosis, suspect: Option<&str>) -> Option<V
         command.extend(["--dtype", "float16"].map(String::from));
     }
     Some(command)
+}
+
+fn filled_in(line: &str, server: &Server) -> Vec<String> {
+    let model = not_an_option(server.model.as_deref().unwrap_or("MODEL"));
+    line.split_whitespace().map(|word| word.replace("{model}", &model)).collect()
 }

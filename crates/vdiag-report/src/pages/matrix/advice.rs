@@ -4,10 +4,10 @@ use vdiag_record::{Attempt, Cell, FaultId, Matrix};
 use vdiag_remedy::{Situation, faults_of, remedies};
 
 use crate::document::Block;
-use crate::format::command_line;
 use crate::pages::next_command::{not_an_option, on_the_same_server};
 use crate::pages::shared::distinct;
 use crate::pages::trace;
+use crate::shell::command_line;
 
 /// More would hide what matters.
 const MOST_STEPS: usize = 8;

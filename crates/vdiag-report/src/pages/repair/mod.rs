@@ -11,8 +11,8 @@ use super::activations::verdict_in_words;
 use super::shared::{risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Table};
-use crate::format::command_line;
 use crate::pages::shared::texts;
+use crate::shell::command_line;
 
 pub(super) fn page(result: &Repair) -> Document {
     let mut blocks = what_was_done(result);

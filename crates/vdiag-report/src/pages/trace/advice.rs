@@ -5,8 +5,8 @@ use vdiag_remedy::{Remedy, Situation, faults_of, remedies};
 
 use super::finding::is_wholly_traced;
 use crate::document::Block;
-use crate::format::command_line;
 use crate::pages::shared::distinct;
+use crate::shell::command_line;
 
 pub(crate) fn advice(attempt: &Attempt) -> Vec<String> {
     let Some(fault) = attempt.first_fault() else { return Vec::new() };

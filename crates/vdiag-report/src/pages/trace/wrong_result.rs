@@ -137,7 +137,7 @@ pub(crate) fn for_a_maintainer(fault: &Fault) -> Vec<Block> {
         blocks.extend([
             Block::Text(text.into()),
             Block::Code(line.clone()),
-            Block::Code(crate::format::command_line(&command)),
+            Block::Code(crate::shell::command_line(&command)),
         ]);
     }
     blocks

@@ -1,5 +1,8 @@
 //! Ends a server even if vdiag is killed outright, and so cannot.
 
+use std::io::{Cursor, PipeWriter, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -27,20 +30,14 @@ impl Watchdog {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", SCRIPT, "vdiag-watchdog", mark.unwrap_or_default()]).args(clean_up).current_dir(folder);
         // What kills vdiag's own group must not reach it.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok().map(Self)
     }
 
     /// Has the process that `command` starts name its own group before its program runs. vdiag could do so only
     /// afterwards, and might be killed in between.
-    #[cfg(unix)]
     #[allow(unsafe_code, reason = "it runs code between fork and exec")]
     pub(crate) fn watch(&self, command: &mut Command) -> std::io::Result<()> {
-        use std::io::{Cursor, PipeWriter, Write};
-        use std::os::fd::AsFd;
-        use std::os::unix::process::CommandExt;
-
         let input = self.0.stdin.as_ref().expect("it is piped");
         let mut input = PipeWriter::from(input.as_fd().try_clone_to_owned()?);
         let name_the_group = move || {
@@ -50,11 +47,6 @@ impl Watchdog {
         };
         // SAFETY: the closure takes no lock and allocates nothing. It only calls getpid and write.
         unsafe { command.pre_exec(name_the_group) };
-        Ok(())
-    }
-
-    #[cfg(not(unix))]
-    pub fn watch(&self, _command: &mut Command) -> std::io::Result<()> {
         Ok(())
     }
 }
