@@ -33,7 +33,7 @@ fn a_file_a_page_or_a_folder_stands_for_its_pages() {
     let result = ran.json();
     assert_eq!(
         field(&result["images"], "path"),
-        json!(["c/book.pdf#1", "c/book.pdf#2", "c/book.pdf#3", "c/fax.tiff#2"].map(native))
+        json!(["c/book.pdf#1", "c/book.pdf#2", "c/book.pdf#3", "c/fax.tiff#2"])
     );
     assert_eq!(field(&result["images"], "dpi"), json!([144.0, 144.0, 144.0, null]));
     assert!(

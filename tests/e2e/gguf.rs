@@ -40,7 +40,7 @@ fn large_tensors_read_as_in_the_gguf_package() {
 
 #[test]
 #[ignore = "needs Python with gguf and transformers"]
-fn every_family_written_by_the_gguf_package_matches_transformers() {
+fn slow_every_family_written_by_the_gguf_package_matches_transformers() {
     let sandbox = Sandbox::new();
     for folder in FAMILIES.map(|family| fixture("tiny").join(family)) {
         oracle("to_gguf.py", &[text(&folder), text(&sandbox.path("converted"))]);

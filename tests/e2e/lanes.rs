@@ -88,7 +88,7 @@ fn each_engine_overflows_where_it_rounds() {
 
 #[test]
 #[ignore = "needs Python with transformers"]
-fn the_f16_lane_goes_non_finite_where_pytorch_does() {
+fn slow_the_f16_lane_goes_non_finite_where_pytorch_does() {
     let sandbox = Sandbox::new();
     let mut spoilt = 0;
     for tiny in [Tiny::qwen(), large_output(2), large_input(), large_stream()] {

@@ -46,7 +46,7 @@ fn slow_a_shifted_layer_of_real_smolvlm_overflows_for_some_images_only() {
 
 #[test]
 #[ignore = "needs the SmolVLM weights"]
-fn in_real_smolvlm_a_partial_sum_can_overflow_alone() {
+fn slow_in_real_smolvlm_a_partial_sum_can_overflow_alone() {
     let image = Sandbox::online()
         .measure(&format!("page.png --model {SMOLVLM} --no-split --scale blocks.10.attn.out=30000"), 1);
     let first = &image["first_overflow"];

@@ -43,7 +43,7 @@ fn assert_mended(sandbox: &Sandbox, part: &str, weight: &str) -> Value {
 
 #[test]
 #[ignore = "needs matrices/rig/prepare"]
-fn the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share() {
+fn slow_the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share() {
     let sandbox = beside_the_rig();
     let before = files_in(&sandbox.path("rig/model"));
     let server = format!("{LLAMA_SERVER} -m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f16.gguf");

@@ -159,7 +159,7 @@ fn assert_transformers_is_healed(families: &[&str]) {
 
 #[test]
 #[ignore = "needs Python with transformers"]
-fn transformers_in_float16_goes_from_nan_to_the_right_output() {
+fn slow_transformers_in_float16_goes_from_nan_to_the_right_output() {
     assert_transformers_is_healed(&["qwen2_5_vl"]);
 }
 

@@ -60,7 +60,7 @@ fn hooks(model: &str, image: &Path, flag: &str) -> Value {
 
 #[test]
 #[ignore = "needs the SmolVLM weights and Python with transformers"]
-fn real_smolvlm_matches_transformers() {
+fn slow_real_smolvlm_matches_transformers() {
     let sandbox = Sandbox::online();
     let one_tile = sandbox.measure(&format!("page.png --model {SMOLVLM} --no-split --compute f32"), 0);
     assert_peaks_match(&one_tile, &hooks(SMOLVLM, &sandbox.path("page.png"), "--no-split"));

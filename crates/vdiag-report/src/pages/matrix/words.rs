@@ -184,7 +184,7 @@ pub(crate) fn counts(matrix: &Matrix) -> String {
         "{} {}: {}.{agreement}",
         count(matrix.planned as u64),
         if matrix.planned == 1 { "cell" } else { "cells" },
-        parts.join(", ")
+        if parts.is_empty() { "no reply was judged".into() } else { parts.join(", ") }
     )
 }
 
