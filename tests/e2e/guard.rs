@@ -126,7 +126,7 @@ fn a_triggers_image_is_known_under_another_prompt_and_in_the_other_api() {
 #[test]
 fn a_victim_of_a_quiet_trigger_is_sent_again_and_never_blamed() {
     let sandbox = Sandbox::new();
-    let (_server, guard) = both(&sandbox, "", "--reset :>reset");
+    let (_server, guard) = both(&sandbox, "", "--reset echo>reset");
     assert_eq!(guard.ask(ROUTES[1], "a quiet", true).text, sound("a"));
     assert_eq!(guard.ask(ROUTES[1], "b", true).text, sound("b"));
     assert_has(&guard.stop(), json!({"counts": {"healthy": 1, "sent-again": 1}, "resets": 1}));
@@ -193,7 +193,7 @@ fn a_server_that_cannot_be_healed_gives_503_and_no_loop_until_it_works_again() {
 fn a_server_is_healed_behind_any_login_and_when_its_garbage_is_a_phrase() {
     for (settings, headers) in [("basic=bWU6cGFzcw", "Authorization: Basic bWU6cGFzcw\r\n"), ("loops=true", "")] {
         let sandbox = Sandbox::new();
-        let (_server, guard) = both(&sandbox, settings, "--reset :>reset");
+        let (_server, guard) = both(&sandbox, settings, "--reset echo>reset");
         let ask = |prompt| Answer::of(send(&guard.address, ROUTES[1], headers, &chat(prompt, true).to_string()));
         assert_eq!((ask("a poison").status, ask("b").text), (422, sound("b")), "{settings}");
         assert_has(&journal(&sandbox)[0], json!({"is_trigger": true, "poisons": true}));
@@ -204,7 +204,12 @@ fn a_server_is_healed_behind_any_login_and_when_its_garbage_is_a_phrase() {
 fn a_server_that_hangs_is_reset_even_if_each_client_gives_up_first() {
     let sandbox = Sandbox::new();
     sandbox.write("unwedge", "rm wedged");
-    let (_server, guard) = both(&sandbox, "", "--timeout 2 --reset sh<unwedge");
+    sandbox.write("unwedge.cmd", "del wedged");
+    let (_server, guard) = both(
+        &sandbox,
+        "",
+        if cfg!(windows) { "--timeout 2 --reset unwedge.cmd" } else { "--timeout 2 --reset sh<unwedge" },
+    );
     wait_until(|| {
         let impatient = send(&guard.address, ROUTES[1], "", &chat("a wedge", true).to_string());
         impatient.set_read_timeout(Some(std::time::Duration::from_millis(700))).unwrap();
@@ -252,7 +257,12 @@ fn the_evidence_is_private_has_no_key_and_keeps_to_its_size() {
     assert!(metrics.contains("vdiag_guard_resets_total 6\n"), "{metrics}");
     guard.stop();
     drop(server);
-    assert!(lines_of(&sandbox, "stdout").concat().contains("vdiag diagnose out/incidents/request-000003.json --url"));
+    assert!(
+        lines_of(&sandbox, "stdout")
+            .concat()
+            .replace('\\', "/")
+            .contains("vdiag diagnose out/incidents/request-000003.json --url")
+    );
 
     assert!(!sandbox.path("out/incidents/request-000001.json").exists());
     let saved = "out/incidents/request-000003.json";
@@ -306,7 +316,11 @@ fn bad_arguments_and_a_request_past_the_limit_are_refused() {
         (format!("--url https://{busy} --listen 0"), 2, "plain HTTP"),
         (format!("--url {busy} --listen 0 --good none.png"), 2, "none.png"),
         ("--listen 0 -- /bin/true".into(), 2, "{port}"),
-        ("--listen 0 -- /bin/false {port}".into(), 125, "the server exited"),
+        (
+            format!("--listen 0 -- {} port={{port}} exit=1", crate::support::server::program().display()),
+            125,
+            "the server exited",
+        ),
     ] {
         sandbox.run(&format!("guard {arguments}")).fails(status, words);
     }

@@ -38,7 +38,7 @@ fn runs_join_into_an_issue_and_redaction_covers_every_format() {
         "# f16 overflow at blocks.1.mlp.down",
         "## Symptom",
         "HXH",
-        "loading ~/old.gguf",
+        &crate::support::native("loading ~/old.gguf"),
         "## Cause",
         "must leave f16",
         "## Fix",

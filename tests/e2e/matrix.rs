@@ -38,7 +38,8 @@ fn each_cell_gets_a_fresh_server_and_the_axes_are_weighed() {
     let sandbox = Sandbox::new();
     let rest = "env.SCRIPTED_HEALED = '{cure}'\nbefore = ['touch', 'before']\nsetup = [['rm', 'before'], ['touch', 'up']]\nstop = ['rm', 'up']
         [request]\noptions.top_k = '{k}'\n[axes]\ncure = ['unset', 1]\nsticky = [true, false]\nk = [1, 2]";
-    sandbox.write("m.toml", started_by_vdiag("sticky={sticky}; child=1") + rest);
+    let in_cmd = rest.replace("'touch', '", "'cmd', '/C', 'echo>").replace("'rm', '", "'cmd', '/C', 'del ");
+    sandbox.write("m.toml", started_by_vdiag("sticky={sticky}; child=1") + if cfg!(windows) { &in_cmd } else { rest });
     // The user's shell must not heal the control.
     let ran = Ran::of(command(&sandbox, "-o out").env("SCRIPTED_HEALED", "1")).exits(1);
     assert_eq!(
@@ -72,7 +73,8 @@ fn a_server_that_never_starts_is_not_measured_and_shows_its_log() {
         patterns(&result) == ["---"]
             && result["cells"][0]["server"]["log_tail"].to_string().contains("no such weights")
     );
-    ran.says("exited with exit status: 3").says("no such weights");
+    ran.says(if cfg!(windows) { "exited with exit code: 3" } else { "exited with exit status: 3" })
+        .says("no such weights");
 
     let sandbox = Sandbox::new();
     run(&sandbox, &(started_by_vdiag("loading=1") + "startup_timeout = 1"), 125).0.says("not ready within");

@@ -75,6 +75,7 @@ fn ollama_in_a_container_gets_its_store_read_only() {
     ] {
         let container = format!("container = {{ image = 'ollama/ollama', port = 11434, args = [{given}] }}");
         sandbox.write("m.toml", format!("images.suspect = 'a.png'\n[server]\n{container}"));
-        sandbox.run("matrix m.toml --dry-run").exits(0).says(expected);
+        let printed = sandbox.run("matrix m.toml --dry-run").exits(0).stdout;
+        assert!(printed.replace('\'', "").contains(expected), "{printed}");
     }
 }

@@ -26,7 +26,10 @@ fn a_scan_gives_its_worst_images_and_its_settings() {
     let before = &result["before"];
     assert!(before["engine"] == "llama.cpp-b9222" && before["device"]["emulates"] == "hopper", "{before:#}");
     assert_eq!(before["images"].as_array().unwrap().len(), 8);
-    assert_eq!(before["images"][0]["path"], format!("pages/{}", scan["worst"][0]["path"].as_str().unwrap()));
+    assert_eq!(
+        before["images"][0]["path"],
+        crate::support::native("pages/") + scan["worst"][0]["path"].as_str().unwrap()
+    );
     assert!(before["images"][0]["patches"].as_u64().unwrap() * 14 * 14 <= 9000);
 
     sandbox.run("scan pages -m old -o folder").exits(1);
@@ -68,7 +71,8 @@ fn a_trace_has_its_weight_promoted_in_the_file_that_holds_it() {
         save_trace(&sandbox, WEIGHT, server);
         sandbox.run("report trace --format markdown").says("`vdiag repair --from RUN -o fixed.gguf`");
         let ran = sandbox.run("repair --from trace -o new.gguf --force").exits(125).says("It has not been run yet");
-        ran.says("vdiag trace a.png -- llama-server -m new.gguf --mmproj=eye.gguf");
+        let quote = if cfg!(windows) { "'" } else { "" };
+        ran.says(&format!("vdiag trace a.png -- llama-server -m new.gguf {quote}--mmproj=eye.gguf{quote}"));
         assert!(sandbox.read("new.gguf") == language_model(stored).storing(WEIGHT, F32).bytes());
     }
 

@@ -266,8 +266,10 @@ fn a_request_is_reduced_to_the_image_that_poisons() {
     let curl = result["request"]["curl"].as_str().unwrap();
     assert!(
         curl.contains("/api/chat' ")
-            && curl.ends_with("@request.json")
-            && String::from_utf8(sandbox.read("small/curl.sh")).unwrap().contains(curl)
+            && curl.trim_end_matches('\'').ends_with("@request.json")
+            && String::from_utf8(sandbox.read(if cfg!(windows) { "small/curl.ps1" } else { "small/curl.sh" }))
+                .unwrap()
+                .contains(curl)
     );
     sandbox.run("report small --format markdown").says("1 message, 1 image, 1 word and no option").says(curl);
     sandbox.run("bisect request small/request.json -o small --url 127.0.0.1:1").fails(2, "would be saved over it");

@@ -49,7 +49,7 @@ fn the_recorded_command_repeats_the_run() {
     for field in ["/command", "/device", "/compute", "/images/0/headroom", "/images/0/lanes/f16/stages"] {
         assert_eq!(first.pointer(field).unwrap(), again.pointer(field).unwrap());
     }
-    assert!(saved(&sandbox, "out/report.html").contains(&command.join(" ")));
+    assert!(saved(&sandbox, "out/report.html").replace("&#39;", "").contains(&command.join(" ")));
 }
 
 #[test]

@@ -458,7 +458,7 @@ fn nothing_is_lost_where_the_folder_goes() {
         ("-o new --type bf16", "--type is for --method promote"),
         ("-o new --emulate turing,ampere", "one kind of hardware"),
     ] {
-        sandbox.run(&format!("repair a.png -m models/old {line}")).fails(2, words);
+        sandbox.run(&format!("repair a.png -m models/old {line}")).fails(2, &crate::support::native(words));
     }
     sandbox.run("repair a.png -m models/old+adapter -o new").fails(2, "merge it with PEFT");
     assert!(leftovers(&sandbox).is_empty() && sandbox.read("mine/thesis.tex") == b"text");

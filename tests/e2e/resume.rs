@@ -48,6 +48,7 @@ fn a_replaced_file_whose_name_is_not_utf_8_is_measured_again() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_matrix_notices_another_program_or_other_weights_but_not_its_own_log() {
     let sandbox = Sandbox::new();

@@ -26,6 +26,8 @@ fn sorted_rows(csv: &[u8]) -> Vec<String> {
     rows
 }
 
+// One of its files has a name that Windows forbids.
+#[cfg(unix)]
 #[test]
 fn verdicts_are_those_of_activations_and_bad_files_do_not_stop_it() {
     let (sandbox, tower) = corpus();

@@ -66,7 +66,7 @@ fn a_server_that_cannot_be_reset_leaves_the_rest_unmeasured_until_it_is() {
     scan(&sandbox, &server, "").exits(1).says("was still failing").says("Go on with --resume");
     assert_eq!(rows(&sandbox, "out/images.csv"), ["book.pdf#2 glyph-run true", "book.pdf#3 not-measured "]);
     scan(&sandbox, &server, "").fails(125, "even a good image");
-    scan(&sandbox, &server, "--reset :>reset").exits(1);
+    scan(&sandbox, &server, "--reset echo>reset").exits(1);
     assert_eq!(rows(&sandbox, "out/images.csv"), ["book.pdf#2 glyph-run true"]);
 }
 

@@ -63,7 +63,8 @@ static obstacle find_kept(const tensor *matrices, uint64_t key, int64_t matrix, 
 static obstacle estimate(const pairing *pairs, const char *weight, double *errors, double *energies) {
     const tensor *product = pairs->product, *matrices = product->src[0];
     row_reader input, output;
-    bool is_readable = open_rows(&input, product->src[1], true) & open_rows(&output, product, true);
+    bool is_readable = open_rows(&input, product->src[1], true);
+    is_readable &= open_rows(&output, product, true);
     const float *signs = seeded_signs(product->ne[0]);
     obstacle found = is_readable && signs ? NO_OBSTACLE : UNREADABLE;
     uint64_t key = weight ? key_of(matrices, weight) : 0;

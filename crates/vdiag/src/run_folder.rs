@@ -18,8 +18,8 @@ use crate::output;
 const RESULT: &str = "result.json";
 const REPORT: &str = "report.html";
 /// What runs save beside their result under a fixed name.
-const SAVED_FILES: [&str; 7] =
-    ["request.json", "reduced.png", "trigger.png", "closest.png", "issue.md", "curl.sh", "images.csv"];
+const SAVED_FILES: [&str; 8] =
+    ["request.json", "reduced.png", "trigger.png", "closest.png", "issue.md", "curl.sh", "curl.ps1", "images.csv"];
 
 pub struct RunFolder {
     path: PathBuf,

@@ -164,6 +164,8 @@ fn results_in(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
     results
 }
 
+// The release was saved on Linux, with its paths and commands.
+#[cfg(unix)]
 #[test]
 fn released_commands_and_files_give_the_released_fields() {
     if let Some(released_program) = std::env::var_os("VDIAG_RECORD_RELEASE") {
@@ -246,6 +248,7 @@ fn resume(sandbox: &Sandbox, name: &str, saved: &Value, server: &Scripted) -> Va
     ran.json()
 }
 
+#[cfg(unix)]
 #[test]
 fn released_runs_resume_with_all_their_work() {
     for (release, count) in RELEASES.into_iter().zip([9, 14]) {

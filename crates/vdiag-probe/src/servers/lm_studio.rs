@@ -53,7 +53,7 @@ impl Adapter for LmStudio {
             description.hardware = Some(("metal".into(), "MLX runs on Apple's GPUs".into()));
             description.note_the_dtype(&Value::Null);
         } else if url.is_local() {
-            describe_its_llama_server(&server.entry_in(&server.identity.about), description);
+            describe_its_llama_server(server.entry_in(&server.identity.about), description);
         }
         Ok(())
     }

@@ -254,7 +254,11 @@ fn save(folder: &RunFolder, result: &Bisect, reduction: Reduction) -> Result<(),
         (Reduction::Image(pixels), Some(reduced), _) => folder.write_image(&reduced.file, &pixels),
         (Reduction::Request(body), _, Some(ReducedRequest { file: Some(file), curl: Some(curl), .. })) => {
             folder.write(file, format!("{body}\n").as_bytes())?;
-            folder.write("curl.sh", format!("#!/bin/sh\ncd \"$(dirname \"$0\")\" || exit\n{curl}\n").as_bytes())
+            let (name, start) = match cfg!(windows) {
+                true => ("curl.ps1", "Set-Location -LiteralPath $PSScriptRoot"),
+                false => ("curl.sh", "#!/bin/sh\ncd \"$(dirname \"$0\")\" || exit"),
+            };
+            folder.write(name, format!("{start}\n{curl}\n").as_bytes())
         }
         _ => Ok(()),
     }
