@@ -1,4 +1,4 @@
-//! What an f16-accumulated sum can reach, whatever its order. docs/arithmetic.md has the argument.
+//! What an f16-accumulated sum can reach, whatever its order. docs/reference/arithmetic.md has the argument.
 
 use crate::format::{F16_OVERFLOW, max_abs};
 use crate::tensor_core::{CoreGeneration, TensorCore};

@@ -1,5 +1,5 @@
 //! The loop that every matrix product goes through. It multiplies a *tile* of 6 rows by a *panel* of `W` columns, with a
-//! [`Line`] for each k. `W` is two vectors: 32 columns with AVX-512, and otherwise 16.
+//! [`Line`] for each k. `W` is two vectors: 64 columns with AVX-512, and otherwise 16.
 
 use std::ops::Range;
 
@@ -19,6 +19,14 @@ pub(crate) const UNROLL: usize = 4;
 pub(crate) struct Steps<'a, const W: usize> {
     tile: [&'a [[f32; UNROLL]]; TILE],
     panel: &'a [[Line<W>; UNROLL]],
+    pub(crate) ahead: Option<Ahead>,
+}
+
+/// Weights that are needed soon. They are fetched a little with each step, since a burst of fetches would hold the loop up.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    pub(crate) start: *const u8,
+    pub(crate) bytes_per_step: usize,
 }
 
 impl<'a, const W: usize> Steps<'a, W> {
@@ -29,7 +37,11 @@ impl<'a, const W: usize> Steps<'a, W> {
             &row.as_chunks().0[..count]
         }
         let (panel, count) = (panel.as_chunks().0, panel.len() / UNROLL);
-        Self { tile: [cut(a, count), cut(b, count), cut(c, count), cut(d, count), cut(e, count), cut(f, count)], panel }
+        Self {
+            tile: [cut(a, count), cut(b, count), cut(c, count), cut(d, count), cut(e, count), cut(f, count)],
+            panel,
+            ahead: None,
+        }
     }
 
     #[inline(always)]
@@ -40,12 +52,36 @@ impl<'a, const W: usize> Steps<'a, W> {
     /// `c += tile · panel` in f32, over some of the steps.
     #[inline(always)]
     pub(crate) fn add<S: Simd<W>>(&self, simd: S, steps: Range<usize>, c: &mut Registers<S, W>) {
+        self.add_by(
+            simd,
+            steps,
+            c,
+            #[inline(always)]
+            |a, b, c| simd.mul_add(a, b, c),
+        );
+    }
+
+    /// The same, with `mul_add` as `a·b + c`.
+    #[inline(always)]
+    pub(crate) fn add_by<S: Simd<W>>(
+        &self,
+        simd: S,
+        steps: Range<usize>,
+        c: &mut Registers<S, W>,
+        mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
+    ) {
         for step in steps {
+            if let Some(Ahead { start, bytes_per_step }) = self.ahead {
+                simd.prefetch(start.wrapping_add(step * bytes_per_step));
+                if W > 32 {
+                    simd.prefetch(start.wrapping_add(step * bytes_per_step + bytes_per_step / 2));
+                }
+            }
             for k in 0..UNROLL {
                 let b = simd.load(&self.panel[step][k]);
                 for (c, row) in c.iter_mut().zip(&self.tile) {
                     let a = simd.splat(row[step][k]);
-                    *c = [simd.mul_add(a, b[0], c[0]), simd.mul_add(a, b[1], c[1])];
+                    *c = [mul_add(a, b[0], c[0]), mul_add(a, b[1], c[1])];
                 }
             }
         }

@@ -17,7 +17,7 @@ pub(crate) enum Isa {
     Neon(simd::neon::Neon),
     Portable(simd::portable::Portable),
     #[cfg(test)]
-    Wide(simd::portable::Portable<16, 32>),
+    Wide(simd::portable::Portable<32, 64>),
 }
 
 /// Evaluates `$work`, compiled for the set that `$isa` holds.
@@ -118,7 +118,7 @@ fn agrees_with_scalar_code<S: Simd<W>, const W: usize>(simd: S) -> bool {
             let (sum, margin) = (sums[half], simd.mul(sums[half], simd.splat(1e-4)));
             let (rounded, differ) = simd.round_both(simd.sub(sum, margin), simd.add(sum, margin));
             peaks[half] = simd.larger(simd.abs(rounded), simd.abs(simd.round_f16(sum)));
-            doubts |= u32::from(differ) << (half * W / 2);
+            doubts |= u64::from(differ) << (half * W / 2);
         }
         for column in 0..W {
             let sum = (0..DEPTH).fold(0.0, |sum, k| sum + row[k] * panel[k].0[column]);
@@ -219,9 +219,9 @@ mod tests {
             SOUND.line(halves)
         }
 
-        fn round_both(self, a: [f32; 8], b: [f32; 8]) -> ([f32; 8], u16) {
+        fn round_both(self, a: [f32; 8], b: [f32; 8]) -> ([f32; 8], u32) {
             let (rounded, differ) = SOUND.round_both(a, b);
-            (rounded, differ ^ u16::from(self.0 == 7))
+            (rounded, differ ^ u32::from(self.0 == 7))
         }
     }
 

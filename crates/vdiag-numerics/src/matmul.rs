@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 use ndarray::{ArcArray2, Array2, ArrayView2};
 use rayon::prelude::*;
 
-use crate::blocked::{self, Panels, Task, Tiles};
+use crate::blocked::{self, Panels, Stretch, Task, Tiles};
 use crate::elementwise::{row_of, zeros};
 use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
-use crate::inner_loop::{self, UNROLL};
+use crate::inner_loop::{self, Sums, UNROLL};
 use crate::isa::{Isa, enabled, vectorised, with_simd};
+use crate::pairs::PairKernel;
 use crate::simd::Simd;
 
 /// A weight matrix, packed once for each format that it is multiplied in.
@@ -19,22 +20,33 @@ pub struct WideWeights {
     /// As they are, and whether each is a bf16 value.
     plain: OnceLock<(Panels, bool)>,
     rounded: [OnceLock<Panels>; 3],
+    paired: OnceLock<Panels>,
 }
 
 impl WideWeights {
     /// `values` is `[columns, k]`, row-major.
     pub fn new(values: ArcArray2<f32>) -> Self {
-        Self { values, plain: OnceLock::new(), rounded: Default::default() }
+        Self { values, plain: OnceLock::new(), rounded: Default::default(), paired: OnceLock::new() }
     }
 
     /// The memory that its packed forms take so far. The values that it was given are shared, and not counted.
     pub fn packed_bytes(&self) -> usize {
         let plain = self.plain.get().map(|(panels, _)| panels);
-        self.rounded.iter().filter_map(OnceLock::get).chain(plain).map(|panels| panels.lines.bytes()).sum()
+        self.rounded
+            .iter()
+            .chain([&self.paired])
+            .filter_map(OnceLock::get)
+            .chain(plain)
+            .map(|panels| panels.lines.bytes())
+            .sum()
     }
 
     /// `x · weightsᵀ` in f32, with both operands first rounded to `format`.
     pub fn multiply(&self, x: ArrayView2<f32>, format: Option<Narrow>) -> Array2<f32> {
+        if let (Some(Narrow::Bf16), Some(kernel)) = (format, PairKernel::chosen()) {
+            let panels = self.paired.get_or_init(|| PairKernel::pack(self.values.view()));
+            return kernel.product(x, panels, self.values.dim());
+        }
         let isa = Isa::chosen();
         let panels = match (format, self.plain.get()) {
             (None, _) => &self.plain.get_or_init(|| pack(isa, self.values.view(), None)).0,
@@ -85,7 +97,27 @@ fn product<const W: usize>(
     x: ArrayView2<f32>,
     format: Option<Narrow>,
     panels: &Panels,
+    shape: (usize, usize),
+) -> Array2<f32> {
+    let copy = |row: &[f32], out: &mut [f32]| copy_rounded(row, format, out);
+    product_by(simd, x, panels, shape, copy, |stretch, sums| {
+        enabled!(simd, {
+            let steps = stretch.steps();
+            let mut c = inner_loop::load(simd, sums);
+            steps.add(simd, 0..steps.count(), &mut c);
+            inner_loop::store(simd, c, sums);
+        });
+    })
+}
+
+/// `copy` puts a row of `x` into the form that `kernel` reads.
+pub(crate) fn product_by<const W: usize>(
+    simd: impl Simd<W>,
+    x: ArrayView2<f32>,
+    panels: &Panels,
     (columns, k): (usize, usize),
+    copy: impl Fn(&[f32], &mut [f32]) + Sync,
+    kernel: impl Fn(Stretch<W>, &mut Sums<W>) + Sync,
 ) -> Array2<f32> {
     assert_eq!(x.ncols(), k, "the operands of a matrix product must share k");
     let mut out = zeros((x.nrows(), columns));
@@ -95,13 +127,8 @@ fn product<const W: usize>(
         if task.rows.iter().all(|(x, _)| x.first().is_some_and(|x| x.is_nan())) {
             return task.rows.iter_mut().for_each(|(_, out)| out.fill(f32::NAN));
         }
-        let tiles = Tiles::new(task.rows.len(), panels.depth, |row, out| copy_rounded(task.rows[row].0, format, out));
-        task.sweep(simd, &tiles, panels, 0.0, |stretch, sums| {
-            enabled!(simd, {
-                let c = inner_loop::plus_product(simd, inner_loop::load(simd, sums), stretch.tile, stretch.panel);
-                inner_loop::store(simd, c, sums);
-            });
-        });
+        let tiles = Tiles::new(task.rows.len(), panels.depth, |row, out| copy(task.rows[row].0, out));
+        task.sweep(simd, &tiles, panels, 0.0, &kernel);
     });
     out
 }

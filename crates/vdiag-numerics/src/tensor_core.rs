@@ -1,6 +1,6 @@
 //! The reference model of a tensor-core instruction, in plain integer arithmetic.
 //!
-//! docs/arithmetic.md states the model and its evidence. The fast kernels are tested against this file.
+//! docs/reference/arithmetic.md states the model and its evidence. The fast kernels are tested against this file.
 
 use crate::format::Format;
 

@@ -74,7 +74,8 @@ fn measure(
         let (shared, answer) = (RefCell::new(&mut *notify), Cell::new(ControlFlow::Continue(())));
         let mut settled = |image: &Image| {
             if passes.fallback_for.is_none() {
-                answer.set(shared.borrow_mut()(Event::Settled { task: &task, image }));
+                let named = Image { path: sizes.path.clone(), engine: sizes.engine.clone(), ..image.clone() };
+                answer.set(shared.borrow_mut()(Event::Settled(&named)));
             }
         };
         let measured = session.run_with_an_early_verdict(&pixels, options, &mut settled, &mut |work| {

@@ -24,9 +24,11 @@ pub(crate) fn announce(
             flags.push("--engine");
         }
         if let Some(backend) = backend {
-            text += &format!(" on {}", backend.architecture().name());
-            if asked_for.device.emulate.is_none() && backend.device().gpu.is_none() {
-                text += " (assumed)";
+            let is_assumed = asked_for.device.emulate.is_none() && backend.device().gpu.is_none();
+            if !is_assumed {
+                text += &format!(" on {}", backend.architecture().name());
+            } else if engine.depends_on_the_hardware() {
+                text += &format!(" on {} (assumed)", backend.architecture().name());
                 flags.push("--emulate");
             }
         }

@@ -109,6 +109,11 @@ impl AnyBackend {
         on_chosen!(self, |chosen| chosen.backend.architecture())
     }
 
+    /// As [`Backend::screens_in_bf16`].
+    pub(crate) fn screens_in_bf16(&self) -> bool {
+        on_chosen!(self, |chosen| chosen.backend.screens_in_bf16())
+    }
+
     /// As [`Tower::check_options`].
     pub fn check_options(&self, tower: &Tower, options: &Options) -> Result<(), vdiag_tower::Error> {
         on_chosen!(self, |chosen| tower.check_options(&chosen.backend, options))
@@ -126,8 +131,8 @@ impl AnyBackend {
         }))
     }
 
-    /// On the CPU, as [`Tower::run_f32_first`]. A GPU ends too soon to gain from that, and has less memory to spare.
-    pub(crate) fn run_f32_first(
+    /// On the CPU, as [`Tower::run_with_a_preview`]. A GPU ends too soon to gain from that, and has less memory to spare.
+    pub(crate) fn run_with_a_preview(
         &self,
         tower: &Tower,
         image: &RgbImage,
@@ -136,7 +141,7 @@ impl AnyBackend {
     ) -> Ran {
         let Chosen::Cpu(cpu) = &self.chosen else { return self.run(tower, image, options, progress) };
         let (weights, room) = (&mut cpu.weights.borrow_mut(), memory::spare());
-        tower.run_f32_first(&cpu.backend, weights, (room, preview), image, options, progress).map(|run| run.image)
+        tower.run_with_a_preview(&cpu.backend, weights, (room, preview), image, options, progress).map(|run| run.image)
     }
 
     /// With the outputs of the f32 lane.

@@ -43,11 +43,8 @@ pub enum Event<'a> {
         task: &'a str,
         done: f64,
     },
-    /// The f32 lane has settled the verdict of `task`, while its other lanes have yet to end. `image` has no `lanes`.
-    Settled {
-        task: &'a str,
-        image: &'a Image,
-    },
+    /// A wide lane has settled this image's verdict, while the others have yet to end. It has no `lanes`.
+    Settled(&'a Image),
     /// The result so far: before the first image, and then after each.
     Activations(&'a Activations),
     /// The result so far: at the start, and then twice a minute. Each image is in the journal at once.

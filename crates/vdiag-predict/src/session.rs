@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use vdiag_image::{ImageFile, RgbImage, Size};
-use vdiag_record::{Activations, CEILING, Headroom, Image, Overflow, PredictingTower, Step, Verdict};
+use vdiag_record::{Activations, CEILING, Headroom, Image, PredictingTower, Step, Verdict};
 use vdiag_tower::{Compute, Model, Options, Tower};
 
 use crate::assumptions::announce;
@@ -107,7 +107,7 @@ impl TowerSession {
         self.backend.run(&self.tower, pixels, options, progress)
     }
 
-    /// The same, but `settled` gets the f32 lane's own verdict as soon as the other lanes could not change that.
+    /// The same, but `settled` gets the verdict as soon as a wide lane has shown what the f16 lane will do.
     pub(crate) fn run_with_an_early_verdict(
         &self,
         pixels: &RgbImage,
@@ -117,14 +117,13 @@ impl TowerSession {
     ) -> Result<Image, vdiag_tower::Error> {
         self.require_memory(pixels, options)?;
         let mut preview = |image: &Image| {
-            let is_clear = |overflow: &Overflow| overflow.every_order && CLOSE * overflow.size.0 > CEILING;
-            if !is_clearly_safe(image, options) && !image.first_overflow.as_ref().is_some_and(is_clear) {
+            if !is_clearly_safe(image, options) && !clearly_overflows(image) {
                 return ControlFlow::Continue(());
             }
-            settled(image);
+            settled(&Image { judged_in: options.deciding_lane().map(|lane| lane.name().into()), ..image.clone() });
             ControlFlow::Break(())
         };
-        self.backend.run_f32_first(&self.tower, pixels, options, (&mut preview, progress))
+        self.backend.run_with_a_preview(&self.tower, pixels, options, (&mut preview, progress))
     }
 
     /// The same, with what the f32 lane gives the language model.
@@ -166,7 +165,7 @@ impl TowerSession {
         Ok(step)
     }
 
-    /// The verdict of an f16 and an f32 lane, from the f32 lane alone where its bound clears the image.
+    /// The verdict of an f16 and an f32 lane, from one wide lane where its bound clears the image.
     pub(crate) fn screen(&self, file: &ImageFile) -> Result<Image, vdiag_tower::Error> {
         if let Some(size) = file.stored_size() {
             memory::require(size.within_limit()?.area() * BYTES_TO_DECODE_A_PIXEL)?;
@@ -180,10 +179,15 @@ impl TowerSession {
         options: &Options,
         progress: &mut Progress,
     ) -> Result<Image, vdiag_tower::Error> {
-        let mut in_f32 = options.clone();
-        in_f32.lanes = vec![Compute::F32];
-        let image = self.run(pixels, &in_f32, progress)?;
-        if is_clearly_safe(&image, options) { Ok(image) } else { self.run(pixels, options, progress) }
+        let quick = self.backend.screens_in_bf16().then_some(Compute::Bf16);
+        for lane in quick.into_iter().chain([Compute::F32]) {
+            let image =
+                self.run(pixels, &Options { lanes: vec![lane], judges_bf16: true, ..options.clone() }, progress)?;
+            if is_clearly_safe(&image, options) {
+                return Ok(image);
+            }
+        }
+        self.run(pixels, options, progress)
     }
 
     /// What a prediction with `options` comes from.
@@ -218,12 +222,26 @@ impl TowerSession {
     }
 }
 
-/// `in_f32` is from the f32 lane alone.
-fn is_clearly_safe(in_f32: &Image, options: &Options) -> bool {
-    let is_clear = |place: &Headroom| {
-        !place.is_in_f16() || (place.max_abs.0 < CLOSE * options.margin * CEILING && place.bound.0 < CLOSE * CEILING)
-    };
-    in_f32.verdict == Some(Verdict::Safe) && in_f32.headroom.iter().all(is_clear)
+/// Up to which share of a limit the one wide lane of `image` can speak for the f16 lane.
+fn trusted_share(image: &Image) -> f32 {
+    if image.judged_in.as_deref() == Some(Compute::Bf16.name()) { Options::BF16_BAND } else { CLOSE }
+}
+
+fn is_clearly_safe(image: &Image, options: &Options) -> bool {
+    let limit = trusted_share(image) * CEILING;
+    let is_clear =
+        |place: &Headroom| !place.is_in_f16() || (place.max_abs.0 < options.margin * limit && place.bound.0 < limit);
+    image.verdict == Some(Verdict::Safe) && image.headroom.iter().all(is_clear)
+}
+
+/// Whether the f16 lane must overflow where this one first does, and nowhere earlier.
+fn clearly_overflows(image: &Image) -> bool {
+    let Some(overflow) = &image.first_overflow else { return false };
+    let share = trusted_share(image);
+    let mut earlier = image.headroom.iter().take_while(|place| place.gemm != overflow.gemm);
+    overflow.every_order
+        && share * overflow.size.0 > CEILING
+        && earlier.all(|place| !place.is_in_f16() || place.max_abs.0 < share * CEILING)
 }
 
 /// For a run that nobody watches or stops.

@@ -25,6 +25,11 @@ pub trait Backend {
     /// Roughly how long a GEMM takes against one in f32. It serves only to show progress.
     fn cost(&self, arithmetic: Arithmetic) -> f64;
 
+    /// Whether the bf16 lane is so much quicker than the f32 lane that it should judge an image first.
+    fn screens_in_bf16(&self) -> bool {
+        false
+    }
+
     fn upload(&self, values: Array2<f32>) -> Result<Self::Tensor, Error>;
 
     fn download(&self, x: &Self::Tensor) -> Result<Array2<f32>, Error>;

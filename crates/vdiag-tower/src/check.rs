@@ -43,9 +43,9 @@ impl RangeCheck {
         Self::new(name, if input > output { F16Value::Input } else { F16Value::Output }, max_abs(input, output), None)
     }
 
-    /// A GEMM on quantized weights.
-    pub(crate) fn quantized(name: String, [input, output]: [f32; 2]) -> Self {
-        match input.is_finite() && QUANTIZED_BLOCK * input >= F16_OVERFLOW {
+    /// A GEMM on quantized weights. A block's sum counts from `band` times the ceiling.
+    pub(crate) fn quantized(name: String, [input, output]: [f32; 2], band: f32) -> Self {
+        match input.is_finite() && QUANTIZED_BLOCK * input >= band * F16_OVERFLOW {
             true => Self { is_open: true, ..Self::new(name, F16Value::Input, input, None) },
             false => Self::wide(name, [input, output]),
         }

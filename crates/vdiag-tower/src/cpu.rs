@@ -62,8 +62,13 @@ impl Backend for Cpu {
         match arithmetic {
             Arithmetic::F16 if self.exact => 4.0,
             Arithmetic::F16 => 1.5,
+            Arithmetic::Bf16 if self.screens_in_bf16() => 0.5,
             _ => 1.0,
         }
+    }
+
+    fn screens_in_bf16(&self) -> bool {
+        numerics::is_fast_in_bf16()
     }
 
     fn upload(&self, values: Array2<f32>) -> Result<Tensor, Error> {

@@ -1,6 +1,7 @@
 //! Vision towers, each written once against a [`Backend`], metered and run under several compute types.
 
 mod activation_cache;
+mod ahead;
 mod backend;
 mod block;
 mod check;
@@ -31,6 +32,7 @@ mod weight_cache;
 mod wiring;
 
 pub use activation_cache::ActivationCache;
+pub use ahead::Preview;
 pub use backend::Backend;
 pub use compute::{Arithmetic, Compute, core_generation};
 pub use cpu::Cpu;
@@ -39,6 +41,6 @@ pub use error::Error;
 pub use model::{DEFAULT_MODEL, Model};
 pub use options::Options;
 pub use rescaling::Rescaling;
-pub use run::{Preview, Run};
+pub use run::Run;
 pub use tower::Tower;
 pub use weight_cache::WeightCache;

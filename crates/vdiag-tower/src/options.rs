@@ -22,6 +22,8 @@ pub struct Options {
     pub max_pixels: Option<NonZeroU64>,
     /// One tile of the whole image, in place of a grid.
     pub single_tile: bool,
+    /// The bf16 lane is judged in f16 as the f32 lane is, within [`Options::BF16_BAND`].
+    pub judges_bf16: bool,
 }
 
 impl Default for Options {
@@ -34,11 +36,16 @@ impl Default for Options {
             engine: None,
             max_pixels: None,
             single_tile: false,
+            judges_bf16: false,
         }
     }
 }
 
 impl Options {
+    /// Up to this share of a limit, the bf16 lane shows that the f32 lane stays below it too. docs/reference/evidence.md
+    /// has how far the two were measured to differ.
+    pub const BF16_BAND: f32 = 0.7;
+
     /// Reads a margin as users write it.
     pub fn parse_margin(text: &str) -> Result<f32, &'static str> {
         text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("it must be above 0 and at most 1")
@@ -54,7 +61,7 @@ impl Options {
     }
 
     /// The f16 lane that gives the verdict.
-    pub(crate) fn deciding_lane(&self) -> Option<Compute> {
+    pub fn deciding_lane(&self) -> Option<Compute> {
         self.running_order().into_iter().find(|lane| lane.is_f16())
     }
 }

@@ -1,6 +1,5 @@
-//! Runs a tower: all lanes together, stage by stage, unless the f32 lane goes ahead for an early verdict.
+//! Runs a tower: all lanes together, stage by stage, unless a wide lane goes ahead for an early verdict.
 
-use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -9,10 +8,10 @@ use vdiag_image::{RgbImage, Size};
 use vdiag_record as record;
 
 use crate::activation_cache::StageInput;
-use crate::check::RangeCheck;
+use crate::ahead::{Kept, Preview};
 use crate::hottest::hottest;
-use crate::lane::{Lane, Meters, Shared, Step};
-use crate::layout::{Layout, Rows};
+use crate::lane::{Lane, Meters, Shared, Step, Truth, overflows};
+use crate::layout::Layout;
 use crate::verdict::judge;
 use crate::{ActivationCache, Backend, Compute, Error, Options, Tower, WeightCache};
 
@@ -26,18 +25,12 @@ pub struct Run<B: Backend> {
     pub side_outputs: Vec<B::Tensor>,
 }
 
-/// Gets the f32 lane's own verdict at its first overflow and at its end. With `Break`, that lane waits for the others.
-pub type Preview<'a> = dyn FnMut(&record::Image) -> ControlFlow<()> + 'a;
-
 /// What may spare a run work, or bring its verdict forward.
 enum Shortcut<'a, 'b, B: Backend> {
     None,
     Activations(&'a mut ActivationCache<B>),
-    F32First { room: u64, preview: &'a mut Preview<'b> },
+    Ahead { room: u64, preview: &'a mut Preview<'b> },
 }
-
-/// The f32 lane's values in one stage, by name. The other lanes' errors are measured against them.
-type Truth<B> = HashMap<String, <B as Backend>::Tensor>;
 
 impl Tower {
     /// Runs every lane over `image`, as [`Model::decode`](crate::Model::decode) gives it. `progress` gets each amount of
@@ -83,10 +76,11 @@ impl Tower {
         self.run_with(backend, weight_cache, shortcut, image, options, progress)
     }
 
-    /// Gives the result of [`Tower::run_cached`], but the f32 lane runs first if it can foretell the verdict.
+    /// Gives the result of [`Tower::run_cached`], but the f32 lane runs first if it can foretell the verdict. On a backend
+    /// that screens in bf16, that lane tries before it.
     ///
-    /// Up to `room` bytes of its values are kept for the other lanes. The rest are computed a second time.
-    pub fn run_f32_first<B: Backend>(
+    /// Up to `room` bytes of their values are kept for the other lanes. The rest are computed a second time.
+    pub fn run_with_a_preview<B: Backend>(
         &self,
         backend: &B,
         weight_cache: &mut WeightCache<B>,
@@ -98,7 +92,7 @@ impl Tower {
         // The f32 lane does not judge the products of attention.
         let can_foretell = options.lanes.contains(&Compute::F32)
             && options.deciding_lane().is_some_and(|lane| lane != Compute::F16Forced);
-        let shortcut = if can_foretell { Shortcut::F32First { room, preview } } else { Shortcut::None };
+        let shortcut = if can_foretell { Shortcut::Ahead { room, preview } } else { Shortcut::None };
         self.run_with(backend, weight_cache, shortcut, image, options, progress)
     }
 
@@ -133,15 +127,16 @@ impl Tower {
         let (first, mut xs, mut meters) = match latest {
             Some(input) => (input.stage, input.xs.clone(), input.meters.clone()),
             None => {
-                let meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
+                let mut meters: Vec<Meters> = options.running_order().into_iter().map(Meters::new).collect();
+                for lane in meters.iter_mut().filter(|lane| lane.compute == Compute::Bf16) {
+                    lane.is_judged_in_f16 = options.judges_bf16;
+                }
                 (0, vec![backend.upload(layout.pixels(image, &setup.preprocessor))?; meters.len()], meters)
             }
         };
-        let mut truths = match &mut shortcut {
-            Shortcut::F32First { room, preview } => {
-                self.run_ahead(&mut shared, &mut meters[0], &mut xs, *room, preview)?
-            }
-            _ => VecDeque::new(),
+        let mut kept = match &mut shortcut {
+            Shortcut::Ahead { room, preview } => self.run_ahead(&mut shared, &mut meters, &mut xs, *room, preview)?,
+            _ => Kept::default(),
         };
 
         for stage in first..self.stages() {
@@ -151,9 +146,10 @@ impl Tower {
                 xs: xs.clone(),
                 meters: meters.clone(),
             });
-            let waiting = usize::from(!truths.is_empty());
-            let (inputs, truth) = (xs.split_off(waiting), truths.pop_front().unwrap_or_default());
-            xs.extend(self.advance(&mut shared, &mut meters[waiting..], stage, inputs, truth)?.0);
+            let truth = kept.in_f32.pop_front().unwrap_or_default();
+            let (outputs, truth) = self.advance(&mut shared, &mut meters, stage, xs, truth)?;
+            xs = outputs;
+            kept.add_the_errors_of_bf16(backend, &mut meters, &truth)?;
             if let (Shortcut::Activations(cache), Some(entered)) = (&mut shortcut, entered)
                 && overflows(&meters) > overflows(&entered.meters)
             {
@@ -179,47 +175,9 @@ impl Tower {
         self.model.design.encoder().depth() + 2
     }
 
-    /// Runs the f32 lane, which is the first of `xs`, alone. It is left after the last stage whose values are returned.
-    fn run_ahead<B: Backend>(
-        &self,
-        shared: &mut Shared<B>,
-        meters: &mut Meters,
-        xs: &mut [B::Tensor],
-        room: u64,
-        preview: &mut Preview,
-    ) -> Result<VecDeque<Truth<B>>, Error> {
-        let stream_bytes = (shared.layout.count(Rows::Patches) * shared.width * size_of::<f32>()) as u64;
-        let (mut truths, mut bytes, mut side_outputs) = (VecDeque::new(), 0, 0);
-        let (mut ahead, mut x) = ([meters.clone()], vec![xs[0].clone()]);
-        for stage in 0..self.stages() {
-            let (overflows_before, truth) = (overflows(&ahead), Truth::<B>::new());
-            let (outputs, truth) = self.advance(shared, &mut ahead, stage, x, truth)?;
-            (x, bytes) = (outputs, bytes + stream_bytes * truth.len() as u64);
-            if bytes <= room {
-                truths.push_back(truth);
-                (*meters, xs[0], side_outputs) = (ahead[0].clone(), x[0].clone(), shared.side_outputs.len());
-            } else {
-                // What runs twice counts half each time.
-                (meters.share_of_work, ahead[0].share_of_work) = (0.5, 0.5);
-            }
-            let first_overflows = overflows_before == 0 && overflows(&ahead) > 0;
-            // A class row is dropped after the last block, and an overflow may go with it. Only the f16 lane can tell.
-            if first_overflows && stage + 2 == self.stages() && shared.layout.class_row().is_some() {
-                break;
-            }
-            if first_overflows || stage + 1 == self.stages() {
-                let mut so_far = shared.layout.sizes();
-                judge(&mut so_far, &ahead, None, shared.options.watched_level());
-                if preview(&so_far).is_break() {
-                    break;
-                }
-            }
-        }
-        shared.side_outputs.truncate(side_outputs);
-        Ok(truths)
-    }
-
     /// Takes lanes through one stage. Its weights are read once for all of them, and then cached or dropped.
+    ///
+    /// A lane that has gone ahead is passed over.
     pub(crate) fn advance<B: Backend>(
         &self,
         shared: &mut Shared<B>,
@@ -236,6 +194,9 @@ impl Tower {
         };
         let mut step = Step::new(name, truth);
         let through = |(meters, x): (&mut Meters, B::Tensor)| {
+            if meters.stages_done > stage {
+                return Ok(x);
+            }
             let start = Instant::now();
             let mut lane = Lane { shared, step: &mut step, meters };
             let x = match stage.checked_sub(1) {
@@ -246,6 +207,7 @@ impl Tower {
             }?;
             lane.meter(lane.step.stage.clone(), &x)?;
             meters.record.seconds += start.elapsed().as_secs_f64();
+            meters.stages_done = stage + 1;
             Ok(x)
         };
         let outputs: Result<_, Error> = meters.iter_mut().zip(xs).map(through).collect();
@@ -254,10 +216,6 @@ impl Tower {
         }
         Ok((outputs?, step.tensors))
     }
-}
-
-fn overflows(meters: &[Meters]) -> usize {
-    meters.iter().flat_map(|lane| &lane.checks).filter_map(RangeCheck::overflow).count()
 }
 
 /// The cosines and sines of the rotary angles.

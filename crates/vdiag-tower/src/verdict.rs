@@ -8,10 +8,10 @@ use crate::lane::Meters;
 
 /// Fills in the verdict and what it rests on. Values from `watched_level` up are marginal.
 ///
-/// `deciding` is an f16 lane. Without one, the judgement on the f32 lane's input decides.
+/// `deciding` is an f16 lane. Without one, the judgement on a wide lane's input decides.
 pub(crate) fn judge(image: &mut Image, meters: &[Meters], deciding: Option<Compute>, watched_level: f32) {
-    let lane = |compute: Compute| meters.iter().find(|meters| meters.compute == compute);
-    let witnesses: Vec<&Meters> = deciding.into_iter().chain([Compute::F32]).filter_map(lane).collect();
+    let in_f16 = meters.iter().filter(|lane| Some(lane.compute) == deciding);
+    let witnesses: Vec<&Meters> = in_f16.chain(meters.iter().filter(|lane| lane.is_judged_in_f16)).collect();
     let Some(&decider) = witnesses.first() else { return };
     let of_place = |check: &RangeCheck| {
         let same = witnesses.iter().filter_map(|lane| lane.checks.iter().find(|other| other.name == check.name));

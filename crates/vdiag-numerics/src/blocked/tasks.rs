@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use super::{Panels, STRETCH, Tiles, stretches};
+use super::{Panels, Tiles, stretches};
 use crate::elementwise::{ROW_MAJOR, row_of};
-use crate::inner_loop::{Sums, TILE, Tile};
+use crate::inner_loop::{Ahead, Steps, Sums, TILE, Tile, UNROLL};
 use crate::isa::enabled;
 use crate::simd::{Line, Simd};
 
@@ -33,6 +33,16 @@ pub(crate) struct Stretch<'a, const W: usize> {
     pub(crate) panel: &'a [Line<W>],
     /// Which tile of the task and which panel of the weights they are, and the first k.
     pub(crate) at: [usize; 3],
+    pub(crate) ahead: Ahead,
+}
+
+impl<'a, const W: usize> Stretch<'a, W> {
+    #[inline(always)]
+    pub(crate) fn steps(&self) -> Steps<'a, W> {
+        let mut steps = Steps::new(self.tile, self.panel);
+        steps.ahead = Some(self.ahead);
+        steps
+    }
 }
 
 pub(crate) fn rows<'a>(x: ArrayView2<'a, f32>, out: ArrayViewMut2<'a, f32>) -> impl Iterator<Item = Row<'a>> {
@@ -78,27 +88,25 @@ impl Task<'_> {
         mut kernel: impl FnMut(Stretch<W>, &mut Sums<W>),
     ) {
         let mut sums = vec![[Line::ZERO; TILE]; tiles.count()];
-        let share = STRETCH.div_ceil(tiles.count());
+        let bytes_per_step = (UNROLL * size_of::<Line<W>>()).div_ceil(tiles.count());
         for (own, column) in self.columns.clone().step_by(W).enumerate() {
-            sums.fill([Line([start; W]); TILE]);
+            enabled!(simd, sums.as_flattened_mut().iter_mut().for_each(|line| line.0 = [start; W]));
             for ks in stretches(panels.depth) {
                 let panel = &panels.panel(column / W)[ks.clone()];
                 for (index, sums) in sums.iter_mut().enumerate() {
                     // Each tile fetches its share of the weights that come next, so that the first need not wait for them.
-                    let ahead = panel.as_ptr_range().end.wrapping_add(index * share);
-                    let (ahead, cache_lines) = (ahead.cast::<[u8; 64]>(), share * size_of::<Line<W>>() / 64);
-                    enabled!(simd, (0..cache_lines).for_each(|line| simd.prefetch(ahead.wrapping_add(line))));
-                    kernel(Stretch { tile: tiles.tile(&ks, index), panel, at: [index, column / W, ks.start] }, sums);
+                    let share = bytes_per_step * (ks.len() / UNROLL);
+                    let start = panel.as_ptr_range().end.cast::<u8>().wrapping_add(index * share);
+                    let (at, ahead) = ([index, column / W, ks.start], Ahead { start, bytes_per_step });
+                    kernel(Stretch { tile: tiles.tile(&ks, index), panel, at, ahead }, sums);
                 }
             }
-            for ((_, out), sums) in self.rows.iter_mut().zip(sums.as_flattened()) {
-                // Adding +0 clears −0, which a tensor core never returns.
-                let (out, sums) = (&mut out[own * W..], sums.0.map(|sum| sum + 0.0));
-                match out.first_chunk_mut() {
-                    Some(whole) => *whole = sums,
-                    None => out.copy_from_slice(&sums[..out.len()]),
+            enabled!(simd, {
+                for ((_, out), sums) in self.rows.iter_mut().zip(sums.as_flattened()) {
+                    // Adding +0 clears −0, which a tensor core never returns.
+                    out[own * W..].iter_mut().zip(&sums.0).for_each(|(out, sum)| *out = sum + 0.0);
                 }
-            }
+            });
         }
     }
 }

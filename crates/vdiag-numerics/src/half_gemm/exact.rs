@@ -1,11 +1,11 @@
 //! The exact f16 kernel. It sums each block in f32, and proves that the tensor core rounds to the same f16 value.
 //!
-//! The two sums differ by less than a margin that docs/arithmetic.md derives. Where both ends of that margin round
+//! The two sums differ by less than a margin that docs/reference/arithmetic.md derives. Where both ends of that margin round
 //! alike, the result is known. The few other sums are made again in whole numbers, as the hardware makes them.
 
 use crate::blocked::Stretch;
 use crate::format::F16_MAX;
-use crate::inner_loop::{Steps, Sums, TILE, UNROLL};
+use crate::inner_loop::{Sums, TILE, UNROLL};
 use crate::peaks::row_peak;
 use crate::simd::{Line, Simd};
 use crate::tensor_core::TensorCore;
@@ -44,7 +44,7 @@ pub(super) fn add<const W: usize, const L: usize>(
     sums: &mut Sums<W>,
 ) -> f32 {
     // The length is not taken from L, or the compiler would unroll a whole block.
-    let (steps, length) = (Steps::new(stretch.tile, stretch.panel), core.block / UNROLL);
+    let (steps, length) = (stretch.steps(), core.block / UNROLL);
     let (panel, own_share) = (stretch.panel.as_chunks::<L>().0, simd.splat(shares(core).0));
     let (mut buffers, mut peak) = ([*sums; 2], simd.splat(0.0));
     let [mut before, mut after] = buffers.each_mut();

@@ -98,13 +98,13 @@ impl Simd<16> for Avx2 {
     }
 
     #[inline(always)]
-    fn round_both(self, a: __m256, b: __m256) -> (__m256, u16) {
+    fn round_both(self, a: __m256, b: __m256) -> (__m256, u32) {
         // SAFETY: `self` proves the features.
         unsafe {
             let (a, b) =
                 (_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(b));
             let equal = _mm_cmpeq_epi16(a, b);
-            (_mm256_cvtph_ps(a), !_mm_movemask_epi8(_mm_packs_epi16(equal, equal)) as u16 & 0xFF)
+            (_mm256_cvtph_ps(a), !_mm_movemask_epi8(_mm_packs_epi16(equal, equal)) as u32 & 0xFF)
         }
     }
 }

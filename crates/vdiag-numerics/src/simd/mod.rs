@@ -44,7 +44,7 @@ pub(crate) trait Simd<const W: usize>: Copy + Send + Sync {
     fn larger(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn round_f16(self, x: Self::Vector) -> Self::Vector;
     /// `a` rounded to f16, and a bit for each lane in which `b` rounds to other bits.
-    fn round_both(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, u16);
+    fn round_both(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, u32);
 }
 
 /// `Σ term(x)` in sixteen running sums, which vectorise and lose less than one does.

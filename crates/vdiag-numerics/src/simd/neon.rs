@@ -115,11 +115,11 @@ impl Simd<16> for Neon {
     }
 
     #[inline(always)]
-    fn round_both(self, a: Pair, b: Pair) -> (Pair, u16) {
+    fn round_both(self, a: Pair, b: Pair) -> (Pair, u32) {
         const BITS: [u16; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
         let (a, b) = (self.narrow(a), self.narrow(b));
         // SAFETY: `self` proves the features, and `BITS` has the eight values that are read.
         let differ = unsafe { vaddvq_u16(vbicq_u16(vld1q_u16(BITS.as_ptr()), vceqq_u16(a, b))) };
-        (self.widen(a), differ)
+        (self.widen(a), differ.into())
     }
 }

@@ -63,8 +63,8 @@ impl<const LANES: usize, const W: usize> Simd<W> for Portable<LANES, W> {
     }
 
     #[inline(always)]
-    fn round_both(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, u16) {
+    fn round_both(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, u32) {
         let (a, b) = (self.round_f16(a), self.round_f16(b));
-        (a, (0..LANES).fold(0, |bits, lane| bits | u16::from(a[lane].to_bits() != b[lane].to_bits()) << lane))
+        (a, (0..LANES).fold(0, |bits, lane| bits | u32::from(a[lane].to_bits() != b[lane].to_bits()) << lane))
     }
 }

@@ -1,4 +1,4 @@
-//! Replays files of tensor-core inputs and outputs. docs/arithmetic.md gives their format.
+//! Replays files of tensor-core inputs and outputs. docs/reference/arithmetic.md gives their format.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The format of a profile. docs/engines.md describes each key.
+//! The format of a profile. docs/reference/engines.md describes each key.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;

@@ -24,7 +24,9 @@ impl<B: Backend> Lane<'_, '_, B> {
         let (compute, rows, judged_as) = (self.meters.compute, self.meters.rows, self.judged_as());
         let is_widened = options.widened.contains(&layer.name);
         let arithmetic_in = |lane| if is_widened { Arithmetic::F32 } else { maths.arithmetic(lane, layer) };
-        let (arithmetic, watch) = (arithmetic_in(compute), options.watched_level());
+        let arithmetic = arithmetic_in(compute);
+        let band = self.meters.band();
+        let watch = band * options.watched_level();
         let clipped = layer.clip.map(|clip| backend.clip(x.clone(), clip.input)).transpose()?;
         let x = clipped.as_ref().unwrap_or(x);
         let prepared = self.prepared(layer)?;
@@ -56,7 +58,7 @@ impl<B: Backend> Lane<'_, '_, B> {
                     Some(if weights.overflow().is_some() { input.then(weights) } else { input })
                 }
                 Some(_) if layer.stored().is_quantized() && !is_widened => {
-                    Some(RangeCheck::quantized(name(), [input_max, output_max]))
+                    Some(RangeCheck::quantized(name(), [input_max, output_max], band))
                 }
                 Some(_) => Some(RangeCheck::wide(name(), [input_max, output_max])),
                 None => None,

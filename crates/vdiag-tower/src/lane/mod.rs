@@ -13,7 +13,7 @@ use vdiag_record::{F16Value, Number, Stage};
 
 pub(crate) use self::attention::{Heads, attention_work};
 pub(crate) use self::gemm::gemm_work;
-pub(crate) use self::state::{Meters, Shared, Step};
+pub(crate) use self::state::{Meters, Shared, Step, Truth, overflows};
 use crate::check::{Limit, RangeCheck};
 use crate::layers::{Norm, read_matrix};
 use crate::layout::Rows;
@@ -172,7 +172,7 @@ impl<B: Backend> Lane<'_, '_, B> {
                 check.limit = Some(Limit::Clamp);
             }
         }
-        if self.meters.compute == Compute::F32 {
+        if self.meters.is_judged_in_f16 {
             return Ok(x);
         }
         self.meters.has_clamped |= backend.peaks(&x)?.non_finite > 0;
@@ -183,7 +183,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         let backend = self.shared.backend;
         let peaks = backend.peaks(x)?;
         let error = self.step.tensors.get(&name).map(|truth| backend.relative_error(x, truth)).transpose()?;
-        if self.meters.compute == Compute::F32 {
+        if self.meters.is_judged_in_f16 {
             self.step.tensors.insert(name.clone(), x.clone());
         }
         self.meters.record.stages.push(Stage {
@@ -200,10 +200,10 @@ impl<B: Backend> Lane<'_, '_, B> {
         format!("{}.{name}", self.step.stage)
     }
 
-    /// The f16 lane whose limits this lane's values are held against: its own, or for f32 the one that decides.
+    /// The f16 lane whose limits this lane's values are held against: its own, or for a wide lane the one that decides.
     fn judged_as(&self) -> Option<Compute> {
         match self.meters.compute {
-            Compute::F32 => Some(self.shared.options.deciding_lane().unwrap_or(Compute::F16)),
+            _ if self.meters.is_judged_in_f16 => Some(self.shared.options.deciding_lane().unwrap_or(Compute::F16)),
             lane => Some(lane).filter(|lane| lane.is_f16()),
         }
     }

@@ -38,6 +38,9 @@ impl<B: Backend> Shared<'_, B> {
     }
 }
 
+/// A wide lane's values in one stage, by name. The other lanes' errors are measured against those of f32.
+pub(crate) type Truth<B> = HashMap<String, <B as Backend>::Tensor>;
+
 /// What the lanes share until all have passed one stage.
 pub(crate) struct Step<B: Backend> {
     pub(crate) stage: String,
@@ -56,6 +59,10 @@ pub(crate) struct Meters {
     /// By the name of the GEMM.
     pub(crate) details: HashMap<String, GemmDetail>,
     pub(crate) has_clamped: bool,
+    /// Whether this wide lane's values are held to the limits of the f16 lane.
+    pub(crate) is_judged_in_f16: bool,
+    /// How many stages it has been through.
+    pub(crate) stages_done: usize,
     /// What its work counts for in the progress.
     pub(crate) share_of_work: f64,
     pub(super) rows: Rows,
@@ -76,7 +83,33 @@ impl<B: Backend> Step<B> {
 
 impl Meters {
     pub(crate) fn new(compute: Compute) -> Self {
-        let (record, checks, details) = Default::default();
-        Self { compute, record, checks, details, has_clamped: false, share_of_work: 1.0, rows: Rows::Patches }
+        Self {
+            compute,
+            record: record::Lane::default(),
+            checks: Vec::new(),
+            details: HashMap::new(),
+            has_clamped: false,
+            is_judged_in_f16: compute == Compute::F32,
+            stages_done: 0,
+            share_of_work: 1.0,
+            rows: Rows::Patches,
+        }
     }
+
+    /// The share of a limit from which this lane's values are looked at closely.
+    pub(crate) fn band(&self) -> f32 {
+        if self.compute == Compute::Bf16 { Options::BF16_BAND } else { 1.0 }
+    }
+
+    /// Leaves the bf16 lane as if it had never been judged in f16.
+    pub(crate) fn forget_the_judgement(&mut self) {
+        self.is_judged_in_f16 = false;
+        self.has_clamped = false;
+        self.checks.clear();
+        self.record.gemms.iter_mut().for_each(|gemm| gemm.in_f16 = None);
+    }
+}
+
+pub(crate) fn overflows(meters: &[Meters]) -> usize {
+    meters.iter().flat_map(|lane| &lane.checks).filter_map(RangeCheck::overflow).count()
 }
