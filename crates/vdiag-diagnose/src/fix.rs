@@ -213,7 +213,9 @@ pub(crate) fn repair(
     };
     match repair.output {
         Some(_) => Ok(repair),
-        None if repair.clean => Err(Error::Invalid("vdiag's copy of the tower finds nothing to repair".into())),
+        None if repair.clean => {
+            Err(Error::Invalid("vdiag's copy of the vision encoder finds nothing to repair".into()))
+        }
         None => Err(Error::Invalid("it cannot reach the place that overflows".into())),
     }
 }

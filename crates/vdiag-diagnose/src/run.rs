@@ -18,8 +18,18 @@ const HASHING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(120)
 
 /// So much of the budget is `left`.
 pub enum DiagnosisEvent<'a> {
-    InStage { diagnosis: &'a Diagnosis, task: &'a Task, activity: Activity<'a>, left: Duration },
-    StageDone { diagnosis: &'a Diagnosis, left: Duration },
+    InStage {
+        diagnosis: &'a Diagnosis,
+        task: &'a Task,
+        activity: Activity<'a>,
+        left: Duration,
+    },
+    StageDone {
+        diagnosis: &'a Diagnosis,
+        left: Duration,
+    },
+    /// The answer is complete. All that is left is the search for an image to share.
+    Answered(&'a Diagnosis),
 }
 
 impl Diagnoser {
@@ -38,6 +48,9 @@ impl Diagnoser {
 
         diagnosis.ending = loop {
             let Some(task) = planner::next_task(&diagnosis) else { break Ending::Finished };
+            if task == Task::Hunt {
+                notify(DiagnosisEvent::Answered(&diagnosis));
+            }
             let started = Instant::now();
             let stage = match self.run_in_time(&task, &mut diagnosis, options, notify) {
                 Ok(stage) => stage,

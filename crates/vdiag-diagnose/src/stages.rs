@@ -141,7 +141,10 @@ impl Diagnoser {
             }
             _ => {
                 let mut config = self.probe.config()?;
-                if *task != Task::Trace {
+                if *task == Task::Trace {
+                    let sent = diagnosis.symptom_stage().filter(|stage| matches!(stage.task, Task::Send { .. }));
+                    self.runner.known_untraced = sent.and_then(|stage| stage.attempt.clone());
+                } else {
                     config.timeouts = self.patience(task, diagnosis);
                 }
                 let script = self.stage_requests.of(task, diagnosis)?;
@@ -259,7 +262,7 @@ impl Diagnoser {
         };
         let (mut result, pixels) = hunt().map_err(|error| match error {
             Error::Interrupted if !self.deadline.interrupt.is_raised() => {
-                Error::Untestable("the tower is too slow on this machine".into())
+                Error::Untestable("vdiag's copy of the vision encoder is too slow on this machine".into())
             }
             other => other,
         })?;

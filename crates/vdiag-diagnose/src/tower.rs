@@ -41,7 +41,7 @@ pub(crate) fn options(
     }
     match &options.model {
         None => Err(Error::Invalid(
-            "vdiag finds no tower that it knows among the server's files; name one with --model".into(),
+            "vdiag finds no vision encoder that it knows among the server's files; name one with --model".into(),
         )),
         // Nobody expects a diagnosis to download gigabytes.
         Some(name) if weights.is_none() && !name.starts_with("ollama:") && !Path::new(name).exists() => {

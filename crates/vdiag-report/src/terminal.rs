@@ -8,7 +8,6 @@ use vdiag_record::guard::Incident;
 use vdiag_record::printed::{Classification, Classified, Printed};
 use vdiag_record::{Activations, Bisect, Candidate, Cell, Image, Record, Scan};
 
-use crate::document::Block;
 use crate::format::printable;
 use crate::{Terminal, pages};
 
@@ -48,19 +47,14 @@ impl Terminal {
         self.document(&pages::activations::heading(result))
     }
 
-    /// A verdict that the f32 lane has settled.
-    pub fn early_verdict(&self, title: &str, image: &Image) -> String {
-        let verdict = match &image.first_overflow {
-            Some(overflow) => format!("overflows f16 in {}", overflow.gemm),
-            None => "is safe in f16".into(),
-        };
-        let text = format!("{title} {verdict}, as the f32 lane shows. The other lanes now add their figures.");
-        self.blocks(&[Block::Text(text)])
+    /// An image's name and its verdict in one sentence. It needs no lanes, so it may come before they end.
+    pub fn verdict(&self, result: &Activations, image: &Image) -> String {
+        self.blocks(&pages::activations::opening(result, image, 0))
     }
 
-    /// One image's table and verdict.
-    pub fn image(&self, result: &Activations, image: &Image) -> String {
-        self.blocks(&pages::activations::section(result, image, 0))
+    /// The table and the details that follow that verdict.
+    pub fn figures(&self, result: &Activations, image: &Image) -> String {
+        self.blocks(&pages::activations::figures(result, image))
     }
 
     /// The images side by side, if there are several, and what to do.
@@ -91,6 +85,12 @@ impl Terminal {
             printable(&format!("{}. {}: {answer}", result.stages.len(), self.task(result, &stage.task)))
         };
         result.stages.last().map(line).unwrap_or_default()
+    }
+
+    /// The steps that `result` has added to the page of `earlier`. `None` if they have changed the answer.
+    pub fn since_the_answer(&self, earlier: &Diagnosis, result: &Diagnosis) -> Option<String> {
+        let [before, after] = [earlier, result].map(|diagnosis| self.blocks(&pages::diagnosis::ending(diagnosis)));
+        (before == after).then(|| self.blocks(&pages::diagnosis::stages::from(result, earlier.stages.len())))
     }
 
     /// One line for what a server has just been compared with.

@@ -118,8 +118,13 @@ impl RunFolder {
 
     /// The terminal gets the page of `shown`.
     pub fn conclude_showing(&self, record: &Record, shown: &Record, invocation: &Invocation) -> Result<(), Failure> {
+        let text = if invocation.json { record.to_json() } else { invocation.terminal().page(shown) };
+        self.conclude_printing(record, &text, invocation)
+    }
+
+    pub fn conclude_printing(&self, record: &Record, text: &str, invocation: &Invocation) -> Result<(), Failure> {
         let saved = self.save(record);
-        output::print(&if invocation.json { record.to_json() } else { invocation.terminal().page(shown) })?;
+        output::print(text)?;
         saved.and_then(|()| output::announce(&self.report(), invocation.json))
     }
 }

@@ -1,4 +1,4 @@
-//! Which distances are noise. docs/evidence.md has the measurements behind these figures.
+//! Which distances are noise. docs/reference/evidence.md has the measurements behind these figures.
 
 use vdiag_record::Number;
 use vdiag_record::comparison::{Agreement, Noise, RequestDistances, Side};

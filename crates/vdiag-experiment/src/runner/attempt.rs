@@ -17,12 +17,14 @@ use crate::{Activity, Error, Script, checks};
 /// Takes scripts to servers, and remembers how it left them.
 pub struct Runner {
     pub servers: ServerPool,
+    /// What the next traced attempt's requests gave untraced. If the trace agrees with it, they are not sent again.
+    pub known_untraced: Option<Attempt>,
 }
 
 impl Runner {
     /// Servers' logs are written under `out`.
     pub fn new(out: &Path, interrupt: &Interrupt) -> Self {
-        Self { servers: ServerPool::new(out, interrupt) }
+        Self { servers: ServerPool::new(out, interrupt), known_untraced: None }
     }
 
     /// `name` is unique to the attempt, and names its log. A traced server is started with the tracer and without,
@@ -69,6 +71,7 @@ impl Runner {
         untraced: &mut Option<Attempt>,
         notify: &mut dyn FnMut(Activity),
     ) -> Result<Attempt, Error> {
+        let known = self.known_untraced.take();
         let tracer = match options.start(&self.servers.out) {
             Ok(tracer) => tracer,
             Err(error) => {
@@ -80,6 +83,9 @@ impl Runner {
         };
         let (mut observation, findings) = self.observe(config, Some(&tracer), script, name, notify)?;
         tracing::review(&mut observation, config, &tracer, options);
+        if untraced.is_none() && tracer.check().is_ok() {
+            *untraced = known.filter(|known| tracing::agrees_with(&observation.steps, known));
+        }
         if untraced.is_none() && tracer.check().is_ok() {
             // Without a trace, perhaps nothing shows where the tower runs.
             let plain = ServerConfig { require: None, ..config.clone() };

@@ -210,7 +210,7 @@ fn why_promoting_is_useless(name: &str, steps: &[Step], options: &TraceOptions) 
 pub(crate) fn compare(attempt: &mut Attempt, options: &TraceOptions, untraced: Option<&Attempt>) {
     let mut tracing = options.record();
     if let Some(untraced) = untraced {
-        let same_replies = suspects_replies(attempt) == suspects_replies(untraced);
+        let same_replies = suspects_replies(&attempt.steps) == suspects_replies(&untraced.steps);
         let mut grades = attempt.pattern.iter().zip(untraced.pattern.iter());
         let has_other_grades = grades.any(|(traced, other)| traced != other && *traced != Grade::NotMeasured);
         if !tracing.changes_the_server() && has_other_grades {
@@ -233,7 +233,8 @@ pub(crate) fn may_hide_a_fused_kernel(attempt: &Attempt, options: &TraceOptions,
     let is_explained =
         attempt.first_fault().is_some() || attempt.result_checks().any(|checks| checks.recomputed.is_some());
     let is_meant_to_differ = options.emulate.is_some() || !options.promote.is_empty();
-    let differs = attempt.pattern != untraced.pattern || suspects_replies(attempt) != suspects_replies(untraced);
+    let differs =
+        attempt.pattern != untraced.pattern || suspects_replies(&attempt.steps) != suspects_replies(&untraced.steps);
     options.checks == Checks::NodeByNode
         && !attempt.ran_in_python()
         && differs
@@ -242,8 +243,14 @@ pub(crate) fn may_hide_a_fused_kernel(attempt: &Attempt, options: &TraceOptions,
         && !attempt.has_gaps()
 }
 
-fn suspects_replies(attempt: &Attempt) -> Vec<(&str, &str)> {
-    let replies = attempt.steps.iter().filter(|step| step.is_suspect()).flat_map(|step| &step.reply);
+/// Whether the `traced` requests ended as those of `untraced` did, with the same words for each suspect.
+pub(crate) fn agrees_with(traced: &[Step], untraced: &Attempt) -> bool {
+    traced.iter().map(|step| step.outcome).eq(untraced.steps.iter().map(|step| step.outcome))
+        && suspects_replies(traced) == suspects_replies(&untraced.steps)
+}
+
+fn suspects_replies(steps: &[Step]) -> Vec<(&str, &str)> {
+    let replies = steps.iter().filter(|step| step.is_suspect()).flat_map(|step| &step.reply);
     replies.map(|reply| (reply.thinking.as_str(), reply.text.as_str())).collect()
 }
 

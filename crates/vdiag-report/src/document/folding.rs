@@ -14,13 +14,12 @@ pub(super) fn shown_rows(table: &Table) -> Vec<bool> {
     if has(|cell| cell.is_pattern) {
         let is_loud = |cell: &Cell| cell.tone != Tone::Plain || cell.is_loud;
         return shown.iter().zip(&table.rows).map(|(shown, row)| *shown || row.iter().any(is_loud)).collect();
-    } else if !has(|cell| cell.share.is_some()) {
+    } else if !has(|cell| cell.peak.is_some()) {
         return vec![true; table.rows.len()];
     }
 
     let peak = |row: usize| {
-        let shares = table.rows[row].iter().filter_map(|cell| cell.share.as_ref()?.replace(',', "").parse().ok());
-        shares.fold(0f32, f32::max)
+        table.rows[row].iter().filter_map(|cell| cell.peak).filter(|peak| peak.is_finite()).fold(0f32, f32::max)
     };
     let mut by_peak = Vec::from_iter(0..table.rows.len());
     by_peak.sort_by(|&a, &b| peak(b).total_cmp(&peak(a)));

@@ -88,10 +88,7 @@ fn fenced(text: &str) -> String {
 
 fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let text = |cell: &Cell| match cell.share.as_deref() {
-        None | Some("") => inline(&cell.text),
-        Some(share) => format!("{} ({share})", inline(&cell.text)),
-    };
+    let text = |cell: &Cell| inline(&cell.text);
     let rule = line(table.header.iter().map(|cell| if cell.numeric { "---:" } else { "---" }.into()).collect());
     let mut rows = std::iter::once(&table.header).chain(&table.rows).map(|row| line(row.iter().map(text).collect()));
     rows.next().into_iter().chain([rule]).chain(rows).collect()

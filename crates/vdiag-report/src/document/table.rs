@@ -12,8 +12,8 @@ pub(crate) struct Table {
 #[derive(Clone, Default)]
 pub(crate) struct Cell {
     pub(crate) text: String,
-    /// The value's fraction of the ceiling.
-    pub(crate) share: Option<String>,
+    /// The size of the value, if it is a peak. A terminal shows the rows with the largest.
+    pub(crate) peak: Option<f32>,
     pub(crate) numeric: bool,
     /// Whether each letter of the text has a tone of its own.
     pub(crate) is_pattern: bool,
@@ -34,8 +34,10 @@ pub(crate) enum Tone {
 
 impl Table {
     /// A phone shows the rows of such a table one cell below another.
-    pub(super) fn has_prose(&self) -> bool {
-        self.rows.iter().any(|row| row.iter().skip(1).any(Cell::is_prose))
+    pub(super) fn is_too_wide_for_a_phone(&self) -> bool {
+        const ROOM_FOR_TEXT: usize = 32;
+        let text_in = |row: &[Cell]| row.iter().filter(|cell| !cell.numeric).map(|cell| cell.text.len()).sum::<usize>();
+        self.rows.iter().any(|row| row.iter().skip(1).any(Cell::is_prose) || text_in(row) > ROOM_FOR_TEXT)
     }
 }
 
@@ -108,11 +110,15 @@ impl Cell {
             ..=1.0 => Tone::Warning,
             _ => Tone::Bad,
         };
-        Self::number(amount(value)).toned(tone)
+        Self { peak: Some(value.0), ..Self::number(amount(value)).toned(tone) }
     }
 
-    pub(crate) fn peak_with_share(value: Number, margin: f32) -> Self {
-        Self { share: Some(share(value)), ..Self::peak(value, margin) }
+    /// The fraction of the ceiling that this peak is, for the column beside it.
+    pub(crate) fn share(&self) -> Self {
+        match self.peak.filter(|peak| peak.is_finite()) {
+            Some(peak) => Self::number(share(Number(peak))).toned(self.tone),
+            None => Self::missing(),
+        }
     }
 
     /// Whether it is long enough to be worth wrapping.

@@ -13,6 +13,7 @@ use crate::format::{count_of, printable, printable_lines};
 
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: u16 = 100;
+const WIDEST_TABLE_IN_A_FILE: u16 = 140;
 static SHORT_CODE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"`[\w-][^`]{0,30}`").expect("it is fixed"));
 
 /// Where the text will be shown. The default suits a file or a pipe.
@@ -158,9 +159,9 @@ impl Terminal {
         if self.colour {
             drawn.enforce_styling();
         }
-        if let Some(width) = self.width {
-            drawn.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
-        }
+        drawn
+            .set_width(self.width.unwrap_or(WIDEST_TABLE_IN_A_FILE))
+            .set_content_arrangement(ContentArrangement::Dynamic);
         drawn.set_header(table.header.iter().map(drawn_cell));
         let shown = if self.is_verbose { vec![true; table.rows.len()] } else { shown_rows(table) };
         for (row, _) in table.rows.iter().zip(&shown).filter(|(_, is_shown)| **is_shown) {
@@ -177,8 +178,7 @@ impl Terminal {
 }
 
 fn drawn_cell(cell: &Cell) -> comfy_table::Cell {
-    let text = cell.share.as_ref().map_or(cell.text.clone(), |share| format!("{} {share:>5}", cell.text));
-    let drawn = comfy_table::Cell::new(text).set_alignment(if cell.numeric {
+    let drawn = comfy_table::Cell::new(&cell.text).set_alignment(if cell.numeric {
         CellAlignment::Right
     } else {
         CellAlignment::Left

@@ -19,14 +19,7 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
     } else {
         Tone::Good
     };
-    let mut blocks = vec![Block::finding(tone, headline(result))];
-    blocks.extend(result.request.iter().flat_map(reduced_request::what_is_left));
-    blocks.extend((!result.complete).then(|| {
-        Block::notice("The search has not come to its end. Go on with --resume DIR, where DIR is this run's folder.")
-    }));
-    blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
-    blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
-    blocks.extend(what_to_do(result));
+    let mut blocks = vec![Block::Only(Forms::FILES, answer(result, tone))];
     let preview = result.reduced.as_ref().and_then(|reduced| Some((reduced.file.clone(), reduced.preview.clone()?)));
     blocks.extend(preview.map(|picture| Block::Pictures(vec![picture])));
 
@@ -39,7 +32,7 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         .extend(result.trials.iter().find_map(|trial| trial.attempt.tower.as_ref()).into_iter().flat_map(tower_basis));
     blocks.extend((result.trials.len() <= rows).then(|| Block::Table(steps(result))));
 
-    blocks.push(Block::Only(Forms::TERMINAL, vec![Block::finding(tone, headline(result))]));
+    blocks.push(Block::Only(Forms::TERMINAL, answer(result, tone)));
 
     let images = result.images.join(", ");
     let title = match result.subject {
@@ -50,6 +43,18 @@ pub(super) fn page(result: &Bisect, rows: usize) -> Document {
         Subject::Layers => format!("The GEMMs that must leave f16 for {images}"),
     };
     Document::new(title, blocks)
+}
+
+fn answer(result: &Bisect, tone: Tone) -> Vec<Block> {
+    let mut blocks = vec![Block::finding(tone, headline(result))];
+    blocks.extend(result.request.iter().flat_map(reduced_request::what_is_left));
+    blocks.extend((!result.complete).then(|| {
+        Block::notice("The search has not come to its end. Go on with --resume DIR, where DIR is this run's folder.")
+    }));
+    blocks.extend(result.left_broken.iter().map(|server| Block::notice(left_broken(server))));
+    blocks.extend(Some(details(result)).filter(|lines| !lines.is_empty()).map(Block::List));
+    blocks.extend(what_to_do(result));
+    blocks
 }
 
 /// For a server that fails from some size or length on.

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use vdiag_record::{Activations, Baseline, CEILING, Device, Gate, Image, Number, RepairMethod, Risk, Shift, Verdict};
+use vdiag_record::{
+    Activations, Baseline, CEILING, Device, F16Value, Gate, Image, Number, RepairMethod, Risk, Shift, Verdict,
+};
 
+use super::activations::repair_command;
 use super::shared::{distinct, how_to_repeat, risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Document, Forms, Table, Tone};
@@ -79,11 +82,19 @@ fn worst_of<'a>(images: impl DoubleEndedIterator<Item = &'a Image>) -> Option<&'
     })
 }
 
+/// Whether the value most at risk is one.
+fn is_a_weight(image: &Image) -> bool {
+    image.tightest().is_some_and(|place| place.is_in_f16() && place.part == F16Value::Weight)
+}
+
 fn headline(result: &Activations, gate: &Gate, worst: &Image) -> Block {
     let images = count_of(distinct(result.images.iter().map(|image| image.path.clone())).len() as u64, "image");
     let images = if gate.stress { format!("{images} with the stress set") } else { images };
     let risk = Risk::of(worst);
     let place = match risk.gemm.zip(risk.share) {
+        Some((gemm, Number(share))) if is_a_weight(worst) => {
+            format!("a weight of {gemm} is {share:.3} of the ceiling, whatever the image")
+        }
         Some((gemm, Number(share))) => format!("{gemm} reaches {share:.3} of the ceiling for {}", result.title(worst)),
         None => "no value is held in f16".into(),
     };
@@ -131,7 +142,8 @@ pub(crate) fn worst_cases(result: &Activations) -> Table {
         }
     }
     let row = |(image, kinds): (&Image, Vec<&str>)| {
-        let [mut verdict, peak, gemm] = risk_cells(&Risk::of(image));
+        let [mut verdict, peak, mut gemm] = risk_cells(&Risk::of(image));
+        gemm.text += if is_a_weight(image) { " (a weight)" } else { "" };
         verdict.text += if image.clamped { " (clamped)" } else { "" };
         [Cell::text(&image.engine), Cell::text(kinds.join(", ")), verdict, peak, gemm, Cell::text(&image.path)]
     };
@@ -159,7 +171,7 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     let crossed = grown.iter().filter(|shift| shift.in_baseline.0 < watched && shift.in_model.0 >= watched).count();
     let row = |shift: &&Shift| {
         let [before, after] = [shift.in_baseline, shift.in_model];
-        let peak = |value| Cell::peak_with_share(value, result.margin);
+        let peak = |value| Cell::peak(value, result.margin);
         [Cell::text(&shift.gemm), peak(before), peak(after), Cell::number(amount(Number(after.0 / before.0)))]
     };
     let shifts =
@@ -167,8 +179,8 @@ fn against(result: &Activations, baseline: &Baseline) -> Vec<Block> {
     let (first, rest) = grown.split_at(grown.len().min(SHIFTS_SHOWN));
     blocks.extend([
         Block::Text(format!(
-            "Of {all} products, {} grew by more than 10%, and {crossed} crossed the margin. The largest come first, with \
-             their fractions of the ceiling, whether the engine holds them in f16 or not:",
+            "Of {all} products, {} grew by more than 10%, and {crossed} crossed the margin. The largest come first, \
+             whether the engine holds them in f16 or not:",
             grown.len()
         )),
         shifts(first),
@@ -191,25 +203,8 @@ fn what_to_do(result: &Activations, gate: &Gate, worst: &Image) -> Vec<Block> {
             Block::Text(
                 "To write weights that compute the same with smaller values, run this, and then test those:".into(),
             ),
-            Block::Code(command_line(&repair_command(result, hardware))),
+            Block::Code(command_line(&repair_command(result, hardware, RepairMethod::Rescale))),
         ]);
     }
     blocks
-}
-
-/// The same images, model and engines, on the hardware that fared worst.
-fn repair_command(result: &Activations, hardware: &str) -> Vec<String> {
-    let (mut words, mut command) = (result.command.iter().skip(2), vec!["vdiag", "repair"]);
-    while let Some(word) = words.next() {
-        match word.as_str() {
-            "--baseline" | "--compute" | "--fail-on" | "--emulate" => _ = words.next(),
-            _ => command.push(word),
-        }
-    }
-    command.extend(["--emulate", hardware].into_iter().filter(|_| result.device.gpu.is_none()));
-    command.extend(
-        ["--model", &result.model.name].into_iter().filter(|_| !result.command.iter().any(|word| word == "--model")),
-    );
-    let output = if result.allows(RepairMethod::Promote) { "rescaled.gguf" } else { "rescaled" };
-    command.into_iter().chain(["--method", "rescale", "-o", output]).map(Into::into).collect()
 }

@@ -24,7 +24,10 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
         Some(_) => server_scan::headline(result),
         None => headline(result),
     };
-    let mut blocks = vec![Block::finding(tone, headline()), Block::Only(Forms::FILES, next_step(result))];
+    let mut blocks = vec![
+        Block::Only(Forms::FILES, vec![Block::finding(tone, headline())]),
+        Block::Only(Forms::FILES, next_step(result)),
+    ];
     let counts = format!(
         "Of {}: {} overflow, {} marginal, {} safe, {} not measured.",
         count_of(result.counts.images(), "image"),
@@ -38,13 +41,10 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
     blocks.extend(
         result.server.as_ref().map_or_else(|| tower_basis(&result.tower), |server| server_scan::basis(result, server)),
     );
-    blocks.extend((result.counts.safe > 0 && result.server.is_none()).then(|| {
-        Block::Text(what_safe_covers(
-            &result.tower.device,
-            result.tower.engine.as_ref().map_or("reference", |engine| &engine.name),
-            "these images",
-        ))
-    }));
+    blocks
+        .extend((result.counts.safe > 0 && result.server.is_none()).then(|| {
+            Block::Text(what_safe_covers(&result.tower.device, result.tower.engine.as_ref(), "these images"))
+        }));
     if rendered > 0 {
         let pages = count_of(rendered, "page");
         blocks.push(Block::Text(format!(

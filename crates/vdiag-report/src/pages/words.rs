@@ -16,7 +16,7 @@ pub(crate) fn verdict_name(verdict: Option<Verdict>) -> &'static str {
 pub(crate) fn risk_in_words(risk: &Risk) -> String {
     let verdict = verdict_name(risk.verdict);
     match risk.gemm.as_ref().zip(risk.share).filter(|_| risk.verdict.is_some()) {
-        Some((gemm, share)) => format!("{verdict}: {gemm} reaches {:.3} of the f16 ceiling", share.0),
+        Some((gemm, share)) => format!("{verdict}: {gemm} reaches {:.3} of the f16 maximum", share.0),
         None => verdict.into(),
     }
 }
@@ -115,6 +115,12 @@ pub(crate) fn what_if(scale: &vdiag_record::Scale) -> String {
 
 /// Where the figures come from.
 pub(crate) fn basis(result: &Activations) -> String {
+    if result.device.gpu.is_none()
+        && !result.engines.is_empty()
+        && !result.engines.iter().any(Engine::depends_on_the_hardware)
+    {
+        return "Emulated on the CPU, not measured on a server. This engine sums in f32 on any hardware.".into();
+    }
     basis_of(&result.device)
 }
 
@@ -150,9 +156,9 @@ pub(crate) fn hardware(device: &Device) -> String {
 
 /// The caption of the table of all images.
 pub(crate) fn comparison(result: &Activations, (gemm, stage): (&str, &str)) -> String {
-    let inside = if gemm.is_empty() { String::new() } else { format!(" and the largest value inside {gemm},") };
+    let inside = if gemm.is_empty() { String::new() } else { format!(", and the largest value inside {gemm}") };
     let mark = mark(result).map_or(String::new(), |mark| format!(" ({mark})"));
-    printable(&format!("Largest absolute values at {stage},{inside} with fractions of the ceiling{mark}:"))
+    printable(&format!("Largest absolute values at {stage}{inside}{mark}:"))
 }
 
 pub(crate) fn shape(image: &Image) -> String {
@@ -192,10 +198,13 @@ pub(crate) fn engine(engine: &Engine) -> String {
 }
 
 /// What the verdict "safe" covers. `images` names them.
-pub(crate) fn what_safe_covers(device: &Device, engine: &str, images: &str) -> String {
-    let hardware = device.emulates.clone().unwrap_or_else(|| hardware(device));
+pub(crate) fn what_safe_covers(device: &Device, engine: Option<&Engine>, images: &str) -> String {
+    let mut scope = engine.map_or("reference".into(), |engine| engine.name.clone());
+    if engine.is_none_or(Engine::depends_on_the_hardware) {
+        scope += &format!(" on {}", device.emulates.clone().unwrap_or_else(|| hardware(device)));
+    }
     printable(&format!(
-        "Safe covers only the vision tower, on {images}, under {engine} on {hardware}. The language model was not run, \
-         and can overflow too: `vdiag trace` measures both inside llama-server or Ollama."
+        "Safe covers only the vision tower, on {images}, under {scope}. The language model was not run, and can overflow \
+         too: `vdiag trace` measures both inside your server."
     ))
 }

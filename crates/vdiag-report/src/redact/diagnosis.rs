@@ -1,28 +1,17 @@
 //! A diagnosis, with only what is known to be safe.
 
 use vdiag_record::diagnosis::{
-    Cause, Diagnosis, Fix, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights, curl_command,
+    Cause, Diagnosis, Fix, Reproduction, SecondRequest, Setup, Stage, Suspect, Task, Weights,
 };
 use vdiag_record::{Damage, FileCheck};
 
 use super::comparison::{change, comparison, overrides};
+use super::curl::curl;
 use super::facts;
-use super::names::{Names, hash, on_loopback};
+use super::names::{Names, hash};
 use super::runs::{hunt, repair};
 use super::servers::{attempt, origin};
 use super::towers::activations;
-
-const ROUTES: [&str; 9] = [
-    "/api/chat",
-    "/api/generate",
-    "/api/embed",
-    "/api/embeddings",
-    "/v1/chat/completions",
-    "/v1/completions",
-    "/v1/responses",
-    "/v1/messages",
-    "/v1/embeddings",
-];
 
 pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
     let cause = |names: &mut Names, old: &Cause| Cause {
@@ -64,14 +53,6 @@ pub(super) fn diagnosis(names: &mut Names, old: &Diagnosis) -> Diagnosis {
         folder: None,
         ..*old
     }
-}
-
-/// The same line, written anew from its route, and its address if that is on loopback.
-fn curl(line: &str, file: &str) -> Option<String> {
-    let url = line.split('\'').nth(1)?;
-    let route = ROUTES.into_iter().find(|route| url.ends_with(route))?;
-    let server = on_loopback(url).unwrap_or("http://127.0.0.1:8080".into());
-    Some(curl_command(&format!("{server}{route}"), line.contains("Authorization").then_some("VDIAG_API_KEY"), file))
 }
 
 fn stage(names: &mut Names, old: &Stage) -> Stage {

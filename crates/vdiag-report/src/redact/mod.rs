@@ -2,6 +2,7 @@
 
 mod by_look;
 mod comparison;
+mod curl;
 mod diagnosis;
 mod facts;
 mod guard;

@@ -9,6 +9,7 @@ use vdiag_record::{
 };
 
 use super::comparison::comparison;
+use super::curl::curl;
 use super::facts;
 use super::names::{Names, time};
 use super::servers::{attempt, origin, server, tracing};
@@ -94,7 +95,9 @@ pub(super) fn bisect(names: &mut Names, old: &Bisect) -> Bisect {
 
 fn reduced_request(names: &mut Names, old: &ReducedRequest) -> ReducedRequest {
     let [before, after] = [&old.before, &old.after].map(|old| RequestSize { fields: names.all(&old.fields), ..*old });
-    ReducedRequest { file: names.optional(&old.file), curl: None, before, after }
+    let file = names.optional(&old.file);
+    let curl = old.curl.as_ref().zip(file.as_ref()).and_then(|(line, file)| curl(line, file));
+    ReducedRequest { file, curl, before, after }
 }
 
 pub(super) fn hunt(names: &mut Names, old: &Hunt) -> Hunt {

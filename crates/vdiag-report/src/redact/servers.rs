@@ -51,7 +51,7 @@ pub(super) fn tracing(names: &mut Names, old: &Tracing) -> Tracing {
 fn check(old: &CheckResult) -> CheckResult {
     let finding = |old: &Finding| {
         let text = faults::meaning_of(old.fault?).into();
-        let next = Some("docs/checks.md describes this fault, and the report says what to try.".into());
+        let next = Some("docs/reference/checks.md describes this fault, and the report says what to try.".into());
         Some(Finding { text, next, ..*old })
     };
     CheckResult { findings: old.findings.iter().filter_map(finding).collect(), name: old.name }

@@ -62,6 +62,10 @@ enum FailOn {
 struct Running {
     saver: Saver,
     progress: Progress,
+    /// The result before any image.
+    heading: Activations,
+    /// What has been printed of the image that is running.
+    early_verdict: String,
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
@@ -76,10 +80,12 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         match (event, &mut running) {
             (Event::Ready, _) => {
                 let folder = RunFolder::create(args.out.as_deref(), "activations");
-                running = Some(
-                    folder
-                        .map(|folder| Running { saver: Saver::new(folder, &interrupt), progress: Progress::new(0.0) }),
-                );
+                running = Some(folder.map(|folder| Running {
+                    saver: Saver::new(folder, &interrupt),
+                    progress: Progress::new(0.0),
+                    heading: Activations::default(),
+                    early_verdict: String::new(),
+                }));
             }
             (event, Some(Ok(running))) => running.show(event, args, invocation),
             _ => {}
@@ -115,10 +121,10 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
         (None, None) => {}
     }
 
-    print(&match &result.gate {
+    print(&match &record {
         _ if invocation.json => record.to_json(),
-        Some(_) => invocation.terminal().page(&record),
-        None => invocation.terminal().summary(&result),
+        Record::Activations(result) if result.gate.is_none() => invocation.terminal().summary(result),
+        _ => invocation.terminal().page(&record),
     })?;
     output::announce(&saver.folder.report(), invocation.json)?;
     let level = if args.fail_on == FailOn::Marginal { Verdict::Marginal } else { Verdict::Overflows };
@@ -133,17 +139,24 @@ impl Running {
                 self.progress.set_task(task);
                 self.progress.set(done);
             }
-            Event::Settled { task, image } if !invocation.json => {
-                let text = invocation.terminal().early_verdict(task, image);
-                self.saver.stop_if_failed(self.progress.aside(|| print(&text)));
+            Event::Settled(image) if !invocation.json => {
+                self.early_verdict = invocation.terminal().verdict(&self.heading, image);
+                self.saver.stop_if_failed(self.progress.aside(|| print(&self.early_verdict)));
             }
             Event::Activations(result) => {
                 if !invocation.json && result.gate.is_none() {
                     let terminal = invocation.terminal();
-                    let text = result
-                        .images
-                        .last()
-                        .map_or_else(|| terminal.heading(result), |image| terminal.image(result, image));
+                    let text = match result.images.last() {
+                        None => {
+                            self.heading = result.clone();
+                            terminal.heading(result)
+                        }
+                        Some(image) => {
+                            let verdict = terminal.verdict(result, image);
+                            let is_said = verdict == std::mem::take(&mut self.early_verdict);
+                            (if is_said { String::new() } else { verdict }) + &terminal.figures(result, image)
+                        }
+                    };
                     self.saver.stop_if_failed(self.progress.aside(|| print(&text)));
                 }
                 if !result.images.is_empty() && !result.not_measured.is_empty() {

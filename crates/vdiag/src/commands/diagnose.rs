@@ -21,7 +21,7 @@ use crate::exit::{self, Failure, Status};
 use crate::interrupt::Catch;
 use crate::invocation::Invocation;
 use crate::notices::Notices;
-use crate::output::note;
+use crate::output::{note, print};
 use crate::progress::Progress;
 use crate::run_folder::{RunFolder, read_resumed};
 use crate::saver::Saver;
@@ -122,6 +122,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let mut saver = Saver::new(folder, &options.interrupt);
     let (mut progress, terminal) = (Progress::new(0.0), invocation.terminal());
     let mut notices = Notices::new(&options.interrupt);
+    let mut answered = None;
     let result = diagnoser.run(&options, &mut |event| match event {
         DiagnosisEvent::InStage { diagnosis, task, activity, left } => {
             if let Some(notice) = notices.in_activity(&activity) {
@@ -129,6 +130,16 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
             }
             progress.count_down(&terminal.task(diagnosis, task), left, budget);
         }
+        DiagnosisEvent::Answered(diagnosis) if !invocation.json => {
+            let so_far = Diagnosis { ending: Ending::Finished, ..diagnosis.clone() };
+            let page = terminal.page(&Record::Diagnosis(so_far.clone()));
+            saver.stop_if_failed(progress.aside(|| print(&page)));
+            progress.aside(|| {
+                note("vdiag now searches for an image that you can share in place of yours. Ctrl-C skips that.")
+            });
+            answered = Some(so_far);
+        }
+        DiagnosisEvent::Answered(_) => {}
         DiagnosisEvent::StageDone { diagnosis, left } => {
             progress
                 .aside(|| note(&format!("{}  [{} left at most]", terminal.last_stage(diagnosis), HumanDuration(left))));
@@ -139,9 +150,14 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
 
     let (is_interrupted, has_a_symptom) = (result.ending == Ending::Interrupted, result.symptom.is_some());
     let status = Status::of(has_a_symptom, !result.is_healthy());
+    let rest = answered.and_then(|earlier| terminal.since_the_answer(&earlier, &result));
     let record = Record::Diagnosis(result);
     let saved = saver.folder.write("issue.md", issue(&record).as_bytes());
-    saver.folder.conclude(&record, invocation).and(saved)?;
+    match rest {
+        Some(rest) => saver.folder.conclude_printing(&record, &rest, invocation),
+        None => saver.folder.conclude(&record, invocation),
+    }
+    .and(saved)?;
     if has_a_symptom {
         note(&format!(
             "Bug report, without your images, prompts, replies and paths: {}",

@@ -1,11 +1,11 @@
 //! What to do about a run's findings. Commands and settings stand between backticks.
 
-use vdiag_record::{Activations, Engine, F16Value, FaultId, Headroom, Image, RepairMethod, Status, Verdict};
+use vdiag_record::{Activations, Engine, F16Value, FaultId, Framework, Headroom, Image, RepairMethod, Status, Verdict};
 use vdiag_remedy::{Situation, remedies};
 
 use crate::pages::shared::distinct;
 
-/// `may_repair` is false where a repair has been tried.
+/// `may_repair` is false where a repair has been tried, or its command follows.
 pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
     let Some(worst) = result.images.iter().filter_map(|image| image.verdict).max() else { return Vec::new() };
     if worst == Verdict::Safe {
@@ -28,15 +28,30 @@ pub(crate) fn advice(result: &Activations, may_repair: bool) -> Vec<String> {
 
     let is_pytorch = |image: &&Image| result.engine_of(image).is_some_and(|engine| engine.narrow_stream);
     let at_risk = || result.images.iter().filter(|image| image.verdict > Some(Verdict::Safe));
-    let mut advice = for_ggml(result, may_repair, &at_risk().filter(|image| !is_pytorch(image)).collect::<Vec<_>>());
-    if at_risk().any(|image| is_pytorch(&image) || is_reference(result.engine_of(image))) {
-        advice.push("transformers or vLLM: load the model in bfloat16 (`--dtype bfloat16`), not float16.".into());
+    let in_ggml: Vec<&Image> = at_risk().filter(|image| !is_pytorch(image)).collect();
+    let mut advice = for_ggml(result, may_repair, &in_ggml);
+    let is_a_checkpoint = !result.allows(RepairMethod::Promote);
+    for image in
+        at_risk().filter(|image| is_pytorch(image) || (is_a_checkpoint && is_reference(result.engine_of(image))))
+    {
+        let situation = Situation::of_engine(&image.engine, "");
+        let server = situation.server.map_or("transformers or vLLM".into(), |server| server.to_string());
+        advice.push(match situation.framework {
+            Framework::Mlx => format!("{server}: use a copy of the model that is stored in bfloat16, not float16."),
+            _ => format!("{server}: load the model in bfloat16 (`--dtype bfloat16`), not float16."),
+        });
     }
     advice.extend(rescaling_step(result).filter(|_| may_repair));
-    if result.images.iter().any(|image| image.first_overflow.is_some()) {
-        advice.extend(remedies(FaultId::Poisoned, &Situation::default()).iter().map(|remedy| remedy.text.clone()));
+    for image in result.images.iter().filter(|image| image.first_overflow.is_some()) {
+        let situation = Situation::of_engine(&image.engine, "");
+        advice.extend(remedies(FaultId::Poisoned, &situation).iter().map(|remedy| remedy.text.clone()));
     }
-    advice
+    if at_risk().all(|image| is_reference(result.engine_of(image))) {
+        advice.push(
+            "For the figures and the settings of your own server, add `--for-server URL` or `--engine NAME`.".into(),
+        );
+    }
+    distinct(advice)
 }
 
 /// `None` unless it takes this model and can reach all that is at risk.
@@ -96,19 +111,16 @@ fn for_ggml(result: &Activations, may_repair: bool, images: &[&Image]) -> Vec<St
     advice
 }
 
-/// The remedy `id` for the servers that `images` were predicted for. A profile of no server stands for both of ggml's.
+/// The remedy `id` for the servers that `images` were predicted for. A profile of no server gets none.
 fn from_the_table(result: &Activations, images: &[&Image], fault: FaultId, id: &str) -> Vec<String> {
     let hardware = result.device.emulates.as_deref().unwrap_or_default();
     let engines = distinct(images.iter().filter_map(|image| Some(result.engine_of(image)?.name.clone())));
-    let mut situations = Vec::from_iter(engines.iter().map(|engine| Situation::of_engine(engine, hardware)));
-    if situations.iter().all(|situation| situation.server.is_none()) && !images.is_empty() {
-        situations = ["llama.cpp", "ollama"].map(|engine| Situation::of_engine(engine, hardware)).into();
-    }
-    let step = |situation: &Situation| {
-        let remedy = remedies(fault, situation).into_iter().find(|remedy| remedy.id == id)?;
+    let situations = engines.iter().map(|engine| Situation::of_engine(engine, hardware));
+    let step = |situation: Situation| {
+        let remedy = remedies(fault, &situation).into_iter().find(|remedy| remedy.id == id)?;
         Some(format!("{}: {}", situation.server?, remedy.text))
     };
-    distinct(situations.iter().filter_map(step))
+    distinct(situations.filter_map(step))
 }
 
 /// The variable that helps on this engine, if it has one. It comes from the profile, which may be the user's.

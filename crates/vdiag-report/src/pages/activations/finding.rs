@@ -52,11 +52,7 @@ pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictIn
         details.extend(elsewhere(result, image));
     }
     if image.verdict == Some(Verdict::Safe) {
-        details.push(what_safe_covers(
-            &result.device,
-            result.engine_of(image).map_or(&result.engine, |engine| &engine.name),
-            "this image",
-        ));
+        details.push(what_safe_covers(&result.device, result.engine_of(image), "this image"));
     }
     details.extend(image.dpi.map(|dpi| {
         format!("vdiag rendered this page at {dpi:.0} dpi. Another renderer gives slightly different pixels.")
@@ -68,6 +64,23 @@ pub(crate) fn verdict_in_words(result: &Activations, image: &Image) -> VerdictIn
         headline,
         details,
     }
+}
+
+/// For a reader who has met no lanes and no GEMMs.
+pub(crate) fn prediction_in_plain_words(image: &Image) -> String {
+    let Some(place) = image.tightest() else { return "vdiag's copy of the vision encoder gave no verdict.".into() };
+    let fate = match image.overflow() {
+        Some(_) if image.first_overflow.is_none() => " This engine clamps that to a finite but wrong value.",
+        Some(overflow) if !overflow.every_order => " Other hardware may sum in another order, and stay below it.",
+        Some(_) => "",
+        None => " That is close enough for the server's own rounding or resizing to tip it over.",
+    };
+    format!(
+        "In vdiag's copy of the vision encoder, the largest {} of {} is {}, and f16 holds at most 65,504.{fate}",
+        part_name(place.part),
+        place.gemm,
+        amount(place.max_abs)
+    )
 }
 
 /// What would go wrong in another lane or engine than the one that gave the verdict.

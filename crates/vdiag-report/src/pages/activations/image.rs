@@ -58,7 +58,7 @@ pub(super) fn peaks(result: &Activations, image: &Image) -> Vec<Block> {
             quantity: Quantity::Peak,
             series,
         }),
-        Block::Details("As a table, with each fraction of the ceiling".into(), vec![table]),
+        Block::Details("As a table".into(), vec![table]),
     ]
 }
 

@@ -5,13 +5,15 @@ mod csv;
 mod engines;
 mod finding;
 mod image;
+mod repair;
 mod tables;
 
 use vdiag_record::{Activations, Image, Risk};
 
 pub(crate) use self::advice::{advice, rescaling_step};
 pub(crate) use self::csv::csv_rows;
-pub(crate) use self::finding::verdict_in_words;
+pub(crate) use self::finding::{prediction_in_plain_words, verdict_in_words};
+pub(crate) use self::repair::repair_command;
 use super::shared::{how_to_repeat, risk_cells, table};
 use super::words;
 use crate::document::{Block, Cell, Chart, Conclusion, Document, Forms, Quantity, Series};
@@ -33,7 +35,9 @@ pub(crate) fn page(result: &Activations) -> Document {
         Block::Only(Forms::HTML, vec![Block::Caption("The ceiling is 65,504, the largest finite f16.".into())]),
         Block::Only(Forms::FILES, side_by_side(result)),
     ]);
-    document.blocks.extend(numbered().flat_map(|(image, number)| section(result, image, number)));
+    document.blocks.extend(
+        numbered().flat_map(|(image, number)| opening(result, image, number).into_iter().chain(figures(result, image))),
+    );
     document.blocks.push(Block::Only(Forms::TERMINAL, summary(result)));
     document.blocks.push(how_to_repeat(&result.command, provenance(result)));
     document
@@ -51,18 +55,26 @@ pub(crate) fn heading(result: &Activations) -> Document {
     }
 }
 
-pub(crate) fn section(result: &Activations, image: &Image, number: usize) -> Vec<Block> {
-    let caption = "The largest absolute value of each block's output in each lane, then of the largest value in it that must fit in f16, \
-                   each with its fraction of the f16 ceiling (65,504).";
-    let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
-    let verdict = || Block::Conclusion(verdict(result, image));
-    in_html.extend(image::charts_and_tables(result, image));
+pub(crate) fn opening(result: &Activations, image: &Image, number: usize) -> Vec<Block> {
     vec![
         Block::Section { number, title: result.title(image), mark: mark(result), note: words::shape(image) },
-        Block::Only(Forms::MARKDOWN, vec![verdict()]),
-        Block::Only(Forms::TERMINAL, vec![in_short(result, image)]),
+        Block::Only(Forms::MARKDOWN, vec![Block::Conclusion(verdict(result, image))]),
+        Block::Only(
+            Forms::TERMINAL,
+            vec![Block::Conclusion(Conclusion { body: Vec::new(), ..verdict(result, image) })],
+        ),
+    ]
+}
+
+pub(crate) fn figures(result: &Activations, image: &Image) -> Vec<Block> {
+    let caption = "A lane is one run of the vision encoder in one type, and its column has the largest absolute value of each \
+                   block's output. A GEMM is a matrix product. The ceiling is 65,504, the largest finite f16.";
+    let details = verdict_in_words(result, image).details.join(" ");
+    let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
+    in_html.extend(image::charts_and_tables(result, image));
+    vec![
         Block::Only(Forms::TEXT, vec![Block::Table(tables::by_block(result, image)), Block::Caption(caption.into())]),
-        Block::Only(Forms::TERMINAL, vec![verdict()]),
+        Block::Only(Forms::TERMINAL, Vec::from_iter((!details.is_empty()).then_some(Block::Text(details)))),
         Block::Only(Forms::HTML, in_html),
     ]
 }
@@ -117,11 +129,6 @@ fn verdict(result: &Activations, image: &Image) -> Conclusion {
     Conclusion { tone: words.tone, label: Some(words.label), section: None, headline: words.headline, body }
 }
 
-fn in_short(result: &Activations, image: &Image) -> Block {
-    let words = verdict_in_words(result, image);
-    Block::finding(words.tone, format!("In short, {}. {}", words.label, words.headline))
-}
-
 fn linked_verdict(result: &Activations, image: &Image, number: usize) -> Block {
     let mut finding = Conclusion { section: Some((number, result.title(image))), ..verdict(result, image) };
     if result.images.len() > EXPLAINED_AT_THE_TOP {
@@ -136,8 +143,13 @@ fn verdicts_by_engine(result: &Activations) -> Vec<Block> {
 }
 
 fn what_to_do(result: &Activations) -> Vec<Block> {
-    let steps = advice(result, true);
-    if steps.is_empty() { Vec::new() } else { vec![Block::Heading("What to do".into()), Block::Advice(steps)] }
+    let steps = advice(result, false);
+    if steps.is_empty() {
+        return Vec::new();
+    }
+    let mut blocks = vec![Block::Heading("What to do".into()), Block::Advice(steps)];
+    blocks.extend(repair::offer(result));
+    blocks
 }
 
 fn side_by_side(result: &Activations) -> Vec<Block> {

@@ -6,6 +6,8 @@ use crate::document::{Cell, Table, Tone};
 use crate::format::{amount, count, percent, size};
 use crate::pages::words::{part_name, status_name, verdict_name};
 
+const OF_THE_CEILING: &str = "of the ceiling";
+
 /// The image's lanes, in the order asked for.
 pub(crate) fn lanes<'a>(result: &'a Activations, image: &'a Image) -> Vec<(&'a str, &'a Lane)> {
     result.compute.iter().filter_map(|name| Some((name.as_str(), image.lanes.get(name)?))).collect()
@@ -43,29 +45,32 @@ pub(crate) fn tightest_in<'a>(image: &'a Image, block: &str) -> Option<(&'a str,
 }
 
 fn stage_peak(lane: Option<&Lane>, stage: &str, margin: f32) -> Cell {
-    lane.and_then(|lane| lane.stage(stage))
-        .map_or_else(Cell::missing, |stage| Cell::peak_with_share(stage.max_abs, margin))
+    lane.and_then(|lane| lane.stage(stage)).map_or_else(Cell::missing, |stage| Cell::peak(stage.max_abs, margin))
 }
 
-fn headroom_cell(headroom: &Headroom, margin: f32) -> Cell {
-    match headroom.status {
+/// The peak, and its fraction of the ceiling.
+fn headroom_cells(headroom: &Headroom, margin: f32) -> [Cell; 2] {
+    let peak = match headroom.status {
         Status::Wide => Cell::number(status_name(Status::Wide)),
-        status => Cell::peak_with_share(headroom.max_abs, margin).toned(Tone::of_status(status)),
-    }
+        status => Cell::peak(headroom.max_abs, margin).toned(Tone::of_status(status)),
+    };
+    let share = peak.share();
+    [peak, share]
 }
 
 pub(crate) fn by_block(result: &Activations, image: &Image) -> Table {
     let lanes = lanes(result, image);
     let mut header = vec![Cell::text("stage")];
-    header.extend(lanes.iter().map(|(name, _)| Cell::number(name)));
+    header.extend(lanes.iter().map(|(name, _)| Cell::number(format!("{name} lane"))));
     if image.headroom.iter().any(Headroom::is_in_f16) {
-        header.extend([Cell::text("top GEMM"), Cell::number("its peak")]);
+        header.extend([Cell::text("GEMM most at risk"), Cell::number("its peak"), Cell::number(OF_THE_CEILING)]);
     }
     let row = |block: &str| {
         let mut row = vec![Cell::text(block)];
         row.extend(lanes.iter().map(|(_, lane)| stage_peak(Some(lane), block, result.margin)));
         if let Some((name, headroom)) = tightest_in(image, block) {
-            row.extend([Cell::text(name), headroom_cell(headroom, result.margin)]);
+            row.push(Cell::text(name));
+            row.extend(headroom_cells(headroom, result.margin));
         }
         row.resize(header.len(), Cell::missing());
         row
@@ -88,14 +93,16 @@ pub(crate) fn compared_at(result: &Activations) -> Option<(&str, &str)> {
 pub(crate) fn side_by_side(result: &Activations, (gemm, stage): (&str, &str)) -> Table {
     let mut header = vec![Cell::text("image"), Cell::text("verdict"), Cell::number("size"), Cell::number("tokens")];
     header.extend(result.compute.iter().map(Cell::number));
-    header.extend((!gemm.is_empty()).then(|| Cell::number("inside the GEMM")));
+    if !gemm.is_empty() {
+        header.extend(["inside the GEMM", OF_THE_CEILING].map(Cell::number));
+    }
     let row = |image: &Image| {
         let verdict = Cell::text(verdict_name(image.verdict)).toned(Tone::of_verdict(image.verdict));
         let mut row = vec![Cell::text(result.title(image)), verdict];
         row.extend([size(image.size), count(image.tokens as u64)].map(Cell::number));
         row.extend(result.compute.iter().map(|lane| stage_peak(image.lanes.get(lane), stage, result.margin)));
         let inside = image.headroom.iter().find(|headroom| headroom.gemm == gemm);
-        row.extend(inside.map(|headroom| headroom_cell(headroom, result.margin)));
+        row.extend(inside.into_iter().flat_map(|headroom| headroom_cells(headroom, result.margin)));
         row.resize(header.len(), Cell::missing());
         row
     };
@@ -154,7 +161,7 @@ pub(crate) fn places(image: &Image) -> Vec<&str> {
 pub(crate) fn gemms(result: &Activations, image: &Image, places: &[&str]) -> Table {
     let mut header = ["GEMM", "weights", "runs in"].map(Cell::text).to_vec();
     header.extend(["k", "input", "output", "partial sums", "bound"].map(Cell::number));
-    header.extend([Cell::text("largest"), Cell::number("peak"), Cell::text("in f16")]);
+    header.extend([Cell::text("largest"), Cell::number("peak"), Cell::number(OF_THE_CEILING), Cell::text("in f16")]);
     let row = |&name: &&str| {
         let judged = image.lanes.get(image.judged_in.as_deref().unwrap_or("f16")).and_then(|lane| lane.gemm(name));
         let widest = widest_lane(image).and_then(|(_, lane)| lane.gemm(name));
@@ -168,14 +175,13 @@ pub(crate) fn gemms(result: &Activations, image: &Image, places: &[&str]) -> Tab
         let partial_max = partial_sums.find(|peak| !peak.0.is_nan());
         row.extend([gemm.map(|gemm| gemm.input_max), gemm.map(|gemm| gemm.output_max), partial_max].map(peak));
         let headroom = image.headroom.iter().find(|headroom| headroom.gemm == name);
-        row.extend(match headroom.filter(|headroom| headroom.is_in_f16()) {
-            Some(headroom) => [
-                Cell::peak(headroom.bound, 1.0),
-                Cell::text(part_name(headroom.part)),
-                headroom_cell(headroom, result.margin),
-            ],
-            None => [Cell::missing(), Cell::text("-"), Cell::missing()],
-        });
+        match headroom.filter(|headroom| headroom.is_in_f16()) {
+            Some(headroom) => {
+                row.extend([Cell::peak(headroom.bound, 1.0), Cell::text(part_name(headroom.part))]);
+                row.extend(headroom_cells(headroom, result.margin));
+            }
+            None => row.extend([Cell::missing(), Cell::text("-"), Cell::missing(), Cell::missing()]),
+        }
         let status = headroom.map_or(Status::NotMeasured, |headroom| headroom.status);
         row.push(Cell::text(status_name(status)).toned(Tone::of_status(status)));
         row
@@ -189,7 +195,7 @@ fn times_median(value: Number, median: Number) -> Cell {
 
 pub(crate) fn outliers(outliers: &Outliers, margin: f32) -> Table {
     let rows = outliers.channels.iter().map(|channel| {
-        let peak = Cell::peak_with_share(channel.max_abs, margin);
+        let peak = Cell::peak(channel.max_abs, margin);
         vec![Cell::number(channel.channel.to_string()), peak, times_median(channel.max_abs, outliers.median)]
     });
     Table { header: ["channel", "max abs", "× median"].map(Cell::number).into(), rows: rows.collect() }
@@ -204,7 +210,7 @@ pub(crate) fn hot_patches(hottest: &Hottest, margin: f32, most: usize) -> Table 
                 (patch.x + patch.width / 2.0).floor(),
                 (patch.y + patch.height / 2.0).floor()
             )),
-            Cell::peak_with_share(patch.max_abs, margin),
+            Cell::peak(patch.max_abs, margin),
             times_median(patch.max_abs, hottest.median_patch),
         ]
     });

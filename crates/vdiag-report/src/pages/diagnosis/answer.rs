@@ -9,7 +9,7 @@ use super::{files, no_fault, settings};
 use crate::document::{Block, Conclusion, Tone};
 use crate::faults::name_of;
 use crate::format::{count, count_of, listed, listed_briefly, plain, size};
-use crate::pages::activations::verdict_in_words;
+use crate::pages::activations::prediction_in_plain_words;
 use crate::pages::shared::{distinct, texts};
 use crate::pages::{requests, trace};
 
@@ -133,7 +133,7 @@ fn certainty(cause: &Cause) -> &'static str {
         {
             "measured, not shown to cause the failure"
         }
-        Evidence::Measured if cause.likely => "measured on vdiag's copy of the tower, not in the server",
+        Evidence::Measured if cause.likely => "measured on vdiag's copy of the vision encoder, not in the server",
         Evidence::Measured => "measured inside the server",
         Evidence::Emulated => "emulated",
         Evidence::Predicted => "predicted, not measured",
@@ -246,10 +246,10 @@ fn why(diagnosis: &Diagnosis, cause: &Cause) -> String {
         return plain(&trace::in_brief(fault)) + proof;
     } else if let Some(run) = &stage.activations {
         let Some(image) = run.images.iter().max_by_key(|image| Risk::of(image).rank()) else { return String::new() };
-        let words = verdict_in_words(run, image);
+
         let weight =
             cause.weight.as_ref().map_or(String::new(), |weight| format!(" In the file its weight is {weight}."));
-        return plain(&format!("{} {}{weight}", words.headline, words.details.first().map_or("", String::as_str)));
+        return plain(&(prediction_in_plain_words(image) + &weight));
     }
     let finding = attempt
         .iter()
@@ -397,11 +397,10 @@ fn the_fix(diagnosis: &Diagnosis, fix: &Fix) -> String {
             .find(|remedy| remedy.id == fix.remedy)
             .map_or(plain(&fix.remedy), |remedy| remedy.text.clone()),
     };
-    match stage.and_then(|stage| stage.attempt.as_ref()) {
-        Some(attempt) => {
-            format!("{text} Started anew with it, the server passes the request that failed ({}).", attempt.pattern)
-        }
-        None => text,
+    if stage.is_some_and(|stage| stage.attempt.is_some()) {
+        format!("{text} Started anew with it, the server passes the request that failed.")
+    } else {
+        text
     }
 }
 

@@ -21,23 +21,13 @@ use crate::pages::shared::texts;
 const LEGEND: &str = "Each letter is one request: H healthy, X failed, - not measured.";
 
 pub(super) fn page(diagnosis: &Diagnosis) -> Document {
-    let with_its_points = || {
-        let body = vec![Block::Points(answer::points(diagnosis))];
-        Block::Conclusion(Conclusion { body, ..headline(diagnosis) })
-    };
     let opening = [
-        vec![with_its_points()],
+        vec![with_its_points(diagnosis)],
         next_steps::next_command(diagnosis),
         answer::notices(diagnosis),
         next_steps::other_remedies(diagnosis),
     ];
-    let ending = [
-        answer::notices(diagnosis),
-        why_it_never_answered(diagnosis),
-        next_steps::other_remedies(diagnosis),
-        vec![with_its_points()],
-        next_steps::next_command(diagnosis),
-    ];
+
     let [server, kernel, failure, reproduction] = [
         for_a_maintainer::the_server,
         for_a_maintainer::the_kernel,
@@ -58,26 +48,40 @@ pub(super) fn page(diagnosis: &Diagnosis) -> Document {
 
     let mut blocks = vec![
         Block::Only(Forms::FILES, opening.into_iter().flatten().collect()),
-        Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(diagnosis))]),
         Block::Only(Forms::MARKDOWN, [server(), kernel(), failure(), reproduction()].into_iter().flatten().collect()),
         Block::Only(Forms::FILES, settings::evidence(diagnosis)),
         Block::Only(Forms::HTML, chart(diagnosis)),
         Block::Only(Forms::FILES, vec![Block::Heading("The steps".into())]),
+        Block::Text(LEGEND.into()),
         Block::LetterGrid(stages::grid(diagnosis), diagnosis.stages.iter().map(stages::details).collect()),
-        Block::Caption(LEGEND.into()),
         Block::Only(Forms::HTML, vec![Block::Caption("Open a row to see its requests, replies and log.".into())]),
         Block::Only(Forms::FILES, warnings(diagnosis)),
     ];
     blocks.extend(details.into_iter().flatten());
-    blocks.push(Block::Only(Forms::TERMINAL, ending.into_iter().flatten().collect()));
+    blocks.push(Block::Only(Forms::TERMINAL, ending(diagnosis)));
     Document { command: Some("diagnose"), ..Document::new(title(diagnosis), blocks) }
+}
+
+/// What a terminal ends with.
+pub(crate) fn ending(diagnosis: &Diagnosis) -> Vec<Block> {
+    let parts = [
+        answer::notices(diagnosis),
+        why_it_never_answered(diagnosis),
+        next_steps::other_remedies(diagnosis),
+        vec![with_its_points(diagnosis)],
+        next_steps::next_command(diagnosis),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn with_its_points(diagnosis: &Diagnosis) -> Block {
+    Block::Conclusion(Conclusion { body: vec![Block::Points(answer::points(diagnosis))], ..headline(diagnosis) })
 }
 
 /// The run as one part of a joined page.
 pub(super) fn brief(diagnosis: &Diagnosis) -> Document {
-    let body = vec![Block::Points(answer::points(diagnosis))];
     let mut blocks =
-        vec![Block::Conclusion(Conclusion { body, ..headline(diagnosis) }), Block::Table(stages::grid(diagnosis))];
+        vec![with_its_points(diagnosis), Block::Text(LEGEND.into()), Block::Table(stages::grid(diagnosis))];
     blocks.extend(answer::notices(diagnosis));
     Document::new(title(diagnosis), blocks)
 }

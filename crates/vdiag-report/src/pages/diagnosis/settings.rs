@@ -76,7 +76,7 @@ pub(super) fn the_fix(diagnosis: &Diagnosis, fix: &Fix, change: &SettingChange) 
         diagnosis.stages.iter().find(|stage| stage.fix.as_ref() == Some(fix)).and_then(|stage| stage.attempt.as_ref());
     match tried {
         _ if !fix.confirmed => what,
-        Some(attempt) => format!("{what} The server then passes the request that failed ({}).", attempt.pattern),
+        Some(_) => format!("{what} The server then passes the request that failed."),
         None => format!("{what} Every request was then asked again, and the difference was gone."),
     }
 }

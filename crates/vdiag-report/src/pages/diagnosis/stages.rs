@@ -43,7 +43,7 @@ pub(crate) fn title(diagnosis: &Diagnosis, task: &Task) -> String {
         Task::Trace => "A trace inside the server".into(),
         Task::TraceTheDifference => "A trace of the request that differs most".into(),
         Task::Recompute => "With the wrong results recomputed".into(),
-        Task::Predict => "A prediction on vdiag's copy of the tower".into(),
+        Task::Predict => "A prediction on vdiag's copy of the vision encoder".into(),
         Task::Without { settings } => format!("Without {}", settings.join(" and ")),
         Task::Compare => "A comparison with plainer settings".into(),
         Task::CompareWithOthers => "A comparison with your references".into(),
@@ -124,7 +124,13 @@ pub(crate) fn grid(diagnosis: &Diagnosis) -> Table {
         let letters = Cell::pattern(stage.attempt.as_ref().map(|attempt| &attempt.pattern));
         [Cell::text(title(diagnosis, &stage.task)), letters, Cell::text(answer(stage)).toned(tone)]
     };
-    table(["step", "letters", "result"], diagnosis.stages.iter().map(row))
+    table(["step", "requests", "result"], diagnosis.stages.iter().map(row))
+}
+
+/// A sentence for each stage from the one at `first` on.
+pub(crate) fn from(diagnosis: &Diagnosis, first: usize) -> Vec<Block> {
+    let sentence = |stage: &Stage| Block::Text(format!("{}: {}.", title(diagnosis, &stage.task), answer(stage)));
+    diagnosis.stages.iter().skip(first).map(sentence).collect()
 }
 
 /// What a row of the grid opens to.

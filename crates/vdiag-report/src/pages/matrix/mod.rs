@@ -46,7 +46,6 @@ pub(crate) fn page(matrix: &Matrix) -> Document {
 
     let blocks = vec![
         Block::Only(Forms::FILES, answer),
-        Block::Only(Forms::TERMINAL, vec![Block::Conclusion(headline(matrix))]),
         Block::Only(Forms::FILES, vec![Block::Heading("The requests".into())]),
         Block::LetterGrid(grid(matrix), matrix.cells.iter().map(attempt::all_of).collect()),
         Block::Caption(format!("{} {}", words::legend(matrix), words::counts(matrix))),

@@ -128,17 +128,21 @@ fn product_table<'a>(products: impl Iterator<Item = &'a Product>) -> Table {
         };
         let emulated = if product.emulated { ", emulated" } else { "" };
         // Where no value is finite, a peak of 0 would look harmless.
-        let peak =
-            |finite: Number, all: Number| Cell::peak_with_share(if finite.0 > 0.0 { finite } else { all }, MARGIN);
+        let peak = |finite: Number, all: Number| Cell::peak(if finite.0 > 0.0 { finite } else { all }, MARGIN);
+        let input = peak(product.finite_input_max, product.input_max);
+        let output = peak(product.finite_output_max, product.output_max);
+        let (input_share, output_share) = (input.share(), output.share());
         [
             Cell::text(&product.weight),
-            peak(product.finite_input_max, product.input_max),
-            peak(product.finite_output_max, product.output_max),
+            input,
+            input_share,
+            output,
+            output_share,
             state,
             Cell::text(format!("{} on {}{emulated}", product.stored, product.backends.join(", "))),
         ]
     };
-    table(["weight", "input", "output", "values", "ran as"], products.map(row))
+    table(["weight", "input", "of 65,504", "output", "of 65,504", "values", "ran as"], products.map(row))
 }
 
 /// The stack with the first fault, or else with the highest peak.
@@ -158,8 +162,8 @@ pub(crate) fn peaks_most_at_risk(attempt: &Attempt) -> Vec<Block> {
     };
     let stacks = stacks(trace);
     let Some(stack) = stacks.iter().find(holds_it).or(stacks.first()) else { return Vec::new() };
-    let caption = "Each block's matrix product with the highest peak: its largest finite absolute values, each with its \
-                   fraction of the f16 maximum (65,504).";
+    let caption = "Each block's matrix product with the highest peak: its largest finite absolute values. f16 holds at \
+                   most 65,504.";
     let as_a_table = || vec![Block::Table(stack.table()), Block::Caption(caption.into())];
     vec![
         Block::Heading(format!("{}, request {number} ({})", stack.title(), step.name)),
