@@ -1,4 +1,4 @@
-"""Fails if Rust modules import one another in a circle, or if docs/architecture.md misstates what a crate uses."""
+"""Fails if Rust modules import one another in a circle, or if docs/development/architecture.md misstates what a crate uses."""
 
 import graphlib
 import re
@@ -110,7 +110,7 @@ class Crate:
 
 
 def problems() -> Iterator[str]:
-    manual = (ROOT / "docs/architecture.md").read_text()
+    manual = (ROOT / "docs/development/architecture.md").read_text()
     for folder in sorted((ROOT / "crates").iterdir()):
         for circle in Crate(folder / "src").circles():
             yield f"{folder.name}: {circle}"
@@ -118,7 +118,7 @@ def problems() -> Iterator[str]:
         used = sorted(name.removeprefix("vdiag-") for name in dependencies if name.startswith("vdiag-"))
         row = re.search(rf"^\| `{folder.name}` \|[^|]*\|([^|]*)\|", manual, flags=re.MULTILINE)
         if row is None or sorted(re.findall(r"\w+", row[1])) != used:
-            yield f"docs/architecture.md must say that {folder.name} uses: {', '.join(used)}"
+            yield f"docs/development/architecture.md must say that {folder.name} uses: {', '.join(used)}"
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time vdiag and transformers in turn, and print the ratios that docs/performance.md states.
+"""Time vdiag and transformers in turn, and print the ratios that docs/reference/performance.md states.
 
 Run it with a Python that has transformers, after `cargo build --release`. Arguments that it does not
 know (--no-split, --max-pixels N) go to both.

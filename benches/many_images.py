@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `vdiag activations` on many images, and print the ratios that docs/performance.md states.
+"""Time `vdiag activations` on many images, and print the ratios that docs/reference/performance.md states.
 
 Usage: many_images.py VDIAG MODEL [OPTION]... with a release build. The options go to `vdiag activations`.
 """

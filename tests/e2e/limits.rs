@@ -1,4 +1,4 @@
-//! Past each limit of docs/limits.md comes a refusal, within a cap on memory and on processor time.
+//! Past each limit of docs/reference/limits.md comes a refusal, within a cap on memory and on processor time.
 
 use std::fs::File;
 

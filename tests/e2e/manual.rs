@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use crate::support::{Sandbox, root, text};
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths =
-        root().join("docs").read_dir().unwrap().map(|file| file.unwrap().path()).chain([root().join("README.md")]);
+    let paths = walkdir::WalkDir::new(root().join("docs")).into_iter().map(|file| file.unwrap().into_path());
+    let paths = paths.chain(["README.md", "CHANGELOG.md"].map(|page| root().join(page)));
     paths
         .filter(|path| text(path).ends_with(".md"))
         .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
@@ -28,6 +28,13 @@ fn every_matrix_is_valid() {
         }
     }
     assert!(count > 0);
+}
+
+#[test]
+fn the_manual_can_be_read_in_one_sitting() {
+    let guides = Vec::from_iter(pages().into_iter().filter(|(path, _)| path.parent().unwrap().ends_with("docs")));
+    let words: usize = guides.iter().map(|(_, page)| page.split_whitespace().count()).sum();
+    assert!((1..=12).contains(&guides.len()) && words <= 12_000, "{} pages, {words} words", guides.len());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use serde_json::json;
 
 use crate::support::checkpoint::Tiny;
-use crate::support::server::{patterns, program, started_by_vdiag};
+use crate::support::server::{patterns, program};
 use crate::support::{Sandbox, read_json};
 
 fn change_the_preprocessor(sandbox: &Sandbox) {
@@ -60,7 +60,7 @@ fn a_matrix_notices_another_program_or_other_weights_but_not_its_own_log() {
     let files = ["weights.bin", "m-00001-of-00002.gguf", "m-00002-of-00002.gguf", "models/a/b.safetensors"];
     files.iter().for_each(|file| sandbox.write(file, "1"));
     sandbox.write("own.log", "");
-    let server = started_by_vdiag("--model=weights.bin; own.log; models; n={n}");
+    let server = crate::support::server::started_by_vdiag("--model=weights.bin; own.log; models; n={n}");
     let server = server.replace(&json!(program()).to_string(), "'/bin/sh', 'serve.sh'");
     sandbox.write("m.toml", server + "[axes]\nn = [1, 2]");
     sandbox.run("matrix m.toml -o out").exits(1);

@@ -88,7 +88,7 @@ fn the_manual_names_every_field() {
     use vdiag_record::comparison::{BlockErrors, Departure, Divergence};
 
     use crate::released::FRESH_RESULTS;
-    let manual = std::fs::read_to_string(root().join("docs/results.md")).unwrap();
+    let manual = std::fs::read_to_string(root().join("docs/reference/results.md")).unwrap();
     let mut found = BTreeSet::new();
     for (_, result) in FRESH_RESULTS.clone() {
         keys(&result, &mut found);
@@ -145,4 +145,30 @@ fn the_manual_names_every_field() {
     found.extend(["unhealed_detail".into(), "why_not_a_card_detail".into()]);
     found.retain(|key| !manual.contains(&format!("`{key}`")));
     assert_eq!(found, BTreeSet::new());
+}
+
+#[test]
+#[ignore = "needs VDIAG_TEST_PYTHON, and jsonschema in VDIAG_TEST_CLIENTS"]
+fn results_of_every_release_fit_the_json_schema() {
+    let sandbox = Sandbox::new();
+    let mut results = Vec::from_iter(crate::released::FRESH_RESULTS.iter().map(|(_, result)| result.clone()));
+    results.extend(crate::compare::results_with_a_comparison());
+    results.extend(FIXTURES.map(saved));
+    let released = walkdir::WalkDir::new(fixture("released")).into_iter().map(|file| file.unwrap().into_path());
+    results.extend(released.filter(|path| path.extension().is_some_and(|ending| ending == "json")).map(read_json));
+
+    let mut wrong = saved("activations");
+    wrong["images"][0]["verdict"] = json!("fine");
+    results.push(wrong);
+    sandbox.write("results.json", json!(results).to_string());
+
+    let checked = std::process::Command::new(std::env::var_os("VDIAG_TEST_PYTHON").unwrap())
+        .env("PYTHONPATH", std::env::var_os("VDIAG_TEST_CLIENTS").unwrap())
+        .args([root().join("tests/oracle/validate.py"), root().join("docs/reference/result.schema.json")])
+        .arg(sandbox.path("results.json"))
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&checked.stdout);
+    let refused = Vec::from_iter(printed.lines().map(|line| line.split(':').next().unwrap()));
+    assert_eq!(refused, [(results.len() - 1).to_string()], "{printed}{}", String::from_utf8_lossy(&checked.stderr));
 }

@@ -85,8 +85,14 @@ fn running_the_f32_lane_first_changes_no_figure() {
                     go_on
                 };
                 let weights = &mut WeightCache::new(0);
-                let ran =
-                    session.tower().run_f32_first(&cpu, weights, (room, &mut preview), &pixels, options, &mut progress);
+                let ran = session.tower().run_with_a_preview(
+                    &cpu,
+                    weights,
+                    (room, &mut preview),
+                    &pixels,
+                    options,
+                    &mut progress,
+                );
                 let ran = ran.unwrap();
                 assert!(previews > 0 && work > 0.0 && ran.side_outputs == expected.side_outputs);
                 assert!(without_times(ran.image) == without_times(expected.image.clone()), "{model:?} in {room} bytes");

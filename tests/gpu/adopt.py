@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Make the results of a real GPU part of the project: fixtures in tests/fixtures/gpu, and the table of docs/gpu.md."""
+"""Make the results of a real GPU part of the project: fixtures in tests/fixtures/gpu, and the table of docs/development/testing.md."""
 
 import argparse
 import json
@@ -59,7 +59,7 @@ def main() -> None:
     for name, content in files.items():
         (folder / name).write_bytes(content)
     summaries = [json.loads(path.read_text()) for path in sorted(fixtures.glob("*/summary.json"))]
-    manual = ROOT / "docs/gpu.md"
+    manual = ROOT / "docs/development/testing.md"
     manual.write_text(TABLE.sub(lambda _: table(summaries), manual.read_text()))
     print(f"Wrote {folder} and the table of {manual}. Rewrite what the manual says has never run on a GPU.")
 

@@ -51,8 +51,12 @@ pub enum Error {
     NoVision { model: String, architecture: String },
     #[error("there is no Ollama store at {0}; set OLLAMA_MODELS to the folder that holds manifests and blobs")]
     NoOllamaStore(PathBuf),
-    #[error("Ollama has no model {name} in {store}; it has {}", if present.is_empty() { "none".into() } else { present.join(", ") })]
-    NotInOllama { name: String, store: String, present: Vec<String> },
+    #[error(
+        "Ollama has no model {name} in {store}; it has {}{}",
+        if present.is_empty() { "none".into() } else { present.join(", ") },
+        if *others > 0 { format!(" and {others} more, which `ollama list` shows") } else { String::new() }
+    )]
+    NotInOllama { name: String, store: String, present: Vec<String>, others: usize },
     #[error("cannot get {model}: {reason}")]
     Hub { model: String, reason: HubError },
 }

@@ -1,4 +1,4 @@
-//! What bounds the guard's memory and sockets. docs/guard.md states each.
+//! What bounds the guard's memory and sockets. docs/reference/guard.md states each.
 
 use std::time::Duration;
 

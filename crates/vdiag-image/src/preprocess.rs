@@ -43,7 +43,7 @@ pub enum Fit {
     Bars,
 }
 
-/// Changes to a model's own preprocessing. docs/engines.md describes each. Those with no meaning for it do nothing.
+/// Changes to a model's own preprocessing. docs/reference/engines.md describes each. Those with no meaning for it do nothing.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Changes {

@@ -10,6 +10,7 @@ use crate::{Basis, Gate, Model, Number, RepairMethod};
 pub const CEILING: f32 = 65_504.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Activations {
     /// The version of vdiag that made it.
     pub version: String,
@@ -42,6 +43,7 @@ pub struct Activations {
 
 /// What decided the pixels, and where the lanes round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Engine {
     /// With its version.
     pub name: String,
@@ -67,7 +69,15 @@ pub struct Engine {
     pub profile: Option<String>,
 }
 
+impl Engine {
+    /// PyTorch and MLX sum in f32 wherever they run.
+    pub fn depends_on_the_hardware(&self) -> bool {
+        !self.narrow_stream || self.basis.is_none()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Device {
     pub kind: String,
     /// The hardware whose arithmetic was emulated. Without one, the figures were measured.
@@ -82,6 +92,7 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Gpu {
     /// The N of `cuda:N`.
     pub index: usize,
@@ -100,12 +111,14 @@ pub struct Gpu {
 
 /// One GEMM's weights multiplied by a factor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scale {
     pub gemm: String,
     pub factor: f32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Image {
     pub path: String,
     pub sha256: String,
@@ -151,6 +164,7 @@ pub struct Image {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Safe,
@@ -160,6 +174,7 @@ pub enum Verdict {
 
 /// One of the values that must fit in f16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum F16Value {
     Input,
@@ -173,6 +188,7 @@ pub enum F16Value {
 
 /// The worst overflow of one GEMM.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Overflow {
     pub gemm: String,
     pub cause: F16Value,
@@ -189,6 +205,7 @@ pub struct Overflow {
 
 /// Where a value lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Place {
     pub channel: usize,
     /// Counted along the rows of each tile in turn. From the projector on it counts tokens.
@@ -199,6 +216,7 @@ pub struct Place {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Headroom {
     pub gemm: String,
     pub status: Status,
@@ -210,6 +228,7 @@ pub struct Headroom {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     /// No lane brought it finite input.
@@ -229,6 +248,7 @@ pub enum Status {
 
 /// The GEMM that overflows first, or else is most at risk, by patch and by channel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hottest {
     pub gemm: String,
     /// The lane that the figures come from.
@@ -243,6 +263,7 @@ pub struct Hottest {
 
 /// A rectangle in the image's pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HotPatch {
     pub x: f32,
     pub y: f32,
@@ -252,6 +273,7 @@ pub struct HotPatch {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Outliers {
     pub channels: Vec<Channel>,
     /// The median of all channels' peaks.
@@ -259,6 +281,7 @@ pub struct Outliers {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Channel {
     pub channel: usize,
     pub max_abs: Number,
@@ -266,6 +289,7 @@ pub struct Channel {
 
 /// One whole run of the tower under one compute type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lane {
     /// The forward pass, meters included.
     pub seconds: f64,
@@ -274,6 +298,7 @@ pub struct Lane {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stage {
     pub name: String,
     pub max_abs: Number,
@@ -284,6 +309,7 @@ pub struct Stage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Gemm {
     pub name: String,
     /// The arithmetic that it ran in.
@@ -301,6 +327,7 @@ pub struct Gemm {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct InF16 {
     /// `None` where the bound made emulation needless.
     pub partial_max: Option<Number>,

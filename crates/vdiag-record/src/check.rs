@@ -20,6 +20,7 @@ use crate::FaultId;
     IntoStaticStr,
     VariantArray,
 )]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum CheckId {
@@ -51,12 +52,14 @@ impl CheckId {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckResult {
     pub name: CheckId,
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Finding {
     /// `None` for what is only worth knowing.
     pub fault: Option<FaultId>,
@@ -73,6 +76,7 @@ pub struct Finding {
 
 /// The stretch at a reply's end that repeats exactly. Tokens are counted as the pieces of its stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Repetition {
     /// How many characters come before it.
     pub start: usize,

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::Outcome;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Classified {
     /// The reply's own, or else the number of its line.
     pub id: Value,

@@ -2,6 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// Where a figure or a verdict comes from, the strongest kind first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Evidence {
     /// A server's replies.
@@ -17,6 +18,7 @@ pub enum Evidence {
 
 /// Where an engine profile's arithmetic is known from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     /// It was compared with a running build.

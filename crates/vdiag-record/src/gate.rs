@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Model, Number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Gate {
     /// Whether the images include the built-in stress set.
     pub stress: bool,
@@ -17,6 +18,7 @@ pub struct Gate {
 
 /// The model that this one was made from, on the same images under the same engines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Baseline {
     pub model: Model,
     /// One for each place, in the order that they run.
@@ -25,6 +27,7 @@ pub struct Baseline {
 
 /// The largest value of one place in any pass, whether the engine holds it in f16 or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Shift {
     pub gemm: String,
     pub in_baseline: Number,

@@ -15,6 +15,7 @@ pub enum Grade {
 
 /// One grade for each request of a sequence, written as in `HXH`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Grades(Vec<Grade>);
 

@@ -8,6 +8,7 @@ use strum::VariantArray;
 use crate::{Origin, Outcome, Reason, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GuardRun {
     #[serde(flatten)]
     pub origin: Origin,
@@ -25,6 +26,7 @@ pub struct GuardRun {
 
 /// What became of a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Handling {
     Healthy,
@@ -49,6 +51,7 @@ pub enum Handling {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Incident {
     pub number: u64,
     /// In RFC 3339, and in seconds since the guard started.
@@ -59,6 +62,7 @@ pub struct Incident {
     pub model: Option<String>,
     pub outcome: Outcome,
     #[serde(flatten, with = "crate::worded::reason")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::reason::Saved<String, crate::Reason>"))]
     pub reason: Option<Worded<Reason>>,
     pub nan_confirmed: Option<bool>,
     /// Whether it failed again, alone on a server that had just answered a good request.
@@ -68,6 +72,7 @@ pub struct Incident {
     pub resets: u64,
     /// Why the server could not be healed.
     #[serde(flatten, with = "crate::worded::unhealed")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::unhealed::Saved<String, crate::Reason>"))]
     pub unhealed: Option<Worded<Reason>>,
     /// The saved request, relative to the run's folder.
     pub file: Option<String>,

@@ -8,6 +8,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 /// What a matrix can require of a server's vision encoder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Processor {
     Cpu,
@@ -16,6 +17,7 @@ pub enum Processor {
 
 /// The kind of backend, which decides what remedies apply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Hardware {
     Cpu,

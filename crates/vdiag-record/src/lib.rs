@@ -1,4 +1,4 @@
-//! The results that vdiag saves, as plain types. docs/results.md describes each field.
+//! The results that vdiag saves, as plain types. docs/reference/results.md describes each field.
 
 mod activations;
 mod check;
@@ -72,6 +72,7 @@ pub use wrong_result::{Extent, TensorShape, Unchecked, WhyUnchecked, WrongKernel
 
 /// One saved run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[allow(clippy::large_enum_variant, reason = "a run has one record")]
 pub enum Record {
@@ -94,6 +95,19 @@ pub enum ReadError {
     Malformed(#[from] serde_json::Error),
     #[error("not a result of vdiag: its counts are beyond what any scan has")]
     Implausible,
+}
+
+/// The JSON Schema of everything that vdiag saves, or prints for `--json`.
+#[cfg(feature = "schema")]
+pub fn json_schema() -> schemars::Schema {
+    #[derive(schemars::JsonSchema)]
+    #[schemars(untagged, title = "A result of vdiag")]
+    #[expect(dead_code, clippy::large_enum_variant, reason = "only its shape is used")]
+    enum AnyResult {
+        Saved(Versioned<Record>),
+        Printed(Versioned<printed::Printed>),
+    }
+    schemars::schema_for!(AnyResult)
 }
 
 impl Record {

@@ -11,6 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Matrix {
     /// The version of vdiag that made it.
     pub version: String,
@@ -27,6 +28,7 @@ pub struct Matrix {
     pub effects: Vec<Effect>,
     /// Doubts that come from comparing cells.
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
@@ -37,6 +39,7 @@ pub struct Matrix {
 
 /// One combination of settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cell {
     pub axes: BTreeMap<String, Value>,
     /// A hash of everything that defines the cell, by which a resumed run knows it.
@@ -57,6 +60,7 @@ pub struct Cell {
 
 /// One pass through a sequence.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Attempt {
     /// One for each step.
     pub pattern: Grades,
@@ -68,6 +72,7 @@ pub struct Attempt {
     pub tower: Option<PredictingTower>,
     /// Reasons to doubt the letters.
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
     /// The check that chose the steps, if they were no fixed sequence.
     #[serde(default)]
@@ -82,6 +87,7 @@ pub struct Attempt {
 
 /// What a pattern means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Reading {
     Healthy,
@@ -99,6 +105,7 @@ pub enum Reading {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PredictingTower {
     pub model: crate::Model,
     #[serde(default)]
@@ -106,6 +113,7 @@ pub struct PredictingTower {
     pub device: crate::Device,
     /// Why `auto` took the CPU.
     #[serde(flatten, with = "crate::worded::why_not_a_card")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::why_not_a_card::Saved<String, crate::Reason>"))]
     pub why_not_a_card: Option<Worded<Reason>>,
     pub compute: Vec<String>,
     pub scales: Vec<crate::Scale>,
@@ -113,6 +121,7 @@ pub struct PredictingTower {
 
 /// What changing one axis did, among cells that differ in nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Effect {
     pub axis: String,
     pub change: Change,
@@ -123,6 +132,7 @@ pub struct Effect {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
     /// No two steady, fully measured cells differ in this axis alone.

@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 
 /// Where a result comes from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Origin {
     /// The version of vdiag that made it.
     pub version: String,
@@ -22,6 +23,7 @@ impl Origin {
 
 /// How a run with a budget ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     /// It is still running, or was killed.

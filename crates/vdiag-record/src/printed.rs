@@ -10,6 +10,7 @@ use crate::schema::{SCHEMA, Versioned};
 use crate::{CheckId, Gpu, Request, Tracing};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Printed {
     Tokens(Tokens),
@@ -26,6 +27,7 @@ impl Printed {
 
 /// What each engine makes of each image, before any tower runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Tokens {
     pub version: String,
     pub model: ModelName,
@@ -35,6 +37,7 @@ pub struct Tokens {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ModelName {
     pub name: String,
     pub family: String,
@@ -43,6 +46,7 @@ pub struct ModelName {
 
 /// These fields are as in [`Image`](crate::Image).
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ImageSizes {
     pub path: String,
     pub engine: String,
@@ -56,6 +60,7 @@ pub struct ImageSizes {
 
 /// What this machine can do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Doctor {
     pub version: String,
     pub platform: String,
@@ -71,6 +76,7 @@ pub struct Doctor {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuTest {
     pub gpu: Option<Gpu>,
     /// Why it could not be opened, or its test could not be finished.
@@ -80,6 +86,7 @@ pub struct GpuTest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuTrial {
     pub name: String,
     pub failure: Option<String>,
@@ -87,6 +94,7 @@ pub struct GpuTrial {
 
 /// What cuBLAS did, where it promises nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuObservations {
     pub partial_sum_overflows: bool,
     pub equal_to_emulator: usize,
@@ -95,6 +103,7 @@ pub struct GpuObservations {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VectorReplay {
     pub rows: usize,
     pub matched: usize,
@@ -102,6 +111,7 @@ pub struct VectorReplay {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VectorFile {
     pub name: String,
     /// `hardware` or `simulator`.
@@ -114,6 +124,7 @@ pub struct VectorFile {
 
 /// What a matrix would do, with `{port}` left as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DryRun {
     /// The names that tell the cells apart, in the file's order.
     pub axes: Vec<String>,
@@ -121,6 +132,7 @@ pub struct DryRun {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PlannedCell {
     pub axes: BTreeMap<String, Value>,
     /// A variable without a value is unset.
@@ -136,6 +148,7 @@ pub struct PlannedCell {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PlannedCommand {
     pub purpose: &'static str,
     pub command: Vec<String>,

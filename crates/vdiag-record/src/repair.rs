@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Activations, F16Value, Grades, Number, Origin, Warning, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Repair {
     #[serde(flatten)]
     pub origin: Origin,
@@ -33,6 +34,7 @@ pub struct Repair {
     /// The command that gives Ollama the new file.
     pub ollama_create: Option<Vec<String>>,
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
     /// Set if the method was to rescale.
     #[serde(default)]
@@ -47,6 +49,7 @@ pub struct Repair {
 
 /// How the server fared with the new file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Traced {
     /// The letters of each suspect's requests.
     pub patterns: Vec<Grades>,
@@ -64,6 +67,7 @@ impl Repair {
 
 /// How a tower's values were made smaller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Rescaled {
     pub lowered: Vec<Lowered>,
     pub tensors: Vec<ScaledTensor>,
@@ -81,6 +85,7 @@ pub struct Rescaled {
 
 /// A value that was divided, for the sake of one place.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lowered {
     pub gemm: String,
     pub part: F16Value,
@@ -90,6 +95,7 @@ pub struct Lowered {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ScaledTensor {
     pub name: String,
     /// The first row and the one after the last, if not all were multiplied by this factor.
@@ -98,6 +104,7 @@ pub struct ScaledTensor {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ScaledEpsilon {
     pub key: String,
     pub old: f32,
@@ -106,6 +113,7 @@ pub struct ScaledEpsilon {
 
 /// Why a value cannot be made smaller without changing the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Obstacle {
     /// It is the input or the result of an activation function.

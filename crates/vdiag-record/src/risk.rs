@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CEILING, Image, Number, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Risk {
     pub verdict: Option<Verdict>,
     /// The GEMM that overflows first, or else comes closest. `None` if nothing runs in f16.

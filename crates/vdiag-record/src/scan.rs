@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Origin, Outcome, PredictingTower, Reason, Risk, Server, Tracing, Verdict, Warning, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scan {
     #[serde(flatten)]
     pub origin: Origin,
@@ -35,10 +36,12 @@ pub struct Scan {
     #[serde(default)]
     pub left_broken: Vec<Server>,
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Counts {
     pub safe: u64,
     pub marginal: u64,
@@ -59,6 +62,7 @@ pub struct Counts {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scanned {
     /// Relative to the folder.
     pub path: String,
@@ -68,6 +72,7 @@ pub struct Scanned {
     pub risk: Risk,
     /// Why it has no verdict.
     #[serde(flatten, with = "crate::worded::error")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::error::Saved<String, crate::Reason>"))]
     pub error: Option<Worded<Reason>>,
     /// A small JPEG, in base64.
     pub preview: Option<String>,
@@ -82,6 +87,7 @@ pub struct Scanned {
     pub outcome: Option<Outcome>,
     /// Why it got that outcome.
     #[serde(flatten, with = "crate::worded::reason", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::reason::Saved<String, crate::Reason>"))]
     pub reason: Option<Worded<Reason>>,
     /// Whether a good image failed after it. `None` if none was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]

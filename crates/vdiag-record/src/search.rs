@@ -6,6 +6,7 @@ use strum::Display;
 use crate::{Attempt, Origin, Outcome, Reading, Risk, Server};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Bisect {
     #[serde(flatten)]
     pub origin: Origin,
@@ -41,6 +42,7 @@ pub struct Bisect {
 
 /// What is left of a request that still fails.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ReducedRequest {
     /// Relative to the result's folder. `None` while nothing has failed.
     pub file: Option<String>,
@@ -51,6 +53,7 @@ pub struct ReducedRequest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RequestSize {
     pub messages: usize,
     pub images: usize,
@@ -62,6 +65,7 @@ pub struct RequestSize {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Subject {
     #[default]
@@ -73,6 +77,7 @@ pub enum Subject {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Answer {
@@ -83,6 +88,7 @@ pub enum Answer {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Trial {
     pub label: String,
     /// Its place on the line, from 0.
@@ -98,6 +104,7 @@ pub struct Trial {
 
 /// A change of answer between two tested points.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Boundary {
     pub before: String,
     pub after: String,
@@ -109,6 +116,7 @@ pub struct Boundary {
 
 /// What is left of an image that still fails.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reduced {
     /// Relative to the result's folder.
     pub file: String,
@@ -121,6 +129,7 @@ pub struct Reduced {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hunt {
     #[serde(flatten)]
     pub origin: Origin,
@@ -141,6 +150,7 @@ pub struct Hunt {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Candidate {
     /// The arguments that draw it, from `vdiag` on.
     pub command: Vec<String>,

@@ -8,6 +8,7 @@ macro_rules! sentences {
     ) => {
         $(#[$attribute])*
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(tag = "kind", rename_all = "kebab-case")]
         pub enum $name {
             $($(#[$mark])* $variant $({ $($field: $type),* })?,)*

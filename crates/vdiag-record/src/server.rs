@@ -11,6 +11,7 @@ use crate::{Framework, Hardware, Processor};
 /// As `--api` names it, and in the order in which an unknown server is compared with them. How to talk to each is in
 /// `vdiag-probe/src/servers`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum ServerKind {
@@ -119,6 +120,7 @@ impl FromStr for ServerKind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Server {
     pub url: String,
     /// What started it. Empty if vdiag did not.

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 /// What a setting controls, whichever server has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum SettingId {
     Fusion,
@@ -41,6 +42,7 @@ pub enum SettingId {
 
 /// How a server differs from the user's own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct SettingChange {
     /// The user's flags and variables that are taken away, as the user spells them.
@@ -56,6 +58,7 @@ pub struct SettingChange {
 
 /// A model of Ollama's that is created anew with one change, since no flag or option makes that change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Import {
     /// The instruction of the Modelfile, or the key of the GGUF file.
     pub setting: String,
@@ -120,6 +123,7 @@ impl fmt::Display for SettingChange {
 
 /// A flag or a variable of the server that takes the place of what the model's own files say.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Override {
     pub name: String,
     pub of: SettingId,

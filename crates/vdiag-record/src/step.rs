@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::{Fault, Outcome, Product, Reason, Repetition, Trace, Verdict, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Step {
     /// The image's name in the sequence, or `text` for a request without one.
     pub name: String,
@@ -17,6 +18,7 @@ pub struct Step {
     pub outcome: Outcome,
     /// Why it failed, or was not measured.
     #[serde(flatten, with = "crate::worded::reason")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::reason::Saved<String, crate::Reason>"))]
     pub reason: Option<Worded<Reason>>,
     /// Whether a request for log-probabilities showed NaN. `None` if none was made or answered.
     pub nan_confirmed: Option<bool>,
@@ -59,6 +61,7 @@ pub struct Step {
 
 /// One token of a reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Token {
     pub token: String,
     /// The likeliest tokens at its place, with their log-probabilities.
@@ -67,6 +70,7 @@ pub struct Token {
 
 /// Why a request is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// It is expected to pass, so it shows whether the server works.
@@ -77,6 +81,7 @@ pub enum Role {
 
 /// What kind of error a server gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Refusal {
     /// The request does not fit the context. `tokens` is the server's count of the prompt.
@@ -91,6 +96,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Request {
     /// The image's file, or the pattern that draws it.
     pub image: Option<String>,
@@ -121,6 +127,7 @@ pub struct Request {
 
 /// The routes besides a chat's that a request may be written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ApiRoute {
     Completion,
@@ -138,6 +145,7 @@ impl ApiRoute {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reply {
     pub status: Option<u16>,
     pub text: String,

@@ -9,6 +9,7 @@ use crate::{
 
 /// How an attempt was traced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Tracing {
     /// The GPU generation whose arithmetic replaced the server's f16 products.
     pub emulate: Option<String>,
@@ -25,6 +26,7 @@ pub struct Tracing {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Untraced {
     pub pattern: Grades,
     /// Whether each suspect got the same text as with tracing. A good image is never the same twice.
@@ -35,6 +37,7 @@ pub struct Untraced {
 
 /// The graphs of one request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Trace {
     #[serde(default, skip_serializing_if = "Framework::is_ggml")]
     pub framework: Framework,
@@ -57,6 +60,7 @@ pub struct Trace {
 
 /// The first finite value that would not fit in f16.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BeyondF16 {
     /// A product's weight, or the path of any other module.
     pub name: String,
@@ -66,6 +70,7 @@ pub struct BeyondF16 {
 
 /// The first node that went wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Fault {
     pub kind: FaultKind,
     pub evidence: Evidence,
@@ -116,6 +121,7 @@ pub struct Fault {
 
 /// The value that did not fit in f16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultCause {
     Input,
@@ -131,6 +137,7 @@ pub enum FaultCause {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     #[default]
@@ -144,6 +151,7 @@ pub enum FaultKind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ModelPart {
     Vision,
@@ -154,6 +162,7 @@ pub enum ModelPart {
 
 /// All products with one weight during a request. Those of the weight that went non-finite first end there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Product {
     pub weight: String,
     pub part: ModelPart,
@@ -251,6 +260,7 @@ pub fn block_of(weight: &str) -> Option<(&str, usize)> {
 
 /// The checks of one request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ResultChecks {
     /// How many products with a weight were checked, and how many other nodes.
     pub products: u64,

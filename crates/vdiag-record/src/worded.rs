@@ -103,7 +103,8 @@ macro_rules! reason_saved_as {
             use crate::Reason;
 
             #[derive(Serialize, Deserialize)]
-            struct Saved<Text, Detail> {
+            #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+            pub(crate) struct Saved<Text, Detail> {
                 $text: Option<Text>,
                 #[serde(skip_serializing_if = "Option::is_none")]
                 $detail: Option<Detail>,
@@ -131,28 +132,31 @@ reason_saved_as!(why_not_a_card, why_not_a_card_detail);
 /// The same for a list of warnings.
 pub(crate) mod warnings {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::Worded;
     use crate::Warning;
 
-    #[derive(Default, Serialize, Deserialize)]
-    #[serde(default)]
-    struct Saved {
+    #[derive(Serialize, Deserialize)]
+    #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+    #[serde(bound(deserialize = "Detail: Deserialize<'de>"))]
+    pub(crate) struct Saved<Detail> {
+        #[serde(default)]
         warnings: Vec<String>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        warnings_detail: Vec<Value>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        warnings_detail: Vec<Option<Detail>>,
     }
 
     pub(crate) fn serialize<S: Serializer>(all: &[Worded<Warning>], to: S) -> Result<S::Ok, S::Error> {
         let warnings = all.iter().map(Worded::to_string).collect();
-        let warnings_detail = all.iter().map(|warning| json!(warning.meaning)).collect();
+        let warnings_detail = all.iter().map(|warning| warning.meaning.as_ref()).collect();
         Saved { warnings, warnings_detail }.serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Worded<Warning>>, D::Error> {
-        let saved = Saved::deserialize(from)?;
-        let details = saved.warnings_detail.into_iter().chain(std::iter::repeat(Value::Null));
+        let saved = Saved::<Value>::deserialize(from)?;
+        let details =
+            saved.warnings_detail.into_iter().map(Option::unwrap_or_default).chain(std::iter::repeat(Value::Null));
         Ok(saved.warnings.into_iter().zip(details).map(|(text, detail)| Worded::saved(text, detail)).collect())
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Number;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Unchecked {
     pub op: String,
     pub backend: String,
@@ -12,6 +13,7 @@ pub struct Unchecked {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum WhyUnchecked {
     /// vdiag has none for that op, or for that form of it.
@@ -29,6 +31,7 @@ pub enum WhyUnchecked {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WrongKernel {
     pub op: String,
     pub weight: Option<String>,
@@ -38,6 +41,7 @@ pub struct WrongKernel {
 
 /// A result that is finite, and further from its reference than rounding explains.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WrongResult {
     /// Of the fault's `error`.
     pub limit: Number,
@@ -60,6 +64,7 @@ pub struct WrongResult {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TensorShape {
     pub name: String,
     /// ggml's name of its type.
@@ -70,6 +75,7 @@ pub struct TensorShape {
 
 /// Which rows or columns are wrong, and how many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", tag = "kind", content = "count")]
 pub enum Extent {
     /// For columns, any that are no edge.

@@ -17,6 +17,8 @@ pub(crate) use self::trial_store::write as write_trial_store;
 use crate::Error;
 use crate::folder::parse_json;
 
+/// The error for a missing model names so many of the most similar.
+const MODELS_NAMED: usize = 5;
 /// Where the Linux service and the distributions' packages keep their stores.
 const SERVICE_STORES: [&str; 3] =
     ["/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"];
@@ -101,7 +103,10 @@ impl Manifest {
             let mut present: Vec<String> = installed.iter().map(Installed::name).collect();
             present.sort();
             present.dedup();
-            return Err(Error::NotInOllama { name: name.into(), store: places.join(" and "), present });
+            present.sort_by_cached_key(|other| strsim::levenshtein(name, other));
+            let others = present.len().saturating_sub(MODELS_NAMED);
+            present.truncate(MODELS_NAMED);
+            return Err(Error::NotInOllama { name: name.into(), store: places.join(" and "), present, others });
         };
         let Installed { store, manifest: path, parts } = found;
         let manifest = Self {

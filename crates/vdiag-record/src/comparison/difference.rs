@@ -7,6 +7,7 @@ use crate::Number;
 
 /// From the most reassuring up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Agreement {
@@ -18,6 +19,7 @@ pub enum Agreement {
 
 /// What a verdict rests on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Grounds {
     /// The log-probabilities, against the noise.
@@ -47,6 +49,7 @@ pub enum Grounds {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Difference {
     pub verdict: Agreement,
     pub grounds: Grounds,
@@ -64,6 +67,7 @@ pub struct Difference {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RequestDistances {
     pub key: String,
     /// For each token of the reply. `None` where the two had different text before it, or gave no alternatives.
@@ -81,6 +85,7 @@ impl RequestDistances {
 
 /// How far this model's log-probabilities move when nothing is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Noise {
     /// The setting that only rounds differently. `None` if a request was just repeated.
     pub change: Option<String>,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ModelPart, Number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Divergence {
     pub stage: DivergenceStage,
     pub part: ModelPart,
@@ -20,6 +21,7 @@ pub struct Divergence {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum DivergenceStage {
     Tokens,
@@ -35,6 +37,7 @@ pub enum DivergenceStage {
 
 /// The largest relative error of any product: before the blocks, in each block, and after them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BlockErrors {
     pub part: ModelPart,
     pub errors: Vec<Option<Number>>,
@@ -42,6 +45,7 @@ pub struct BlockErrors {
 
 /// One way in which a server is not as the original checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Departure {
     pub kind: DepartureKind,
     pub part: ModelPart,
@@ -59,6 +63,7 @@ pub struct Departure {
 
 /// The faults come first, and then what engines are known to do in their own way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum DepartureKind {
     /// The mean or the deviation by which pixels are normalised.

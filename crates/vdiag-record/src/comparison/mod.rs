@@ -12,6 +12,7 @@ pub use self::side::{Continuation, Sample, Side};
 use crate::{Ending, Origin, Override, Server, SettingChange, SettingId, Warning, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Comparison {
     #[serde(flatten)]
     pub origin: Origin,
@@ -27,6 +28,7 @@ pub struct Comparison {
     /// Where it was saved, for the commands that go on from it.
     pub folder: Option<String>,
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
     /// Servers that vdiag did not start, and that were still failing when it left them.
     pub left_broken: Vec<Server>,
@@ -38,6 +40,7 @@ pub struct Comparison {
 
 /// What the user's server was held against.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reference {
     /// The settings that were changed, or the other server's address, command or folder.
     pub change: String,
@@ -60,6 +63,7 @@ pub struct Reference {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ReferenceKind {
     /// The same server with every optimisation off that could be turned off.
@@ -82,6 +86,7 @@ pub enum ReferenceKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TriedSetting {
     pub id: SettingId,
     pub change: String,
@@ -91,6 +96,7 @@ pub struct TriedSetting {
 
 /// The smallest change that was found to matter.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Blamed {
     /// The name of its flag, variable or option.
     pub setting: String,
@@ -105,6 +111,7 @@ pub struct Blamed {
 
 /// Where the output begins to differ, as more layers go to the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BlamedLayer {
     /// With so many layers on the GPU it agrees, and with one more it does not.
     pub most_that_agree: u32,

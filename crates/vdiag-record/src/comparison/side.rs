@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Outcome, Reason, Server, SettingId, Step, Worded};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Side {
     pub server: Server,
     /// The SHA-256 of each file of weights, sorted. Empty if they are not known.
@@ -23,12 +24,14 @@ pub struct Side {
     pub repeat: Option<Sample>,
     /// Why it did not get to all its requests.
     #[serde(flatten, with = "crate::worded::error")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::error::Saved<String, crate::Reason>"))]
     pub error: Option<Worded<Reason>>,
     pub seconds: f64,
 }
 
 /// One request and its reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Sample {
     /// A hash of the request's texts and images, by which another side's reply to it is found.
     pub key: String,
@@ -40,6 +43,7 @@ pub struct Sample {
 
 /// How a server goes on from the start of a reply that it is given. Every side gets the same start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Continuation {
     pub given: String,
     /// How many tokens that was in the reply that it comes from.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// How someone else can see the failure, without vdiag.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reproduction {
     /// The body of the failing request, relative to the result's folder.
     pub file: String,
@@ -20,6 +21,7 @@ pub struct Reproduction {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SecondRequest {
     pub file: String,
     pub curl: Option<String>,
@@ -27,6 +29,7 @@ pub struct SecondRequest {
 
 /// What a bug report must say of the server, beyond what its replies show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Setup {
     /// Whether vdiag starts it.
     pub is_started: bool,
@@ -66,6 +69,7 @@ impl Setup {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Weights {
     pub name: String,
     pub quantization: Option<String>,

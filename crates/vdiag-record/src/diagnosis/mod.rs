@@ -12,6 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Diagnosis {
     #[serde(flatten)]
     pub origin: Origin,
@@ -33,10 +34,12 @@ pub struct Diagnosis {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
     #[serde(flatten, with = "crate::worded::warnings")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::warnings::Saved<crate::Warning>"))]
     pub warnings: Vec<Worded<Warning>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Symptom {
     /// The index of the stage that shows it.
     pub stage: usize,
@@ -47,6 +50,7 @@ pub struct Symptom {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cause {
     pub kind: FaultId,
     /// The name under which its remedies are listed.
@@ -65,6 +69,7 @@ pub struct Cause {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Fix {
     /// Its id in the table of remedies.
     pub remedy: String,
@@ -80,6 +85,7 @@ pub struct Fix {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Suspect {
     pub name: String,
     /// Whether vdiag drew it.
@@ -111,11 +117,13 @@ pub struct Suspect {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stage {
     pub task: Task,
     pub seconds: f64,
     /// Why it has no result.
     #[serde(flatten, with = "crate::worded::skipped")]
+    #[cfg_attr(feature = "schema", schemars(with = "crate::worded::skipped::Saved<String, crate::Reason>"))]
     pub skipped: Option<Worded<Reason>>,
     pub attempt: Option<Attempt>,
     /// Whether it left a server that vdiag did not start failing.
@@ -134,6 +142,7 @@ pub struct Stage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Task {
     /// A good image alone.

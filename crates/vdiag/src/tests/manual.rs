@@ -32,7 +32,8 @@ fn examples(command: &clap::Command) -> String {
 
 #[test]
 fn every_command_parses() {
-    let mut pages: Vec<_> = root().join("docs").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    let mut pages: Vec<_> =
+        walkdir::WalkDir::new(root().join("docs")).into_iter().map(|file| file.unwrap().into_path()).collect();
     pages.push(root().join("README.md"));
     let mut all = commands(&examples(&Cli::command()));
     assert!(all.len() > 20, "{}", all.len());

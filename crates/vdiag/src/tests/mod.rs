@@ -2,6 +2,7 @@
 
 mod in_one_process;
 mod manual;
+mod reference;
 mod released_flags;
 
 use std::path::{Path, PathBuf};
