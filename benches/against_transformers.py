@@ -52,8 +52,7 @@ def wait_for_the_verdict(command: list[str]) -> float:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         for line in process.stdout or []:
             printed += line
-            # The sentence may be wrapped at any space.
-            if re.search(r"f32\slane\sshows|\n(SAFE|MARGINAL|OVERFLOWS)", printed):
+            if re.search(r"^(SAFE|MARGINAL|OVERFLOWS)", printed, re.MULTILINE):
                 process.kill()
                 return time.perf_counter() - start
     sys.exit(f"this gave no verdict: {shlex.join(command)}")
@@ -89,19 +88,20 @@ def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict
     results = json.loads(ran.printed)["images"]
     lanes = {name: lane["seconds"] for name, lane in results[-1]["lanes"].items()}
     in_lanes = sum(lane["seconds"] for result in results for lane in result["lanes"].values())
-    found = {"transformers f32, s": baseline}
+    others = {dtype: by_hand(args, shared, dtype) for dtype in args.types}
+    fastest = min(baseline, *others.values())
+    found = {"transformers f32, s": baseline} | {f"transformers {dtype}, s": took for dtype, took in others.items()}
     found |= {f"{name} lane / transformers": seconds / baseline for name, seconds in lanes.items()}
     found["three lanes, s"] = sum(lanes.values())
     found["three lanes / transformers"] = sum(lanes.values()) / baseline
-    if args.all_types:
-        all_types = baseline + by_hand(args, shared, "bfloat16") + by_hand(args, shared, "float16")
-        found["three lanes / its three types"] = sum(lanes.values()) / all_types
+    if len(others) == 2:
+        found["three lanes / its three types"] = sum(lanes.values()) / (baseline + sum(others.values()))
     found["all but the forward pass, s"] = ran.seconds - in_lanes
     found["peak memory on the host, GB"] = ran.gigabytes
     if args.device != "cpu":
         return found
 
-    found["first verdict / transformers"] = wait_for_the_verdict(activations) / baseline
+    found["first verdict / its fastest type"] = wait_for_the_verdict(activations) / fastest
     if args.encoder:
         encoder = figure(r"encoded in (\d+) ms", run(shlex.split(args.encoder), errors=subprocess.STDOUT).printed)
         found["f32 lane / llama.cpp's encoder"] = lanes["f32"] / (encoder / 1000)
@@ -117,21 +117,24 @@ def one_round(args: argparse.Namespace, shared: list[str], folder: Path) -> dict
         scanned = run([args.vdiag, "scan", str(corpus), "-o", f"{corpus}-out", "--json", *own])
         return scanned.seconds if json.loads(scanned.printed)["counts"]["safe"] == images else math.nan
 
-    found["scan, a later image / transformers"] = (scan(3) - scan(1)) / 2 / baseline
+    found["scan, later image / its fastest type"] = (scan(6) - scan(2)) / 4 / fastest
 
-    def f32_lane(**variables: str) -> float:
-        printed = run([*activations, "--json", "--compute", "f32"], variables).printed
-        return json.loads(printed)["images"][0]["lanes"]["f32"]["seconds"]
+    def alone(lane: str, **variables: str) -> float:
+        printed = run([*activations, "--json", "--compute", lane], variables).printed
+        return json.loads(printed)["images"][0]["lanes"][lane]["seconds"]
 
-    if json.loads(ran.printed)["device"].get("kernels") == "avx512":
-        found["AVX-512 / AVX2"] = f32_lane() / f32_lane(VDIAG_NO_AVX512="1")
+    found["bf16 lane alone / its fastest type"] = alone("bf16") / fastest
+
     if not args.kernels:
         return found
+
+    if json.loads(ran.printed)["device"].get("kernels") == "avx512":
+        found["AVX-512 / AVX2"] = alone("f32") / alone("f32", VDIAG_NO_AVX512="1")
 
     limit = figure(r"([\d.]+) GFLOP/s", run([*KERNELS, "--features", "bench", "--bench", "kernels", "gemm"]).printed)
     found["gemm crate, GFLOP/s"] = limit
     found["f32 lane's rate / gemm crate's"] = operations(args.model, results[-1]) / lanes["f32"] / 1e9 / limit
-    found["one thread / two threads"] = f32_lane(RAYON_NUM_THREADS="1") / f32_lane(RAYON_NUM_THREADS="2")
+    found["one thread / two threads"] = alone("f32", RAYON_NUM_THREADS="1") / alone("f32", RAYON_NUM_THREADS="2")
     return found
 
 
@@ -142,8 +145,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm", action="store_true", help="time the second of two passes in each process")
     parser.add_argument("--lanes-only", action="store_true", help="leave out the runs of scan")
-    parser.add_argument("--all-types", action="store_true", help="also time transformers in bfloat16 and float16")
-    parser.add_argument("--kernels", action="store_true", help="also compare threads and the gemm crate")
+    parser.add_argument(
+        "--all-types",
+        dest="types",
+        action="store_const",
+        const=["bfloat16", "float16"],
+        default=["bfloat16"],
+        help="also time transformers in float16",
+    )
+    parser.add_argument("--kernels", action="store_true", help="also compare AVX2, one thread and the gemm crate")
     parser.add_argument("--encoder", help="a llama-mtmd-cli command for the same tower and image")
     parser.add_argument("--vdiag", default=str(ROOT / "target/release/vdiag"))
     parser.add_argument("--device", default="cpu", help="for both: cpu or cuda[:N]")
@@ -160,7 +170,7 @@ def main() -> None:
         print(json.dumps({name: median(values) for name, values in figures.items()}))
         return
     for name, values in figures.items():
-        print(f"{name:<36}{median(values):8.2f}  ({min(values):.2f} to {max(values):.2f})")
+        print(f"{name:<40}{median(values):8.2f}  ({min(values):.2f} to {max(values):.2f})")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def timed(vdiag: str, job: str, arguments: list[str]) -> tuple[float, Any]:
     return seconds, json.loads(ran.stdout)
 
 
-def one_round(vdiag: str, arguments: list[str]) -> tuple[float, float]:
+def one_round(vdiag: str, arguments: list[str]) -> tuple[float, float, float]:
     probe_seconds, _ = timed(vdiag, "probe", arguments)
     seconds, result = timed(vdiag, "diagnose", arguments)
     if result["ending"] != "finished":
@@ -33,9 +33,11 @@ def one_round(vdiag: str, arguments: list[str]) -> tuple[float, float]:
     steps = ", ".join(f"{stage['task']['kind']} {stage['seconds']:.0f}" for stage in result["stages"])
     fix = "a confirmed fix" if result["fix"] and result["fix"]["confirmed"] else "no confirmed fix"
     print(f"probe {probe_seconds:.1f} s, diagnose {seconds:.1f} s with {fix} ({steps})", flush=True)
-    return seconds, seconds / probe_seconds
+    # The answer is printed before this search.
+    searching = sum(stage["seconds"] for stage in result["stages"] if stage["task"]["kind"] == "hunt")
+    return seconds, seconds / probe_seconds, (seconds - searching) / probe_seconds
 
 
 if __name__ == "__main__":
-    times, ratios = zip(*(one_round(sys.argv[1], sys.argv[2:]) for _ in range(ROUNDS)), strict=True)
-    print(f"diagnose: {median(times):.0f} s, which is {median(ratios):.1f} probes")
+    times, ratios, to_the_answer = zip(*(one_round(sys.argv[1], sys.argv[2:]) for _ in range(ROUNDS)), strict=True)
+    print(f"diagnose: {median(times):.0f} s, which is {median(ratios):.1f} probes; its answer comes after {median(to_the_answer):.1f}")

@@ -52,9 +52,10 @@ fn a_missing_model_lists_those_that_are_there() {
     Sandbox::new().run("tokens a.png --model ollama:split").fails(2, "set OLLAMA_MODELS");
     let sandbox = stocked();
     for name in ["qwen2.5vl", "fine-tune:q4_k_m", "../library/split", ""] {
-        let present = "it has hub.test/Someone/Fine-Tune:Q4_K_M, qwen2.5vl:3b, split:latest";
-        sandbox.run(&format!("tokens a.png --model ollama:{name}")).fails(2, present);
+        let ran = sandbox.run(&format!("tokens a.png --model ollama:{name}")).fails(2, "it has ");
+        ran.notes("hub.test/Someone/Fine-Tune:Q4_K_M").notes("qwen2.5vl:3b").notes("split:latest");
     }
+    sandbox.run("tokens a.png --model ollama:splat").fails(2, "it has split:latest, ");
 }
 
 #[test]

@@ -47,7 +47,9 @@ fn slow_the_fault_on_llama_server_ends_in_a_confirmed_fix_and_a_trigger_to_share
     let sandbox = beside_the_rig();
     let before = files_in(&sandbox.path("rig/model"));
     let server = format!("{LLAMA_SERVER} -m rig/model/text-f32.gguf --mmproj rig/model/mmproj-f16.gguf");
-    diagnose(&sandbox, TRIGGER, &server).exits(1).says("-m rig/model/text-f32.gguf --mmproj out/fixed.gguf");
+    let ran = diagnose(&sandbox, TRIGGER, &server).exits(1).says("-m rig/model/text-f32.gguf --mmproj out/fixed.gguf");
+    let parts = Vec::from_iter(ran.stdout.split("the fix is confirmed"));
+    assert!(parts.len() == 2 && parts[1].contains("A search for an image to share"), "{}", ran.stdout);
     let result = assert_mended(&sandbox, "vision", "mm.model.fc.weight");
     assert_eq!(steps(&result), "read-files health send trace fix hunt");
     assert_eq!(files_in(&sandbox.path("rig/model")), before);

@@ -57,15 +57,14 @@ fn the_terminal_shows_each_block_and_the_images_side_by_side() {
     let sandbox = Sandbox::new();
     let line = "a.png red-circle.png --model qwen --compute f32 --scale blocks.2.mlp.down=1000";
     let stages = sandbox.measure(line, 0)["lanes"]["f32"]["stages"].take();
-    let cell = |stage: &str| {
-        let peak = number(&named(&stages, stage)["max_abs"]);
-        format!("{},{:03} {:.3}", peak.round() as u32 / 1000, peak.round() as u32 % 1000, peak / 65_504.0)
-    };
+    let peak = |stage: &str| number(&named(&stages, stage)["max_abs"]);
+    let cell = |stage: &str| format!("{},{:03}", peak(stage).round() as u32 / 1000, peak(stage).round() as u32 % 1000);
     let ran =
         sandbox.run(&format!("activations {line}")).exits(0).says("Emulated on the CPU, not measured on a GPU: ampere");
     let ran =
         ran.says(&format!("blocks.2 {} mlp.down", cell("blocks.2"))).says("Largest absolute values at blocks.2.mlp,");
     let ran = ran.says(&format!("a.png safe 37x23 6 {}", cell("blocks.2.mlp"))).says("red-circle.png safe 448x448 256");
+    assert_eq!(ran.stdout.matches("A lane is one run").count(), 1);
     assert!(!ran.stdout.contains('\x1b'), "a pipe gets no colours");
 }
 

@@ -413,12 +413,11 @@ fn a_change_over_the_tolerance_writes_nothing() {
 fn what_the_maths_forbids_is_explained_and_never_advised() {
     let sandbox = Sandbox::new();
     planted("qwen2_5_vl").save(&sandbox, "curable");
-    let ran = sandbox.run("activations a.png -m curable").exits(1).says("vdiag repair --method rescale");
-    assert!(
-        !ran.stdout.contains("`vdiag repair` writes") && !ran.stdout.contains("vdiag repair writes"),
-        "{}",
-        ran.stdout
-    );
+    let ran = sandbox.run("activations a.png -m curable").exits(1).says("--method rescale");
+    let offered = Vec::from_iter(ran.stdout.lines().filter_map(|line| line.trim().strip_prefix("vdiag repair ")));
+    assert_eq!(offered.len(), 1, "{}", ran.stdout);
+    sandbox.run(&format!("repair {}", offered[0])).exits(0);
+    sandbox.run("activations a.png -m rescaled").exits(0);
     assert!(
         !sandbox
             .run("activations a.png -m qwen --scale blocks.2.mlp.down=32768")

@@ -2,13 +2,14 @@
 
 use std::ops::ControlFlow;
 
+use serde_json::{Value, json};
 use vdiag_image::ImageFile;
 use vdiag_predict::{Device, Error, Event, TowerOptions, TowerSession};
-use vdiag_record::{Architecture, Image, Record};
-use vdiag_tower::{Cpu, Options, WeightCache};
+use vdiag_record::{Architecture, Image, Record, Verdict};
+use vdiag_tower::{Cpu, Engine, Options, WeightCache};
 
 use crate::support::checkpoint::Tiny;
-use crate::support::{Sandbox, root, text};
+use crate::support::{Ran, Sandbox, named, number, root, text};
 
 fn options(sandbox: &Sandbox, model: &str, weight_cache: u64) -> TowerOptions {
     let mut options = TowerOptions { model: Some(text(&sandbox.path(model)).into()), ..TowerOptions::default() };
@@ -102,24 +103,58 @@ fn running_the_f32_lane_first_changes_no_figure() {
 }
 
 #[test]
-fn a_clear_verdict_is_printed_before_the_tables_and_a_close_one_waits_for_the_f16_lane() {
+fn a_clear_verdict_comes_early_and_a_close_one_waits_for_the_f16_lane() {
     let sandbox = Sandbox::new();
-    let early = |flags: &str| {
-        let ran = sandbox.run(&format!("activations a.png -m qwen {flags}"));
-        let before_tables = ran.stdout.split("patch_embed").next().unwrap().to_owned();
-        before_tables.lines().find_map(|line| Some(line.split_once(", as the f32 lane")?.0.to_owned()))
+    let early = |engine: &str, scale: &str| {
+        let mut options = options(&sandbox, "qwen", 0);
+        options.engines = vec![Engine::find(engine).unwrap()];
+        options.run.scales = vec![scale.parse().unwrap()];
+        let mut settled = None;
+        vdiag_predict::activations(&[sandbox.path("a.png")], &options, &mut |event| {
+            if let Event::Settled(image) = event {
+                settled = image.verdict;
+            }
+            ControlFlow::Continue(())
+        })
+        .unwrap();
+        settled
     };
-    assert_eq!(early("").as_deref(), Some("a.png is safe in f16"));
-    assert_eq!(early("--scale blocks.1.mlp.down=3e4").as_deref(), Some("a.png overflows f16 in blocks.1.mlp.down"));
-
-    let result = sandbox.run("activations a.png -m qwen --json").exits(0).json();
-    let gemms = result["images"][0]["lanes"]["f32"]["gemms"].as_array().unwrap();
-    let peak = gemms.iter().find(|gemm| gemm["name"] == "blocks.1.mlp.down").unwrap()["output_max"].as_f64().unwrap();
+    assert_eq!(early("llama.cpp", "blocks.1.mlp.down=1"), Some(Verdict::Safe));
+    assert_eq!(early("llama.cpp", "blocks.1.mlp.down=3e4"), Some(Verdict::Overflows));
+    let peak = peak_of_the_second_mlp(&sandbox, "--engine llama.cpp");
     for share in [0.8, 0.99, 1.01] {
-        assert_eq!(early(&format!("--scale blocks.1.mlp.down={}", share * 65_504.0 / peak)), None, "{share}");
+        assert_eq!(early("llama.cpp", &format!("blocks.1.mlp.down={}", share * 65_504.0 / peak)), None, "{share}");
     }
     // vLLM clamps the last block's output, so that overflow is not the verdict.
-    assert_eq!(early("--engine vllm --scale blocks.2.mlp.down=3e4"), None);
+    assert_eq!(early("vllm", "blocks.2.mlp.down=3e4"), None);
+}
+
+fn peak_of_the_second_mlp(sandbox: &Sandbox, flags: &str) -> f64 {
+    let gemms = &sandbox.measure(&format!("a.png -m qwen {flags}"), 0)["lanes"]["f32"]["gemms"];
+    number(&named(gemms, "blocks.1.mlp.down")["output_max"])
+}
+
+#[test]
+fn screening_in_bf16_changes_no_verdict_and_each_is_printed_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("one/a.png", sandbox.read("a.png"));
+    let peak = peak_of_the_second_mlp(&sandbox, "");
+    for share in [0.01, 0.5, 0.7, 0.745, 0.755, 0.995, 1.005, 1.3, 3.0] {
+        let flags = format!("-m qwen --scale blocks.1.mlp.down={}", share * 65_504.0 / peak);
+        let [plain, screened] = ["off", "portable"].map(|bf16| {
+            let run = |line: String| Ran::of(sandbox.command(&line).env("VDIAG_BF16", bf16)).stdout;
+            let printed = run(format!("activations a.png {flags}"));
+            let verdicts = ["SAFE", "MARGINAL", "OVERFLOWS"].map(|word| printed.matches(word).count());
+            assert_eq!(verdicts.iter().sum::<usize>(), 1, "{printed}");
+            let scan: Value = serde_json::from_str(&run(format!("scan one {flags} --json"))).unwrap();
+            assert_eq!(json!(verdicts), json!(["safe", "marginal", "overflows"].map(|name| &scan["counts"][name])));
+            (verdicts, scan["worst"][0]["share"].clone())
+        });
+        assert_eq!(plain.0, screened.0, "{share}");
+        // Only an image that bf16 has cleared has another peak.
+        assert!(share > 0.01 || plain.1 != screened.1, "{plain:?}");
+        assert!(share < 0.7 || plain.1 == screened.1, "{share}");
+    }
 }
 
 #[test]
@@ -169,7 +204,8 @@ fn ctrl_c_in_a_long_run_loses_no_image_that_was_shown() {
     let mut command = sandbox.command(&format!("activations {} -m qwen -o out", "a.png ".repeat(2000)));
     let mut vdiag = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let lines = BufReader::new(vdiag.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let mut verdicts = lines.filter(|line| line.starts_with("SAFE:"));
+    // A verdict may come before its lanes end, but this follows their table.
+    let mut verdicts = lines.filter(|line| line.starts_with("The closest is"));
     // By then the result is too large to be saved after every image.
     assert_eq!(verdicts.by_ref().take(150).count(), 150);
     crate::support::signals::send("INT", &vdiag);

@@ -110,7 +110,8 @@ fn results_in(sandbox: &Sandbox) -> Vec<(&'static str, Value)> {
         let line = line.replace("URL", &server.address).replace("FAULTY", &faulty.address);
         let line = line.replace("MARKED", &marked.address);
         let out = if name.starts_with("scan") { format!("--out {name}-run") } else { String::new() };
-        let ran = sandbox.run(&format!("--json {line} {out}")).exits(status);
+        // The changelog's step for a program that reads a gate's f32 lane.
+        let ran = Ran::of(sandbox.command(&format!("--json {line} {out}")).env("VDIAG_BF16", "off")).exits(status);
         results.push((name, serde_json::from_str(&ran.stdout.replace(text(&folder), "FOLDER")).unwrap()));
     }
     let guard = Guarded::start(sandbox, &format!("--url {}", marked.address));

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::{Pid, getpgid};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 pub(super) struct Process {
@@ -54,7 +53,10 @@ fn by_the_system() -> Vec<Process> {
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
     let process = |process: &sysinfo::Process| {
         let id = process.pid().as_u32();
-        let group = getpgid(Some(Pid::from_raw(id.try_into().ok()?)?)).ok()?.as_raw_pid().cast_unsigned();
+        // rustix assumes that no group is 0, but that of a kernel thread is.
+        #[allow(unsafe_code, reason = "it calls the C library")]
+        // SAFETY: The call takes and gives plain numbers.
+        let group = unsafe { libc::getpgid(id.try_into().ok()?) }.try_into().ok()?;
         Some(Process {
             id,
             parent: process.parent().map_or(0, sysinfo::Pid::as_u32),

@@ -69,11 +69,15 @@ pub(crate) fn opening(result: &Activations, image: &Image, number: usize) -> Vec
 pub(crate) fn figures(result: &Activations, image: &Image) -> Vec<Block> {
     let caption = "A lane is one run of the vision encoder in one type, and its column has the largest absolute value of each \
                    block's output. A GEMM is a matrix product. The ceiling is 65,504, the largest finite f16.";
+    let mut table = vec![Block::Table(tables::by_block(result, image))];
+    if result.images.first().is_some_and(|first| std::ptr::eq(first, image)) {
+        table.push(Block::Caption(caption.into()));
+    }
     let details = verdict_in_words(result, image).details.join(" ");
     let mut in_html = if result.images.len() > EXPLAINED_AT_THE_TOP { verdict(result, image).body } else { Vec::new() };
     in_html.extend(image::charts_and_tables(result, image));
     vec![
-        Block::Only(Forms::TEXT, vec![Block::Table(tables::by_block(result, image)), Block::Caption(caption.into())]),
+        Block::Only(Forms::TEXT, table),
         Block::Only(Forms::TERMINAL, Vec::from_iter((!details.is_empty()).then_some(Block::Text(details)))),
         Block::Only(Forms::HTML, in_html),
     ]

@@ -355,7 +355,7 @@ pub(crate) fn layer(blamed: &Blamed) -> Option<String> {
 }
 
 /// Those that change the model itself, where nothing else is to blame.
-fn overrides(comparison: &Comparison) -> Option<String> {
+pub(crate) fn overrides(comparison: &Comparison) -> Option<String> {
     let of_the_model =
         comparison.overrides.iter().filter(|setting| ![SettingId::Context, SettingId::Cache].contains(&setting.of));
     let names = Vec::from_iter(of_the_model.map(|setting| format!("`{}`", plain(&setting.name))));

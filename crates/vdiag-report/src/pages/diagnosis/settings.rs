@@ -108,6 +108,8 @@ pub(super) fn points(diagnosis: &Diagnosis) -> Vec<(String, String)> {
         sentences
             .extend(reference.filter(|reference| reference.departures.is_empty()).and_then(inside::where_they_part));
         sentences.extend(comparison.references.iter().flat_map(inside::departures));
+        // A failure's report has a point of its own for them.
+        sentences.extend(words::overrides(comparison).filter(|_| diagnosis.symptom.is_none()));
         sentences.extend(comparison.warnings.iter().map(|warning| plain(warning)));
         ("Compared (observed)".into(), sentences.join(" "))
     };
