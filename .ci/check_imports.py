@@ -1,4 +1,4 @@
-"""Fails if Rust modules import one another in a circle, or if docs/development/architecture.md misstates what a crate uses."""
+"""Fails if Rust modules import one another in a circle, or if architecture.md misstates what a crate uses."""
 
 import graphlib
 import re

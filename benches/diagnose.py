@@ -40,4 +40,5 @@ def one_round(vdiag: str, arguments: list[str]) -> tuple[float, float, float]:
 
 if __name__ == "__main__":
     times, ratios, to_the_answer = zip(*(one_round(sys.argv[1], sys.argv[2:]) for _ in range(ROUNDS)), strict=True)
-    print(f"diagnose: {median(times):.0f} s, which is {median(ratios):.1f} probes; its answer comes after {median(to_the_answer):.1f}")
+    print(f"diagnose: {median(times):.0f} s, which is {median(ratios):.1f} probes")
+    print(f"its answer is printed after {median(to_the_answer):.1f} probes")

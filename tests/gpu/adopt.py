@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Make the results of a real GPU part of the project: fixtures in tests/fixtures/gpu, and the table of docs/development/testing.md."""
+"""Make the results of a real GPU part of the project: fixtures in tests/fixtures/gpu, and the table of testing.md."""
 
 import argparse
 import json

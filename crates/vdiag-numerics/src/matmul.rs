@@ -3,12 +3,11 @@
 use std::sync::OnceLock;
 
 use ndarray::{ArcArray2, Array2, ArrayView2};
-use rayon::prelude::*;
 
-use crate::blocked::{self, Panels, Stretch, Task, Tiles};
-use crate::elementwise::{row_of, zeros};
+use crate::blocked::{Panels, product_by};
+use crate::elementwise::row_of;
 use crate::format::{Narrow, round_bf16, round_f16, round_tf32};
-use crate::inner_loop::{self, Sums, UNROLL};
+use crate::inner_loop::{self, UNROLL};
 use crate::isa::{Isa, enabled, vectorised, with_simd};
 use crate::pairs::PairKernel;
 use crate::simd::Simd;
@@ -108,29 +107,6 @@ fn product<const W: usize>(
             inner_loop::store(simd, c, sums);
         });
     })
-}
-
-/// `copy` puts a row of `x` into the form that `kernel` reads.
-pub(crate) fn product_by<const W: usize>(
-    simd: impl Simd<W>,
-    x: ArrayView2<f32>,
-    panels: &Panels,
-    (columns, k): (usize, usize),
-    copy: impl Fn(&[f32], &mut [f32]) + Sync,
-    kernel: impl Fn(Stretch<W>, &mut Sums<W>) + Sync,
-) -> Array2<f32> {
-    assert_eq!(x.ncols(), k, "the operands of a matrix product must share k");
-    let mut out = zeros((x.nrows(), columns));
-    let tasks = blocked::tasks(blocked::rows(x.view(), out.view_mut()).collect(), W);
-    tasks.into_par_iter().with_max_len(1).for_each(|mut task: Task| {
-        // After an overflow a lane is soon all NaN, which needs no arithmetic.
-        if task.rows.iter().all(|(x, _)| x.first().is_some_and(|x| x.is_nan())) {
-            return task.rows.iter_mut().for_each(|(_, out)| out.fill(f32::NAN));
-        }
-        let tiles = Tiles::new(task.rows.len(), panels.depth, |row, out| copy(task.rows[row].0, out));
-        task.sweep(simd, &tiles, panels, 0.0, &kernel);
-    });
-    out
 }
 
 #[cfg(test)]

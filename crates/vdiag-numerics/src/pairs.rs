@@ -8,12 +8,11 @@ use std::sync::LazyLock;
 
 use ndarray::{Array2, ArrayView2};
 
-use crate::blocked::{Panels, Stretch};
+use crate::blocked::{Panels, Stretch, product_by};
 use crate::elementwise::row_of;
 use crate::format::round_bf16;
 use crate::inner_loop::{self, Ahead, Sums, TILE, UNROLL};
 use crate::isa::vectorised;
-use crate::matmul::product_by;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::avx512::Avx512Bf16;
 use crate::simd::portable::Portable;

@@ -4,11 +4,13 @@
 //! output is one chain in rising k, so no result depends on how the work is split, or on the width of a panel.
 
 mod pack;
+mod product;
 mod tasks;
 
 use std::ops::Range;
 
 pub(crate) use self::pack::{Lines, Panels, Tiles};
+pub(crate) use self::product::product_by;
 pub(crate) use self::tasks::{Row, Stretch, Task, rows, tasks};
 
 /// A multiple of the tile, and of every tensor core's block.
