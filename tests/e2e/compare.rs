@@ -187,7 +187,7 @@ fn a_diagnosis_leaves_out_the_users_overrides_one_at_a_time() {
 #[test]
 fn a_diagnosis_that_finds_no_fault_says_how_far_an_override_moves_the_output() {
     on_a_new_server(&Sandbox::new(), "diagnose --prompt Hello", "wrong_with=--rope-scale 4", "--rope-scale 4")
-        .says("has --rope-scale in place of what the model's files say. Leaving that out moves the output by");
+        .says("has `--rope-scale` in place of what the model's files say. Leaving that out moves the output by");
 }
 
 #[test]
