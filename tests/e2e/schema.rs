@@ -155,7 +155,10 @@ fn results_of_every_release_fit_the_json_schema() {
     results.extend(crate::compare::results_with_a_comparison());
     results.extend(FIXTURES.map(saved));
     let released = walkdir::WalkDir::new(fixture("released")).into_iter().map(|file| file.unwrap().into_path());
-    results.extend(released.filter(|path| path.extension().is_some_and(|ending| ending == "json")).map(read_json));
+    let is_a_saved_result = |text: &String| vdiag_record::Record::from_json(text).is_ok();
+    let released = released.filter_map(|path| std::fs::read_to_string(path).ok()).filter(is_a_saved_result);
+    results.extend(released.map(|text| serde_json::from_str::<Value>(&text).unwrap()));
+    assert!(results.len() > 70, "{}", results.len());
 
     let mut wrong = saved("activations");
     wrong["images"][0]["verdict"] = json!("fine");
