@@ -7,6 +7,7 @@ use std::sync::Once;
 use crate::Error;
 
 thread_local! {
+    #[cfg_attr(windows, allow(clippy::missing_const_for_thread_local, reason = "for MinGW, the macro hides the const"))]
     static IS_DECODING: Cell<bool> = const { Cell::new(false) };
 }
 
