@@ -8,10 +8,8 @@ use serde_json::json;
 use crate::diagnose::{issue, result};
 use crate::support::guarded::{Answer, Guarded, send, wait_until};
 use crate::support::server::copy_to;
-use crate::support::traced::{assert_has, assert_near, fault, product};
+use crate::support::traced::{QUESTION, assert_has, assert_near, fault, product};
 use crate::support::{Ran, Sandbox, rig, root, text};
-
-const PROJECTOR: &str = "mm.model.fc.weight";
 
 fn named_by(variable: &str) -> PathBuf {
     std::path::absolute(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"))).unwrap()
@@ -29,7 +27,7 @@ fn llama_server(model: &str, projector: Option<&str>) -> Vec<String> {
     words
 }
 
-fn overflowing() -> Vec<String> {
+fn smolvlm() -> Vec<String> {
     llama_server("model/text.gguf", Some("model/mmproj-f16.gguf"))
 }
 
@@ -41,7 +39,7 @@ fn with_images() -> Sandbox {
 
 #[test]
 #[ignore = "needs VDIAG_TEST_LLAMA_SERVER and the rig"]
-fn an_overflow_is_predicted_measured_and_mended() {
+fn one_overflow_is_predicted_and_another_is_measured_and_mended() {
     let sandbox = with_images();
     let mut activations = sandbox.command("activations клетки.png --json -m");
     let predicted = Ran::of(activations.arg(file("model/mmproj-f16.gguf"))).exits(1).json();
@@ -50,12 +48,12 @@ fn an_overflow_is_predicted_measured_and_mended() {
     // ggml could not open a library in such a folder.
     sandbox.write("временная/.keep", "");
     let mut diagnose = sandbox.command("diagnose клетки.png --max-tokens 12 --budget 1800 -o out --");
-    Ran::of(diagnose.args(overflowing()).env("TMP", sandbox.path("временная")))
-        .exits(1)
-        .says("and the fix is confirmed");
+    // This release keeps a product's input in f32 on the CPU, but not the sum of a quantized block.
+    let server = llama_server("for-windows/text.gguf", Some("for-windows/tower.gguf"));
+    Ran::of(diagnose.args(server).env("TMP", sandbox.path("временная"))).exits(1).says("and the fix is confirmed");
     assert_has(
         &result(&sandbox)["cause"],
-        json!({"kind": "f16-overflow", "evidence": "measured", "weight": PROJECTOR}),
+        json!({"kind": "f16-overflow", "evidence": "measured", "weight": "blk.0.ffn_down.weight"}),
     );
     let issue = issue(&sandbox);
     assert!(
@@ -68,7 +66,9 @@ fn an_overflow_is_predicted_measured_and_mended() {
 #[ignore = "needs VDIAG_TEST_LLAMA_SERVER and the rig"]
 fn a_runner_whose_backend_variable_is_taken_is_traced_and_emulated() {
     let sandbox = with_images();
-    let mut trace = sandbox.command("trace --prompt Hello --sequence once --max-tokens 2 --emulate ampere -o out --");
+    let mut trace = sandbox.command("trace --sequence once --max-tokens 2 --emulate ampere -o out --prompt");
+    // For a few tokens, ggml's CUDA kernels sum in f32.
+    trace.args([QUESTION, "--"]);
     trace.arg(copy_to(&sandbox, "ollama")).arg("serve").args(llama_server("planted/text-output.gguf", None));
     Ran::of(trace.args(["--port", "{port}"]).env("SCRIPTED", "runner=1")).exits(1);
     let cell = &result(&sandbox)["cells"][0];
@@ -94,7 +94,7 @@ fn a_wrong_setting_is_placed_against_another_command() {
 #[ignore = "needs VDIAG_TEST_LLAMA_SERVER and the rig"]
 fn a_running_server_is_found_by_its_process_and_guarded() {
     let sandbox = with_images();
-    let (words, port) = (overflowing(), vdiag_process::free_port().unwrap());
+    let (words, port) = (smolvlm(), vdiag_process::free_port().unwrap());
     let arguments = [&words[1..], &["--port".into(), port.to_string()]].concat();
     let mut command = Command::new(&words[0]);
     command.stderr(std::process::Stdio::null());
@@ -110,17 +110,17 @@ fn a_running_server_is_found_by_its_process_and_guarded() {
     predicted.notes("it has no GPU open");
 
     let guard = Guarded::start(&sandbox, &format!("--url {url}"));
-    let status_of = |image: &str| {
+    let status_of = |(image, bias): (&str, f32)| {
         let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, std::fs::read(rig(image)).unwrap());
         let image = json!({"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{encoded}")}});
         let content = json!([image, {"type": "text", "text": "Describe the image."}]);
-        let body = json!({"messages": [{"role": "user", "content": content}], "max_tokens": 40, "temperature": 0});
+        let messages = json!([{"role": "user", "content": content}]);
+        let body = json!({"messages": messages, "max_tokens": 40, "temperature": 0, "logit_bias": [["?", bias]]});
         Answer::of(send(&guard.address, "/v1/chat/completions", "", &body.to_string())).status
     };
-    assert_eq!(
-        ["model/red-circle.png", "model/checkerboard.png", "model/blue-square.png"].map(status_of),
-        [200, 422, 200]
-    );
+    // No image overflows this release on the CPU, so the bias garbles the second reply.
+    let requests = [("model/red-circle.png", 0.0), ("model/checkerboard.png", 100.0), ("model/blue-square.png", 0.0)];
+    assert_eq!(requests.map(status_of), [200, 422, 200]);
     assert_has(&guard.stop()["incidents"][0], json!({"is_trigger": true}));
 }
 

@@ -7,10 +7,16 @@ use std::process::{Command, Stdio};
 use super::*;
 
 #[test]
+fn a_channel_cannot_be_opened_twice() {
+    let folder = private_temporary_folder("vdiag-test-").unwrap();
+    let _channel = Channel::open(folder.path()).unwrap();
+    assert!(Channel::open(folder.path()).is_err());
+}
+
+#[test]
 fn a_channel_keeps_what_a_client_wrote_before_it_left() {
     let folder = private_temporary_folder("vdiag-test-").unwrap();
     let mut channel = Channel::open(folder.path()).unwrap();
-    assert!(Channel::open(folder.path()).is_err());
     connect(&channel.address).unwrap().write_all(b"gone").unwrap();
     assert_eq!(std::io::read_to_string(channel.accept().unwrap()).unwrap(), "gone");
 

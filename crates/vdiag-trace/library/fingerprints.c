@@ -85,7 +85,8 @@ void send_fingerprints_of(const tensor *product, const char *weight) {
     const tensor *input = product->src[1];
     bool is_of_experts = kind_of(product) == OP_EXPERT_PRODUCT;
     row_reader readers[2];
-    bool is_readable = open_rows(&readers[0], input, true) & open_rows(&readers[1], product, true);
+    bool is_readable = open_rows(&readers[0], input, true);
+    is_readable &= open_rows(&readers[1], product, true);
     if (is_readable && seeded_signs(input->ne[0]) && seeded_signs(product->ne[0])) {
         put("{\"fingerprints\":{");
         put_name("weight", weight);

@@ -85,7 +85,8 @@ obstacle multiply_rows(const pairing *pairs, sample *reference) {
     int64_t length = product->src[0]->ne[0];
     batch rows = {.product = product};
     row_reader input;
-    bool is_readable = open_rows(&rows.matrices, product->src[0], true) & open_rows(&input, product->src[1], false);
+    bool is_readable = open_rows(&rows.matrices, product->src[0], true);
+    is_readable &= open_rows(&input, product->src[1], false);
     int64_t most = reference->count < ROWS_AT_ONCE ? reference->count : ROWS_AT_ONCE;
     rows.column_energies = malloc((size_t)((most + 1) * length) * sizeof(float));
     bool *is_done = calloc((size_t)reference->count, sizeof *is_done);

@@ -50,8 +50,8 @@ float *values_at(const sample *of, int64_t index) {
 
 bool read_like(sample *made, const tensor *node, const sample *like) {
     row_reader reader;
-    bool is_read =
-        open_rows(&reader, node, like->count == row_count(node)) & new_sample(made, like->count, like->width);
+    bool is_read = open_rows(&reader, node, like->count == row_count(node));
+    is_read &= new_sample(made, like->count, like->width);
     for (int64_t index = 0; is_read && index < like->count; index++) {
         made->rows[index] = like->rows[index];
         memcpy(values_at(made, index), read_row(&reader, like->rows[index]), (size_t)like->width * sizeof(float));
