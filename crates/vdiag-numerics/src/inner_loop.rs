@@ -71,11 +71,10 @@ impl<'a, const W: usize> Steps<'a, W> {
         mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
     ) {
         for step in steps {
-            if let Some(Ahead { start, bytes_per_step }) = self.ahead {
+            // With AVX2's 16 registers, a fetch in the loop makes the compiler spill the sums.
+            if let Some(Ahead { start, bytes_per_step }) = self.ahead.filter(|_| W > 32) {
                 simd.prefetch(start.wrapping_add(step * bytes_per_step));
-                if W > 32 {
-                    simd.prefetch(start.wrapping_add(step * bytes_per_step + bytes_per_step / 2));
-                }
+                simd.prefetch(start.wrapping_add(step * bytes_per_step + bytes_per_step / 2));
             }
             for k in 0..UNROLL {
                 let b = simd.load(&self.panel[step][k]);

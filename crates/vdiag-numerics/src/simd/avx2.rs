@@ -32,12 +32,6 @@ impl Simd<16> for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch<T>(self, address: *const T) {
-        // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
-
-    #[inline(always)]
     fn splat(self, x: f32) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_set1_ps(x) }
