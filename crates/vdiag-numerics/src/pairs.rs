@@ -1,7 +1,7 @@
 //! The bf16 product with two values in each 32-bit slot, for processors that multiply such pairs in one instruction.
 //!
 //! A slot has the earlier value in its high half, which the instruction adds first. So each output is the same chain in
-//! rising k as in [`matmul`](crate::matmul), with the same bits unless a value is below 2^−126.
+//! rising k as in [`matmul`](crate::matmul()), with the same bits unless a value is below 2^−126.
 
 use std::array::from_fn;
 use std::sync::LazyLock;
