@@ -64,6 +64,9 @@ fn the_terminal_shows_each_block_and_the_images_side_by_side() {
     let ran =
         ran.says(&format!("blocks.2 {} mlp.down", cell("blocks.2"))).says("Largest absolute values at blocks.2.mlp,");
     let ran = ran.says(&format!("a.png safe 37x23 6 {}", cell("blocks.2.mlp"))).says("red-circle.png safe 448x448 256");
+    let gemms = sandbox.measure(line, 0)["lanes"]["f32"]["gemms"].take();
+    let inside = number(&named(&gemms, "blocks.2.mlp.down")["output_max"]);
+    let ran = ran.says(&format!("{:03} {:.3} output", inside.round() as u32 % 1000, inside / 65_504.0));
     assert_eq!(ran.stdout.matches("A lane is one run").count(), 1);
     assert!(!ran.stdout.contains('\x1b'), "a pipe gets no colours");
 }

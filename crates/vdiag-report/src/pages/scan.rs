@@ -24,10 +24,8 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
         Some(_) => server_scan::headline(result),
         None => headline(result),
     };
-    let mut blocks = vec![
-        Block::Only(Forms::FILES, vec![Block::finding(tone, headline())]),
-        Block::Only(Forms::FILES, next_step(result)),
-    ];
+    let answer = || Vec::from_iter([Block::finding(tone, headline())].into_iter().chain(next_step(result)));
+    let mut blocks = vec![Block::Only(Forms::FILES, answer())];
     let counts = format!(
         "Of {}: {} overflow, {} marginal, {} safe, {} not measured.",
         count_of(result.counts.images(), "image"),
@@ -102,10 +100,7 @@ pub(super) fn page(result: &Scan, rows: usize) -> Document {
         ]);
     }
     blocks.push(Block::Text("Every image has a row in the CSV.".into()));
-    blocks.push(Block::Only(
-        Forms::TERMINAL,
-        [Block::finding(tone, headline())].into_iter().chain(next_step(result)).collect(),
-    ));
+    blocks.push(Block::Only(Forms::TERMINAL, answer()));
     Document::new(format!("Scan of {}", result.folder), blocks)
 }
 

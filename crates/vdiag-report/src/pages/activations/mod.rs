@@ -148,11 +148,11 @@ fn verdicts_by_engine(result: &Activations) -> Vec<Block> {
 
 fn what_to_do(result: &Activations) -> Vec<Block> {
     let steps = advice(result, false);
-    if steps.is_empty() {
-        return Vec::new();
-    }
-    let mut blocks = vec![Block::Heading("What to do".into()), Block::Advice(steps)];
+    let mut blocks = Vec::from_iter((!steps.is_empty()).then_some(Block::Advice(steps)));
     blocks.extend(repair::offer(result));
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading("What to do".into()));
+    }
     blocks
 }
 
