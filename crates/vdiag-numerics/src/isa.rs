@@ -153,9 +153,11 @@ pub fn vector_features() -> Vec<&'static str> {
     Vec::new()
 }
 
-/// Runs plain loops with the widest vectors at hand, as [`Simd::enable`] does. Results do not depend on the width.
+/// Runs plain loops with the widest vectors at hand. Results do not depend on the width.
+///
+/// Only what is inlined gets them, so mark `work` and all that it calls `#[inline(always)]`.
 #[inline(always)]
-pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     with_simd!(Isa::chosen(), |_simd| work())
 }
 

@@ -28,7 +28,7 @@ pub use fingerprint::{Fingerprint, RowPrint};
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
 pub use half_attention::{ProductMeter, attention_in_f16, scaled_attention_in_f16};
 pub use half_gemm::{HalfMeter, HalfWeights, fast_dot};
-pub use isa::{kernel_name, vector_features};
+pub use isa::{kernel_name, vector_features, vectorised};
 pub use matmul::{WideWeights, matmul};
 pub use overflow::{Cause, Order, Overflow, Site};
 pub use pairs::is_fast_in_bf16;

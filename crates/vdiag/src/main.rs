@@ -2,6 +2,7 @@
 
 #![allow(rustdoc::broken_intra_doc_links, reason = "the comments on arguments are their help, with brackets as typed")]
 
+mod allocator;
 mod cli;
 mod commands;
 mod exit;
@@ -18,11 +19,7 @@ mod tests;
 
 use std::process::ExitCode;
 
-/// A tower frees and asks for large buffers all the time. The system's allocator hands each back to the
-/// kernel, and each then costs page faults again.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::keep_freed_memory_for_a_while();
     ExitCode::from(cli::run(std::env::args_os().collect()) as u8)
 }

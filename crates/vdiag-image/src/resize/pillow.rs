@@ -4,10 +4,13 @@ use std::f64::consts::PI;
 
 use image::RgbImage;
 use rayon::prelude::*;
+use vdiag_numerics::vectorised;
 
 use crate::{Filter, Size};
 
 const FRACTION_BITS: u32 = 22;
+/// So many rows are resized across at once. They share their taps, so their pixels can fill a vector.
+const BAND: usize = 16;
 
 impl Filter {
     fn support(self) -> f64 {
@@ -62,6 +65,7 @@ fn taps(from: u32, to: u32, filter: Filter) -> Vec<Taps> {
     (0..to).map(|index| around((f64::from(index) + 0.5) * scale)).collect()
 }
 
+#[inline(always)]
 fn to_level(sum: i32) -> u8 {
     ((sum + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS).clamp(0, 255) as u8
 }
@@ -79,15 +83,25 @@ fn resize_across(image: &RgbImage, width: u32, filter: Filter) -> RgbImage {
     if width == image.width() {
         return image.clone();
     }
-    let taps = taps(image.width(), width, filter);
+    let (taps, from, to) = (taps(image.width(), width, filter), image.width() as usize, width as usize);
     let mut out = RgbImage::new(width, image.height());
-    out.par_chunks_mut(3 * width as usize).zip(image.par_chunks(3 * image.width() as usize)).for_each(|(out, row)| {
-        for (out, taps) in out.as_chunks_mut::<3>().0.iter_mut().zip(&taps) {
-            let pixels = row.as_chunks::<3>().0[taps.first..].iter().zip(&taps.weights);
-            let add = |sums: [i32; 3], (pixel, weight): (&[u8; 3], &i32)| {
-                std::array::from_fn(|channel| sums[channel] + i32::from(pixel[channel]) * weight)
-            };
-            *out = pixels.fold([0; 3], add).map(to_level);
+    out.par_chunks_mut(BAND * 3 * to).zip(image.par_chunks(BAND * 3 * from)).for_each(|(out, rows)| {
+        let mut columns = vec![[[0; 3]; BAND]; from];
+        for (row, pixels) in rows.as_chunks().0.chunks(from).enumerate() {
+            columns.iter_mut().zip(pixels).for_each(|(column, &pixel)| column[row] = pixel);
+        }
+        let mut resized = vec![[[0; 3]; BAND]; to];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (out, taps) in resized.iter_mut().zip(&taps) {
+                    let lines = columns[taps.first..].iter().map(|column| column.as_flattened());
+                    mix(lines, &taps.weights, &mut [0; 3 * BAND], out.as_flattened_mut());
+                }
+            },
+        );
+        for (row, pixels) in out.as_chunks_mut().0.chunks_mut(to).enumerate() {
+            pixels.iter_mut().zip(&resized).for_each(|(pixel, column)| *pixel = column[row]);
         }
     });
     out
@@ -100,11 +114,23 @@ fn resize_down(image: &RgbImage, height: u32, filter: Filter) -> RgbImage {
     let stride = 3 * image.width() as usize;
     let mut out = RgbImage::new(image.width(), height);
     out.par_chunks_mut(stride).zip(taps(image.height(), height, filter)).for_each(|(out, taps)| {
-        let mut sums = vec![0; stride];
-        for (row, weight) in image.chunks(stride).skip(taps.first).zip(taps.weights) {
-            sums.iter_mut().zip(row).for_each(|(sum, &level)| *sum += i32::from(level) * weight);
-        }
-        out.iter_mut().zip(sums).for_each(|(out, sum)| *out = to_level(sum));
+        vectorised(
+            #[inline(always)]
+            || mix(image.chunks(stride).skip(taps.first), &taps.weights, &mut vec![0; stride], out),
+        );
     });
     out
+}
+
+/// The weighted sum of `lines`. `sums` are zeros, one for each level of `out`.
+#[inline(always)]
+fn mix<'a>(lines: impl Iterator<Item = &'a [u8]>, weights: &[i32], sums: &mut [i32], out: &mut [u8]) {
+    for (line, weight) in lines.zip(weights) {
+        for (sum, &level) in sums.iter_mut().zip(line) {
+            *sum += i32::from(level) * weight;
+        }
+    }
+    for (out, &sum) in out.iter_mut().zip(&*sums) {
+        *out = to_level(sum);
+    }
 }
