@@ -106,14 +106,14 @@ pub fn json_schema() -> schemars::Schema {
     enum AnyResult {
         Saved(Versioned<Record>),
         Printed(Versioned<printed::Printed>),
-        PrintedByItsCommand(Versioned<ByItsCommand>),
+        Streamed(Versioned<Streamed>),
     }
+    // `classify` prints each reply as it is judged, so it never holds this whole.
     #[derive(schemars::JsonSchema)]
     #[schemars(tag = "kind", rename_all = "kebab-case")]
     #[expect(dead_code, reason = "only its shape is used")]
-    enum ByItsCommand {
+    enum Streamed {
         Classify { replies: Vec<printed::Classified>, fields: Vec<String> },
-        Pattern { path: String, size: [u32; 2] },
     }
     schemars::schema_for!(AnyResult)
 }

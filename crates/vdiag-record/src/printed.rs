@@ -1,4 +1,4 @@
-//! Results that are printed and not saved: those of `tokens`, `classify`, `doctor` and a dry run.
+//! Results that are printed and not saved: those of `tokens`, `classify`, `doctor`, `pattern` and a dry run.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,7 @@ pub enum Printed {
     Tokens(Tokens),
     Doctor(Doctor),
     DryRun(DryRun),
+    Pattern { path: String, size: [u32; 2] },
 }
 
 impl Printed {

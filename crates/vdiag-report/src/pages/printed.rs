@@ -18,6 +18,9 @@ pub(crate) fn page(result: &Printed) -> Document {
         Printed::Tokens(result) => tokens(&result.model.name, &result.images),
         Printed::Doctor(result) => Document::new("", vec![Block::LabelledLines(doctor(result), LABEL_WIDTH)]),
         Printed::DryRun(result) => Document::new("", dry_run(result)),
+        Printed::Pattern { path, size: sides } => {
+            Document::new("", vec![Block::Text(format!("Wrote {path} ({})", size(*sides)))])
+        }
     }
 }
 

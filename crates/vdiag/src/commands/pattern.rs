@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use vdiag_checkpoint::write_whole;
 use vdiag_image::{Direction, Filter, Pattern, Resolution, RgbImage, Size, encode, repeat, resize};
-use vdiag_record::SCHEMA;
-use vdiag_report::printable;
+use vdiag_record::printed::Printed;
 
 use super::page_args::PageArgs;
 use crate::exit::{Failure, Status};
 use crate::invocation::Invocation;
-use crate::output::{note, print};
+use crate::output::{note, show};
 
 /// Draw a test image that can be shared, or enlarge or tile one of yours
 #[derive(clap::Args)]
@@ -116,16 +115,8 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Status, Failure> {
     let bytes = encode(&image, out).map_err(|error| Failure::bad_file(out, error))?;
     write_whole(out, |file| file.write_all(&bytes))
         .map_err(|error| Failure::bad_file(out, format!("cannot be written: {error}")))?;
-    let path = out.display().to_string();
-    print(&if invocation.json {
-        format!(
-            "{:#}\n",
-            serde_json::json!({"schema": SCHEMA, "kind": "pattern", "path": path, "size": image.dimensions()})
-        )
-    } else {
-        format!("Wrote {} ({})\n", printable(&path), Size::of(&image))
-    })?;
-    Ok(Status::NothingFound)
+    let written = Printed::Pattern { path: out.display().to_string(), size: image.dimensions().into() };
+    show(&written, invocation.json).map(|()| Status::NothingFound)
 }
 
 fn draw(kind: &Kind, out: &Path, resolution: Resolution) -> Result<RgbImage, Failure> {
