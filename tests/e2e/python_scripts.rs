@@ -44,7 +44,7 @@ fn the_overflow_of_flan_t5_small_is_found() {
 #[ignore = "needs VDIAG_TEST_PYTHON"]
 fn masks_copies_training_and_logs_raise_no_alarm() {
     let (ran, cell) = trace("", "healthy", 0);
-    ran.says("No module went non-finite, in 16 forward passes").says("was not judged");
+    ran.says("No module went non-finite, in 17 forward passes").says("was not judged");
     assert_has(product(&cell, 0, "layers.2.down.weight"), json!({"stored": "f16", "backends": ["CPU"]}));
 }
 
@@ -60,6 +60,15 @@ fn slow_each_overflow_is_placed_at_its_weight_or_operation() {
     assert_overflows("downwards", json!({"op": "aten.add"}), 80_000.0);
     assert_overflows("with-a-loss", json!({"op": "aten.mul"}), 80_000.0);
     assert_overflows("encoder-layer", json!({"weight": "linear2.weight"}), 102_400.0);
+    for program in ["in-a-tuple", "in-a-dataclass", "in-an-object"] {
+        assert_overflows(program, json!({"op": "aten.mul"}), 5_120_000.0);
+    }
+    assert_overflows("in-the-loss", json!({"op": "aten.mse_loss", "node": "MSELoss"}), 90_000.0);
+    assert_overflows("with-its-input-overwritten", json!({"weight": "inner.weight"}), 102_400.0);
+    assert_overflows("under-its-own-autocast", json!({"weight": "inner.1.weight"}), 102_400.0);
+    assert_overflows("beside-a-mask-parameter", json!({"op": "aten.mul"}), 90_000.0);
+    assert_overflows("in-the-decoder", json!({"weight": "lm_head.weight"}), 102_400.0);
+    assert_overflows("partly-downwards", json!({"op": "aten.mul"}), 80_000.0);
     assert_has(fault(&trace("", "hooked", 1).1, 0), json!({"op": "forward hook of", "cause": null}));
     assert_overflows("ranks", json!({"weight": "part.layers.1.down.weight", "rank": 1}), 102_400.0);
 }
@@ -90,7 +99,20 @@ fn slow_what_is_no_overflow_is_not_called_one() {
     let (_, cell) = trace("", "damaged", 1);
     assert_has(fault(&cell, 0), json!({"cause": "weight", "tensor": "layers.2.norm.weight"}));
     trace("", "handed-in", 1).0.says("The program handed it NaN or infinity in its first argument");
-    trace("", "compiled", 1).0.says("the fault is likely in the compiled path").says("TORCH_COMPILE_DISABLE=1");
+    trace("", "compiled", 1)
+        .0
+        .says("the fault is likely in the compiled path")
+        .says("TORCH_COMPILE_DISABLE=1")
+        .says("set_fastpath_enabled(False)");
+    for program in ["trained-linear", "trained-embedding"] {
+        let (ran, cell) = trace("", program, 1);
+        assert_has(fault(&cell, 0), json!({"cause": "update", "tensor": "0.weight"}));
+        ran.says("The program has changed 0.weight").says("Keep them in float32");
+    }
+    for program in ["distances", "nearest-in-f16", "with-a-mask-in-its-result"] {
+        trace("", program, 0).0.says("were taken for a mask");
+    }
+    assert_has(fault(&trace("", "distances-times-zero", 1).1, 0), json!({"output_max": "nan", "cause": null}));
     trace("", "padded-batch", 0);
     trace("--promote x", "warm-up-and-padding", 0).0.says("in 1 forward pass").says("--promote did nothing");
 }

@@ -1,6 +1,7 @@
 """Small PyTorch programs for the Python tracer, each with one fault or one trap. The argument names one."""
 
 import copy
+import dataclasses
 import os
 import sys
 import tempfile
@@ -115,6 +116,73 @@ def with_a_loss() -> None:
     model(torch.ones(1, WIDTH).half())
 
 
+@dataclasses.dataclass
+class Results:
+    hidden: Tensor
+    scores: Tensor
+
+
+def in_a_result(pack: Callable[[Tensor, Tensor], object]) -> None:
+    Around(constant(8), lambda inner, x: pack(x, inner(x).sum(-1) * 1e4))(torch.ones(1, WIDTH).half())
+
+
+def in_the_loss() -> None:
+    nn.MSELoss()(constant(300)(torch.ones(1, WIDTH).half()), torch.zeros(1, WIDTH).half())
+
+
+def with_its_input_overwritten() -> None:
+    layer = constant(0)
+    layer.weight.data.fill_(40)
+    with torch.inference_mode():
+        Around(layer, lambda inner, x: inner(x) + x.mul_(0.01))(torch.full((1, WIDTH), 40.0).half())
+
+
+def under_its_own_autocast() -> None:
+    layers = nn.Sequential(constant(40), constant(0)).float()
+    layers[1].weight.data.fill_(40)
+    run(Around(layers, torch.autocast("cpu", torch.float16)(lambda inner, x: inner(x))))
+
+
+def beside_a_mask_parameter() -> None:
+    model = Around(constant(300), lambda inner, x: (inner(x) * inner(x) + model.causal[0]).softmax(-1))
+    model.causal = nn.Parameter(torch.full((WIDTH, WIDTH), -torch.inf).triu(1).half(), requires_grad=False)
+    run(model)
+
+
+def in_the_decoder() -> None:
+    """Only the decoder's last token overflows, in a place that is padding for the encoder."""
+    from transformers import BartConfig, BartForConditionalGeneration
+
+    sizes = {"d_model": WIDTH, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = BartForConditionalGeneration(BartConfig(vocab_size=9, tie_word_embeddings=False, **sizes)).half().eval()
+    last = torch.tensor([0, 0, 40]).half()[:, None]
+    model.model.decoder.layers[0].register_forward_hook(lambda _, __, output: output * 0 + last)
+    model.lm_head.weight.data.fill_(40)
+    ids = torch.full((2, 3), 5)
+    model(input_ids=ids, attention_mask=torch.tensor([[1, 1, 0]] * 2), decoder_input_ids=ids)
+
+
+def training(first: nn.Module, x: Tensor) -> None:
+    model = nn.Sequential(first, constant(1)).half()
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(2):
+        model(x).sum().backward()
+        optimizer.step()
+
+
+def infinite_on_purpose(dtype: torch.dtype, then: Callable[[Tensor], Tensor] = lambda table: table) -> None:
+    distances = Around(nn.Linear(WIDTH, WIDTH), lambda inner, x: (inner(x) @ x.T).fill_diagonal_(torch.inf))
+    run(Around(distances, lambda inner, x: then(inner(x) + 1)).to(dtype), 8)
+
+
+def with_a_mask_in_its_result() -> None:
+    run(Around(constant(1), lambda inner, x: inner(x).masked_fill(x > 0, -torch.inf)))
+
+
+def partly_downwards() -> None:
+    run(Around(constant(-4e4), lambda inner, x: inner(x) * (1 + (x > 0).half())))
+
+
 def healthy() -> None:
     class Biased(nn.Linear):
         def forward(self, x: Tensor) -> Tensor:
@@ -179,7 +247,9 @@ def padded_batch() -> None:
         def forward(self, x: Tensor, attention_mask: Tensor) -> Tensor:
             return super().forward(x.masked_fill(attention_mask[..., None] == 0, torch.nan))[:, -1]
 
-    run(Rows(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)).half(), 2, 3, attention_mask=torch.ones(2, 3).triu())
+    model = Rows(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)).half()
+    run(model, 2, 3, attention_mask=torch.ones(2, 3).triu())
+    run(model, 1, 3, attention_mask=torch.tensor([[0, 1, 1]]))
 
 
 def compiled() -> None:
@@ -248,6 +318,14 @@ PROGRAMS: dict[str, Callable[[], None]] = {
     "gate-times-up": lambda: run(planted(gate=300, up=300)),
     "residual": lambda: run(nn.Sequential(planted(down=-4e4), planted(down=-4e4))),
     "downwards": lambda: run(Around(constant(-4e4), lambda inner, x: inner(x) + inner(x))),
+    "in-a-tuple": lambda: in_a_result(lambda x, scores: (x, x, scores)),
+    "in-a-dataclass": lambda: in_a_result(Results),
+    "in-an-object": lambda: in_a_result(lambda x, scores: types.SimpleNamespace(logits=x, more={"scores": [scores]})),
+    "trained-linear": lambda: training(nn.Linear(WIDTH, WIDTH), torch.ones(1, WIDTH).half()),
+    "trained-embedding": lambda: training(nn.Embedding(2, WIDTH), torch.tensor([0])),
+    "distances": lambda: infinite_on_purpose(torch.float32),
+    "nearest-in-f16": lambda: infinite_on_purpose(torch.float16, lambda table: table.amin(-1)),
+    "distances-times-zero": lambda: infinite_on_purpose(torch.float32, lambda table: table * 0),
     "flan-t5-half": lambda: flan_t5(True),
     "flan-t5-bfloat16": lambda: flan_t5(False),
 }

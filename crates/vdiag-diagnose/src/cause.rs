@@ -194,7 +194,7 @@ fn traced(diagnosis: &Diagnosis) -> Option<Cause> {
         part: Some(found.part),
         setting: None,
         weight: match found.cause {
-            Some(FaultCause::Weight) => found.weight.clone().or(found.tensor.clone()),
+            Some(FaultCause::Weight | FaultCause::Update) => found.weight.clone().or(found.tensor.clone()),
             _ => found.weight.clone(),
         },
         stage,

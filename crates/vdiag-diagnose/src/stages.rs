@@ -141,15 +141,18 @@ impl Diagnoser {
             }
             _ => {
                 let mut config = self.probe.config()?;
-                if *task == Task::Trace {
+                let trace = (*task == Task::Trace).then(|| {
                     let sent = diagnosis.symptom_stage().filter(|stage| matches!(stage.task, Task::Send { .. }));
-                    self.runner.known_untraced = sent.and_then(|stage| stage.attempt.clone());
-                } else {
+                    TraceOptions {
+                        known_untraced: sent.and_then(|stage| stage.attempt.clone()),
+                        ..TraceOptions::default()
+                    }
+                });
+                if trace.is_none() {
                     config.timeouts = self.patience(task, diagnosis);
                 }
                 let script = self.stage_requests.of(task, diagnosis)?;
-                let (attempt, left_broken) =
-                    self.send(config, &script, (*task == Task::Trace).then(TraceOptions::default), diagnosis, notify)?;
+                let (attempt, left_broken) = self.send(config, &script, trace, diagnosis, notify)?;
                 let stage = Stage { attempt: Some(attempt), left_broken, ..Stage::default() };
                 if *task == Task::Health && stage.passes().is_none() && !self.stage_requests.is_text_only {
                     self.stage_requests.learn_from(&stage)?;

@@ -21,6 +21,7 @@ pub enum FaultId {
     NonFinite,
     NonFiniteAttention,
     BadWeight,
+    BadUpdate,
     FailsOnlyUntraced,
     WrongKernel,
     WrongAttention,
@@ -130,6 +131,7 @@ impl FaultId {
             FaultCause::BlockSum => Self::F16BlockSums,
             FaultCause::AttentionSum => Self::F16Attention,
             FaultCause::Weight => Self::BadWeight,
+            FaultCause::Update => Self::BadUpdate,
         }
     }
 

@@ -56,6 +56,9 @@ pub struct Trace {
     /// Only the Python tracer looks for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub beyond_f16: Option<BeyondF16>,
+    /// A Python module whose infinite values were taken for a mask, after a look at its operations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask_in: Option<String>,
 }
 
 /// The first finite value that would not fit in f16.
@@ -134,6 +137,8 @@ pub enum FaultCause {
     BlockSum,
     /// Flash attention's weighted sum of values, before it is normalised.
     AttentionSum,
+    /// A weight that the program has changed to NaN or infinity, as training can.
+    Update,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

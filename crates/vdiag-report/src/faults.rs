@@ -24,6 +24,7 @@ fn wording(fault: FaultId) -> Wording {
         NonFinite | NonFiniteAttention => (Some("NaN or infinity"), UNEXPLAINED),
         WrongKernel | WrongAttention | WrongFusion => (Some("a kernel that computes wrong numbers"), UNEXPLAINED),
         BadWeight => (Some("a damaged weight"), UNEXPLAINED),
+        BadUpdate => (Some("a weight that the program has made NaN or infinite"), UNEXPLAINED),
         FailsOnlyUntraced => (Some("a fused kernel or another optimisation that tracing turns off"), UNEXPLAINED),
         EveryImage | FiniteEveryImage => (Some("in the image path"), UNEXPLAINED),
         Setting => (Some("a setting"), UNEXPLAINED),

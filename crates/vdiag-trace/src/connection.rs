@@ -129,6 +129,7 @@ impl<S: Read + Write> Connection<'_, S> {
                 state.request.fingerprints.add_parameters([(name.into(), Number(value).as_a_setting())])
             }
             TraceEvent::BeyondF16(value) => _ = state.request.trace.beyond_f16.get_or_insert(value),
+            TraceEvent::Mask(module) => state.request.trace.mask_in = Some(module),
             TraceEvent::Fingerprints(product) => state.request.fingerprints.read_product(product, &mut self.stream)?,
             TraceEvent::Read(bytes) => {
                 let total = state.request.trace.bytes_read.get_or_insert(0);

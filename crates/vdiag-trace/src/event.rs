@@ -48,6 +48,8 @@ pub(crate) enum TraceEvent {
     },
     Fingerprints(FingerprintsEvent),
     BeyondF16(BeyondF16),
+    /// The module that is being looked into gives infinite values, and no operation in it has overflowed.
+    Mask(String),
     Recomputed {
         op: String,
         weight: Option<String>,
@@ -135,6 +137,8 @@ pub(crate) struct Source {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Origin {
     Weight,
+    /// A weight that the program has changed since its module gave a finite result.
+    Update,
     /// The KV cache or a recurrent state.
     State,
     Input,

@@ -42,7 +42,11 @@ pub(crate) fn explain(event: &FaultEvent, overflow: Option<&Overflow>) -> Fault 
     let is_a_product = event.product_type.is_some();
     let is_the_input_too_large = event.input.is_some_and(|input| input.value() >= F16_OVERFLOW);
     let cause = match (&event.source, overflow.map(|overflow| overflow.cause), wide_output) {
-        (Some(source), ..) => (source.origin == Origin::Weight).then_some(FaultCause::Weight),
+        (Some(source), ..) => match source.origin {
+            Origin::Weight => Some(FaultCause::Weight),
+            Origin::Update => Some(FaultCause::Update),
+            Origin::State | Origin::Input => None,
+        },
         _ if event.output_type != "f16" => None,
         _ if is_the_input_too_large => Some(if is_a_product { FaultCause::Input } else { FaultCause::Stored }),
         (_, Some(Cause::Output), _) | (_, None, Some(F16_MAX..)) => Some(FaultCause::Output),

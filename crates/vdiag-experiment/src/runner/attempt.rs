@@ -17,14 +17,12 @@ use crate::{Activity, Error, Script, checks};
 /// Takes scripts to servers, and remembers how it left them.
 pub struct Runner {
     pub servers: ServerPool,
-    /// What the next traced attempt's requests gave untraced. If the trace agrees with it, they are not sent again.
-    pub known_untraced: Option<Attempt>,
 }
 
 impl Runner {
     /// Servers' logs are written under `out`.
     pub fn new(out: &Path, interrupt: &Interrupt) -> Self {
-        Self { servers: ServerPool::new(out, interrupt), known_untraced: None }
+        Self { servers: ServerPool::new(out, interrupt) }
     }
 
     /// `name` is unique to the attempt, and names its log. A traced server is started with the tracer and without,
@@ -47,11 +45,12 @@ impl Runner {
         if let Some(fault) = attempt.first_fault().filter(|fault| fault.needs_a_closer_look) {
             let options = TraceOptions { inside: Some(fault.node.clone()), ..options.clone() };
             let closer = self.traced(config, &options, script, &format!("{name}-inside"), &mut untraced, notify)?;
-            return Ok(if closer.first_fault().is_some() && closer.pattern == attempt.pattern {
-                closer
-            } else {
-                attempt
-            });
+            let is_settled = match closer.first_fault() {
+                Some(_) => closer.pattern == attempt.pattern,
+                // Otherwise the fault may only have stayed away this time.
+                None => closer.steps.iter().flat_map(|step| &step.trace).any(|trace| trace.mask_in.is_some()),
+            };
+            return Ok(if is_settled { closer } else { attempt });
         }
         if !untraced.as_ref().is_some_and(|untraced| tracing::may_hide_a_fused_kernel(&attempt, options, untraced)) {
             return Ok(attempt);
@@ -71,7 +70,6 @@ impl Runner {
         untraced: &mut Option<Attempt>,
         notify: &mut dyn FnMut(Activity),
     ) -> Result<Attempt, Error> {
-        let known = self.known_untraced.take();
         let tracer = match options.start(&self.servers.out) {
             Ok(tracer) => tracer,
             Err(error) => {
@@ -84,7 +82,7 @@ impl Runner {
         let (mut observation, findings) = self.observe(config, Some(&tracer), script, name, notify)?;
         tracing::review(&mut observation, config, &tracer, options);
         if untraced.is_none() && tracer.check().is_ok() {
-            *untraced = known.filter(|known| tracing::agrees_with(&observation.steps, known));
+            *untraced = options.known_untraced.clone().filter(|known| tracing::agrees_with(&observation.steps, known));
         }
         if untraced.is_none() && tracer.check().is_ok() {
             // Without a trace, perhaps nothing shows where the tower runs.

@@ -21,6 +21,8 @@ pub struct TraceOptions {
     /// The weights whose products get ggml's flag for f32. A name may leave out `.weight`.
     pub promote: Vec<String>,
     pub checks: Checks,
+    /// What the same requests gave untraced. If the trace agrees with it, they are not sent again.
+    pub known_untraced: Option<Attempt>,
     /// The weights and ops whose results are replaced by their references.
     pub recompute: Vec<String>,
     /// Whether the operands of the first wrong result are saved in the run's folder.

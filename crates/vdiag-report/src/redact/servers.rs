@@ -171,6 +171,7 @@ fn trace(names: &mut Names, old: &Trace) -> Trace {
     };
     Trace {
         beyond_f16: old.beyond_f16.as_ref().map(|old| BeyondF16 { name: names.name(&old.name), ..*old }),
+        mask_in: names.optional(&old.mask_in),
         checks: old.checks.as_ref().map(|old| checks(names, old)),
         first_fault: old.first_fault.as_ref().map(|old| fault(names, old)),
         products: old.products.iter().map(|old| product(names, old)).collect(),

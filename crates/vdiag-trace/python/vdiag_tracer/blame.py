@@ -17,16 +17,34 @@ SHRINK = 256
 PRODUCTS = ("mm", "matmul", "linear", "einsum", "conv")
 
 
+def is_a_result(sample: Sample) -> bool:
+    return sample.role is Role.OUTPUT and sample.call.parent is None
+
+
+def may_be_an_overflow_downwards(run: Pass, sample: Sample) -> bool:
+    return is_a_result(sample) and sample.dtype == "f16" and run.extremes[sample.real].may_be_a_mask
+
+
+def is_cleared(run: Pass, sample: Sample) -> bool:
+    """Whether its infinities, which only a look inside can tell from an overflow, have proved to be none."""
+    found, origin = run.extremes[sample.padded], sample.origin
+    if not run.watcher or sample.weight or found.peak != math.inf or found.high == -math.inf:
+        return False
+    if found.may_be_a_mask:
+        return may_be_an_overflow_downwards(run, sample) and (not origin or origin.may_be_a_mask)
+    return origin.is_a_fill if origin else run.watcher.has_seen_a_fill
+
+
 def first_fault(run: Pass, earlier_parts: set[str], inside: str | None) -> Json | None:
     """`earlier_parts` went non-finite in earlier requests. `inside` is the module that is being looked into."""
 
-    def is_a_result(sample: Sample) -> bool:
-        return sample.role is Role.OUTPUT and sample.call.parent is None
-
     def is_broken(sample: Sample, place: int) -> bool:
         found = run.extremes[place]
+        if found.is_finite or is_cleared(run, sample):
+            return False
         is_no_mask = sample.weight is not None or (is_a_result(sample) and found.high == -math.inf)
-        return found.is_broken or (not found.is_finite and is_no_mask)
+        can_be_settled = inside is None or run.watcher is not None
+        return found.is_broken or is_no_mask or (can_be_settled and may_be_an_overflow_downwards(run, sample))
 
     results = list(filter(is_a_result, run.samples))
     has_recovered = bool(results) and not any(is_broken(sample, sample.real) for sample in results)
@@ -81,7 +99,7 @@ def of_a_product(run: Pass, sample: Sample, input_peak: float, inside: str | Non
         return facts | damaged
     if sample.dtype != "f16":
         return facts
-    if not call.arguments:
+    if not run.has_its_input_still(call):
         return facts | {"needs_a_closer_look": inside is None}
     if is_from_a_hook(run.framework, call):
         return {"op": "forward hook of"}
@@ -97,7 +115,8 @@ def is_from_a_hook(framework: Framework, call: Call) -> bool:
     """A product's output is measured after the program's own hooks, which may have changed it."""
     if not call.arguments or not vars(call.module).get("_forward_hooks") or framework.rank() is not None:
         return False
-    bare = framework.forward(call.module, *call.arguments[0], **call.arguments[1])
+    with framework.in_f16(call.module, call.arguments[0][0]):
+        bare = framework.forward(call.module, *call.arguments[0], **call.arguments[1])
     return framework.measure(next(flattened(bare))).is_finite
 
 
@@ -111,9 +130,9 @@ def true_result(framework: Framework, call: Call) -> Array | None:
             return None
 
     def times(factor: float) -> Array:
-        return framework.converted(
-            next(flattened(framework.forward(module, array * factor, *args, **kwargs))), "float32"
-        )
+        with framework.in_f16(module, array):
+            result = framework.forward(module, array * factor, *args, **kwargs)
+        return framework.converted(next(flattened(result)), "float32")
 
     bias = times(0)
     return (times(1 / SHRINK) - bias) * SHRINK + bias
@@ -126,14 +145,30 @@ def held_by(framework: Framework, call: Call, may_be_stale: bool) -> Json | None
         return framework.can_measure(array) and framework.measure(array).is_broken
 
     for name, weight in framework.weights_of(call.module).items():
-        if framework.can_measure(weight) and not framework.measure(weight).is_finite:
-            return {"source": {"tensor": call.layer.name_of(name), "origin": "weight"}}
+        found = framework.measure(weight) if framework.can_measure(weight) else None
+        # A model may keep a mask among its parameters.
+        if found and not found.is_finite and (found.is_broken or call.layer.weights or name == "weight"):
+            origin = "update" if was_finite_once(framework, call, name) else "weight"
+            return {"source": {"tensor": call.layer.name_of(name), "origin": origin}}
     if may_be_stale:
         caches = [("kv_cache", cache) for cache in engines.kv_cache_of(call.module)]
         for name, state in [*caches, *framework.state_of(call.module).items()]:
             if is_broken(state):
                 return {"source": {"tensor": f"{call.layer.path}.{name}".lstrip("."), "origin": "state"}}
     return None
+
+
+def versions_of(framework: Framework, module: Module) -> dict[str, int | None]:
+    weights = framework.weights_of(module).items()
+    return {name: framework.version_of(weight) for name, weight in weights if framework.can_measure(weight)}
+
+
+def was_finite_once(framework: Framework, call: Call, name: str) -> bool:
+    """A product uses all of its weight each time. An embedding or a set of experts may reach a bad row late."""
+    then = call.layer.sound_versions
+    if then is None:
+        return False
+    return bool(call.layer.weights) or then.get(name) != versions_of(framework, call.module)[name]
 
 
 def of_an_operation(framework: Framework, origin: Origin) -> Json:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 Array = Any
@@ -93,6 +93,10 @@ class Framework(ABC):
     @abstractmethod
     def forward(self, module: Module, *args: object, **kwargs: object) -> object:
         """Runs it without any hook."""
+
+    def in_f16(self, module: Module, array: Array) -> AbstractContextManager[object]:
+        """Has a product with wider weights computed in f16 again, as it was."""
+        return nullcontext()
 
     @abstractmethod
     def watching(self, watcher: Any) -> AbstractContextManager[object]:

@@ -13,6 +13,8 @@ from .checkpoint import Checkpoint, part_of
 from .framework import Framework, Module
 
 PRODUCT = re.compile(r"Linear|^Conv(Transpose)?\d")
+# Their modules without weights prepare inputs and draw tokens, which is no pass of a model.
+AROUND_A_MODEL = ("vllm", "sglang", "torchvision", "torchaudio")
 
 
 class Weight(NamedTuple):
@@ -31,6 +33,7 @@ class Model:
     # For a model that is no language model at all.
     part: str | None
     head_size: int | None
+    is_encoder_decoder: bool
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Layer:
     model: Model
     # Empty unless it is a product with a weight.
     weights: list[Weight]
+    # Of its own weights, when it first gave a finite result.
+    sound_versions: dict[str, int | None] | None = None
 
     def name_of(self, weight: str) -> str:
         in_memory = f"{self.path}.{weight}".lstrip(".")
@@ -59,13 +64,14 @@ def model_of(root: Module, configured: Module) -> Model:
         tuple(f"{path}." for path in getattr(root, "_tower_model_names", None) or []),
         "vision" if takes_only_pixels and not hasattr(configured, "decoder") else None,
         getattr(text, "head_dim", None) or by_division,
+        bool(getattr(config, "is_encoder_decoder", False)),
     )
 
 
 class Layers:
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
-        # By id, since a module of MLX has no hash. None for one that belongs to no model with weights.
+        # By id, since a module of MLX has no hash. None for one that is not traced.
         self.known: dict[int, Layer | None] = {}
         self.unnamed: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self.lock = threading.RLock()
@@ -98,14 +104,15 @@ class Layers:
         trees = [list(self.walk(root, "", set())) for root in modules if id(root) not in children]
         holding_it = [tree for tree in trees if any(one is module for _, one in tree)]
         tree = max(holding_it, key=len, default=[("", module)])
+        root = tree[0][1]
+        model = functools.partial(model_of, root, next((one for _, one in tree if hasattr(one, "config")), root))
         if any(self.framework.weights_of(one) for _, one in tree):
-            root = tree[0][1]
-            self.name_all_below(
-                root, "", model_of(root, next((one for _, one in tree if hasattr(one, "config")), root))
-            )
-        else:
-            # Such as a sampler, a loss or a transform of images.
+            self.name_all_below(root, "", model())
+        elif type(root).__module__.partition(".")[0] in AROUND_A_MODEL:
             self.remember(module, None)
+        else:
+            # Such as a loss, which is not to be taken for the model.
+            self.name_all_below(root, type(root).__name__, model())
 
     def walk(self, module: Module, path: str, seen: set[int]) -> Iterator[tuple[str, Module]]:
         if id(module) not in seen:

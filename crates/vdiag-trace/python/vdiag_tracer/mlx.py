@@ -13,7 +13,7 @@ from .operations import Operation, Watcher
 from .tracer import Tracer
 
 OPERATORS = [f"__{name}__" for name in "add iadd radd sub mul imul rmul truediv matmul pow".split()] + ["astype"]
-FUNCTIONS = "add subtract multiply divide power square exp sum mean matmul addmm".split()
+FUNCTIONS = "add subtract multiply divide power square exp sum mean matmul addmm where full".split()
 
 
 class Mlx(Framework):

@@ -38,6 +38,8 @@ class Origin:
     # The identities of its operands.
     operands: list[int]
     may_be_a_mask: bool
+    # Whether it was told to write +inf, as into the diagonal of a table of distances.
+    is_a_fill: bool
 
 
 def mapped(value: Any, change: Callable[[Any], object]) -> Any:
@@ -60,6 +62,7 @@ class Watcher:
         # With the array, so that its identity is not given to another. No origin means that it came from outside.
         self.origins: dict[int, tuple[Array, Origin | None]] = {}
         self.count = 0
+        self.has_seen_a_fill = False
         self.thread = threading.get_ident()
         # While the tracer itself computes.
         self.is_paused = False
@@ -125,15 +128,20 @@ class Watcher:
             for array in [*written, *(one for one in flattened(result) if framework.can_measure(one))]:
                 found, identity = framework.measure(array), framework.identity_of(array)
                 faults = [origin for origin in inherited if origin is None or not origin.may_be_a_mask]
+                fills = [origin for origin in inherited if origin and origin.is_a_fill and found.peak == math.inf]
                 if found.is_finite:
                     self.origins.pop(identity, None)
-                elif faults or (inherited and found.may_be_a_mask):
-                    earliest = min(faults or inherited, key=lambda origin: origin.order if origin else -1)
+                elif faults or fills or (inherited and found.may_be_a_mask):
+                    earliest = min(faults or fills or inherited, key=lambda origin: origin.order if origin else -1)
                     self.origins[identity] = (array, earliest)
                 else:
                     # A kernel's buffer for its result holds anything before it runs.
                     read = [one for one in operands if operation.takes_f32 or id(one) not in copies]
                     before = [framework.measure(copies.get(id(one), one)) for one in read]
+                    broken = [one for one, extremes in zip(read, before, strict=True) if extremes.is_broken]
+                    has_the_value = broken or math.inf in [one for one in flattened([args, kwargs]) if type(one) is float]
+                    is_a_fill = bool(has_the_value) and found.peak == math.inf and all(one.ndim == 0 for one in broken)
+                    self.has_seen_a_fill |= is_a_fill
                     wide = in_f32() if operation.takes_f32 and dtype_of(array) == "float16" else None
                     self.count += 1
                     origin = Origin(
@@ -146,8 +154,9 @@ class Watcher:
                         found.peak,
                         wide,
                         identities,
-                        found.may_be_a_mask and wide is None,
+                        is_a_fill or (found.may_be_a_mask and wide is None),
+                        is_a_fill,
                     )
-                    self.origins[identity] = (array, None if any(one.is_broken for one in before) else origin)
+                    self.origins[identity] = (array, None if broken and not is_a_fill else origin)
 
         return judge

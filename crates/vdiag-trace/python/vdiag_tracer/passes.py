@@ -29,6 +29,8 @@ class Call:
     # Of a product.
     input: "Sample | None" = None
     arguments: tuple[Sequence[Any], dict[str, Any]] | None = None
+    # Of its input then.
+    version: int | None = None
     is_emulated: bool = False
 
 
@@ -58,18 +60,28 @@ class Pass:
     has_overflowed_in_emulation: bool = False
     # The length that an engine has padded the batch to.
     padded_length: int | None = None
-    attention_mask: Array | None = None
+    # Those that leave some token out. Only a model with an encoder and a decoder has two.
+    encoder_mask: Array | None = None
+    decoder_mask: Array | None = None
     pending: list[tuple[Array, Array]] = field(default_factory=list)
     recent: deque[tuple[Array, int | None, Sample]] = field(default_factory=lambda: deque(maxlen=3))
     extremes: list[Extremes] = field(default_factory=list)
 
-    def note_the_padding(self, arguments: dict[str, Any]) -> None:
-        positions, mask = (arguments.get(name) for name in ("positions", "attention_mask"))
-        if self.framework.is_array(positions) and engines.real_tokens:
+    def note_the_padding(self, call: Call, arguments: dict[str, Any]) -> None:
+        if self.framework.is_array(arguments.get("positions")) and engines.real_tokens:
             length = arguments["positions"].shape[-1]
             self.padded_length = length if length > engines.real_tokens else None
-        if mask is not None and self.framework.is_array(mask) and mask.ndim == 2 and mask.shape[0] > 1:
-            self.attention_mask = mask
+        self.encoder_mask = self.decoder_mask = self.if_it_has_padding(arguments.get("attention_mask"))
+        has_both = call.layer.model.is_encoder_decoder or any(name.startswith("decoder_") for name in arguments)
+        if has_both and "decoder" not in call.layer.path.split("."):
+            self.decoder_mask = self.if_it_has_padding(arguments.get("decoder_attention_mask"))
+
+    def if_it_has_padding(self, mask: Any) -> Array | None:
+        if not self.framework.is_array(mask) or mask.ndim != 2:
+            return None
+        floats = self.framework.converted(mask, "float32")
+        # In a mask that is added to the scores, zero marks a real token.
+        return mask if self.framework.can_measure(floats) and self.framework.measure(floats) == (0, 1) else None
 
     def without_the_engines_padding(self, call: Call, array: Array) -> Array:
         """No kernel need write those rows."""
@@ -95,11 +107,20 @@ class Pass:
         return sample
 
     def take_peaks(self, call: Call, array: Array) -> tuple[int, int]:
-        padded, mask = len(self.pending), self.attention_mask
+        padded = len(self.pending)
+        mask = self.encoder_mask if "encoder" in call.layer.path.split(".") else self.decoder_mask
         self.pending.append(self.framework.extremes(self.without_the_engines_padding(call, array)))
         if mask is not None and call.layer.part == "language" and array.ndim == 3 and array.shape[:2] == mask.shape:
             self.pending.append(self.framework.extremes(self.framework.zero_unless(mask[..., None] != 0, array)))
         return len(self.pending) - 1, padded
+
+    def has_its_input_still(self, call: Call) -> bool:
+        """The program may have written to it since the call."""
+        if not call.arguments or not call.input:
+            return False
+        array = call.arguments[0][0]
+        now = self.framework.measure(self.without_the_engines_padding(call, array))
+        return self.framework.version_of(array) == call.version and now == self.extremes[call.input.padded]
 
     def read(self) -> None:
         self.extremes = self.framework.read(self.pending)

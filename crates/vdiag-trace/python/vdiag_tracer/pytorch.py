@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .channel import give_up
@@ -92,6 +92,11 @@ class PyTorch(Framework):
     def forward(self, module: Module, *args: object, **kwargs: object) -> object:
         with self.torch.no_grad():
             return module.forward(*args, **kwargs)
+
+    def in_f16(self, module: Module, array: Array) -> AbstractContextManager[object]:
+        weight = self.weights_of(module).get("weight")
+        is_wider = weight is not None and weight.dtype in (self.torch.float32, self.torch.bfloat16)
+        return self.torch.autocast(array.device.type, self.torch.float16) if is_wider else nullcontext()
 
     def is_recording(self) -> bool:
         torch = self.torch

@@ -1,19 +1,20 @@
 """Follows each call of a module. Whatever fails in here ends the trace, and leaves the program running."""
 
 import contextlib
+import dataclasses
 import json
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import blame, channel, engines, fingerprints
 from .channel import Channel, bits, give_up
 from .emulation import Emulator
-from .framework import F16_MAX, Array, Framework, Module
+from .framework import F16_MAX, Array, Framework, Module, dtype_of
 from .layers import Layers
-from .operations import Watcher, mapped
+from .operations import Watcher, flattened, mapped
 from .passes import MOST_KEPT_BYTES, Call, Pass, Role, Sample
 
 # The path of the module to look inside. It is in JSON, since that of the whole model is empty.
@@ -109,7 +110,8 @@ class Tracer:
             is_there_room = run.kept_bytes + operand.nbytes <= MOST_KEPT_BYTES
             if args and (is_there_room or layer.path == INSIDE):
                 run.kept_bytes += operand.nbytes
-                call.arguments = (args, kwargs)
+                kept = framework.converted(operand, dtype_of(operand)) if layer.path == INSIDE else operand
+                call.arguments, call.version = ((kept, *args[1:]), kwargs), framework.version_of(kept)
         elif run.watcher and blame.has_a_plain_form(module):
             call.arguments = mapped((args, kwargs), self.in_f32)
         if TAKES_FINGERPRINTS:
@@ -138,7 +140,7 @@ class Tracer:
             thread.request = Request()
         run = thread.run = Pass(framework)
         # SGLang passes the positions second.
-        run.note_the_padding(dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs)
+        run.note_the_padding(call, dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs)
         embeddings = [(name, value) for name, value in kwargs.items() if "embeds" in name or "pixel_values" in name]
         for name, value in [("its first argument", first_of(args, kwargs)), *embeddings]:
             if framework.can_measure(value):
@@ -170,7 +172,7 @@ class Tracer:
                 real = (run.without_the_engines_padding(call, array) for array in (operand, output))
                 fingerprints.send_a_product(self.framework, self.channel(), call, *real)
         else:
-            for output in outputs:
+            for output in outputs if call.parent else self.results_in(result):
                 run.measure(call, Role.OUTPUT, output)
         run.call = call.parent
         if call.parent is None:
@@ -191,6 +193,21 @@ class Tracer:
         # A loss comes before the logits.
         return [array for array in arrays if arrays[0].ndim in (0, array.ndim)]
 
+    def results_in(self, result: object) -> list[Array]:
+        """All that the program is handed. Inside the model, each is measured by the module that takes it."""
+
+        def arrays_in(value: object, is_the_whole: bool = False) -> Iterator[Array]:
+            for item in flattened(value):
+                if self.framework.is_array(item):
+                    yield item
+                # Any other object among them, such as a cache, is the model's state.
+                elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+                    yield from arrays_in([getattr(item, field.name, None) for field in dataclasses.fields(item)])
+                elif is_the_whole and item is value:
+                    yield from arrays_in(getattr(item, "__dict__", None))
+
+        return list(filter(self.framework.can_measure, arrays_in(result, is_the_whole=True)))
+
     def end(self, run: Pass) -> None:
         request, events = self.thread.request, self.channel()
         run.read()
@@ -200,12 +217,22 @@ class Tracer:
         if fault:
             request.faulty_part = fault["part"]
             events.put({"fault": fault | {"rank": self.framework.rank(), "place": [request.passes, fault["place"]]}})
+        elif not request.faulty_part:
+            self.note_a_sound_pass(run)
         events.put("end")
         events.flush()
         # Calls and samples refer to each other, and would hold the inputs until the next garbage collection.
         for sample in run.samples:
             sample.call.arguments = sample.call.input = None
         run.watcher = None
+
+    def note_a_sound_pass(self, run: Pass) -> None:
+        if run.watcher and any(blame.is_cleared(run, sample) for sample in run.samples):
+            self.channel().put({"mask": INSIDE})
+        for sample in run.samples:
+            layer = sample.call.layer
+            if layer.sound_versions is None and sample.role is Role.OUTPUT and run.extremes[sample.padded].is_finite:
+                layer.sound_versions = blame.versions_of(self.framework, sample.call.module)
 
     def report_the_peaks(self, run: Pass) -> None:
         request, events = self.thread.request, self.channel()

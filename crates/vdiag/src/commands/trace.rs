@@ -68,6 +68,7 @@ impl Args {
     pub(super) fn probe(&self) -> Probe {
         let trimmed = |names: &[String]| names.iter().map(|name| name.trim().into()).collect();
         let trace = Some(TraceOptions {
+            known_untraced: None,
             emulate: self.emulate,
             promote: trimmed(&self.promote),
             checks: match self.check {

@@ -72,7 +72,7 @@ fn label_of(fault: &Fault) -> &'static str {
         (FaultKind::StaleCache, _) => "stale cache",
         (FaultKind::Clamped, _) => "clamped",
         (FaultKind::WrongResult, _) => "wrong result",
-        (_, None | Some(FaultCause::Weight)) => "non-finite",
+        (_, None | Some(FaultCause::Weight | FaultCause::Update)) => "non-finite",
         _ => "overflow",
     }
 }
@@ -90,8 +90,9 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
     if attempt.fails_only_untraced() {
         let text = match attempt.ran_in_python() {
             true => {
-                "The failure disappears when tracing is on, which turns compilation and CUDA graphs off. So the fault \
-                     is likely in the compiled path, and this trace rules nothing out there."
+                "The failure disappears when tracing is on, which turns off compilation, CUDA graphs and PyTorch's \
+                 fused transformer layers. So the fault is likely in the compiled path or in such a kernel, \
+                 and this trace rules nothing out there."
             }
             false => {
                 "The failure disappears when tracing is on, so this trace rules nothing out. Tracing turns off fused \
@@ -106,6 +107,12 @@ fn without_a_fault(attempt: &Attempt) -> (Tone, &'static str, Vec<String>) {
         true => format!("No module went non-finite, in {}.", forward_passes(graphs)),
         false => format!("No node went non-finite and no product was clamped, in {}.", count_of(graphs, "graph")),
     }];
+    if let Some(module) = traces().find_map(|trace| trace.mask_in.as_deref()) {
+        let module = if module.is_empty() { "the model" } else { module };
+        sentences.push(format!(
+            "The infinite values from {module} were taken for a mask, since no operation there overflowed."
+        ));
+    }
     let checked = wrong_result::what_was_checked(attempt);
     sentences.extend(checked.clone());
     if let Some((product, part, peak)) = highest_peak(attempt.steps.iter().flat_map(Step::products)) {
@@ -283,6 +290,10 @@ fn why(fault: &Fault) -> String {
             None => format!("A partial sum passes 65,504: its input fits, and so does its output in f32, at {result}."),
         },
         (Some(FaultCause::Weight), Some(tensor)) => format!("The weight {tensor} itself holds NaN or infinity."),
+        (Some(FaultCause::Update), tensor) => format!(
+            "The program has changed {} since an earlier pass, as an optimizer's step does, and it now holds NaN or infinity.",
+            tensor.as_deref().unwrap_or("its weight")
+        ),
         (Some(FaultCause::Weight), None) => "A weight does not fit in f16.".into(),
         (None, Some(tensor)) if !fault.framework.is_ggml() => {
             format!(

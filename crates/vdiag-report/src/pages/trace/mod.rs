@@ -44,7 +44,7 @@ pub(super) fn first_fault_in_brief(attempt: &Attempt) -> Cell {
         (FaultKind::WrongResult, _) => "wrong result",
         (_, None) => "non-finite",
         (_, Some(FaultCause::Input)) => "input",
-        (_, Some(FaultCause::Weight)) => "weight",
+        (_, Some(FaultCause::Weight | FaultCause::Update)) => "weight",
         (_, Some(FaultCause::PartialSum)) => "partial sum",
         (_, Some(FaultCause::Output)) => "output",
         (_, Some(FaultCause::Stored)) => "value",
