@@ -135,7 +135,7 @@ impl Tensor {
             Source::File(place) => place,
             Source::Computed(all) => return self.finite(all()?[self.first()..][..self.count()].to_vec()),
         };
-        let mut values = vec![0.0; self.count()];
+        let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, self.count()).with_min_len(PIECE).collect();
         let pieces = values.par_chunks_mut(PIECE).enumerate();
         pieces.try_for_each_init(Vec::new, |bytes, (index, values)| {
             self.read_piece(place, index, values.len(), bytes).map(|()| self.stored.widen(bytes, values))

@@ -88,13 +88,13 @@ impl Backend for Cuda {
         Ok(self.gpu.binary(&x, y, Binary::Multiply)?)
     }
 
-    fn round(&self, x: &Matrix, format: Narrow) -> Ran<Matrix> {
+    fn round(&self, x: Matrix, format: Narrow) -> Ran<Matrix> {
         let operation = match format {
             Narrow::F16 => Unary::RoundF16,
             Narrow::Bf16 => Unary::RoundBf16,
             Narrow::Tf32 => Unary::RoundTf32,
         };
-        Ok(self.gpu.unary(x, operation, 0.0)?)
+        Ok(self.gpu.unary(&x, operation, 0.0)?)
     }
 
     fn clamp(&self, x: Matrix, limit: f32) -> Ran<Matrix> {

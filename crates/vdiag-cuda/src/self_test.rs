@@ -116,7 +116,7 @@ fn kernels<B: Backend>(backend: &B) -> Ran<Vec<Outcome>> {
         note(
             &format!("rounding to {format:?}"),
             0.0,
-            flat(backend, &backend.round(&backend.upload(edges.clone())?, format)?)?,
+            flat(backend, &backend.round(backend.upload(edges.clone())?, format)?)?,
         );
     }
     for activation in [Activation::Gelu, Activation::GeluTanh, Activation::QuickGelu, Activation::Silu] {

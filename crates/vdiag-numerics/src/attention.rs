@@ -6,7 +6,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis
 use rayon::prelude::*;
 
 use crate::blocked::{STRETCH, Tiles, stretches};
-use crate::elementwise::{exp, zeros};
+use crate::elementwise::{exp, unwritten};
 use crate::inner_loop::{self, Sums, TILE, UNROLL};
 use crate::isa::{Isa, enabled, with_simd};
 use crate::simd::{Line, Simd};
@@ -29,7 +29,7 @@ pub fn attention(
 
 fn attention_on(isa: Isa, [q, k, v]: [ArrayView2<f32>; 3], heads: usize, spans: &[Range<usize>]) -> Array2<f32> {
     let head_size = q.ncols() / heads;
-    let mut out = zeros(q.dim());
+    let mut out = unwritten(q.dim());
     let mut tasks = Vec::new();
     let mut rest = out.view_mut();
     for span in spans {

@@ -1,5 +1,7 @@
 //! Everything between the matrix products, in f32. Matrices must be in row-major order without gaps.
 
+use std::mem::MaybeUninit;
+
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
@@ -25,10 +27,20 @@ pub enum NormKind {
 
 pub(crate) const ROW_MAJOR: &str = "matrices are row-major without gaps";
 
-/// Filled on all threads: on one, clearing the outputs holds the others up for a twentieth of a run.
-pub(crate) fn zeros(shape: (usize, usize)) -> Array2<f32> {
-    let values = (0..shape.0 * shape.1).into_par_iter().with_min_len(1 << 16).map(|_| 0.0).collect();
-    Array2::from_shape_vec(shape, values).expect("there is a value for each place")
+/// A matrix of arbitrary values, for a kernel that writes every one. Clearing it first would take a twentieth of a run.
+#[allow(unsafe_code)]
+pub(crate) fn unwritten(shape: (usize, usize)) -> Array2<f32> {
+    let mut values = Array2::<f32>::uninit(shape);
+    if cfg!(debug_assertions) {
+        // So that the tests see a value that is left out.
+        values.fill(MaybeUninit::new(f32::NAN));
+    }
+    // SAFETY: the empty block gets the pointer and may write through it, so the compiler takes the memory for written.
+    // Any bits are an f32.
+    unsafe {
+        std::arch::asm!("/* {0} */", in(reg) values.as_mut_ptr(), options(nostack, preserves_flags));
+        values.assume_init()
+    }
 }
 
 /// Applies `work` to each row and its index, on all threads.
@@ -68,7 +80,7 @@ fn apply(x: ArrayViewMut2<f32>, f: impl Fn(f32) -> f32 + Sync) {
 
 /// A new matrix of `f(x)`.
 pub(crate) fn mapped(x: ArrayView2<f32>, f: impl Fn(f32) -> f32 + Sync) -> Array2<f32> {
-    let mut out = zeros(x.dim());
+    let mut out = unwritten(x.dim());
     combine(
         out.view_mut(),
         x,
@@ -93,6 +105,14 @@ pub fn rounded(x: ArrayView2<f32>, format: Narrow) -> Array2<f32> {
         Narrow::F16 => mapped(x, round_f16),
         Narrow::Bf16 => mapped(x, round_bf16),
         Narrow::Tf32 => mapped(x, round_tf32),
+    }
+}
+
+pub fn round(x: ArrayViewMut2<f32>, format: Narrow) {
+    match format {
+        Narrow::F16 => apply(x, round_f16),
+        Narrow::Bf16 => apply(x, round_bf16),
+        Narrow::Tf32 => apply(x, round_tf32),
     }
 }
 
@@ -163,7 +183,7 @@ pub(crate) fn exp(x: f32) -> f32 {
 /// Each row divided by its spread, then multiplied by `weight`.
 pub fn normalise(x: ArrayView2<f32>, kind: NormKind, weight: ArrayView2<f32>, epsilon: f32) -> Array2<f32> {
     assert_eq!(weight.dim(), (1, x.ncols()), "a norm has one weight for each channel");
-    let mut out = zeros(x.dim());
+    let mut out = unwritten(x.dim());
     for_each_row(
         out.view_mut(),
         #[inline(always)]

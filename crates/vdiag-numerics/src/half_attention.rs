@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
-use crate::elementwise::{exp, for_each_row, zeros};
+use crate::elementwise::{exp, for_each_row, unwritten};
 use crate::format::max_abs;
 use crate::peaks::peaks;
 use crate::{CoreGeneration, HalfMeter, HalfWeights, Overflow};
@@ -80,7 +80,7 @@ pub fn scaled_attention_in_f16(
     let tasks = spans.iter().flat_map(|span| (0..heads).map(|head| (span.clone(), head * head_size)));
     let tiles: Vec<_> = tasks.collect::<Vec<_>>().into_par_iter().flat_map_iter(of_head).collect();
 
-    let mut out = zeros(q.dim());
+    let mut out = unwritten(q.dim());
     let meters = tiles.into_iter().map(|(start, first, mixed, meters)| {
         out.slice_mut(s![start..start + mixed.nrows(), first..first + head_size]).assign(&mixed);
         meters

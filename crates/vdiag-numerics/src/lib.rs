@@ -23,7 +23,7 @@ mod vector_kernel;
 
 pub use attention::attention;
 pub use bound::{Bound, may_reach};
-pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, normalise, rotate, rounded};
+pub use elementwise::{Activation, NormKind, activate, add, clamp, multiply, normalise, rotate, round, rounded};
 pub use fingerprint::{Fingerprint, RowPrint};
 pub use format::{F16_MAX, F16_OVERFLOW, Format, Narrow, max_abs};
 pub use half_attention::{ProductMeter, attention_in_f16, scaled_attention_in_f16};

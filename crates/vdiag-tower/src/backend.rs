@@ -60,7 +60,7 @@ pub trait Backend {
     /// `x · y` value by value, where the rows of `y` repeat if it has fewer.
     fn multiply(&self, x: Self::Tensor, y: &Self::Tensor) -> Result<Self::Tensor, Error>;
 
-    fn round(&self, x: &Self::Tensor, format: Narrow) -> Result<Self::Tensor, Error>;
+    fn round(&self, x: Self::Tensor, format: Narrow) -> Result<Self::Tensor, Error>;
 
     /// Limits each value's size. NaN stays.
     fn clamp(&self, x: Self::Tensor, limit: f32) -> Result<Self::Tensor, Error>;

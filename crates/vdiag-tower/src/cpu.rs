@@ -124,8 +124,13 @@ impl Backend for Cpu {
         Ok(x)
     }
 
-    fn round(&self, x: &Tensor, format: Narrow) -> Result<Tensor, Error> {
-        Ok(numerics::rounded(x.view(), format).into())
+    fn round(&self, mut x: Tensor, format: Narrow) -> Result<Tensor, Error> {
+        // Writing to a shared one would first copy it, on one thread.
+        if !x.is_unique() {
+            return Ok(numerics::rounded(x.view(), format).into());
+        }
+        numerics::round(x.view_mut(), format);
+        Ok(x)
     }
 
     fn clamp(&self, mut x: Tensor, limit: f32) -> Result<Tensor, Error> {

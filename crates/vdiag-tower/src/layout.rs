@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ndarray::Array2;
+use rayon::prelude::*;
 use vdiag_image::{Plan, Preprocessor, RgbImage, Size};
 use vdiag_record::{HotPatch, Image, Number, Place};
 
@@ -179,18 +180,18 @@ impl Layout {
     }
 
     /// The same from a function of the tile, and of the channel, y and x in it.
-    pub(crate) fn pixels_by(&self, value_at: impl Fn(usize, [usize; 3]) -> f32) -> Array2<f32> {
+    pub(crate) fn pixels_by(&self, value_at: impl Fn(usize, [usize; 3]) -> f32 + Sync) -> Array2<f32> {
         let Geometry { patch: side, frames, .. } = self.geometry;
-        let mut values = Vec::with_capacity(self.patches.len() * 3 * frames * side * side);
-        for patch in &self.patches {
-            let (left, top) = (patch.column * side, patch.row * side);
-            for channel in (0..3).flat_map(|channel| std::iter::repeat_n(channel, frames)) {
-                for y in top..top + side {
-                    values.extend((left..left + side).map(|x| value_at(patch.tile, [channel, y, x])));
+        let shape = (self.patches.len(), 3 * frames * side * side);
+        let mut values = vec![0.0; shape.0 * shape.1];
+        values.par_chunks_mut(shape.1).zip(&self.patches).for_each(|(row, patch)| {
+            for (line, values) in row.chunks_mut(side).enumerate() {
+                let (channel, y) = (line / side / frames, patch.row * side + line % side);
+                for (value, x) in values.iter_mut().zip(patch.column * side..) {
+                    *value = value_at(patch.tile, [channel, y, x]);
                 }
             }
-        }
-        let shape = (self.patches.len(), 3 * frames * side * side);
+        });
         let mut pixels = Array2::from_shape_vec(shape, values).expect("each patch fills a row");
         if self.geometry.channels_last {
             pixels = Array2::from_shape_fn(shape, |(row, at)| pixels[(row, at % 3 * side * side + at / 3)]);

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::tasks::{Stretch, Task, rows, tasks};
 use super::{Panels, Tiles};
-use crate::elementwise::zeros;
+use crate::elementwise::unwritten;
 use crate::inner_loop::Sums;
 use crate::simd::Simd;
 
@@ -19,7 +19,7 @@ pub(crate) fn product_by<const W: usize>(
     kernel: impl Fn(Stretch<W>, &mut Sums<W>) + Sync,
 ) -> Array2<f32> {
     assert_eq!(x.ncols(), k, "the operands of a matrix product must share k");
-    let mut out = zeros((x.nrows(), columns));
+    let mut out = unwritten((x.nrows(), columns));
     let tasks = tasks(rows(x.view(), out.view_mut()).collect(), W);
     tasks.into_par_iter().with_max_len(1).for_each(|mut task: Task| {
         // After an overflow a lane is soon all NaN, which needs no arithmetic.

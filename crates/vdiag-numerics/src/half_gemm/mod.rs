@@ -17,7 +17,7 @@ use ndarray::{ArcArray2, Array2, ArrayView2, Axis};
 use self::kernels::Rounding;
 use self::operands::HalfPanels;
 use crate::bound::{Bound, may_reach};
-use crate::elementwise::zeros;
+use crate::elementwise::unwritten;
 use crate::format::{F16_OVERFLOW, max_abs};
 use crate::isa::Isa;
 use crate::overflow::Overflow;
@@ -83,7 +83,7 @@ impl HalfWeights {
     pub fn multiply(&self, x: ArrayView2<f32>, watch: f32, all_exact: bool) -> (Array2<f32>, HalfMeter) {
         let bounds = self.row_bounds(x, watch.min(F16_OVERFLOW));
         let exact: Vec<bool> = bounds.iter().map(|&bound| all_exact || may_reach(bound, F16_OVERFLOW)).collect();
-        let mut out = zeros((x.nrows(), self.values.nrows()));
+        let mut out = unwritten((x.nrows(), self.values.nrows()));
         let rounding = |row: usize| if exact[row] { Rounding::Exact } else { Rounding::PerBlock };
         let partial_max = self.accumulate(x, rounding, 0.0, out.view_mut());
         let bound = bounds.into_iter().fold(0.0, max_abs);
@@ -109,7 +109,7 @@ impl HalfWeights {
         }
 
         let x = x.select(Axis(0), &flagged);
-        let mut out = zeros((x.nrows(), self.values.nrows()));
+        let mut out = unwritten((x.nrows(), self.values.nrows()));
         let partial_max = self.accumulate(x.view(), |_| Rounding::Exact, 0.0, out.view_mut());
         let overflow = self.explain(x.view(), out.view());
         HalfMeter {

@@ -1,6 +1,7 @@
 //! AVX-512, as every processor with it since Skylake has it.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -16,6 +17,29 @@ macro_rules! both {
         [{ $(let $twin = $twin[0];)* $work }, { $(let $twin = $twin[1];)* $work }]
     };
 }
+
+/// Defines `$name(a, b, c)` as an instruction that adds a product to `c`. The compiler would sort the intrinsics by their
+/// sum, and then run out of registers. Assembly stays in the order in which it is written.
+macro_rules! in_order {
+    ($name:ident, $instruction:literal, $features:literal) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(a: __m512, b: __m512, mut c: __m512) -> __m512 {
+            // SAFETY: it touches only these registers.
+            unsafe {
+                asm!(
+                    concat!($instruction, " {c}, {a}, {b}"),
+                    a = in(zmm_reg) a, b = in(zmm_reg) b, c = inout(zmm_reg) c,
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            c
+        }
+    };
+}
+
+in_order!(add_product, "vfmadd231ps", "avx512f");
+in_order!(add_paired_products, "vdpbf16ps", "avx512f,avx512bf16");
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx512(());
@@ -89,7 +113,7 @@ impl Simd<64> for Avx512 {
     #[inline(always)]
     fn mul_add(self, a: Twin, b: Twin, c: Twin) -> Twin {
         // SAFETY: `self` proves the features.
-        unsafe { both!(|a, b, c| _mm512_fmadd_ps(a, b, c)) }
+        unsafe { both!(|a, b, c| add_product(a, b, c)) }
     }
 
     #[inline(always)]
@@ -154,9 +178,7 @@ impl Avx512Bf16 {
     /// Adds to each lane of `c` the product of the high halves of `a` and `b`, and then that of the low halves.
     #[inline(always)]
     pub(crate) fn add_pairs(self, a: Twin, b: Twin, c: Twin) -> Twin {
-        // SAFETY: `self` proves the features. The sizes are equal, and any bits are valid in both types.
-        unsafe {
-            both!(|a, b, c| _mm512_dpbf16_ps(c, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)))
-        }
+        // SAFETY: `self` proves the features.
+        unsafe { both!(|a, b, c| add_paired_products(a, b, c)) }
     }
 }

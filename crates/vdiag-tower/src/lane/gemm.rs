@@ -32,7 +32,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         let prepared = self.prepared(layer)?;
         let (product, meter) = backend.matmul(x, &prepared.weights, arithmetic, watch)?;
         let product = match maths.result(arithmetic) {
-            Some(format) => backend.round(&product, format)?,
+            Some(format) => backend.round(product, format)?,
             None => product,
         };
         let detail = GemmDetail { rows, input: backend.peaks(x)?, output: backend.peaks(&product)? };

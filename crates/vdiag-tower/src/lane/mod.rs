@@ -210,7 +210,7 @@ impl<B: Backend> Lane<'_, '_, B> {
 
     fn rounded(&self, x: B::Tensor, format: Option<Narrow>) -> Result<B::Tensor, Error> {
         match format {
-            Some(format) => self.shared.backend.round(&x, format),
+            Some(format) => self.shared.backend.round(x, format),
             None => Ok(x),
         }
     }
@@ -221,7 +221,7 @@ impl<B: Backend> Lane<'_, '_, B> {
         let peaks = backend.peaks(x)?;
         let at = self.shared.layout.place(self.meters.rows, peaks.at);
         RangeCheck::of_value(name, part, peaks.max_abs(), at, || {
-            Ok(backend.peaks(&backend.round(x, Narrow::F16)?)?.non_finite)
+            Ok(backend.peaks(&backend.round(x.clone(), Narrow::F16)?)?.non_finite)
         })
     }
 
