@@ -139,8 +139,9 @@ class Watcher:
                     read = [one for one in operands if operation.takes_f32 or id(one) not in copies]
                     before = [framework.measure(copies.get(id(one), one)) for one in read]
                     broken = [one for one, extremes in zip(read, before, strict=True) if extremes.is_broken]
-                    has_the_value = broken or math.inf in [one for one in flattened([args, kwargs]) if type(one) is float]
-                    is_a_fill = bool(has_the_value) and found.peak == math.inf and all(one.ndim == 0 for one in broken)
+                    numbers = [one for one in flattened([args, kwargs]) if isinstance(one, float)]
+                    is_given_infinity = all(one.ndim == 0 for one in broken) if broken else math.inf in numbers
+                    is_a_fill = is_given_infinity and found.peak == math.inf
                     self.has_seen_a_fill |= is_a_fill
                     wide = in_f32() if operation.takes_f32 and dtype_of(array) == "float16" else None
                     self.count += 1
