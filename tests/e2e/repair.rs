@@ -58,8 +58,8 @@ fn a_marginal_gemm_is_promoted_and_a_safe_file_is_left_alone() {
 #[test]
 fn a_repair_is_offered_where_no_other_advice_applies() {
     let sandbox = Sandbox::new();
-    sandbox.write("old.gguf", Gguf::mmproj(&Tiny::scaled(&[("visual.blocks.1.mlp.down_proj.weight", 1024.0)])).bytes());
-    let ran = sandbox.run("activations a.png -m old.gguf --engine llama.cpp-b9222 --emulate x86 --margin 0.000001");
+    sandbox.write("old.gguf", Gguf::mmproj(&Tiny::scaled(&[("visual.blocks.1.mlp.up_proj.weight", 1024.0)])).bytes());
+    let ran = sandbox.run("activations a.png -m old.gguf --engine llama.cpp-b9222 --emulate x86 --margin 0.01");
     ran.exits(0).says("MARGINAL").says("What to do").says("vdiag repair a.png");
 }
 
