@@ -176,7 +176,8 @@ def infinite_on_purpose(dtype: torch.dtype, then: Callable[[Tensor], Tensor] = l
 
 
 def with_a_mask_in_its_result() -> None:
-    run(Around(constant(1), lambda inner, x: inner(x).masked_fill(x > 0, -torch.inf)))
+    model = Around(constant(1), lambda inner, x: inner(x.nan_to_num()).masked_fill(x.isnan(), -torch.inf))
+    model(torch.tensor([[1, torch.nan] * (WIDTH // 2)]).half())
 
 
 def partly_downwards() -> None:

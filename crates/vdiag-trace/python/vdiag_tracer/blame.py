@@ -47,7 +47,9 @@ def first_fault(run: Pass, earlier_parts: set[str], inside: str | None) -> Json 
         return found.is_broken or is_no_mask or (can_be_settled and may_be_an_overflow_downwards(run, sample))
 
     results = list(filter(is_a_result, run.samples))
-    has_recovered = bool(results) and not any(is_broken(sample, sample.real) for sample in results)
+    # What may be a mask shows nothing about an earlier NaN. If it is an overflow, it counts as that below.
+    telling = [sample for sample in results if not may_be_an_overflow_downwards(run, sample)]
+    has_recovered = bool(results) and not any(is_broken(sample, sample.real) for sample in telling)
 
     def is_a_fault(sample: Sample, place: int) -> bool:
         if not is_broken(sample, place):
