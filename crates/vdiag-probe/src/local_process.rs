@@ -76,13 +76,13 @@ impl LocalProcess {
     }
 
     pub(crate) fn resolve(&self, path: &str) -> PathBuf {
-        self.folder.join(path)
+        self.folder.join(path).components().collect()
     }
 
     /// Without its address and keys, and with its files and its model's folder by their whole paths.
     pub(crate) fn command(&self) -> Vec<String> {
         let mut command = Vec::new();
-        let mut words = self.arguments.iter();
+        let mut words = as_typed(&self.arguments).iter();
         while let Some(word) = words.next() {
             let name = word.split('=').next().unwrap_or_default();
             if ["--port", "--host", "--api-key", "--api-key-file", "--hf-token", "-hft"].contains(&name) {
@@ -95,5 +95,32 @@ impl LocalProcess {
             }
         }
         command
+    }
+}
+
+/// The system shows an installed script, such as `vllm`, behind the interpreter that its first line names.
+fn as_typed(arguments: &[String]) -> &[String] {
+    let [interpreter, script, ..] = arguments else { return arguments };
+    let (interpreter, script) = (Path::new(interpreter), Path::new(script));
+    let is_python = interpreter.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
+    let is_installed = script.has_root() && script.extension().is_none() && script.parent() == interpreter.parent();
+    &arguments[usize::from(is_python && is_installed)..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_installed_script_loses_its_interpreter() {
+        for (shown, typed) in [
+            ("/env/bin/python3.12 /env/bin/vllm serve", "/env/bin/vllm serve"),
+            ("/env/bin/python /other/bin/vllm serve", "/env/bin/python /other/bin/vllm serve"),
+            ("/env/bin/python /env/bin/serve.py", "/env/bin/python /env/bin/serve.py"),
+            ("python -m vllm", "python -m vllm"),
+            ("/bin/llama-server /bin/model", "/bin/llama-server /bin/model"),
+        ] {
+            assert_eq!(as_typed(&Vec::from_iter(shown.split(' ').map(String::from))).join(" "), typed);
+        }
     }
 }

@@ -52,7 +52,9 @@ pub(super) fn the_server(diagnosis: &Diagnosis) -> Vec<Block> {
     if diagnosis.is_about_images() {
         facts.push((
             "Vision encoder",
-            encoder.or(setup.hardware.as_ref().map(|name| format!("on {name}"))).unwrap_or("unknown".into()),
+            encoder
+                .or(setup.hardware.as_ref().map(|name| format!("on {name}")))
+                .unwrap_or("on unknown hardware".into()),
         ));
     } else if let Some(share) = server.gpu_share {
         facts.push(("On a GPU", format!("{:.0}% of the model", share * 100.0)));
