@@ -113,6 +113,7 @@ fn slow_what_is_no_overflow_is_not_called_one() {
         trace("", program, 0).0.says("were taken for a mask");
     }
     assert_has(fault(&trace("", "distances-times-zero", 1).1, 0), json!({"output_max": "nan", "cause": null}));
+    assert_has(fault(&trace("", "overflow-after-distances", 1).1, 0), json!({"op": "aten.mul", "output_max": "inf"}));
     trace("", "padded-batch", 0);
     trace("--promote x", "warm-up-and-padding", 0).0.says("in 1 forward pass").says("--promote did nothing");
 }

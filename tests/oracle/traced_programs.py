@@ -326,6 +326,7 @@ PROGRAMS: dict[str, Callable[[], None]] = {
     "trained-embedding": lambda: training(nn.Embedding(2, WIDTH), torch.tensor([0])),
     "distances": lambda: infinite_on_purpose(torch.float32),
     "nearest-in-f16": lambda: infinite_on_purpose(torch.float16, lambda table: table.amin(-1)),
+    "overflow-after-distances": lambda: infinite_on_purpose(torch.float16, lambda table: table.amin(-1) ** 2 * 6e4),
     "distances-times-zero": lambda: infinite_on_purpose(torch.float32, lambda table: table * 0),
     "flan-t5-half": lambda: flan_t5(True),
     "flan-t5-bfloat16": lambda: flan_t5(False),

@@ -27,7 +27,7 @@ pub enum NormKind {
 
 pub(crate) const ROW_MAJOR: &str = "matrices are row-major without gaps";
 
-/// A matrix of arbitrary values, for a kernel that writes every one. Clearing it first would take a twentieth of a run.
+/// A matrix of arbitrary values, for a kernel that writes every one. Clearing it first is one more pass over memory.
 #[allow(unsafe_code)]
 pub(crate) fn unwritten(shape: (usize, usize)) -> Array2<f32> {
     let mut values = Array2::<f32>::uninit(shape);

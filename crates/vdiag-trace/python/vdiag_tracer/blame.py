@@ -32,7 +32,7 @@ def is_cleared(run: Pass, sample: Sample) -> bool:
         return False
     if found.may_be_a_mask:
         return may_be_an_overflow_downwards(run, sample) and (not origin or origin.may_be_a_mask)
-    return origin.is_a_fill if origin else run.watcher.has_seen_a_fill
+    return origin is not None and origin.is_a_fill
 
 
 def first_fault(run: Pass, earlier_parts: set[str], inside: str | None) -> Json | None:

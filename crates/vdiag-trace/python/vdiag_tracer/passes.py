@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -56,6 +57,9 @@ class Pass:
     call: Call | None = None
     samples: list[Sample] = field(default_factory=list)
     watcher: Watcher | None = None
+    # The call with which the watcher began, for as long as it watches.
+    watched: Call | None = None
+    watching: ExitStack = field(default_factory=ExitStack)
     kept_bytes: int = 0
     has_overflowed_in_emulation: bool = False
     # The length that an engine has padded the batch to.
@@ -66,6 +70,18 @@ class Pass:
     pending: list[tuple[Array, Array]] = field(default_factory=list)
     recent: deque[tuple[Array, int | None, Sample]] = field(default_factory=lambda: deque(maxlen=3))
     extremes: list[Extremes] = field(default_factory=list)
+
+    def watch(self, call: Call) -> None:
+        if not self.watched:
+            self.watcher = self.watcher or Watcher(self.framework, lambda: self.call)
+            self.watching.enter_context(self.framework.watching(self.watcher))
+            self.watched = call
+
+    def stop_watching_after(self, call: Call) -> None:
+        """A deliberate +inf is followed to the end of the pass, since nothing else tells it from a later overflow."""
+        if call.parent is None or (call is self.watched and self.watcher and not self.watcher.has_seen_a_fill):
+            self.watching.close()
+            self.watched = None
 
     def note_the_padding(self, call: Call, arguments: dict[str, Any]) -> None:
         if self.framework.is_array(arguments.get("positions")) and engines.real_tokens:

@@ -1,6 +1,5 @@
 """Follows each call of a module. Whatever fails in here ends the trace, and leaves the program running."""
 
-import contextlib
 import dataclasses
 import json
 import math
@@ -14,7 +13,7 @@ from .channel import Channel, bits, give_up
 from .emulation import Emulator
 from .framework import F16_MAX, Array, Framework, Module, dtype_of
 from .layers import Layers
-from .operations import Watcher, flattened, mapped
+from .operations import flattened, mapped
 from .passes import MOST_KEPT_BYTES, Call, Pass, Role, Sample
 
 # The path of the module to look inside. It is in JSON, since that of the whole model is empty.
@@ -58,17 +57,15 @@ class Tracer:
         if channel.has_given_up or engines.is_warming_up or self.thread.is_busy:
             return forward(module, *args, **kwargs)
         call: Call | None = self.guarded(self.enter, module, args, kwargs)
-        if call is None:
+        run, result = self.thread.run, None
+        if call is None or run is None:
             return forward(module, *args, **kwargs)
-        result = None
         try:
-            if call.layer.path != INSIDE or call.layer.weights:
-                result = forward(module, *args, **kwargs)
-            else:
-                with contextlib.ExitStack() as stack:
-                    self.guarded(self.look_inside, stack)
-                    result = forward(module, *args, **kwargs)
+            if call.layer.path == INSIDE and not call.layer.weights and not self.thread.request.faulty_part:
+                self.guarded(run.watch, call)
+            result = forward(module, *args, **kwargs)
         finally:
+            run.stop_watching_after(call)
             # A program may fail on its own NaN, which must still be reported.
             replaced = self.guarded(self.leave, call, args, kwargs, result)
         return result if replaced is None else replaced
@@ -149,17 +146,11 @@ class Tracer:
                 )
         return run
 
-    def look_inside(self, stack: contextlib.ExitStack) -> None:
-        run = self.thread.run
-        if run and not self.thread.request.faulty_part:
-            run.watcher = run.watcher or Watcher(self.framework, lambda: run.call)
-            stack.enter_context(self.framework.watching(run.watcher))
-
     def leave(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any], result: object) -> object:
         """Gives what is to take the place of `result`, if anything."""
         run, replaced = self.thread.run, None
         assert run
-        outputs = self.outputs_in(result)
+        outputs = self.outputs_in(result) if call.input or call.parent else []
         if call.input and outputs:
             operand, output = first_of(args, kwargs), outputs[0]
             if EMULATES:
