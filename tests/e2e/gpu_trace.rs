@@ -138,3 +138,15 @@ fn slow_flash_attentions_sum_is_of_its_own_cells_in_a_shared_cache() {
     let most = number(&cell["steps"][1]["reply"]["prompt_tokens"]) * 40_100.0;
     assert!(number(&fault(&cell, 1)["partial_sum"]) < most, "only its own cells count: {:#}", fault(&cell, 1));
 }
+
+/// An H200 gave this reply: one stray token, and then the healthy one.
+#[test]
+#[ignore = "needs matrices/rig/build-llama.cpp, and the gguf package in VDIAG_TEST_PYTHON"]
+fn slow_nan_that_spoils_only_the_first_token_is_a_failure() {
+    let sandbox = with_the_mock("");
+    let server = format!("{SERVER} -m text-last-attention-sum.gguf -fa on");
+    let probe = sandbox.command(&format!("probe --prompt Hi --sequence once -o out --json -- {server}"));
+    let cell = cell_of(&mut on_the_gpu(probe, &[]), 1);
+    assert_has(&cell["steps"][0], json!({"outcome": "gibberish", "nan_confirmed": true}));
+    assert!(cell["steps"][0]["reply"]["text"].as_str().unwrap().ends_with("clear edges."), "{cell:#}");
+}

@@ -115,7 +115,7 @@ def plant_in_the_text(tensors: Tensors, cause: str, channels: int) -> None:
     A token sets one of the first `channels`, which the norm scales to the root of the width.
     """
     width = len(tensors["output_norm.weight"])
-    if cause == "attention-sum":
+    if cause.endswith("attention-sum"):
         # Every key gets the same weight, so the last value's sum grows with the prompt.
         tensors["blk.0.attn_q.weight"] *= 0
         tensors["blk.0.attn_v.bias"][-1] = 40_000
@@ -149,8 +149,11 @@ def make_undecided(tensors: Tensors, blocks: int) -> None:
 def write_text(path: Path, cause: str | None = None, shape: Shape = USUAL, quantized_as: str | None = None) -> None:
     """`cause` is a `block-sum`, a `cache-sum` for a Q4_1 cache, an `attention-sum` or a vector's `partial-sum`.
 
-    Or it is `undecided`, which is no fault.
+    Or it is `undecided`, which is no fault. A `last-attention-sum` has no later block to keep its NaN in the KV cache.
+    A GPU may sum in f32 for a single token, and then only the reply's first token is spoilt.
     """
+    if cause == "attention-sum":
+        shape = replace(shape, text_blocks=2)
     words = [f"▁{word}" for word in SENTENCE.split()]
     markers = ["<|im_end|>", "<|im_start|>", "<|vision_start|>", "<|vision_end|>", "<unk>"]
     # With NaN for logits a server picks token 0, which is "!" in Qwen's vocabulary too.

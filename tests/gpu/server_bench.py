@@ -23,7 +23,7 @@ TOWERS = {
     "partial-sum": ("partial-sum", 3.0),
     "input": ("input", 2.0),
 }
-TEXT_FAULTS = ("block-sum", "attention-sum", "partial-sum")
+TEXT_FAULTS = ("block-sum", "attention-sum", "last-attention-sum", "partial-sum")
 # It has hundreds of tokens, since the text model's are bytes.
 LONG_PROMPT = "Count the words of this sentence. " * 12
 

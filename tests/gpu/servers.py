@@ -33,6 +33,7 @@ WITH_VARIABLE = [
 IN_THE_TEXT = [
     Case("a block's sum in a quantized product", None, "block-sum", text="block-sum"),
     Case("flash attention's sum of values", None, "attention-sum", text="attention-sum", flash_attention=True),
+    Case("that sum in the last block", None, "attention-sum", text="last-attention-sum", flash_attention=True),
     Case("the same values without flash attention", None, None, text="attention-sum"),
     Case("a thread's sum in the vector kernel", None, "partial-sum", text="partial-sum"),
 ]

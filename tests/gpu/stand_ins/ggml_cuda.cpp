@@ -66,7 +66,8 @@ void multiply_in_f16(ggml_tensor* product, int64_t lanes, int64_t block) {
     }
 }
 
-// One head and one token. As on NVIDIA's tensor cores, the weighted values are summed in f16 with 8 times the room.
+// One head and one token. As on an H200, the weighted values are summed in f16 with 8 times the room, but in f32 when
+// a single token is decoded.
 void attend_in_f16(ggml_tensor* node, int64_t head, int64_t token, int64_t sequence) {
     const ggml_tensor *q = node->src[0], *k = node->src[1], *v = node->src[2], *mask = node->src[3], *cells = node->src[5];
     const float* query = (const float*)row_of(q, token, head, sequence);
@@ -81,7 +82,8 @@ void attend_in_f16(ggml_tensor* node, int64_t head, int64_t token, int64_t seque
                    *value = (_Float16*)row_of(v, cell, head * v->ne[2] / q->ne[2], sequence * v->ne[3] / q->ne[3]);
         for (int64_t i = 0; i < k->ne[0]; i++) score += std::bit_cast<float>(node->op_params[0]) * query[i] * float(key[i]);
         const float raised = std::max(highest, score), kept = std::exp(highest - raised), weight = std::exp(score - raised) / 8;
-        for (int64_t i = 0; i < node->ne[0]; i++) sums[i] = in_f16(kept * sums[i] + weight * float(value[i]));
+        for (int64_t i = 0; i < node->ne[0]; i++) sums[i] = kept * sums[i] + weight * float(value[i]);
+        if (q->ne[1] > 1) std::transform(sums, sums + node->ne[0], sums, in_f16);
         total = kept * total + weight;
         highest = raised;
     }

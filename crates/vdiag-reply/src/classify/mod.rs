@@ -58,7 +58,8 @@ pub fn classify(text: &str, finish_reason: Option<&str>) -> Judgement {
 pub fn examine_reply(reply: &Reply) -> Examined {
     let mut examined =
         examine_parts(&[&reply.thinking, &reply.text, &reply.tool_calls], end_of(reply.finish_reason.as_deref()));
-    if examined.judgement.outcome == Outcome::Healthy && scraps::has_little_for_its_tokens(reply) {
+    let is_odd = || scraps::has_little_for_its_tokens(reply) || scraps::begins_with_a_stray_token(reply);
+    if examined.judgement.outcome == Outcome::Healthy && is_odd() {
         examined.doubt.get_or_insert(Doubt::Language);
     }
     let judgement = match examined.judgement.outcome {

@@ -1,4 +1,4 @@
-//! A reply that spent its tokens on stray signs and blank lines. It has too few words for the network.
+//! Stray signs and blank lines, where a reply has too few of them, or too few words, for the network.
 
 use vdiag_record::Reply;
 
@@ -21,6 +21,21 @@ pub(super) fn has_little_for_its_tokens(reply: &Reply) -> bool {
         && has_only_text
         && is_too_short
         && !is_plain()
+}
+
+/// Whether it begins with a token that begins no text. A GPU runs the prompt on other kernels than the tokens after it, so
+/// the first token alone may come from NaN. That is one of the first of the vocabulary: a byte, a sign, a digit or a capital.
+pub(super) fn begins_with_a_stray_token(reply: &Reply) -> bool {
+    let mut chars = if reply.thinking.is_empty() { reply.text.chars() } else { reply.thinking.chars() };
+    let Some(first) = chars.next().filter(|first| !first.is_whitespace()) else { return false };
+    let (rest, is_set_apart) = (chars.as_str().trim_start_matches(' '), chars.as_str().starts_with(' '));
+    let begins_a_sentence = matches!(rest.as_bytes(), [b'A'..=b'Z', b'a'..=b'z', ..] | [b'A' | b'I', b' ', ..]);
+    match first {
+        '\0'..='\x1F' | '\x7F' | char::REPLACEMENT_CHARACTER => true,
+        '!' | '%' | '&' | ')' | ',' | '.' | ':' | ';' | '=' | '?' | '@' | ']' | '^' | '}' => true,
+        'A' | 'I' if is_set_apart => false,
+        _ => first.is_ascii_alphanumeric() && begins_a_sentence,
+    }
 }
 
 /// How many oddities a short reply has.
@@ -79,4 +94,41 @@ fn has_misplaced_signs(text: &str) -> bool {
         _ => false,
     };
     chars.windows(4).any(is_misplaced)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stray_first_token_is_told_from_the_ways_in_which_a_text_begins() {
+        let is_stray = |text: &&str| begins_with_a_stray_token(&Reply { text: (*text).into(), ..Reply::default() });
+        let stray = [
+            "\u{14} This is",
+            "\u{FFFD}Ein Kreis",
+            "?The image",
+            "! A cat",
+            "@这是",
+            "GThe image",
+            "4 The page",
+            "3A cat",
+        ];
+        assert_eq!(stray.iter().find(|text| !is_stray(text)), None);
+        let sound = [
+            "",
+            " The",
+            "\nThe",
+            "A Roman coin",
+            "I Love It",
+            "4",
+            "4 cats",
+            "1. Red",
+            "{\"a\"",
+            "# Title",
+            "OK",
+            "GPUs",
+            "这是",
+        ];
+        assert_eq!(sound.into_iter().find(is_stray), None);
+    }
 }
