@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use ndarray::Array2;
 use serde_json::json;
 
 use crate::support::checkpoint::Tiny;
 use crate::support::gguf::{BF16, F32, Gguf, Q8_0};
+use crate::support::recording::Recorded;
 use crate::support::server::patterns;
 use crate::support::{FAMILIES, Ran, Sandbox, fixture, named, number, oracle, recording, root, text};
 
@@ -82,8 +84,26 @@ fn slow_recorded_sums_keep_to_the_bound_and_overflow_where_every_order_must() {
     pretending(command.arg(BUILT.join("13/libcublas.so.13")), "CARDS=9.0", &[]).exits(0);
     let gpus = fixture("gpu").read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
     for folder in gpus.chain([sandbox.path("")]) {
-        recording::check(&folder.join("sums.safetensors"));
+        recording::read(&folder.join("sums.safetensors")).iter().for_each(Recorded::assert_keeps_to_the_bound);
     }
+}
+
+#[test]
+fn the_emulator_gives_every_bit_of_an_h200s_sums_in_the_order_that_cublas_chose() {
+    let products = recording::read(&fixture("gpu/nvidia-h200/sums.safetensors"));
+    assert_eq!(products.len(), 18);
+    let (mut in_its_own_order, mut other_verdicts) = (0, 0);
+    for product in products {
+        let are_alike =
+            |ours: &Array2<f32>| ours.iter().zip(&product.sums).all(|(a, b)| a == b || a.is_nan() && b.is_nan());
+        // cuBLAS's log names a split in three for these.
+        let parts = if ["1024x3420x1280", "3888x3420x1280"].contains(&product.shape.as_str()) { 3 } else { 1 };
+        assert!(are_alike(&product.emulated_in_parts(parts)), "{}", product.shape);
+        let ours = product.emulated();
+        in_its_own_order += usize::from(are_alike(&ours));
+        other_verdicts += ours.iter().zip(&product.sums).filter(|(a, b)| a.is_finite() != b.is_finite()).count();
+    }
+    assert_eq!((in_its_own_order, other_verdicts), (12, 895), "docs/reference/arithmetic.md has these figures");
 }
 
 #[test]
@@ -282,7 +302,9 @@ fn doctor_tests_each_gpu_and_only_observes_what_cublas_does_not_promise() {
     assert!(trials.len() > 40 && trials.iter().all(|trial| trial["failure"].is_null()), "{gpu:#}");
     assert!(
         observed["partial_sum_overflows"] == false
-            && number(&observed["equal_to_emulator"]) < number(&observed["compared"]) / 2.0
+            && ["equal_to_emulator", "equal_where_aligned"]
+                .iter()
+                .all(|key| number(&observed[key]) < number(&observed["compared"]) / 2.0)
     );
     on_gpu(&sandbox, "FAULT=zero-gemm", "doctor").exits(1).says("FAILED f16 GEMM: value 0 is 0e0");
 }

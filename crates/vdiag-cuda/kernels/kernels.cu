@@ -140,19 +140,24 @@ KERNEL scatter_heads(float* out, const float* x, const u64* origins, u64 count, 
 
 // A block for each row
 
+// So many threads fold side by side. A block has at least 32.
+#define PARTS 8
+
 // Folds one value from each thread, always in the same order, and gives every thread the result.
 template <typename T, typename Fold>
 __device__ T across_block(T value, Fold fold) {
     __shared__ T values[MAX_THREADS];
-    __shared__ T result;
+    __shared__ T parts[PARTS];
     values[threadIdx.x] = value;
     __syncthreads();
-    if (threadIdx.x == 0) {
-        for (u32 other = 1; other < blockDim.x; other++) value = fold(value, values[other]);
-        result = value;
+    if (threadIdx.x < PARTS) {
+        for (u32 other = threadIdx.x + PARTS; other < blockDim.x; other += PARTS) value = fold(value, values[other]);
+        parts[threadIdx.x] = value;
     }
     __syncthreads();
-    return result;
+    value = parts[0];
+    for (u32 part = 1; part < PARTS; part++) value = fold(value, parts[part]);
+    return value;
 }
 
 struct Sum {

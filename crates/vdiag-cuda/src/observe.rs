@@ -10,6 +10,8 @@ use crate::{Cuda, Error};
 const TOKENS: usize = 1024;
 const K: usize = 3420;
 const OUTPUTS: usize = 1280;
+/// With this k, an H200 sums in the emulator's order. With `K` it splits the sum in three.
+const ALIGNED_K: usize = 1280;
 /// The emulator is slow.
 const EMULATED_TOKENS: usize = 32;
 /// How many products a kernel may add between two roundings.
@@ -21,6 +23,8 @@ pub struct Observations {
     pub partial_sum_overflows: bool,
     /// How many outputs of a random product have the bits of the emulator's for this architecture.
     pub equal_to_emulator: usize,
+    /// The same where k is a multiple of 64.
+    pub equal_where_aligned: usize,
     pub compared: usize,
     /// How many products are added between two roundings to f16. 16 stands for that or more.
     pub products_per_rounding: usize,
@@ -43,15 +47,21 @@ impl Cuda {
                 x.slice_mut(s![row, block..2 * block]).fill(1.5 / block as f32);
                 x[[row, 0]] = 2048.0;
             }
-            let first_rows = x.slice(s![..EMULATED_TOKENS, ..]).to_owned();
-            let emulated = in_f16(&Cpu::new(self.architecture, true), first_rows, weights.clone())?;
-            let real = in_f16(self, x, weights)?;
+            let beside_the_emulator = |k: usize| -> Result<_, vdiag_tower::Error> {
+                let (x, weights) = (x.slice(s![.., ..k]), weights.slice(s![.., ..k]));
+                let first_rows = x.slice(s![..EMULATED_TOKENS, ..]).to_owned();
+                let emulated = in_f16(&Cpu::new(self.architecture, true), first_rows, weights.to_owned())?;
+                let real = in_f16(self, x.to_owned(), weights.to_owned())?;
+                Ok((emulated.iter().zip(&real).filter(|(a, b)| a.to_bits() == b.to_bits()).count(), real))
+            };
+            let (equal_to_emulator, real) = beside_the_emulator(K)?;
             let counted = (EMULATED_TOKENS..).zip(BLOCKS).filter(|&(row, _)| real[[row, 0]] > 2048.0);
             Ok(Observations {
                 products_per_rounding: counted.map(|(_, block)| block).max().unwrap_or(1),
                 partial_sum_overflows: !real[[TOKENS - 1, 0]].is_finite(),
-                equal_to_emulator: emulated.iter().zip(&real).filter(|(a, b)| a.to_bits() == b.to_bits()).count(),
-                compared: emulated.len(),
+                equal_to_emulator,
+                equal_where_aligned: beside_the_emulator(ALIGNED_K)?.0,
+                compared: EMULATED_TOKENS * OUTPUTS,
             })
         };
         observe().map_err(Error::of_backend)

@@ -98,7 +98,10 @@ pub struct GpuTrial {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuObservations {
     pub partial_sum_overflows: bool,
+    /// In a product whose k is 3,420, where cuBLAS may sum in another order than the emulator.
     pub equal_to_emulator: usize,
+    /// In one whose k is 1,280.
+    pub equal_where_aligned: usize,
     pub compared: usize,
     pub products_per_rounding: usize,
 }

@@ -23,9 +23,14 @@ fn fill(test: &mut GpuTest, index: usize, cublas: Option<&Path>) -> Result<(), E
     test.gpu = cuda.device().gpu;
     let trials = cuda.self_test()?.into_iter();
     test.trials = trials.map(|trial| GpuTrial { name: trial.name, failure: trial.failure }).collect();
-    let Observations { partial_sum_overflows, equal_to_emulator, compared, products_per_rounding, .. } =
+    let Observations { partial_sum_overflows, equal_to_emulator, equal_where_aligned, compared, products_per_rounding } =
         cuda.observe()?;
-    test.observations =
-        Some(GpuObservations { partial_sum_overflows, equal_to_emulator, compared, products_per_rounding });
+    test.observations = Some(GpuObservations {
+        partial_sum_overflows,
+        equal_to_emulator,
+        equal_where_aligned,
+        compared,
+        products_per_rounding,
+    });
     Ok(())
 }

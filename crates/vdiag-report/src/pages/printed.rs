@@ -117,17 +117,20 @@ fn gpu_test(test: &GpuTest) -> Vec<Labelled> {
     for trial in &test.trials {
         lines.extend(trial.failure.iter().map(|failure| ("FAILED", format!("{}: {failure}", trial.name))));
     }
-    if let Some(GpuObservations { partial_sum_overflows, equal_to_emulator, compared, products_per_rounding }) =
-        &test.observations
-    {
+    if let Some(observed) = &test.observations {
+        let GpuObservations {
+            partial_sum_overflows,
+            equal_to_emulator,
+            equal_where_aligned,
+            compared,
+            products_per_rounding,
+        } = observed;
         let verb = if *partial_sum_overflows { "overflows" } else { "does not overflow" };
         lines.extend([
             ("", format!("observed: a partial sum {verb} under CUBLAS_COMPUTE_16F")),
             ("", format!("observed: sums are rounded to f16 after every {products_per_rounding} products")),
-            (
-                "",
-                format!("observed: {equal_to_emulator} of {compared} f16 outputs equal the {architecture} emulator's"),
-            ),
+            ("", format!("observed: {equal_where_aligned} of {compared} f16 outputs equal the {architecture} emulator's at k = 1280")),
+("", format!("observed: {equal_to_emulator} do at k = 3420, where cuBLAS may sum in another order")),
         ]);
     }
     lines.extend(test.error.iter().map(|error| ("", format!("not finished: {error}"))));
