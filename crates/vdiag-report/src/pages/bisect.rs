@@ -106,7 +106,7 @@ fn headline(result: &Bisect) -> String {
         if count == result.points {
             format!("all {count} points")
         } else {
-            format!("the {count} of {} points that gave an answer", result.points)
+            format!("all {count} points that gave an answer, out of {}", result.points)
         }
     };
     if points(Answer::Good) + points(Answer::Bad) == 0 {
