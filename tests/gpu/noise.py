@@ -48,8 +48,8 @@ def problems(bench: Bench, title: str, server: list[object]) -> list[str]:
     plainest = next((one for one in result["references"] if one["kind"] == "plainest"), None)
     if not plainest or not plainest["tokens"]:
         return ["no log-probabilities were compared"]
-    figures = ", ".join(f"{name} {plainest[name]}" for name in ("verdict", "mean_distance", "distance", "limit"))
-    findings.figure(title, figures)
+    mean, largest, limit = (f"{float(plainest[name]):.2g}" for name in ("mean_distance", "distance", "limit"))
+    findings.figure(title, f"{plainest['verdict']}, with a mean distance of {mean} (limit {limit}), {largest} at most")
     if "device" not in result["own"]["logged"]:
         return ["the server's log names no GPU"]
     return [f"a false alarm: {result['blamed']}"] if result["verdict"] == "differs" else []

@@ -22,7 +22,8 @@ def problems(bench: Bench, title: str, request: list[str], server: list[object])
     checks = trace.get("checks")
     if not checks or not any("CUDA0" in product["backends"] for product in trace["products"]):
         return ["no result of the GPU was checked"]
-    findings.figure(title, f"{checks['closest']} of a limit, and not checked: {checks['unchecked']}")
+    unchecked = ", ".join(one["op"] for one in checks["unchecked"])
+    findings.figure(title, f"{float(checks['closest']):.2g} of a limit{unchecked and f'; not checked: {unchecked}'}")
     return [f"a false alarm: {trace['first_fault']}"] if trace["first_fault"] else []
 
 
