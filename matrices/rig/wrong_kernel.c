@@ -4,7 +4,7 @@
 //
 // WRONG_KERNEL holds these, with commas between them. Only contiguous f32 results are changed.
 //
-//     backend             BLAS (the default, which takes products of 32 rows or more), Vulkan, or CPU for Ollama
+//     backend             BLAS (the default, which takes products of 32 rows or more), CUDA, Vulkan, or CPU for Ollama
 //     op                  as ggml_op_desc names it; MUL_MAT by default
 //     weight, type        part of the name of any operand, and the type of the first
 //     min_rows, max_rows  of the result
@@ -239,7 +239,7 @@ static void *plant(const char *name, void **backend) {
 }
 
 // A device makes its backends with these exported functions, so a preloaded library can stand in for them. Only
-// Vulkan's takes an argument; the others ignore it.
+// those of a GPU take an argument; the others ignore it.
 #define STAND_IN(function, name)                                       \
     void *function(size_t device) {                                    \
         void *(*real)(size_t) = look_up(#function, (void *)function);  \
@@ -247,4 +247,5 @@ static void *plant(const char *name, void **backend) {
     }
 STAND_IN(ggml_backend_blas_init, "BLAS")
 STAND_IN(ggml_backend_cpu_init, "CPU")
+STAND_IN(ggml_backend_cuda_init, "CUDA")
 STAND_IN(ggml_backend_vk_init, "Vulkan")

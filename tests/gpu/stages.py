@@ -91,7 +91,7 @@ STAGES = [
     Stage("traces", "Each cause of an overflow, and each remedy", lambda *on: on_the_server("servers.py", *on), True),
     Stage("emulation", "Each emulated verdict beside the GPU's own", emulation, True),
     Stage("noise", "`compare` on healthy settings", lambda *on: on_the_server("noise.py", *on), True),
-    Stage("results", "`trace` on healthy kernels", lambda *on: on_the_server("results.py", *on), True),
+    Stage("results", "`trace` on healthy and on wrong kernels", lambda *on: on_the_server("results.py", *on), True),
     Stage("pytorch", "`trace` inside transformers", pytorch),
     Stage("lanes", "The time of three lanes, against transformers", lanes),
     Stage("tracing", "The cost of tracing", tracing, True),

@@ -15,6 +15,9 @@
 
 #include "ggml-backend-impl.h"
 
+// The real backend starts through this symbol too, which is where wrong_kernel.c plants its faults.
+extern "C" ggml_backend_t ggml_backend_cuda_init(int);
+
 namespace {
 
 std::string variable(const char* name) { return getenv(name) ? getenv(name) : ""; }
@@ -154,7 +157,7 @@ ggml_backend_buffer_type memory = {
     .device = &device,
 };
 
-ggml_backend_t start(ggml_backend_dev_t, const char*) {
+ggml_backend_t start() {
     static ggml_guid id = {'s', 't', 'a', 'n', 'd', '-', 'i', 'n'};
     ggml_backend_t cpu = ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr);
     // Threads that wait for each other after every node would only spin.
@@ -178,7 +181,7 @@ ggml_backend_device device = {
         .get_props = [](auto, ggml_backend_dev_props* props) {
             *props = {.name = "CUDA0", .description = "Stand-in", .memory_free = BYTES, .memory_total = BYTES, .type = GGML_BACKEND_DEVICE_TYPE_GPU};
         },
-        .init_backend = start,
+        .init_backend = [](auto, auto) { return ggml_backend_cuda_init(0); },
         .get_buffer_type = [](auto) { return &memory; },
         .supports_op = [](auto, auto) { return true; },
         .supports_buft = [](auto, ggml_backend_buffer_type_t type) { return type == &memory; },
@@ -198,5 +201,7 @@ ggml_backend_reg registry = {
 ggml_backend_reg_t own_registry() { return &registry; }
 
 }  // namespace
+
+ggml_backend_t ggml_backend_cuda_init(int) { return start(); }
 
 GGML_BACKEND_DL_IMPL(own_registry)
