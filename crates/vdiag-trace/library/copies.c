@@ -84,7 +84,7 @@ obstacle move_rows(const tensor *node, int64_t most, sample *reference) {
     bool has_as_many = from->ne[0] * row_count(from) == node->ne[0] * row_count(node);
     if (is_scattered ? from->ne[0] != node->ne[0] : !is_gathered && !has_as_many) return UNKNOWN_OP;
     row_reader source;
-    obstacle found = open_rows(&source, from, false) ? NO_OBSTACLE : UNREADABLE;
+    obstacle found = open_rows(&source, from, false) ? NO_OBSTACLE : can_read(from) ? TOO_LARGE : UNREADABLE;
     if (!found && is_gathered) found = gather(node, &source, reference);
     else if (!found) copy(&source, reference);
     close_rows(&source);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "scan.h"
+#include "staging.h"
 #include "tensors.h"
 
 enum { READ_AHEAD = 1 << 20, LONGEST_ROW = 1 << 25 };
@@ -53,13 +54,13 @@ bool open_rows(row_reader *reader, const tensor *values, bool reads_ahead) {
     if (has_gaps_in_a_row(values) && !holds_floats(values)) return false;
     bool is_fetched = !is_on_the_host(values);
     if ((is_fetched ? span_of_a_row(values) : (size_t)values->ne[0] * sizeof(float)) > LONGEST_ROW) return false;
-    if (is_fetched) reader->fetched = malloc(span_of_a_row(values) + reader->ahead);
+    if (is_fetched) reader->fetched = take_staging(values, span_of_a_row(values) + reader->ahead);
     reader->decoded = malloc((size_t)values->ne[0] * sizeof(float));
     return reader->decoded && (reader->fetched || !is_fetched);
 }
 
 void close_rows(row_reader *reader) {
-    free(reader->fetched);
+    release_staging(reader->fetched);
     free(reader->decoded);
     *reader = (row_reader){0};
 }

@@ -8,6 +8,7 @@
 #include <immintrin.h>
 #endif
 
+#include "staging.h"
 #include "system.h"
 #include "tensors.h"
 #include "vectors.h"
@@ -150,7 +151,7 @@ uint64_t take_bytes_read(uint64_t least) {
 // The bytes of the tensor at work that were last fetched from a GPU.
 static struct {
     size_t start, end;
-    int32_t bytes[FETCHED_AT_ONCE];
+    void *bytes;
 } window;
 
 // Each fetch waits for the GPU, and a view may have thousands of short runs. So the runs that follow come along.
@@ -159,9 +160,12 @@ static const char *fetch(const tensor *values, size_t start, size_t size) {
         bytes_read += size;
         return (const char *)values->data + start;
     }
+    static int32_t ordinary[FETCHED_AT_ONCE];
+    if (!window.bytes) window.bytes = take_staging(values, sizeof ordinary);
+    if (!window.bytes) window.bytes = ordinary;
     if (start < window.start || start + size > window.end) {
         window.start = start;
-        window.end = start + (size_t)at_most((int64_t)(ggml.nbytes(values) - start), sizeof window.bytes);
+        window.end = start + (size_t)at_most((int64_t)(ggml.nbytes(values) - start), sizeof ordinary);
         ggml.backend_tensor_get(values, window.bytes, start, window.end - start);
         bytes_read += window.end - start;
     }
