@@ -133,7 +133,10 @@ fn a_region_is_reduced_to_what_fails() {
 fn a_tower_can_be_asked_in_place_of_a_server() {
     let sandbox = with_image(&RgbImage::new(100, 80));
     let always = "-m qwen --scale blocks.1.mlp.down=32768";
-    sandbox.run(&format!("bisect size b.png {always} --samples 1")).exits(1).says("It overflows at all 3 points that gave an answer, out of 37");
+    sandbox
+        .run(&format!("bisect size b.png {always} --samples 1"))
+        .exits(1)
+        .says("It overflows at all 3 points that gave an answer, out of 37");
     sandbox.run(&format!("bisect region b.png {always}")).exits(1).says("the content is not the cause");
     sandbox.run("bisect size b.png -m qwen --samples 0").exits(0).says("were not tried");
     assert!(

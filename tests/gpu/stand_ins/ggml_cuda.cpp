@@ -183,6 +183,7 @@ ggml_backend_device device = {
         },
         .init_backend = [](auto, auto) { return ggml_backend_cuda_init(0); },
         .get_buffer_type = [](auto) { return &memory; },
+        .get_host_buffer_type = [](auto) { return ggml_backend_cpu_buffer_type(); },
         .supports_op = [](auto, auto) { return true; },
         .supports_buft = [](auto, ggml_backend_buffer_type_t type) { return type == &memory; },
     },

@@ -23,8 +23,8 @@ pub(super) fn has_little_for_its_tokens(reply: &Reply) -> bool {
         && !is_plain()
 }
 
-/// Whether it begins with a token that begins no text. A GPU runs the prompt on other kernels than the tokens after it, so
-/// the first token alone may come from NaN. That is one of the first of the vocabulary: a byte, a sign, a digit or a capital.
+/// Whether it begins with a token that begins no text. A GPU runs the prompt on other kernels than the tokens after it,
+/// so the first token alone may come from NaN. That is among the vocabulary's first: a byte, sign, digit or capital.
 pub(super) fn begins_with_a_stray_token(reply: &Reply) -> bool {
     let mut chars = if reply.thinking.is_empty() { reply.text.chars() } else { reply.thinking.chars() };
     let Some(first) = chars.next().filter(|first| !first.is_whitespace()) else { return false };
@@ -32,6 +32,8 @@ pub(super) fn begins_with_a_stray_token(reply: &Reply) -> bool {
     let begins_a_sentence = matches!(rest.as_bytes(), [b'A'..=b'Z', b'a'..=b'z', ..] | [b'A' | b'I', b' ', ..]);
     match first {
         '\0'..='\x1F' | '\x7F' | char::REPLACEMENT_CHARACTER => true,
+        // An image in Markdown.
+        '!' if rest.starts_with('[') => false,
         '!' | '%' | '&' | ')' | ',' | '.' | ':' | ';' | '=' | '?' | '@' | ']' | '^' | '}' => true,
         'A' | 'I' if is_set_apart => false,
         _ => first.is_ascii_alphanumeric() && begins_a_sentence,
@@ -125,6 +127,7 @@ mod tests {
             "1. Red",
             "{\"a\"",
             "# Title",
+            "![Figure 1](a.png)",
             "OK",
             "GPUs",
             "这是",
