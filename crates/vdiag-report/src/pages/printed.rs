@@ -129,8 +129,14 @@ fn gpu_test(test: &GpuTest) -> Vec<Labelled> {
         lines.extend([
             ("", format!("observed: a partial sum {verb} under CUBLAS_COMPUTE_16F")),
             ("", format!("observed: sums are rounded to f16 after every {products_per_rounding} products")),
-            ("", format!("observed: {equal_where_aligned} of {compared} f16 outputs equal the {architecture} emulator's at k = 1280")),
-("", format!("observed: {equal_to_emulator} do at k = 3420, where cuBLAS may sum in another order")),
+            (
+                "",
+                format!(
+                    "observed: {equal_where_aligned} of {compared} f16 outputs equal the {architecture} emulator's at \
+                     k = 1280"
+                ),
+            ),
+            ("", format!("observed: {equal_to_emulator} do at k = 3420, where cuBLAS may sum in another order")),
         ]);
     }
     lines.extend(test.error.iter().map(|error| ("", format!("not finished: {error}"))));
